@@ -1,0 +1,1 @@
+//! Internal to reprise: the operations that a back end provides.

@@ -1,0 +1,1 @@
+//! Internal to reprise: CPU kernels and their thread pool.

@@ -1,0 +1,1 @@
+//! Internal to reprise: model files as one normalised checkpoint.

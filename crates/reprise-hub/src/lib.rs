@@ -1,0 +1,1 @@
+//! Internal to reprise: finds and downloads models.

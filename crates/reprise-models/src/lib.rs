@@ -1,0 +1,1 @@
+//! Internal to reprise: model families.

@@ -1,0 +1,1 @@
+//! Internal to reprise: tokenizers, chat templates and streamed text.

@@ -1,0 +1,1 @@
+//! A local LLM engine that never computes a token twice.

@@ -1,1 +1,51 @@
-//! Internal to reprise: finds and downloads models.
+//! Internal to reprise: turns a MODEL string into a local path, downloading what is missing.
+//!
+//! | MODEL | result |
+//! | --- | --- |
+//! | an existing folder or file | itself |
+//! | `owner/repo` | a snapshot folder; without safetensors, the Q4_K_M (or only) GGUF file |
+//! | `owner/repo:Q8_0`, `owner/repo:name.gguf` | that GGUF file, or the first part of a split one |
+//!
+//! The cache is shared with Python's `huggingface_hub`. A model that is whole in it is used with no
+//! request, and so is not updated; any download is from the newest commit of `main`.
+//!
+//! The client is written on `ureq` because `hf-hub` 1.0 ignores `HF_HUB_OFFLINE`, restarts partial
+//! downloads, and cannot be built without tokio, reqwest and the Xet client.
+
+mod cache;
+mod client;
+mod download;
+mod error;
+mod gguf;
+mod hub;
+mod listing;
+mod model_id;
+mod select;
+mod settings;
+
+use std::path::PathBuf;
+
+pub use error::Error;
+pub use settings::Hub;
+
+/// How far the download of one file has come. Files that are already cached are not reported.
+#[non_exhaustive]
+#[derive(Clone, Copy, Debug)]
+pub struct Progress<'a> {
+    /// The file's name in its repository.
+    pub file: &'a str,
+    /// Bytes on disk. A resumed download starts above zero.
+    pub done: u64,
+    /// The file's size.
+    pub total: u64,
+}
+
+/// [`Hub::resolve`] with the settings of [`Hub::from_env`].
+pub fn resolve(model: &str, progress: &mut dyn FnMut(Progress<'_>)) -> Result<PathBuf, Error> {
+    Hub::from_env().resolve(model, progress)
+}
+
+/// [`Hub::resolve_text`] with the settings of [`Hub::from_env`].
+pub fn resolve_text(model: &str, progress: &mut dyn FnMut(Progress<'_>)) -> Result<PathBuf, Error> {
+    Hub::from_env().resolve_text(model, progress)
+}

@@ -1,0 +1,180 @@
+//! The cache on disk, laid out as `huggingface_hub` does it.
+//!
+//! ```text
+//! .locks/models--owner--repo/<etag>.lock
+//! models--owner--repo/blobs/<etag>                contents; <etag>.incomplete until verified
+//!                     snapshots/<commit>/<file>   a link to a blob, or the contents
+//!                     trees/<commit>.json         the commit's listing
+//!                     .no_exist/<commit>/<file>   Python asked for it and the hub had none
+//!                     refs/main                   a commit
+//! ```
+
+#[cfg(unix)]
+use std::os::unix::fs::symlink;
+#[cfg(windows)]
+use std::os::windows::fs::symlink_file as symlink;
+
+use std::fs::{self, File};
+use std::hash::{BuildHasher, RandomState};
+use std::io::{self, Write};
+use std::path::{Path, PathBuf};
+
+use crate::Error;
+use crate::listing::{Entry, Listing, Names, is_hash};
+use crate::model_id::ModelId;
+
+/// One repository's part of the cache.
+pub(crate) struct RepoCache {
+    folder: PathBuf,
+    locks: PathBuf,
+}
+
+/// One commit's part of a [`RepoCache`].
+pub(crate) struct Snapshot<'a> {
+    cache: &'a RepoCache,
+    commit: String,
+}
+
+impl RepoCache {
+    pub fn new(root: &Path, id: ModelId<'_>) -> Self {
+        let name = format!("models--{}--{}", id.owner, id.name);
+        Self { folder: root.join(&name), locks: root.join(".locks").join(name) }
+    }
+
+    pub fn exists(&self) -> bool {
+        self.folder.is_dir()
+    }
+
+    /// The snapshot that `refs/main` names.
+    pub fn main(&self) -> Option<Snapshot<'_>> {
+        self.snapshot(fs::read_to_string(self.main_ref()).ok()?.trim()).ok()
+    }
+
+    pub fn snapshot(&self, commit: &str) -> Result<Snapshot<'_>, Error> {
+        if !is_hash(commit) {
+            return Err(Error::BadResponse { what: "a commit id that is not a hash".into() });
+        }
+        Ok(Snapshot { cache: self, commit: commit.into() })
+    }
+
+    fn main_ref(&self) -> PathBuf {
+        self.folder.join("refs").join("main")
+    }
+}
+
+impl Snapshot<'_> {
+    pub fn commit(&self) -> &str {
+        &self.commit
+    }
+
+    pub fn folder(&self) -> PathBuf {
+        self.cache.folder.join("snapshots").join(&self.commit)
+    }
+
+    pub fn file(&self, name: &str) -> PathBuf {
+        name.split('/').fold(self.folder(), |path, part| path.join(part))
+    }
+
+    pub fn blob(&self, etag: &str) -> PathBuf {
+        self.cache.folder.join("blobs").join(etag)
+    }
+
+    pub fn lock_file(&self, etag: &str) -> PathBuf {
+        self.cache.locks.join(format!("{etag}.lock"))
+    }
+
+    pub fn holds(&self, name: &str, entry: &Entry) -> bool {
+        size_of_file(&self.file(name)) == Some(entry.size)
+    }
+
+    pub fn is_known_absent(&self, name: &str) -> bool {
+        self.cache.folder.join(".no_exist").join(&self.commit).join(name).exists()
+    }
+
+    pub fn listing(&self) -> Option<Listing> {
+        Listing::from_json(&fs::read(self.listing_file()).ok()?)
+    }
+
+    /// The files present. A link whose blob is gone is not one.
+    pub fn names(&self) -> Names {
+        let mut names = Names::new();
+        let mut prefixes = vec![String::new()];
+        while let Some(prefix) = prefixes.pop() {
+            for child in fs::read_dir(self.file(&prefix)).into_iter().flatten().flatten() {
+                let name = format!("{prefix}{}", child.file_name().to_string_lossy());
+                if child.file_type().is_ok_and(|kind| kind.is_dir()) {
+                    prefixes.push(name + "/");
+                } else if child.path().is_file() {
+                    names.insert(name);
+                }
+            }
+        }
+        names
+    }
+
+    /// Creates the folders, stores `listing`, and links each file whose blob an older commit
+    /// brought, so that no cached model is lost when `main` moves here.
+    pub fn prepare(&self, listing: &Listing) -> Result<(), Error> {
+        for folder in [&self.folder(), &self.cache.folder.join("blobs"), &self.cache.locks] {
+            fs::create_dir_all(folder).map_err(Error::writing(folder))?;
+        }
+        // Python trusts a stored listing for ever, so one with masked hashes must not stay.
+        if listing.files.values().all(|entry| entry.etag().is_some()) {
+            replace(&self.listing_file(), |new| write(new, &serde_json::to_vec(listing)?))?;
+        }
+        for name in listing.names() {
+            let entry = &listing.files[&name];
+            if let Some(etag) = entry.etag()
+                && size_of_file(&self.blob(etag)) == Some(entry.size)
+                && !self.holds(&name, entry)
+            {
+                self.link(&name, etag, |blob, new| fs::copy(blob, new).map(drop))?;
+            }
+        }
+        Ok(())
+    }
+
+    /// Makes the blob `etag` appear as `name`. Where symbolic links fail, as they do for most
+    /// Windows users, `fallback` copies or moves it.
+    pub fn link(
+        &self,
+        name: &str,
+        etag: &str,
+        fallback: fn(&Path, &Path) -> io::Result<()>,
+    ) -> Result<(), Error> {
+        let up = name.split('/').map(|_| "..");
+        let target: PathBuf = up.chain(["..", "blobs", etag]).collect();
+        replace(&self.file(name), |new| {
+            symlink(target, new).or_else(|_| fallback(&self.blob(etag), new))
+        })
+    }
+
+    pub fn make_main(&self) -> Result<(), Error> {
+        replace(&self.cache.main_ref(), |new| write(new, self.commit.as_bytes()))
+    }
+
+    fn listing_file(&self) -> PathBuf {
+        self.cache.folder.join("trees").join(format!("{}.json", self.commit))
+    }
+}
+
+pub(crate) fn size_of_file(path: &Path) -> Option<u64> {
+    fs::metadata(path).ok().filter(fs::Metadata::is_file).map(|metadata| metadata.len())
+}
+
+/// Has `create` make a file beside `path` and renames it, so that no reader sees half of it.
+fn replace(path: &Path, create: impl FnOnce(&Path) -> io::Result<()>) -> Result<(), Error> {
+    let new = path.with_file_name(format!(".{:016x}.tmp", RandomState::new().hash_one(path)));
+    path.parent()
+        .map_or(Ok(()), fs::create_dir_all)
+        .and_then(|()| create(&new))
+        .and_then(|()| fs::rename(&new, path))
+        .inspect_err(|_| drop(fs::remove_file(&new)))
+        .map_err(Error::writing(path))
+}
+
+fn write(path: &Path, contents: &[u8]) -> io::Result<()> {
+    let mut file = File::create(path)?;
+    file.write_all(contents)?;
+    file.sync_all()
+}

@@ -1,0 +1,191 @@
+//! Brings one file into the cache: locked, resumed and verified.
+
+use std::fs::{self, File, TryLockError};
+use std::io::{self, Read, Seek, Write};
+use std::path::Path;
+use std::thread::sleep;
+use std::time::Duration;
+
+use ring::digest::{Context, SHA256};
+
+use crate::cache::{Snapshot, size_of_file};
+use crate::client::Client;
+use crate::listing::Entry;
+use crate::{Error, Progress};
+
+const BUFFER_BYTES: usize = 1 << 18;
+/// The pauses between requests that bring nothing new. When they run out, the download fails.
+const RETRY_PAUSES: [Duration; 2] = [Duration::from_millis(200), Duration::from_secs(1)];
+const LOCK_POLL: Duration = Duration::from_millis(100);
+
+/// Makes sure that `snapshot` holds `file`.
+pub(crate) fn download(
+    client: &Client<'_>,
+    snapshot: &Snapshot<'_>,
+    file: &str,
+    entry: &Entry,
+    progress: &mut dyn FnMut(Progress<'_>),
+) -> Result<(), Error> {
+    if snapshot.holds(file, entry) {
+        return Ok(());
+    }
+    let Some(etag) = entry.etag() else {
+        // A gated repository masks its hashes, and says why only when asked for a file.
+        client.open(snapshot.commit(), file, 0)?;
+        return Err(Error::BadResponse { what: format!("an invalid hash for {file}") });
+    };
+    let blob = snapshot.blob(etag);
+    let path = blob.with_extension("incomplete");
+    let mut report = |done| progress(Progress { file, done, total: entry.size });
+
+    let _lock = lock(&snapshot.lock_file(etag), || {
+        report(size_of_file(&path).unwrap_or(0).min(entry.size));
+    })?;
+    if snapshot.holds(file, entry) {
+        report(entry.size);
+        return Ok(());
+    }
+    if size_of_file(&blob) == Some(entry.size) {
+        return snapshot.link(file, etag, |blob, new| fs::copy(blob, new).map(drop));
+    }
+
+    let source = Source { client, commit: snapshot.commit(), file, entry };
+    let mut partial = Partial::open(&path, entry).map_err(Error::writing(&path))?;
+    let was_resumed = partial.len > 0;
+    let mut result = source.complete(&mut partial, &mut report);
+    if was_resumed && matches!(result, Err(Error::Corrupt { .. })) {
+        partial.clear().map_err(Error::writing(&path))?;
+        result = source.complete(&mut partial, &mut report);
+    }
+    drop(partial);
+    if matches!(result, Err(Error::Corrupt { .. })) {
+        fs::remove_file(&path).map_err(Error::writing(&path))?;
+    }
+    result?;
+    fs::rename(&path, &blob).map_err(Error::writing(&blob))?;
+    snapshot.link(file, etag, |blob, new| fs::rename(blob, new))
+}
+
+/// Takes the lock that Python takes too. It ends with the returned file, or with the process.
+fn lock(path: &Path, mut while_waiting: impl FnMut()) -> Result<File, Error> {
+    let file = open_keeping_contents(path).map_err(Error::writing(path))?;
+    // Any other failure is a file system without locks, which should still get its download.
+    while let Err(TryLockError::WouldBlock) = file.try_lock() {
+        while_waiting();
+        sleep(LOCK_POLL);
+    }
+    Ok(file)
+}
+
+fn open_keeping_contents(path: &Path) -> io::Result<File> {
+    File::options().read(true).write(true).create(true).truncate(false).open(path)
+}
+
+/// A file on the hub.
+struct Source<'a> {
+    client: &'a Client<'a>,
+    commit: &'a str,
+    file: &'a str,
+    entry: &'a Entry,
+}
+
+impl Source<'_> {
+    /// Fills `partial`, asking again for as long as that helps, and verifies it.
+    fn complete(
+        &self,
+        partial: &mut Partial<'_>,
+        report: &mut dyn FnMut(u64),
+    ) -> Result<(), Error> {
+        let mut furthest = partial.len;
+        let mut pauses = RETRY_PAUSES.iter();
+        report(partial.len);
+        while partial.len < self.entry.size {
+            match self.transfer(partial, report) {
+                Err(error) if error.is_transient() && partial.len > furthest => {
+                    furthest = partial.len;
+                    pauses = RETRY_PAUSES.iter();
+                }
+                Err(error) if error.is_transient() => sleep(*pauses.next().ok_or(error)?),
+                result => result?,
+            }
+        }
+        let expected = self.entry.lfs_sha256.as_ref();
+        if expected.is_some_and(|expected| !expected.eq_ignore_ascii_case(&partial.sha256())) {
+            return Err(self.corrupt("SHA-256"));
+        }
+        partial.file.sync_all().map_err(Error::writing(partial.path))
+    }
+
+    fn transfer(
+        &self,
+        partial: &mut Partial<'_>,
+        report: &mut dyn FnMut(u64),
+    ) -> Result<(), Error> {
+        let mut transfer = self.client.open(self.commit, self.file, partial.len)?;
+        if transfer.length.is_some_and(|length| length != self.entry.size - transfer.start) {
+            return Err(self.corrupt("size"));
+        }
+        if transfer.start != partial.len {
+            partial.clear().map_err(Error::writing(partial.path))?;
+        }
+        let mut buffer = vec![0; BUFFER_BYTES];
+        while partial.len < self.entry.size {
+            let count = transfer.read(&mut buffer)?;
+            if count as u64 > self.entry.size - partial.len {
+                return Err(self.corrupt("size"));
+            }
+            partial.push(&buffer[..count]).map_err(Error::writing(partial.path))?;
+            report(partial.len);
+        }
+        Ok(())
+    }
+
+    fn corrupt(&self, property: &'static str) -> Error {
+        Error::Corrupt { file: self.file.into(), property }
+    }
+}
+
+/// The start of a file, and the hash of it so far.
+struct Partial<'a> {
+    path: &'a Path,
+    file: File,
+    len: u64,
+    hash: Context,
+}
+
+impl<'a> Partial<'a> {
+    /// Keeps what an earlier run left if a SHA-256 will vouch for it, as for every large file.
+    fn open(path: &'a Path, entry: &Entry) -> io::Result<Self> {
+        let file = open_keeping_contents(path)?;
+        let mut partial = Self { path, file, len: 0, hash: Context::new(&SHA256) };
+        if entry.lfs_sha256.is_none() || partial.file.metadata()?.len() > entry.size {
+            partial.clear()?;
+        }
+        let mut buffer = vec![0; BUFFER_BYTES];
+        while let count @ 1.. = partial.file.read(&mut buffer)? {
+            partial.count(&buffer[..count]);
+        }
+        Ok(partial)
+    }
+
+    fn push(&mut self, bytes: &[u8]) -> io::Result<()> {
+        self.file.write_all(bytes)?;
+        self.count(bytes);
+        Ok(())
+    }
+
+    fn count(&mut self, bytes: &[u8]) {
+        self.hash.update(bytes);
+        self.len += bytes.len() as u64;
+    }
+
+    fn clear(&mut self) -> io::Result<()> {
+        (self.len, self.hash) = (0, Context::new(&SHA256));
+        self.file.set_len(0)?;
+        self.file.rewind()
+    }
+
+    fn sha256(&self) -> String {
+        self.hash.clone().finish().as_ref().iter().map(|byte| format!("{byte:02x}")).collect()
+    }
+}

@@ -1,0 +1,124 @@
+//! What can go wrong, each with its remedy.
+
+use std::io;
+use std::path::{Path, PathBuf};
+
+/// Why a MODEL string gave no local path.
+#[derive(Debug, thiserror::Error)]
+#[non_exhaustive]
+#[allow(missing_docs, reason = "the messages describe the variants and their fields")]
+pub enum Error {
+    #[error(
+        "cannot open '{path}': {cause}; a model is a folder, a .gguf file or a hub id such as \
+         owner/repo or owner/repo:Q4_K_M"
+    )]
+    Path { path: PathBuf, cause: io::Error },
+
+    #[error(
+        "the folder '{folder}' holds no '{name}'; check the spelling, or, to download the hub \
+         repository {folder}/{name}, run from a place with no folder called '{folder}'"
+    )]
+    NotInFolder { folder: String, name: String },
+
+    #[error(
+        "{repo} is not a local path, and the hub has no such repository or it is private; check \
+         the spelling, or set HF_TOKEN to a token that can read it"
+    )]
+    NoSuchRepository { repo: String },
+
+    #[error(
+        "{repo} is gated; accept its terms at {page}, then set HF_TOKEN to a token of that \
+         account that may read gated repositories"
+    )]
+    Gated { repo: String, page: String },
+
+    #[error("the access token is not valid; correct or remove HF_TOKEN, or run `hf auth login`")]
+    BadToken,
+
+    #[error("{repo} has no {file}, which the model needs; use another repository of this model")]
+    MissingFile { repo: String, file: String },
+
+    #[error(
+        "{repo} has neither model.safetensors nor a GGUF model; use a repository of this model \
+         in one of those formats"
+    )]
+    NoWeights { repo: String },
+
+    #[error("{repo} has no GGUF model; leave out ':{tag}', or name a GGUF repository")]
+    NoGguf { repo: String, tag: String },
+
+    #[error("{repo} has no '{tag}'; write {repo}:CHOICE with one of: {}", choices.join(", "))]
+    UnknownTag { repo: String, tag: String, choices: Vec<String> },
+
+    #[error("{repo} has several models; write {repo}:CHOICE with one of: {}", choices.join(", "))]
+    Ambiguous { repo: String, choices: Vec<String> },
+
+    #[error("cannot read the shard index '{path}': {reason}; use another repository of this model")]
+    BadIndex { path: PathBuf, reason: String },
+
+    #[error(
+        "{missing} is not in the cache at '{cache}' and offline mode is on; unset HF_HUB_OFFLINE \
+         (and TRANSFORMERS_OFFLINE) to download it"
+    )]
+    Offline { missing: String, cache: PathBuf },
+
+    #[error(
+        "the connection to {host} failed: {reason}; check the network, HF_ENDPOINT, HTTPS_PROXY \
+         and SSL_CERT_FILE, then run again (downloads resume)"
+    )]
+    Network { host: String, reason: String },
+
+    #[error("{host} is busy or failing (status {status}); run again later (downloads resume)")]
+    Unavailable { host: String, status: u16 },
+
+    #[error(
+        "{host} refused a request for {repo} ({reason}); check the name, HF_TOKEN and HF_ENDPOINT"
+    )]
+    Refused { host: String, repo: String, reason: String },
+
+    #[error("the hub sent {what}; check that HF_ENDPOINT, if set, names a Hugging Face hub")]
+    BadResponse { what: String },
+
+    #[error("{file} arrived with the wrong {property} and was discarded; run again")]
+    Corrupt { file: String, property: &'static str },
+
+    #[error("{variable} must be {expected}")]
+    BadSetting { variable: &'static str, expected: &'static str },
+
+    #[error(
+        "no room on the disk for '{path}'; free some space and run again (downloads resume), or \
+         set HF_HOME to a folder on a larger disk"
+    )]
+    DiskFull { path: PathBuf },
+
+    #[error("cannot write '{path}': {cause}; set HF_HOME to a folder that you can write to")]
+    Cache { path: PathBuf, cause: io::Error },
+}
+
+impl Error {
+    /// For `map_err` on an operation that changes `path` in the cache.
+    pub(crate) fn writing(path: &Path) -> impl Fn(io::Error) -> Self {
+        move |cause| match cause.kind() {
+            io::ErrorKind::StorageFull | io::ErrorKind::QuotaExceeded => {
+                Self::DiskFull { path: path.into() }
+            }
+            _ => Self::Cache { path: path.into(), cause },
+        }
+    }
+
+    /// Whether the same request may work later.
+    pub(crate) fn is_transient(&self) -> bool {
+        matches!(self, Self::Network { .. } | Self::Unavailable { .. })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_full_disk_has_its_own_remedy() {
+        let error = Error::writing(Path::new("blob"))(io::ErrorKind::StorageFull.into());
+        assert!(error.to_string().contains("free some space"), "{error}");
+    }
+}

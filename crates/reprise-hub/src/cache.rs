@@ -79,6 +79,10 @@ impl Snapshot<'_> {
         self.cache.folder.join("blobs").join(etag)
     }
 
+    pub fn partial_blob(&self, etag: &str) -> PathBuf {
+        self.blob(etag).with_extension("incomplete")
+    }
+
     pub fn lock_file(&self, etag: &str) -> PathBuf {
         self.cache.locks.join(format!("{etag}.lock"))
     }
@@ -122,16 +126,17 @@ impl Snapshot<'_> {
         if listing.files.values().all(|entry| entry.etag().is_some()) {
             replace(&self.listing_file(), |new| write(new, &serde_json::to_vec(listing)?))?;
         }
-        for name in listing.names() {
-            let entry = &listing.files[&name];
-            if let Some(etag) = entry.etag()
-                && size_of_file(&self.blob(etag)) == Some(entry.size)
-                && !self.holds(&name, entry)
-            {
-                self.link(&name, etag, |blob, new| fs::copy(blob, new).map(drop))?;
+        listing.names().iter().try_for_each(|name| self.reuse_blob(name, &listing.files[name]))
+    }
+
+    /// Links `name` if it is missing and its blob is already there.
+    pub fn reuse_blob(&self, name: &str, entry: &Entry) -> Result<(), Error> {
+        match entry.etag().filter(|_| !self.holds(name, entry)) {
+            Some(etag) if size_of_file(&self.blob(etag)) == Some(entry.size) => {
+                self.link(name, etag, |blob, new| fs::copy(blob, new).map(drop))
             }
+            _ => Ok(()),
         }
-        Ok(())
     }
 
     /// Makes the blob `etag` appear as `name`. Where symbolic links fail, as they do for most

@@ -242,8 +242,10 @@ fn system_tls() -> TlsConfig {
         tracing::warn!("found no root certificates; install the system's, or set SSL_CERT_FILE");
     }
     let roots = found.certs.iter().map(|der| Certificate::from_der(der).to_owned());
+    #[allow(deprecated, reason = "the post-quantum provider, aws-lc, takes minutes more to build")]
+    let provider = rustls::crypto::ring::default_provider();
     TlsConfig::builder()
-        .unversioned_rustls_crypto_provider(Arc::new(rustls::crypto::ring::default_provider()))
+        .unversioned_rustls_crypto_provider(Arc::new(provider))
         .root_certs(RootCerts::Specific(Arc::new(roots.collect())))
         .build()
 }

@@ -35,18 +35,16 @@ pub(crate) fn download(
         return Err(Error::BadResponse { what: format!("an invalid hash for {file}") });
     };
     let blob = snapshot.blob(etag);
-    let path = blob.with_extension("incomplete");
+    let path = snapshot.partial_blob(etag);
     let mut report = |done| progress(Progress { file, done, total: entry.size });
 
     let _lock = lock(&snapshot.lock_file(etag), || {
         report(size_of_file(&path).unwrap_or(0).min(entry.size));
     })?;
+    snapshot.reuse_blob(file, entry)?;
     if snapshot.holds(file, entry) {
         report(entry.size);
         return Ok(());
-    }
-    if size_of_file(&blob) == Some(entry.size) {
-        return snapshot.link(file, etag, |blob, new| fs::copy(blob, new).map(drop));
     }
 
     let source = Source { client, commit: snapshot.commit(), file, entry };

@@ -1,0 +1,6 @@
+//! Resolution against a mock hub on loopback.
+
+mod cache;
+mod mock;
+mod network;
+mod selection;

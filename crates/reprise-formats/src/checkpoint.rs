@@ -1,0 +1,59 @@
+//! A whole model, whatever its format.
+
+use std::collections::BTreeMap;
+use std::path::Path;
+
+use crate::family::EMBED;
+use crate::locate::Location;
+use crate::{Config, Error, SamplingDefaults, Tensor, TextAssets, gguf, hf};
+
+/// A model's settings and tensors, the same for every format.
+///
+/// Tensors are named `embed.weight`, `norm.weight`, `output.weight` (absent when tied to the embedding) and
+/// `layers.N.{attn_norm,attn.q,attn.k,attn.v,attn.out,mlp_norm,mlp.gate,mlp.up,mlp.down}.{weight,bias}`.
+#[derive(Debug)]
+pub struct Checkpoint {
+    /// The network's sizes.
+    pub config: Config,
+    /// The vocabulary and chat templates.
+    pub text: TextAssets,
+    /// The sampling settings that the model recommends.
+    pub sampling: SamplingDefaults,
+    pub(crate) format: &'static str,
+    pub(crate) tensors: BTreeMap<String, Tensor>,
+}
+
+impl Checkpoint {
+    /// Opens a Hugging Face folder, a GGUF file (any part of a split one), or a folder that holds one GGUF model.
+    pub fn open(path: &Path) -> Result<Checkpoint, Error> {
+        let mut checkpoint = match Location::of(path)? {
+            Location::Folder(folder) => hf::open(&folder)?,
+            Location::Gguf(file) => gguf::open(&file)?,
+        };
+        let Config { vocab_size, hidden_size, .. } = checkpoint.config;
+        checkpoint.tensor(EMBED, &[vocab_size, hidden_size])?;
+        // The model can never produce these.
+        checkpoint.text.end_tokens.retain(|&id| (id as usize) < vocab_size);
+        Ok(checkpoint)
+    }
+
+    /// `"GGUF"` or `"safetensors"`.
+    pub fn format(&self) -> &'static str {
+        self.format
+    }
+
+    /// Every tensor that the model computes with, ordered by name.
+    pub fn tensors(&self) -> impl Iterator<Item = &Tensor> {
+        self.tensors.values()
+    }
+
+    /// The tensor of this name, which must exist and have this shape.
+    pub fn tensor(&self, name: &str, shape: &[usize]) -> Result<&Tensor, Error> {
+        self.optional_tensor(name, shape)?.ok_or_else(|| Error::MissingTensor { name: name.into() })
+    }
+
+    /// The tensor of this name, which must have this shape if it exists.
+    pub fn optional_tensor(&self, name: &str, shape: &[usize]) -> Result<Option<&Tensor>, Error> {
+        self.tensors.get(name).map(|tensor| tensor.expect_shape(shape)).transpose()
+    }
+}

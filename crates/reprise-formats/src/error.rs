@@ -1,0 +1,79 @@
+//! Why a model could not be read.
+
+use std::path::{Path, PathBuf};
+
+use crate::{DType, family};
+
+/// Why a model could not be read. Each message names the cause and, where there is one, the remedy.
+#[derive(Debug, thiserror::Error)]
+#[non_exhaustive]
+#[allow(missing_docs, reason = "each message shows what its fields mean")]
+pub enum Error {
+    #[error("cannot read {path}: {cause}")]
+    Io { path: PathBuf, cause: std::io::Error },
+
+    #[error("{path} is missing; {remedy}")]
+    MissingFile { path: PathBuf, remedy: &'static str },
+
+    #[error(
+        "{path} is not a model; give a .gguf file, or a folder with config.json and safetensors weights"
+    )]
+    NotAModel { path: PathBuf },
+
+    #[error("{folder} holds several GGUF models ({}); give the path of one", names.join(", "))]
+    SeveralModels { folder: PathBuf, names: Vec<String> },
+
+    #[error("{path} is a Git LFS pointer, not the file itself; run `git lfs pull` in its folder")]
+    LfsPointer { path: PathBuf },
+
+    #[error(
+        "{path} is cut off: it has {actual} bytes and needs at least {needed}; download it again"
+    )]
+    Truncated { path: PathBuf, needed: u64, actual: u64 },
+
+    #[error("{path} is not valid: {problem}; download or convert it again")]
+    Malformed { path: PathBuf, problem: String },
+
+    #[error(
+        "the architecture `{name}` is not supported; use a model of one of these: {}",
+        family::names()
+    )]
+    UnsupportedArchitecture { name: String },
+
+    #[error(
+        "tensor {tensor} has the type {dtype}, which is not supported; use a file of this model with only \
+         these types, such as its Q4_K_M or Q8_0 file: {}",
+        DType::ALL.map(DType::name).join(", ")
+    )]
+    UnsupportedTensorType { tensor: String, dtype: String },
+
+    #[error("{path} uses {feature}, which is not supported; use a model or a file without it")]
+    Unsupported { path: PathBuf, feature: String },
+
+    #[error(
+        "the model has no tensor {name}; its weights are incomplete or do not belong to its config"
+    )]
+    MissingTensor { name: String },
+
+    #[error(
+        "tensor {name} has the shape {actual:?}, but the config implies {expected:?}; they do not belong together"
+    )]
+    WrongShape { name: String, expected: Vec<usize>, actual: Vec<usize> },
+
+    #[error("tensor {name}: {problem}")]
+    InvalidTensor { name: String, problem: String },
+}
+
+impl Error {
+    pub(crate) fn io(path: &Path, cause: std::io::Error) -> Self {
+        Self::Io { path: path.into(), cause }
+    }
+
+    pub(crate) fn malformed(path: &Path, problem: impl ToString) -> Self {
+        Self::Malformed { path: path.into(), problem: problem.to_string() }
+    }
+
+    pub(crate) fn unsupported(path: &Path, feature: impl Into<String>) -> Self {
+        Self::Unsupported { path: path.into(), feature: feature.into() }
+    }
+}

@@ -1,0 +1,110 @@
+//! The safetensors files of a folder.
+
+use std::collections::hash_map::{Entry, HashMap};
+use std::path::{Component, Path};
+use std::sync::Arc;
+
+use safetensors::tensor::{Dtype, Metadata};
+
+use super::{INDEX, WEIGHTS};
+use crate::file::{self, ModelFile};
+use crate::settings::Settings;
+use crate::{DType, Error, Tensor};
+
+/// The file that holds each tensor. An index, if there is one, decides; other files and copies do not count.
+pub(super) struct Shards(HashMap<String, Arc<Shard>>);
+
+struct Shard {
+    file: Arc<ModelFile>,
+    header: Metadata,
+    data_start: u64,
+}
+
+impl Shards {
+    pub fn open(folder: &Path) -> Result<Self, Error> {
+        if folder.join(INDEX).exists() {
+            return Self::from_index(folder, &Settings::read(&folder.join(INDEX))?);
+        }
+        let path = folder.join(WEIGHTS);
+        file::require(
+            &path,
+            "download it, or its shards with model.safetensors.index.json; convert PyTorch .bin weights first",
+        )?;
+        let shard = Shard::read(ModelFile::open(&path)?)?;
+        Ok(Self(shard.header.offset_keys().into_iter().map(|name| (name, shard.clone())).collect()))
+    }
+
+    fn from_index(folder: &Path, index: &Settings) -> Result<Self, Error> {
+        let map = index
+            .object("weight_map")?
+            .ok_or_else(|| index.expected("weight_map", "a list of tensors"))?;
+        let (mut by_file, mut by_tensor) = (HashMap::new(), HashMap::new());
+        for name in map.values.keys() {
+            let file = Path::new(map.require::<&str>(name)?);
+            if !file
+                .components()
+                .all(|part| matches!(part, Component::Normal(_) | Component::CurDir))
+            {
+                return Err(map.expected(name, "a file inside the model's folder"));
+            }
+            let shard = match by_file.entry(folder.join(file)) {
+                Entry::Occupied(entry) => entry.into_mut(),
+                Entry::Vacant(entry) => {
+                    let shard = Shard::read(ModelFile::open_part(entry.key())?)?;
+                    entry.insert(shard)
+                }
+            };
+            by_tensor.insert(name.clone(), shard.clone());
+        }
+        Ok(Self(by_tensor))
+    }
+
+    pub fn contains(&self, name: &str) -> bool {
+        self.0.contains_key(name)
+    }
+
+    pub fn tensor(&self, name: &str) -> Result<Tensor, Error> {
+        let shard = self.0.get(name).ok_or_else(|| Error::MissingTensor { name: name.into() })?;
+        let Some(info) = shard.header.info(name) else {
+            return Err(Error::malformed(
+                &shard.file.path,
+                format!("it lacks {name}, which the index places in it"),
+            ));
+        };
+        let dtype = match info.dtype {
+            Dtype::F32 => DType::F32,
+            Dtype::F16 => DType::F16,
+            Dtype::BF16 => DType::BF16,
+            other => {
+                return Err(Error::UnsupportedTensorType {
+                    tensor: name.into(),
+                    dtype: other.to_string(),
+                });
+            }
+        };
+        Tensor::in_file(
+            name,
+            dtype,
+            &info.shape,
+            &shard.file,
+            shard.data_start + info.data_offsets.0 as u64,
+        )
+    }
+}
+
+impl Shard {
+    fn read(file: ModelFile) -> Result<Arc<Self>, Error> {
+        let mut start = [0; 9];
+        file.read_at(0, &mut start)?;
+        let [header_len @ .., b'{'] = start else {
+            return Err(Error::malformed(&file.path, "it does not start like a safetensors file"));
+        };
+        let json = file.read_metadata(8, u64::from_le_bytes(header_len))?;
+        // Parsing checks that sizes match shapes, and that tensors follow each other without overlap.
+        let header: Metadata =
+            serde_json::from_slice(&json).map_err(|error| Error::malformed(&file.path, error))?;
+        let data_start = 8 + json.len() as u64;
+        file.check_range(data_start, header.data_len() as u64)?;
+        Ok(Arc::new(Self { file: Arc::new(file), header, data_start }))
+    }
+}

@@ -1,0 +1,53 @@
+//! Which format a path holds.
+
+use std::collections::BTreeSet;
+use std::fs;
+use std::path::{Path, PathBuf};
+
+use crate::gguf::SplitName;
+use crate::{Error, hf};
+
+pub(crate) enum Location {
+    /// A Hugging Face folder.
+    Folder(PathBuf),
+    /// A GGUF file, or any part of a split one.
+    Gguf(PathBuf),
+}
+
+impl Location {
+    /// In a folder, safetensors weights come before GGUF files.
+    pub fn of(path: &Path) -> Result<Self, Error> {
+        if !path.is_dir() {
+            return Ok(Self::Gguf(path.into()));
+        }
+        let has = |name: &str| path.join(name).exists();
+        if has(hf::WEIGHTS) || has(hf::INDEX) {
+            return Ok(Self::Folder(path.into()));
+        }
+        match gguf_models(path)?.as_slice() {
+            [] if has(hf::CONFIG) || has(hf::TOKENIZER) => Ok(Self::Folder(path.into())),
+            [] => Err(Error::NotAModel { path: path.into() }),
+            [name] => Ok(Self::Gguf(path.join(name))),
+            names => Err(Error::SeveralModels { folder: path.into(), names: names.into() }),
+        }
+    }
+}
+
+/// The name of the first or only file of each model. Hidden files and image encoders (`mmproj`) are not models.
+fn gguf_models(folder: &Path) -> Result<Vec<String>, Error> {
+    let io = |cause| Error::io(folder, cause);
+    let mut models = BTreeSet::new();
+    for entry in fs::read_dir(folder).map_err(io)? {
+        let name = entry.map_err(io)?.file_name().to_string_lossy().into_owned();
+        let lowercase = name.to_lowercase();
+        if lowercase.ends_with(".gguf")
+            && !lowercase.starts_with('.')
+            && !lowercase.contains("mmproj")
+        {
+            models.insert(
+                SplitName::parse(&name).map_or_else(|| name.clone(), |split| split.part(0)),
+            );
+        }
+    }
+    Ok(models.into_iter().collect())
+}

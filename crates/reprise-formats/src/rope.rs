@@ -1,0 +1,118 @@
+//! Rotary position embeddings. Each step is rounded to f32 or kept in f64 where transformers does so.
+
+use std::f64::consts::TAU;
+use std::fmt;
+
+/// The frequencies at which a head's dimensions rotate.
+///
+/// With `n` frequencies, dimension `i` pairs with `i + n`, and dimensions from `2 * n` on do not rotate.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Rope {
+    pub(crate) base: f64,
+    pub(crate) dims: usize,
+    pub(crate) scaling: Scaling,
+    /// One per frequency: GGUF stores llama3 scaling this way.
+    pub(crate) divisors: Option<Vec<f32>>,
+    pub(crate) attention_factor: f64,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(crate) enum Scaling {
+    None,
+    Linear { factor: f64 },
+    Llama3 { factor: f64, original_context: f64, low_freq_factor: f64, high_freq_factor: f64 },
+    Yarn { factor: f64, original_context: f64, beta_fast: f64, beta_slow: f64, truncate: bool },
+}
+
+impl Rope {
+    /// Unscaled rotation of a head's first `dims` dimensions.
+    pub fn new(base: f64, dims: usize) -> Self {
+        Self { base, dims, scaling: Scaling::None, divisors: None, attention_factor: 1.0 }
+    }
+
+    /// Radians per position, for each pair of rotated dimensions.
+    pub fn inverse_frequencies(&self) -> Vec<f32> {
+        let divisor = |pair: usize| self.divisors.as_ref().map_or(1.0, |divisors| divisors[pair]);
+        (0..self.dims / 2).map(|pair| self.frequency(pair) / divisor(pair)).collect()
+    }
+
+    /// What the cosines and sines are multiplied by.
+    pub fn attention_factor(&self) -> f32 {
+        self.attention_factor as f32
+    }
+
+    fn frequency(&self, pair: usize) -> f32 {
+        let exponent = (2 * pair) as f32 / self.dims as f32;
+        let period = libm::pow(f64::from(self.base as f32), f64::from(exponent)) as f32;
+        let plain = 1.0 / period;
+        match self.scaling {
+            Scaling::None => plain,
+            Scaling::Linear { factor } => plain / factor as f32,
+            Scaling::Llama3 { factor, original_context, low_freq_factor, high_freq_factor } => {
+                // PyTorch divides a number by a tensor by multiplying with the reciprocal.
+                let wavelength = plain.recip() * TAU as f32;
+                if wavelength > (original_context / low_freq_factor) as f32 {
+                    plain / factor as f32
+                } else if wavelength < (original_context / high_freq_factor) as f32 {
+                    plain
+                } else {
+                    let turns = wavelength.recip() * original_context as f32;
+                    let kept = (turns - low_freq_factor as f32)
+                        / (high_freq_factor - low_freq_factor) as f32;
+                    (1.0 - kept) * plain / factor as f32 + kept * plain
+                }
+            }
+            Scaling::Yarn { factor, original_context, beta_fast, beta_slow, truncate } => {
+                let dims = self.dims as f64;
+                let pair_that_turns = |turns: f64| {
+                    dims * libm::log(original_context / (turns * TAU))
+                        / (2.0 * libm::log(self.base))
+                };
+                let (low, high) = (pair_that_turns(beta_fast), pair_that_turns(beta_slow));
+                let (low, high) = if truncate { (low.floor(), high.ceil()) } else { (low, high) };
+                let (low, high) = (low.max(0.0), high.min(dims - 1.0));
+                let width = if low == high { 0.001 } else { high - low };
+                let kept = 1.0 - ((pair as f32 - low as f32) / width as f32).clamp(0.0, 1.0);
+                1.0 / (factor as f32 * period) * (1.0 - kept) + plain * kept
+            }
+        }
+    }
+
+    pub(crate) fn problem(&self, head_dim: usize) -> Option<String> {
+        let usable = |value: f32| value.is_finite() && value >= 0.0;
+        if self.dims == 0 || self.dims > head_dim || !self.dims.is_multiple_of(2) {
+            Some(format!("RoPE cannot rotate {} of a head's {head_dim} dimensions", self.dims))
+        } else if !self.inverse_frequencies().into_iter().all(usable)
+            || !usable(self.attention_factor())
+        {
+            Some(format!("its RoPE settings ({self}) give values that are negative or not finite"))
+        } else {
+            None
+        }
+    }
+}
+
+/// YaRN's attention factor for a context stretched by `factor`.
+pub(crate) fn yarn_magnitude(factor: f64, weight: f64) -> f64 {
+    if factor <= 1.0 { 1.0 } else { 0.1 * weight * libm::log(factor) + 1.0 }
+}
+
+impl fmt::Display for Rope {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "base {}, {} dimensions", self.base, self.dims)?;
+        match self.scaling {
+            Scaling::None => {}
+            Scaling::Linear { factor } => write!(f, ", linear x{factor}")?,
+            Scaling::Llama3 { factor, original_context, .. } => {
+                write!(f, ", llama3 x{factor} from {original_context}")?
+            }
+            Scaling::Yarn { factor, original_context, .. } => {
+                write!(f, ", YaRN x{factor} from {original_context}")?
+            }
+        }
+        if self.divisors.is_some() {
+            f.write_str(", scaled per frequency")?;
+        }
+        Ok(())
+    }
+}

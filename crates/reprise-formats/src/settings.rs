@@ -1,0 +1,136 @@
+//! Typed look-ups in a JSON file or in GGUF metadata, with errors that name the file and the key.
+
+use std::path::{Path, PathBuf};
+
+use serde_json::{Map, Value};
+
+use crate::Error;
+use crate::file::read_text;
+
+/// Named values from one file. A null counts as absent.
+#[derive(Clone, Debug)]
+pub(crate) struct Settings {
+    pub path: PathBuf,
+    pub values: Map<String, Value>,
+    /// What the file writes before each key.
+    prefix: String,
+}
+
+impl Settings {
+    pub fn new(path: &Path, values: Map<String, Value>) -> Self {
+        Self { path: path.into(), values, prefix: String::new() }
+    }
+
+    /// Reads a JSON object. A file that does not exist has no values.
+    pub fn read(path: &Path) -> Result<Self, Error> {
+        if !path.exists() {
+            return Ok(Self::new(path, Map::new()));
+        }
+        let values = serde_json::from_str(&read_text(path)?)
+            .map_err(|error| Error::malformed(path, error))?;
+        Ok(Self::new(path, values))
+    }
+
+    /// The values whose keys start with `prefix`, under the rest of their keys.
+    pub fn with_prefix(&self, prefix: &str) -> Self {
+        let values = self
+            .values
+            .iter()
+            .filter_map(|(key, value)| Some((key.strip_prefix(prefix)?.into(), value.clone())));
+        Self {
+            path: self.path.clone(),
+            values: values.collect(),
+            prefix: format!("{}{prefix}", self.prefix),
+        }
+    }
+
+    /// The object under `key`, unless it is absent or empty.
+    pub fn object(&self, key: &str) -> Result<Option<Self>, Error> {
+        Ok(self.get::<&Map<_, _>>(key)?.filter(|values| !values.is_empty()).map(|values| Self {
+            path: self.path.clone(),
+            values: values.clone(),
+            prefix: format!("{}{key}.", self.prefix),
+        }))
+    }
+
+    pub fn value(&self, key: &str) -> Option<&Value> {
+        self.values.get(key).filter(|value| !value.is_null())
+    }
+
+    pub fn get<'a, T: Setting<'a>>(&'a self, key: &str) -> Result<Option<T>, Error> {
+        self.value(key)
+            .map(|value| T::parse(value).ok_or_else(|| self.expected(key, T::EXPECTED)))
+            .transpose()
+    }
+
+    pub fn require<'a, T: Setting<'a>>(&'a self, key: &str) -> Result<T, Error> {
+        self.get(key)?.ok_or_else(|| {
+            Error::malformed(&self.path, format!("it has no `{}{key}`", self.prefix))
+        })
+    }
+
+    /// Refuses a setting that is present with any value but the given ones, which change nothing.
+    pub fn refuse_unless(&self, key: &str, neutral: &[Value]) -> Result<(), Error> {
+        let same =
+            |a: &Value, b: &Value| a == b || a.as_f64().is_some_and(|a| Some(a) == b.as_f64());
+        match self.value(key) {
+            Some(value) if !neutral.iter().any(|other| same(value, other)) => {
+                Err(self.unsupported(key))
+            }
+            _ => Ok(()),
+        }
+    }
+
+    pub fn unsupported(&self, key: &str) -> Error {
+        Error::unsupported(&self.path, format!("`{}{key}` = {}", self.prefix, self.show(key)))
+    }
+
+    pub fn expected(&self, key: &str, what: &str) -> Error {
+        Error::malformed(
+            &self.path,
+            format!("`{}{key}` must be {what}, not {}", self.prefix, self.show(key)),
+        )
+    }
+
+    fn show(&self, key: &str) -> String {
+        let text = self.value(key).unwrap_or(&Value::Null).to_string();
+        match text.char_indices().nth(120) {
+            Some((cut, _)) => format!("{}...", &text[..cut]),
+            None => text,
+        }
+    }
+}
+
+/// A type that a setting can have.
+pub(crate) trait Setting<'a>: Sized {
+    const EXPECTED: &'static str;
+    fn parse(value: &'a Value) -> Option<Self>;
+}
+
+macro_rules! settings {
+    ($($type:ty, $expected:literal, $parse:expr;)*) => {$(
+        impl<'a> Setting<'a> for $type {
+            const EXPECTED: &'static str = $expected;
+            fn parse(value: &'a Value) -> Option<Self> {
+                $parse(value)
+            }
+        }
+    )*};
+}
+
+settings! {
+    bool, "true or false", Value::as_bool;
+    &'a str, "a string", Value::as_str;
+    &'a Map<String, Value>, "an object", Value::as_object;
+    i64, "a whole number", whole;
+    usize, "a whole number, zero or more", |value| usize::try_from(whole(value)?).ok();
+    f64, "a number, zero or more", |value: &Value| value.as_f64().filter(|&number| number >= 0.0);
+    f32, "a number, zero or more", |value| Some(f64::parse(value)? as f32).filter(|number| number.is_finite());
+}
+
+/// Python writes a computed size as `8192.0`.
+fn whole(value: &Value) -> Option<i64> {
+    value.as_i64().or_else(|| {
+        value.as_f64().filter(|number| number.fract() == 0.0).map(|number| number as i64)
+    })
+}

@@ -34,7 +34,7 @@ pub use settings::Hub;
 pub struct Progress<'a> {
     /// The file's name in its repository.
     pub file: &'a str,
-    /// Bytes on disk. A resumed download starts above zero.
+    /// Bytes on disk. It starts above zero on a resume, may repeat, and falls on a restart.
     pub done: u64,
     /// The file's size.
     pub total: u64,

@@ -21,7 +21,7 @@ const TEMPLATE_FOLDER: &str = "additional_chat_templates/";
 /// Optional files that transformers always asks for, so its cache holds them or marks them absent.
 const USUAL: [&str; 3] = ["tokenizer_config.json", "chat_template.jinja", "generation_config.json"];
 /// Optional files of older layouts.
-const LEGACY: [&str; 3] = ["special_tokens_map.json", "added_tokens.json", "chat_template.json"];
+const LEGACY: [&str; 2] = ["special_tokens_map.json", "chat_template.json"];
 
 #[derive(Clone, Copy, PartialEq)]
 pub(crate) enum Need {

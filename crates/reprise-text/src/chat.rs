@@ -1,0 +1,122 @@
+//! A conversation, as a chat template reads it.
+
+use jiff::civil::DateTime;
+use serde::{Deserialize, Deserializer, Serialize, de};
+use serde_json::{Map, Value};
+
+/// One turn of a chat: a JSON object with a `role`, whose fields reach the template in order.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+#[serde(transparent)]
+#[non_exhaustive]
+pub struct Message {
+    pub(crate) fields: Map<String, Value>,
+}
+
+impl Message {
+    /// A message in any role that the model's template knows, such as `tool`.
+    pub fn new(role: impl Into<String>, content: impl Into<String>) -> Self {
+        let message = Self { fields: Map::new() };
+        message.with_field("role", role.into()).with_field("content", content.into())
+    }
+
+    /// Instructions for the model.
+    pub fn system(content: impl Into<String>) -> Self {
+        Self::new("system", content)
+    }
+
+    /// What the user said.
+    pub fn user(content: impl Into<String>) -> Self {
+        Self::new("user", content)
+    }
+
+    /// What the model answered.
+    pub fn assistant(content: impl Into<String>) -> Self {
+        Self::new("assistant", content)
+    }
+
+    /// Sets a field, such as `tool_calls` or `reasoning_content`. Null counts as absent.
+    #[must_use]
+    pub fn with_field(mut self, name: impl Into<String>, value: impl Into<Value>) -> Self {
+        self.fields.insert(name.into(), value.into());
+        self
+    }
+
+    /// Who is speaking.
+    pub fn role(&self) -> &str {
+        self.field("role").and_then(Value::as_str).unwrap_or_default()
+    }
+
+    /// The text. Empty when the content is absent or a list of parts, which [`Self::field`] gives.
+    pub fn content(&self) -> &str {
+        self.field("content").and_then(Value::as_str).unwrap_or_default()
+    }
+
+    /// Any field, by name.
+    pub fn field(&self, name: &str) -> Option<&Value> {
+        self.fields.get(name)
+    }
+}
+
+impl<'de> Deserialize<'de> for Message {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        let fields = Map::deserialize(deserializer)?;
+        match fields.get("role") {
+            Some(Value::String(_)) => Ok(Self { fields }),
+            _ => Err(de::Error::custom("a message needs a string `role`")),
+        }
+    }
+}
+
+/// Everything that a chat template turns into a prompt.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Chat {
+    pub(crate) messages: Vec<Message>,
+    pub(crate) tools: Vec<Value>,
+    pub(crate) variables: Map<String, Value>,
+    pub(crate) add_generation_prompt: bool,
+    pub(crate) time: Option<DateTime>,
+}
+
+impl Chat {
+    /// A chat that asks for the assistant's next turn.
+    pub fn new(messages: impl IntoIterator<Item = Message>) -> Self {
+        Self {
+            messages: messages.into_iter().collect(),
+            tools: Vec::new(),
+            variables: Map::new(),
+            add_generation_prompt: true,
+            time: None,
+        }
+    }
+
+    /// Offers tools, each a JSON schema as the template expects it. An empty list offers none.
+    #[must_use]
+    pub fn tools(mut self, tools: impl IntoIterator<Item = Value>) -> Self {
+        self.tools = tools.into_iter().collect();
+        self
+    }
+
+    /// Sets a template variable, such as `enable_thinking`. Rendering refuses the names
+    /// `messages`, `tools` and `add_generation_prompt`, which have their own methods.
+    #[must_use]
+    pub fn variable(mut self, name: impl Into<String>, value: impl Into<Value>) -> Self {
+        self.variables.insert(name.into(), value.into());
+        self
+    }
+
+    /// Whether the prompt ends by opening the assistant's turn. The default is true.
+    #[must_use]
+    pub fn add_generation_prompt(mut self, add: bool) -> Self {
+        self.add_generation_prompt = add;
+        self
+    }
+
+    /// Fixes the local time that the template sees, to compare with recorded output.
+    #[doc(hidden)]
+    #[must_use]
+    pub fn at(mut self, time: DateTime) -> Self {
+        self.time = Some(time);
+        self
+    }
+}

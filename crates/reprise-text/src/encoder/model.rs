@@ -1,0 +1,137 @@
+//! Turns one word into tokens. No model ever builds a special token out of ordinary text.
+
+use hashbrown::HashMap;
+use tokenizers::Model as _;
+use tokenizers::models::unigram::Unigram;
+
+use super::merge::{Merge, Merger, Symbol, characters};
+use super::table::Spellings;
+use crate::Error;
+
+pub(crate) enum Model {
+    Bpe(Bpe),
+    SentencePiece(SentencePiece),
+    Unigram(Box<Unigram>),
+}
+
+impl Model {
+    pub(super) fn encode(
+        &self,
+        word: &str,
+        merger: &mut Merger,
+        ids: &mut Vec<u32>,
+    ) -> Result<(), Error> {
+        match self {
+            Self::Bpe(model) => model.encode(word, merger, ids),
+            Self::SentencePiece(model) => model.encode(word, merger, ids),
+            Self::Unigram(model) => {
+                ids.extend(model.tokenize(word).map_err(Error::encode)?.iter().map(|t| t.id));
+            }
+        }
+        Ok(())
+    }
+}
+
+/// What stands for a character that has no token. With neither, it is left out, as in transformers.
+#[derive(Default)]
+pub(crate) struct Fallback {
+    /// Tokens by byte value; empty if the vocabulary has none.
+    pub bytes: Vec<Option<u32>>,
+    pub unknown: Option<u32>,
+    /// One unknown token stands for a whole run of such characters.
+    pub fuse_unknown: bool,
+}
+
+impl Fallback {
+    /// Emits the tokens of a word's symbols, given one by one.
+    fn resolver(&self, word: &str, mut emit: impl FnMut(u32)) -> impl FnMut(Symbol) {
+        let mut unknown_end = None;
+        move |symbol| {
+            if let Some(id) = symbol.id {
+                return emit(id);
+            }
+            let text = &word[symbol.start..symbol.end];
+            let tokens = text.bytes().map(|byte| *self.bytes.get(usize::from(byte))?);
+            if tokens.clone().all(|id| id.is_some()) {
+                tokens.flatten().for_each(&mut emit);
+            } else if let Some(unknown) = self.unknown {
+                let continues_run = unknown_end.replace(symbol.end) == Some(symbol.start);
+                if !(self.fuse_unknown && continues_run) {
+                    emit(unknown);
+                }
+            }
+        }
+    }
+}
+
+/// Byte-pair encoding with a ranked list of merges.
+pub(crate) struct Bpe {
+    spellings: Spellings,
+    merges: HashMap<(u32, u32), Merge>,
+    /// A word that is in the vocabulary is taken whole, whatever the merges would make of it.
+    whole_words: bool,
+    fallback: Fallback,
+}
+
+impl Bpe {
+    /// `merges` are ranks with the spellings to join; of equal pairs the last given counts.
+    /// One that names or makes a token missing from `spellings` can never apply, and is dropped.
+    pub fn new<'a>(
+        spellings: Spellings,
+        merges: impl ExactSizeIterator<Item = (usize, (&'a str, &'a str))>,
+        whole_words: bool,
+        fallback: Fallback,
+    ) -> Self {
+        let mut table = HashMap::with_capacity(merges.len());
+        let mut joined = String::new();
+        for (rank, (left, right)) in merges {
+            joined.clear();
+            joined.extend([left, right]);
+            if let [Some(left), Some(right), Some(id)] =
+                [left, right, &joined].map(|spelling| spellings.id(spelling))
+            {
+                table.insert((left, right), Merge { rank: rank as u32, id });
+            }
+        }
+        Self { spellings, merges: table, whole_words, fallback }
+    }
+
+    fn encode(&self, word: &str, merger: &mut Merger, ids: &mut Vec<u32>) {
+        if self.whole_words
+            && let Some(id) = self.spellings.id(word)
+        {
+            return ids.push(id);
+        }
+        // These merges go by id alone, so the symbols need no extent.
+        let push = |id| merger.push(Symbol { id: Some(id), start: 0, end: 0 });
+        characters(word, |c| self.spellings.id(c)).for_each(self.fallback.resolver(word, push));
+        merger.finish(
+            |left, right| self.merges.get(&(left.id?, right.id?)).copied(),
+            |symbol| ids.extend(symbol.id),
+        );
+    }
+}
+
+/// SentencePiece's BPE: the pair that spells the piece with the highest score merges first.
+pub(crate) struct SentencePiece {
+    pub spellings: Spellings,
+    /// By id; empty if all are equal.
+    pub scores: Vec<f32>,
+    pub fallback: Fallback,
+}
+
+impl SentencePiece {
+    fn encode(&self, word: &str, merger: &mut Merger, ids: &mut Vec<u32>) {
+        characters(word, |c| self.spellings.id(c)).for_each(|symbol| merger.push(symbol));
+        let rule = |left: Symbol, right: Symbol| {
+            let id = self.spellings.id(&word[left.start..right.end])?;
+            Some(Merge { rank: rank(self.scores.get(id as usize).copied().unwrap_or(0.0)), id })
+        };
+        merger.finish(rule, self.fallback.resolver(word, |id| ids.push(id)));
+    }
+}
+
+/// An integer that falls as `score` rises.
+fn rank(score: f32) -> u32 {
+    if score < 0.0 { score.to_bits() } else { i32::MAX as u32 - score.abs().to_bits() }
+}

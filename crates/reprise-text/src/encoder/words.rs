@@ -1,0 +1,121 @@
+//! Normalises text and splits it into the words that a model encodes one by one.
+
+use std::borrow::Cow;
+
+use fancy_regex::Regex;
+use tokenizers::pre_tokenizers::metaspace::PrependScheme;
+use tokenizers::{
+    NormalizedString, Normalizer as _, NormalizerWrapper, OffsetReferential, OffsetType,
+    PreTokenizedString, PreTokenizer as _, PreTokenizerWrapper,
+};
+
+use super::alphabet::byte_to_char;
+use crate::Error;
+
+/// Where a span of text lies, which decides whether SentencePiece puts a space before it.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Position {
+    Start,
+    AfterAddedToken,
+    /// In the middle of other text: never gets a space.
+    Continuation,
+}
+
+/// Real rules stay far below this growth: NFKC's worst character becomes 11 times as long.
+const MAX_GROWTH: usize = 16;
+
+pub(crate) struct Normalizer(pub Vec<NormalizerWrapper>);
+
+impl Normalizer {
+    pub fn apply<'a>(&self, text: &'a str, position: Position) -> Result<Cow<'a, str>, Error> {
+        if self.0.is_empty() {
+            return Ok(text.into());
+        }
+        let mut normalized = NormalizedString::from(text);
+        for step in &self.0 {
+            if position == Position::Continuation && matches!(step, NormalizerWrapper::Prepend(_)) {
+                continue;
+            }
+            step.normalize(&mut normalized).map_err(Error::encode)?;
+            if normalized.len() > MAX_GROWTH * (text.len() + 1) {
+                return Err(Error::encode("the tokenizer's normalizer keeps lengthening it"));
+            }
+        }
+        Ok(normalized.get().to_owned().into())
+    }
+}
+
+pub(crate) enum WordSplitter {
+    /// Each pattern cuts the previous one's pieces at its matches; words come out in GPT-2's
+    /// alphabet. Most tokenizers have this form, which needs no copy of the text and no offsets.
+    ByteLevel(Vec<Regex>),
+    /// Any other steps of tokenizer.json.
+    General(Vec<PreTokenizerWrapper>),
+}
+
+type Sink<'a> = &'a mut dyn FnMut(&str) -> Result<(), Error>;
+
+impl WordSplitter {
+    pub fn byte_level(patterns: &[&str]) -> Result<Self, Error> {
+        let compiled = patterns.iter().map(|pattern| Regex::new(pattern).map_err(Error::invalid));
+        Ok(Self::ByteLevel(compiled.collect::<Result<_, _>>()?))
+    }
+
+    pub(super) fn split(&self, text: &str, position: Position, emit: Sink) -> Result<(), Error> {
+        match self {
+            Self::ByteLevel(patterns) => {
+                let mut spelling = String::new();
+                isolate(patterns, text, &mut |word| {
+                    spelling.clear();
+                    spelling.extend(word.bytes().map(byte_to_char));
+                    emit(&spelling)
+                })
+            }
+            Self::General(steps) if steps.is_empty() => emit(text),
+            Self::General(steps) => {
+                let mut words = PreTokenizedString::from(text);
+                for step in steps {
+                    at_position(step, position).pre_tokenize(&mut words).map_err(Error::encode)?;
+                }
+                let words = words.get_splits(OffsetReferential::Normalized, OffsetType::None);
+                words.into_iter().try_for_each(|(word, ..)| emit(word))
+            }
+        }
+    }
+}
+
+fn isolate(patterns: &[Regex], text: &str, emit: Sink) -> Result<(), Error> {
+    if text.is_empty() {
+        return Ok(());
+    }
+    let Some((pattern, rest)) = patterns.split_first() else { return emit(text) };
+    let mut done = 0;
+    for found in pattern.find_iter(text) {
+        let found = found.map_err(|cause| {
+            Error::Encode(format!("splitting into words failed ({cause}); break up long runs"))
+        })?;
+        isolate(rest, &text[done..found.start()], emit)?;
+        isolate(rest, found.as_str(), emit)?;
+        done = found.end();
+    }
+    isolate(rest, &text[done..], emit)
+}
+
+/// The library takes every span for the start of a text, so its prefix is switched off elsewhere.
+fn at_position(step: &PreTokenizerWrapper, position: Position) -> Cow<'_, PreTokenizerWrapper> {
+    match (step, position) {
+        (_, Position::Start) => Cow::Borrowed(step),
+        (PreTokenizerWrapper::Metaspace(metaspace), _)
+            if position == Position::Continuation
+                || metaspace.prepend_scheme == PrependScheme::First =>
+        {
+            let mut metaspace = metaspace.clone();
+            metaspace.prepend_scheme = PrependScheme::Never;
+            Cow::Owned(metaspace.into())
+        }
+        (PreTokenizerWrapper::ByteLevel(byte_level), Position::Continuation) => {
+            Cow::Owned(byte_level.add_prefix_space(false).into())
+        }
+        _ => Cow::Borrowed(step),
+    }
+}

@@ -1,0 +1,154 @@
+//! The vocabulary inside a GGUF file: byte-level BPE or SentencePiece.
+
+use reprise_formats::{GgufVocabulary, TokenKind};
+use tokenizers::normalizers::{Prepend, Replace};
+
+use super::{Loaded, byte_tokens, index, pre_tokenizers, special_ids, split_merge};
+use crate::Error;
+use crate::encoder::Encoder;
+use crate::encoder::added::AddedToken;
+use crate::encoder::alphabet::{SPACE_MARK, fallback_byte, write_byte_level, write_with_spaces};
+use crate::encoder::model::{Bpe, Fallback, Model, SentencePiece};
+use crate::encoder::table::ByteTable;
+use crate::encoder::words::{Normalizer, WordSplitter};
+
+/// Tokens that end a turn. A GGUF file seldom lists them all, so llama.cpp knows them by name.
+#[rustfmt::skip]
+const END_OF_TURN: &[&str] = &[
+    "<|endoftext|>", "<|end_of_text|>", "<|im_end|>", "<|ifm|im_end|>", "<|eot_id|>", "<|eom_id|>",
+    "<|eot|>", "<|end|>", "<|return|>", "<|call|>", "<|calls|>", "<|flush|>", "<end_of_turn>",
+    "<end_of_utterance>", "<eos>", "<turn|>", "<|tool_response>", "<EOT>", "_<EOT>", "[EOT]", "[EOS]",
+    "[e~[", "<｜end▁of▁sentence｜>",
+];
+
+pub(super) fn load(mut vocabulary: GgufVocabulary) -> Result<Loaded, Error> {
+    let len = vocabulary.tokens.len();
+    if vocabulary.kinds.len() != len {
+        return Err(Error::invalid("its tokens and token types differ in number"));
+    }
+    if vocabulary.unknown.is_some_and(|id| id as usize >= len) {
+        return Err(Error::invalid("its unknown token is outside the vocabulary"));
+    }
+    let end_tokens = end_tokens(&vocabulary);
+    // Older converters leave these as ordinary tokens.
+    end_tokens.iter().for_each(|&id| vocabulary.kinds[id as usize] = TokenKind::Control);
+    let added = added_tokens(&vocabulary);
+    let special = special_ids(&added);
+
+    let scheme = match vocabulary.model.as_str() {
+        "gpt2" => byte_level(&vocabulary, &special)?,
+        "llama" => sentence_piece(&mut vocabulary, &special)?,
+        other => return Err(Error::UnsupportedTokenizer(format!("the GGUF model {other:?}"))),
+    };
+    let mut bytes = ByteTable::default();
+    for (spelling, kind) in vocabulary.tokens.iter().zip(&vocabulary.kinds) {
+        bytes.push_with(|bytes| match kind {
+            TokenKind::Normal => (scheme.write_token)(spelling, bytes),
+            TokenKind::Byte => bytes.extend(fallback_byte(spelling)),
+            TokenKind::Unused => {}
+            _ => bytes.extend_from_slice(spelling.as_bytes()),
+        });
+    }
+    let add_bos = vocabulary.add_bos.unwrap_or(scheme.add_bos);
+    Ok(Loaded {
+        encoder: Encoder::new(added, scheme.normalizer, scheme.splitter, scheme.model)?,
+        bytes,
+        special,
+        prefix: Vec::from_iter(vocabulary.bos.filter(|_| add_bos)),
+        suffix: Vec::from_iter(vocabulary.eos.filter(|_| vocabulary.add_eos == Some(true))),
+        end_tokens: end_tokens.into_iter().chain(vocabulary.eos).collect(),
+        strips_leading_space: scheme.adds_space,
+    })
+}
+
+/// What differs between the two kinds of vocabulary.
+struct Scheme {
+    normalizer: Normalizer,
+    splitter: WordSplitter,
+    model: Model,
+    write_token: fn(&str, &mut Vec<u8>),
+    add_bos: bool,
+    adds_space: bool,
+}
+
+fn byte_level(vocabulary: &GgufVocabulary, special: &[u32]) -> Result<Scheme, Error> {
+    let name = vocabulary.pre.as_deref().filter(|name| !name.is_empty());
+    let pre = pre_tokenizers::find(name.unwrap_or("default"))?;
+    let merges = vocabulary.merges.iter().map(|merge| split_merge(merge));
+    let merges = merges.collect::<Result<Vec<_>, _>>()?;
+    // Reversed, because llama.cpp keeps the first of two equal merges.
+    let merges = merges.into_iter().enumerate().rev();
+    let spellings = index(spellings(vocabulary), special);
+    Ok(Scheme {
+        normalizer: Normalizer(Vec::new()),
+        splitter: WordSplitter::byte_level(pre.patterns)?,
+        model: Model::Bpe(Bpe::new(spellings, merges, pre.whole_words, Fallback::default())),
+        write_token: write_byte_level,
+        add_bos: pre.add_bos,
+        adds_space: false,
+    })
+}
+
+fn sentence_piece(vocabulary: &mut GgufVocabulary, special: &[u32]) -> Result<Scheme, Error> {
+    // SentencePiece's own ids, for a file that names none.
+    for (id, default) in
+        [(&mut vocabulary.unknown, 0), (&mut vocabulary.bos, 1), (&mut vocabulary.eos, 2)]
+    {
+        id.get_or_insert(default);
+    }
+    let adds_space = vocabulary.add_space_prefix.unwrap_or(true);
+    let mut steps = vec![Replace::new(" ", SPACE_MARK).map_err(Error::invalid)?.into()];
+    steps.extend(adds_space.then(|| Prepend::new(SPACE_MARK.into()).into()));
+    let model = SentencePiece {
+        spellings: index(spellings(vocabulary), special),
+        scores: std::mem::take(&mut vocabulary.scores),
+        fallback: Fallback {
+            bytes: byte_tokens(vocabulary.tokens.iter().map(String::as_str)),
+            unknown: vocabulary.unknown,
+            fuse_unknown: true,
+        },
+    };
+    Ok(Scheme {
+        normalizer: Normalizer(steps),
+        splitter: WordSplitter::General(Vec::new()),
+        model: Model::SentencePiece(model),
+        write_token: |spelling, bytes| write_with_spaces(spelling, SPACE_MARK, bytes),
+        add_bos: true,
+        adds_space,
+    })
+}
+
+/// The spellings by id, blank for the tokens whose spelling is only a label.
+fn spellings(vocabulary: &GgufVocabulary) -> impl ExactSizeIterator<Item = &str> {
+    vocabulary.tokens.iter().zip(&vocabulary.kinds).map(|(spelling, kind)| match kind {
+        TokenKind::Byte | TokenKind::Unused => "",
+        _ => spelling.as_str(),
+    })
+}
+
+fn added_tokens(vocabulary: &GgufVocabulary) -> Vec<AddedToken> {
+    let tokens = (0..).zip(vocabulary.tokens.iter().zip(&vocabulary.kinds));
+    let added = tokens.filter_map(|(id, (spelling, kind))| {
+        let special = matches!(kind, TokenKind::Control | TokenKind::Unknown);
+        let token = || AddedToken { id, content: spelling.clone(), special, ..Default::default() };
+        (special || matches!(kind, TokenKind::UserDefined)).then(token)
+    });
+    added.collect()
+}
+
+fn end_tokens(vocabulary: &GgufVocabulary) -> Vec<u32> {
+    let mut ends: Vec<(u32, &str)> = (0..)
+        .zip(vocabulary.tokens.iter().map(String::as_str))
+        .filter(|&(id, spelling)| match spelling {
+            // Also an HTML tag, which some vocabularies have as text.
+            "</s>" => matches!(vocabulary.kinds[id as usize], TokenKind::Control),
+            _ => END_OF_TURN.contains(&spelling),
+        })
+        .collect();
+    // In these formats `<|end|>` closes one message of a turn that goes on.
+    let has = |name| ends.iter().any(|&(_, spelling)| spelling == name);
+    if (has("<|call|>") || has("<|calls|>")) && (has("<|return|>") || has("<|flush|>")) {
+        ends.retain(|&(_, spelling)| spelling != "<|end|>");
+    }
+    ends.into_iter().map(|(id, _)| id).collect()
+}

@@ -1,0 +1,98 @@
+//! Reads either kind of vocabulary into one form.
+
+mod gguf;
+mod json;
+mod json_steps;
+mod pre_tokenizers;
+
+use std::collections::BTreeMap;
+
+use reprise_formats::Vocabulary;
+
+use crate::Error;
+use crate::encoder::Encoder;
+use crate::encoder::added::AddedToken;
+use crate::encoder::alphabet::fallback_byte;
+use crate::encoder::table::{ByteTable, Spellings};
+use crate::error::contain_panic;
+
+/// A vocabulary, ready for use.
+pub(crate) struct Loaded {
+    pub encoder: Encoder,
+    /// What each token decodes to.
+    pub bytes: ByteTable,
+    /// Sorted.
+    pub special: Vec<u32>,
+    /// What goes before and after a raw prompt.
+    pub prefix: Vec<u32>,
+    pub suffix: Vec<u32>,
+    /// The end tokens that the vocabulary itself shows.
+    pub end_tokens: Vec<u32>,
+    pub strips_leading_space: bool,
+}
+
+/// `limit` is the number of tokens that the model can embed.
+pub(crate) fn load(
+    vocabulary: Vocabulary,
+    named_tokens: &BTreeMap<String, String>,
+    limit: usize,
+) -> Result<Loaded, Error> {
+    let loaded = contain_panic(Error::InvalidTokenizer, || match vocabulary {
+        Vocabulary::Json { tokenizer, config } => {
+            json::load(&tokenizer, &config, named_tokens, limit)
+        }
+        Vocabulary::Gguf(vocabulary) => gguf::load(vocabulary),
+    })?;
+    let len = loaded.bytes.len();
+    if len == 0 {
+        return Err(Error::invalid("it has no tokens"));
+    }
+    if len > limit {
+        return Err(Error::invalid(format!("it has {len} tokens, but the model only {limit}")));
+    }
+    if let Some(id) = loaded.prefix.iter().chain(&loaded.suffix).find(|&&id| id as usize >= len) {
+        return Err(Error::invalid(format!("it adds token {id} to prompts, but has only {len}")));
+    }
+    Ok(loaded)
+}
+
+fn special_ids(added: &[AddedToken]) -> Vec<u32> {
+    let mut ids: Vec<_> = added.iter().filter(|t| t.special).map(|t| t.id).collect();
+    ids.sort_unstable();
+    ids
+}
+
+/// The spellings by id, with special tokens blanked so that no model can build them from text.
+/// One of a single character stays, or that character could not be written at all.
+fn ordinary<'a>(
+    spellings: impl ExactSizeIterator<Item = &'a str>,
+    special: &[u32],
+) -> impl ExactSizeIterator<Item = &'a str> {
+    spellings.enumerate().map(|(id, spelling)| {
+        let hidden = special.binary_search(&(id as u32)).is_ok() && spelling.chars().count() > 1;
+        if hidden { "" } else { spelling }
+    })
+}
+
+fn index<'a>(spellings: impl ExactSizeIterator<Item = &'a str>, special: &[u32]) -> Spellings {
+    Spellings::new(ordinary(spellings, special))
+}
+
+/// The tokens `<0x00>` to `<0xFF>`, by byte value.
+fn byte_tokens<'a>(spellings: impl Iterator<Item = &'a str>) -> Vec<Option<u32>> {
+    let mut tokens = vec![None; 256];
+    for (id, spelling) in (0..).zip(spellings) {
+        if let Some(byte) = fallback_byte(spelling) {
+            tokens[usize::from(byte)].get_or_insert(id);
+        }
+    }
+    tokens
+}
+
+/// Splits a merge written as `left right`. The left side may itself be a space.
+fn split_merge(merge: &str) -> Result<(&str, &str), Error> {
+    match merge.match_indices(' ').find(|&(at, _)| at > 0) {
+        Some((at, _)) => Ok((&merge[..at], &merge[at + 1..])),
+        None => Err(Error::invalid(format!("the merge {merge:?} is not a pair"))),
+    }
+}

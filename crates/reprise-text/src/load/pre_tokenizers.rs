@@ -1,0 +1,108 @@
+//! The word-splitting rules that a GGUF file names in `tokenizer.ggml.pre`.
+//!
+//! The names are llama.cpp's. The patterns are those of the models' own tokenizers, also where
+//! llama.cpp approximates one (letter case outside ASCII, in `gpt-4o` and `tekken`).
+
+use crate::Error;
+
+pub(super) struct PreTokenizer {
+    names: &'static [&'static str],
+    /// Applied in turn, each to the pieces that the one before left.
+    pub patterns: &'static [&'static str],
+    /// A word that is in the vocabulary skips the merges.
+    pub whole_words: bool,
+    /// Whether prompts start with BOS when the file does not say.
+    pub add_bos: bool,
+}
+
+pub(super) fn find(name: &str) -> Result<&'static PreTokenizer, Error> {
+    let found = TABLE.iter().find(|entry| entry.names.contains(&name));
+    found.ok_or_else(|| Error::UnsupportedTokenizer(format!("the pre-tokenizer {name:?}")))
+}
+
+const fn rule(names: &'static [&'static str], patterns: &'static [&'static str]) -> PreTokenizer {
+    PreTokenizer { names, patterns, whole_words: false, add_bos: false }
+}
+
+impl PreTokenizer {
+    const fn whole_words(self) -> Self {
+        Self { whole_words: true, ..self }
+    }
+
+    const fn add_bos(self) -> Self {
+        Self { add_bos: true, ..self }
+    }
+}
+
+#[rustfmt::skip]
+const TABLE: &[PreTokenizer] = &[
+    rule(&["default"], &[r"[\p{P}$+<=>^~|]+", GPT2, r"\p{N}+", "[0-9]{3}"]),
+    rule(&["gpt-2", "phi-2", "mpt", "olmo", "jais", "trillion", "granite-docling", "exaone4", "gigachat",
+           "a.x-4.0", "mellum"], &[GPT2]),
+    rule(&["smollm", "starcoder", "refact", "command-r", "codeshell", "exaone", "minerva-7b", "mellum2"],
+         &[r"\p{N}", GPT2]),
+    rule(&["falcon"], &[r"[\p{P}$+<=>^~|`]+", GPT2, "[0-9]{3}"]),
+    rule(&["llama3", "llama-v3", "llama-bpe", "falcon3", "falcon-h1", "midm-2.0", "lfm2"], &[LLAMA3])
+        .whole_words().add_bos(),
+    rule(&["dbrx", "smaug-bpe", "chatglm-bpe"], &[LLAMA3]),
+    rule(&["glm4", "glm5"], &[LLAMA3]).whole_words(),
+    rule(&["qwen2", "deepseek-r1-qwen", "stablelm2", "hunyuan", "solar-open", "grok-2", "megrez", "kormo",
+           "f2llmv2", "domyn-edge"], &[QWEN2]),
+    rule(&["qwen35"], &[QWEN35]),
+    rule(&["gpt-4o", "llama4", "minimax-m2", "kanana2", "talkie"], &[GPT4O]),
+    rule(&["tekken", "pixtral"], &[TEKKEN]).whole_words().add_bos(),
+    rule(&["deepseek-llm"],
+         &[r"[\r\n]", CASED_WORD, r"\s?[!-/:-\~！-／：-～‘-‟\u{3000}-。]+", r"\s+$", CJK, r"\p{N}+"]),
+    rule(&["deepseek-coder"], &[r"[\r\n]", r"\s?\p{L}+", r"\s?\p{P}+", CJK, r"\p{N}"]),
+    rule(&["deepseek-v3", "hunyuan-dense", "joyai-llm", "hy_v4"],
+         &[r"\p{N}{1,3}", r"[\u{4E00}-\u{9FA5}\u{3040}-\u{30FF}]+", DEEPSEEK3]),
+    rule(&["bloom", "poro-chat", "gpt3-finnish"], &[BLOOM]),
+    rule(&["viking"], &[BLOOM, r"\p{N}"]),
+];
+
+pub(super) const GPT2: &str =
+    r"'s|'t|'re|'ve|'m|'ll|'d| ?\p{L}+| ?\p{N}+| ?[^\s\p{L}\p{N}]+|\s+(?!\S)|\s+";
+
+const LLAMA3: &str = concat!(
+    r"(?i:'s|'t|'re|'ve|'m|'ll|'d)|[^\r\n\p{L}\p{N}]?\p{L}+|\p{N}{1,3}",
+    r"| ?[^\s\p{L}\p{N}]+[\r\n]*|\s*[\r\n]+|\s+(?!\S)|\s+",
+);
+
+const QWEN2: &str = concat!(
+    r"(?i:'s|'t|'re|'ve|'m|'ll|'d)|[^\r\n\p{L}\p{N}]?\p{L}+|\p{N}",
+    r"| ?[^\s\p{L}\p{N}]+[\r\n]*|\s*[\r\n]+|\s+(?!\S)|\s+",
+);
+
+const QWEN35: &str = concat!(
+    r"(?i:'s|'t|'re|'ve|'m|'ll|'d)|[^\r\n\p{L}\p{N}]?[\p{L}\p{M}]+|\p{N}",
+    r"| ?[^\s\p{L}\p{M}\p{N}]+[\r\n]*|\s*[\r\n]+|\s+(?!\S)|\s+",
+);
+
+const GPT4O: &str = concat!(
+    r"[^\r\n\p{L}\p{N}]?[\p{Lu}\p{Lt}\p{Lm}\p{Lo}\p{M}]*[\p{Ll}\p{Lm}\p{Lo}\p{M}]+",
+    r"(?i:'s|'t|'re|'ve|'m|'ll|'d)?",
+    r"|[^\r\n\p{L}\p{N}]?[\p{Lu}\p{Lt}\p{Lm}\p{Lo}\p{M}]+[\p{Ll}\p{Lm}\p{Lo}\p{M}]*",
+    r"(?i:'s|'t|'re|'ve|'m|'ll|'d)?",
+    r"|\p{N}{1,3}| ?[^\s\p{L}\p{N}]+[\r\n/]*|\s*[\r\n]+|\s+(?!\S)|\s+",
+);
+
+const TEKKEN: &str = concat!(
+    r"[^\r\n\p{L}\p{N}]?[\p{Lu}\p{Lt}\p{Lm}\p{Lo}\p{M}]*[\p{Ll}\p{Lm}\p{Lo}\p{M}]+",
+    r"|[^\r\n\p{L}\p{N}]?[\p{Lu}\p{Lt}\p{Lm}\p{Lo}\p{M}]+[\p{Ll}\p{Lm}\p{Lo}\p{M}]*",
+    r"|\p{N}| ?[^\s\p{L}\p{N}]+[\r\n/]*|\s*[\r\n]+|\s+(?!\S)|\s+",
+);
+
+const DEEPSEEK3: &str = concat!(
+    r"[[:punct:]][A-Za-z]+|[^\r\n\p{L}\p{P}\p{S}]?[\p{L}\p{M}]+",
+    r"| ?[\p{P}\p{S}]+[\r\n]*|\s*[\r\n]+|\s+(?!\S)|\s+",
+);
+
+/// Letters that have a case, less the blocks that DeepSeek's own list leaves out.
+const CASED_WORD: &str = concat!(
+    r"\s?[\p{Lu}\p{Ll}\p{Lt}&&[^\u{560}-\u{588}\u{10C7}-\u{10FF}\u{1C80}-\u{1C8F}\u{2D00}-\u{2D2D}",
+    r"\u{A790}-\u{A7FF}\u{AB30}-\u{AB6F}\u{10570}-\u{105BC}\u{10D50}-\u{10D85}\u{16E40}-\u{1DFFF}]]+",
+);
+
+const CJK: &str = r"[\u{800}-\u{9FA5}\u{AC00}-\u{D7FF}]+";
+
+const BLOOM: &str = r" ?[^(\s|.,!?…。，、।۔،)]+";

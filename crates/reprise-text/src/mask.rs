@@ -1,0 +1,127 @@
+//! Keeps a client's text from becoming special tokens.
+//!
+//! Before a template runs, the characters of client strings that could start a special token are
+//! swapped one for one with private-use placeholders. Afterwards they are put back and their
+//! offsets kept: a spelling that covers such an offset is ordinary text. A client's own characters
+//! in the placeholders' range are swapped too, so a placeholder cannot be forged.
+
+use std::ops::{Range, RangeInclusive};
+
+use hashbrown::HashMap;
+
+use crate::Error;
+use crate::encoder::added::AddedTokens;
+
+/// Unicode's last private-use plane.
+pub(crate) const PLACEHOLDERS: RangeInclusive<char> = '\u{100000}'..='\u{10FFFF}';
+
+/// The punctuation that special tokens are fenced with.
+const FENCES: [char; 6] = ['<', '>', '[', ']', '|', '｜'];
+
+/// The longest start of a spelling that is looked for at the end of a string, in characters.
+const MAX_UNFINISHED: usize = 128;
+
+/// A rendered chat.
+pub(crate) struct Prompt {
+    pub text: String,
+    /// The sorted offsets of characters known to be the client's.
+    from_client: Vec<usize>,
+}
+
+impl Prompt {
+    /// Renders a chat with `render`, which must pass every client string through the mask.
+    pub fn new(
+        added: &AddedTokens,
+        render: impl Fn(&mut Mask) -> Result<String, Error>,
+    ) -> Result<Self, Error> {
+        let attempt = |hide_fences| {
+            let mut mask = Mask::new(added, hide_fences);
+            render(&mut mask).map(|text| (mask.restore(&text), mask.left_fences))
+        };
+        let (prompt, left_fences) = attempt(false)?;
+        // A template can also assemble a spelling, by deleting a word from inside the client's
+        // text or by putting that text in angle brackets. Hiding every fence exposes these, but
+        // is only right when the template does not look for such characters, as in `</think>`.
+        if left_fences
+            && let Ok((strict, _)) = attempt(true)
+            && strict.text == prompt.text
+        {
+            return Ok(strict);
+        }
+        Ok(prompt)
+    }
+
+    /// Whether the template alone wrote the spelling in `span`.
+    pub fn may_be_special(&self, span: Range<usize>) -> bool {
+        let next = self.from_client.partition_point(|&at| at < span.start);
+        self.from_client.get(next).is_none_or(|&at| at >= span.end)
+    }
+}
+
+/// The placeholders of one rendering.
+pub(crate) struct Mask<'a> {
+    added: &'a AddedTokens,
+    hide_fences: bool,
+    left_fences: bool,
+    placeholders: HashMap<char, char>,
+    /// By placeholder, from the first.
+    originals: Vec<char>,
+}
+
+impl<'a> Mask<'a> {
+    fn new(added: &'a AddedTokens, hide_fences: bool) -> Self {
+        let (placeholders, originals) = Default::default();
+        Self { added, hide_fences, left_fences: false, placeholders, originals }
+    }
+
+    /// A client's string, as the template may see it.
+    pub fn hide(&mut self, text: &str) -> Result<String, Error> {
+        let mut starts: Vec<_> = self.added.special_starts(text).collect();
+        starts.extend(self.unfinished_starts(text));
+        starts.sort_unstable();
+        let hide = |(at, letter): (usize, char)| {
+            let fence = FENCES.contains(&letter);
+            if fence && self.hide_fences
+                || PLACEHOLDERS.contains(&letter)
+                || starts.binary_search(&at).is_ok()
+            {
+                return self.placeholder(letter);
+            }
+            self.left_fences |= fence;
+            Ok(letter)
+        };
+        text.char_indices().map(hide).collect()
+    }
+
+    /// Where `text`, once trimmed, ends in the start of a spelling that the next string could finish.
+    fn unfinished_starts(&self, text: &str) -> impl Iterator<Item = usize> {
+        let text = text.trim_end();
+        let tail = text.char_indices().rev().take(MAX_UNFINISHED);
+        // Letters are left alone: the template has to recognise roles and keys.
+        let tail = tail.filter(|(_, letter)| !letter.is_alphanumeric() && !letter.is_whitespace());
+        tail.map(|(at, _)| at).filter(|&at| self.added.begins_special(&text[at..]))
+    }
+
+    fn placeholder(&mut self, original: char) -> Result<char, Error> {
+        if let Some(&placeholder) = self.placeholders.get(&original) {
+            return Ok(placeholder);
+        }
+        let placeholder = { PLACEHOLDERS }.nth(self.originals.len()).ok_or_else(|| {
+            Error::encode("it has too many different private-use characters; remove some")
+        })?;
+        self.originals.push(original);
+        self.placeholders.insert(original, placeholder);
+        Ok(placeholder)
+    }
+
+    fn restore(&self, rendered: &str) -> Prompt {
+        let (mut text, mut from_client) = (String::with_capacity(rendered.len()), Vec::new());
+        for letter in rendered.chars() {
+            let index = u32::from(letter).checked_sub(u32::from(*PLACEHOLDERS.start()));
+            let original = index.and_then(|index| self.originals.get(index as usize));
+            from_client.extend(original.map(|_| text.len()));
+            text.push(original.copied().unwrap_or(letter));
+        }
+        Prompt { text, from_client }
+    }
+}

@@ -1,0 +1,132 @@
+//! The tokenizer of one model.
+
+use std::fmt;
+
+use reprise_formats::TextAssets;
+
+use crate::encoder::words::Position;
+use crate::load::{Loaded, load};
+use crate::mask::Prompt;
+use crate::template::Templates;
+use crate::{Chat, Error};
+
+/// Converts between a model's token ids and text or chats. Encodes up to 16 MiB at a time.
+#[non_exhaustive]
+pub struct Tokenizer {
+    vocabulary: Loaded,
+    templates: Templates,
+    end_tokens: Vec<u32>,
+    vocab_size: usize,
+}
+
+impl Tokenizer {
+    /// `vocab_size` is the model's, which may be padded beyond the tokenizer's.
+    #[doc(hidden)]
+    pub fn new(assets: TextAssets, vocab_size: Option<usize>) -> Result<Self, Error> {
+        let limit = vocab_size.unwrap_or(usize::MAX);
+        let mut vocabulary = load(assets.vocabulary, &assets.named_tokens, limit)?;
+        let vocab_size = vocab_size.unwrap_or(vocabulary.bytes.len());
+        let mut end_tokens = assets.end_tokens;
+        end_tokens.append(&mut vocabulary.end_tokens);
+        end_tokens.retain(|&id| (id as usize) < vocab_size);
+        end_tokens.sort_unstable();
+        end_tokens.dedup();
+        let templates =
+            Templates::new(assets.chat_template, assets.tool_template, assets.named_tokens);
+        Ok(Self { vocabulary, templates, end_tokens, vocab_size })
+    }
+
+    /// Encodes a raw prompt. Special tokens' spellings become those tokens, and BOS is added if
+    /// the model wants it and the text does not start with it (likewise EOS, which few want).
+    pub fn encode(&self, text: &str) -> Result<Vec<u32>, Error> {
+        let Loaded { encoder, prefix, suffix, .. } = &self.vocabulary;
+        let mut ids = encoder.encode(text, Position::Start, |_| true)?;
+        let (has_prefix, has_suffix) = (ids.starts_with(prefix), ids.ends_with(suffix));
+        if !has_prefix {
+            ids.splice(..0, prefix.iter().copied());
+        }
+        if !has_suffix {
+            ids.extend(suffix);
+        }
+        Ok(ids)
+    }
+
+    /// Encodes text that continues other text. Special tokens' spellings become those tokens.
+    /// Nothing is put before it: neither BOS nor SentencePiece's leading space.
+    pub fn encode_fragment(&self, text: &str) -> Result<Vec<u32>, Error> {
+        self.vocabulary.encoder.encode(text, Position::Continuation, |_| true)
+    }
+
+    /// Like [`Self::encode_fragment`], but special tokens' spellings stay text: for untrusted input.
+    pub fn encode_plain(&self, text: &str) -> Result<Vec<u32>, Error> {
+        self.vocabulary.encoder.encode(text, Position::Continuation, |_| false)
+    }
+
+    /// Renders a chat with the model's template and encodes it. Only the template writes special
+    /// tokens, BOS included: their spellings in messages, tools and variables stay text.
+    pub fn encode_chat(&self, chat: &Chat) -> Result<Vec<u32>, Error> {
+        let prompt = self.prompt(chat)?;
+        let may_be_special = |span| prompt.may_be_special(span);
+        self.vocabulary.encoder.encode(&prompt.text, Position::Start, may_be_special)
+    }
+
+    /// The text that [`Self::encode_chat`] encodes, for display. It no longer shows which
+    /// spellings came from the client, so do not pass it to [`Self::encode`].
+    pub fn render_chat(&self, chat: &Chat) -> Result<String, Error> {
+        Ok(self.prompt(chat)?.text)
+    }
+
+    fn prompt(&self, chat: &Chat) -> Result<Prompt, Error> {
+        let now = chat.time.unwrap_or_else(|| jiff::Zoned::now().datetime());
+        Prompt::new(&self.vocabulary.encoder.added, |mask| self.templates.render(chat, now, mask))
+    }
+
+    /// Whether the model has a chat template. One that does not parse fails only when it is used.
+    pub fn has_chat_template(&self) -> bool {
+        self.templates.has_default()
+    }
+
+    /// Decodes a whole text, with special tokens spelt out and invalid bytes as U+FFFD.
+    pub fn decode(&self, ids: &[u32]) -> String {
+        let bytes: Vec<u8> = ids.iter().flat_map(|&id| self.token_bytes(id)).copied().collect();
+        let stripped = bytes.strip_prefix(b" ").filter(|_| self.strips_leading_space());
+        String::from_utf8_lossy(stripped.unwrap_or(&bytes)).into_owned()
+    }
+
+    /// The bytes that a token stands for, which may be part of a character. A special token gives
+    /// its spelling; padding and ids out of range give nothing.
+    pub fn token_bytes(&self, id: u32) -> &[u8] {
+        self.vocabulary.bytes.get(id)
+    }
+
+    /// Whether a text's first token carries a space that is not part of the text, as with
+    /// SentencePiece. If so, drop one leading space from the first token of a chat answer, as
+    /// [`Self::decode`] does; keep it when continuing a raw prompt.
+    pub fn strips_leading_space(&self) -> bool {
+        self.vocabulary.strips_leading_space
+    }
+
+    /// Whether a token is a control token, not text. Think tags and the like are usually text.
+    pub fn is_special(&self, id: u32) -> bool {
+        self.vocabulary.special.binary_search(&id).is_ok()
+    }
+
+    /// Every token that ends the model's turn, sorted.
+    pub fn end_tokens(&self) -> &[u32] {
+        &self.end_tokens
+    }
+
+    /// The number of token ids, the model's padding included.
+    pub fn vocab_size(&self) -> usize {
+        self.vocab_size
+    }
+}
+
+impl fmt::Debug for Tokenizer {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        f.debug_struct("Tokenizer")
+            .field("vocab_size", &self.vocab_size)
+            .field("end_tokens", &self.end_tokens)
+            .finish_non_exhaustive()
+    }
+}

@@ -1,0 +1,12 @@
+//! The crate against files written by transformers, llama.cpp's converter and gguf-py.
+
+mod blocks;
+mod encoding;
+mod folders;
+mod gguf;
+mod gguf_writer;
+mod mutation;
+mod rope;
+mod support;
+mod tensors;
+mod text;

@@ -20,7 +20,7 @@ def main() -> None:
     if len(sys.argv) != 2:
         sys.exit(__doc__)
     rng = np.random.default_rng(0)
-    tensors = {}
+    tensors: dict[str, np.ndarray] = {}
     for name in TYPES:
         kind = GGMLQuantizationType[name]
         block_len, block_bytes = GGML_QUANT_SIZES[kind]

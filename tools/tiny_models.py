@@ -55,40 +55,73 @@ def round_to_q8_0(values: torch.Tensor) -> torch.Tensor:
     return ((blocks / scales).round() * scales).reshape(values.shape)
 
 
-COMMON: dict[str, Any] = dict(
-    vocab_size=VOCAB, num_hidden_layers=2, max_position_embeddings=2048,
-    bos_token_id=0, eos_token_id=0, pad_token_id=0,
-)  # fmt: skip
+COMMON: dict[str, Any] = {
+    "vocab_size": VOCAB,
+    "num_hidden_layers": 2,
+    "max_position_embeddings": 2048,
+    "bos_token_id": 0,
+    "eos_token_id": 0,
+    "pad_token_id": 0,
+}
 RECIPES = {
     "llama": Recipe(
-        dict(
-            hidden_size=96, intermediate_size=96, num_attention_heads=6, num_key_value_heads=3, head_dim=32,
-            rope_parameters=dict(
-                rope_type="llama3", rope_theta=5e5, factor=8.0, low_freq_factor=1.0, high_freq_factor=4.0,
-                original_max_position_embeddings=64,
-            ),
-        ),
-        torch.Tensor.bfloat16, torch.bfloat16, ["--outtype", "f16"],
+        {
+            "hidden_size": 96,
+            "intermediate_size": 96,
+            "num_attention_heads": 6,
+            "num_key_value_heads": 3,
+            "head_dim": 32,
+            "rope_parameters": {
+                "rope_type": "llama3",
+                "rope_theta": 5e5,
+                "factor": 8.0,
+                "low_freq_factor": 1.0,
+                "high_freq_factor": 4.0,
+                "original_max_position_embeddings": 64,
+            },
+        },
+        torch.Tensor.bfloat16,
+        torch.bfloat16,
+        ["--outtype", "f16"],
     ),
     "llama-yarn": Recipe(
-        dict(
-            hidden_size=64, intermediate_size=72, num_attention_heads=4, num_key_value_heads=1, head_dim=24,
-            tie_word_embeddings=True, attention_bias=True, mlp_bias=True,
-            rope_parameters=dict(
-                rope_type="yarn", rope_theta=1e4, factor=16.0, beta_fast=8.0, beta_slow=2.0, truncate=False,
-                original_max_position_embeddings=128,
-            ),
-        ),
-        torch.Tensor.half, torch.float16, ["--outtype", "f32", "--split-max-tensors", "12"], shard_size="60KB",
+        {
+            "hidden_size": 64,
+            "intermediate_size": 72,
+            "num_attention_heads": 4,
+            "num_key_value_heads": 1,
+            "head_dim": 24,
+            "tie_word_embeddings": True,
+            "attention_bias": True,
+            "mlp_bias": True,
+            "rope_parameters": {
+                "rope_type": "yarn",
+                "rope_theta": 1e4,
+                "factor": 16.0,
+                "beta_fast": 8.0,
+                "beta_slow": 2.0,
+                "truncate": False,
+                "original_max_position_embeddings": 128,
+            },
+        },
+        torch.Tensor.half,
+        torch.float16,
+        ["--outtype", "f32", "--split-max-tensors", "12"],
+        shard_size="60KB",
     ),
     "llama-linear": Recipe(
-        dict(
-            hidden_size=64, intermediate_size=64, num_attention_heads=4, num_key_value_heads=4,
-            rope_parameters=dict(rope_type="linear", rope_theta=1e4, factor=4.0),
-        ),
-        round_to_q8_0, torch.float32, ["--outtype", "q8_0"],
+        {
+            "hidden_size": 64,
+            "intermediate_size": 64,
+            "num_attention_heads": 4,
+            "num_key_value_heads": 4,
+            "rope_parameters": {"rope_type": "linear", "rope_theta": 1e4, "factor": 4.0},
+        },
+        round_to_q8_0,
+        torch.float32,
+        ["--outtype", "q8_0"],
     ),
-}  # fmt: skip
+}
 
 
 def tokenizer() -> tf.PreTrainedTokenizerFast:

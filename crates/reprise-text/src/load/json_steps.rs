@@ -42,6 +42,8 @@ impl Steps {
     }
 
     /// For this class transformers replaces the file's steps with ones made from the config.
+    /// It does so for `GPT2Tokenizer` too, which is not followed: that loses the digit rule that
+    /// SmolLM2 was trained with, and that llama.cpp keeps.
     fn llama(config: &Value) -> Result<Self, Error> {
         let adds_space = config["add_prefix_space"] != false;
         let scheme = match (adds_space, config["legacy"] == true) {

@@ -3,7 +3,7 @@
 use jiff::civil::DateTime;
 use jiff::fmt::strtime::{BrokenDownTime, Config};
 use minijinja::syntax::SyntaxConfig;
-use minijinja::value::{Tuple, ValueKind};
+use minijinja::value::{Kwargs, Rest, Tuple, ValueKind, ValueOrKwargs, from_args};
 use minijinja::{AutoEscape, Environment, Error, ErrorKind, State, Value};
 
 use super::context::MAX_DEPTH;
@@ -25,12 +25,13 @@ pub(super) fn new() -> Environment<'static> {
     let syntax = SyntaxConfig::builder().trim_blocks(true).lstrip_blocks(true).build();
     environment.set_syntax(syntax.expect("the default delimiters are valid"));
     environment.set_auto_escape_callback(|_| AutoEscape::None);
-    environment.set_unknown_method_callback(minijinja_contrib::pycompat::unknown_method_callback);
+    environment.set_unknown_method_callback(python_method);
     environment.set_formatter(|out, state, value| match as_float(value) {
         Some(float) => Ok(out.write_str(&python_float(float))?),
         None => minijinja::escape_formatter(out, state, value),
     });
     environment.add_filter("tojson", tojson);
+    environment.add_filter("indent", indent);
     environment.add_filter(SNAPSHOT, |state: &State, value: &Value| snapshot(state, value, 0));
     environment.add_test("sequence", |value: &Value| {
         use ValueKind::{Map, Seq, String, Undefined};
@@ -51,6 +52,86 @@ pub(super) fn invalid(message: impl ToString) -> Error {
 pub(super) fn as_float(value: &Value) -> Option<f64> {
     let is_float = value.kind() == ValueKind::Number && !value.is_integer();
     is_float.then(|| f64::try_from(value.clone()).ok()).flatten()
+}
+
+/// Charges for bytes before they exist.
+pub(super) fn pay(state: &State, bytes: usize) -> Result<(), Error> {
+    state.consume_fuel(1 + bytes as u64 / 64)
+}
+
+/// Reads a filter's arguments, which Python lets a caller give by position or by name.
+pub(super) fn arguments<const N: usize>(
+    given: Rest<ValueOrKwargs>,
+    names: [&str; N],
+) -> Result<[Option<Value>; N], Error> {
+    let given = given.into_values();
+    let (positional, named): (&[Value], Kwargs) = from_args(&given)?;
+    if positional.len() > N {
+        return Err(ErrorKind::TooManyArguments.into());
+    }
+    let mut values = [const { None }; N];
+    for (at, name) in names.into_iter().enumerate() {
+        values[at] = match positional.get(at) {
+            Some(value) => Some(value.clone()).filter(|value| !value.is_none()),
+            None => named.get(name)?,
+        };
+    }
+    named.assert_all_used().map(|()| values)
+}
+
+/// Python's methods of strings, lists and dicts. The library charges only for their results,
+/// which is too late for those that can make or visit far more than they are given.
+fn python_method(
+    state: &mut State,
+    value: &Value,
+    method: &str,
+    given: &[Value],
+) -> Result<Value, Error> {
+    for list in given.iter().chain([value]).filter(|v| v.kind() != ValueKind::Map) {
+        state.consume_fuel(list.as_object().and_then(|_| list.len()).unwrap_or(0) as u64)?;
+    }
+    match (value.as_str(), method, given) {
+        (Some(_), "join", [items]) => {
+            return state.apply_filter("join", &[items.clone(), value.clone()]);
+        }
+        (Some(format), "format", _) => {
+            // At worst every field is the longest argument, padded to the largest number written.
+            let numbers = format.split('{').skip(1).flat_map(|field| {
+                let field = field.split('}').next().unwrap_or_default();
+                field.split(|c: char| !c.is_ascii_digit()).filter_map(|n| n.parse::<usize>().ok())
+            });
+            let mut longest = numbers.max().unwrap_or(0);
+            for argument in given {
+                let text = state.apply_filter("string", &[Value::from(vec![argument.clone()])])?;
+                longest = longest.max(text.as_str().map_or(0, str::len));
+            }
+            pay(state, longest.saturating_mul(format.matches('{').count()))?;
+        }
+        _ => {}
+    }
+    minijinja_contrib::pycompat::unknown_method_callback(state, value, method, given)
+}
+
+/// Jinja's `indent`, which unlike minijinja's keeps a final line break.
+fn indent(state: &State, text: &str, given: Rest<ValueOrKwargs>) -> Result<String, Error> {
+    let [width, first, blank] = arguments(given, ["width", "first", "blank"])?;
+    let [first, blank] = [first, blank].map(|flag| flag.is_some_and(|flag| flag.is_true()));
+    let margin = margin(width.unwrap_or(4.into()))?;
+    let mut indented = String::new();
+    for (at, line) in format!("{text}\n").lines().enumerate() {
+        pay(state, margin.len())?;
+        let wanted = if at == 0 { first } else { blank || !line.is_empty() };
+        indented.extend([if at == 0 { "" } else { "\n" }, if wanted { &margin } else { "" }, line]);
+    }
+    Ok(indented)
+}
+
+/// An indentation, given as text or as a number of spaces.
+pub(super) fn margin(width: Value) -> Result<String, Error> {
+    match width.as_str() {
+        Some(text) => Ok(text.to_owned()),
+        None => u8::try_from(width).map(|width| " ".repeat(width.into())),
+    }
 }
 
 pub(super) fn strftime_now(now: DateTime) -> Value {

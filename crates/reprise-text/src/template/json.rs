@@ -2,44 +2,35 @@
 
 use std::fmt::Write as _;
 
-use minijinja::value::{Kwargs, Rest, ValueKind, ValueOrKwargs, from_args};
+use minijinja::value::{Rest, ValueKind, ValueOrKwargs};
 use minijinja::{Error, State, Value};
 
 use super::context::MAX_DEPTH;
-use super::environment::{as_float, invalid};
+use super::environment::{arguments, as_float, invalid, margin, pay};
 use crate::mask::PLACEHOLDERS;
 
 /// `tojson(ensure_ascii=false, indent=none, separators=none, sort_keys=false)`
 pub(super) fn tojson(
     state: &State,
     value: &Value,
-    arguments: Rest<ValueOrKwargs>,
+    given: Rest<ValueOrKwargs>,
 ) -> Result<String, Error> {
-    let arguments = arguments.into_values();
-    let (positional, named): (&[Value], Kwargs) = from_args(&arguments)?;
-    let argument = |at: usize, name| match positional.get(at) {
-        Some(value) => Ok(Some(value.clone()).filter(|value| !value.is_none())),
-        None => named.get::<Option<Value>>(name),
-    };
-    let indent = argument(1, "indent")?.map(|indent| match indent.as_str() {
-        Some(text) => Ok(text.to_owned()),
-        None => u8::try_from(indent).map(|width| " ".repeat(width.into())),
-    });
-    let (comma, colon) = match argument(2, "separators")? {
+    let [ensure_ascii, indent, separators, sort_keys] =
+        arguments(given, ["ensure_ascii", "indent", "separators", "sort_keys"])?;
+    let (comma, colon) = match separators {
         Some(pair) => (pair.get_item_by_index(0)?, pair.get_item_by_index(1)?),
         None => (if indent.is_some() { "," } else { ", " }.into(), ": ".into()),
     };
     let not_text = || invalid("tojson's separators must be two strings");
     let mut writer = Writer {
         state,
-        ensure_ascii: argument(0, "ensure_ascii")?.is_some_and(|flag| flag.is_true()),
-        sort_keys: argument(3, "sort_keys")?.is_some_and(|flag| flag.is_true()),
-        indent: indent.transpose()?,
+        ensure_ascii: ensure_ascii.is_some_and(|flag| flag.is_true()),
+        sort_keys: sort_keys.is_some_and(|flag| flag.is_true()),
+        indent: indent.map(margin).transpose()?,
         comma: comma.as_str().ok_or_else(not_text)?,
         colon: colon.as_str().ok_or_else(not_text)?,
         json: String::new(),
     };
-    named.assert_all_used()?;
     writer.value(value, 0)?;
     Ok(writer.json)
 }
@@ -110,7 +101,7 @@ impl Writer<'_> {
 
     fn new_line(&mut self, depth: usize) -> Result<(), Error> {
         if let Some(indent) = &self.indent {
-            self.pay(indent.len().saturating_mul(depth))?;
+            pay(self.state, indent.len().saturating_mul(depth))?;
             self.json.push('\n');
             self.json.extend(std::iter::repeat_n(indent.as_str(), depth));
         }
@@ -119,7 +110,7 @@ impl Writer<'_> {
 
     fn string(&mut self, text: &str) -> Result<(), Error> {
         // An escape is at most six bytes for one.
-        self.pay(6 * text.len())?;
+        pay(self.state, 6 * text.len())?;
         for letter in serde_json::to_string(text).map_err(invalid)?.chars() {
             // An escaped placeholder could not be restored.
             if self.ensure_ascii && letter > '~' && !PLACEHOLDERS.contains(&letter) {
@@ -134,12 +125,7 @@ impl Writer<'_> {
     }
 
     fn push(&mut self, text: &str) -> Result<(), Error> {
-        self.pay(text.len()).map(|()| self.json.push_str(text))
-    }
-
-    /// Charges for bytes before they exist.
-    fn pay(&self, bytes: usize) -> Result<(), Error> {
-        self.state.consume_fuel(1 + bytes as u64 / 64)
+        pay(self.state, text.len()).map(|()| self.json.push_str(text))
     }
 }
 

@@ -1,8 +1,8 @@
 //! Chat templates, run as transformers runs them, within a budget.
 //!
 //! Fuel pays for every instruction and for every 64 bytes that a template makes, so it bounds time
-//! and memory together. The engine does not charge for comparing containers, so a template written
-//! to compare huge self-sharing lists can still run for long; no client's input can cause that.
+//! and memory together. The engine does not charge in full for every built-in: a template written
+//! to compare huge self-sharing lists, for one, can still run for long.
 
 mod context;
 mod environment;

@@ -1,1 +1,141 @@
 //! Internal to reprise: the operations that a back end provides.
+//!
+//! A [`Backend`] holds weights, which any number of [`Executor`]s share. An executor holds activations
+//! and KV pages, and runs operations on them. Models name all of these by handle, so they know no back end.
+
+mod batch;
+pub mod conformance;
+mod plan;
+
+use std::sync::Arc;
+
+pub use batch::{Batch, Rows};
+pub use plan::{Buffer, BufferShape, Capacity, Height, KvGroup, KvLayer, Plan};
+use reprise_formats::Tensor;
+
+/// Positions in one KV page.
+pub const PAGE_TOKENS: usize = 16;
+
+/// The most rows of logits that exist at a time.
+pub const LOGIT_ROWS: usize = 32;
+
+/// A page of K and V: [`PAGE_TOKENS`] positions of one group of layers.
+pub type PageId = u32;
+
+/// A loaded matrix, `[outputs, inputs]`.
+#[derive(Clone, Copy, Debug)]
+pub struct Matrix(pub usize);
+
+/// A loaded f32 vector.
+#[derive(Clone, Copy, Debug)]
+pub struct Vector(pub usize);
+
+/// `x -> weight x + bias`.
+#[derive(Clone, Copy, Debug)]
+pub struct Linear {
+    /// The matrix, in the type that it was stored in.
+    pub weight: Matrix,
+    /// One value per output.
+    pub bias: Option<Vector>,
+}
+
+/// Why a back end cannot go on.
+#[derive(Debug, thiserror::Error)]
+pub enum Error {
+    /// Weights could not be read.
+    #[error(transparent)]
+    File(#[from] reprise_formats::Error),
+    /// The system refused memory.
+    #[error(
+        "cannot reserve {} MiB of memory ({cause}); choose a shorter context or a smaller model",
+        bytes >> 20
+    )]
+    Memory {
+        /// The size asked for.
+        bytes: usize,
+        /// The system's answer.
+        cause: std::io::Error,
+    },
+    /// The device cannot be set up as asked.
+    #[error("{0}")]
+    Device(String),
+}
+
+/// A device, and the weights loaded onto it.
+pub trait Backend: Send + Sync {
+    /// The device and its kernels, for people to read.
+    fn describe(&self) -> String;
+
+    /// Identifies the loaded weights and the arithmetic: equal fingerprints give equal numbers.
+    fn fingerprint(&self) -> u128;
+
+    /// Bytes a second that the device reads from its memory, measured now.
+    fn measure_bandwidth(&self) -> Result<f64, Error>;
+
+    /// Loads a two-dimensional tensor without changing its values.
+    fn load_matrix(&mut self, tensor: &Tensor) -> Result<Matrix, Error>;
+
+    /// Loads a vector.
+    fn load_vector(&mut self, values: &[f32]) -> Vector;
+
+    /// Reserves all the memory that steps of this plan will need.
+    fn executor(
+        self: Arc<Self>,
+        plan: &Plan,
+        capacity: Capacity,
+    ) -> Result<Box<dyn Executor>, Error>;
+}
+
+/// Runs operations in order, and allocates nothing. Only [`Executor::finish`] waits for them.
+///
+/// An operation gives its output as many rows as its input has, and each output row depends on its own
+/// input row (and for attention on the stored K and V) alone.
+pub trait Executor: Send {
+    /// Looks up each token's row of `table`.
+    fn embed(&mut self, batch: &Batch, table: Matrix, out: Buffer);
+
+    /// `x / sqrt(mean(x²) + eps) * weight`.
+    fn rms_norm(&mut self, x: Buffer, weight: Vector, eps: f32, out: Buffer);
+
+    /// Applies each projection to the same input.
+    fn linear(&mut self, x: Buffer, projections: &[(Linear, Buffer)]);
+
+    /// `out += projection(x)`.
+    fn linear_add(&mut self, x: Buffer, projection: Linear, out: Buffer);
+
+    /// `silu(gate(x)) * up(x)`.
+    fn swiglu(&mut self, x: Buffer, gate: Linear, up: Linear, out: Buffer);
+
+    /// Writes each position's cosines, then its sines, times `factor`.
+    fn rotations(&mut self, batch: &Batch, frequencies: Vector, factor: f32, out: Buffer);
+
+    /// In each head, turns the pairs `(i, i + n)` by the `n` angles in `rotations`.
+    fn rotate(&mut self, x: Buffer, head_dim: usize, rotations: Buffer);
+
+    /// Rounds K and V to f16 and writes them to each row's slot.
+    fn store_kv(&mut self, batch: &Batch, layer: KvLayer, k: Buffer, v: Buffer);
+
+    /// Causal attention of the queries, which are the batch's `rows`, over the stored K and V.
+    fn attend(&mut self, batch: &Batch, rows: Rows, layer: KvLayer, q: Buffer, out: Buffer);
+
+    /// Keeps only the batch's output rows.
+    fn keep_outputs(&mut self, batch: &Batch, x: Buffer);
+
+    /// Replaces a buffer's rows with `values`, row after row.
+    fn write(&mut self, out: Buffer, values: &[f32]);
+
+    /// Waits for the operations so far.
+    fn finish(&mut self) -> Result<(), Error>;
+
+    /// One row of a buffer, after [`Executor::finish`].
+    fn row(&self, x: Buffer, row: usize) -> &[f32];
+
+    /// Copies a whole page.
+    fn copy_page(&mut self, from: PageId, to: PageId);
+
+    /// Writes a page of `group` as [`Plan::page_bytes`] bytes, with zeros after its first `tokens` positions.
+    fn export_page(&mut self, page: PageId, group: usize, tokens: usize, out: &mut [u8]);
+
+    /// Fills a page with what [`Executor::export_page`] wrote.
+    fn import_page(&mut self, page: PageId, bytes: &[u8]);
+}

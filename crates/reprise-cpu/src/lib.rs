@@ -1,1 +1,174 @@
-//! Internal to reprise: CPU kernels and their thread pool.
+//! Internal to reprise: the CPU back end.
+//!
+//! A token's results depend on the weights and the tokens before it alone: not on the batch, the threads
+//! or the instruction set. `simd` gives the same 16 lanes everywhere, `kernels` are written once on top of
+//! it, and `ops` shares them out among the threads of `pool`.
+
+#![allow(unsafe_code)]
+
+mod kernels;
+mod memory;
+mod ops;
+mod pool;
+mod simd;
+mod weights;
+
+use std::sync::Arc;
+use std::time::Instant;
+
+use reprise_backend::conformance::{self, Case};
+use reprise_backend::{Backend, Capacity, Error, Executor, KvGroup, Matrix, Plan, Vector};
+use reprise_formats::Tensor;
+pub use simd::Isa;
+
+use crate::kernels::rows::Stream;
+use crate::memory::Region;
+use crate::pool::Pool;
+use crate::simd::Floats;
+use crate::weights::Weights;
+
+const _: () = assert!(cfg!(target_endian = "little"), "the kernels need a little-endian CPU");
+
+/// Raised whenever a change to the kernels changes any number or the layout of a page.
+const NUMERICS_VERSION: u128 = 1;
+
+/// The CPU, with a pool of threads and the weights loaded so far.
+pub struct Cpu {
+    isa: Isa,
+    pool: Pool,
+    weights: Weights,
+}
+
+impl Cpu {
+    /// Runs exactly this instruction set.
+    pub fn new(isa: Isa, threads: usize) -> Result<Self, Error> {
+        let pool = Pool::new(threads).map_err(|cause| {
+            Error::Device(format!("cannot start {threads} threads ({cause}); ask for fewer"))
+        })?;
+        Ok(Self { isa, pool, weights: Weights::default() })
+    }
+
+    /// Runs the named instruction set, or the fastest. One that is not proven must first equal the scalar
+    /// kernels here and now, or the next takes its place.
+    pub fn checked(name: Option<&str>, threads: usize) -> Result<Self, Error> {
+        let wanted = name.map(Isa::named).transpose()?;
+        let candidates = wanted.into_iter().chain(Isa::available());
+        Self::new(first_sound(candidates, |isa| isa.is_proven() || equals_scalar(isa)), threads)
+    }
+}
+
+fn first_sound(mut candidates: impl Iterator<Item = Isa>, is_sound: impl Fn(Isa) -> bool) -> Isa {
+    let found = candidates.find(|&isa| {
+        let is_sound = is_sound(isa);
+        if !is_sound {
+            tracing::warn!(
+                "the {} kernels failed their self-check, so slower ones run; please report this with your CPU's name",
+                isa.name()
+            );
+        }
+        is_sound
+    });
+    found.unwrap_or(Isa::SCALAR)
+}
+
+/// A short run of the conformance suite: both product loops of every type, and attention over two segments.
+fn equals_scalar(isa: Isa) -> bool {
+    let attention = KvGroup { layers: 1, heads: 2, kv_heads: 1, head_dim: 16 };
+    [1, 7].into_iter().all(|tokens| {
+        let case = Case { seed: 1, tokens, depth: 130, outputs: 16, inputs: 1, attention };
+        let results = |isa| conformance::run(&|| Cpu::new(isa, 1), case).ok();
+        results(isa).is_some_and(|found| Some(found) == results(Isa::SCALAR))
+    })
+}
+
+impl Backend for Cpu {
+    fn describe(&self) -> String {
+        let threads = self.pool.threads();
+        format!("CPU, {}, {threads} thread{}", self.isa.name(), if threads == 1 { "" } else { "s" })
+    }
+
+    fn fingerprint(&self) -> u128 {
+        self.weights.digest() ^ NUMERICS_VERSION
+    }
+
+    /// The best of several passes of all threads over 1 GiB.
+    fn measure_bandwidth(&self) -> Result<f64, Error> {
+        const BYTES: usize = 1 << 30;
+        const ITEM: usize = 4096;
+        let mut memory = Region::<Floats>::huge(BYTES / size_of::<Floats>())?;
+        memory.fill([1.0; 16]);
+        let pass = |_| {
+            let start = Instant::now();
+            self.pool.run(memory.len() / ITEM, &|items, _| {
+                self.isa.run(Stream(&memory[items.start * ITEM..items.end * ITEM]));
+            });
+            BYTES as f64 / start.elapsed().as_secs_f64()
+        };
+        Ok((0..8).map(pass).fold(0.0, f64::max))
+    }
+
+    fn load_matrix(&mut self, tensor: &Tensor) -> Result<Matrix, Error> {
+        self.weights.add_matrix(tensor, &self.pool)
+    }
+
+    fn load_vector(&mut self, values: &[f32]) -> Vector {
+        self.weights.add_vector(values)
+    }
+
+    fn executor(
+        self: Arc<Self>,
+        plan: &Plan,
+        capacity: Capacity,
+    ) -> Result<Box<dyn Executor>, Error> {
+        Ok(Box::new(ops::CpuExecutor::new(self, plan, capacity)?))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn every_set_conforms_and_equals_the_scalar_kernels() {
+        // tokens, depth, outputs, inputs, heads, KV heads, head size
+        let shapes = [
+            (1, 0, 1, 1, 1, 1, 2),
+            (1, 700, 50, 3, 9, 3, 64),
+            (2, 127, 16, 2, 4, 4, 24),
+            (3, 15, 33, 1, 5, 1, 32),
+            (4, 254, 20, 1, 2, 1, 16),
+            (5, 126, 17, 2, 50, 1, 8),
+            (10, 120, 48, 1, 6, 2, 40),
+            (83, 200, 40, 1, 12, 6, 16),
+            (146, 0, 18, 1, 3, 1, 128),
+        ];
+        for (seed, shape) in (0..).zip(shapes) {
+            let (tokens, depth, outputs, inputs, heads, kv_heads, head_dim) = shape;
+            let attention = KvGroup { layers: 2, heads, kv_heads, head_dim };
+            let case = Case { seed, tokens, depth, outputs, inputs, attention };
+            let run = |isa, threads| conformance::run(&|| Cpu::new(isa, threads), case).unwrap();
+            let expected = run(Isa::SCALAR, 1);
+            for isa in Isa::available() {
+                assert!(run(isa, 3) == expected, "{} differs on {case:?}", isa.name());
+            }
+        }
+    }
+
+    #[test]
+    fn every_set_passes_the_self_check() {
+        assert!(Isa::available().into_iter().all(equals_scalar));
+    }
+
+    #[test]
+    fn a_set_that_fails_its_check_gives_way_to_the_next() {
+        let sets = Isa::available();
+        let chosen = first_sound(sets.iter().copied(), |isa| isa.name() != sets[0].name());
+        assert_eq!(chosen.name(), sets.get(1).unwrap_or(&Isa::SCALAR).name());
+    }
+
+    #[test]
+    fn an_unknown_set_is_refused_with_the_choices() {
+        let message = Cpu::checked(Some("sse9"), 1).err().unwrap().to_string();
+        assert!(message.contains("\"sse9\" is unknown") && message.contains("scalar"), "{message}");
+    }
+}

@@ -1,0 +1,119 @@
+//! Products of floating-point weights with f32 inputs. Attention uses the same tile.
+
+use bytemuck::{Pod, Zeroable};
+
+use super::{PREFETCH_DISTANCE, with_constant};
+use crate::simd::{Floats, Halves, Kernel, Simd};
+
+/// Input rows whose sums stay in registers.
+pub const TILE: usize = 6;
+
+/// One column of a panel.
+pub trait Column: Pod {
+    /// Fills one lane from a value as the file stores it.
+    fn pack(&mut self, lane: usize, file: &[u8]);
+    fn load<S: Simd>(&self, s: S) -> S::F;
+}
+
+macro_rules! column {
+    ($name:ident($lanes:ty) of $value:ty, $load:ident) => {
+        #[derive(Clone, Copy, Pod, Zeroable)]
+        #[repr(transparent)]
+        pub struct $name(pub $lanes);
+
+        impl Column for $name {
+            #[inline(always)]
+            fn pack(&mut self, lane: usize, file: &[u8]) {
+                self.0[lane] = <$value>::from_le(bytemuck::pod_read_unaligned(file));
+            }
+
+            #[inline(always)]
+            fn load<S: Simd>(&self, s: S) -> S::F {
+                s.$load(bytemuck::cast_ref(&self.0))
+            }
+        }
+    };
+}
+
+column!(F32(crate::simd::Words) of u32, load);
+column!(F16(Halves) of u16, load_f16);
+column!(BF16(Halves) of u16, load_bf16);
+
+/// Adds `columns[i] * rows[r][i]` to `sums[r]` for each `i` in order, and prefetches as much from `ahead`.
+#[inline(always)]
+pub fn accumulate<S: Simd, C: Column, const R: usize>(
+    s: S,
+    columns: &[C],
+    rows: [&[f32]; R],
+    sums: &mut [S::F; R],
+    ahead: *const C,
+) {
+    for row in rows {
+        assert!(row.len() >= columns.len());
+    }
+    macro_rules! step {
+        ($i:expr) => {
+            let column = columns[$i].load(s);
+            for r in 0..R {
+                // SAFETY: the index is below `columns.len()`, and no row is shorter.
+                sums[r] = s.fma(column, s.splat(unsafe { *rows[r].get_unchecked($i) }), sums[r]);
+            }
+        };
+    }
+    for pair in 0..columns.len() / 2 {
+        for line in 0..size_of::<C>() / 32 {
+            s.prefetch(ahead.wrapping_add(2 * pair + line).cast());
+        }
+        step!(2 * pair);
+        step!(2 * pair + 1);
+    }
+    if columns.len() % 2 == 1 {
+        step!(columns.len() - 1);
+    }
+}
+
+/// One panel times some tokens.
+pub struct Product<'a, C> {
+    pub panel: &'a [C],
+    /// A row for each token, `stride` apart.
+    pub inputs: &'a [f32],
+    pub stride: usize,
+    /// One per token.
+    pub out: &'a mut [Floats],
+}
+
+impl<C: Column> Kernel for Product<'_, C> {
+    #[inline(always)]
+    fn run<S: Simd>(self, s: S) {
+        let ahead = self.panel.as_ptr().wrapping_byte_add(PREFETCH_DISTANCE);
+        for (tile, out) in self.out.chunks_mut(TILE).enumerate() {
+            with_constant!(R = out.len(), [1, 2, 3, 4, 5, 6], {
+                let mut rows = [self.inputs; R];
+                for r in 0..R {
+                    rows[r] = &self.inputs[(tile * TILE + r) * self.stride..];
+                }
+                let mut sums = [s.splat(0.0); R];
+                accumulate(s, self.panel, rows, &mut sums, ahead);
+                for r in 0..R {
+                    out[r] = s.floats(sums[r]);
+                }
+            });
+        }
+    }
+}
+
+/// Decodes one row of a panel.
+pub struct DecodeRow<'a, C> {
+    pub panel: &'a [C],
+    pub lane: usize,
+    pub out: &'a mut [f32],
+}
+
+impl<C: Column> Kernel for DecodeRow<'_, C> {
+    #[inline(always)]
+    fn run<S: Simd>(self, s: S) {
+        for (out, column) in self.out.iter_mut().zip(self.panel) {
+            *out = s.floats(column.load(s))[self.lane];
+        }
+    }
+}

@@ -1,0 +1,30 @@
+//! Arithmetic on one thread, written once for every instruction set.
+//!
+//! Weights are packed in panels of 16 rows, and a lane is a row. So each output adds its terms in order,
+//! whatever the vector width, the tile or the thread, and no sum crosses lanes.
+
+// Index loops over a tile's fixed size unroll into registers, and iterator adapters may not be inlined.
+#![allow(clippy::needless_range_loop)]
+
+pub mod attention;
+pub mod blocks;
+pub mod dense;
+pub mod quantised;
+pub mod rows;
+
+/// Bytes ahead of its reading at which a product prefetches weights.
+const PREFETCH_DISTANCE: usize = 2048;
+
+/// Runs `$body` with `$size` as a constant equal to `$count`, which is one of the listed values.
+macro_rules! with_constant {
+    ($size:ident = $count:expr, [$($value:literal),*], $body:expr) => {
+        match $count {
+            $($value => {
+                const $size: usize = $value;
+                $body
+            })*
+            _ => unreachable!("no tile has this size"),
+        }
+    };
+}
+use with_constant;

@@ -1,0 +1,70 @@
+//! Memory that is reserved at once and touched as it is used.
+
+use std::marker::PhantomData;
+use std::ops::{Deref, DerefMut};
+
+use bytemuck::Pod;
+use memmap2::{MmapMut, MmapOptions};
+use reprise_backend::Error;
+
+/// Zeroed, page-aligned values that take no memory until they are written.
+pub struct Region<T> {
+    map: MmapMut,
+    values: PhantomData<T>,
+}
+
+impl<T: Pod> Region<T> {
+    pub fn new(len: usize) -> Result<Self, Error> {
+        let bytes = len.max(1).saturating_mul(size_of::<T>());
+        let map = MmapOptions::new().len(bytes).no_reserve_swap().map_anon();
+        Ok(Self { map: map.map_err(|cause| Error::Memory { bytes, cause })?, values: PhantomData })
+    }
+
+    /// The same in huge pages where the system has them, for memory that every step streams through.
+    pub fn huge(len: usize) -> Result<Self, Error> {
+        let region = Self::new(len)?;
+        #[cfg(target_os = "linux")]
+        let _ = region.map.advise(memmap2::Advice::HugePage);
+        Ok(region)
+    }
+}
+
+impl<T: Pod> Deref for Region<T> {
+    type Target = [T];
+
+    fn deref(&self) -> &[T] {
+        bytemuck::cast_slice(&self.map)
+    }
+}
+
+impl<T: Pod> DerefMut for Region<T> {
+    fn deref_mut(&mut self) -> &mut [T] {
+        bytemuck::cast_slice_mut(&mut self.map)
+    }
+}
+
+/// A slice that the threads of one job write in separate places.
+pub struct Disjoint<'a, T> {
+    start: *mut T,
+    len: usize,
+    borrow: PhantomData<&'a mut [T]>,
+}
+
+// SAFETY: `slice` is the only access, and its callers keep threads apart.
+unsafe impl<T: Send> Sync for Disjoint<'_, T> {}
+
+impl<'a, T> Disjoint<'a, T> {
+    pub fn new(values: &'a mut [T]) -> Self {
+        Self { start: values.as_mut_ptr(), len: values.len(), borrow: PhantomData }
+    }
+
+    /// # Safety
+    /// No other live slice may overlap this one.
+    #[inline(always)]
+    #[allow(clippy::mut_from_ref)]
+    pub unsafe fn slice(&self, start: usize, len: usize) -> &mut [T] {
+        assert!(start <= self.len && len <= self.len - start);
+        // SAFETY: the range is in bounds, and the caller has it alone.
+        unsafe { std::slice::from_raw_parts_mut(self.start.add(start), len) }
+    }
+}

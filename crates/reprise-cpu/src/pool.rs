@@ -1,0 +1,197 @@
+//! A persistent thread pool for jobs of a few microseconds and up.
+//!
+//! Threads claim ranges of a job as they come free, and a job ends when its items are done, so nobody
+//! waits for a thread that the system has not scheduled. Idle threads spin briefly and then sleep.
+
+use std::cell::UnsafeCell;
+use std::ops::Range;
+use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::sync::atomic::Ordering::{Acquire, Relaxed, Release, SeqCst};
+use std::sync::atomic::{AtomicBool, AtomicUsize};
+use std::sync::{Arc, Condvar, Mutex, PoisonError};
+use std::thread::{self, JoinHandle};
+use std::time::{Duration, Instant};
+
+/// Long enough to span the sampling between two steps.
+const STAY_AWAKE: Duration = Duration::from_millis(2);
+/// Polls between offers of the core to another thread.
+const SPINS: usize = 256;
+
+/// Does a range of items. The second argument numbers the calling thread.
+type Work<'a> = dyn Fn(Range<usize>, usize) + Sync + 'a;
+
+pub struct Pool {
+    shared: Arc<Shared>,
+    workers: Vec<JoinHandle<()>>,
+    /// Held for the length of a job.
+    turn: Mutex<()>,
+}
+
+struct Shared {
+    threads: usize,
+    /// The work, and its number of items.
+    job: UnsafeCell<Option<(&'static Work<'static>, usize)>>,
+    unclaimed: AtomicUsize,
+    unfinished: AtomicUsize,
+    panicked: AtomicBool,
+    closed: AtomicBool,
+    sleepers: AtomicUsize,
+    bed: Mutex<()>,
+    alarm: Condvar,
+}
+
+// SAFETY: `job` is written only by the holder of `turn` while no item is unfinished, and read only by
+// threads that hold an unfinished item.
+unsafe impl Sync for Shared {}
+
+impl Pool {
+    /// A pool of `threads`, counting the one that calls [`Pool::run`].
+    pub fn new(threads: usize) -> std::io::Result<Self> {
+        let shared = Arc::new(Shared {
+            threads,
+            job: UnsafeCell::new(None),
+            unclaimed: AtomicUsize::new(0),
+            unfinished: AtomicUsize::new(0),
+            panicked: AtomicBool::new(false),
+            closed: AtomicBool::new(false),
+            sleepers: AtomicUsize::new(0),
+            bed: Mutex::new(()),
+            alarm: Condvar::new(),
+        });
+        let mut pool = Self { shared, workers: Vec::new(), turn: Mutex::new(()) };
+        for thread in 1..threads {
+            let shared = Arc::clone(&pool.shared);
+            let builder = thread::Builder::new().name(format!("reprise-{thread}"));
+            pool.workers.push(builder.spawn(move || shared.serve(thread))?);
+        }
+        Ok(pool)
+    }
+
+    pub fn threads(&self) -> usize {
+        self.shared.threads
+    }
+
+    /// Calls `work` on ranges that cover `0..count` once, and returns when all are done.
+    /// Calls that overlap in time get different thread numbers.
+    pub fn run(&self, count: usize, work: &Work<'_>) {
+        if count == 0 {
+            return;
+        }
+        if count == 1 || self.workers.is_empty() {
+            return work(0..count, 0);
+        }
+        let shared = &*self.shared;
+        let _turn = self.turn.lock().unwrap_or_else(PoisonError::into_inner);
+        // SAFETY: no item is unfinished, so nobody reads `job`. This call returns only when none is
+        // unfinished again, so `work` outlives its uses.
+        unsafe {
+            let work = std::mem::transmute::<&Work<'_>, &'static Work<'static>>(work);
+            *shared.job.get() = Some((work, count));
+        }
+        shared.unfinished.store(count, Relaxed);
+        shared.unclaimed.store(count, SeqCst);
+        if shared.sleepers.load(SeqCst) > 0 {
+            shared.wake();
+        }
+        shared.help(0);
+        while !spin_until(|| shared.unfinished.load(Acquire) == 0) {}
+        assert!(!shared.panicked.swap(false, Relaxed), "a kernel panicked");
+    }
+}
+
+impl Drop for Pool {
+    fn drop(&mut self) {
+        self.shared.closed.store(true, SeqCst);
+        self.shared.wake();
+        for worker in self.workers.drain(..) {
+            let _ = worker.join();
+        }
+    }
+}
+
+impl Shared {
+    fn serve(&self, thread: usize) {
+        let is_called = || self.unclaimed.load(SeqCst) > 0 || self.closed.load(SeqCst);
+        while !self.closed.load(SeqCst) {
+            self.help(thread);
+            let idle = Instant::now();
+            while !spin_until(is_called) {
+                if idle.elapsed() > STAY_AWAKE {
+                    let bed = self.bed.lock().unwrap_or_else(PoisonError::into_inner);
+                    self.sleepers.fetch_add(1, SeqCst);
+                    if !is_called() {
+                        drop(self.alarm.wait(bed));
+                    }
+                    self.sleepers.fetch_sub(1, SeqCst);
+                    break;
+                }
+            }
+        }
+    }
+
+    /// Claims shrink as the job nears its end: long streams through memory first, then an even finish.
+    fn help(&self, thread: usize) {
+        let share = |left: usize| left.div_ceil(2 * self.threads);
+        let claim = |left: usize| (left > 0).then(|| left - share(left));
+        while let Ok(left) = self.unclaimed.fetch_update(Acquire, Relaxed, claim) {
+            // SAFETY: this thread holds unfinished items of the current job.
+            if let Some((work, count)) = unsafe { *self.job.get() } {
+                let items = count - left..count - left + share(left);
+                if catch_unwind(AssertUnwindSafe(|| work(items, thread))).is_err() {
+                    self.panicked.store(true, Relaxed);
+                }
+            }
+            self.unfinished.fetch_sub(share(left), Release);
+        }
+    }
+
+    fn wake(&self) {
+        drop(self.bed.lock());
+        self.alarm.notify_all();
+    }
+}
+
+/// Polls for a moment, and gives up the core if that was in vain.
+fn spin_until(done: impl Fn() -> bool) -> bool {
+    for _ in 0..SPINS {
+        if done() {
+            return true;
+        }
+        std::hint::spin_loop();
+    }
+    thread::yield_now();
+    false
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn every_item_runs_once_whoever_calls() {
+        let pool = Pool::new(5).unwrap();
+        thread::scope(|scope| {
+            for _ in 0..2 {
+                scope.spawn(|| {
+                    for count in 0..300 {
+                        let runs: Vec<_> = (0..count).map(|_| AtomicUsize::new(0)).collect();
+                        pool.run(count, &|items, _| {
+                            items.for_each(|item| _ = runs[item].fetch_add(1, Relaxed));
+                        });
+                        assert!(runs.iter().all(|runs| runs.load(Relaxed) == 1));
+                    }
+                });
+            }
+        });
+    }
+
+    #[test]
+    fn a_panic_reaches_the_caller_and_the_pool_lives_on() {
+        let pool = Pool::new(3).unwrap();
+        let failing = || pool.run(50, &|items, _| assert!(!items.contains(&30)));
+        assert!(catch_unwind(AssertUnwindSafe(failing)).is_err());
+        let done = AtomicUsize::new(0);
+        pool.run(50, &|items, _| _ = done.fetch_add(items.len(), Relaxed));
+        assert_eq!(done.into_inner(), 50);
+    }
+}

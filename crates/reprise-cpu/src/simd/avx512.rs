@@ -1,0 +1,93 @@
+//! AVX-512 with VNNI: sixteen lanes are one register, and a dot product is one instruction.
+
+use std::arch::x86_64::*;
+
+use bytemuck::cast;
+
+use super::{Floats, Halves, Kernel, LANES, Simd, Words};
+
+/// Only [`Avx512::detect`] makes one.
+#[derive(Clone, Copy, Debug)]
+pub struct Avx512(());
+
+impl Avx512 {
+    pub fn detect() -> Option<Self> {
+        let present = is_x86_feature_detected!("avx512f")
+            && is_x86_feature_detected!("avx512bw")
+            && is_x86_feature_detected!("avx512vnni");
+        present.then_some(Self(()))
+    }
+
+    pub fn run(self, kernel: impl Kernel) {
+        #[target_feature(enable = "avx512f,avx512bw,avx512vnni")]
+        fn enabled(s: Avx512, kernel: impl Kernel) {
+            kernel.run(s);
+        }
+        // SAFETY: `self` proves that the features are present.
+        unsafe { enabled(self, kernel) }
+    }
+}
+
+macro_rules! operations {
+    ($(fn $name:ident($($arg:ident: $type:ty),*) -> $out:ty = $value:expr;)*) => {$(
+        #[inline(always)]
+        #[allow(unused_unsafe)]
+        fn $name(self, $($arg: $type),*) -> $out {
+            // SAFETY: `self` proves that the instructions are present, and none of them can fault.
+            unsafe { $value }
+        }
+    )*};
+}
+
+type F = __m512;
+type I = __m512i;
+
+impl Simd for Avx512 {
+    type F = F;
+    type I = I;
+
+    operations! {
+        fn splat(value: f32) -> F = _mm512_set1_ps(value);
+        fn load(values: &Floats) -> F = cast(*values);
+        fn load_f16(values: &Halves) -> F = _mm512_cvtph_ps(cast(*values));
+        fn load_bf16(values: &Halves) -> F =
+            cast(_mm512_slli_epi32::<16>(_mm512_cvtepu16_epi32(cast(*values))));
+        fn floats(a: F) -> Floats = cast(a);
+        fn halves(a: F) -> Halves = cast(_mm512_cvtps_ph::<_MM_FROUND_TO_NEAREST_INT>(a));
+
+        fn add(a: F, b: F) -> F = _mm512_add_ps(a, b);
+        fn sub(a: F, b: F) -> F = _mm512_sub_ps(a, b);
+        fn mul(a: F, b: F) -> F = _mm512_mul_ps(a, b);
+        fn div(a: F, b: F) -> F = _mm512_div_ps(a, b);
+        fn fma(a: F, b: F, c: F) -> F = _mm512_fmadd_ps(a, b, c);
+        fn max(a: F, b: F) -> F = _mm512_max_ps(a, b);
+        fn min(a: F, b: F) -> F = _mm512_min_ps(a, b);
+
+        fn splat_word(word: u32) -> I = _mm512_set1_epi32(word as i32);
+        fn load_words(words: &Words) -> I = cast(*words);
+        fn words(a: I) -> Words = cast(a);
+        fn bytes(a: I) -> [i8; LANES] = cast(_mm512_cvtsepi32_epi8(a));
+        fn and(a: I, b: I) -> I = _mm512_and_si512(a, b);
+        fn or(a: I, b: I) -> I = _mm512_or_si512(a, b);
+        fn shl(a: I, bits: u32) -> I = _mm512_sll_epi32(a, _mm_cvtsi32_si128(bits as i32));
+        fn shr(a: I, bits: u32) -> I = _mm512_srl_epi32(a, _mm_cvtsi32_si128(bits as i32));
+        fn shr_signed(a: I, bits: u32) -> I = _mm512_sra_epi32(a, _mm_cvtsi32_si128(bits as i32));
+
+        fn round(a: F) -> I = _mm512_cvtps_epi32(a);
+        fn to_float(a: I) -> F = _mm512_cvtepi32_ps(a);
+        fn reinterpret(a: I) -> F = cast(a);
+
+        fn dot_start(bias: i16, sums: [i16; 2]) -> I =
+            _mm512_madd_epi16(_mm512_set1_epi32(cast(sums)), _mm512_set1_epi16(-bias));
+        fn dot(sum: I, codes: I, inputs: u32) -> I =
+            _mm512_dpbusd_epi32(sum, codes, _mm512_set1_epi32(inputs as i32));
+        fn dot_end(sum: I) -> I = sum;
+
+        // `vpdpbusd` wants one side unsigned, so the codes are raised by 128.
+        fn signed_dot_start(sums: [i16; 2]) -> I = Self(()).dot_start(128, sums);
+        fn signed_dot(sum: I, codes: I, inputs: u32) -> I =
+            Self(()).dot(sum, _mm512_xor_si512(codes, _mm512_set1_epi8(i8::MIN)), inputs);
+
+        fn prefetch(address: *const u8) -> () = _mm_prefetch::<_MM_HINT_T0>(address.cast());
+    }
+}

@@ -1,0 +1,125 @@
+//! Sixteen lanes, on every instruction set.
+//!
+//! Kernels are written once against [`Simd`]. Each of its operations is exact or correctly rounded, so
+//! every implementation gives the same bits. Everything between [`Isa::run`] and these operations must be
+//! `#[inline(always)]`, or it is compiled without the instruction set.
+
+#[cfg(target_arch = "x86_64")]
+mod avx2;
+#[cfg(target_arch = "x86_64")]
+mod avx512;
+mod isa;
+mod scalar;
+
+pub use isa::Isa;
+
+/// Lanes in a vector, which is also the rows in a panel of weights.
+pub const LANES: usize = 16;
+
+/// A vector of f32 in memory.
+pub type Floats = [f32; LANES];
+/// A vector of f16 or bf16 in memory.
+pub type Halves = [u16; LANES];
+/// A vector of 32-bit words in memory.
+pub type Words = [u32; LANES];
+
+/// Code that runs on whichever instruction set is at hand.
+pub trait Kernel {
+    fn run<S: Simd>(self, s: S);
+}
+
+/// Proof that an instruction set is present, and its operations.
+pub trait Simd: Copy {
+    /// Sixteen f32.
+    type F: Copy;
+    /// Sixteen 32-bit words.
+    type I: Copy;
+
+    fn splat(self, value: f32) -> Self::F;
+    fn load(self, values: &Floats) -> Self::F;
+    fn load_f16(self, values: &Halves) -> Self::F;
+    fn load_bf16(self, values: &Halves) -> Self::F;
+    fn floats(self, a: Self::F) -> Floats;
+    fn halves(self, a: Self::F) -> Halves;
+
+    fn add(self, a: Self::F, b: Self::F) -> Self::F;
+    fn sub(self, a: Self::F, b: Self::F) -> Self::F;
+    fn mul(self, a: Self::F, b: Self::F) -> Self::F;
+    fn div(self, a: Self::F, b: Self::F) -> Self::F;
+    /// `a * b + c`, rounded once.
+    fn fma(self, a: Self::F, b: Self::F, c: Self::F) -> Self::F;
+    /// `if a > b { a } else { b }`.
+    fn max(self, a: Self::F, b: Self::F) -> Self::F;
+    /// `if a < b { a } else { b }`.
+    fn min(self, a: Self::F, b: Self::F) -> Self::F;
+
+    fn splat_word(self, word: u32) -> Self::I;
+    fn load_words(self, words: &Words) -> Self::I;
+    fn words(self, a: Self::I) -> Words;
+    /// The lanes, which lie within ±127, as bytes.
+    fn bytes(self, a: Self::I) -> [i8; LANES];
+    fn and(self, a: Self::I, b: Self::I) -> Self::I;
+    fn or(self, a: Self::I, b: Self::I) -> Self::I;
+    fn shl(self, a: Self::I, bits: u32) -> Self::I;
+    fn shr(self, a: Self::I, bits: u32) -> Self::I;
+    fn shr_signed(self, a: Self::I, bits: u32) -> Self::I;
+
+    /// To the nearest integer, ties to even.
+    fn round(self, a: Self::F) -> Self::I;
+    fn to_float(self, a: Self::I) -> Self::F;
+    fn reinterpret(self, a: Self::I) -> Self::F;
+
+    /// Begins a sum of `(code - bias) * input` in each lane. `input_sums` are the totals of the inputs that
+    /// will meet bytes 0 and 1 of a lane, and bytes 2 and 3. Either half of the result must fit 16 bits.
+    fn dot_start(self, bias: i16, input_sums: [i16; 2]) -> Self::I;
+    /// Adds the products of each lane's four codes, all below 128, with four signed inputs.
+    fn dot(self, sum: Self::I, codes: Self::I, inputs: u32) -> Self::I;
+    /// The finished sums, as i32.
+    fn dot_end(self, sum: Self::I) -> Self::I;
+
+    /// Begins a sum of products with signed 8-bit codes, which is an i32 throughout.
+    fn signed_dot_start(self, input_sums: [i16; 2]) -> Self::I;
+    /// Adds the products of each lane's four signed codes with four inputs within ±127.
+    fn signed_dot(self, sum: Self::I, codes: Self::I, inputs: u32) -> Self::I;
+
+    /// Hints that `address`, which may be anywhere, will be read soon.
+    fn prefetch(self, address: *const u8);
+
+    /// The sum of the lanes, by one fixed tree.
+    #[inline(always)]
+    fn sum_lanes(self, a: Self::F) -> f32 {
+        reduce(self.floats(a), |a, b| a + b)
+    }
+
+    /// The largest lane.
+    #[inline(always)]
+    fn max_lane(self, a: Self::F) -> f32 {
+        reduce(self.floats(a), |a, b| if a > b { a } else { b })
+    }
+
+    /// `e^x` to about one part in 10^7: exactly 0 below -87.7, and level above 88.
+    #[inline(always)]
+    fn exp(self, x: Self::F) -> Self::F {
+        // ln 2 in two parts, the first so short that its product with `n` is exact.
+        const LN_2: [f32; 2] = [355.0 / 512.0, -2.121_944_4e-4];
+        let x = self.min(self.max(x, self.splat(-88.0)), self.splat(88.0));
+        let n = self.to_float(self.round(self.mul(x, self.splat(std::f32::consts::LOG2_E))));
+        let r = self.fma(n, self.splat(-LN_2[1]), self.fma(n, self.splat(-LN_2[0]), x));
+        let mut series = self.splat(1.0 / 720.0);
+        for coefficient in [1.0 / 120.0, 1.0 / 24.0, 1.0 / 6.0, 0.5, 1.0, 1.0] {
+            series = self.fma(series, r, self.splat(coefficient));
+        }
+        let power = self.shl(self.round(self.add(n, self.splat(127.0))), 23);
+        self.mul(series, self.reinterpret(power))
+    }
+}
+
+#[inline(always)]
+fn reduce(mut lanes: Floats, combine: impl Fn(f32, f32) -> f32) -> f32 {
+    for half in [8, 4, 2, 1] {
+        for i in 0..half {
+            lanes[i] = combine(lanes[i], lanes[i + half]);
+        }
+    }
+    lanes[0]
+}

@@ -1,0 +1,74 @@
+//! Plain Rust, one lane at a time: the oracle that the vector sets must equal.
+
+use std::array::from_fn;
+
+use half::f16;
+
+use super::{Floats, Halves, LANES, Simd, Words};
+
+#[derive(Clone, Copy, Debug)]
+pub struct Scalar;
+
+/// Defines operations from what they do to lane `i`.
+macro_rules! each_lane {
+    ($(fn $name:ident($($arg:ident: $type:ty),*) -> $out:ty = |$i:ident| $lane:expr;)*) => {$(
+        #[inline(always)]
+        fn $name(self, $($arg: $type),*) -> $out {
+            from_fn(|$i| $lane)
+        }
+    )*};
+}
+
+impl Simd for Scalar {
+    type F = Floats;
+    type I = Words;
+
+    each_lane! {
+        fn splat(value: f32) -> Floats = |_i| value;
+        fn load(values: &Floats) -> Floats = |i| values[i];
+        fn load_f16(values: &Halves) -> Floats = |i| f16::from_bits(values[i]).to_f32_const();
+        fn load_bf16(values: &Halves) -> Floats = |i| f32::from_bits(u32::from(values[i]) << 16);
+        fn floats(a: Floats) -> Floats = |i| a[i];
+        fn halves(a: Floats) -> Halves = |i| f16::from_f32_const(a[i]).to_bits();
+
+        fn add(a: Floats, b: Floats) -> Floats = |i| a[i] + b[i];
+        fn sub(a: Floats, b: Floats) -> Floats = |i| a[i] - b[i];
+        fn mul(a: Floats, b: Floats) -> Floats = |i| a[i] * b[i];
+        fn div(a: Floats, b: Floats) -> Floats = |i| a[i] / b[i];
+        fn fma(a: Floats, b: Floats, c: Floats) -> Floats = |i| a[i].mul_add(b[i], c[i]);
+        fn max(a: Floats, b: Floats) -> Floats = |i| if a[i] > b[i] { a[i] } else { b[i] };
+        fn min(a: Floats, b: Floats) -> Floats = |i| if a[i] < b[i] { a[i] } else { b[i] };
+
+        fn splat_word(word: u32) -> Words = |_i| word;
+        fn load_words(words: &Words) -> Words = |i| words[i];
+        fn words(a: Words) -> Words = |i| a[i];
+        fn bytes(a: Words) -> [i8; LANES] = |i| a[i] as i8;
+        fn and(a: Words, b: Words) -> Words = |i| a[i] & b[i];
+        fn or(a: Words, b: Words) -> Words = |i| a[i] | b[i];
+        fn shl(a: Words, bits: u32) -> Words = |i| a[i] << bits;
+        fn shr(a: Words, bits: u32) -> Words = |i| a[i] >> bits;
+        fn shr_signed(a: Words, bits: u32) -> Words = |i| (a[i] as i32 >> bits) as u32;
+
+        fn round(a: Floats) -> Words = |i| a[i].round_ties_even() as i32 as u32;
+        fn to_float(a: Words) -> Floats = |i| a[i] as i32 as f32;
+        fn reinterpret(a: Words) -> Floats = |i| f32::from_bits(a[i]);
+
+        fn dot_start(bias: i16, sums: [i16; 2]) -> Words =
+            |_i| (-i32::from(bias) * (i32::from(sums[0]) + i32::from(sums[1]))) as u32;
+        fn dot(sum: Words, codes: Words, inputs: u32) -> Words = |i| dot(sum[i], codes[i], inputs);
+        fn dot_end(sum: Words) -> Words = |i| sum[i];
+        fn signed_dot_start(_sums: [i16; 2]) -> Words = |_i| 0;
+        fn signed_dot(sum: Words, codes: Words, inputs: u32) -> Words =
+            |i| dot(sum[i], codes[i], inputs);
+    }
+
+    #[inline(always)]
+    fn prefetch(self, _address: *const u8) {}
+}
+
+#[inline(always)]
+fn dot(sum: u32, codes: u32, inputs: u32) -> u32 {
+    let byte = |word: u32, i: u32| i32::from((word >> (8 * i)) as i8);
+    let product = |i| byte(codes, i).wrapping_mul(byte(inputs, i)) as u32;
+    (0..4).map(product).fold(sum, u32::wrapping_add)
+}

@@ -1,0 +1,192 @@
+//! Matrices, repacked from their files into panels of 16 rows.
+
+use std::ops::Range;
+use std::sync::{Mutex, OnceLock, PoisonError};
+
+use bytemuck::{cast_slice, cast_slice_mut};
+use reprise_backend::{Error, Matrix, Vector};
+use reprise_formats::{DType, Tensor};
+use xxhash_rust::xxh3::{Xxh3, xxh3_128_with_seed};
+
+use crate::kernels::blocks::{self, Block};
+use crate::kernels::dense::{self, Column};
+use crate::kernels::quantised::{self, InputRun};
+use crate::memory::{Disjoint, Region};
+use crate::pool::Pool;
+use crate::simd::{Floats, Isa, LANES};
+
+/// Small matrices share regions of this size, so that they too lie in huge pages.
+const REGION_BYTES: usize = 256 << 20;
+/// Bytes read from a file at a time: few calls, and still in the cache when packed.
+const READ_BYTES: usize = 128 << 10;
+
+/// Evaluates `$dense` or `$quantised` with `$packed` as the packed form of `$dtype`.
+macro_rules! with_packed {
+    ($packed:ident = $dtype:expr, $dense:expr, $quantised:expr) => {
+        with_packed!(@ $packed, $dtype, $dense, [F32 F16 BF16],
+            $quantised, [Q8_0 Q4_0 Q4_1 Q5_0 Q5_1 Q4K Q5K Q6K])
+    };
+    (@ $packed:ident, $dtype:expr, $dense:expr, [$($d:ident)*], $quantised:expr, [$($q:ident)*]) => {
+        match $dtype {
+            $(DType::$d => { type $packed = dense::$d; $dense })*
+            $(DType::$q => { type $packed = blocks::$q; $quantised })*
+        }
+    };
+}
+
+#[derive(Default)]
+pub struct Weights {
+    regions: Vec<Region<u8>>,
+    /// Bytes taken in the last region.
+    used: usize,
+    matrices: Vec<Placement>,
+    vectors: Vec<(usize, Vec<Floats>)>,
+    digest: Xxh3,
+}
+
+struct Placement {
+    dtype: DType,
+    panel_bytes: usize,
+    region: usize,
+    bytes: Range<usize>,
+}
+
+impl Weights {
+    pub fn add_matrix(&mut self, tensor: &Tensor, pool: &Pool) -> Result<Matrix, Error> {
+        let panel_bytes = LANES * tensor.row_bytes();
+        let len = tensor.rows().div_ceil(LANES) * panel_bytes;
+        if self.regions.last().is_none_or(|region| self.used + len > region.len()) {
+            self.regions.push(Region::huge(len.max(REGION_BYTES))?);
+            self.used = 0;
+        }
+        let (region, bytes) = (self.regions.len() - 1, self.used..self.used + len);
+        self.used = bytes.end.next_multiple_of(64);
+        let digest = pack(tensor, pool, &mut self.regions[region][bytes.clone()])?;
+        self.digest.update(format!("{} {:?} {digest}", tensor.dtype(), tensor.shape()).as_bytes());
+        self.matrices.push(Placement { dtype: tensor.dtype(), panel_bytes, region, bytes });
+        Ok(Matrix(self.matrices.len() - 1))
+    }
+
+    pub fn add_vector(&mut self, values: &[f32]) -> Vector {
+        let mut padded = vec![[0.0; LANES]; values.len().div_ceil(LANES)];
+        padded.as_flattened_mut()[..values.len()].copy_from_slice(values);
+        self.digest.update(cast_slice(values));
+        self.vectors.push((values.len(), padded));
+        Vector(self.vectors.len() - 1)
+    }
+
+    /// A hash of every value loaded.
+    pub fn digest(&self) -> u128 {
+        self.digest.digest128()
+    }
+
+    pub fn matrix(&self, matrix: Matrix) -> Panels<'_> {
+        let Placement { dtype, panel_bytes, region, ref bytes } = self.matrices[matrix.0];
+        Panels { dtype, panel_bytes, bytes: &self.regions[region][bytes.clone()] }
+    }
+
+    /// A vector, padded with zeros to whole lanes.
+    pub fn lanes(&self, vector: Vector) -> &[Floats] {
+        &self.vectors[vector.0].1
+    }
+
+    pub fn values(&self, vector: Vector) -> &[f32] {
+        &self.lanes(vector).as_flattened()[..self.vectors[vector.0].0]
+    }
+}
+
+/// Packs on all threads, straight from the file, and hashes the bytes on the way.
+fn pack(tensor: &Tensor, pool: &Pool, out: &mut [u8]) -> Result<u128, Error> {
+    let (dtype, row_bytes) = (tensor.dtype(), tensor.row_bytes());
+    let panel_bytes = LANES * row_bytes;
+    let group = (READ_BYTES / panel_bytes).max(1) * LANES;
+    let (out, digest, failure) = (Disjoint::new(out), Mutex::new(0), OnceLock::new());
+    pool.run(tensor.rows().div_ceil(group), &|groups, _| {
+        let mut buffer = vec![0; group * row_bytes];
+        for first in groups.map(|index| index * group) {
+            let rows = first..tensor.rows().min(first + group);
+            let file = &mut buffer[..rows.len() * row_bytes];
+            if let Err(error) = tensor.read_rows(rows, file) {
+                return drop(failure.set(error));
+            }
+            let hash = xxh3_128_with_seed(file, first as u64);
+            *digest.lock().unwrap_or_else(PoisonError::into_inner) ^= hash;
+            for (index, file) in file.chunks(panel_bytes).enumerate() {
+                // SAFETY: each panel belongs to one item.
+                let panel =
+                    unsafe { out.slice(first * row_bytes + index * panel_bytes, panel_bytes) };
+                with_packed!(
+                    P = dtype,
+                    pack_panel(file, cast_slice_mut(panel), <P as Column>::pack),
+                    pack_panel(file, cast_slice_mut(panel), <P as Block>::pack)
+                );
+            }
+        }
+    });
+    match failure.into_inner() {
+        Some(error) => Err(error.into()),
+        None => Ok(digest.into_inner().unwrap_or_else(PoisonError::into_inner)),
+    }
+}
+
+fn pack_panel<P>(file: &[u8], panel: &mut [P], pack: impl Fn(&mut P, usize, &[u8])) {
+    let block_bytes = size_of::<P>() / LANES;
+    // A few blocks at a time, so that the 16 passes over them stay in the first-level cache.
+    let stretch = (4096 / size_of::<P>()).max(1);
+    let row_bytes = panel.len() * block_bytes;
+    for (index, blocks) in panel.chunks_mut(stretch).enumerate() {
+        for (lane, row) in (0..LANES).zip(file.chunks_exact(row_bytes)) {
+            let stored = row[index * stretch * block_bytes..].chunks_exact(block_bytes);
+            blocks.iter_mut().zip(stored).for_each(|(block, stored)| pack(block, lane, stored));
+        }
+    }
+}
+
+/// Some tokens' inputs, in both the forms that products take.
+#[derive(Clone, Copy)]
+pub struct Inputs<'a> {
+    /// A row for each token, `stride` apart.
+    pub floats: &'a [f32],
+    pub stride: usize,
+    /// `[run][token]`.
+    pub runs: &'a [InputRun],
+}
+
+/// A packed matrix.
+#[derive(Clone, Copy)]
+pub struct Panels<'a> {
+    dtype: DType,
+    panel_bytes: usize,
+    bytes: &'a [u8],
+}
+
+impl Panels<'_> {
+    pub fn count(&self) -> usize {
+        self.bytes.len() / self.panel_bytes
+    }
+
+    pub fn is_quantised(&self) -> bool {
+        self.dtype.block_len() > 1
+    }
+
+    /// Writes one panel's 16 outputs for each token.
+    pub fn multiply(&self, isa: Isa, panel: usize, inputs: Inputs<'_>, out: &mut [Floats]) {
+        let panel = &self.bytes[panel * self.panel_bytes..][..self.panel_bytes];
+        let Inputs { floats, stride, runs } = inputs;
+        with_packed!(
+            P = self.dtype,
+            isa.run(dense::Product::<P> { panel: cast_slice(panel), inputs: floats, stride, out }),
+            isa.run(quantised::Product::<P> { panel: cast_slice(panel), inputs: runs, out })
+        );
+    }
+
+    pub fn decode_row(&self, isa: Isa, row: usize, out: &mut [f32]) {
+        let panel = &self.bytes[row / LANES * self.panel_bytes..][..self.panel_bytes];
+        let lane = row % LANES;
+        with_packed!(
+            P = self.dtype,
+            isa.run(dense::DecodeRow::<P> { panel: cast_slice(panel), lane, out }),
+            isa.run(quantised::DecodeRow::<P> { panel: cast_slice(panel), lane, out })
+        );
+    }
+}

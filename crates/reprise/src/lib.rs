@@ -1,1 +1,40 @@
-//! A local LLM engine that never computes a token twice.
+//! A local LLM engine that never computes a token twice, and never lets that change the answer.
+//!
+//! A [`Model`] holds the weights. A [`Context`] is one conversation on the caller's thread, and an
+//! [`Engine`] serves many requests together. Both keep what they have computed, and reuse it to the token.
+//!
+//! ```no_run
+//! use reprise::{Chat, GenerateOptions, Message, Model};
+//!
+//! let model = Model::load("HuggingFaceTB/SmolLM2-360M-Instruct")?;
+//! let chat = Chat::new([Message::user("Why is the sky blue?")]);
+//! let mut context = model.context()?;
+//! context.append(&model.tokenizer().encode_chat(&chat)?)?;
+//! for token in context.generate(&GenerateOptions::default().max_tokens(200))? {
+//!     print!("{}", token?.text());
+//! }
+//! # Ok::<(), reprise::Error>(())
+//! ```
+
+mod cache;
+mod context;
+mod engine;
+mod error;
+mod generation;
+mod memory;
+mod model;
+mod options;
+mod runtime;
+mod sampling;
+mod scheduler;
+mod state;
+
+pub use reprise_text::{Chat, Error as TextError, Message, Tokenizer};
+
+pub use crate::context::{Context, Generation, Usage};
+pub use crate::engine::{Engine, EngineOptions, Event, Reply, Request, Stats};
+pub use crate::error::{Error, Result};
+pub use crate::generation::{Finish, GenerateOptions, Guidance, Token};
+pub use crate::model::{Loader, Model, ModelInfo, Progress};
+pub use crate::options::{ContextOptions, Speculation};
+pub use crate::sampling::{Dry, Logprob, Mirostat, Sampler, Sampling, Score, Scratch, Stage, Xtc};

@@ -1,0 +1,176 @@
+//! Many requests on one cache, stepped together on a thread of their own.
+
+mod dispatcher;
+mod reply;
+#[cfg(test)]
+mod simulation;
+
+use std::path::PathBuf;
+use std::sync::mpsc::{self, Receiver, RecvTimeoutError, Sender};
+use std::sync::{Arc, Mutex, PoisonError};
+use std::thread::JoinHandle;
+use std::time::Duration;
+
+use self::dispatcher::{Dispatcher, Submission};
+pub use self::reply::{Event, Reply};
+use crate::runtime::Runtime;
+use crate::state::DiskCache;
+use crate::{ContextOptions, Error, GenerateOptions, Model, Result};
+
+const MAX_CHOICES: usize = 64;
+/// How long an idle engine leaves the disk cache's writer to make room.
+const WRITER_PAUSE: Duration = Duration::from_millis(2);
+
+/// Options for an [`Engine`].
+#[derive(Clone, Debug, Default)]
+#[non_exhaustive]
+pub struct EngineOptions {
+    /// The limits of each sequence, and of the cache that all share.
+    pub context: ContextOptions,
+    /// A folder that keeps prefixes across restarts, and the most bytes to keep there.
+    pub disk_cache: Option<(PathBuf, u64)>,
+}
+
+/// What to ask of an [`Engine`].
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct Request {
+    /// The tokens to continue.
+    pub prompt: Vec<u32>,
+    /// What to generate. With `max_tokens` 0 the prompt is only processed.
+    pub options: GenerateOptions,
+    /// Continuations to generate, up to 64. They share the prompt, and differ in their random numbers.
+    pub choices: usize,
+    /// Reports how likely each token of the prompt was.
+    pub score_prompt: bool,
+}
+
+impl Request {
+    /// One continuation of `prompt`.
+    pub fn new(prompt: Vec<u32>, options: GenerateOptions) -> Self {
+        Self { prompt, options, choices: 1, score_prompt: false }
+    }
+}
+
+/// An engine's load after its latest step, and its totals.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Stats {
+    /// Requests that have not started.
+    pub waiting: usize,
+    /// Choices that are being worked on.
+    pub running: usize,
+    /// Bytes of K and V in use, by running and by cached sequences.
+    pub cache_bytes: u64,
+    /// The most that they can be.
+    pub cache_size: u64,
+    /// Tokens in all processed prompts.
+    pub prompt_tokens: u64,
+    /// Those of them that came from the cache.
+    pub cached_tokens: u64,
+    /// Tokens generated.
+    pub generated_tokens: u64,
+    /// Tokens that the model has run, wrong guesses included.
+    pub computed_tokens: u64,
+}
+
+/// Serves any number of requests from one prefix cache. Each gets exactly what it would get alone on a
+/// fresh start.
+///
+/// Dropping it ends the running requests with [`Error::Stopped`], and waits for the disk cache to be written.
+pub struct Engine {
+    model: Model,
+    limit: usize,
+    stats: Arc<Mutex<Stats>>,
+    worker: Option<(Sender<Submission>, JoinHandle<()>)>,
+}
+
+impl Engine {
+    /// Reserves the cache and starts the engine's thread.
+    pub fn new(model: &Model, options: &EngineOptions) -> Result<Self> {
+        let mut runtime = Runtime::new(model, &options.context)?;
+        let mut dispatcher = Dispatcher::default();
+        if let Some((folder, budget)) = &options.disk_cache {
+            dispatcher.disk = Some(DiskCache::open(folder, *budget, &runtime.runner)?);
+        }
+        dispatcher.step(&mut runtime);
+        let (limit, stats) =
+            (runtime.runner.limits.context, Arc::new(Mutex::new(dispatcher.stats)));
+        let (submissions, inbox) = mpsc::channel();
+        let published = Arc::clone(&stats);
+        let thread = std::thread::Builder::new()
+            .name("reprise-engine".into())
+            .spawn(move || serve(runtime, dispatcher, &inbox, &published))
+            .map_err(|cause| Error::Device(format!("cannot start the engine's thread: {cause}")))?;
+        Ok(Self { model: model.clone(), limit, stats, worker: Some((submissions, thread)) })
+    }
+
+    /// Checks a request and queues it.
+    pub fn submit(&self, request: Request) -> Result<Reply> {
+        let (submission, reply) = Submission::new(&self.model, self.limit, request)?;
+        let sent = self.worker.as_ref().and_then(|worker| worker.0.send(submission).ok());
+        sent.map(|()| reply).ok_or(Error::Stopped)
+    }
+
+    /// The model that it runs.
+    pub fn model(&self) -> &Model {
+        &self.model
+    }
+
+    /// The most tokens in a prompt and its answer.
+    pub fn limit(&self) -> usize {
+        self.limit
+    }
+
+    /// Its load and totals.
+    pub fn stats(&self) -> Stats {
+        *self.stats.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    /// Whether its thread is alive.
+    pub fn is_running(&self) -> bool {
+        self.worker.as_ref().is_some_and(|worker| !worker.1.is_finished())
+    }
+}
+
+impl Drop for Engine {
+    fn drop(&mut self) {
+        if let Some((submissions, thread)) = self.worker.take() {
+            drop(submissions);
+            let _ = thread.join();
+        }
+    }
+}
+
+fn serve(
+    mut runtime: Runtime,
+    mut dispatcher: Dispatcher,
+    inbox: &Receiver<Submission>,
+    stats: &Mutex<Stats>,
+) {
+    loop {
+        let has_saved =
+            dispatcher.disk.as_mut().is_some_and(|disk| disk.save_some(&mut runtime.runner));
+        let has_unsaved = dispatcher.disk.as_ref().is_some_and(DiskCache::has_unsaved);
+        let first = match (dispatcher.is_idle(), has_unsaved) {
+            (true, false) => inbox.recv().map_err(RecvTimeoutError::from),
+            (true, true) if !has_saved => inbox.recv_timeout(WRITER_PAUSE),
+            _ => inbox.recv_timeout(Duration::ZERO),
+        };
+        if matches!(first, Err(RecvTimeoutError::Disconnected)) {
+            break;
+        }
+        first
+            .into_iter()
+            .chain(inbox.try_iter())
+            .for_each(|submission| dispatcher.submit(submission));
+        dispatcher.step(&mut runtime);
+        *stats.lock().unwrap_or_else(PoisonError::into_inner) = dispatcher.stats;
+    }
+    dispatcher.stop(&mut runtime);
+    while let Some(disk) = dispatcher.disk.as_mut().filter(|disk| disk.has_unsaved()) {
+        if !disk.save_some(&mut runtime.runner) {
+            std::thread::sleep(WRITER_PAUSE);
+        }
+    }
+}

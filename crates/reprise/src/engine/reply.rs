@@ -1,0 +1,139 @@
+//! The way from the engine's thread to whoever asked. The engine never waits for a reader.
+
+use std::collections::VecDeque;
+use std::sync::{Arc, Condvar, Mutex, MutexGuard, PoisonError};
+use std::task::{Poll, Waker};
+
+use crate::{Error, Finish, Result, Score, Token};
+
+/// Events that can wait for their reader before the queue has to grow.
+const QUEUED_EVENTS: usize = 128;
+
+/// What happens to a request, in order.
+#[derive(Clone, Debug, PartialEq)]
+#[non_exhaustive]
+pub enum Event {
+    /// The prompt has been processed. This comes first, and once.
+    #[non_exhaustive]
+    Prompt {
+        /// Tokens of the prompt that did not have to be computed.
+        cached: usize,
+        /// If they were asked for, the scores of all the prompt's tokens but the first.
+        scores: Vec<Score>,
+    },
+    /// A choice has a new token.
+    #[non_exhaustive]
+    Token {
+        /// Which of the request's choices.
+        choice: usize,
+        /// The token.
+        token: Token,
+    },
+    /// A choice has ended.
+    #[non_exhaustive]
+    Finished {
+        /// Which of the request's choices.
+        choice: usize,
+        /// Why.
+        reason: Finish,
+    },
+}
+
+struct Mailbox {
+    state: Mutex<State>,
+    arrival: Condvar,
+}
+
+struct State {
+    events: VecDeque<Result<Event>>,
+    /// Choices that have not ended. After an error or a cancellation there are none.
+    open: usize,
+    waker: Option<Waker>,
+}
+
+impl Mailbox {
+    fn state(&self) -> MutexGuard<'_, State> {
+        self.state.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+}
+
+pub(super) fn channel(choices: usize, seed: u64) -> (Sender, Reply) {
+    let state =
+        State { events: VecDeque::with_capacity(QUEUED_EVENTS), open: choices, waker: None };
+    let mailbox = Arc::new(Mailbox { state: Mutex::new(state), arrival: Condvar::new() });
+    (Sender(Arc::clone(&mailbox)), Reply { mailbox, seed })
+}
+
+/// The engine's end. If it is dropped early, the reader learns that the engine has stopped.
+pub(super) struct Sender(Arc<Mailbox>);
+
+impl Sender {
+    pub fn send(&self, event: Result<Event>) {
+        let mut state = self.0.state();
+        match event {
+            _ if state.open == 0 => return,
+            Err(_) => state.open = 0,
+            Ok(Event::Finished { .. }) => state.open -= 1,
+            Ok(_) => {}
+        }
+        state.events.push_back(event);
+        let waker = state.waker.take();
+        drop(state);
+        self.0.arrival.notify_one();
+        waker.into_iter().for_each(Waker::wake);
+    }
+
+    /// Whether no more events are wanted.
+    pub fn is_closed(&self) -> bool {
+        self.0.state().open == 0
+    }
+}
+
+impl Drop for Sender {
+    fn drop(&mut self) {
+        self.send(Err(Error::Stopped));
+    }
+}
+
+/// A request's events, as a blocking iterator or through [`poll_next`](Self::poll_next). After an error
+/// there are no more.
+///
+/// Dropping it cancels the request: work stops within a step, and what was computed stays cached.
+#[must_use = "dropping the reply cancels the request"]
+pub struct Reply {
+    mailbox: Arc<Mailbox>,
+    seed: u64,
+}
+
+impl Reply {
+    /// The seed in use, which repeats this reply.
+    pub fn seed(&self) -> u64 {
+        self.seed
+    }
+
+    /// The next event, for any async runtime: `std::future::poll_fn(|cx| reply.poll_next(cx)).await`.
+    pub fn poll_next(&mut self, cx: &mut std::task::Context<'_>) -> Poll<Option<Result<Event>>> {
+        let mut state = self.mailbox.state();
+        if state.events.is_empty() && state.open > 0 {
+            state.waker = Some(cx.waker().clone());
+            return Poll::Pending;
+        }
+        Poll::Ready(state.events.pop_front())
+    }
+}
+
+impl Iterator for Reply {
+    type Item = Result<Event>;
+
+    fn next(&mut self) -> Option<Result<Event>> {
+        let is_waiting = |state: &mut State| state.events.is_empty() && state.open > 0;
+        let state = self.mailbox.arrival.wait_while(self.mailbox.state(), is_waiting);
+        state.unwrap_or_else(PoisonError::into_inner).events.pop_front()
+    }
+}
+
+impl Drop for Reply {
+    fn drop(&mut self) {
+        self.mailbox.state().open = 0;
+    }
+}

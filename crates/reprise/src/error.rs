@@ -1,0 +1,138 @@
+//! Everything that can go wrong.
+
+use std::fmt::Display;
+use std::path::PathBuf;
+
+use crate::TextError;
+
+/// The result of a call to this crate.
+pub type Result<T, E = Error> = std::result::Result<T, E>;
+
+/// What went wrong. Each message names the cause and the remedy.
+#[derive(Debug, thiserror::Error)]
+#[non_exhaustive]
+pub enum Error {
+    /// The model could not be found or downloaded.
+    #[error(transparent)]
+    Download(Box<dyn std::error::Error + Send + Sync>),
+    /// The model's files are damaged or not supported.
+    #[error(transparent)]
+    Model(Box<dyn std::error::Error + Send + Sync>),
+    /// The tokenizer or the chat template failed.
+    #[error(transparent)]
+    Text(#[from] TextError),
+    /// The machine lacks memory, threads or an instruction set.
+    #[error("{0}")]
+    Device(String),
+    /// A setting is out of range.
+    #[error("{name} is {value}, but must be {expected}")]
+    #[non_exhaustive]
+    Setting {
+        /// The setting.
+        name: &'static str,
+        /// What it was set to.
+        value: String,
+        /// What it may be.
+        expected: String,
+    },
+    /// A token id is not in the vocabulary.
+    #[error("token {token} is not in the vocabulary of {vocab_size}; use this model's tokenizer")]
+    #[non_exhaustive]
+    UnknownToken {
+        /// The id.
+        token: u32,
+        /// The first id that is too high.
+        vocab_size: usize,
+    },
+    /// The tokens do not fit. Nothing was cut, and nothing was changed.
+    #[error(
+        "{tokens} tokens do not fit the context of {limit}; shorten the text or raise the context limit"
+    )]
+    #[non_exhaustive]
+    ContextFull {
+        /// The length that was asked for.
+        tokens: usize,
+        /// The context limit.
+        limit: usize,
+    },
+    /// There is nothing to continue from.
+    #[error("the prompt is empty; give at least one token to continue from")]
+    EmptyPrompt,
+    /// A rewind went forward.
+    #[error("cannot rewind to {len} tokens, since the context has only {recorded}")]
+    #[non_exhaustive]
+    RewindPastEnd {
+        /// The length that was asked for.
+        len: usize,
+        /// The context's length.
+        recorded: usize,
+    },
+    /// A sampler was given logits of another model.
+    #[error("got {found} logits for a vocabulary of {expected}; make the sampler for this model")]
+    #[non_exhaustive]
+    LogitCount {
+        /// Logits given.
+        found: usize,
+        /// The sampler's vocabulary.
+        expected: usize,
+    },
+    /// Every token is banned, or a logit is infinite.
+    #[error(
+        "no token can be chosen: all are banned, or the logits are not finite; check the sampling settings and the model file"
+    )]
+    NoToken,
+    /// Contexts that share no cache were given to one batch.
+    #[error("these contexts share no cache; make the others with `fork`")]
+    UnrelatedContexts,
+    /// The draft model has other tokens than the model.
+    #[error("the draft model has another vocabulary; choose a smaller model of the same family")]
+    DraftVocabulary,
+    /// A state file cannot be written or read.
+    #[error("{}: {problem}", path.display())]
+    #[non_exhaustive]
+    State {
+        /// The file or folder.
+        path: PathBuf,
+        /// What is wrong with it, and what to do.
+        problem: String,
+    },
+    /// A sampling stage panicked. Only its own request ends.
+    #[error("a sampling stage panicked; fix the stage")]
+    StagePanicked,
+    /// The engine was dropped or has failed, or a step of a fork panicked.
+    #[error("the engine has stopped; start a new one")]
+    Stopped,
+}
+
+impl Error {
+    pub(crate) fn check(
+        name: &'static str,
+        value: impl Display,
+        is_valid: bool,
+        expected: impl Display,
+    ) -> Result<()> {
+        if is_valid {
+            return Ok(());
+        }
+        Err(Self::Setting { name, value: value.to_string(), expected: expected.to_string() })
+    }
+
+    pub(crate) fn check_tokens(tokens: &[u32], vocab_size: usize) -> Result<()> {
+        match tokens.iter().find(|&&token| token as usize >= vocab_size) {
+            Some(&token) => Err(Self::UnknownToken { token, vocab_size }),
+            None => Ok(()),
+        }
+    }
+
+    pub(crate) fn check_length(tokens: usize, limit: usize) -> Result<()> {
+        if tokens > limit { Err(Self::ContextFull { tokens, limit }) } else { Ok(()) }
+    }
+
+    // Not `From`, which would put the internal crates' types in the public API.
+    pub(crate) fn backend(error: reprise_backend::Error) -> Self {
+        match error {
+            reprise_backend::Error::File(error) => Self::Model(error.into()),
+            other => Self::Device(other.to_string()),
+        }
+    }
+}

@@ -1,0 +1,195 @@
+//! One stream of generated tokens: its options, and when it ends.
+
+use compact_str::CompactString;
+use reprise_text::TextStream;
+
+use crate::sampling::{Logprob, Logprobs, MAX_ALTERNATIVES};
+use crate::{Error, Model, Result, Sampler, Sampling};
+
+const MAX_STOP_STRINGS: usize = 64;
+const MAX_STOP_BYTES: usize = 1024;
+
+/// What to generate, and when to stop.
+#[derive(Clone, Debug, Default)]
+#[non_exhaustive]
+pub struct GenerateOptions {
+    /// How tokens are chosen. `None` is [`Model::sampling`].
+    pub sampling: Option<Sampling>,
+    /// The most tokens to generate. The context limit ends a stream too.
+    pub max_tokens: Option<usize>,
+    /// Texts that end the stream and are left out of it: up to 64, of up to 1,024 bytes.
+    pub stop: Vec<String>,
+    /// Tokens that end the stream, beside the model's own end tokens. Their text is left out.
+    pub stop_tokens: Vec<u32>,
+    /// Goes on past the model's end tokens.
+    pub ignore_eos: bool,
+    /// Reports each token's log-probability, with so many of the likeliest alternatives (up to 20).
+    pub logprobs: Option<usize>,
+    /// The stream begins a text, as a chat answer does: SentencePiece's leading space is left out.
+    pub new_text: bool,
+    /// Steers away from a negative prompt.
+    pub guidance: Option<Guidance>,
+}
+
+impl GenerateOptions {
+    /// These sampling settings, and otherwise the defaults.
+    pub fn new(sampling: Sampling) -> Self {
+        Self { sampling: Some(sampling), ..Self::default() }
+    }
+
+    /// Sets [`max_tokens`](field@Self::max_tokens).
+    #[must_use]
+    pub fn max_tokens(self, max_tokens: usize) -> Self {
+        Self { max_tokens: Some(max_tokens), ..self }
+    }
+}
+
+/// Classifier-free guidance: log-probabilities become `negative + scale * (own - negative)`.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct Guidance {
+    /// The prompt to steer away from. Generated tokens are added to it too.
+    pub negative_prompt: Vec<u32>,
+    /// 1 is off, and more is stronger.
+    pub scale: f32,
+}
+
+impl Guidance {
+    /// Guidance away from `negative_prompt`.
+    pub fn new(negative_prompt: Vec<u32>, scale: f32) -> Self {
+        Self { negative_prompt, scale }
+    }
+}
+
+/// Why a stream ended.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Finish {
+    /// The model gave an end token, or one of the stop tokens.
+    EndToken,
+    /// The text reached a stop string.
+    StopString,
+    /// `max_tokens` or the context limit was reached.
+    Length,
+}
+
+/// A generated token.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Token {
+    id: u32,
+    text: CompactString,
+    logprobs: Option<Logprobs>,
+}
+
+impl Token {
+    /// Its id.
+    pub fn id(&self) -> u32 {
+        self.id
+    }
+
+    /// The text that can be shown now. Part of a character, or what may begin a stop string, comes with a
+    /// later token. Special tokens have none.
+    pub fn text(&self) -> &str {
+        &self.text
+    }
+
+    /// The model's own log-probability for it, if that was asked for.
+    pub fn logprob(&self) -> Option<f32> {
+        self.logprobs.as_ref().map(|logprobs| logprobs.own)
+    }
+
+    /// The likeliest tokens in its place, best first.
+    pub fn alternatives(&self) -> &[Logprob] {
+        self.logprobs.as_ref().map_or(&[], |logprobs| &logprobs.best)
+    }
+}
+
+/// A stream's state, apart from its sequence.
+pub(crate) struct Stream {
+    pub sampler: Sampler,
+    pub guidance: Option<Guidance>,
+    /// Tokens that may still come.
+    pub remaining: usize,
+    pub finish: Option<Finish>,
+    model: Model,
+    end_tokens: Vec<u32>,
+    logprobs: Option<usize>,
+    skips_space: bool,
+    text: TextStream,
+}
+
+impl Stream {
+    /// Checks the options, and makes `count` streams that continue a prompt of `prompt` tokens.
+    pub fn choices(
+        model: &Model,
+        options: &GenerateOptions,
+        prompt: usize,
+        limit: usize,
+        count: usize,
+    ) -> Result<Vec<Self>> {
+        let vocab_size = model.info().vocab_size;
+        let alternatives = options.logprobs.unwrap_or(0);
+        Error::check("logprobs", alternatives, alternatives <= MAX_ALTERNATIVES, "20 at most")?;
+        let stops = options.stop.len();
+        Error::check("the number of stop strings", stops, stops <= MAX_STOP_STRINGS, "64 at most")?;
+        for len in options.stop.iter().map(String::len) {
+            Error::check(
+                "a stop string's length",
+                len,
+                (1..=MAX_STOP_BYTES).contains(&len),
+                "from 1 to 1024 bytes",
+            )?;
+        }
+        Error::check_tokens(&options.stop_tokens, vocab_size)?;
+        let guidance = options.guidance.as_ref().filter(|guidance| guidance.scale != 1.0);
+        let negative = guidance.map_or(prompt, |guidance| guidance.negative_prompt.len());
+        if let Some(Guidance { negative_prompt, scale }) = guidance {
+            Error::check("guidance_scale", scale, scale.is_finite(), "a finite number")?;
+            Error::check("the negative prompt's length", negative, negative > 0, "1 or more")?;
+            Error::check_tokens(negative_prompt, vocab_size)?;
+        }
+        if prompt == 0 {
+            return Err(Error::EmptyPrompt);
+        }
+        Error::check_length(prompt.max(negative), limit)?;
+
+        let sampler = match &options.sampling {
+            Some(sampling) => Sampler::new(model, sampling)?,
+            None => Sampler::new(model, &model.sampling())?,
+        };
+        let own_ends = if options.ignore_eos { &[] } else { model.tokenizer().end_tokens() };
+        let remaining = options.max_tokens.unwrap_or(usize::MAX).min(limit - prompt.max(negative));
+        let stream = |choice| Self {
+            sampler: sampler.for_choice(choice),
+            guidance: guidance.cloned(),
+            remaining,
+            finish: (remaining == 0).then_some(Finish::Length),
+            model: model.clone(),
+            end_tokens: [own_ends, &options.stop_tokens].concat(),
+            logprobs: options.logprobs,
+            skips_space: options.new_text && model.tokenizer().strips_leading_space(),
+            text: TextStream::new(&options.stop),
+        };
+        Ok((0..count).map(stream).collect())
+    }
+
+    /// Takes the token that was chosen from `logits`.
+    pub fn push(&mut self, id: u32, logits: &[f32]) -> Token {
+        let tokenizer = self.model.tokenizer();
+        let is_end = self.end_tokens.contains(&id);
+        let is_hidden = is_end || tokenizer.is_special(id) || tokenizer.end_tokens().contains(&id);
+        let mut bytes = if is_hidden { &[] } else { tokenizer.token_bytes(id) };
+        if !bytes.is_empty() && std::mem::take(&mut self.skips_space) {
+            bytes = bytes.strip_prefix(b" ").unwrap_or(bytes);
+        }
+        let mut text = CompactString::new(self.text.push(bytes));
+        self.remaining -= 1;
+        if self.text.stopped() {
+            self.finish = Some(Finish::StopString);
+        } else if is_end || self.remaining == 0 {
+            text.push_str(self.text.finish());
+            self.finish = Some(if is_end { Finish::EndToken } else { Finish::Length });
+        }
+        Token { id, text, logprobs: self.logprobs.map(|count| Logprobs::new(logits, id, count)) }
+    }
+}

@@ -1,0 +1,280 @@
+//! Finding and loading a model.
+
+use std::collections::BTreeMap;
+use std::fmt;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use reprise_backend::{Backend, PAGE_TOKENS};
+use reprise_cpu::Cpu;
+use reprise_formats::{Checkpoint, Config, TextAssets};
+use reprise_models::Network;
+use xxhash_rust::xxh3::{Xxh3, xxh3_128};
+
+use crate::{Context, ContextOptions, Error, Result, Sampling, Tokenizer};
+
+const MAX_THREADS: usize = 1024;
+
+/// Weights, a tokenizer and a pool of threads. Clones share them, and so do all contexts and engines.
+#[derive(Clone)]
+pub struct Model(Arc<Loaded>);
+
+struct Loaded {
+    backend: Arc<dyn Backend>,
+    network: Network,
+    tokenizer: Tokenizer,
+    sampling: Sampling,
+    info: ModelInfo,
+    fingerprint: u128,
+}
+
+impl Model {
+    /// Loads a hub id (`owner/repo`, or `owner/repo:Q4_K_M` for a GGUF file), a folder or a `.gguf` file.
+    pub fn load(model: impl AsRef<Path>) -> Result<Self> {
+        Self::loader(model).load()
+    }
+
+    /// The same, with options.
+    pub fn loader<'a>(model: impl AsRef<Path>) -> Loader<'a> {
+        Loader {
+            model: model.as_ref().into(),
+            threads: None,
+            isa: None,
+            progress: Box::new(|_| ()),
+        }
+    }
+
+    /// A new, empty context with the default options.
+    pub fn context(&self) -> Result<Context> {
+        Context::new(self, &ContextOptions::default())
+    }
+
+    /// The model's tokenizer and chat template.
+    pub fn tokenizer(&self) -> &Tokenizer {
+        &self.0.tokenizer
+    }
+
+    /// The sampling settings that the model's files recommend.
+    pub fn sampling(&self) -> Sampling {
+        self.0.sampling.clone()
+    }
+
+    /// Its sizes and number types.
+    pub fn info(&self) -> &ModelInfo {
+        &self.0.info
+    }
+
+    /// Measures how many bytes a second the model's threads can read from memory. Takes 1 GiB for a second.
+    pub fn measure_bandwidth(&self) -> Result<f64> {
+        self.0.backend.measure_bandwidth().map_err(Error::backend)
+    }
+
+    pub(crate) fn backend(&self) -> Arc<dyn Backend> {
+        Arc::clone(&self.0.backend)
+    }
+
+    pub(crate) fn network(&self) -> &Network {
+        &self.0.network
+    }
+
+    /// Identifies all that decides the numbers.
+    pub(crate) fn fingerprint(&self) -> u128 {
+        self.0.fingerprint
+    }
+
+    /// Identifies what the token ids mean.
+    pub(crate) fn vocabulary_digest(&self) -> u128 {
+        let mut digest = Xxh3::new();
+        for token in 0..self.info().vocab_size as u32 {
+            // Models of one family pad their vocabularies differently.
+            let bytes = self.tokenizer().token_bytes(token);
+            if !bytes.is_empty() {
+                digest.update(&token.to_le_bytes());
+                digest.update(bytes);
+            }
+        }
+        digest.digest128()
+    }
+}
+
+impl fmt::Debug for Model {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_tuple("Model").field(&self.info().path).finish()
+    }
+}
+
+/// How far the download of one file has come.
+#[derive(Clone, Copy, Debug)]
+#[non_exhaustive]
+pub struct Progress<'a> {
+    /// The file's name in its repository.
+    pub file: &'a str,
+    /// Bytes on disk. A resumed download starts above 0.
+    pub done: u64,
+    /// The file's size.
+    pub total: u64,
+}
+
+/// Options for loading a [`Model`].
+#[must_use]
+pub struct Loader<'a> {
+    model: PathBuf,
+    threads: Option<usize>,
+    isa: Option<String>,
+    progress: Box<dyn FnMut(Progress<'_>) + 'a>,
+}
+
+type Resolve =
+    fn(&str, &mut dyn FnMut(reprise_hub::Progress<'_>)) -> Result<PathBuf, reprise_hub::Error>;
+
+impl<'a> Loader<'a> {
+    /// Threads that compute. The default is one for each CPU that the process may use.
+    pub fn threads(self, threads: usize) -> Self {
+        Self { threads: Some(threads), ..self }
+    }
+
+    /// The instruction set: `scalar`, `avx2` or `avx512`. The default is `REPRISE_ISA`, or else the fastest.
+    pub fn isa(self, name: impl Into<String>) -> Self {
+        Self { isa: Some(name.into()), ..self }
+    }
+
+    /// Is called as files download.
+    pub fn on_progress(self, progress: impl FnMut(Progress<'_>) + 'a) -> Self {
+        Self { progress: Box::new(progress), ..self }
+    }
+
+    /// Downloads the model if it must, and loads it.
+    pub fn load(mut self) -> Result<Model> {
+        let threads = self
+            .threads
+            .unwrap_or_else(|| std::thread::available_parallelism().map_or(1, usize::from));
+        Error::check("threads", threads, (1..=MAX_THREADS).contains(&threads), "from 1 to 1024")?;
+        let from_environment = std::env::var_os("REPRISE_ISA").filter(|name| !name.is_empty());
+        let isa = self.isa.take().or(from_environment.map(|name| name.to_string_lossy().into()));
+        let cpu = Cpu::checked(isa.as_deref(), threads).map_err(Error::backend)?;
+        self.load_onto(cpu)
+    }
+
+    /// Loads the tokenizer alone, which needs no weights where they are in files of their own.
+    pub fn load_tokenizer(mut self) -> Result<Tokenizer> {
+        let assets = TextAssets::open(&self.resolve(reprise_hub::resolve_text)?);
+        Ok(Tokenizer::new(assets.map_err(|error| Error::Model(error.into()))?, None)?)
+    }
+
+    pub(crate) fn load_onto(mut self, mut backend: impl Backend + 'static) -> Result<Model> {
+        let path = self.resolve(reprise_hub::resolve)?;
+        let checkpoint = Checkpoint::open(&path).map_err(|error| Error::Model(error.into()))?;
+        // The tokenizer goes first, so that the weights take the place of its temporary memory.
+        let tokenizer =
+            Tokenizer::new(checkpoint.text.clone(), Some(checkpoint.config.vocab_size))?;
+        let network = Network::load(&checkpoint, &mut backend).map_err(|error| match error {
+            reprise_models::Error::Backend(error) => Error::backend(error),
+            other => Error::Model(other.into()),
+        })?;
+        Ok(Model(Arc::new(Loaded {
+            fingerprint: fingerprint(&checkpoint.config, &backend),
+            info: ModelInfo::new(path, &checkpoint, &network, &backend),
+            sampling: Sampling::for_model(&checkpoint.sampling),
+            backend: Arc::new(backend),
+            network,
+            tokenizer,
+        })))
+    }
+
+    fn resolve(&mut self, resolve: Resolve) -> Result<PathBuf> {
+        let Some(name) = self.model.to_str() else { return Ok(self.model.clone()) };
+        let mut forward =
+            |reprise_hub::Progress { file, done, total, .. }: reprise_hub::Progress<'_>| {
+                (self.progress)(Progress { file, done, total });
+            };
+        resolve(name, &mut forward).map_err(|error| Error::Download(error.into()))
+    }
+}
+
+fn fingerprint(config: &Config, backend: &dyn Backend) -> u128 {
+    // Every field is named, so that a new one is not forgotten. The back end hashes shapes and frequencies.
+    let Config {
+        architecture,
+        heads,
+        kv_heads,
+        head_dim,
+        norm_eps,
+        rope,
+        vocab_size: _,
+        hidden_size: _,
+        intermediate_size: _,
+        layers: _,
+        max_context: _,
+    } = config;
+    let (eps, factor) = (norm_eps.to_bits(), rope.attention_factor().to_bits());
+    let weights = backend.fingerprint();
+    xxh3_128(
+        format!("{architecture} {heads} {kv_heads} {head_dim} {eps} {factor} {weights}").as_bytes(),
+    )
+}
+
+/// Facts about a loaded model.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct ModelInfo {
+    /// Its folder or file on this machine.
+    pub path: PathBuf,
+    /// `GGUF` or `safetensors`.
+    pub format: &'static str,
+    /// Its family, such as `llama`.
+    pub architecture: String,
+    /// Values in its tensors.
+    pub parameters: u64,
+    /// Bytes of tensors in each number type.
+    pub tensor_bytes: BTreeMap<&'static str, u64>,
+    /// Bytes of weights that are read for each generated token.
+    pub decode_bytes: u64,
+    /// Bytes of K and V for each token of context.
+    pub cache_bytes_per_token: usize,
+    /// Logits in a row.
+    pub vocab_size: usize,
+    /// The longest context that it was made for.
+    pub max_context: usize,
+    /// Transformer layers.
+    pub layers: usize,
+    /// Width of the residual stream.
+    pub hidden_size: usize,
+    /// Query heads.
+    pub heads: usize,
+    /// Heads of K and V.
+    pub kv_heads: usize,
+    /// What it runs on, for people to read.
+    pub device: String,
+}
+
+impl ModelInfo {
+    fn new(
+        path: PathBuf,
+        checkpoint: &Checkpoint,
+        network: &Network,
+        backend: &dyn Backend,
+    ) -> Self {
+        let (config, plan) = (&checkpoint.config, network.plan());
+        let (mut parameters, mut tensor_bytes) = (0, BTreeMap::new());
+        for tensor in checkpoint.tensors() {
+            parameters += (tensor.rows() * tensor.cols()) as u64;
+            *tensor_bytes.entry(tensor.dtype().name()).or_default() += tensor.byte_len() as u64;
+        }
+        Self {
+            path,
+            format: checkpoint.format(),
+            architecture: config.architecture.clone(),
+            parameters,
+            tensor_bytes,
+            decode_bytes: network.decode_bytes(),
+            cache_bytes_per_token: plan.groups.len() * plan.page_bytes() / PAGE_TOKENS,
+            vocab_size: config.vocab_size,
+            max_context: config.max_context,
+            layers: config.layers,
+            hidden_size: config.hidden_size,
+            heads: config.heads,
+            kv_heads: config.kv_heads,
+            device: backend.describe(),
+        }
+    }
+}

@@ -1,0 +1,75 @@
+//! The limits of a context or an engine.
+
+use reprise_backend::PAGE_TOKENS;
+
+use crate::{Error, Model, Result, memory};
+
+const DEFAULT_BATCH: usize = 288;
+const MAX_BATCH: usize = 8192;
+
+/// How a [`Context`](crate::Context) or an [`Engine`](crate::Engine) uses the machine. No option here
+/// changes a number or a token, though the context limit may end a stream.
+#[derive(Clone, Debug, Default)]
+#[non_exhaustive]
+pub struct ContextOptions {
+    /// The most tokens in a sequence. The default is the model's limit, or as many as the cache holds.
+    pub context: Option<usize>,
+    /// The most bytes of K and V, for live and cached sequences together; memory is touched as it is used.
+    /// The default is a quarter of the memory at hand, or up to three quarters if one context needs that.
+    pub cache_size: Option<u64>,
+    /// The most tokens in one step.
+    pub batch_size: Option<usize>,
+    /// Where guesses at the next tokens come from.
+    pub speculation: Speculation,
+}
+
+/// Guesses are checked in the same step as the token before them, and so can save steps.
+#[derive(Clone, Debug, Default)]
+#[non_exhaustive]
+pub enum Speculation {
+    /// No guesses.
+    Off,
+    /// What followed the same tokens earlier in the context.
+    #[default]
+    Context,
+    /// What a smaller model with the same vocabulary generates.
+    Draft(Model),
+}
+
+/// [`ContextOptions`] with the defaults filled in.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Limits {
+    pub context: usize,
+    pub pages: usize,
+    pub batch: usize,
+}
+
+impl Limits {
+    pub fn new(model: &Model, options: &ContextOptions) -> Result<Self> {
+        let batch = options.batch_size.unwrap_or(DEFAULT_BATCH);
+        Error::check("batch_size", batch, (1..=MAX_BATCH).contains(&batch), "from 1 to 8192")?;
+        let longest = model.info().max_context;
+        let wanted = options.context.unwrap_or(longest);
+        let range = format_args!("from 1 to this model's {longest}");
+        Error::check("context", wanted, (1..=longest).contains(&wanted), range)?;
+
+        // A row is one page for each group of layers.
+        let row_bytes = (model.info().cache_bytes_per_token * PAGE_TOKENS) as u64;
+        let wanted_bytes = (wanted.div_ceil(PAGE_TOKENS) as u64).saturating_mul(row_bytes);
+        let least = if options.context.is_some() { wanted_bytes } else { row_bytes };
+        let bytes = options.cache_size.unwrap_or_else(|| {
+            let at_hand = memory::at_hand();
+            (at_hand / 4).max(wanted_bytes.min(at_hand / 4 * 3)).max(least)
+        });
+        let remedy = format_args!("at least {least} bytes, or the context shorter");
+        Error::check("cache_size", bytes, bytes >= least, remedy)?;
+
+        let groups = model.network().plan().groups.len();
+        let rows = (bytes / row_bytes).min((1 << 24) / groups as u64) as usize;
+        let context = wanted.min(rows * PAGE_TOKENS);
+        if context < wanted {
+            tracing::info!("the cache holds {context} tokens, so that is the context limit");
+        }
+        Ok(Self { context, pages: rows * groups, batch })
+    }
+}

@@ -1,0 +1,125 @@
+//! A piece of work on one sequence, which may take many steps.
+
+use std::collections::VecDeque;
+
+use super::speculation::{Guesser, MAX_GUESSES};
+use crate::cache::{Cache, Need, Slot};
+use crate::generation::Stream;
+use crate::sampling::Scratch;
+use crate::{Error, Token};
+
+pub struct Job {
+    pub slot: Slot,
+    /// What the prompt is processed for, before any tokens are generated.
+    pub need: Option<Need>,
+    pub generating: Option<Generating>,
+    pub failure: Option<Error>,
+}
+
+pub struct Generating {
+    pub stream: Stream,
+    /// The negative prompt's sequence, and the guidance scale.
+    pub negative: Option<(Slot, f32)>,
+    pub guesser: Guesser,
+    /// Guesses at the end of the sequence, within a step.
+    pub guesses: usize,
+    pub has_begun: bool,
+    /// Tokens that the owner has not taken yet.
+    pub ready: VecDeque<Token>,
+}
+
+impl Job {
+    pub fn process(slot: Slot, need: Need) -> Self {
+        Self { slot, need: Some(need), generating: None, failure: None }
+    }
+
+    pub fn generate(slot: Slot, mut stream: Stream, cache: &mut Cache) -> Self {
+        let guidance = stream.guidance.take();
+        let generating = Generating {
+            negative: guidance
+                .map(|guidance| (cache.open(&guidance.negative_prompt), guidance.scale)),
+            stream,
+            guesser: Guesser::default(),
+            guesses: 0,
+            has_begun: false,
+            ready: VecDeque::with_capacity(MAX_GUESSES + 1),
+        };
+        Self { slot, need: None, generating: Some(generating), failure: None }
+    }
+
+    pub fn is_done(&self) -> bool {
+        self.failure.is_some() || (self.need.is_none() && self.running().is_none())
+    }
+
+    /// The job's stream, if that is what it works on now.
+    pub fn running(&self) -> Option<&Generating> {
+        let is_due = self.need.is_none() && self.failure.is_none();
+        self.generating.as_ref().filter(|generating| is_due && generating.stream.finish.is_none())
+    }
+
+    pub fn take_token(&mut self) -> Option<Token> {
+        self.generating.as_mut()?.ready.pop_front()
+    }
+
+    /// Whether the logits after `position` are the next to sample from. Those after a wrong guess are not:
+    /// the token that replaced it has not been processed.
+    pub fn awaits(&self, position: usize, cache: &Cache) -> bool {
+        let sequence = &cache[self.slot];
+        let is_computed = position < sequence.processed || sequence.hidden(position + 1).is_some();
+        self.running().is_some() && position + 1 == self.settled(cache) && is_computed
+    }
+
+    /// Samples the token after `position` and records it. It confirms the guess in its place or replaces it.
+    pub fn sample(
+        &mut self,
+        position: usize,
+        logits: &[f32],
+        cache: &mut Cache,
+        scratch: &mut Scratch,
+    ) {
+        let Some(generating) = &mut self.generating else { return };
+        match generating.negative {
+            Some((_, scale)) => scratch.guide(logits, scale),
+            None => scratch.load(logits),
+        }
+        let (sampler, tokens) = (&mut generating.stream.sampler, &cache[self.slot].tokens);
+        let token = match sampler.sample_loaded(&tokens[..=position], scratch) {
+            Ok(token) => token,
+            Err(error) => return self.failure = Some(error),
+        };
+        generating.guesser.observe(token);
+        generating.has_begun = true;
+        generating.ready.push_back(generating.stream.push(token, logits));
+
+        if generating.stream.finish.is_none() && tokens.get(position + 1) == Some(&token) {
+            generating.guesses -= 1;
+        } else {
+            generating.guesses = 0;
+            cache.discard(self.slot, position + 1);
+            cache[self.slot].tokens.push(token);
+        }
+        if let Some((negative, _)) = generating.negative {
+            cache[negative].tokens.push(token);
+        }
+    }
+
+    /// The sequence's length without its guesses.
+    fn settled(&self, cache: &Cache) -> usize {
+        cache[self.slot].tokens.len() - self.generating.as_ref().map_or(0, |g| g.guesses)
+    }
+
+    /// Removes guesses that the step did not confirm.
+    pub fn drop_guesses(&mut self, cache: &mut Cache) {
+        let settled = self.settled(cache);
+        if let Some(generating) = self.generating.as_mut().filter(|g| g.guesses > 0) {
+            generating.guesses = 0;
+            cache.discard(self.slot, settled);
+        }
+    }
+}
+
+impl AsMut<Job> for Job {
+    fn as_mut(&mut self) -> &mut Job {
+        self
+    }
+}

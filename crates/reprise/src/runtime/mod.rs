@@ -1,0 +1,222 @@
+//! The step that contexts and engines share: schedule, fill inputs, forward, sample, commit.
+
+mod job;
+mod runner;
+mod speculation;
+
+use reprise_backend::LOGIT_ROWS;
+
+pub use self::job::Job;
+pub use self::runner::Runner;
+use self::speculation::MAX_GUESSES;
+use crate::cache::{Need, Sequence};
+use crate::options::Limits;
+use crate::sampling::{Score, Scratch};
+use crate::scheduler::Claim;
+use crate::{ContextOptions, Error, Model, Result, Speculation};
+
+pub struct Runtime {
+    pub runner: Runner,
+    guessing: Guessing,
+    scratch: Scratch,
+    claims: Vec<Claim>,
+    /// What this step needs logits for, and the final hidden vector of each.
+    rows: Vec<Row>,
+    hidden: Vec<f32>,
+}
+
+enum Guessing {
+    Off,
+    Context,
+    Draft(Box<Runner>),
+}
+
+/// A position whose logits a job wants.
+#[derive(Clone, Copy)]
+struct Row {
+    job: usize,
+    position: usize,
+    purpose: Purpose,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+enum Purpose {
+    Score,
+    /// The negative prompt's, for the row that follows.
+    Guide,
+    Sample,
+}
+
+impl Runtime {
+    pub fn new(model: &Model, options: &ContextOptions) -> Result<Self> {
+        let limits = Limits::new(model, options)?;
+        let guessing = match &options.speculation {
+            Speculation::Off => Guessing::Off,
+            Speculation::Context => Guessing::Context,
+            Speculation::Draft(draft) if draft.vocabulary_digest() != model.vocabulary_digest() => {
+                return Err(Error::DraftVocabulary);
+            }
+            Speculation::Draft(draft) => {
+                // The draft's cache holds as many tokens as the model's.
+                let tokens = limits.pages / model.network().plan().groups.len();
+                let pages = tokens * draft.network().plan().groups.len();
+                let context = limits.context.min(draft.info().max_context);
+                Guessing::Draft(Box::new(Runner::new(draft, Limits { context, pages, ..limits })?))
+            }
+        };
+        Ok(Self {
+            runner: Runner::new(model, limits)?,
+            guessing,
+            scratch: Scratch::default(),
+            claims: Vec::new(),
+            rows: Vec::with_capacity(limits.batch),
+            hidden: Vec::with_capacity(limits.batch * model.info().hidden_size),
+        })
+    }
+
+    /// Moves the jobs, which are listed oldest first, one step on.
+    pub fn step<J: AsMut<Job>>(&mut self, jobs: &mut [J]) -> Result<()> {
+        let result =
+            self.claim(jobs).and_then(|()| self.forward(jobs)).and_then(|()| self.sample(jobs));
+        let cache = &mut self.runner.cache;
+        jobs.iter_mut().for_each(|job| job.as_mut().drop_guesses(cache));
+        for claim in &self.claims {
+            let job = jobs[claim.job].as_mut();
+            if !claim.is_decoding && !claim.chunk.is_empty() {
+                cache.publish(claim.slot);
+            }
+            let sequence = &cache[claim.slot];
+            job.need.take_if(|need| {
+                need.pending(sequence) == 0 && need.first_output(sequence).is_none()
+            });
+        }
+        result
+    }
+
+    /// Runs the jobs to their ends.
+    pub fn complete(&mut self, jobs: &mut [Job]) -> Result<()> {
+        while !jobs.iter().all(Job::is_done) {
+            self.step(jobs)?;
+        }
+        Ok(())
+    }
+
+    /// Releases the sequences that a job has beside its own.
+    pub fn retire(&mut self, job: &mut Job) {
+        let Some(generating) = &mut job.generating else { return };
+        if let Some((negative, _)) = generating.negative.take() {
+            self.runner.cache.close(negative);
+        }
+        if let (Guessing::Draft(draft), Some(slot)) =
+            (&mut self.guessing, generating.guesser.draft_slot.take())
+        {
+            draft.cache.close(slot);
+        }
+    }
+
+    /// Lists the sequences that need work, reuses what is cached, and adds guesses.
+    fn claim<J: AsMut<Job>>(&mut self, jobs: &mut [J]) -> Result<()> {
+        self.claims.clear();
+        let cache = &mut self.runner.cache;
+        for (index, job) in
+            jobs.iter_mut().map(J::as_mut).enumerate().filter(|job| !job.1.is_done())
+        {
+            let (need, running) = (job.need.unwrap_or(Need::Logits), job.running());
+            let negative = running.and_then(|generating| Some(generating.negative?.0));
+            for slot in [job.slot].into_iter().chain(negative) {
+                cache.reuse(slot, need);
+                let is_continued = running.is_none_or(|generating| generating.has_begun);
+                let is_decoding =
+                    is_continued && need == Need::Logits && need.pending(&cache[slot]) == 1;
+                self.claims.push(Claim { slot, need, job: index, is_decoding, chunk: 0..0 });
+            }
+        }
+
+        // Guesses are nearly free only while memory, not arithmetic, bounds the step.
+        let pending: usize =
+            self.claims.iter().map(|claim| claim.need.pending(&cache[claim.slot])).sum();
+        let most =
+            ((MAX_GUESSES + 1).min(self.runner.limits.batch) / pending.max(1)).saturating_sub(1);
+        for claim in self.claims.iter().filter(|claim| claim.is_decoding && most > 0) {
+            let Some(generating) = &mut jobs[claim.job].as_mut().generating else { continue };
+            let (guesser, stream) = (&mut generating.guesser, &generating.stream);
+            let (tokens, most) = (&mut cache[claim.slot].tokens, most.min(stream.remaining - 1));
+            let guesses = match &mut self.guessing {
+                _ if generating.negative.is_some() => continue,
+                Guessing::Off => continue,
+                Guessing::Context => guesser.guess_from_context(tokens, most),
+                Guessing::Draft(draft) => {
+                    let sampler = (&stream.sampler, self.runner.model.info().vocab_size);
+                    guesser.guess_from_draft(draft, tokens, most, sampler, &mut self.scratch)?
+                }
+            };
+            generating.guesses = guesses.len();
+            tokens.extend(guesses);
+        }
+        Ok(())
+    }
+
+    /// Runs the batch, and gathers the rows that need logits.
+    fn forward<J: AsMut<Job>>(&mut self, jobs: &mut [J]) -> Result<()> {
+        let Self { runner, claims, rows, hidden, .. } = self;
+        rows.clear();
+        hidden.clear();
+        let mut want = |job, position, purpose, vector: &[f32]| {
+            rows.push(Row { job, position, purpose });
+            hidden.extend_from_slice(vector);
+        };
+        // A sequence's last row is kept with it. The rows before it are wanted for scores and for guesses.
+        let first_output = |claim: &Claim, sequence: &Sequence| match claim.need {
+            _ if claim.is_decoding => 0,
+            need => need.first_output(sequence).unwrap_or(sequence.tokens.len() - 1),
+        };
+        runner.advance(claims, first_output, |claim, position, vector| {
+            want(
+                claim.job,
+                position,
+                if claim.is_decoding { Purpose::Sample } else { Purpose::Score },
+                vector,
+            );
+        })?;
+
+        for (index, job) in jobs.iter_mut().map(J::as_mut).enumerate() {
+            let (Some(generating), sequence) = (job.running(), &runner.cache[job.slot]) else {
+                continue;
+            };
+            let Some(last) = sequence.last_hidden() else { continue };
+            if let Some((negative, _)) = generating.negative {
+                let Some(negative) = runner.cache[negative].last_hidden() else { continue };
+                want(index, 0, Purpose::Guide, negative);
+            }
+            want(index, sequence.tokens.len() - 1, Purpose::Sample, last);
+        }
+        Ok(())
+    }
+
+    /// Computes logits a block of rows at a time, and hands each row to its job.
+    fn sample<J: AsMut<Job>>(&mut self, jobs: &mut [J]) -> Result<()> {
+        let Runner { model, cache, ops, .. } = &mut self.runner;
+        let blocks = self.hidden.chunks(LOGIT_ROWS * model.info().hidden_size);
+        for (rows, hidden) in self.rows.chunks(LOGIT_ROWS).zip(blocks) {
+            let block = Runner::head(model, &mut **ops, hidden)?;
+            for (index, &Row { job, position, purpose }) in rows.iter().enumerate() {
+                let (job, logits) = (jobs[job].as_mut(), ops.row(block, index));
+                match purpose {
+                    Purpose::Score => {
+                        let sequence = &mut cache[job.slot];
+                        sequence.keep_score(
+                            position + 1,
+                            Score::new(logits, sequence.tokens[position + 1]),
+                        );
+                    }
+                    Purpose::Guide => self.scratch.keep_negative(logits),
+                    Purpose::Sample if job.awaits(position, cache) => {
+                        job.sample(position, logits, cache, &mut self.scratch);
+                    }
+                    Purpose::Sample => {}
+                }
+            }
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,207 @@
+//! Choosing the next token: a pipeline of stages over scratch memory that the caller owns.
+
+mod candidates;
+mod logprobs;
+mod math;
+mod penalties;
+mod settings;
+#[cfg(test)]
+mod tests;
+
+use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::sync::Arc;
+
+use self::candidates::Candidates;
+pub(crate) use self::logprobs::Logprobs;
+pub use self::logprobs::{Logprob, MAX_ALTERNATIVES, Score};
+use self::math::{LogSoftmax, random_bits, uniform};
+pub use self::settings::{Dry, Mirostat, Sampling, Stage, Xtc};
+use crate::{Error, Model, Result};
+
+/// Working memory for a [`Sampler`]. It grows to the vocabulary on first use, and any number of samplers
+/// can take turns with it.
+#[derive(Debug, Default)]
+pub struct Scratch {
+    logits: Vec<f32>,
+    counts: Vec<u32>,
+    candidates: Candidates,
+}
+
+impl Scratch {
+    /// Classifier-free guidance, first half: remembers the negative prompt's log-probabilities.
+    pub(crate) fn keep_negative(&mut self, logits: &[f32]) {
+        let softmax = LogSoftmax::of(logits);
+        self.logits.clear();
+        self.logits.extend(logits.iter().map(|&logit| softmax.apply(logit)));
+    }
+
+    /// Second half: moves from those to the prompt's own, `scale` times as far.
+    pub(crate) fn guide(&mut self, logits: &[f32], scale: f32) {
+        let softmax = LogSoftmax::of(logits);
+        for (mixed, &logit) in self.logits.iter_mut().zip(logits) {
+            *mixed += scale * (softmax.apply(logit) - *mixed);
+        }
+    }
+
+    pub(crate) fn load(&mut self, logits: &[f32]) {
+        self.logits.clear();
+        self.logits.extend_from_slice(logits);
+    }
+
+    /// Loads the logits of a smaller vocabulary, and bans the tokens beyond it.
+    pub(crate) fn load_padded(&mut self, logits: &[f32], vocab_size: usize) {
+        self.load(logits);
+        self.logits.resize(vocab_size, f32::NEG_INFINITY);
+    }
+}
+
+/// Samples one stream of tokens. It allocates nothing once it is made.
+#[derive(Clone, Debug)]
+pub struct Sampler {
+    settings: Arc<Sampling>,
+    dry_breakers: Arc<[u32]>,
+    vocab_size: usize,
+    seed: u64,
+    choice: u64,
+    /// Where the generated tokens begin.
+    first_sampled: usize,
+    /// Mirostat's limit on surprise.
+    surprise_limit: f32,
+}
+
+impl Sampler {
+    /// Checks the settings, and takes a random seed if they have none.
+    pub fn new(model: &Model, settings: &Sampling) -> Result<Self> {
+        let vocab_size = model.info().vocab_size;
+        settings.validate(vocab_size)?;
+        let breakers = settings.dry.as_ref().map_or(&[][..], |dry| &dry.breakers);
+        let is_breaker = |&token: &u32| {
+            let bytes = model.tokenizer().token_bytes(token);
+            let holds =
+                |text: &[u8]| !text.is_empty() && bytes.windows(text.len()).any(|w| w == text);
+            breakers.iter().any(|text| holds(text.as_bytes()))
+        };
+        let searched = if breakers.is_empty() { 0 } else { vocab_size as u32 };
+        let seed = match settings.seed {
+            Some(seed) => seed,
+            // 32 bits survive every JSON reader, so the seed can be reported and used again.
+            None => getrandom::u32().map_err(|cause| Error::Device(cause.to_string()))?.into(),
+        };
+        Ok(Self::with(settings, vocab_size, (0..searched).filter(is_breaker).collect(), seed))
+    }
+
+    fn with(settings: &Sampling, vocab_size: usize, dry_breakers: Arc<[u32]>, seed: u64) -> Self {
+        let surprise_limit = settings.mirostat.as_ref().map_or(0.0, |mirostat| 2.0 * mirostat.tau);
+        let (settings, first_sampled) = (Arc::new(settings.clone()), usize::MAX);
+        Self { settings, dry_breakers, vocab_size, seed, choice: 0, first_sampled, surprise_limit }
+    }
+
+    /// The same sampler with other random numbers: those of choice `index` in an engine's request.
+    pub fn for_choice(&self, index: usize) -> Self {
+        Self { choice: index as u64, ..self.clone() }
+    }
+
+    /// The seed in use, which repeats this stream.
+    pub fn seed(&self) -> u64 {
+        self.seed
+    }
+
+    /// Chooses the token that follows `history`. Logits beyond the vocabulary are left out.
+    pub fn sample(
+        &mut self,
+        logits: &[f32],
+        history: &[u32],
+        scratch: &mut Scratch,
+    ) -> Result<u32> {
+        let (found, expected) = (logits.len(), self.vocab_size);
+        scratch.load(logits.get(..expected).ok_or(Error::LogitCount { found, expected })?);
+        Error::check_tokens(history, expected)?;
+        self.sample_loaded(history, scratch)
+    }
+
+    /// Chooses from the logits in `scratch`.
+    pub(crate) fn sample_loaded(&mut self, history: &[u32], scratch: &mut Scratch) -> Result<u32> {
+        self.first_sampled = self.first_sampled.min(history.len());
+        let key =
+            random_bits(random_bits(random_bits(self.seed, 0), self.choice), history.len() as u64);
+        self.edit(history, scratch)?;
+        self.narrow(key, scratch)?;
+
+        let candidates = &mut scratch.candidates;
+        if self.settings.temperature == 0.0 {
+            return Ok(candidates.likeliest());
+        }
+        candidates.heat(self.settings.temperature);
+        let Some(mirostat) = &self.settings.mirostat else { return Ok(candidates.draw(key)) };
+        candidates.limit_surprise(self.surprise_limit);
+        let token = candidates.draw(key);
+        self.surprise_limit -= mirostat.eta * (candidates.surprise(token) - mirostat.tau);
+        Ok(token)
+    }
+
+    /// The stages that change logits.
+    fn edit(&self, history: &[u32], Scratch { logits, counts, .. }: &mut Scratch) -> Result<()> {
+        let settings = &*self.settings;
+        counts.resize(logits.len(), 0);
+        settings.logit_bias.iter().for_each(|&(token, bias)| logits[token as usize] += bias);
+        penalties::penalise(logits, settings, history, self.first_sampled, counts);
+        if let Some(dry) = settings.dry.as_ref().filter(|dry| dry.multiplier > 0.0) {
+            let window = &history[penalties::window_start(settings, history)..];
+            penalties::dont_repeat(logits, dry, &self.dry_breakers, window, counts);
+        }
+        let own = || settings.stages.iter().for_each(|stage| stage.apply(logits, history));
+        catch_unwind(AssertUnwindSafe(own)).map_err(|_| Error::StagePanicked)
+    }
+
+    /// The stages that remove tokens.
+    fn narrow(&self, key: u64, Scratch { logits, candidates, .. }: &mut Scratch) -> Result<()> {
+        let settings = &*self.settings;
+        let highest = math::highest(logits);
+        if !highest.is_finite() {
+            return Err(Error::NoToken);
+        }
+        let xtc = settings.xtc.as_ref();
+        let xtc = xtc.filter(|xtc| uniform(random_bits(key, u64::MAX)) < xtc.probability.into());
+        let (is_typical, is_nucleus) = (settings.typical_p < 1.0, settings.top_p < 1.0);
+
+        // Tokens that a later stage is sure to remove need not be gathered.
+        let mut total = None;
+        let range = if settings.temperature == 0.0 && !is_typical && xtc.is_none() {
+            0.0
+        } else if settings.top_n_sigma > 0.0 {
+            settings.top_n_sigma * standard_deviation(logits)
+        } else if is_typical || (is_nucleus && settings.top_k > 0) {
+            f32::INFINITY
+        } else if is_nucleus {
+            let total = *total.insert(math::total_weight(logits, highest));
+            let negligible = f64::from(1.0 - settings.top_p) * total / logits.len() as f64;
+            -libm::log(negligible.max(settings.min_p.into())).min(0.0) as f32
+        } else {
+            -libm::logf(settings.min_p)
+        };
+        candidates.gather(logits, highest, range, settings.top_k);
+        if is_typical {
+            candidates.typical(settings.typical_p);
+        }
+        if is_nucleus {
+            let total = total.filter(|total| total.is_finite());
+            let total = total.unwrap_or_else(|| candidates.total_weight());
+            candidates.top_p(f64::from(settings.top_p) * total);
+        }
+        if settings.min_p > 0.0 {
+            candidates.min_p(settings.min_p);
+        }
+        if let Some(xtc) = xtc {
+            candidates.exclude_top_choices(xtc.threshold);
+        }
+        Ok(())
+    }
+}
+
+/// Of the logits that are not banned.
+fn standard_deviation(logits: &[f32]) -> f32 {
+    let allowed = logits.iter().filter(|logit| logit.is_finite()).map(|&logit| f64::from(logit));
+    let (count, sum) = allowed.clone().fold((0.0, 0.0), |(count, sum), x| (count + 1.0, sum + x));
+    let squares: f64 = allowed.map(|x| (x - sum / count) * (x - sum / count)).sum();
+    (squares / count).sqrt() as f32
+}

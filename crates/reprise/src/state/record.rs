@@ -1,0 +1,124 @@
+//! The file format of saved contexts and of the disk cache, as docs/state-files.md describes it.
+
+use std::fs::File;
+use std::io::{self, BufReader, BufWriter, Read, Write};
+use std::path::Path;
+
+use xxhash_rust::xxh3::xxh3_64_with_seed;
+
+const MAGIC: [u8; 8] = *b"REPRISE\0";
+const VERSION: u32 = 1;
+/// Starts the names of files that are still being written.
+pub const PARTIAL_PREFIX: &str = ".reprise-partial-";
+
+/// The first section of a file.
+#[derive(Debug, PartialEq)]
+pub struct Head {
+    /// Identifies the weights, the arithmetic, and any tokens before these.
+    pub key: u128,
+    /// Identifies what the token ids mean.
+    pub vocabulary: u128,
+    /// Tokens whose state follows.
+    pub processed: usize,
+    pub tokens: Vec<u32>,
+}
+
+impl Head {
+    fn encode(&self) -> Vec<u8> {
+        let mut bytes = [self.key.to_le_bytes(), self.vocabulary.to_le_bytes()].concat();
+        bytes.extend((self.processed as u32).to_le_bytes());
+        bytes.extend(self.tokens.iter().flat_map(|token| token.to_le_bytes()));
+        bytes
+    }
+
+    fn decode(bytes: &[u8]) -> Option<Self> {
+        let (key, rest) = bytes.split_first_chunk()?;
+        let (vocabulary, rest) = rest.split_first_chunk()?;
+        let (processed, rest) = rest.split_first_chunk()?;
+        let head = Self {
+            key: u128::from_le_bytes(*key),
+            vocabulary: u128::from_le_bytes(*vocabulary),
+            processed: u32::from_le_bytes(*processed) as usize,
+            tokens: rest.as_chunks().0.iter().copied().map(u32::from_le_bytes).collect(),
+        };
+        (head.processed <= head.tokens.len()).then_some(head)
+    }
+}
+
+/// Writes a private file beside `path`, and moves it there once it is whole. `sections` follow the head.
+pub fn write(
+    path: &Path,
+    head: &Head,
+    sections: impl Iterator<Item = Vec<u8>>,
+    is_durable: bool,
+) -> io::Result<()> {
+    let folder = path.parent().filter(|folder| !folder.as_os_str().is_empty());
+    let partial = tempfile::Builder::new()
+        .prefix(PARTIAL_PREFIX)
+        .tempfile_in(folder.unwrap_or(".".as_ref()))?;
+    let mut out = BufWriter::new(partial.as_file());
+    out.write_all(&MAGIC)?;
+    out.write_all(&VERSION.to_le_bytes())?;
+    let mut checksum = 0;
+    for section in [head.encode()].into_iter().chain(sections) {
+        checksum = xxh3_64_with_seed(&section, checksum);
+        out.write_all(&(section.len() as u64).to_le_bytes())?;
+        out.write_all(&section)?;
+        out.write_all(&checksum.to_le_bytes())?;
+    }
+    let file = out.into_inner()?;
+    if is_durable {
+        file.sync_all()?;
+    }
+    partial.persist(path)?;
+    Ok(())
+}
+
+pub struct Reader {
+    file: BufReader<File>,
+    unread: u64,
+    checksum: u64,
+}
+
+impl Reader {
+    pub fn open(path: &Path) -> io::Result<(Self, Head)> {
+        let metadata = path.metadata()?;
+        if !metadata.is_file() {
+            return Err(io::Error::other("it is not a file"));
+        }
+        let mut reader =
+            Self { file: BufReader::new(File::open(path)?), unread: metadata.len(), checksum: 0 };
+        if reader.array().ok() != Some(MAGIC) {
+            return Err(io::Error::other("it is not a reprise state file"));
+        }
+        let version = u32::from_le_bytes(reader.array()?);
+        if version != VERSION {
+            return Err(io::Error::other(format!(
+                "it has format {version}, which needs a newer reprise"
+            )));
+        }
+        let head = Head::decode(reader.section(&mut Vec::new())?).ok_or_else(damaged)?;
+        Ok((reader, head))
+    }
+
+    /// Reads and checks the next section.
+    pub fn section<'a>(&mut self, buffer: &'a mut Vec<u8>) -> io::Result<&'a [u8]> {
+        let len = u64::from_le_bytes(self.array()?);
+        self.unread = self.unread.checked_sub(len).ok_or_else(damaged)?;
+        buffer.resize(len as usize, 0);
+        self.file.read_exact(buffer)?;
+        self.checksum = xxh3_64_with_seed(buffer, self.checksum);
+        if u64::from_le_bytes(self.array()?) == self.checksum { Ok(buffer) } else { Err(damaged()) }
+    }
+
+    fn array<const N: usize>(&mut self) -> io::Result<[u8; N]> {
+        self.unread = self.unread.checked_sub(N as u64).ok_or_else(damaged)?;
+        let mut bytes = [0; N];
+        self.file.read_exact(&mut bytes)?;
+        Ok(bytes)
+    }
+}
+
+pub fn damaged() -> io::Error {
+    io::Error::other("it is damaged or cut short")
+}

@@ -154,7 +154,7 @@ impl Cache {
         let sequence = &mut self.sequences[slot];
         let listed = (sequence.processed + count).div_ceil(PAGE_TOKENS);
         let open =
-            (sequence.processed % PAGE_TOKENS > 0).then_some(sequence.processed / PAGE_TOKENS);
+            Some(sequence.processed / PAGE_TOKENS).filter(|&at| at < sequence.pages[0].len());
         let shared =
             |table: &PageTable, list: &[PageId]| open.filter(|&at| table.holders(list[at]) > 1);
         let wanted = |table: &PageTable| -> usize {

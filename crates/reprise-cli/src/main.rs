@@ -1,0 +1,2 @@
+//! The reprise command line.
+fn main() {}

@@ -1,0 +1,1 @@
+//! Internal to reprise: the HTTP server.

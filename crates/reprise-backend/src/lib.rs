@@ -6,6 +6,7 @@
 mod batch;
 pub mod conformance;
 mod plan;
+pub mod random;
 
 use std::sync::Arc;
 

@@ -5,7 +5,7 @@
 
 use reprise_backend::{PAGE_TOKENS, PageId};
 
-use super::dense::{F16, TILE, accumulate};
+use super::dense::{F16, TILE, accumulate, tile_size};
 use super::with_constant;
 use crate::simd::{Floats, Kernel, LANES, Simd};
 
@@ -55,8 +55,9 @@ impl<'a, Q: Fn(usize) -> (&'a [f32], usize)> Kernel for Segment<'a, Q> {
     fn run<S: Simd>(mut self, s: S) {
         let queries = self.partials.len() / partial_len(self.head.dim);
         let mut weights = [[[0.0; LANES]; SEGMENT_PAGES]; TILE];
-        for first in (0..queries).step_by(TILE) {
-            let count = TILE.min(queries - first);
+        let size = tile_size(queries);
+        for first in (0..queries).step_by(size) {
+            let count = size.min(queries - first);
             with_constant!(
                 R = count,
                 [1, 2, 3, 4, 5, 6],
@@ -128,11 +129,11 @@ fn soften<S: Simd>(s: S, scores: &mut [Floats], visible: usize) -> [f32; 2] {
     let highest = s.max_lane(highest);
     let mut total = s.splat(0.0);
     for scores in scores {
-        let weights = s.exp(s.sub(s.load(scores), s.splat(highest)));
+        let weights = s.exp(s.sub(s.load(scores), highest));
         total = s.add(total, weights);
         *scores = s.floats(weights);
     }
-    [highest, s.sum_lanes(total)]
+    [s.floats(highest)[0], s.floats(s.sum_lanes(total))[0]]
 }
 
 /// Merges each query's next partial into what it has so far. An empty partial changes nothing.

@@ -12,7 +12,7 @@ pub trait Block: Pod {
     const RUNS: usize = 1;
     /// Scales in a run.
     const SCALES: usize = 1;
-    /// Centres the codes, so that half of a scale's products fit 16 bits. Signed codes have none.
+    /// Centres the codes, so that half of a scale's products fit 16 bits: 0, 8, 16 or 32. Signed codes have none.
     const BIAS: Option<i16>;
     const HAS_MIN: bool = false;
 

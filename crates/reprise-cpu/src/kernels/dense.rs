@@ -8,6 +8,11 @@ use crate::simd::{Floats, Halves, Kernel, Simd};
 /// Input rows whose sums stay in registers.
 pub const TILE: usize = 6;
 
+/// Cuts `rows` into tiles evenly, since a tile of one or two rows waits on its own sums.
+pub fn tile_size(rows: usize) -> usize {
+    rows.div_ceil(rows.div_ceil(TILE))
+}
+
 /// One column of a panel.
 pub trait Column: Pod {
     /// Fills one lane from a value as the file stores it.
@@ -51,24 +56,13 @@ pub fn accumulate<S: Simd, C: Column, const R: usize>(
     for row in rows {
         assert!(row.len() >= columns.len());
     }
-    macro_rules! step {
-        ($i:expr) => {
-            let column = columns[$i].load(s);
-            for r in 0..R {
-                // SAFETY: the index is below `columns.len()`, and no row is shorter.
-                sums[r] = s.fma(column, s.splat(unsafe { *rows[r].get_unchecked($i) }), sums[r]);
-            }
-        };
-    }
-    for pair in 0..columns.len() / 2 {
-        for line in 0..size_of::<C>() / 32 {
-            s.prefetch(ahead.wrapping_add(2 * pair + line).cast());
+    for (i, column) in columns.iter().enumerate() {
+        s.prefetch(ahead.wrapping_add(i).cast());
+        let column = column.load(s);
+        for r in 0..R {
+            // SAFETY: the index is below `columns.len()`, and no row is shorter.
+            sums[r] = s.fma(column, s.splat(unsafe { *rows[r].get_unchecked(i) }), sums[r]);
         }
-        step!(2 * pair);
-        step!(2 * pair + 1);
-    }
-    if columns.len() % 2 == 1 {
-        step!(columns.len() - 1);
     }
 }
 
@@ -86,11 +80,12 @@ impl<C: Column> Kernel for Product<'_, C> {
     #[inline(always)]
     fn run<S: Simd>(self, s: S) {
         let ahead = self.panel.as_ptr().wrapping_byte_add(PREFETCH_DISTANCE);
-        for (tile, out) in self.out.chunks_mut(TILE).enumerate() {
+        let size = tile_size(self.out.len());
+        for (tile, out) in self.out.chunks_mut(size).enumerate() {
             with_constant!(R = out.len(), [1, 2, 3, 4, 5, 6], {
                 let mut rows = [self.inputs; R];
                 for r in 0..R {
-                    rows[r] = &self.inputs[(tile * TILE + r) * self.stride..];
+                    rows[r] = &self.inputs[(tile * size + r) * self.stride..];
                 }
                 let mut sums = [s.splat(0.0); R];
                 accumulate(s, self.panel, rows, &mut sums, ahead);

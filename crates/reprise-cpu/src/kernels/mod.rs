@@ -28,3 +28,18 @@ macro_rules! with_constant {
     };
 }
 use with_constant;
+
+/// A loop of up to eight turns, written out: the compiler keeps long bodies rolled, and with them shifts
+/// and offsets that could be constants.
+macro_rules! unrolled {
+    (for $index:ident in 0..$count:expr => $body:block) => {
+        unrolled!(@ $index, $count, $body, 0 1 2 3 4 5 6 7)
+    };
+    (@ $index:ident, $count:expr, $body:block, $($value:literal)*) => {$(
+        if const { $value < $count } {
+            let $index: usize = $value;
+            $body
+        }
+    )*};
+}
+use unrolled;

@@ -1,15 +1,20 @@
 //! Products of quantised weights with inputs rounded to 8 bits.
 
+use std::array;
+
 use bytemuck::{Pod, Zeroable, cast};
 
 use super::blocks::Block;
-use super::{PREFETCH_DISTANCE, with_constant};
+use super::{PREFETCH_DISTANCE, unrolled, with_constant};
 use crate::simd::{Floats, Kernel, Simd};
 
 /// Values that share an input scale.
 pub const RUN: usize = 32;
 /// Tokens whose sums stay in registers.
 const TILE: usize = 4;
+
+/// Adding a small integer to this number's bits adds it to the number.
+const ANCHOR: f32 = 12_582_912.0;
 
 /// 32 inputs of one token.
 #[derive(Clone, Copy, Pod, Zeroable)]
@@ -19,7 +24,9 @@ pub struct InputRun {
     scale: f32,
     sum: f32,
     /// What [`Simd::dot_start`] needs: for the whole run, and for each half.
-    pair_sums: [[i16; 2]; 3],
+    debts: [[i16; 2]; 3],
+    /// The bits of [`ANCHOR`], less 8 times the sum.
+    anchor: u32,
 }
 
 /// Rounds a token's inputs. Run `i` goes to `out(i)`.
@@ -34,24 +41,30 @@ impl<F: FnMut(usize, InputRun)> Kernel for Quantise<'_, F> {
         for (index, pair) in self.values.as_chunks::<2>().0.iter().enumerate() {
             let values = [s.load(&pair[0]), s.load(&pair[1])];
             let (highest, lowest) = (s.max(values[0], values[1]), s.min(values[0], values[1]));
-            let largest = s.max_lane(s.max(highest, s.sub(s.splat(0.0), lowest)));
+            let largest = s.floats(s.max_lane(s.max(highest, s.sub(s.splat(0.0), lowest))))[0];
             let inverse = s.splat(if largest > 1e-30 { 127.0 / largest } else { 0.0 });
             let mut bytes = [[0; 16]; 2];
-            let mut sums = [[0_i16; 2]; 2];
+            let mut debts = [[0_i16; 2]; 3];
             for half in 0..2 {
                 let codes = s.round(s.mul(values[half], inverse));
                 bytes[half] = s.bytes(codes);
-                let words = s.words(codes);
-                for i in 0..16 {
-                    sums[half][i / 2 % 2] = sums[half][i / 2 % 2].wrapping_add(words[i] as i16);
+                let mut owed = s.sub(s.splat(0.0), s.to_float(codes));
+                for distance in [8, 4, 1] {
+                    owed = s.add(owed, s.swap(owed, distance));
+                }
+                let owed = s.words(s.round(owed));
+                for pair in 0..2 {
+                    debts[1 + half][pair] = owed[2 * pair] as i16;
+                    debts[0][pair] = debts[0][pair].wrapping_add(owed[2 * pair] as i16);
                 }
             }
-            let whole = [sums[0][0].wrapping_add(sums[1][0]), sums[0][1].wrapping_add(sums[1][1])];
+            let debt = i32::from(debts[0][0]) + i32::from(debts[0][1]);
             let run = InputRun {
                 quads: cast(bytes),
                 scale: largest / 127.0,
-                sum: f32::from(whole[0].wrapping_add(whole[1])),
-                pair_sums: [whole, sums[0], sums[1]],
+                sum: -debt as f32,
+                debts,
+                anchor: ANCHOR.to_bits().wrapping_add_signed(8 * debt),
             };
             (self.out)(index, run);
         }
@@ -84,11 +97,11 @@ impl<B: Block> Product<'_, B> {
         let mut totals = [s.splat(0.0); T];
         let inputs = self.inputs.as_chunks::<T>().0.chunks_exact(B::RUNS);
         for (block, inputs) in self.panel.iter().zip(inputs) {
-            for run in 0..B::RUNS {
-                prefetch(s, block, run);
-                let terms = terms::<S, B, T>(s, &Packed(block, run), &inputs[run]);
-                for t in 0..T {
-                    totals[t] = s.fma(terms[t], s.splat(inputs[run][t].scale), totals[t]);
+            if const { T == 1 } {
+                unrolled!(for run in 0..B::RUNS => { add_run(s, block, run, &inputs[run], &mut totals) });
+            } else {
+                for run in 0..B::RUNS {
+                    add_run(s, block, run, &inputs[run], &mut totals);
                 }
             }
         }
@@ -113,13 +126,25 @@ impl<B: Block> Product<'_, B> {
             for (inputs, out) in input_tiles.iter().zip(tiles.iter_mut()) {
                 add_terms::<S, B, TILE>(s, weights, inputs, out);
             }
-            if !rest.is_empty() {
-                with_constant!(T = rest.len(), [1, 2, 3], {
-                    let out = &mut rest.as_chunks_mut::<T>().0[0];
-                    add_terms::<S, B, T>(s, weights, &input_rest.as_chunks::<T>().0[0], out);
-                });
+            for (input, out) in input_rest.iter().zip(rest.iter_mut()) {
+                add_terms::<S, B, 1>(s, weights, array::from_ref(input), array::from_mut(out));
             }
         }
+    }
+}
+
+#[inline(always)]
+fn add_run<S: Simd, B: Block, const T: usize>(
+    s: S,
+    block: &B,
+    run: usize,
+    inputs: &[InputRun; T],
+    totals: &mut [S::F; T],
+) {
+    prefetch(s, block, run);
+    let terms = terms::<S, B, T>(s, &Packed(block, run), inputs);
+    for t in 0..T {
+        totals[t] = s.fma(terms[t], s.splat(inputs[t].scale), totals[t]);
     }
 }
 
@@ -153,18 +178,21 @@ fn terms<S: Simd, B: Block, const T: usize>(
     weights: &impl Weights<S>,
     inputs: &[InputRun; T],
 ) -> [S::F; T] {
+    // Sums of 4-bit codes fit 16 bits as they are, so their bias can go with the conversion to f32.
+    let is_anchored = B::BIAS == Some(8);
     let mut terms = [s.splat(0.0); T];
-    for part in 0..B::SCALES {
+    unrolled!(for part in 0..B::SCALES => {
         let mut sums = [s.splat_word(0); T];
         for t in 0..T {
-            let input_sums = inputs[t].pair_sums[B::SCALES - 1 + part];
-            sums[t] = match B::BIAS {
-                None => s.signed_dot_start(input_sums),
-                Some(0) => sums[t],
-                Some(bias) => s.dot_start(bias, input_sums),
-            };
+            let debts = inputs[t].debts[B::SCALES - 1 + part];
+            match B::BIAS {
+                None => sums[t] = s.signed_dot_start(debts),
+                Some(bias @ 16..) => sums[t] = s.dot_start(bias, debts),
+                Some(_) => {}
+            }
         }
-        for quad in part * 8 / B::SCALES..(part + 1) * 8 / B::SCALES {
+        unrolled!(for step in 0..8 / B::SCALES => {
+            let quad = part * 8 / B::SCALES + step;
             let codes = weights.codes(s, quad);
             for t in 0..T {
                 sums[t] = match B::BIAS {
@@ -172,13 +200,20 @@ fn terms<S: Simd, B: Block, const T: usize>(
                     Some(_) => s.dot(sums[t], codes, inputs[t].quads[quad]),
                 };
             }
-        }
+        });
         let scale = weights.scale(s, part);
         for t in 0..T {
-            let sum = s.to_float(if B::BIAS.is_some() { s.dot_end(sums[t]) } else { sums[t] });
-            terms[t] = if part == 0 { s.mul(sum, scale) } else { s.fma(sum, scale, terms[t]) };
+            let sum = if B::BIAS.is_some() { s.dot_end(sums[t]) } else { sums[t] };
+            terms[t] = if is_anchored {
+                let anchored = s.reinterpret(s.add_words(sum, s.splat_word(inputs[t].anchor)));
+                s.fma(anchored, scale, s.mul(scale, s.splat(-ANCHOR)))
+            } else if part == 0 {
+                s.mul(s.to_float(sum), scale)
+            } else {
+                s.fma(s.to_float(sum), scale, terms[t])
+            };
         }
-    }
+    });
     if B::HAS_MIN {
         let min = weights.min(s);
         for t in 0..T {
@@ -224,9 +259,7 @@ impl<S: Simd> Unpacked<S> {
     #[inline(always)]
     fn new<B: Block>(s: S, block: &B, run: usize) -> Self {
         let mut codes = [s.splat_word(0); 8];
-        for quad in 0..8 {
-            codes[quad] = block.codes(s, run, quad);
-        }
+        unrolled!(for quad in 0..8 => { codes[quad] = block.codes(s, run, quad) });
         let scales = [block.scale(s, run, 0), block.scale(s, run, B::SCALES - 1)];
         Self { codes, scales, min: block.min(s, run) }
     }

@@ -18,7 +18,8 @@ impl Kernel for RmsNorm<'_> {
         for x in self.x {
             squares = s.fma(s.load(x), s.load(x), squares);
         }
-        let scale = s.splat(1.0 / (s.sum_lanes(squares) / self.width as f32 + self.eps).sqrt());
+        let mean = s.floats(s.sum_lanes(squares))[0] / self.width as f32;
+        let scale = s.splat(1.0 / (mean + self.eps).sqrt());
         for ((out, x), weight) in self.out.iter_mut().zip(self.x).zip(self.weight) {
             *out = s.floats(s.mul(s.mul(s.load(x), scale), s.load(weight)));
         }

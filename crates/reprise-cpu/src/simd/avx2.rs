@@ -63,10 +63,17 @@ impl Simd for Avx2 {
         fn fma(a: F, b: F, c: F) -> F = |i| _mm256_fmadd_ps(a[i], b[i], c[i]);
         fn max(a: F, b: F) -> F = |i| _mm256_max_ps(a[i], b[i]);
         fn min(a: F, b: F) -> F = |i| _mm256_min_ps(a[i], b[i]);
+        fn swap(a: F, distance: usize) -> F = |i| match distance {
+            1 => _mm256_permute_ps::<0b10_11_00_01>(a[i]),
+            2 => _mm256_permute_ps::<0b01_00_11_10>(a[i]),
+            4 => _mm256_permute2f128_ps::<1>(a[i], a[i]),
+            _ => a[1 - i],
+        };
 
         fn splat_word(word: u32) -> I = |_i| _mm256_set1_epi32(word as i32);
         fn load_words(words: &Words) -> I = |i| cast::<_, I>(*words)[i];
         fn words(a: I) -> Words = |i| a[i];
+        fn add_words(a: I, b: I) -> I = |i| _mm256_add_epi32(a[i], b[i]);
         fn and(a: I, b: I) -> I = |i| _mm256_and_si256(a[i], b[i]);
         fn or(a: I, b: I) -> I = |i| _mm256_or_si256(a[i], b[i]);
         fn shl(a: I, bits: u32) -> I = |i| _mm256_sll_epi32(a[i], _mm_cvtsi32_si128(bits as i32));
@@ -79,8 +86,8 @@ impl Simd for Avx2 {
         fn reinterpret(a: I) -> F = |i| a[i];
 
         // A lane is two 16-bit sums. They may wrap on the way, since the results fit.
-        fn dot_start(bias: i16, sums: [i16; 2]) -> I =
-            |_i| _mm256_mullo_epi16(_mm256_set1_epi32(cast(sums)), _mm256_set1_epi16(-bias));
+        fn dot_start(bias: i16, debts: [i16; 2]) -> I =
+            |_i| _mm256_mullo_epi16(_mm256_set1_epi32(cast(debts)), _mm256_set1_epi16(bias));
         fn dot(sum: I, codes: I, inputs: u32) -> I = |i| {
             let products = _mm256_maddubs_epi16(codes[i], _mm256_set1_epi32(inputs as i32));
             pin(_mm256_add_epi16(sum[i], products))
@@ -88,7 +95,7 @@ impl Simd for Avx2 {
         fn dot_end(sum: I) -> I = |i| _mm256_madd_epi16(sum[i], _mm256_set1_epi16(1));
 
         // `vpmaddubsw` wants one side unsigned, so the codes hand their signs to the inputs.
-        fn signed_dot_start(_sums: [i16; 2]) -> I = |_i| _mm256_setzero_si256();
+        fn signed_dot_start(_debts: [i16; 2]) -> I = |_i| _mm256_setzero_si256();
         fn signed_dot(sum: I, codes: I, inputs: u32) -> I = |i| {
             let inputs = _mm256_sign_epi8(_mm256_set1_epi32(inputs as i32), codes[i]);
             let products = _mm256_maddubs_epi16(_mm256_abs_epi8(codes[i]), inputs);

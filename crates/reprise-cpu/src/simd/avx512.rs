@@ -62,11 +62,16 @@ impl Simd for Avx512 {
         fn fma(a: F, b: F, c: F) -> F = _mm512_fmadd_ps(a, b, c);
         fn max(a: F, b: F) -> F = _mm512_max_ps(a, b);
         fn min(a: F, b: F) -> F = _mm512_min_ps(a, b);
+        fn swap(a: F, distance: usize) -> F = {
+            let lanes: Words = [0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15];
+            _mm512_permutexvar_ps(_mm512_xor_si512(cast(lanes), _mm512_set1_epi32(distance as i32)), a)
+        };
 
         fn splat_word(word: u32) -> I = _mm512_set1_epi32(word as i32);
         fn load_words(words: &Words) -> I = cast(*words);
         fn words(a: I) -> Words = cast(a);
         fn bytes(a: I) -> [i8; LANES] = cast(_mm512_cvtsepi32_epi8(a));
+        fn add_words(a: I, b: I) -> I = _mm512_add_epi32(a, b);
         fn and(a: I, b: I) -> I = _mm512_and_si512(a, b);
         fn or(a: I, b: I) -> I = _mm512_or_si512(a, b);
         fn shl(a: I, bits: u32) -> I = _mm512_sll_epi32(a, _mm_cvtsi32_si128(bits as i32));
@@ -77,14 +82,14 @@ impl Simd for Avx512 {
         fn to_float(a: I) -> F = _mm512_cvtepi32_ps(a);
         fn reinterpret(a: I) -> F = cast(a);
 
-        fn dot_start(bias: i16, sums: [i16; 2]) -> I =
-            _mm512_madd_epi16(_mm512_set1_epi32(cast(sums)), _mm512_set1_epi16(-bias));
+        fn dot_start(bias: i16, debts: [i16; 2]) -> I =
+            _mm512_madd_epi16(_mm512_set1_epi32(cast(debts)), _mm512_set1_epi16(bias));
         fn dot(sum: I, codes: I, inputs: u32) -> I =
             _mm512_dpbusd_epi32(sum, codes, _mm512_set1_epi32(inputs as i32));
         fn dot_end(sum: I) -> I = sum;
 
         // `vpdpbusd` wants one side unsigned, so the codes are raised by 128.
-        fn signed_dot_start(sums: [i16; 2]) -> I = Self(()).dot_start(128, sums);
+        fn signed_dot_start(debts: [i16; 2]) -> I = Self(()).dot_start(128, debts);
         fn signed_dot(sum: I, codes: I, inputs: u32) -> I =
             Self(()).dot(sum, _mm512_xor_si512(codes, _mm512_set1_epi8(i8::MIN)), inputs);
 

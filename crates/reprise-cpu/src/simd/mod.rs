@@ -53,11 +53,15 @@ pub trait Simd: Copy {
     /// `if a < b { a } else { b }`.
     fn min(self, a: Self::F, b: Self::F) -> Self::F;
 
+    /// Lane `i` takes lane `i ^ distance`, for a distance of 1, 2, 4 or 8.
+    fn swap(self, a: Self::F, distance: usize) -> Self::F;
+
     fn splat_word(self, word: u32) -> Self::I;
     fn load_words(self, words: &Words) -> Self::I;
     fn words(self, a: Self::I) -> Words;
     /// The lanes, which lie within ±127, as bytes.
     fn bytes(self, a: Self::I) -> [i8; LANES];
+    fn add_words(self, a: Self::I, b: Self::I) -> Self::I;
     fn and(self, a: Self::I, b: Self::I) -> Self::I;
     fn or(self, a: Self::I, b: Self::I) -> Self::I;
     fn shl(self, a: Self::I, bits: u32) -> Self::I;
@@ -69,32 +73,38 @@ pub trait Simd: Copy {
     fn to_float(self, a: Self::I) -> Self::F;
     fn reinterpret(self, a: Self::I) -> Self::F;
 
-    /// Begins a sum of `(code - bias) * input` in each lane. `input_sums` are the totals of the inputs that
+    /// Begins a sum of `(code - bias) * input` in each lane. `debts` are minus the totals of the inputs that
     /// will meet bytes 0 and 1 of a lane, and bytes 2 and 3. Either half of the result must fit 16 bits.
-    fn dot_start(self, bias: i16, input_sums: [i16; 2]) -> Self::I;
+    fn dot_start(self, bias: i16, debts: [i16; 2]) -> Self::I;
     /// Adds the products of each lane's four codes, all below 128, with four signed inputs.
     fn dot(self, sum: Self::I, codes: Self::I, inputs: u32) -> Self::I;
     /// The finished sums, as i32.
     fn dot_end(self, sum: Self::I) -> Self::I;
 
     /// Begins a sum of products with signed 8-bit codes, which is an i32 throughout.
-    fn signed_dot_start(self, input_sums: [i16; 2]) -> Self::I;
+    fn signed_dot_start(self, debts: [i16; 2]) -> Self::I;
     /// Adds the products of each lane's four signed codes with four inputs within ±127.
     fn signed_dot(self, sum: Self::I, codes: Self::I, inputs: u32) -> Self::I;
 
     /// Hints that `address`, which may be anywhere, will be read soon.
     fn prefetch(self, address: *const u8);
 
-    /// The sum of the lanes, by one fixed tree.
+    /// The sum of the lanes in every lane, by one fixed tree.
     #[inline(always)]
-    fn sum_lanes(self, a: Self::F) -> f32 {
-        reduce(self.floats(a), |a, b| a + b)
+    fn sum_lanes(self, mut a: Self::F) -> Self::F {
+        for distance in [8, 4, 2, 1] {
+            a = self.add(a, self.swap(a, distance));
+        }
+        a
     }
 
-    /// The largest lane.
+    /// The largest lane in every lane.
     #[inline(always)]
-    fn max_lane(self, a: Self::F) -> f32 {
-        reduce(self.floats(a), |a, b| if a > b { a } else { b })
+    fn max_lane(self, mut a: Self::F) -> Self::F {
+        for distance in [8, 4, 2, 1] {
+            a = self.max(a, self.swap(a, distance));
+        }
+        a
     }
 
     /// `e^x` to about one part in 10^7: exactly 0 below -87.7, and level above 88.
@@ -112,14 +122,4 @@ pub trait Simd: Copy {
         let power = self.shl(self.round(self.add(n, self.splat(127.0))), 23);
         self.mul(series, self.reinterpret(power))
     }
-}
-
-#[inline(always)]
-fn reduce(mut lanes: Floats, combine: impl Fn(f32, f32) -> f32) -> f32 {
-    for half in [8, 4, 2, 1] {
-        for i in 0..half {
-            lanes[i] = combine(lanes[i], lanes[i + half]);
-        }
-    }
-    lanes[0]
 }

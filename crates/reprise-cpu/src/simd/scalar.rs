@@ -12,7 +12,7 @@ pub struct Scalar;
 /// Defines operations from what they do to lane `i`.
 macro_rules! each_lane {
     ($(fn $name:ident($($arg:ident: $type:ty),*) -> $out:ty = |$i:ident| $lane:expr;)*) => {$(
-        #[inline(always)]
+        #[inline]
         fn $name(self, $($arg: $type),*) -> $out {
             from_fn(|$i| $lane)
         }
@@ -38,11 +38,13 @@ impl Simd for Scalar {
         fn fma(a: Floats, b: Floats, c: Floats) -> Floats = |i| a[i].mul_add(b[i], c[i]);
         fn max(a: Floats, b: Floats) -> Floats = |i| if a[i] > b[i] { a[i] } else { b[i] };
         fn min(a: Floats, b: Floats) -> Floats = |i| if a[i] < b[i] { a[i] } else { b[i] };
+        fn swap(a: Floats, distance: usize) -> Floats = |i| a[i ^ distance];
 
         fn splat_word(word: u32) -> Words = |_i| word;
         fn load_words(words: &Words) -> Words = |i| words[i];
         fn words(a: Words) -> Words = |i| a[i];
         fn bytes(a: Words) -> [i8; LANES] = |i| a[i] as i8;
+        fn add_words(a: Words, b: Words) -> Words = |i| a[i].wrapping_add(b[i]);
         fn and(a: Words, b: Words) -> Words = |i| a[i] & b[i];
         fn or(a: Words, b: Words) -> Words = |i| a[i] | b[i];
         fn shl(a: Words, bits: u32) -> Words = |i| a[i] << bits;
@@ -53,11 +55,11 @@ impl Simd for Scalar {
         fn to_float(a: Words) -> Floats = |i| a[i] as i32 as f32;
         fn reinterpret(a: Words) -> Floats = |i| f32::from_bits(a[i]);
 
-        fn dot_start(bias: i16, sums: [i16; 2]) -> Words =
-            |_i| (-i32::from(bias) * (i32::from(sums[0]) + i32::from(sums[1]))) as u32;
+        fn dot_start(bias: i16, debts: [i16; 2]) -> Words =
+            |_i| (i32::from(bias) * (i32::from(debts[0]) + i32::from(debts[1]))) as u32;
         fn dot(sum: Words, codes: Words, inputs: u32) -> Words = |i| dot(sum[i], codes[i], inputs);
         fn dot_end(sum: Words) -> Words = |i| sum[i];
-        fn signed_dot_start(_sums: [i16; 2]) -> Words = |_i| 0;
+        fn signed_dot_start(_debts: [i16; 2]) -> Words = |_i| 0;
         fn signed_dot(sum: Words, codes: Words, inputs: u32) -> Words =
             |i| dot(sum[i], codes[i], inputs);
     }

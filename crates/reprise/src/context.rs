@@ -171,6 +171,8 @@ impl Context {
         let first = Score::new(self.logits()?, first);
 
         let mut runtime = self.lock()?;
+        // The sequence is about to lose its last hidden vector, which the next continuation needs.
+        runtime.runner.cache.publish(self.slot);
         let sequence = &mut runtime.runner.cache[self.slot];
         let fresh = sequence.fresh;
         sequence.tokens.extend_from_slice(continuation);

@@ -6,6 +6,8 @@ use crate::{Error, Model, Result, memory};
 
 const DEFAULT_BATCH: usize = 288;
 const MAX_BATCH: usize = 8192;
+/// Each sequence reserves address space for a whole context, whatever length a model's files claim.
+const MAX_CONTEXT: usize = 1 << 21;
 
 /// How a [`Context`](crate::Context) or an [`Engine`](crate::Engine) uses the machine. No option here
 /// changes a number or a token, though the context limit may end a stream.
@@ -13,6 +15,7 @@ const MAX_BATCH: usize = 8192;
 #[non_exhaustive]
 pub struct ContextOptions {
     /// The most tokens in a sequence. The default is the model's limit, or as many as the cache holds.
+    /// No context is longer than 2,097,152.
     pub context: Option<usize>,
     /// The most bytes of K and V, for live and cached sequences together; memory is touched as it is used.
     /// The default is a quarter of the memory at hand, or up to three quarters if one context needs that.
@@ -32,7 +35,8 @@ pub enum Speculation {
     /// What followed the same tokens earlier in the context.
     #[default]
     Context,
-    /// What a smaller model with the same vocabulary generates.
+    /// What a smaller model with the same vocabulary generates. It has a cache of its own, for as many
+    /// tokens as the model's.
     Draft(Model),
 }
 
@@ -48,7 +52,7 @@ impl Limits {
     pub fn new(model: &Model, options: &ContextOptions) -> Result<Self> {
         let batch = options.batch_size.unwrap_or(DEFAULT_BATCH);
         Error::check("batch_size", batch, (1..=MAX_BATCH).contains(&batch), "from 1 to 8192")?;
-        let longest = model.info().max_context;
+        let longest = model.info().max_context.min(MAX_CONTEXT);
         let wanted = options.context.unwrap_or(longest);
         let range = format_args!("from 1 to this model's {longest}");
         Error::check("context", wanted, (1..=longest).contains(&wanted), range)?;

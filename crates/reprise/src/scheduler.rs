@@ -60,7 +60,7 @@ fn share_out(claims: &mut [Claim], cache: &Cache, budget: usize) {
         *budget -= count;
     };
     let has_prompts = claims.iter().any(|claim| !claim.is_decoding && pending(claim) > 0);
-    let for_streams = if has_prompts { budget / 2 } else { budget };
+    let for_streams = if has_prompts { budget.div_ceil(2) } else { budget };
     let mut left = for_streams;
     claims.iter_mut().filter(|claim| claim.is_decoding).for_each(|claim| grant(claim, &mut left));
 

@@ -7,7 +7,7 @@ use super::reply::{self, Event, Reply, Sender};
 use super::{MAX_CHOICES, Request, Stats};
 use crate::cache::Need;
 use crate::generation::Stream;
-use crate::runtime::{Job, Runtime};
+use crate::runtime::{Job, Runner, Runtime};
 use crate::state::DiskCache;
 use crate::{Error, Model, Result};
 
@@ -20,6 +20,8 @@ pub struct Submission {
     streams: Vec<Stream>,
     is_scored: bool,
     sender: Arc<Sender>,
+    /// How many of its prompts have been read from the disk cache.
+    restored: usize,
 }
 
 impl Submission {
@@ -29,7 +31,21 @@ impl Submission {
         let streams = Stream::choices(model, &options, prompt.len(), limit, choices)?;
         Error::check_tokens(&prompt, model.info().vocab_size)?;
         let (sender, reply) = reply::channel(choices, streams[0].sampler.seed());
-        Ok((Self { prompt, streams, is_scored: score_prompt, sender: Arc::new(sender) }, reply))
+        let sender = Arc::new(sender);
+        Ok((Self { prompt, streams, is_scored: score_prompt, sender, restored: 0 }, reply))
+    }
+
+    /// Reads more of its prompts from disk, and says whether that is finished. Each is read once only: in a
+    /// small pool the two would evict each other for ever.
+    fn restore(&mut self, disk: &mut DiskCache, runner: &mut Runner) -> bool {
+        let negative = self.streams[0].guidance.as_ref().map(|guidance| &guidance.negative_prompt);
+        for prompt in [&self.prompt].into_iter().chain(negative).skip(self.restored) {
+            if !disk.restore(runner, prompt) {
+                return false;
+            }
+            self.restored += 1;
+        }
+        true
     }
 }
 
@@ -103,25 +119,12 @@ impl Dispatcher {
     fn admit(&mut self, runtime: &mut Runtime) {
         let choices =
             |choice: &Choice| 1 + choice.opening.as_ref().map_or(0, |opening| opening.others.len());
-        while let Some(next) = self.waiting.front() {
-            if self.running.iter().map(choices).sum::<usize>() + next.streams.len() > MAX_RUNNING {
-                return;
-            }
-            let negative =
-                next.streams[0].guidance.as_ref().map(|guidance| &guidance.negative_prompt);
-            if let Some(disk) = &mut self.disk
-                && ![&next.prompt]
-                    .into_iter()
-                    .chain(negative)
-                    .all(|prompt| disk.restore(&mut runtime.runner, prompt))
-            {
-                return;
-            }
-            let Some(Submission { prompt, mut streams, is_scored, sender }) =
-                self.waiting.pop_front()
-            else {
-                return;
-            };
+        while let Some(Submission { prompt, mut streams, is_scored, sender, .. }) =
+            self.waiting.pop_front_if(|next| {
+                self.running.iter().map(choices).sum::<usize>() + next.streams.len() <= MAX_RUNNING
+                    && self.disk.as_mut().is_none_or(|disk| next.restore(disk, &mut runtime.runner))
+            })
+        {
             let cache = &mut runtime.runner.cache;
             let need = match streams[0].finish {
                 _ if is_scored => Need::Scores(1),

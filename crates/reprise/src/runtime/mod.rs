@@ -121,11 +121,11 @@ impl Runtime {
         for (index, job) in
             jobs.iter_mut().map(J::as_mut).enumerate().filter(|job| !job.1.is_done())
         {
-            let (need, running) = (job.need.unwrap_or(Need::Logits), job.running());
-            let negative = running.and_then(|generating| Some(generating.negative?.0));
+            let need = job.need.unwrap_or(Need::Logits);
+            let negative = job.running().and_then(|generating| Some(generating.negative?.0));
             for slot in [job.slot].into_iter().chain(negative) {
                 cache.reuse(slot, need);
-                let is_continued = running.is_none_or(|generating| generating.has_begun);
+                let is_continued = job.generating.as_ref().is_none_or(|g| g.has_begun);
                 let is_decoding =
                     is_continued && need == Need::Logits && need.pending(&cache[slot]) == 1;
                 self.claims.push(Claim { slot, need, job: index, is_decoding, chunk: 0..0 });

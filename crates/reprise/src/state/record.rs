@@ -52,6 +52,10 @@ pub fn write(
     sections: impl Iterator<Item = Vec<u8>>,
     is_durable: bool,
 ) -> io::Result<()> {
+    // Moving would replace a device or a pipe.
+    if path.metadata().is_ok_and(|metadata| !metadata.is_file()) {
+        return Err(not_a_file());
+    }
     let folder = path.parent().filter(|folder| !folder.as_os_str().is_empty());
     let partial = tempfile::Builder::new()
         .prefix(PARTIAL_PREFIX)
@@ -84,7 +88,7 @@ impl Reader {
     pub fn open(path: &Path) -> io::Result<(Self, Head)> {
         let metadata = path.metadata()?;
         if !metadata.is_file() {
-            return Err(io::Error::other("it is not a file"));
+            return Err(not_a_file());
         }
         let mut reader =
             Self { file: BufReader::new(File::open(path)?), unread: metadata.len(), checksum: 0 };
@@ -117,6 +121,10 @@ impl Reader {
         self.file.read_exact(&mut bytes)?;
         Ok(bytes)
     }
+}
+
+fn not_a_file() -> io::Error {
+    io::Error::other("it is not a regular file")
 }
 
 pub fn damaged() -> io::Error {

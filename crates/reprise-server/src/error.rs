@@ -1,0 +1,75 @@
+//! Why a request fails. Each protocol puts this in its own shape.
+
+use axum::http::{Method, StatusCode};
+use reprise::TextError;
+
+pub type Result<T, E = Error> = std::result::Result<T, E>;
+
+#[derive(Debug, thiserror::Error)]
+pub enum Error {
+    #[error("there is no route {0}; use GET /health or POST /v1/completions")]
+    UnknownRoute(String),
+    #[error("this route does not take {0}; the Allow header names what it takes")]
+    WrongMethod(Method),
+    #[error("the body is larger than the limit of {limit} bytes; send less at a time")]
+    BodyTooLarge { limit: usize },
+    #[error("the body must be a JSON object: {0}")]
+    Body(String),
+    #[error("{field} {problem}")]
+    Invalid { field: &'static str, problem: String },
+    #[error("{field} is not supported; {remedy}")]
+    Unsupported { field: &'static str, remedy: &'static str },
+    #[error("the queue of {limit} choices is full; try again shortly")]
+    QueueFull { limit: usize },
+    #[error("the server failed while it read this request")]
+    Panicked,
+    #[error(transparent)]
+    Engine(#[from] reprise::Error),
+}
+
+impl Error {
+    pub fn invalid(field: &'static str, problem: impl Into<String>) -> Self {
+        Self::Invalid { field, problem: problem.into() }
+    }
+
+    pub fn status(&self) -> StatusCode {
+        use reprise::Error::{
+            ContextFull, EmptyPrompt, NoToken, Setting, Stopped, Text, UnknownToken,
+        };
+        match self {
+            Self::UnknownRoute(_) => StatusCode::NOT_FOUND,
+            Self::WrongMethod(_) => StatusCode::METHOD_NOT_ALLOWED,
+            Self::BodyTooLarge { .. } => StatusCode::PAYLOAD_TOO_LARGE,
+            Self::QueueFull { .. } => StatusCode::TOO_MANY_REQUESTS,
+            Self::Body(_)
+            | Self::Invalid { .. }
+            | Self::Unsupported { .. }
+            | Self::Engine(
+                ContextFull { .. }
+                | EmptyPrompt
+                | NoToken
+                | Setting { .. }
+                | Text(_)
+                | UnknownToken { .. },
+            ) => StatusCode::BAD_REQUEST,
+            Self::Engine(Stopped) => StatusCode::SERVICE_UNAVAILABLE,
+            Self::Panicked | Self::Engine(_) => StatusCode::INTERNAL_SERVER_ERROR,
+        }
+    }
+
+    /// The field of the request that is at fault, where that is known.
+    pub fn field(&self) -> Option<&'static str> {
+        match self {
+            Self::Invalid { field, .. } | Self::Unsupported { field, .. } => Some(field),
+            // The engine describes in words the settings that are no single field.
+            Self::Engine(reprise::Error::Setting { name, .. }) if !name.contains(' ') => Some(name),
+            _ => None,
+        }
+    }
+}
+
+impl From<TextError> for Error {
+    fn from(error: TextError) -> Self {
+        Self::Engine(error.into())
+    }
+}

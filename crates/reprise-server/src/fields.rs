@@ -1,0 +1,119 @@
+//! A request's fields, taken one by one, so that every error names its field. Null means absent.
+
+use std::collections::BTreeMap;
+
+use serde::de::DeserializeOwned;
+use serde_json::Value;
+use serde_json::value::RawValue;
+
+use crate::error::{Error, Result};
+
+/// Values stay unparsed until their type is known: a tree of token ids would take 30 times their text.
+pub struct Fields<'a>(BTreeMap<String, &'a RawValue>);
+
+/// A field that may have one of several types.
+#[derive(Clone, Copy)]
+pub struct Untyped<'a>(&'a RawValue);
+
+impl Untyped<'_> {
+    pub fn to<T: DeserializeOwned>(self) -> Option<T> {
+        serde_json::from_str(self.0.get()).ok()
+    }
+}
+
+impl<'a> Fields<'a> {
+    pub fn parse(body: &'a [u8]) -> Result<Self> {
+        let body = body.strip_prefix("\u{feff}".as_bytes()).unwrap_or(body);
+        let mut fields: BTreeMap<_, &RawValue> =
+            serde_json::from_slice(body).map_err(|cause| Error::Body(cause.to_string()))?;
+        fields.retain(|_, value| value.get() != "null");
+        Ok(Self(fields))
+    }
+
+    pub fn take<T: DeserializeOwned>(&mut self, name: &'static str) -> Result<Option<T>> {
+        let parse = |value: &RawValue| serde_json::from_str(value.get());
+        self.0.remove(name).map(parse).transpose().map_err(|cause| {
+            // The position is one within the field, which would mislead.
+            let cause = cause.to_string();
+            let cause = cause.rsplit_once(" at line ").map_or(&*cause, |(cause, _)| cause);
+            Error::invalid(name, format!("cannot be read: {cause}"))
+        })
+    }
+
+    /// Takes a field that goes by several names, which must agree.
+    pub fn take_any<T>(&mut self, names: &[&'static str]) -> Result<Option<T>>
+    where
+        T: DeserializeOwned + PartialEq,
+    {
+        let mut found = None;
+        for &name in names {
+            match (self.take::<T>(name)?, &found) {
+                (Some(value), None) => found = Some((name, value)),
+                (Some(value), Some((first, other))) if value != *other => {
+                    return Err(Error::invalid(name, format!("differs from {first}; send one")));
+                }
+                _ => {}
+            }
+        }
+        Ok(found.map(|(_, value)| value))
+    }
+
+    /// Takes a field that `read` makes sense of, if it is as `expected` describes.
+    pub fn take_with<T>(
+        &mut self,
+        name: &'static str,
+        expected: &str,
+        read: impl FnOnce(Untyped<'_>) -> Option<T>,
+    ) -> Result<Option<T>> {
+        let invalid = || Error::invalid(name, format!("must be {expected}"));
+        self.0.remove(name).map(|value| read(Untyped(value)).ok_or_else(invalid)).transpose()
+    }
+
+    /// Overwrites `setting` if the field is there.
+    pub fn set<T>(&mut self, names: &[&'static str], setting: &mut T) -> Result<()>
+    where
+        T: DeserializeOwned + PartialEq,
+    {
+        if let Some(value) = self.take_any(names)? {
+            *setting = value;
+        }
+        Ok(())
+    }
+
+    /// Takes a count in which -1 means no limit.
+    pub fn take_limit(&mut self, names: &[&'static str]) -> Result<Option<Option<usize>>> {
+        match self.take_any::<i64>(names)? {
+            Some(..-1) => Err(Error::invalid(names[0], "must be 0 or more, or -1 for no limit")),
+            count => Ok(count.map(|count| count.try_into().ok())),
+        }
+    }
+
+    /// Refuses each of these fields, unless it has the JSON value beside it, which asks for nothing.
+    pub fn refuse(&mut self, unsupported: &[(&'static str, &str)]) -> Result<()> {
+        for &(field, neutral) in unsupported {
+            if self.0.remove(field).is_some_and(|value| !is_same_json(value.get(), neutral)) {
+                return Err(Error::Unsupported { field, remedy: "leave it out" });
+            }
+        }
+        Ok(())
+    }
+
+    /// Drops fields that have no bearing on the reply.
+    pub fn skip(&mut self, names: &[&str]) {
+        self.0.retain(|name, _| !names.contains(&name.as_str()));
+    }
+
+    /// The names of the fields that were not taken.
+    pub fn into_unknown(self) -> impl Iterator<Item = String> {
+        self.0.into_keys()
+    }
+}
+
+fn is_same_json(given: &str, neutral: &str) -> bool {
+    const LONGEST_NEUTRAL: usize = 256;
+    let parse = |text: &str| {
+        let value: Value = serde_json::from_str(text).ok()?;
+        Some(value.as_f64().map_or(value, Value::from))
+    };
+    given.len() <= LONGEST_NEUTRAL && parse(given) == parse(neutral)
+}

@@ -1,0 +1,119 @@
+//! What every protocol stands on: the engine, its queue, and the way from a body to a stream of events.
+
+use std::collections::HashSet;
+use std::sync::{Arc, Mutex, OnceLock, PoisonError};
+
+use axum::body::Body;
+use futures_util::stream::{self, BoxStream, StreamExt};
+use reprise::{Engine, Event, Reply, Request, Sampling, Tokenizer};
+use tokio::sync::{OwnedSemaphorePermit, Semaphore};
+
+use crate::body;
+use crate::error::{Error, Result};
+use crate::fields::Fields;
+use crate::token_names::TokenNames;
+
+/// Choices that wait or run, in all requests together.
+const MAX_QUEUED: usize = 1024;
+const MAX_WARNINGS: usize = 64;
+
+pub struct Service {
+    pub name: String,
+    pub sampling: Sampling,
+    engine: Arc<Engine>,
+    queue: Arc<Semaphore>,
+    token_names: OnceLock<Arc<TokenNames>>,
+    warned_fields: Mutex<HashSet<String>>,
+}
+
+/// Prompts that the engine has accepted. Dropping the events cancels them.
+pub struct Submitted {
+    /// Each prompt's seed.
+    pub seeds: Vec<u64>,
+    /// Events as they happen, each with the index of its prompt.
+    pub events: BoxStream<'static, Result<(usize, Event)>>,
+}
+
+impl Service {
+    pub fn new(engine: Arc<Engine>, name: String, sampling: Sampling) -> Self {
+        Self {
+            name,
+            sampling,
+            engine,
+            queue: Arc::new(Semaphore::new(MAX_QUEUED)),
+            token_names: OnceLock::new(),
+            warned_fields: Mutex::default(),
+        }
+    }
+
+    pub fn check_health(&self) -> Result<()> {
+        if self.engine.is_running() { Ok(()) } else { Err(reprise::Error::Stopped.into()) }
+    }
+
+    pub fn tokenizer(&self) -> &Tokenizer {
+        self.engine.model().tokenizer()
+    }
+
+    /// The first call reads the whole vocabulary.
+    pub fn token_names(&self) -> Arc<TokenNames> {
+        Arc::clone(self.token_names.get_or_init(|| Arc::new(TokenNames::new(self.engine.model()))))
+    }
+
+    /// Reads a body and gives its fields to `start`, on a thread where tokenising holds up no stream.
+    pub async fn prepare<T: Send + 'static>(
+        self: Arc<Self>,
+        body: Body,
+        start: fn(&Self, &mut Fields<'_>) -> Result<T>,
+    ) -> Result<T> {
+        let bytes = body::read(body).await?;
+        let place = self.reserve(1)?;
+        let task = tokio::task::spawn_blocking(move || {
+            // The place was for the wait for this thread. `submit` takes those for the choices.
+            drop(place);
+            let mut fields = Fields::parse(&bytes)?;
+            let started = start(&self, &mut fields)?;
+            self.warn_once(fields.into_unknown());
+            Ok(started)
+        });
+        task.await.map_err(|_| Error::Panicked)?
+    }
+
+    /// Queues `request` once for each of the prompts, in place of its own: all of them, or none.
+    pub fn submit(&self, request: &Request, prompts: &[&[u32]]) -> Result<Submitted> {
+        let places = self.reserve(prompts.len() * request.choices)?;
+        let submit = |prompt: &&[u32]| {
+            let mut request = request.clone();
+            request.prompt = prompt.to_vec();
+            self.engine.submit(request)
+        };
+        let replies = prompts.iter().map(submit).collect::<Result<Vec<_>, _>>()?;
+        let seeds = replies.iter().map(Reply::seed).collect();
+        let streams = replies.into_iter().enumerate().map(|(index, mut reply)| {
+            stream::poll_fn(move |cx| reply.poll_next(cx)).map(move |event| Ok((index, event?)))
+        });
+        let events = stream::select_all(streams).inspect(move |_| {
+            let _held_by_the_stream = &places;
+        });
+        Ok(Submitted { seeds, events: events.boxed() })
+    }
+
+    fn reserve(&self, choices: usize) -> Result<OwnedSemaphorePermit> {
+        let places = choices.try_into().unwrap_or(u32::MAX);
+        let permit = Arc::clone(&self.queue).try_acquire_many_owned(places);
+        permit.map_err(|_| Error::QueueFull { limit: MAX_QUEUED })
+    }
+
+    fn warn_once(&self, unknown_fields: impl Iterator<Item = String>) {
+        // What does not look like a name may be a prompt that went astray.
+        let is_name = |name: &String| {
+            name.len() <= 64
+                && name.bytes().all(|byte| byte.is_ascii_alphanumeric() || byte == b'_')
+        };
+        let mut warned = self.warned_fields.lock().unwrap_or_else(PoisonError::into_inner);
+        for name in unknown_fields.filter(is_name) {
+            if warned.len() < MAX_WARNINGS && warned.insert(name.clone()) {
+                tracing::warn!("the request field {name} is unknown, and has no effect");
+            }
+        }
+    }
+}

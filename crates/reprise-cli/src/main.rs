@@ -1,2 +1,79 @@
 //! The reprise command line.
-fn main() {}
+
+mod answer;
+mod commands;
+mod conversation;
+mod flags;
+mod home;
+mod input;
+mod lines;
+mod output;
+mod progress;
+
+use std::io;
+use std::process::ExitCode;
+
+use clap::Parser;
+use clap::error::ErrorKind;
+
+use crate::commands::{bench, chat, info, run, serve, tokenize};
+
+/// A local LLM engine that never computes a token twice
+#[derive(Parser)]
+#[command(name = "reprise", version, max_term_width = 110)]
+enum Command {
+    /// Answer one prompt
+    Run(run::Run),
+    /// Talk with a model
+    Chat(chat::Chat),
+    /// Serve a model over HTTP
+    Serve(serve::Serve),
+    /// Show a model's sizes, number types and defaults
+    Info(info::Info),
+    /// Show the tokens of a text
+    Tokenize(tokenize::Tokenize),
+    /// Measure prefill and decode speed
+    Bench(bench::Bench),
+}
+
+fn main() -> ExitCode {
+    let command = match Command::try_parse() {
+        Ok(command) => command,
+        Err(error) => return refuse(&error),
+    };
+    let log = tracing_subscriber::fmt()
+        .with_writer(io::stderr)
+        .with_target(false)
+        .log_internal_errors(false);
+    match command {
+        Command::Serve(_) => log.init(),
+        _ => log.without_time().init(),
+    }
+    let result = match command {
+        Command::Run(command) => command.execute(),
+        Command::Chat(command) => command.execute(),
+        Command::Serve(command) => command.execute(),
+        Command::Info(command) => command.execute(),
+        Command::Tokenize(command) => command.execute(),
+        Command::Bench(command) => command.execute(),
+    };
+    match result {
+        Err(error) if !output::is_closed_pipe(&error) => {
+            output::error(error);
+            ExitCode::FAILURE
+        }
+        _ => ExitCode::SUCCESS,
+    }
+}
+
+/// Prints help as it is, and a mistake in the arguments as one line.
+fn refuse(error: &clap::Error) -> ExitCode {
+    if !error.use_stderr() || error.kind() == ErrorKind::DisplayHelpOnMissingArgumentOrSubcommand {
+        error.exit();
+    }
+    let text = error.to_string();
+    let paragraphs = text.trim_start_matches("error: ").split("\n\n");
+    let causes = paragraphs.filter(|p| !p.starts_with("Usage:") && !p.starts_with("For more"));
+    output::error(format_args!("{}; see --help", causes.collect::<Vec<_>>().join("; ")));
+    ExitCode::from(2)
+}

@@ -1,0 +1,131 @@
+//! `reprise chat`: a conversation on the terminal.
+
+use std::path::{Path, PathBuf};
+use std::sync::atomic::{AtomicBool, Ordering};
+
+use anyhow::{Result, bail, ensure};
+use reprise::Context;
+
+use crate::conversation::Conversation;
+use crate::flags::{ModelFlags, Runtime, SamplingFlags, Stopping};
+use crate::lines::Lines;
+use crate::output;
+
+const HELP: &str = "\
+/undo   take back the last message and its answer
+/retry  answer the last message again
+/reset  start anew, with the same system message
+/help   show this list
+/exit   end the chat, as Ctrl-D does
+Ctrl-C stops an answer. A space before a slash makes it part of a message.";
+
+/// Set by Ctrl-C, and while there is no answer to stop.
+static INTERRUPT: AtomicBool = AtomicBool::new(true);
+
+#[derive(clap::Args)]
+#[command(allow_negative_numbers = true, after_help = HELP)]
+pub struct Chat {
+    #[command(flatten)]
+    model: ModelFlags,
+    /// Instructions that open the chat. They replace those of a saved chat
+    #[arg(long, value_name = "TEXT")]
+    system: Option<String>,
+    /// Go on from the chat in this file, if it exists, and save there after every change
+    #[arg(long, value_name = "FILE")]
+    state: Option<PathBuf>,
+    #[command(flatten)]
+    stopping: Stopping,
+    #[command(flatten)]
+    runtime: Runtime,
+    #[command(flatten)]
+    sampling: SamplingFlags,
+}
+
+impl Chat {
+    pub fn execute(self) -> Result<()> {
+        let mut conversation = self.open()?;
+        let mut lines = Lines::open()?;
+        let is_terminal = lines.is_terminal();
+        ctrlc::set_handler(move || {
+            // On a terminal, one press too many must not cost the chat.
+            if INTERRUPT.swap(true, Ordering::Relaxed) && !is_terminal {
+                std::process::exit(130);
+            }
+        })?;
+        if is_terminal {
+            output::note("[/help lists the commands]");
+        }
+        let mut failures = 0;
+        while let Some(line) = lines.read()? {
+            if matches!(command(&line), Some("/exit" | "/quit")) {
+                break;
+            }
+            INTERRUPT.store(false, Ordering::Relaxed);
+            let result = obey(&mut conversation, &line);
+            INTERRUPT.store(true, Ordering::Relaxed);
+            match result {
+                Ok(Some(status)) => output::note(status),
+                Ok(None) => {}
+                Err(error) if output::is_closed_pipe(&error) => return Err(error),
+                Err(error) => {
+                    output::error(error);
+                    failures += 1;
+                }
+            }
+        }
+        ensure!(is_terminal || failures == 0, "{failures} of the lines failed");
+        Ok(())
+    }
+
+    fn open(self) -> Result<Conversation> {
+        if let Some(folder) = self.state.as_deref().and_then(Path::parent) {
+            ensure!(
+                folder.as_os_str().is_empty() || folder.is_dir(),
+                "there is no folder '{}' for --state; create it first",
+                folder.display()
+            );
+        }
+        let (model, limits) = self.runtime.load(&self.model)?;
+        ensure!(
+            model.tokenizer().has_chat_template(),
+            "the model has no chat template; use its instruct version, or `reprise run --raw`"
+        );
+        let options = self.stopping.options(self.sampling.over(&model)?);
+        let mut conversation = Conversation::new(Context::new(&model, &limits)?, options);
+        if let Some(path) = &self.state {
+            conversation.keep_in(path)?;
+        }
+        if let Some(system) = self.system {
+            conversation.set_system(system);
+            conversation.save()?;
+        }
+        Ok(conversation)
+    }
+}
+
+/// The line, if it starts like a command. A path such as `/usr/bin` does not.
+fn command(line: &str) -> Option<&str> {
+    let name = line.strip_prefix('/')?.split(char::is_whitespace).next()?;
+    name.chars().all(|c| c.is_ascii_alphabetic() || c == '?').then(|| line.trim_end())
+}
+
+/// Acts on a line, saves what it changed, and says what to report.
+fn obey(conversation: &mut Conversation, line: &str) -> Result<Option<String>> {
+    let status = match command(line) {
+        None if line.trim().is_empty() => return Ok(None),
+        None => conversation.ask(line, &INTERRUPT)?.to_string(),
+        Some("/retry") => conversation.retry(&INTERRUPT)?.to_string(),
+        Some("/undo") => {
+            conversation.undo()?;
+            "[the last message and its answer are taken back]".into()
+        }
+        Some("/reset") => {
+            conversation.reset();
+            "[the chat starts anew]".into()
+        }
+        Some("/help" | "/?") => return Ok(Some(HELP.into())),
+        Some(other) => bail!("'{other}' is not a command; /help lists them"),
+    };
+    conversation.save()?;
+    Ok(Some(status))
+}

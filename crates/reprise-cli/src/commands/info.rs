@@ -1,0 +1,92 @@
+//! `reprise info`: facts about a model.
+
+use anyhow::Result;
+use indicatif::{HumanBytes, HumanCount};
+use reprise::Model;
+use serde_json::{Value, json};
+
+use crate::flags::ModelFlags;
+use crate::output;
+
+#[derive(clap::Args)]
+pub struct Info {
+    #[command(flatten)]
+    model: ModelFlags,
+    /// Print one JSON object
+    #[arg(long)]
+    json: bool,
+}
+
+impl Info {
+    pub fn execute(self) -> Result<()> {
+        let model = self.model.load()?;
+        match self.json {
+            true => Ok(output::print_json(&report(&model))?),
+            false => Ok(output::print(&table(&model))?),
+        }
+    }
+}
+
+fn report(model: &Model) -> Value {
+    let (info, tokenizer) = (model.info(), model.tokenizer());
+    json!({
+        "path": info.path.to_string_lossy(),
+        "format": info.format,
+        "architecture": info.architecture,
+        "parameters": info.parameters,
+        "tensor_bytes": info.tensor_bytes,
+        "decode_bytes": info.decode_bytes,
+        "cache_bytes_per_token": info.cache_bytes_per_token,
+        "layers": info.layers,
+        "hidden_size": info.hidden_size,
+        "heads": info.heads,
+        "kv_heads": info.kv_heads,
+        "vocab_size": info.vocab_size,
+        "max_context": info.max_context,
+        "chat_template": tokenizer.has_chat_template(),
+        "end_tokens": tokenizer.end_tokens(),
+        "sampling": sampling(model).into_iter().collect::<Value>(),
+        "device": info.device,
+    })
+}
+
+/// The settings that a model's files can give.
+fn sampling(model: &Model) -> [(&'static str, Value); 6] {
+    let sampling = model.sampling();
+    // Widened through its digits, 0.8 stays 0.8.
+    let short = |x: f32| json!(x.to_string().parse::<f64>().ok());
+    [
+        ("temperature", short(sampling.temperature)),
+        ("top_k", json!(sampling.top_k)),
+        ("top_p", short(sampling.top_p)),
+        ("min_p", short(sampling.min_p)),
+        ("typical_p", short(sampling.typical_p)),
+        ("repetition_penalty", short(sampling.repetition_penalty)),
+    ]
+}
+
+fn table(model: &Model) -> String {
+    let (info, tokenizer) = (model.info(), model.tokenizer());
+    let weights = info.tensor_bytes.iter().map(|(kind, &n)| format!("{} {kind}", HumanBytes(n)));
+    let ends = tokenizer.end_tokens().iter().map(|&id| format!("{id} {}", tokenizer.decode(&[id])));
+    let flags = sampling(model).map(|(name, x)| format!("--{} {x}", name.replace('_', "-")));
+    let rows = [
+        ("path", info.path.display().to_string()),
+        ("format", info.format.into()),
+        ("architecture", info.architecture.clone()),
+        ("parameters", HumanCount(info.parameters).to_string()),
+        ("weights", weights.collect::<Vec<_>>().join(", ")),
+        ("read per token", HumanBytes(info.decode_bytes).to_string()),
+        ("cache per token", HumanBytes(info.cache_bytes_per_token as u64).to_string()),
+        ("layers", info.layers.to_string()),
+        ("hidden size", info.hidden_size.to_string()),
+        ("heads", format!("{} for queries, {} for K and V", info.heads, info.kv_heads)),
+        ("vocabulary", info.vocab_size.to_string()),
+        ("context", info.max_context.to_string()),
+        ("chat template", if tokenizer.has_chat_template() { "yes" } else { "no" }.into()),
+        ("end tokens", ends.collect::<Vec<_>>().join(", ")),
+        ("sampling", flags.join(" ")),
+        ("device", info.device.clone()),
+    ];
+    rows.map(|(name, value)| format!("{name:<17}{value}\n")).concat()
+}

@@ -1,0 +1,49 @@
+//! `reprise serve`: the HTTP server.
+
+use std::net::TcpListener;
+
+use anyhow::{Result, anyhow};
+use reprise::{Engine, EngineOptions};
+
+use crate::flags::{ModelFlags, Runtime, SamplingFlags, parse};
+use crate::home;
+
+#[derive(clap::Args)]
+#[command(allow_negative_numbers = true)]
+pub struct Serve {
+    #[command(flatten)]
+    model: ModelFlags,
+    /// The address to listen on
+    #[arg(long, default_value = "127.0.0.1")]
+    host: String,
+    /// The port to listen on. 0 takes a free one
+    #[arg(long, default_value_t = 8080)]
+    port: u16,
+    /// Keep prefixes across restarts in REPRISE_HOME/kv, up to this size
+    #[arg(long, value_name = "SIZE", value_parser = parse::size)]
+    disk_cache: Option<u64>,
+    #[command(flatten)]
+    runtime: Runtime,
+    #[command(flatten)]
+    sampling: SamplingFlags,
+}
+
+impl Serve {
+    pub fn execute(self) -> Result<()> {
+        let (host, port) = (self.host, self.port);
+        // A trial, so that a taken port shows before the model is loaded.
+        TcpListener::bind((host.as_str(), port)).map_err(|cause| {
+            anyhow!("cannot listen on {host}:{port}: {cause}; choose another --host or --port")
+        })?;
+        let mut options = EngineOptions::default();
+        if let Some(size) = self.disk_cache {
+            options.disk_cache = Some((home::create()?.join("kv"), size));
+        }
+        let (model, limits) = self.runtime.load(&self.model)?;
+        options.context = limits;
+        let sampling = self.sampling.over(&model)?;
+        let engine = Engine::new(&model, &options)?;
+        let name = self.model.model.to_string_lossy().into_owned();
+        Ok(reprise_server::serve(engine, reprise_server::Options { host, port, name, sampling })?)
+    }
+}

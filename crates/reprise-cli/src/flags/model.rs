@@ -1,0 +1,83 @@
+//! Which model to load, and how it uses the machine.
+
+use std::path::{Path, PathBuf};
+
+use reprise::{ContextOptions, Model, Result, Speculation};
+
+use super::parse::{self, MAX_TOKENS};
+use crate::progress;
+
+#[derive(clap::Args)]
+pub struct ModelFlags {
+    /// A hub id (owner/repo, or owner/repo:Q4_K_M for a GGUF file), a folder or a .gguf file
+    pub model: PathBuf,
+    /// Threads that compute [default: one for each CPU]
+    #[arg(short, long, value_name = "N", value_parser = parse::count(1..=1024))]
+    #[arg(help_heading = "Resources")]
+    threads: Option<usize>,
+}
+
+impl ModelFlags {
+    pub fn load(&self) -> Result<Model> {
+        self.load_from(&self.model)
+    }
+
+    fn load_from(&self, model: &Path) -> Result<Model> {
+        let loader = Model::loader(model).on_progress(progress::downloads());
+        match self.threads {
+            Some(threads) => loader.threads(threads).load(),
+            None => loader.load(),
+        }
+    }
+}
+
+#[derive(clap::Args)]
+#[command(next_help_heading = "Resources")]
+pub struct Limits {
+    /// The most tokens in a prompt and its answer [default: the model's limit, or what the cache holds]
+    #[arg(short, long, value_name = "N", value_parser = parse::count(1..=MAX_TOKENS))]
+    context: Option<usize>,
+    /// The most memory for K and V, such as 64MiB or 2G [default: a share of the memory at hand]
+    #[arg(long, value_name = "SIZE", value_parser = parse::size)]
+    cache_size: Option<u64>,
+    /// The most tokens in one step
+    #[arg(long, value_name = "N", value_parser = parse::count(1..=8192))]
+    batch_size: Option<usize>,
+}
+
+impl Limits {
+    pub fn options(&self, speculation: Speculation) -> ContextOptions {
+        let mut options = ContextOptions::default();
+        options.context = self.context;
+        options.cache_size = self.cache_size;
+        options.batch_size = self.batch_size;
+        options.speculation = speculation;
+        options
+    }
+}
+
+/// The limits, and speculation.
+#[derive(clap::Args)]
+#[command(next_help_heading = "Resources")]
+pub struct Runtime {
+    #[command(flatten)]
+    limits: Limits,
+    /// Guess tokens with a smaller model of the same vocabulary. The output stays the same
+    #[arg(long, value_name = "MODEL")]
+    draft: Option<PathBuf>,
+    /// Do not guess tokens from the context. The output stays the same
+    #[arg(long, conflicts_with = "draft")]
+    no_speculation: bool,
+}
+
+impl Runtime {
+    pub fn load(&self, model: &ModelFlags) -> Result<(Model, ContextOptions)> {
+        // The draft goes first, so that a mistake in its name shows before the longer download.
+        let speculation = match &self.draft {
+            Some(draft) => Speculation::Draft(model.load_from(draft)?),
+            None if self.no_speculation => Speculation::Off,
+            None => Speculation::Context,
+        };
+        Ok((model.load()?, self.limits.options(speculation)))
+    }
+}

@@ -1,0 +1,49 @@
+//! Progress bars on stderr. They are drawn only on a terminal, and leave nothing behind.
+
+use std::time::{Duration, Instant};
+
+use indicatif::{HumanBytes, ProgressBar, ProgressFinish, ProgressStyle};
+use reprise::Progress;
+
+use crate::output;
+
+/// A prompt that is done sooner gets no bar.
+const PATIENCE: Duration = Duration::from_millis(400);
+
+fn bar(total: u64, template: &str) -> ProgressBar {
+    let style = ProgressStyle::with_template(template).expect("the template is valid");
+    ProgressBar::new(total).with_style(style).with_finish(ProgressFinish::AndClear)
+}
+
+/// Shows each file that is downloaded: as a bar, or as one line where stderr is not a terminal.
+pub fn downloads() -> impl FnMut(Progress<'_>) {
+    const TEMPLATE: &str = "{msg} {wide_bar} {bytes}/{total_bytes} {bytes_per_sec} {eta}";
+    let mut current: Option<(String, ProgressBar)> = None;
+    move |Progress { file, done, total, .. }| {
+        current.take_if(|(name, _)| name != file);
+        let (_, bar) = current.get_or_insert_with(|| {
+            let bar = bar(total, TEMPLATE).with_message(output::harmless(file)).with_position(done);
+            // Bytes from an earlier run do not count toward the speed.
+            bar.reset_eta();
+            if bar.is_hidden() {
+                output::note(format_args!("downloading {file} ({})", HumanBytes(total)));
+            }
+            (file.to_owned(), bar)
+        });
+        bar.set_position(done);
+        if done == total {
+            bar.finish_and_clear();
+        }
+    }
+}
+
+/// Shows how many of a long prompt's tokens are processed, until it is dropped.
+pub fn prefill(total: usize) -> impl FnMut(usize) {
+    let (start, mut shown) = (Instant::now(), None);
+    move |done| {
+        if start.elapsed() > PATIENCE {
+            let new = || bar(total as u64, "reading the prompt {wide_bar} {pos}/{len} tokens");
+            shown.get_or_insert_with(new).set_position(done as u64);
+        }
+    }
+}

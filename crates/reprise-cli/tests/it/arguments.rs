@@ -1,0 +1,71 @@
+use crate::support::{Outcome, Sandbox};
+
+/// The model does not exist, so any other complaint came before the attempt to get it.
+#[test]
+fn mistakes_are_refused_before_the_model_is_fetched() {
+    let sandbox = Sandbox::new();
+    for (line, cause) in [
+        ("run no/model hi", "offline"),
+        ("run no/model", "the prompt is empty"),
+        ("run no/model --file absent.txt", "absent.txt"),
+        ("run no/model hi --file a.txt", "cannot be used with"),
+        ("run no/model hi --raw --system s", "cannot be used with"),
+        ("run no/model hi --draft d --no-speculation", "cannot be used with"),
+        ("run no/model hi --draft no/draft", "no/draft"),
+        ("run no/model hi --logprobs 2", "--json"),
+        ("run no/model hi --json --logprobs 21", "--logprobs"),
+        ("run no/model hi --guidance-scale 2", "--negative-prompt"),
+        ("run no/model hi --negative-prompt x", "--guidance-scale"),
+        ("run no/model hi --temperature -1", "0 or more"),
+        ("run no/model hi --top-p nan", "from 0 to 1"),
+        ("run no/model hi --logit-bias 5", "42=-inf"),
+        ("run no/model hi --temprature 1", "--temperature"),
+        ("chat no/model --dry-base 2", "--dry-multiplier"),
+        ("chat no/model --xtc-threshold 0.2", "--xtc-probability"),
+        ("chat no/model --state absent/chat", "no folder 'absent'"),
+        ("serve no/model --mirostat-eta 0.2", "--mirostat-tau"),
+        ("serve no/model --disk-cache 64", "64MiB"),
+        ("serve no/model --max-tokens 5", "unexpected argument"),
+        ("info no/model --threads 0", "--threads"),
+        ("tokenize no/model hi --system s", "--chat"),
+        ("bench no/model --prefill 0 --decode 0", "nothing to measure"),
+        ("bench no/model --draft d", "unexpected argument"),
+    ] {
+        sandbox.run(line).refuses(cause);
+    }
+}
+
+#[test]
+fn settings_that_do_not_suit_the_model_are_refused() {
+    let sandbox = Sandbox::new();
+    for (line, cause) in [
+        ("run MODEL hi --context 4096", "2048"),
+        ("run MODEL hi --context 2048 --cache-size 64KiB", "at least"),
+        ("run MODEL xxxxxxxxx --raw --context 8", "9 tokens do not fit the context of 8"),
+        ("run MODEL hi --penalty-window 8", "nothing to act on"),
+        ("run MODEL --raw", "the prompt is empty"),
+        ("serve MODEL --port 0 --logit-bias 320=1", "vocabulary"),
+        ("bench MODEL --depth 0,2000", "2512 tokens"),
+    ] {
+        sandbox.run(line).refuses(cause);
+    }
+}
+
+#[test]
+fn an_unknown_instruction_set_is_refused_by_every_command_that_computes() {
+    let sandbox = Sandbox::new();
+    for line in ["run MODEL hi", "chat MODEL", "info MODEL", "bench MODEL", "serve MODEL --port 0"]
+    {
+        let child = sandbox.command(line).env("REPRISE_ISA", "nonsense").spawn().unwrap();
+        Outcome::of(child).refuses("nonsense");
+    }
+}
+
+#[test]
+fn every_command_has_help() {
+    let sandbox = Sandbox::new();
+    for name in ["run", "chat", "serve", "info", "tokenize", "bench"] {
+        let help = sandbox.run(&format!("{name} --help")).ok().stdout;
+        assert!(help.contains(&format!("{name} [OPTIONS] <MODEL>")), "{help}");
+    }
+}

@@ -1,0 +1,104 @@
+use std::io::{BufRead, BufReader};
+use std::net::TcpListener;
+use std::process::{Child, ChildStderr};
+
+use serde_json::{Value, json};
+
+use crate::support::{MODEL, Sandbox};
+
+/// Is killed when it is dropped, as by `kill -9`.
+struct Server {
+    child: Child,
+    url: String,
+    _log: BufReader<ChildStderr>,
+}
+
+impl Server {
+    fn start(sandbox: &Sandbox, flags: &str) -> Self {
+        let mut child = sandbox.command(&format!("serve MODEL --port 0 {flags}")).spawn().unwrap();
+        let mut log = BufReader::new(child.stderr.take().unwrap());
+        let address = |line: String| Some(line.split_once("listening on ")?.1.to_owned());
+        let url = (&mut log).lines().find_map(|line| address(line.unwrap())).unwrap();
+        Self { child, url, _log: log }
+    }
+
+    fn complete(&self, request: &Value) -> Value {
+        let post = ureq::post(format!("{}/v1/completions", self.url)).config().proxy(None).build();
+        let mut response = post.content_type("application/json").send(request.to_string()).unwrap();
+        serde_json::from_str(&response.body_mut().read_to_string().unwrap()).unwrap()
+    }
+
+    /// The choices for a prompt of 300 tokens, and how many of those were cached.
+    fn long_prompt(&self) -> (Value, u64) {
+        let prompt: Vec<u32> = (3..303).collect();
+        let mut reply = self.complete(&json!({ "prompt": prompt, "seed": 1, "logprobs": 2 }));
+        let cached = reply["usage"]["prompt_tokens_details"]["cached_tokens"].as_u64().unwrap();
+        (reply["choices"].take(), cached)
+    }
+}
+
+impl Drop for Server {
+    fn drop(&mut self) {
+        let _ = self.child.kill();
+        let _ = self.child.wait();
+    }
+}
+
+#[test]
+fn sampling_flags_are_the_defaults_of_requests() {
+    let (sandbox, flags) = (Sandbox::new(), "--seed 5 --top-k 4 --presence-penalty -0.5");
+    let server = Server::start(&sandbox, flags);
+    assert!(server.url.starts_with("http://127.0.0.1:"));
+    let run = sandbox.run(&format!("run MODEL hello --raw -n 20 --json {flags}")).json();
+    let reply = server.complete(&json!({ "prompt": "hello", "max_tokens": 20 }));
+    assert_eq!((&reply["choices"][0]["text"], &reply["model"]), (&run["text"], &json!(MODEL)));
+    let reply = server.complete(&json!({ "prompt": "hello", "max_tokens": 20, "seed": 6 }));
+    assert_ne!(reply["choices"][0]["text"], run["text"]);
+    assert!(!sandbox.path("home").exists());
+}
+
+#[test]
+fn a_taken_port_is_refused_before_the_model_is_fetched() {
+    let taken = TcpListener::bind("127.0.0.1:0").unwrap();
+    let port = taken.local_addr().unwrap().port();
+    Sandbox::new().run(&format!("serve no/model --port {port}")).refuses("cannot listen");
+}
+
+#[cfg(unix)]
+#[test]
+fn the_disk_cache_outlives_a_restart() {
+    for signal in ["TERM", "INT"] {
+        let sandbox = Sandbox::new();
+        let mut first = Server::start(&sandbox, "--disk-cache 16MiB");
+        let (expected, cached) = first.long_prompt();
+        assert_eq!(cached, 0);
+        crate::support::signal(&first.child, signal);
+        assert!(first.child.wait().unwrap().success());
+
+        let (choices, cached) = Server::start(&sandbox, "--disk-cache 16MiB").long_prompt();
+        assert!(cached >= 299, "{cached}");
+        assert_eq!(choices, expected);
+    }
+}
+
+#[test]
+fn the_disk_cache_outlives_a_kill() {
+    let sandbox = Sandbox::new();
+    let start = || Server::start(&sandbox, "--disk-cache 16MiB");
+    // Killed at once, whatever the writer is doing.
+    let (expected, _) = start().long_prompt();
+    let second = start();
+    assert_eq!(second.long_prompt().0, expected);
+
+    // Killed once something is on disk.
+    let has_page = || {
+        let mut files = std::fs::read_dir(sandbox.path("home/kv")).unwrap();
+        files.any(|file| !file.unwrap().file_name().to_string_lossy().starts_with('.'))
+    };
+    let pause = || std::thread::sleep(std::time::Duration::from_millis(10));
+    assert!((0..6000).inspect(|_| pause()).any(|_| has_page()));
+    drop(second);
+    let (choices, cached) = start().long_prompt();
+    assert!(cached > 0);
+    assert_eq!(choices, expected);
+}

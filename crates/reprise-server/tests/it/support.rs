@@ -1,0 +1,138 @@
+//! A server of a test's own, and a client for it.
+
+use std::io::Write;
+use std::net::{SocketAddr, TcpStream};
+use std::sync::Arc;
+use std::thread::JoinHandle;
+use std::time::Duration;
+
+use reprise::{Engine, EngineOptions, Model, Sampling, Stats};
+use reprise_server::{Options, Server};
+use serde_json::Value;
+use tokio::sync::oneshot;
+use ureq::Agent;
+use ureq::http::{Request, Response};
+
+pub const FIXTURE: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../../tests/fixtures/llama");
+pub const ROUTE: &str = "/v1/completions";
+pub const CONTEXT: usize = 2048;
+
+pub struct Running {
+    pub engine: Arc<Engine>,
+    pub address: SocketAddr,
+    thread: Option<(oneshot::Sender<()>, JoinHandle<()>)>,
+}
+
+impl Running {
+    pub fn new() -> Self {
+        Self::with_defaults(Sampling::default())
+    }
+
+    pub fn with_defaults(sampling: Sampling) -> Self {
+        let model = Model::loader(FIXTURE).threads(1).load().unwrap();
+        let engine = Arc::new(Engine::new(&model, &EngineOptions::default()).unwrap());
+        let options = Options { host: "127.0.0.1".into(), port: 0, name: "tiny".into(), sampling };
+        let server = Server::bind(Arc::clone(&engine), options).unwrap();
+        let (address, (stop, stopped)) = (server.address(), oneshot::channel());
+        let thread = std::thread::spawn(|| server.run_until(stopped));
+        Self { engine, address, thread: Some((stop, thread)) }
+    }
+
+    pub fn stop(&mut self) {
+        if let Some((stop, thread)) = self.thread.take() {
+            drop(stop);
+            thread.join().unwrap();
+        }
+    }
+
+    pub fn send(&self, method: &str, route: &str, body: &[u8]) -> Response<String> {
+        let agent =
+            Agent::config_builder().http_status_as_error(false).proxy(None).build().new_agent();
+        let request =
+            Request::builder().method(method).uri(format!("http://{}{route}", self.address));
+        let response = match method {
+            "GET" => agent.run(request.body(()).unwrap()),
+            _ => agent.run(request.body(body).unwrap()),
+        };
+        response.unwrap().map(|mut body| body.read_to_string().unwrap())
+    }
+
+    pub fn post(&self, body: &Value) -> Response<String> {
+        self.send("POST", ROUTE, body.to_string().as_bytes())
+    }
+
+    pub fn complete(&self, body: &Value) -> Value {
+        let response = self.post(body);
+        assert_eq!(response.status(), 200, "{body}: {}", response.body());
+        json_of(&response)
+    }
+
+    /// The chunks before `[DONE]`.
+    pub fn stream(&self, body: &Value) -> Vec<Value> {
+        let response = self.post(&merged(body, &serde_json::json!({ "stream": true })));
+        assert_eq!(response.headers()["content-type"], "text/event-stream", "{}", response.body());
+        let events =
+            response.body().strip_suffix("data: [DONE]\n\n").unwrap().split_terminator("\n\n");
+        let data = events.filter(|event| !event.starts_with(':'));
+        data.map(|event| serde_json::from_str(event.strip_prefix("data: ").unwrap()).unwrap())
+            .collect()
+    }
+
+    /// Sends a request, and leaves its reply unread.
+    pub fn open(&self, body: &Value) -> TcpStream {
+        let (mut socket, body) = (TcpStream::connect(self.address).unwrap(), body.to_string());
+        let head =
+            format!("POST {ROUTE} HTTP/1.1\r\nHost: localhost\r\nContent-Length: {}", body.len());
+        socket.write_all(format!("{head}\r\n\r\n{body}").as_bytes()).unwrap();
+        socket
+    }
+
+    /// The bound only turns a hang into a failure.
+    pub fn wait_until(&self, holds: impl Fn(Stats) -> bool) -> Stats {
+        for _ in 0..120_000 {
+            let stats = self.engine.stats();
+            if holds(stats) {
+                return stats;
+            }
+            std::thread::sleep(Duration::from_millis(1));
+        }
+        panic!("the engine stays at {:?}", self.engine.stats());
+    }
+
+    /// The token that is this one byte.
+    pub fn token(&self, byte: u8) -> u32 {
+        (0..320).find(|&id| self.engine.model().tokenizer().token_bytes(id) == [byte]).unwrap()
+    }
+}
+
+impl Drop for Running {
+    fn drop(&mut self) {
+        self.stop();
+    }
+}
+
+pub fn json_of(response: &Response<String>) -> Value {
+    assert_eq!(response.headers()["content-type"], "application/json");
+    serde_json::from_str(response.body()).unwrap()
+}
+
+pub fn merged(base: &Value, more: &Value) -> Value {
+    [base, more].into_iter().flat_map(|fields| fields.as_object().unwrap().clone()).collect()
+}
+
+pub fn list(value: &Value) -> &[Value] {
+    value.as_array().unwrap()
+}
+
+pub fn texts(reply: &Value) -> Vec<String> {
+    list(&reply["choices"]).iter().map(|choice| choice["text"].as_str().unwrap().into()).collect()
+}
+
+/// Sampling that says exactly `tokens` after a prompt of one token.
+pub fn scripted(tokens: Vec<u32>) -> Sampling {
+    let mut sampling = Sampling::greedy();
+    sampling.stages.push(Arc::new(move |logits: &mut [f32], history: &[u32]| {
+        logits[tokens[history.len() - 1] as usize] = 1e6;
+    }));
+    sampling
+}

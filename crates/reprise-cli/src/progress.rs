@@ -42,7 +42,8 @@ pub fn prefill(total: usize) -> impl FnMut(usize) {
     let (start, mut shown) = (Instant::now(), None);
     move |done| {
         if start.elapsed() > PATIENCE {
-            let new = || bar(total as u64, "reading the prompt {wide_bar} {pos}/{len} tokens");
+            // Not the full width: the echo of a Ctrl-C would wrap the line, and leave it behind.
+            let new = || bar(total as u64, "reading the prompt {bar:30} {pos}/{len} tokens");
             shown.get_or_insert_with(new).set_position(done as u64);
         }
     }

@@ -93,7 +93,8 @@ fn has_twin(claims: &[Claim], index: usize, cache: &Cache) -> bool {
     claims[..index].iter().any(|older| {
         let other = &cache[older.slot];
         let is_running = !older.is_decoding && older.need.pending(other) > 0;
-        is_running && other.processed <= own.processed && other.tokens.starts_with(prefix)
+        // A prompt that is scored stays a token behind: its next score comes from its last reused row.
+        is_running && other.processed <= own.processed + 1 && other.tokens.starts_with(prefix)
     })
 }
 

@@ -38,3 +38,15 @@ pub use crate::generation::{Finish, GenerateOptions, Guidance, Token};
 pub use crate::model::{Loader, Model, ModelInfo, Progress};
 pub use crate::options::{ContextOptions, Speculation};
 pub use crate::sampling::{Dry, Logprob, Mirostat, Sampler, Sampling, Score, Scratch, Stage, Xtc};
+
+#[cfg(doctest)]
+#[doc = include_str!("../../../docs/library.md")]
+struct Manual;
+
+// The unit tests share the integration tests' helpers, which use the public API.
+#[cfg(test)]
+extern crate self as reprise;
+#[cfg(test)]
+#[allow(dead_code)]
+#[path = "../tests/it/support.rs"]
+mod support;

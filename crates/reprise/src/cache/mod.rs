@@ -48,13 +48,21 @@ pub struct Cache {
     table: PageTable,
     sequences: SequenceTable,
     index: PrefixIndex,
+    /// Plants an off-by-one in [`Cache::reuse`], to show that the simulation catches it.
+    #[cfg(test)]
+    pub overreaches: bool,
 }
 
 impl Cache {
     /// A pool of `pages`, for sequences of up to `longest` tokens.
     pub fn new(pages: usize, groups: usize, longest: usize) -> Self {
-        let sequences = SequenceTable::new(groups, longest);
-        Self { table: PageTable::new(pages), sequences, index: PrefixIndex::new() }
+        Self {
+            table: PageTable::new(pages),
+            sequences: SequenceTable::new(groups, longest),
+            index: PrefixIndex::new(),
+            #[cfg(test)]
+            overreaches: false,
+        }
     }
 
     /// Pages in use, and in all.
@@ -125,6 +133,10 @@ impl Cache {
             sequence.keep_score(position, score);
         }
 
+        #[cfg(test)]
+        if self.overreaches && cached % PAGE_TOKENS > 0 && cached < sequence.tokens.len() {
+            cached += 1;
+        }
         let known = cached.max(sequence.processed);
         let reusable = need.first_output(sequence).map_or(known, |output| known.min(output));
         if reusable < sequence.processed {

@@ -1,1 +1,358 @@
+//! Random work on one small pool, which contexts and a dispatcher share. Every output must equal a fresh
+//! run's, and pages must be conserved after every step.
+//!
+//! `REPRISE_SIMULATION_OPS` sets the number of operations.
 
+use std::sync::{Arc, Mutex, MutexGuard};
+
+use tempfile::TempDir;
+
+use super::dispatcher::{Dispatcher, Submission};
+use super::tests::arrived;
+use crate::generation::Stream;
+use crate::runtime::{Job, Runtime};
+use crate::state::DiskCache;
+use crate::support::*;
+use crate::{
+    Context, ContextOptions, Event, GenerateOptions, Guidance, Mirostat, Model, Reply, Request,
+    Sampler, Sampling, Scratch, Speculation, Token,
+};
+
+const DEFAULT_OPS: usize = 6000;
+/// After so many, a new world begins, with other options.
+const OPS_PER_WORLD: usize = 250;
+const LIMIT: usize = 80;
+/// Far more than any operation needs.
+const STEPS_PER_OP: usize = 50_000;
+const DIFFERS: &str = "differs from a fresh run";
+
+/// A context, and the tokens that it must hold.
+struct Talk {
+    context: Context,
+    tokens: Vec<u32>,
+}
+
+/// A request, and what has come of it.
+struct Call {
+    request: Request,
+    reply: Reply,
+    events: Vec<Event>,
+}
+
+struct World {
+    model: Model,
+    random: Random,
+    runtime: Arc<Mutex<Runtime>>,
+    dispatcher: Dispatcher,
+    talks: Vec<Talk>,
+    calls: Vec<Call>,
+    /// Earlier sequences, whose prefixes new ones start with.
+    history: Vec<Vec<u32>>,
+    /// The tokens in the state file.
+    saved: Option<Vec<u32>>,
+    folder: TempDir,
+}
+
+impl World {
+    fn new(models: &[Model; 2], seed: u64) -> Self {
+        let (model, mut random) = (&models[0], Random(seed));
+        let options = ContextOptions {
+            context: Some(LIMIT),
+            batch_size: Some([1, 2, 5, 16, 37, 288][random.below(6)]),
+            speculation: match seed % 4 {
+                0 => Speculation::Context,
+                1 => Speculation::Off,
+                draft => Speculation::Draft(models[draft as usize - 2].clone()),
+            },
+            ..pool(model, LIMIT + 16 * [0, 1, 4, 12][random.below(4)])
+        };
+        let context = Context::new(model, &options).unwrap();
+        let mut world = Self {
+            model: model.clone(),
+            random,
+            runtime: Arc::clone(&context.runtime),
+            dispatcher: Dispatcher::default(),
+            talks: vec![Talk { context, tokens: Vec::new() }],
+            calls: Vec::new(),
+            history: vec![Vec::new()],
+            saved: None,
+            folder: TempDir::new().unwrap(),
+        };
+        world.reopen_disk();
+        world
+    }
+
+    fn runtime(&self) -> MutexGuard<'_, Runtime> {
+        self.runtime.lock().unwrap()
+    }
+
+    fn operate(&mut self) {
+        self.runtime().audited_steps = Some(STEPS_PER_OP);
+        let talk = self.random.below(self.talks.len());
+        match self.random.below(32) {
+            0..4 => self.submit(),
+            4..10 => (0..=self.random.below(12)).for_each(|_| self.step()),
+            10 => self.cancel(),
+            11 => {
+                (0..=self.random.below(8)).for_each(|_| _ = self.runtime().runner.cache.evict_any())
+            }
+            12 => self.preempt(),
+            13 => self.reopen_disk(),
+            14..17 => self.append(talk),
+            17..19 => self.reset(talk),
+            19 => self.rewind(talk),
+            20..22 => self.fork_or_drop(talk),
+            22 => self.process(),
+            23 => self.save(talk),
+            24 => self.load(talk),
+            _ if self.talks[talk].tokens.is_empty() => self.reset(talk),
+            25..27 => self.sample(talk),
+            27 => self.score(talk),
+            _ => self.generate(talk),
+        }
+        self.runtime().runner.cache.assert_conserved();
+        for Talk { context, tokens } in &self.talks {
+            assert_eq!(&context.tokens(), tokens);
+        }
+    }
+
+    /// Up to `most` tokens of so few kinds that prefixes and guesses often match.
+    fn words(&mut self, most: usize) -> Vec<u32> {
+        (0..self.random.below(most + 1)).map(|_| 3 + self.random.below(3) as u32).collect()
+    }
+
+    fn prompt(&mut self) -> Vec<u32> {
+        let recent = self.random.below(self.history.len().min(12));
+        let mut prompt = self.history[self.history.len() - 1 - recent].clone();
+        if self.random.below(2) == 0 {
+            prompt.truncate(self.random.below(prompt.len() + 1));
+        }
+        let most = [0, 1, 30][self.random.below(3)];
+        prompt.extend(self.words(most));
+        prompt.resize(prompt.len().clamp(1, LIMIT), 3);
+        self.history.push(prompt.clone());
+        prompt
+    }
+
+    fn sampling(&mut self) -> Sampling {
+        let plain = seeded(self.random.below(3) as u64);
+        match self.random.below(4) {
+            0 => Sampling::greedy(),
+            1 => Sampling { logit_bias: vec![(3, 12.0), (4, 11.0), (0, 8.0)], ..plain },
+            2 => Sampling { mirostat: Some(Mirostat::default()), frequency_penalty: 0.3, ..plain },
+            _ => plain,
+        }
+    }
+
+    fn options(&mut self) -> GenerateOptions {
+        GenerateOptions {
+            logprobs: Some(1),
+            guidance: (self.random.below(6) == 0).then(|| Guidance::new(self.prompt(), 1.5)),
+            ..GenerateOptions::new(self.sampling()).max_tokens(self.random.below(24))
+        }
+    }
+
+    fn fresh(&self, prompt: &[u32]) -> Context {
+        context_with(&self.model, &pool(&self.model, 2 * LIMIT), prompt)
+    }
+
+    fn fresh_choice(&self, prompt: &[u32], options: &GenerateOptions, index: usize) -> Vec<Token> {
+        let context = self.fresh(prompt);
+        let mut runtime = context.runtime.lock().unwrap();
+        let streams = Stream::choices(&self.model, options, prompt.len(), LIMIT, index + 1);
+        let stream = streams.unwrap().remove(index);
+        let mut jobs = [Job::generate(context.slot, stream, &mut runtime.runner.cache)];
+        runtime.complete(&mut jobs).unwrap();
+        std::iter::from_fn(|| jobs[0].take_token()).collect()
+    }
+
+    fn submit(&mut self) {
+        let request = Request {
+            choices: [1, 1, 2, 3][self.random.below(4)],
+            score_prompt: self.random.below(4) == 0,
+            ..Request::new(self.prompt(), self.options())
+        };
+        let (submission, reply) = Submission::new(&self.model, LIMIT, request.clone()).unwrap();
+        self.dispatcher.submit(submission);
+        self.calls.push(Call { request, reply, events: Vec::new() });
+    }
+
+    fn step(&mut self) {
+        step(&mut self.dispatcher, &self.runtime);
+        for mut call in std::mem::take(&mut self.calls) {
+            call.events.extend(arrived(&mut call.reply));
+            let ended = call.events.iter().filter(|event| matches!(event, Event::Finished { .. }));
+            if ended.count() == call.request.choices {
+                self.check(call, true);
+            } else {
+                self.calls.push(call);
+            }
+        }
+    }
+
+    fn cancel(&mut self) {
+        if !self.calls.is_empty() {
+            let call = self.calls.remove(self.random.below(self.calls.len()));
+            self.check(call, false);
+        }
+    }
+
+    fn check(&mut self, Call { request, events, .. }: Call, is_whole: bool) {
+        let Request { prompt, options, choices, score_prompt } = request;
+        let Some(first) = events.first() else { return };
+        let Event::Prompt { scores, .. } = first else { panic!("{first:?} came first") };
+        let scored = if score_prompt { &prompt[1..] } else { &[] };
+        assert!(*scores == self.fresh(&prompt[..1]).score_tokens(scored).unwrap(), "{DIFFERS}");
+        for index in 0..choices {
+            let own = events.iter().filter_map(|event| match event {
+                Event::Token { choice, token } if *choice == index => Some(token.clone()),
+                _ => None,
+            });
+            let (own, alone): (Vec<_>, _) =
+                (own.collect(), self.fresh_choice(&prompt, &options, index));
+            assert!(if is_whole { own == alone } else { alone.starts_with(&own) }, "{DIFFERS}");
+            self.history.push([&prompt[..], &ids(&own)].concat());
+        }
+    }
+
+    fn preempt(&mut self) {
+        let resident: Vec<_> = self.runtime().runner.cache.resident().collect();
+        if !resident.is_empty() {
+            let slot = resident[self.random.below(resident.len())];
+            self.runtime().runner.cache.preempt(slot);
+        }
+    }
+
+    /// Drops the disk cache, and mostly opens it again, as a restart would.
+    fn reopen_disk(&mut self) {
+        self.dispatcher.disk = None;
+        let budget = [0, 60_000, 1 << 20][self.random.below(3)];
+        let folder = self.folder.path().join("pages");
+        let open = || DiskCache::open(&folder, budget, &self.runtime().runner).unwrap();
+        self.dispatcher.disk = (budget > 0).then(open);
+    }
+
+    fn append(&mut self, talk: usize) {
+        let words = self.words(20);
+        let Talk { context, tokens } = &mut self.talks[talk];
+        let fits = tokens.len() + words.len() <= LIMIT;
+        assert_eq!(context.append(&words).is_ok(), fits);
+        tokens.extend(words.iter().filter(|_| fits));
+    }
+
+    fn reset(&mut self, talk: usize) {
+        let prompt = self.prompt();
+        let Talk { context, tokens } = &mut self.talks[talk];
+        context.reset().unwrap();
+        context.append(&prompt).unwrap();
+        *tokens = prompt;
+    }
+
+    fn rewind(&mut self, talk: usize) {
+        let Talk { context, tokens } = &mut self.talks[talk];
+        tokens.truncate(self.random.below(tokens.len() + 1));
+        context.rewind(tokens.len()).unwrap();
+    }
+
+    fn fork_or_drop(&mut self, talk: usize) {
+        if self.talks.len() > 1 + self.random.below(4) {
+            self.talks.remove(talk);
+        } else {
+            let Talk { context, tokens } = &self.talks[talk];
+            self.talks.push(Talk { context: context.fork().unwrap(), tokens: tokens.clone() });
+        }
+    }
+
+    fn process(&mut self) {
+        Context::process_all(self.talks.iter_mut().map(|talk| &mut talk.context)).unwrap();
+    }
+
+    fn save(&mut self, talk: usize) {
+        self.talks[talk].context.save(self.folder.path().join("state")).unwrap();
+        self.saved = Some(self.talks[talk].tokens.clone());
+    }
+
+    fn load(&mut self, talk: usize) {
+        if let Some(saved) = &self.saved {
+            self.talks[talk].context.load(self.folder.path().join("state")).unwrap();
+            self.talks[talk].tokens.clone_from(saved);
+        }
+    }
+
+    fn sample(&mut self, talk: usize) {
+        let alone = logits(&mut self.fresh(&self.talks[talk].tokens));
+        let Talk { context, tokens } = &mut self.talks[talk];
+        assert!(logits(context) == alone, "{DIFFERS}");
+        if tokens.len() < LIMIT {
+            let mut sampler = Sampler::new(&self.model, &seeded(0)).unwrap();
+            let token = sampler.clone().sample(&alone, tokens, &mut Scratch::default()).unwrap();
+            assert!(context.sample(&mut sampler).unwrap() == token, "{DIFFERS}");
+            tokens.push(token);
+        }
+    }
+
+    fn score(&mut self, talk: usize) {
+        let words = self.words(20.min(LIMIT - self.talks[talk].tokens.len()));
+        let alone = self.fresh(&self.talks[talk].tokens).score_tokens(&words).unwrap();
+        assert!(self.talks[talk].context.score_tokens(&words).unwrap() == alone, "{DIFFERS}");
+    }
+
+    /// The dispatcher steps in between, and the iterator may be dropped early, even within the prompt.
+    fn generate(&mut self, talk: usize) {
+        let options = self.options();
+        let alone = self.fresh_choice(&self.talks[talk].tokens, &options, 0);
+        let Talk { context, tokens } = &mut self.talks[talk];
+        let mut generation = context.generate(&options).unwrap();
+        generation.advance();
+        for index in 0..self.random.below(30) {
+            if self.random.below(4) == 0 {
+                step(&mut self.dispatcher, &self.runtime);
+            }
+            let token = generation.next().map(Result::unwrap);
+            assert!(token.as_ref() == alone.get(index), "{DIFFERS}");
+            tokens.extend(token.map(|token| token.id()));
+        }
+        self.history.push(tokens.clone());
+    }
+
+    /// Every request ends, and then every page can be freed.
+    fn end(mut self) {
+        self.runtime().audited_steps = Some(STEPS_PER_OP);
+        while !self.calls.is_empty() || !self.dispatcher.is_idle() {
+            self.step();
+        }
+        self.talks.clear();
+        let cache = &mut self.runtime().runner.cache;
+        while cache.evict_any() {}
+        assert_eq!(cache.pages().0, 0);
+    }
+}
+
+fn step(dispatcher: &mut Dispatcher, runtime: &Mutex<Runtime>) {
+    let runtime = &mut *runtime.lock().unwrap();
+    dispatcher.disk.iter_mut().for_each(|disk| _ = disk.save_some(&mut runtime.runner));
+    dispatcher.step(runtime);
+}
+
+fn simulate(ops: usize, overreaches: bool) {
+    let models = [load("llama-linear/model.gguf"), load("llama-yarn")];
+    for (seed, start) in (0..).zip((0..ops).step_by(OPS_PER_WORLD)) {
+        println!("world {seed}");
+        let mut world = World::new(&models, seed);
+        world.runtime().runner.cache.overreaches = overreaches;
+        (start..ops).take(OPS_PER_WORLD).for_each(|_| world.operate());
+        world.end();
+    }
+}
+
+#[test]
+fn every_output_equals_a_fresh_run() {
+    let ops = std::env::var("REPRISE_SIMULATION_OPS").map(|ops| ops.parse().expect("a number"));
+    simulate(ops.unwrap_or(DEFAULT_OPS), false);
+}
+
+#[test]
+#[should_panic = "differs from a fresh run"]
+fn an_off_by_one_in_the_prefix_clamp_is_caught() {
+    simulate(OPS_PER_WORLD, true);
+}

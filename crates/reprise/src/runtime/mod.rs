@@ -23,6 +23,9 @@ pub struct Runtime {
     /// What this step needs logits for, and the final hidden vector of each.
     rows: Vec<Row>,
     hidden: Vec<f32>,
+    /// If set, every step checks the pages, and only so many more steps may run.
+    #[cfg(test)]
+    pub audited_steps: Option<usize>,
 }
 
 enum Guessing {
@@ -71,6 +74,8 @@ impl Runtime {
             claims: Vec::new(),
             rows: Vec::with_capacity(limits.batch),
             hidden: Vec::with_capacity(limits.batch * model.info().hidden_size),
+            #[cfg(test)]
+            audited_steps: None,
         })
     }
 
@@ -89,6 +94,11 @@ impl Runtime {
             job.need.take_if(|need| {
                 need.pending(sequence) == 0 && need.first_output(sequence).is_none()
             });
+        }
+        #[cfg(test)]
+        if let Some(steps) = &mut self.audited_steps {
+            *steps = steps.checked_sub(1).expect("the jobs make no progress");
+            cache.assert_conserved();
         }
         result
     }

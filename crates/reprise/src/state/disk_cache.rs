@@ -20,7 +20,8 @@ use crate::cache::Need;
 use crate::runtime::Runner;
 
 /// Bytes that are copied out or read back between two steps, and that may wait for the writer.
-const SLICE_BYTES: usize = 32 << 20;
+/// Unit tests take two of their small pages, so that a sequence needs several slices.
+const SLICE_BYTES: usize = if cfg!(test) { 16 << 10 } else { 32 << 20 };
 /// Sequences that may wait to be copied out. Beyond that the oldest is not saved.
 const MAX_UNSAVED: usize = 256;
 

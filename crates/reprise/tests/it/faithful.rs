@@ -1,0 +1,105 @@
+//! The numbers are transformers'.
+
+use std::fs;
+
+use reprise::{Chat, GenerateOptions, Message, Model, Request, Sampling};
+use safetensors::SafeTensors;
+use serde_json::{Value, from_value};
+
+use crate::support::*;
+
+/// The largest error, from rounding K and V to f16. The logits spread over about ±6.
+const FLOAT: f64 = 0.008;
+/// Activations are rounded to 8 bits as well.
+const QUANTISED: f64 = 0.45;
+
+struct Expected {
+    tokens: Vec<u32>,
+    /// Positions, and the logits after each.
+    rows: Vec<(usize, Vec<f32>)>,
+}
+
+fn expected(name: &str) -> Expected {
+    let bytes = fs::read(fixture(name).join("expected.safetensors")).unwrap();
+    let file = SafeTensors::deserialize(&bytes).unwrap();
+    let words = |name| -> Vec<u32> {
+        let tensor = file.tensor(name).unwrap();
+        tensor.data().as_chunks().0.iter().copied().map(u32::from_le_bytes).collect()
+    };
+    let logits: Vec<_> = words("logits").into_iter().map(f32::from_bits).collect();
+    let rows = words("positions").into_iter().zip(logits.chunks(320));
+    Expected {
+        tokens: words("tokens"),
+        rows: rows.map(|(position, row)| (position as usize, row.to_vec())).collect(),
+    }
+}
+
+#[test]
+fn tiny_models_give_transformers_logits_in_both_formats() {
+    for (name, file, tolerance) in [
+        ("llama", "", FLOAT),
+        ("llama", "model.gguf", FLOAT),
+        ("llama-yarn", "", FLOAT),
+        ("llama-yarn", "model-00001-of-00003.gguf", FLOAT),
+        ("llama-linear", "", FLOAT),
+        ("llama-linear", "model.gguf", QUANTISED),
+    ] {
+        let (model, expected) = (try_load(fixture(name).join(file)).unwrap(), expected(name));
+        assert_eq!(model.info().format, if file.is_empty() { "safetensors" } else { "GGUF" });
+        let (mut context, mut errors) = (fresh(&model, &[]), Vec::new());
+        for (position, row) in &expected.rows {
+            context.append(&expected.tokens[context.usage().recorded..=*position]).unwrap();
+            for (found, wanted) in logits(&mut context).iter().zip(row) {
+                errors.push(f64::from(found - wanted).abs());
+            }
+        }
+        let mean = errors.iter().sum::<f64>() / errors.len() as f64;
+        assert!(errors.iter().all(|&error| error < tolerance), "{name} {file}");
+        assert!(mean < tolerance / 8.0, "{name} {file} is off by {mean} on average");
+    }
+}
+
+#[test]
+fn scores_are_transformers_log_probabilities() {
+    let (model, Expected { tokens, rows }) = (load("llama"), expected("llama"));
+    let mut context = fresh(&model, &tokens[..1]);
+    let scores = context.score_tokens(&tokens[1..]).unwrap();
+    assert_eq!((scores.len(), context.tokens()), (tokens.len() - 1, tokens[..1].to_vec()));
+    for (score, (position, row)) in rows.iter().filter_map(|row| Some((scores.get(row.0)?, row))) {
+        let wanted = log_softmax(row);
+        let best = wanted.iter().copied().fold(f64::MIN, f64::max);
+        assert!((f64::from(score.logprob) - wanted[tokens[position + 1] as usize]).abs() < FLOAT);
+        assert!((f64::from(score.best.logprob) - best).abs() < FLOAT);
+        assert!(best - wanted[score.best.token as usize] < FLOAT);
+    }
+    let sum: f64 = scores[..40].iter().map(|score| f64::from(score.logprob)).sum();
+    assert_eq!(context.score(&tokens[1..=40]).unwrap(), sum);
+
+    let mut request = Request::new(tokens, GenerateOptions::default().max_tokens(0));
+    request.score_prompt = true;
+    assert_eq!(collect(engine(&model, pool(&model, 608)).submit(request).unwrap()).scores, scores);
+}
+
+#[test]
+fn the_real_smollm2_gives_transformers_ids_and_answers() {
+    let model = Model::load("HuggingFaceTB/SmolLM2-135M-Instruct").unwrap();
+    let mut context = model.context().unwrap();
+    let mut options = GenerateOptions::new(Sampling::greedy()).max_tokens(24);
+    options.logprobs = Some(0);
+    for line in fs::read_to_string(fixture("smollm2.jsonl")).unwrap().lines() {
+        let case: Value = serde_json::from_str(line).unwrap();
+        let messages: Vec<Message> = from_value(case["messages"].clone()).unwrap();
+        let prompt = model.tokenizer().encode_chat(&Chat::new(messages)).unwrap();
+        assert_eq!(Value::from(&*prompt), case["prompt"]);
+
+        context.reset().unwrap();
+        context.append(&prompt).unwrap();
+        let answer = generate(&mut context, &options);
+        assert_eq!(Value::from(ids(&answer)), case["tokens"]);
+        assert_eq!(text(&answer), case["text"]);
+        for (token, wanted) in answer.iter().zip(case["logprobs"].as_array().unwrap()) {
+            let error = f64::from(token.logprob().unwrap()) - wanted.as_f64().unwrap();
+            assert!(error.abs() < 0.01, "{token:?} instead of {wanted}");
+        }
+    }
+}

@@ -1,0 +1,12 @@
+//! Tests of the public API, on real models.
+
+mod disk_cache;
+mod exact;
+mod faithful;
+mod files;
+mod generation;
+mod misuse;
+mod reuse;
+mod speculation;
+mod state;
+mod support;

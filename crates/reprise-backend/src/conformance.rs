@@ -7,7 +7,7 @@ use reprise_formats::DType;
 
 use crate::random::Random;
 use crate::{
-    Backend, Batch, Buffer, Capacity, Error, Executor, Height, KvGroup, KvLayer, Linear,
+    Backend, Batch, Buffer, Capacity, Error, Executor, Height, KvGroup, KvLayer, KvType, Linear,
     PAGE_TOKENS, Plan, Rows,
 };
 
@@ -38,7 +38,8 @@ pub fn run<B: Backend + 'static>(
         suite.products(create()?, dtype)?;
     }
     suite.norm_and_rotation(create()?)?;
-    suite.attention(create()?)?;
+    suite.attention(create()?, KvType::F16)?;
+    suite.attention(create()?, KvType::Q8_0)?;
     Ok(suite.results)
 }
 
@@ -121,11 +122,11 @@ impl Suite {
         self.expect("keep_outputs", &mut *ops, x, &turned[tokens / 2 * width..])
     }
 
-    fn attention(&mut self, backend: impl Backend + 'static) -> Result<(), Error> {
+    fn attention(&mut self, backend: impl Backend + 'static, kv: KvType) -> Result<(), Error> {
         let Case { tokens, depth, attention, .. } = self.case;
         let KvGroup { layers, heads, kv_heads, head_dim } = attention;
         let (length, width, kv_width) = (depth + tokens, heads * head_dim, kv_heads * head_dim);
-        let mut plan = Plan::default();
+        let mut plan = Plan { kv, ..Plan::default() };
         let layer = KvLayer { group: plan.group(attention), index: layers - 1, scale: 0.7 };
         let [q, out, k, v] =
             [width, width, kv_width, kv_width].map(|width| plan.buffer(Height::Tokens, width));
@@ -135,19 +136,20 @@ impl Suite {
         let queries = self.random.values(tokens * width);
         let [keys, values] = [(); 2].map(|()| self.random.values(length * kv_width));
 
+        let [stored_keys, stored_values] = [&keys, &values].map(|all| as_stored(all, head_dim, kv));
         let mut expected = Vec::new();
         for (index, query) in queries.chunks(head_dim).enumerate() {
             let offset = index % heads / (heads / kv_heads) * head_dim;
-            let stored = |all: &[f32], at: usize, i: usize| {
-                f16::from_f32(all[at * kv_width + offset + i]).to_f64()
-            };
+            let stored =
+                |all: &[f32], at: usize, i: usize| f64::from(all[at * kv_width + offset + i]);
             let score =
-                |at| (0..head_dim).map(|i| stored(&keys, at, i) * f64::from(query[i])).sum();
+                |at| (0..head_dim).map(|i| stored(&stored_keys, at, i) * f64::from(query[i])).sum();
             let weights: Vec<f64> =
                 (0..=depth + index / heads).map(score).map(|s: f64| (0.7 * s).exp()).collect();
             let total: f64 = weights.iter().sum();
             for i in 0..head_dim {
-                let terms = weights.iter().enumerate().map(|(at, w)| w * stored(&values, at, i));
+                let terms =
+                    weights.iter().enumerate().map(|(at, w)| w * stored(&stored_values, at, i));
                 expected.push(terms.sum::<f64>() / total);
             }
         }
@@ -208,6 +210,21 @@ fn batch(tokens: &[u32], start: usize, outputs: usize, pages: &[Vec<u32>]) -> Ba
     let mut batch = Batch::with_capacity(0, 0);
     batch.push(tokens, start, outputs, pages);
     batch
+}
+
+fn as_stored(values: &[f32], head_dim: usize, kv: KvType) -> Vec<f32> {
+    let mut stored = values.to_vec();
+    for block in stored.chunks_mut(head_dim).flat_map(|head| head.chunks_mut(32)) {
+        let largest = block.iter().fold(0.0_f32, |most, x| most.max(x.abs()));
+        let scale = f16::from_f32(largest / 127.0).to_f32();
+        for x in block {
+            *x = match kv {
+                KvType::F16 => f16::from_f32(*x).to_f32(),
+                KvType::Q8_0 => (*x * (127.0 / largest)).round_ties_even() * scale,
+            };
+        }
+    }
+    stored
 }
 
 fn dot(a: &[f32], b: &[f32]) -> f64 {

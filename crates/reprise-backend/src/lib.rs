@@ -11,7 +11,7 @@ pub mod random;
 use std::sync::Arc;
 
 pub use batch::{Batch, Rows};
-pub use plan::{Buffer, BufferShape, Capacity, Height, KvGroup, KvLayer, Plan};
+pub use plan::{Buffer, BufferShape, Capacity, Height, KvGroup, KvLayer, KvType, Plan};
 use reprise_formats::Tensor;
 
 /// Positions in one KV page.
@@ -113,7 +113,7 @@ pub trait Executor: Send {
     /// In each head, turns the pairs `(i, i + n)` by the `n` angles in `rotations`.
     fn rotate(&mut self, x: Buffer, head_dim: usize, rotations: Buffer);
 
-    /// Rounds K and V to f16 and writes them to each row's slot.
+    /// Rounds K and V to the plan's type and writes them to each row's slot.
     fn store_kv(&mut self, batch: &Batch, layer: KvLayer, k: Buffer, v: Buffer);
 
     /// Causal attention of the queries, which are the batch's `rows`, over the stored K and V.

@@ -37,10 +37,24 @@ pub struct KvGroup {
     pub head_dim: usize,
 }
 
-impl KvGroup {
-    /// Bytes of one head's K and V in a page: f16, with V's rows padded to 16 values.
-    pub fn head_bytes(&self) -> usize {
-        2 * PAGE_TOKENS * (self.head_dim + self.head_dim.next_multiple_of(16))
+/// How K and V are stored.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum KvType {
+    /// Half precision.
+    #[default]
+    F16,
+    /// Eight bits, with an f16 scale for every 32 values: about half the memory, and a little less accurate.
+    Q8_0,
+}
+
+impl KvType {
+    /// `f16` or `q8_0`.
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::F16 => "f16",
+            Self::Q8_0 => "q8_0",
+        }
     }
 }
 
@@ -62,6 +76,8 @@ pub struct Plan {
     pub buffers: Vec<BufferShape>,
     /// All groups draw on one pool of pages.
     pub groups: Vec<KvGroup>,
+    /// What the pages hold.
+    pub kv: KvType,
 }
 
 impl Plan {
@@ -77,9 +93,23 @@ impl Plan {
         self.groups.len() - 1
     }
 
+    /// Bytes of one head's K and V in a page. V's rows are padded to 16 values.
+    pub fn head_bytes(&self, head_dim: usize) -> usize {
+        let values = head_dim + head_dim.next_multiple_of(16);
+        PAGE_TOKENS
+            * match self.kv {
+                KvType::F16 => 2 * values,
+                KvType::Q8_0 => values + 4 * head_dim.div_ceil(32),
+            }
+    }
+
     /// The size of a page, which any group can use.
     pub fn page_bytes(&self) -> usize {
-        self.groups.iter().map(|g| g.layers * g.kv_heads * g.head_bytes()).max().unwrap_or(0)
+        self.groups
+            .iter()
+            .map(|g| g.layers * g.kv_heads * self.head_bytes(g.head_dim))
+            .max()
+            .unwrap_or(0)
     }
 }
 

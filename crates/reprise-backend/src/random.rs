@@ -53,10 +53,13 @@ impl Random {
                     continue;
                 }
                 DType::F16 => (&[0], 0.1),
-                DType::Q8_0 => (&[0], 1e-3),
+                DType::Q8_0 | DType::IQ4NL => (&[0], 1e-3),
                 DType::Q4_0 | DType::Q5_0 => (&[0], 1e-2),
                 DType::Q4_1 | DType::Q5_1 => (&[0, 2], 1e-2),
                 DType::Q4K | DType::Q5K => (&[0, 2], 2e-4),
+                DType::Q2K => (&[80, 82], 3e-3),
+                DType::Q3K => (&[108], 1e-3),
+                DType::IQ4XS => (&[0], 5e-5),
                 DType::Q6K => (&[208], 5e-5),
             };
             for &at in offsets {

@@ -23,19 +23,31 @@ pub enum DType {
     Q5_0,
     /// `d`, `m`, 32 fifth bits, 16 bytes of nibbles: `d * q + m`.
     Q5_1,
+    /// 16 bytes of 4-bit scales and minima, 64 bytes of bit pairs, `d`, `dmin`: `d * scale * q - dmin * min`.
+    Q2K,
+    /// 32 bytes of third bits, 64 bytes of bit pairs, sixteen 6-bit scales, `d`: `d * (scale - 32) * (q - 4)`.
+    Q3K,
     /// `d`, `dmin`, eight 6-bit scales and minima in 12 bytes, 128 bytes of nibbles: `d * scale * q - dmin * min`.
     Q4K,
     /// As [`Q4K`](Self::Q4K), with 32 bytes of fifth bits before the nibbles.
     Q5K,
     /// 128 bytes of nibbles, 64 bytes of upper bit pairs, 16 signed scales, `d`: `d * scale * (q - 32)`.
     Q6K,
+    /// `d`, 16 bytes of nibbles: `d * IQ4_VALUES[q]`.
+    IQ4NL,
+    /// `d`, eight 6-bit scales in 6 bytes, 128 bytes of nibbles: `d * (scale - 32) * IQ4_VALUES[q]`.
+    IQ4XS,
 }
+
+/// What the nibbles of the IQ4 types stand for.
+pub const IQ4_VALUES: [i8; 16] =
+    [-127, -104, -83, -65, -49, -35, -22, -10, 1, 13, 25, 38, 53, 69, 89, 113];
 
 impl DType {
     /// Every type.
-    pub const ALL: [DType; 11] = {
+    pub const ALL: [DType; 15] = {
         use DType::*;
-        [F32, F16, BF16, Q8_0, Q4_0, Q4_1, Q5_0, Q5_1, Q4K, Q5K, Q6K]
+        [F32, F16, BF16, Q8_0, Q4_0, Q4_1, Q5_0, Q5_1, Q2K, Q3K, Q4K, Q5K, Q6K, IQ4NL, IQ4XS]
     };
 
     /// ggml's name for the type, such as `Q4_K`.
@@ -63,9 +75,13 @@ impl DType {
             Self::Q4_1 => ("Q4_1", 32, 20),
             Self::Q5_0 => ("Q5_0", 32, 22),
             Self::Q5_1 => ("Q5_1", 32, 24),
+            Self::Q2K => ("Q2_K", 256, 84),
+            Self::Q3K => ("Q3_K", 256, 110),
             Self::Q4K => ("Q4_K", 256, 144),
             Self::Q5K => ("Q5_K", 256, 176),
             Self::Q6K => ("Q6_K", 256, 210),
+            Self::IQ4NL => ("IQ4_NL", 32, 18),
+            Self::IQ4XS => ("IQ4_XS", 256, 136),
         }
     }
 
@@ -97,6 +113,8 @@ impl DType {
             let (scale, min) = scale_and_minimum(&b[4..16], i / 32);
             half(0) * f32::from(scale) * f32::from(q) - half(2) * f32::from(min)
         };
+        let pair = |at: usize| b[at + i / 128 * 32 + i % 32] >> (i % 128 / 32 * 2) & 3;
+        let tabled = |at: usize| f32::from(IQ4_VALUES[usize::from(nibble(&b[at..], 16, i))]);
         match self {
             Self::F32 => f32::from_le_bytes([b[0], b[1], b[2], b[3]]),
             Self::F16 => half(0),
@@ -106,13 +124,27 @@ impl DType {
             Self::Q4_1 => half(0) * f32::from(nibble(&b[4..], 16, i)) + half(2),
             Self::Q5_0 => half(0) * (f32::from(five_bits(2)) - 16.0),
             Self::Q5_1 => half(0) * f32::from(five_bits(4)) + half(2),
+            Self::Q2K => {
+                let (scale, min) = (f32::from(b[i / 16] & 15), f32::from(b[i / 16] >> 4));
+                half(80) * scale * f32::from(pair(16)) - half(82) * min
+            }
+            Self::Q3K => {
+                let upper = b[104 + i / 16 % 4] >> (i / 64 * 2) & 3;
+                let scale = nibble(&b[96..], 8, i / 16) | upper << 4;
+                let q = pair(32) | (b[i % 32] >> (i / 32) & 1) << 2;
+                half(108) * (f32::from(scale) - 32.0) * (f32::from(q) - 4.0)
+            }
+            Self::IQ4NL => half(0) * tabled(2),
+            Self::IQ4XS => {
+                let upper = b[2 + i / 128] >> (i / 32 % 4 * 2) & 3;
+                half(0) * (f32::from(nibble(&b[4..], 1, i / 32) | upper << 4) - 32.0) * tabled(8)
+            }
             Self::Q4K => with_minimum(nibble(&b[16..], 32, i)),
             Self::Q5K => {
                 with_minimum(nibble(&b[48..], 32, i) | (b[16 + i % 32] >> (i / 32) & 1) << 4)
             }
             Self::Q6K => {
-                let upper = b[128 + i / 128 * 32 + i % 32] >> (i % 128 / 32 * 2) & 3;
-                let q = nibble(b, 64, i) | upper << 4;
+                let q = nibble(b, 64, i) | pair(128) << 4;
                 half(208) * f32::from(b[192 + i / 16].cast_signed()) * (f32::from(q) - 32.0)
             }
         }

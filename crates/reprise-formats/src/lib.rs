@@ -22,7 +22,7 @@ mod tensor;
 pub use assets::{GgufVocabulary, TextAssets, TokenKind, Vocabulary};
 pub use checkpoint::Checkpoint;
 pub use config::Config;
-pub use dtype::DType;
+pub use dtype::{DType, IQ4_VALUES};
 pub use encoding::{EncodingError, decode_text};
 pub use error::Error;
 pub use rope::Rope;

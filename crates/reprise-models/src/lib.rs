@@ -4,7 +4,7 @@ mod blocks;
 mod llama;
 mod loader;
 
-use reprise_backend::{Backend, Batch, Buffer, Executor, Height, Linear, Plan};
+use reprise_backend::{Backend, Batch, Buffer, Executor, Height, KvType, Linear, Plan};
 use reprise_formats::Checkpoint;
 
 use crate::loader::Loader;
@@ -48,17 +48,17 @@ pub struct Network {
 }
 
 impl Network {
-    /// Fails if no family can run this checkpoint.
-    pub fn check(checkpoint: &Checkpoint) -> Result<(), Error> {
-        family(checkpoint).map(drop)
-    }
-
     /// Loads the checkpoint's weights onto `backend`.
-    pub fn load(checkpoint: &Checkpoint, backend: &mut dyn Backend) -> Result<Self, Error> {
+    pub fn load(
+        checkpoint: &Checkpoint,
+        backend: &mut dyn Backend,
+        kv: KvType,
+    ) -> Result<Self, Error> {
         let mut loader = Loader::new(checkpoint, backend);
         let family = family(checkpoint)?(&mut loader)?;
         let head = loader.head()?;
         let Loader { mut plan, config, decode_bytes, .. } = loader;
+        plan.kv = kv;
         let head_input = plan.buffer(Height::Logits, config.hidden_size);
         let logits = plan.buffer(Height::Logits, config.vocab_size);
         Ok(Self { family, plan, head, head_input, logits, decode_bytes })

@@ -5,7 +5,8 @@
 
 use reprise_backend::{PAGE_TOKENS, PageId};
 
-use super::dense::{F16, TILE, accumulate, tile_size};
+use super::dense::{Column, TILE, accumulate, tile_size};
+use super::kv::{BLOCK, Layout, Side};
 use super::with_constant;
 use crate::simd::{Floats, Kernel, LANES, Simd};
 
@@ -21,28 +22,27 @@ pub fn partial_len(head_dim: usize) -> usize {
     head_dim.div_ceil(LANES) + 1
 }
 
-/// One head of one sequence. In each page it has K as `[dimension]` columns of 16 positions, and then V
-/// as `[16 dimensions][position]` columns.
+/// One head of one sequence.
 #[derive(Clone, Copy)]
-pub struct Head<'a> {
+pub struct Head<'a, C> {
     /// The pool, from this head's place in page 0.
-    pub pool: &'a [F16],
+    pub pool: &'a [C],
     pub page_stride: usize,
     pub pages: &'a [PageId],
-    pub dim: usize,
+    pub layout: Layout<C>,
 }
 
-impl<'a> Head<'a> {
+impl<'a, C> Head<'a, C> {
     /// The head's data in the sequence's page `index`, or in its last page if there is no such page.
     #[inline(always)]
-    fn page(&self, index: usize) -> &'a [F16] {
+    fn page(&self, index: usize) -> &'a [C] {
         &self.pool[self.pages[index.min(self.pages.len() - 1)] as usize * self.page_stride..]
     }
 }
 
 /// Computes one segment's partial for each query.
-pub struct Segment<'a, Q> {
-    pub head: Head<'a>,
+pub struct Segment<'a, C, Q> {
+    pub head: Head<'a, C>,
     pub segment: usize,
     pub scale: f32,
     /// Gives query `i` and its position. Positions do not fall as `i` rises.
@@ -50,10 +50,10 @@ pub struct Segment<'a, Q> {
     pub partials: &'a mut [Floats],
 }
 
-impl<'a, Q: Fn(usize) -> (&'a [f32], usize)> Kernel for Segment<'a, Q> {
+impl<'a, C: Column, Q: Fn(usize) -> (&'a [f32], usize)> Kernel for Segment<'a, C, Q> {
     #[inline(always)]
     fn run<S: Simd>(mut self, s: S) {
-        let queries = self.partials.len() / partial_len(self.head.dim);
+        let queries = self.partials.len() / partial_len(self.head.layout.dim);
         let mut weights = [[[0.0; LANES]; SEGMENT_PAGES]; TILE];
         let size = tile_size(queries);
         for first in (0..queries).step_by(size) {
@@ -67,7 +67,7 @@ impl<'a, Q: Fn(usize) -> (&'a [f32], usize)> Kernel for Segment<'a, Q> {
     }
 }
 
-impl<'a, Q: Fn(usize) -> (&'a [f32], usize)> Segment<'a, Q> {
+impl<'a, C: Column, Q: Fn(usize) -> (&'a [f32], usize)> Segment<'a, C, Q> {
     #[inline(always)]
     fn tile<S: Simd, const R: usize>(
         &mut self,
@@ -75,7 +75,7 @@ impl<'a, Q: Fn(usize) -> (&'a [f32], usize)> Segment<'a, Q> {
         first: usize,
         weights: &mut [[Floats; SEGMENT_PAGES]; TILE],
     ) {
-        let (head, len) = (self.head, partial_len(self.head.dim));
+        let (head, len) = (self.head, partial_len(self.head.layout.dim));
         let partials = &mut self.partials[first * len..][..R * len];
         let mut queries: [&[f32]; R] = [&[]; R];
         let mut visible = [0; R];
@@ -86,11 +86,15 @@ impl<'a, Q: Fn(usize) -> (&'a [f32], usize)> Segment<'a, Q> {
         }
         let (first_page, pages) = (self.segment * SEGMENT_PAGES, visible[R - 1].div_ceil(LANES));
 
+        let (layout, mut data) = (head.layout, [head.pool; 2 * SEGMENT_PAGES]);
+        for p in 0..pages {
+            data[p] = head.page(first_page + p);
+            data[SEGMENT_PAGES + p] = head.page(first_page + SEGMENT_PAGES + p);
+        }
+
         // Reading K fetches this segment's V, and reading V fetches the next segment's K.
         for p in 0..pages {
-            let (keys, values) = head.page(first_page + p).split_at(head.dim);
-            let mut scores = [s.splat(0.0); R];
-            accumulate(s, keys, queries, &mut scores, values.as_ptr());
+            let scores = scores(s, layout, data[p], queries);
             for r in 0..R {
                 weights[r][p] = s.floats(s.mul(scores[r], s.splat(self.scale)));
             }
@@ -102,20 +106,58 @@ impl<'a, Q: Fn(usize) -> (&'a [f32], usize)> Segment<'a, Q> {
         for part in 0..len - 1 {
             let mut sums = [s.splat(0.0); R];
             for p in 0..pages {
-                let written = LANES.min(visible[R - 1] - p * LANES);
-                let values = &head.page(first_page + p)[head.dim + part * LANES..][..written];
-                let ahead = head.page(first_page + p + SEGMENT_PAGES)[part * LANES..].as_ptr();
+                let mut scaled = [[0.0; LANES]; R];
                 let mut rows: [&[f32]; R] = [&[]; R];
-                for r in 0..R {
+                for (r, scaled) in scaled.iter_mut().enumerate() {
                     rows[r] = &weights[r][p];
+                    if Layout::<C>::IS_SCALED {
+                        let scales =
+                            s.load_f16(&layout.scales(data[p], Side::Value, part * LANES / BLOCK));
+                        *scaled = s.floats(s.mul(s.load(&weights[r][p]), scales));
+                        rows[r] = scaled;
+                    }
                 }
-                accumulate(s, values, rows, &mut sums, ahead);
+                let values = &data[p][layout.dim + part * LANES..][..LANES];
+                let ahead = data[SEGMENT_PAGES + p].as_ptr().wrapping_add(part * LANES);
+                // A whole page has a loop of known length.
+                match visible[R - 1] - p * LANES {
+                    LANES.. => accumulate(s, values, rows, &mut sums, ahead),
+                    written => accumulate(s, &values[..written], rows, &mut sums, ahead),
+                }
             }
             for r in 0..R {
                 partials[r * len + part] = s.floats(sums[r]);
             }
         }
     }
+}
+
+/// Each query's product with the 16 keys of a page.
+#[inline(always)]
+fn scores<S: Simd, C: Column, const R: usize>(
+    s: S,
+    layout: Layout<C>,
+    page: &[C],
+    queries: [&[f32]; R],
+) -> [S::F; R] {
+    let (keys, values) = page.split_at(layout.dim);
+    let mut scores = [s.splat(0.0); R];
+    if !Layout::<C>::IS_SCALED {
+        accumulate(s, keys, queries, &mut scores, values.as_ptr());
+        return scores;
+    }
+    for (block, keys) in keys.chunks(BLOCK).enumerate() {
+        let (mut sums, mut rows) = ([s.splat(0.0); R], queries);
+        for r in 0..R {
+            rows[r] = &queries[r][block * BLOCK..];
+        }
+        accumulate(s, keys, rows, &mut sums, values.as_ptr().wrapping_add(block * BLOCK));
+        let scales = s.load_f16(&layout.scales(page, Side::Key, block));
+        for r in 0..R {
+            scores[r] = s.fma(sums[r], scales, scores[r]);
+        }
+    }
+    scores
 }
 
 /// Turns the `visible` scores into weights and the others into 0. Returns the highest and the total.
@@ -168,46 +210,4 @@ pub fn normalise(partial: &[Floats], out: &mut [f32]) {
     for (out, sum) in out.iter_mut().zip(partial.as_flattened()) {
         *out = sum * inverse;
     }
-}
-
-/// Writes one position of one head into its page.
-pub struct Store<'a> {
-    pub key: &'a [f32],
-    pub value: &'a [f32],
-    pub slot: usize,
-    pub head: &'a mut [F16],
-}
-
-impl Kernel for Store<'_> {
-    #[inline(always)]
-    fn run<S: Simd>(self, s: S) {
-        let (keys, values) = self.head.split_at_mut(self.key.len());
-        for (key, columns) in self.key.chunks(LANES).zip(keys.chunks_mut(LANES)) {
-            for (column, half) in columns.iter_mut().zip(finite_halves(s, key).0) {
-                column.0[self.slot] = half;
-            }
-        }
-        for (value, columns) in self.value.chunks(LANES).zip(values.chunks_mut(LANES)) {
-            columns[self.slot] = finite_halves(s, value);
-        }
-    }
-}
-
-/// Stored values are finite, so that a weight of 0 always adds nothing.
-#[inline(always)]
-fn finite_halves<S: Simd>(s: S, values: &[f32]) -> F16 {
-    let values = values.first_chunk().copied().unwrap_or_else(|| {
-        let mut padded = [0.0; LANES];
-        padded[..values.len()].copy_from_slice(values);
-        padded
-    });
-    let largest = half::f16::MAX.to_f32_const();
-    F16(s.halves(s.min(s.max(s.load(&values), s.splat(-largest)), s.splat(largest))))
-}
-
-/// Zeroes a head's positions from `slot` on.
-pub fn clear_from(head: &mut [F16], dim: usize, slot: usize) {
-    let (keys, values) = head.split_at_mut(dim);
-    keys.iter_mut().for_each(|column| column.0[slot..].fill(0));
-    values.chunks_mut(LANES).for_each(|columns| columns[slot..].fill(F16([0; LANES])));
 }

@@ -3,7 +3,7 @@
 use bytemuck::{Pod, Zeroable};
 
 use super::{PREFETCH_DISTANCE, with_constant};
-use crate::simd::{Floats, Halves, Kernel, Simd};
+use crate::simd::{Floats, Halves, Kernel, LANES, Simd};
 
 /// Input rows whose sums stay in registers.
 pub const TILE: usize = 6;
@@ -13,36 +13,37 @@ pub fn tile_size(rows: usize) -> usize {
     rows.div_ceil(rows.div_ceil(TILE))
 }
 
-/// One column of a panel.
+/// Sixteen numbers in memory: one column of a panel.
 pub trait Column: Pod {
-    /// Fills one lane from a value as the file stores it.
-    fn pack(&mut self, lane: usize, file: &[u8]);
     fn load<S: Simd>(&self, s: S) -> S::F;
+
+    /// Fills one lane from a little-endian value.
+    #[inline(always)]
+    fn pack(&mut self, lane: usize, value: &[u8]) {
+        let size = size_of::<Self>() / LANES;
+        bytemuck::bytes_of_mut(self)[lane * size..][..size].copy_from_slice(value);
+    }
 }
 
 macro_rules! column {
-    ($name:ident($lanes:ty) of $value:ty, $load:ident) => {
+    ($name:ident($lanes:ty), $load:ident) => {
         #[derive(Clone, Copy, Pod, Zeroable)]
         #[repr(transparent)]
         pub struct $name(pub $lanes);
 
         impl Column for $name {
             #[inline(always)]
-            fn pack(&mut self, lane: usize, file: &[u8]) {
-                self.0[lane] = <$value>::from_le(bytemuck::pod_read_unaligned(file));
-            }
-
-            #[inline(always)]
             fn load<S: Simd>(&self, s: S) -> S::F {
-                s.$load(bytemuck::cast_ref(&self.0))
+                s.$load(&self.0)
             }
         }
     };
 }
 
-column!(F32(crate::simd::Words) of u32, load);
-column!(F16(Halves) of u16, load_f16);
-column!(BF16(Halves) of u16, load_bf16);
+column!(F32(Floats), load);
+column!(F16(Halves), load_f16);
+column!(BF16(Halves), load_bf16);
+column!(I8([i8; LANES]), load_i8);
 
 /// Adds `columns[i] * rows[r][i]` to `sums[r]` for each `i` in order, and prefetches as much from `ahead`.
 #[inline(always)]

@@ -9,6 +9,7 @@
 pub mod attention;
 pub mod blocks;
 pub mod dense;
+pub mod kv;
 pub mod quantised;
 pub mod rows;
 
@@ -34,6 +35,9 @@ use with_constant;
 macro_rules! unrolled {
     (for $index:ident in 0..$count:expr => $body:block) => {
         unrolled!(@ $index, $count, $body, 0 1 2 3 4 5 6 7)
+    };
+    (for $index:ident in 0..$count:expr, at most 2 => $body:block) => {
+        unrolled!(@ $index, $count, $body, 0 1)
     };
     (@ $index:ident, $count:expr, $body:block, $($value:literal)*) => {$(
         if const { $value < $count } {

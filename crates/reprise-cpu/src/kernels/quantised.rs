@@ -29,6 +29,14 @@ pub struct InputRun {
     anchor: u32,
 }
 
+/// 32 values as integers within ±127, and their scale.
+#[inline(always)]
+pub fn round_to_bytes<S: Simd>(s: S, [a, b]: [S::F; 2]) -> ([S::I; 2], f32) {
+    let largest = s.floats(s.max_lane(s.max(s.max(a, b), s.sub(s.splat(0.0), s.min(a, b)))))[0];
+    let inverse = s.splat(if largest > 1e-30 { 127.0 / largest } else { 0.0 });
+    ([s.round(s.mul(a, inverse)), s.round(s.mul(b, inverse))], largest / 127.0)
+}
+
 /// Rounds a token's inputs. Run `i` goes to `out(i)`.
 pub struct Quantise<'a, F> {
     pub values: &'a [Floats],
@@ -39,16 +47,12 @@ impl<F: FnMut(usize, InputRun)> Kernel for Quantise<'_, F> {
     #[inline(always)]
     fn run<S: Simd>(mut self, s: S) {
         for (index, pair) in self.values.as_chunks::<2>().0.iter().enumerate() {
-            let values = [s.load(&pair[0]), s.load(&pair[1])];
-            let (highest, lowest) = (s.max(values[0], values[1]), s.min(values[0], values[1]));
-            let largest = s.floats(s.max_lane(s.max(highest, s.sub(s.splat(0.0), lowest))))[0];
-            let inverse = s.splat(if largest > 1e-30 { 127.0 / largest } else { 0.0 });
+            let (codes, scale) = round_to_bytes(s, [s.load(&pair[0]), s.load(&pair[1])]);
             let mut bytes = [[0; 16]; 2];
             let mut debts = [[0_i16; 2]; 3];
             for half in 0..2 {
-                let codes = s.round(s.mul(values[half], inverse));
-                bytes[half] = s.bytes(codes);
-                let mut owed = s.sub(s.splat(0.0), s.to_float(codes));
+                bytes[half] = s.bytes(codes[half]);
+                let mut owed = s.sub(s.splat(0.0), s.to_float(codes[half]));
                 for distance in [8, 4, 1] {
                     owed = s.add(owed, s.swap(owed, distance));
                 }
@@ -61,7 +65,7 @@ impl<F: FnMut(usize, InputRun)> Kernel for Quantise<'_, F> {
             let debt = i32::from(debts[0][0]) + i32::from(debts[0][1]);
             let run = InputRun {
                 quads: cast(bytes),
-                scale: largest / 127.0,
+                scale,
                 sum: -debt as f32,
                 debts,
                 anchor: ANCHOR.to_bits().wrapping_add_signed(8 * debt),
@@ -181,14 +185,14 @@ fn terms<S: Simd, B: Block, const T: usize>(
     // Sums of 4-bit codes fit 16 bits as they are, so their bias can go with the conversion to f32.
     let is_anchored = B::BIAS == Some(8);
     let mut terms = [s.splat(0.0); T];
-    unrolled!(for part in 0..B::SCALES => {
+    unrolled!(for part in 0..B::SCALES, at most 2 => {
         let mut sums = [s.splat_word(0); T];
         for t in 0..T {
             let debts = inputs[t].debts[B::SCALES - 1 + part];
             match B::BIAS {
                 None => sums[t] = s.signed_dot_start(debts),
-                Some(bias @ 16..) => sums[t] = s.dot_start(bias, debts),
-                Some(_) => {}
+                Some(0 | 8) => {}
+                Some(bias) => sums[t] = s.dot_start(bias, debts),
             }
         }
         unrolled!(for step in 0..8 / B::SCALES => {
@@ -213,13 +217,17 @@ fn terms<S: Simd, B: Block, const T: usize>(
                 s.fma(s.to_float(sum), scale, terms[t])
             };
         }
-    });
-    if B::HAS_MIN {
-        let min = weights.min(s);
-        for t in 0..T {
-            terms[t] = s.fma(min, s.splat(inputs[t].sum), terms[t]);
+        if B::HAS_MIN {
+            let min = weights.min(s, part);
+            for t in 0..T {
+                let sum = match B::SCALES {
+                    1 => s.splat(inputs[t].sum),
+                    _ => s.to_float(s.dot_end(s.dot_start(-1, inputs[t].debts[1 + part]))),
+                };
+                terms[t] = s.fma(min, sum, terms[t]);
+            }
         }
-    }
+    });
     terms
 }
 
@@ -227,7 +235,7 @@ fn terms<S: Simd, B: Block, const T: usize>(
 trait Weights<S: Simd> {
     fn codes(&self, s: S, quad: usize) -> S::I;
     fn scale(&self, s: S, part: usize) -> S::F;
-    fn min(&self, s: S) -> S::F;
+    fn min(&self, s: S, part: usize) -> S::F;
 }
 
 struct Packed<'a, B>(&'a B, usize);
@@ -244,15 +252,15 @@ impl<S: Simd, B: Block> Weights<S> for Packed<'_, B> {
     }
 
     #[inline(always)]
-    fn min(&self, s: S) -> S::F {
-        self.0.min(s, self.1)
+    fn min(&self, s: S, part: usize) -> S::F {
+        self.0.min(s, self.1, part)
     }
 }
 
 struct Unpacked<S: Simd> {
     codes: [S::I; 8],
     scales: [S::F; 2],
-    min: S::F,
+    mins: [S::F; 2],
 }
 
 impl<S: Simd> Unpacked<S> {
@@ -261,7 +269,7 @@ impl<S: Simd> Unpacked<S> {
         let mut codes = [s.splat_word(0); 8];
         unrolled!(for quad in 0..8 => { codes[quad] = block.codes(s, run, quad) });
         let scales = [block.scale(s, run, 0), block.scale(s, run, B::SCALES - 1)];
-        Self { codes, scales, min: block.min(s, run) }
+        Self { codes, scales, mins: [block.min(s, run, 0), block.min(s, run, B::SCALES - 1)] }
     }
 }
 
@@ -277,8 +285,8 @@ impl<S: Simd> Weights<S> for Unpacked<S> {
     }
 
     #[inline(always)]
-    fn min(&self, _s: S) -> S::F {
-        self.min
+    fn min(&self, _s: S, part: usize) -> S::F {
+        self.mins[part]
     }
 }
 
@@ -294,8 +302,8 @@ impl<B: Block> Kernel for DecodeRow<'_, B> {
     fn run<S: Simd>(self, s: S) {
         for (index, out) in self.out.as_chunks_mut::<RUN>().0.iter_mut().enumerate() {
             let weights = Unpacked::new(s, &self.panel[index / B::RUNS], index % B::RUNS);
-            let min = s.floats(weights.min)[self.lane];
             for quad in 0..8 {
+                let min = s.floats(weights.mins[quad / 4])[self.lane];
                 let scale = s.floats(weights.scales[quad / 4])[self.lane];
                 let codes = s.words(weights.codes[quad])[self.lane].to_le_bytes();
                 for i in 0..4 {

@@ -6,7 +6,7 @@ use std::ops::Range;
 use reprise_backend::{Batch, Error, KvLayer, Plan, Rows};
 
 use super::activations::Activations;
-use super::pages::Pages;
+use super::pages::{Pages, with_column};
 use crate::Cpu;
 use crate::kernels::attention::{Merge, SEGMENT, Segment, normalise, partial_len};
 use crate::memory::{Disjoint, Region};
@@ -158,12 +158,14 @@ impl Job<'_> {
     fn segment(&self, bundle: usize, segment: usize, partials: &mut [Floats]) {
         let Queries { batch, rows, layer, q, pages } = self.queries;
         let list = batch.pages(batch.row(rows, self.span(bundle).start), layer.group);
-        let head = pages.head(layer, bundle / self.spans.len(), list);
         let query = |query| {
             let (row, column) = self.place(bundle, query);
             (&q.row(row)[column..], self.position(row))
         };
-        self.cpu.isa.run(Segment { head, segment, scale: layer.scale, query, partials });
+        with_column!(C = pages.kv(), {
+            let head = pages.head::<C>(layer, bundle / self.spans.len(), list);
+            self.cpu.isa.run(Segment { head, segment, scale: layer.scale, query, partials });
+        });
     }
 
     fn merge(&self, so_far: &mut [Floats], next: &[Floats]) {

@@ -3,40 +3,65 @@
 use std::ops::Range;
 
 use bytemuck::{cast_slice, cast_slice_mut};
-use reprise_backend::{Batch, Error, KvGroup, KvLayer, PageId, Plan};
+use reprise_backend::{Batch, Error, KvGroup, KvLayer, KvType, PageId, Plan};
 
-use super::activations::{Activations, ROWS_PER_ITEM};
+use super::activations::Activations;
 use crate::Cpu;
-use crate::kernels::attention::{Head, Store, clear_from};
-use crate::kernels::dense::F16;
+use crate::kernels::attention::Head;
+use crate::kernels::dense::Column;
+use crate::kernels::kv::{Layout, Store};
 use crate::memory::{Disjoint, Region};
 
+/// Heads, counted over all rows, that are quicker to store than to share out.
+const FEW_HEADS: usize = 8;
+
+/// Evaluates `$body` with `$column` as what pages of `$kv` are made of.
+macro_rules! with_column {
+    ($column:ident = $kv:expr, $body:expr) => {
+        if $kv == reprise_backend::KvType::F16 {
+            type $column = crate::kernels::dense::F16;
+            $body
+        } else {
+            type $column = crate::kernels::dense::I8;
+            $body
+        }
+    };
+}
+pub(super) use with_column;
+
 pub struct Pages {
-    pool: Region<F16>,
-    groups: Vec<KvGroup>,
-    len: usize,
+    pool: Region<u8>,
+    plan: Plan,
     /// An odd multiple of 4 KiB, so that a head's pages fall in different cache sets.
     stride: usize,
 }
 
 impl Pages {
     pub fn new(plan: &Plan, pages: usize) -> Result<Self, Error> {
-        let len = plan.page_bytes() / size_of::<F16>();
-        let stride = (plan.page_bytes().div_ceil(4096) | 1) * 4096 / size_of::<F16>();
-        let pool = Region::huge(pages.saturating_mul(stride))?;
-        Ok(Self { pool, groups: plan.groups.clone(), len, stride })
+        let stride = (plan.page_bytes().div_ceil(4096) | 1) * 4096;
+        Ok(Self { pool: Region::huge(pages.saturating_mul(stride))?, plan: plan.clone(), stride })
+    }
+
+    pub fn kv(&self) -> KvType {
+        self.plan.kv
     }
 
     pub fn group(&self, layer: KvLayer) -> KvGroup {
-        self.groups[layer.group]
+        self.plan.groups[layer.group]
     }
 
-    pub fn head<'a>(&'a self, layer: KvLayer, head: usize, pages: &'a [PageId]) -> Head<'a> {
-        let group = self.group(layer);
-        let pool = &self.pool[place(group, layer.index, head).start..];
-        Head { pool, page_stride: self.stride, pages, dim: group.head_dim }
+    pub fn head<'a, C: Column>(
+        &'a self,
+        layer: KvLayer,
+        head: usize,
+        pages: &'a [PageId],
+    ) -> Head<'a, C> {
+        let pool = cast_slice(&self.pool[place(&self.plan, layer, head).start..]);
+        let layout = Layout::new(self.group(layer).head_dim);
+        Head { pool, page_stride: self.stride / size_of::<C>(), pages, layout }
     }
 
+    /// An item is a head of a row. That of the first row in a page does the page's other rows too.
     pub fn store(
         &mut self,
         cpu: &Cpu,
@@ -45,26 +70,33 @@ impl Pages {
         k: &Activations,
         v: &Activations,
     ) {
-        let (group, stride) = (self.group(layer), self.stride);
-        let pool = Disjoint::new(&mut self.pool);
-        let store = |heads: Range<usize>, _| {
-            for head in heads {
-                let place = place(group, layer.index, head);
-                let columns = head * group.head_dim..(head + 1) * group.head_dim;
-                for row in 0..k.rows() {
-                    let (page, slot) = batch.slot(row, layer.group);
-                    // SAFETY: each head's part of every page belongs to one item.
-                    let head =
-                        unsafe { pool.slice(page as usize * stride + place.start, place.len()) };
-                    let (key, value) = (&k.row(row)[columns.clone()], &v.row(row)[columns.clone()]);
-                    cpu.isa.run(Store { key, value, slot, head });
+        let (KvGroup { kv_heads, head_dim, .. }, rows) = (self.group(layer), k.rows());
+        let (pool, plan, stride) = (Disjoint::new(&mut self.pool), &self.plan, self.stride);
+        let page_of = |row| batch.slot(row, layer.group).0;
+        let store = |items: Range<usize>, _| {
+            for (first, head) in items.map(|item| (item / kv_heads, item % kv_heads)) {
+                let page = page_of(first);
+                if first > 0 && page_of(first - 1) == page {
+                    continue;
+                }
+                let place = place(plan, layer, head);
+                // SAFETY: only one chunk writes a page, in rows that follow each other, so this item alone
+                // has this head of it.
+                let bytes =
+                    unsafe { pool.slice(page as usize * stride + place.start, place.len()) };
+                for row in (first..rows).take_while(|&row| page_of(row) == page) {
+                    let [key, value] = [k, v].map(|x| &x.row(row)[head * head_dim..][..head_dim]);
+                    let slot = batch.slot(row, layer.group).1;
+                    with_column!(
+                        C = plan.kv,
+                        cpu.isa.run(Store::<C> { key, value, slot, head: cast_slice_mut(bytes) })
+                    );
                 }
             }
         };
-        if k.rows() * group.kv_heads <= ROWS_PER_ITEM {
-            store(0..group.kv_heads, 0);
-        } else {
-            cpu.pool.run(group.kv_heads, &store);
+        match rows * kv_heads {
+            items @ ..=FEW_HEADS => store(0..items, 0),
+            items => cpu.pool.run(items, &store),
         }
     }
 
@@ -74,31 +106,36 @@ impl Pages {
     }
 
     pub fn export(&self, page: PageId, group: usize, tokens: usize, out: &mut [u8]) {
-        let group = self.groups[group];
-        let mut head = vec![F16([0; 16]); place(group, 0, 0).len()];
-        let stored = self.pool[self.range(page)].chunks_exact(head.len());
-        let (used, unused) = out.split_at_mut(group.layers * group.kv_heads * group.head_bytes());
-        for (out, stored) in used.chunks_exact_mut(group.head_bytes()).zip(stored) {
-            head.copy_from_slice(stored);
-            clear_from(&mut head, group.head_dim, tokens);
-            out.copy_from_slice(cast_slice(&head));
-        }
+        let KvGroup { layers, kv_heads, head_dim, .. } = self.plan.groups[group];
+        let head_bytes = self.plan.head_bytes(head_dim);
+        let (used, unused) = out.split_at_mut(layers * kv_heads * head_bytes);
+        let stored = self.pool[self.range(page)].chunks_exact(head_bytes);
+        with_column!(C = self.plan.kv, {
+            let mut head = Vec::<C>::new();
+            for (out, stored) in used.chunks_exact_mut(head_bytes).zip(stored) {
+                cast_slice(stored).clone_into(&mut head);
+                Layout::new(head_dim).clear_from(&mut head, tokens);
+                out.copy_from_slice(cast_slice(&head));
+            }
+        });
         unused.fill(0);
     }
 
     pub fn import(&mut self, page: PageId, bytes: &[u8]) {
         let page = self.range(page);
-        cast_slice_mut(&mut self.pool[page]).copy_from_slice(bytes);
+        self.pool[page].copy_from_slice(bytes);
     }
 
     fn range(&self, page: PageId) -> Range<usize> {
-        page as usize * self.stride..page as usize * self.stride + self.len
+        let start = page as usize * self.stride;
+        start..start + self.plan.page_bytes()
     }
 }
 
-/// A head's place in a page.
-fn place(group: KvGroup, layer: usize, head: usize) -> Range<usize> {
-    let len = group.head_bytes() / size_of::<F16>();
-    let start = (layer * group.kv_heads + head) * len;
+/// A head's bytes in a page.
+fn place(plan: &Plan, layer: KvLayer, head: usize) -> Range<usize> {
+    let group = plan.groups[layer.group];
+    let len = plan.head_bytes(group.head_dim);
+    let start = (layer.index * group.kv_heads + head) * len;
     start..start + len
 }

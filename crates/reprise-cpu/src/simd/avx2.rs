@@ -1,4 +1,4 @@
-//! AVX2 with FMA and F16C: sixteen lanes are two registers.
+//! AVX2 with FMA and F16C, and with AVX-VNNI or without: sixteen lanes are two registers.
 
 use std::arch::x86_64::*;
 
@@ -6,25 +6,30 @@ use bytemuck::cast;
 
 use super::{Floats, Halves, Kernel, LANES, Simd, Words};
 
-/// Only [`Avx2::detect`] makes one.
+/// Only `detect` makes one. With `VNNI`, a dot product is one instruction.
 #[derive(Clone, Copy, Debug)]
-pub struct Avx2(());
+pub struct Avx2<const VNNI: bool>(());
 
-impl Avx2 {
+impl<const VNNI: bool> Avx2<VNNI> {
     pub fn detect() -> Option<Self> {
         let present = is_x86_feature_detected!("avx2")
             && is_x86_feature_detected!("fma")
-            && is_x86_feature_detected!("f16c");
+            && is_x86_feature_detected!("f16c")
+            && (!VNNI || is_x86_feature_detected!("avxvnni"));
         present.then_some(Self(()))
     }
 
     pub fn run(self, kernel: impl Kernel) {
         #[target_feature(enable = "avx2,fma,f16c")]
-        fn enabled(s: Avx2, kernel: impl Kernel) {
+        fn plain(s: impl Simd, kernel: impl Kernel) {
+            kernel.run(s);
+        }
+        #[target_feature(enable = "avx2,fma,f16c,avxvnni")]
+        fn with_vnni(s: impl Simd, kernel: impl Kernel) {
             kernel.run(s);
         }
         // SAFETY: `self` proves that the features are present.
-        unsafe { enabled(self, kernel) }
+        unsafe { if const { VNNI } { with_vnni(self, kernel) } else { plain(self, kernel) } }
     }
 }
 
@@ -43,7 +48,7 @@ macro_rules! both_halves {
 type F = [__m256; 2];
 type I = [__m256i; 2];
 
-impl Simd for Avx2 {
+impl<const VNNI: bool> Simd for Avx2<VNNI> {
     type F = F;
     type I = I;
 
@@ -53,6 +58,10 @@ impl Simd for Avx2 {
         fn load_f16(values: &Halves) -> F = |i| _mm256_cvtph_ps(cast::<_, [__m128i; 2]>(*values)[i]);
         fn load_bf16(values: &Halves) -> F =
             |i| _mm256_slli_epi32::<16>(_mm256_cvtepu16_epi32(cast::<_, [__m128i; 2]>(*values)[i]));
+        fn load_i8(values: &[i8; LANES]) -> F = |i| {
+            let eight = _mm_cvtsi64_si128(cast::<_, [i64; 2]>(*values)[i]);
+            _mm256_cvtepi32_ps(_mm256_cvtepi8_epi32(eight))
+        };
         fn floats(a: F) -> Floats = |i| a[i];
         fn halves(a: F) -> Halves = |i| _mm256_cvtps_ph::<_MM_FROUND_TO_NEAREST_INT>(a[i]);
 
@@ -80,26 +89,42 @@ impl Simd for Avx2 {
         fn shr(a: I, bits: u32) -> I = |i| _mm256_srl_epi32(a[i], _mm_cvtsi32_si128(bits as i32));
         fn shr_signed(a: I, bits: u32) -> I =
             |i| _mm256_sra_epi32(a[i], _mm_cvtsi32_si128(bits as i32));
+        fn look_up(table: [i8; 16], a: I) -> I = |i| _mm256_shuffle_epi8(cast([table; 2]), a[i]);
 
         fn round(a: F) -> I = |i| _mm256_cvtps_epi32(a[i]);
         fn to_float(a: I) -> F = |i| _mm256_cvtepi32_ps(a[i]);
         fn reinterpret(a: I) -> F = |i| a[i];
 
-        // A lane is two 16-bit sums. They may wrap on the way, since the results fit.
-        fn dot_start(bias: i16, debts: [i16; 2]) -> I =
-            |_i| _mm256_mullo_epi16(_mm256_set1_epi32(cast(debts)), _mm256_set1_epi16(bias));
-        fn dot(sum: I, codes: I, inputs: u32) -> I = |i| {
-            let products = _mm256_maddubs_epi16(codes[i], _mm256_set1_epi32(inputs as i32));
-            pin(_mm256_add_epi16(sum[i], products))
+        // Without VNNI a lane is two 16-bit sums. They may wrap on the way, since the results fit.
+        fn dot_start(bias: i16, debts: [i16; 2]) -> I = |_i| {
+            let (debts, bias) = (_mm256_set1_epi32(cast(debts)), _mm256_set1_epi16(bias));
+            if VNNI { _mm256_madd_epi16(debts, bias) } else { _mm256_mullo_epi16(debts, bias) }
         };
-        fn dot_end(sum: I) -> I = |i| _mm256_madd_epi16(sum[i], _mm256_set1_epi16(1));
+        fn dot(sum: I, codes: I, inputs: u32) -> I = |i| {
+            let inputs = _mm256_set1_epi32(inputs as i32);
+            if const { VNNI } {
+                _mm256_dpbusd_avx_epi32(sum[i], codes[i], inputs)
+            } else {
+                pin(_mm256_add_epi16(sum[i], _mm256_maddubs_epi16(codes[i], inputs)))
+            }
+        };
+        fn dot_end(sum: I) -> I =
+            |i| if VNNI { sum[i] } else { _mm256_madd_epi16(sum[i], _mm256_set1_epi16(1)) };
 
-        // `vpmaddubsw` wants one side unsigned, so the codes hand their signs to the inputs.
-        fn signed_dot_start(_debts: [i16; 2]) -> I = |_i| _mm256_setzero_si256();
+        // Both instructions want one side unsigned. With VNNI the codes are raised by 128; without, that
+        // would saturate, so they hand their signs to the inputs.
+        fn signed_dot_start(debts: [i16; 2]) -> I =
+            |i| if VNNI { Self(()).dot_start(128, debts)[i] } else { _mm256_setzero_si256() };
         fn signed_dot(sum: I, codes: I, inputs: u32) -> I = |i| {
-            let inputs = _mm256_sign_epi8(_mm256_set1_epi32(inputs as i32), codes[i]);
-            let products = _mm256_maddubs_epi16(_mm256_abs_epi8(codes[i]), inputs);
-            pin(_mm256_add_epi32(sum[i], _mm256_madd_epi16(products, _mm256_set1_epi16(1))))
+            let inputs = _mm256_set1_epi32(inputs as i32);
+            if const { VNNI } {
+                let raised = _mm256_xor_si256(codes[i], _mm256_set1_epi8(i8::MIN));
+                _mm256_dpbusd_avx_epi32(sum[i], raised, inputs)
+            } else {
+                let signed = _mm256_sign_epi8(inputs, codes[i]);
+                let products = _mm256_maddubs_epi16(_mm256_abs_epi8(codes[i]), signed);
+                pin(_mm256_add_epi32(sum[i], _mm256_madd_epi16(products, _mm256_set1_epi16(1))))
+            }
         };
     }
 

@@ -52,6 +52,7 @@ impl Simd for Avx512 {
         fn load_f16(values: &Halves) -> F = _mm512_cvtph_ps(cast(*values));
         fn load_bf16(values: &Halves) -> F =
             cast(_mm512_slli_epi32::<16>(_mm512_cvtepu16_epi32(cast(*values))));
+        fn load_i8(values: &[i8; LANES]) -> F = _mm512_cvtepi32_ps(_mm512_cvtepi8_epi32(cast(*values)));
         fn floats(a: F) -> Floats = cast(a);
         fn halves(a: F) -> Halves = cast(_mm512_cvtps_ph::<_MM_FROUND_TO_NEAREST_INT>(a));
 
@@ -77,6 +78,7 @@ impl Simd for Avx512 {
         fn shl(a: I, bits: u32) -> I = _mm512_sll_epi32(a, _mm_cvtsi32_si128(bits as i32));
         fn shr(a: I, bits: u32) -> I = _mm512_srl_epi32(a, _mm_cvtsi32_si128(bits as i32));
         fn shr_signed(a: I, bits: u32) -> I = _mm512_sra_epi32(a, _mm_cvtsi32_si128(bits as i32));
+        fn look_up(table: [i8; 16], a: I) -> I = _mm512_shuffle_epi8(cast([table; 4]), a);
 
         fn round(a: F) -> I = _mm512_cvtps_epi32(a);
         fn to_float(a: I) -> F = _mm512_cvtepi32_ps(a);

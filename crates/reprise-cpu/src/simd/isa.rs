@@ -2,40 +2,57 @@
 
 use reprise_backend::Error;
 
-use super::{Kernel, scalar::Scalar};
-#[cfg(target_arch = "x86_64")]
-use super::{avx2::Avx2, avx512::Avx512};
+use super::Kernel;
 
-const NAMES: [&str; 3] = ["scalar", "avx2", "avx512"];
+/// Lists the sets, fastest first: where each exists, its name in `REPRISE_ISA`, and its type.
+macro_rules! sets {
+    ($($variant:ident, cfg($exists:meta), $name:literal, $type:ty;)*) => {
+        const NAMES: &[&str] = &[$($name),*];
+
+        #[derive(Clone, Copy, Debug)]
+        enum Set {
+            $(#[cfg($exists)] $variant($type),)*
+        }
+
+        impl Isa {
+            /// The sets that this CPU has, fastest first.
+            pub fn available() -> Vec<Self> {
+                let sets = [$(#[cfg($exists)] <$type>::detect().map(Set::$variant),)*];
+                sets.into_iter().flatten().map(Self).collect()
+            }
+
+            /// The name that `REPRISE_ISA` uses.
+            pub fn name(self) -> &'static str {
+                match self.0 {
+                    $(#[cfg($exists)] Set::$variant(_) => $name,)*
+                }
+            }
+
+            #[inline]
+            pub(crate) fn run(self, kernel: impl Kernel) {
+                match self.0 {
+                    $(#[cfg($exists)] Set::$variant(set) => set.run(kernel),)*
+                }
+            }
+        }
+    };
+}
+
+sets! {
+    Avx512, cfg(target_arch = "x86_64"), "avx512", super::avx512::Avx512;
+    AvxVnni, cfg(target_arch = "x86_64"), "avxvnni", super::avx2::Avx2<true>;
+    Avx2, cfg(target_arch = "x86_64"), "avx2", super::avx2::Avx2<false>;
+    Neon, cfg(target_arch = "aarch64"), "neon", super::neon::Neon;
+    Scalar, cfg(target_endian = "little"), "scalar", super::scalar::Scalar;
+}
 
 /// An instruction set that this CPU has.
 #[derive(Clone, Copy, Debug)]
 pub struct Isa(Set);
 
-#[derive(Clone, Copy, Debug)]
-enum Set {
-    Scalar,
-    #[cfg(target_arch = "x86_64")]
-    Avx2(Avx2),
-    #[cfg(target_arch = "x86_64")]
-    Avx512(Avx512),
-}
-
 impl Isa {
     /// Plain Rust, which runs anywhere.
-    pub const SCALAR: Self = Self(Set::Scalar);
-
-    /// The sets that this CPU has, fastest first.
-    pub fn available() -> Vec<Self> {
-        let sets = [
-            #[cfg(target_arch = "x86_64")]
-            Avx512::detect().map(Set::Avx512),
-            #[cfg(target_arch = "x86_64")]
-            Avx2::detect().map(Set::Avx2),
-            Some(Set::Scalar),
-        ];
-        sets.into_iter().flatten().map(Self).collect()
-    }
+    pub const SCALAR: Self = Self(Set::Scalar(super::scalar::Scalar));
 
     /// The set with this name, if the CPU has it.
     pub fn named(name: &str) -> Result<Self, Error> {
@@ -50,34 +67,8 @@ impl Isa {
         })
     }
 
-    /// The name that `REPRISE_ISA` uses.
-    pub fn name(self) -> &'static str {
-        match self.0 {
-            Set::Scalar => NAMES[0],
-            #[cfg(target_arch = "x86_64")]
-            Set::Avx2(_) => NAMES[1],
-            #[cfg(target_arch = "x86_64")]
-            Set::Avx512(_) => NAMES[2],
-        }
-    }
-
-    /// Whether the test suite is known to have run on this set.
+    /// Whether the test suite is known to have run on real hardware with this set.
     pub(crate) fn is_proven(self) -> bool {
         matches!(self.name(), "scalar" | "avx2")
-    }
-
-    #[inline]
-    pub(crate) fn run(self, kernel: impl Kernel) {
-        #[inline(never)]
-        fn scalar(kernel: impl Kernel) {
-            kernel.run(Scalar);
-        }
-        match self.0 {
-            Set::Scalar => scalar(kernel),
-            #[cfg(target_arch = "x86_64")]
-            Set::Avx2(set) => set.run(kernel),
-            #[cfg(target_arch = "x86_64")]
-            Set::Avx512(set) => set.run(kernel),
-        }
     }
 }

@@ -9,6 +9,8 @@ mod avx2;
 #[cfg(target_arch = "x86_64")]
 mod avx512;
 mod isa;
+#[cfg(target_arch = "aarch64")]
+mod neon;
 mod scalar;
 
 pub use isa::Isa;
@@ -39,6 +41,7 @@ pub trait Simd: Copy {
     fn load(self, values: &Floats) -> Self::F;
     fn load_f16(self, values: &Halves) -> Self::F;
     fn load_bf16(self, values: &Halves) -> Self::F;
+    fn load_i8(self, values: &[i8; LANES]) -> Self::F;
     fn floats(self, a: Self::F) -> Floats;
     fn halves(self, a: Self::F) -> Halves;
 
@@ -67,6 +70,8 @@ pub trait Simd: Copy {
     fn shl(self, a: Self::I, bits: u32) -> Self::I;
     fn shr(self, a: Self::I, bits: u32) -> Self::I;
     fn shr_signed(self, a: Self::I, bits: u32) -> Self::I;
+    /// Replaces each byte, which is below 16, with that entry of `table`.
+    fn look_up(self, table: [i8; 16], a: Self::I) -> Self::I;
 
     /// To the nearest integer, ties to even.
     fn round(self, a: Self::F) -> Self::I;

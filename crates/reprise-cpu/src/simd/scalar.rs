@@ -4,10 +4,21 @@ use std::array::from_fn;
 
 use half::f16;
 
-use super::{Floats, Halves, LANES, Simd, Words};
+use super::{Floats, Halves, Kernel, LANES, Simd, Words};
 
 #[derive(Clone, Copy, Debug)]
 pub struct Scalar;
+
+impl Scalar {
+    pub fn detect() -> Option<Self> {
+        Some(Self)
+    }
+
+    #[inline(never)]
+    pub fn run(self, kernel: impl Kernel) {
+        kernel.run(self);
+    }
+}
 
 /// Defines operations from what they do to lane `i`.
 macro_rules! each_lane {
@@ -28,6 +39,7 @@ impl Simd for Scalar {
         fn load(values: &Floats) -> Floats = |i| values[i];
         fn load_f16(values: &Halves) -> Floats = |i| f16::from_bits(values[i]).to_f32_const();
         fn load_bf16(values: &Halves) -> Floats = |i| f32::from_bits(u32::from(values[i]) << 16);
+        fn load_i8(values: &[i8; LANES]) -> Floats = |i| values[i].into();
         fn floats(a: Floats) -> Floats = |i| a[i];
         fn halves(a: Floats) -> Halves = |i| f16::from_f32_const(a[i]).to_bits();
 
@@ -50,6 +62,8 @@ impl Simd for Scalar {
         fn shl(a: Words, bits: u32) -> Words = |i| a[i] << bits;
         fn shr(a: Words, bits: u32) -> Words = |i| a[i] >> bits;
         fn shr_signed(a: Words, bits: u32) -> Words = |i| (a[i] as i32 >> bits) as u32;
+        fn look_up(table: [i8; 16], a: Words) -> Words =
+            |i| u32::from_le_bytes(a[i].to_le_bytes().map(|byte| table[usize::from(byte & 15)] as u8));
 
         fn round(a: Floats) -> Words = |i| a[i].round_ties_even() as i32 as u32;
         fn to_float(a: Words) -> Floats = |i| a[i] as i32 as f32;

@@ -1,0 +1,79 @@
+//! Each quantised type's block for 16 rows, as large as in the file but with a row in each lane.
+//!
+//! To the kernels every type is the same: runs of 32 integer codes, with `weight = (code - BIAS) * scale + min`.
+
+mod k_quants;
+mod plain;
+mod tabled;
+
+use bytemuck::Pod;
+
+pub use self::k_quants::{Q2K, Q3K, Q4K, Q5K, Q6K};
+pub use self::plain::{Q4_0, Q4_1, Q5_0, Q5_1, Q8_0};
+pub use self::tabled::{IQ4NL, IQ4XS};
+use crate::simd::{Simd, Words};
+
+/// A block of 16 rows.
+pub trait Block: Pod {
+    /// Runs of 32 codes in the block.
+    const RUNS: usize = 1;
+    /// Parts of a run, each with a scale and a minimum of its own.
+    const SCALES: usize = 1;
+    /// Centres the codes, so that half of a scale's products fit 16 bits. Signed codes have none.
+    const BIAS: Option<i16>;
+    const HAS_MIN: bool = false;
+
+    /// Fills one lane from a block as the file stores it.
+    fn pack(&mut self, lane: usize, file: &[u8]);
+    /// Codes `4 * quad..4 * quad + 4` of a run, one to a byte.
+    fn codes<S: Simd>(&self, s: S, run: usize, quad: usize) -> S::I;
+    fn scale<S: Simd>(&self, s: S, run: usize, part: usize) -> S::F;
+    #[inline(always)]
+    fn min<S: Simd>(&self, s: S, _run: usize, _part: usize) -> S::F {
+        s.splat(0.0)
+    }
+}
+
+/// Moves `width` bits of every byte from bit `from` to bit `to`, and clears the rest.
+#[inline(always)]
+fn field<S: Simd>(s: S, words: &Words, from: usize, width: usize, to: usize) -> S::I {
+    let words = s.load_words(words);
+    let moved = if from >= to {
+        s.shr(words, (from - to) as u32)
+    } else {
+        s.shl(words, (to - from) as u32)
+    };
+    s.and(moved, s.splat_word((((1 << width) - 1) << to) * 0x0101_0101))
+}
+
+/// Bits `from..from + width` of every word, as a number.
+#[inline(always)]
+fn number<S: Simd>(s: S, words: &Words, from: usize, width: usize) -> S::I {
+    s.and(s.shr(s.load_words(words), from as u32), s.splat_word((1 << width) - 1))
+}
+
+/// The minimum that goes with codes less their bias.
+#[inline(always)]
+fn centred<S: Simd, B: Block>(s: S, block: &B, run: usize, min: S::F) -> S::F {
+    match B::BIAS {
+        None | Some(0) => min,
+        Some(bias) => s.fma(block.scale(s, run, 0), s.splat(bias.into()), min),
+    }
+}
+
+#[inline(always)]
+fn spread<const N: usize>(words: &mut [Words; N], lane: usize, file: &[u8]) {
+    for (words, bytes) in words.iter_mut().zip(file[..4 * N].chunks_exact(4)) {
+        words[lane] = word(bytes);
+    }
+}
+
+#[inline(always)]
+fn half(bytes: &[u8]) -> u16 {
+    u16::from_le_bytes([bytes[0], bytes[1]])
+}
+
+#[inline(always)]
+fn word(bytes: &[u8]) -> u32 {
+    u32::from_le_bytes([bytes[0], bytes[1], bytes[2], bytes[3]])
+}

@@ -1,0 +1,67 @@
+//! Blocks whose nibbles choose from a table of unevenly spaced values.
+
+use bytemuck::{Pod, Zeroable};
+use reprise_formats::IQ4_VALUES;
+
+use super::{Block, field, half, number, spread, word};
+use crate::simd::{Halves, Simd, Words};
+
+#[derive(Clone, Copy, Pod, Zeroable)]
+#[repr(C)]
+pub struct IQ4NL {
+    scale: Halves,
+    nibbles: [Words; 4],
+}
+
+impl Block for IQ4NL {
+    const BIAS: Option<i16> = None;
+
+    fn pack(&mut self, lane: usize, file: &[u8]) {
+        self.scale[lane] = half(file);
+        spread(&mut self.nibbles, lane, &file[2..]);
+    }
+
+    #[inline(always)]
+    fn codes<S: Simd>(&self, s: S, _run: usize, quad: usize) -> S::I {
+        s.look_up(IQ4_VALUES, field(s, &self.nibbles[quad % 4], quad / 4 * 4, 4, 0))
+    }
+
+    #[inline(always)]
+    fn scale<S: Simd>(&self, s: S, _run: usize, _part: usize) -> S::F {
+        s.load_f16(&self.scale)
+    }
+}
+
+#[derive(Clone, Copy, Pod, Zeroable)]
+#[repr(C)]
+pub struct IQ4XS {
+    scale: Halves,
+    /// With `low_bits`, each run's 6-bit multiplier plus 32.
+    high_bits: Halves,
+    low_bits: Words,
+    nibbles: [Words; 32],
+}
+
+impl Block for IQ4XS {
+    const RUNS: usize = 8;
+    const BIAS: Option<i16> = None;
+
+    fn pack(&mut self, lane: usize, file: &[u8]) {
+        self.scale[lane] = half(file);
+        self.high_bits[lane] = half(&file[2..]);
+        self.low_bits[lane] = word(&file[4..]);
+        spread(&mut self.nibbles, lane, &file[8..]);
+    }
+
+    #[inline(always)]
+    fn codes<S: Simd>(&self, s: S, run: usize, quad: usize) -> S::I {
+        s.look_up(IQ4_VALUES, field(s, &self.nibbles[run * 4 + quad % 4], quad / 4 * 4, 4, 0))
+    }
+
+    #[inline(always)]
+    fn scale<S: Simd>(&self, s: S, run: usize, _part: usize) -> S::F {
+        let high = number(s, &self.high_bits.map(u32::from), 2 * run, 2);
+        let multiplier = s.to_float(s.or(number(s, &self.low_bits, 4 * run, 4), s.shl(high, 4)));
+        s.mul(s.load_f16(&self.scale), s.sub(multiplier, s.splat(32.0)))
+    }
+}

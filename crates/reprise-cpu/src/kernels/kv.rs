@@ -1,0 +1,114 @@
+//! How one head's K and V lie in a page.
+
+use std::marker::PhantomData;
+
+use bytemuck::{cast, cast_slice, cast_slice_mut, pod_read_unaligned};
+
+use super::dense::Column;
+use crate::simd::{Floats, Halves, Kernel, LANES, Simd};
+
+/// 8-bit values that share a scale.
+pub const BLOCK: usize = 32;
+
+#[derive(Clone, Copy)]
+pub enum Side {
+    Key,
+    Value,
+}
+
+/// First K, as a column of 16 positions for each dimension. Then V, as `[16 dimensions][position]` columns.
+/// With 8-bit columns, the scales of K's blocks and of V's follow, each as 16 positions of f16.
+#[derive(Clone, Copy)]
+pub struct Layout<C> {
+    pub dim: usize,
+    column: PhantomData<C>,
+}
+
+impl<C: Column> Layout<C> {
+    pub const IS_SCALED: bool = size_of::<C>() == LANES;
+
+    pub fn new(dim: usize) -> Self {
+        Self { dim, column: PhantomData }
+    }
+
+    #[inline(always)]
+    pub fn scales(self, head: &[C], side: Side, block: usize) -> Halves {
+        pod_read_unaligned(cast_slice(&head[self.scales_start(side, block)..][..2]))
+    }
+
+    #[inline(always)]
+    fn scales_start(self, side: Side, block: usize) -> usize {
+        let before = side as usize * self.dim.div_ceil(BLOCK) + block;
+        self.dim + self.dim.next_multiple_of(LANES) + 2 * before
+    }
+
+    /// Zeroes the positions from `slot` on.
+    pub fn clear_from(self, head: &mut [C], slot: usize) {
+        let (coded, scales) = head.split_at_mut(self.scales_start(Side::Key, 0));
+        let (keys, values) = coded.split_at_mut(self.dim);
+        let kept = slot * size_of::<C>() / LANES;
+        keys.iter_mut().for_each(|column| bytemuck::bytes_of_mut(column)[kept..].fill(0));
+        values.chunks_mut(LANES).for_each(|columns| columns[slot..].fill(C::zeroed()));
+        cast_slice_mut::<C, u8>(scales)
+            .chunks_mut(2 * LANES)
+            .for_each(|scales| scales[2 * slot..].fill(0));
+    }
+}
+
+/// Writes one position of one head into its page.
+pub struct Store<'a, C> {
+    pub key: &'a [f32],
+    pub value: &'a [f32],
+    pub slot: usize,
+    pub head: &'a mut [C],
+}
+
+impl<C: Column> Kernel for Store<'_, C> {
+    #[inline(always)]
+    fn run<S: Simd>(self, s: S) {
+        let (layout, size) = (Layout::<C>::new(self.key.len()), size_of::<C>() / LANES);
+        for (side, values) in [(Side::Key, self.key), (Side::Value, self.value)] {
+            for (block, values) in values.chunks(BLOCK).enumerate() {
+                let (rounded, scale) = round::<S, C>(s, values);
+                if Layout::<C>::IS_SCALED {
+                    let scales = cast_slice_mut(&mut self.head[layout.scales_start(side, block)..]);
+                    scales[2 * self.slot..][..2].copy_from_slice(&scale.to_le_bytes());
+                }
+                if let Side::Key = side {
+                    let columns = &mut self.head[block * BLOCK..][..values.len()];
+                    for (column, value) in
+                        columns.iter_mut().zip(cast_slice(&rounded).chunks_exact(size))
+                    {
+                        column.pack(self.slot, value);
+                    }
+                } else {
+                    for part in 0..values.len().div_ceil(LANES) {
+                        self.head[layout.dim + block * BLOCK + part * LANES + self.slot] =
+                            rounded[part];
+                    }
+                }
+            }
+        }
+    }
+}
+
+/// Up to a block of values as columns, and their scale if they need one. What is stored is finite, so that a
+/// weight of 0 always adds nothing.
+#[inline(always)]
+fn round<S: Simd, C: Column>(s: S, values: &[f32]) -> ([C; 2], u16) {
+    let padded: [Floats; 2] = cast(values.first_chunk().copied().unwrap_or_else(|| {
+        let mut padded = [0.0; BLOCK];
+        padded[..values.len()].copy_from_slice(values);
+        padded
+    }));
+    let bound = half::f16::MAX.to_f32_const();
+    let mut finite = [s.splat(0.0); 2];
+    for i in 0..2 {
+        finite[i] = s.min(s.max(s.load(&padded[i]), s.splat(-bound)), s.splat(bound));
+    }
+    if !Layout::<C>::IS_SCALED {
+        return (cast([s.halves(finite[0]), s.halves(finite[1])]), 0);
+    }
+    let (codes, scale) = super::quantised::round_to_bytes(s, finite);
+    (cast([s.bytes(codes[0]), s.bytes(codes[1])]), s.halves(s.splat(scale))[0])
+}

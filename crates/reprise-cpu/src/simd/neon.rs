@@ -1,0 +1,151 @@
+//! NEON with the dot product extension: sixteen lanes are four registers.
+
+use std::arch::aarch64::*;
+use std::arch::{asm, is_aarch64_feature_detected};
+
+use bytemuck::cast;
+
+use super::{Floats, Halves, Kernel, LANES, Simd, Words};
+
+/// Only [`Neon::detect`] makes one.
+#[derive(Clone, Copy, Debug)]
+pub struct Neon(());
+
+impl Neon {
+    pub fn detect() -> Option<Self> {
+        is_aarch64_feature_detected!("dotprod").then_some(Self(()))
+    }
+
+    pub fn run(self, kernel: impl Kernel) {
+        #[target_feature(enable = "neon,dotprod")]
+        fn enabled(s: Neon, kernel: impl Kernel) {
+            kernel.run(s);
+        }
+        // SAFETY: `self` proves that the features are present.
+        unsafe { enabled(self, kernel) }
+    }
+}
+
+/// Defines operations from what they do to register `i` of the four.
+macro_rules! all_quarters {
+    ($(fn $name:ident($($arg:ident: $type:ty),*) -> $out:ty = |$i:ident| $quarter:expr;)*) => {$(
+        #[inline(always)]
+        #[allow(unused_unsafe)]
+        fn $name(self, $($arg: $type),*) -> $out {
+            // SAFETY: `self` proves that the instructions are present, and none of them touches memory.
+            cast(unsafe {
+                [{ let $i = 0; $quarter }, { let $i = 1; $quarter }, { let $i = 2; $quarter }, { let $i = 3; $quarter }]
+            })
+        }
+    )*};
+}
+
+type F = [float32x4_t; 4];
+type I = [uint32x4_t; 4];
+
+impl Simd for Neon {
+    type F = F;
+    type I = I;
+
+    all_quarters! {
+        fn splat(value: f32) -> F = |_i| vdupq_n_f32(value);
+        fn load(values: &Floats) -> F = |i| cast::<_, F>(*values)[i];
+        fn load_f16(values: &Halves) -> F = |i| widen(cast::<_, [uint16x4_t; 4]>(*values)[i]);
+        fn load_bf16(values: &Halves) -> F = |i| vshll_n_u16::<16>(cast::<_, [uint16x4_t; 4]>(*values)[i]);
+        fn load_i8(values: &[i8; LANES]) -> F = |i| {
+            let eight = vmovl_s8(cast::<_, [int8x8_t; 2]>(*values)[i / 2]);
+            vcvtq_f32_s32(if i % 2 == 0 { vmovl_s16(vget_low_s16(eight)) } else { vmovl_high_s16(eight) })
+        };
+        fn floats(a: F) -> Floats = |i| a[i];
+        fn halves(a: F) -> Halves = |i| narrow(a[i]);
+
+        fn add(a: F, b: F) -> F = |i| vaddq_f32(a[i], b[i]);
+        fn sub(a: F, b: F) -> F = |i| vsubq_f32(a[i], b[i]);
+        fn mul(a: F, b: F) -> F = |i| vmulq_f32(a[i], b[i]);
+        fn div(a: F, b: F) -> F = |i| vdivq_f32(a[i], b[i]);
+        fn fma(a: F, b: F, c: F) -> F = |i| vfmaq_f32(c[i], a[i], b[i]);
+        // `fmax` and `fmin` treat NaN and the zeros in another way.
+        fn max(a: F, b: F) -> F = |i| vbslq_f32(vcgtq_f32(a[i], b[i]), a[i], b[i]);
+        fn min(a: F, b: F) -> F = |i| vbslq_f32(vcltq_f32(a[i], b[i]), a[i], b[i]);
+        fn swap(a: F, distance: usize) -> F = |i| match distance {
+            1 => vrev64q_f32(a[i]),
+            2 => vextq_f32::<2>(a[i], a[i]),
+            _ => a[i ^ (distance / 4)],
+        };
+
+        fn splat_word(word: u32) -> I = |_i| vdupq_n_u32(word);
+        fn load_words(words: &Words) -> I = |i| cast::<_, I>(*words)[i];
+        fn words(a: I) -> Words = |i| a[i];
+        fn add_words(a: I, b: I) -> I = |i| vaddq_u32(a[i], b[i]);
+        fn and(a: I, b: I) -> I = |i| vandq_u32(a[i], b[i]);
+        fn or(a: I, b: I) -> I = |i| vorrq_u32(a[i], b[i]);
+        fn shl(a: I, bits: u32) -> I = |i| vshlq_u32(a[i], vdupq_n_s32(bits as i32));
+        fn shr(a: I, bits: u32) -> I = |i| vshlq_u32(a[i], vdupq_n_s32(-(bits as i32)));
+        fn shr_signed(a: I, bits: u32) -> I = |i| vshlq_s32(cast(a[i]), vdupq_n_s32(-(bits as i32)));
+        fn look_up(table: [i8; 16], a: I) -> I = |i| vqtbl1q_s8(cast(table), cast(a[i]));
+
+        fn round(a: F) -> I = |i| vcvtnq_s32_f32(a[i]);
+        fn to_float(a: I) -> F = |i| vcvtq_f32_s32(cast(a[i]));
+        fn reinterpret(a: I) -> F = |i| a[i];
+
+        fn dot_start(bias: i16, debts: [i16; 2]) -> I =
+            |_i| vdupq_n_s32(i32::from(bias) * (i32::from(debts[0]) + i32::from(debts[1])));
+        fn dot(sum: I, codes: I, inputs: u32) -> I = |i| sdot(sum[i], codes[i], inputs);
+        fn dot_end(sum: I) -> I = |i| sum[i];
+        fn signed_dot_start(_debts: [i16; 2]) -> I = |_i| vdupq_n_u32(0);
+        fn signed_dot(sum: I, codes: I, inputs: u32) -> I = |i| sdot(sum[i], codes[i], inputs);
+    }
+
+    #[inline(always)]
+    fn bytes(self, a: I) -> [i8; LANES] {
+        // SAFETY: `self` proves that the instructions are present.
+        cast(unsafe {
+            let shorts = [vuzp1q_u16(cast(a[0]), cast(a[1])), vuzp1q_u16(cast(a[2]), cast(a[3]))];
+            vuzp1q_u8(cast(shorts[0]), cast(shorts[1]))
+        })
+    }
+
+    #[inline(always)]
+    fn prefetch(self, address: *const u8) {
+        // SAFETY: a prefetch never faults.
+        unsafe {
+            asm!("prfm pldl1keep, [{0}]", in(reg) address.addr(), options(nomem, nostack, preserves_flags));
+        }
+    }
+}
+
+// These three have no stable intrinsic on integer registers.
+
+#[inline]
+#[target_feature(enable = "neon,dotprod")]
+fn sdot(mut sum: uint32x4_t, codes: uint32x4_t, inputs: u32) -> uint32x4_t {
+    // SAFETY: it works on registers alone.
+    unsafe {
+        asm!(
+            "sdot {0:v}.4s, {1:v}.16b, {2:v}.4b[0]",
+            inout(vreg) sum, in(vreg) codes, in(vreg) f32::from_bits(inputs),
+            options(pure, nomem, nostack, preserves_flags),
+        );
+    }
+    sum
+}
+
+#[inline(always)]
+fn widen(halves: uint16x4_t) -> float32x4_t {
+    let floats;
+    // SAFETY: it works on registers alone, and every 64-bit Arm CPU has it.
+    unsafe {
+        asm!("fcvtl {0:v}.4s, {1:v}.4h", lateout(vreg) floats, in(vreg) halves, options(pure, nomem, nostack));
+    }
+    floats
+}
+
+#[inline(always)]
+fn narrow(floats: float32x4_t) -> uint16x4_t {
+    let halves;
+    // SAFETY: it works on registers alone, and every 64-bit Arm CPU has it.
+    unsafe {
+        asm!("fcvtn {0:v}.4h, {1:v}.4s", lateout(vreg) halves, in(vreg) floats, options(pure, nomem, nostack));
+    }
+    halves
+}

@@ -73,6 +73,12 @@ pub trait Backend: Send + Sync {
     /// Bytes a second that the device reads from its memory, measured now.
     fn measure_bandwidth(&self) -> Result<f64, Error>;
 
+    /// The host threads that [`Backend::share_out`] uses.
+    fn threads(&self) -> usize;
+
+    /// Calls `work` `count` times, side by side. It is given a number that no concurrent call has.
+    fn share_out(&self, count: usize, work: &(dyn Fn(usize) + Sync));
+
     /// Loads a two-dimensional tensor without changing its values.
     fn load_matrix(&mut self, tensor: &Tensor) -> Result<Matrix, Error>;
 
@@ -91,7 +97,7 @@ pub trait Backend: Send + Sync {
 ///
 /// An operation gives its output as many rows as its input has, and each output row depends on its own
 /// input row (and for attention on the stored K and V) alone.
-pub trait Executor: Send {
+pub trait Executor: Send + Sync {
     /// Looks up each token's row of `table`.
     fn embed(&mut self, batch: &Batch, table: Matrix, out: Buffer);
 

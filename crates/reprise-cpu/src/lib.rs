@@ -35,14 +35,14 @@ const NUMERICS_VERSION: u128 = 1;
 /// The CPU, with a pool of threads and the weights loaded so far.
 pub struct Cpu {
     isa: Isa,
-    pool: Pool,
+    pool: Arc<Pool>,
     weights: Weights,
 }
 
 impl Cpu {
     /// Runs exactly this instruction set.
     pub fn new(isa: Isa, threads: usize) -> Result<Self, Error> {
-        let pool = Pool::new(threads).map_err(|cause| {
+        let pool = Pool::shared(threads).map_err(|cause| {
             Error::Device(format!("cannot start {threads} threads ({cause}); ask for fewer"))
         })?;
         Ok(Self { isa, pool, weights: Weights::default() })
@@ -105,6 +105,14 @@ impl Backend for Cpu {
             BYTES as f64 / start.elapsed().as_secs_f64()
         };
         Ok((0..8).map(pass).fold(0.0, f64::max))
+    }
+
+    fn threads(&self) -> usize {
+        self.pool.threads()
+    }
+
+    fn share_out(&self, count: usize, work: &(dyn Fn(usize) + Sync)) {
+        self.pool.run(count, &|items, thread| items.for_each(|_| work(thread)));
     }
 
     fn load_matrix(&mut self, tensor: &Tensor) -> Result<Matrix, Error> {

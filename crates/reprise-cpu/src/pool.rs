@@ -3,12 +3,12 @@
 //! Threads claim ranges of a job as they come free, and a job ends when its items are done, so nobody
 //! waits for a thread that the system has not scheduled. Idle threads spin briefly and then sleep.
 
-use std::cell::UnsafeCell;
+use std::cell::{Cell, UnsafeCell};
 use std::ops::Range;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release, SeqCst};
 use std::sync::atomic::{AtomicBool, AtomicUsize};
-use std::sync::{Arc, Condvar, Mutex, PoisonError};
+use std::sync::{Arc, Condvar, Mutex, PoisonError, Weak};
 use std::thread::{self, JoinHandle};
 use std::time::{Duration, Instant};
 
@@ -19,6 +19,11 @@ const SPINS: usize = 256;
 
 /// Does a range of items. The second argument numbers the calling thread.
 type Work<'a> = dyn Fn(Range<usize>, usize) + Sync + 'a;
+
+thread_local! {
+    /// Work that starts a job, as a user's sampling stage may, does that job alone.
+    static IS_WORKING: Cell<bool> = const { Cell::new(false) };
+}
 
 pub struct Pool {
     shared: Arc<Shared>,
@@ -45,8 +50,23 @@ struct Shared {
 unsafe impl Sync for Shared {}
 
 impl Pool {
-    /// A pool of `threads`, counting the one that calls [`Pool::run`].
-    pub fn new(threads: usize) -> std::io::Result<Self> {
+    /// The process's pool of `threads`, counting the one that calls [`Pool::run`]. Models share it, or a
+    /// draft model's idle threads would spin against the other's.
+    pub fn shared(threads: usize) -> std::io::Result<Arc<Self>> {
+        static POOLS: Mutex<Vec<Weak<Pool>>> = Mutex::new(Vec::new());
+        let mut pools = POOLS.lock().unwrap_or_else(PoisonError::into_inner);
+        pools.retain(|pool| pool.strong_count() > 0);
+        if let Some(pool) =
+            pools.iter().filter_map(Weak::upgrade).find(|pool| pool.threads() == threads)
+        {
+            return Ok(pool);
+        }
+        let pool = Arc::new(Self::new(threads)?);
+        pools.push(Arc::downgrade(&pool));
+        Ok(pool)
+    }
+
+    fn new(threads: usize) -> std::io::Result<Self> {
         let shared = Arc::new(Shared {
             threads,
             job: UnsafeCell::new(None),
@@ -77,7 +97,7 @@ impl Pool {
         if count == 0 {
             return;
         }
-        if count == 1 || self.workers.is_empty() {
+        if count == 1 || self.workers.is_empty() || IS_WORKING.get() {
             return work(0..count, 0);
         }
         let shared = &*self.shared;
@@ -137,9 +157,11 @@ impl Shared {
             // SAFETY: this thread holds unfinished items of the current job.
             if let Some((work, count)) = unsafe { *self.job.get() } {
                 let items = count - left..count - left + share(left);
+                IS_WORKING.set(true);
                 if catch_unwind(AssertUnwindSafe(|| work(items, thread))).is_err() {
                     self.panicked.store(true, Relaxed);
                 }
+                IS_WORKING.set(false);
             }
             self.unfinished.fetch_sub(share(left), Release);
         }
@@ -183,6 +205,14 @@ mod tests {
                 });
             }
         });
+    }
+
+    #[test]
+    fn work_can_start_a_job() {
+        let (pool, done) = (Pool::new(3).unwrap(), AtomicUsize::new(0));
+        let inner = |items: Range<usize>, _| _ = done.fetch_add(items.len(), Relaxed);
+        pool.run(8, &|items, _| items.for_each(|_| pool.run(5, &inner)));
+        assert_eq!(done.into_inner(), 40);
     }
 
     #[test]

@@ -29,6 +29,7 @@ mod sampling;
 mod scheduler;
 mod state;
 
+pub use reprise_backend::KvType;
 pub use reprise_text::{Chat, Error as TextError, Message, Tokenizer};
 
 pub use crate::context::{Context, Generation, Usage};

@@ -5,7 +5,7 @@ use std::fmt;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use reprise_backend::{Backend, PAGE_TOKENS};
+use reprise_backend::{Backend, KvType, PAGE_TOKENS};
 use reprise_cpu::Cpu;
 use reprise_formats::{Checkpoint, Config, TextAssets};
 use reprise_models::Network;
@@ -40,6 +40,7 @@ impl Model {
             model: model.as_ref().into(),
             threads: None,
             isa: None,
+            kv: KvType::default(),
             progress: Box::new(|_| ()),
         }
     }
@@ -121,6 +122,7 @@ pub struct Loader<'a> {
     model: PathBuf,
     threads: Option<usize>,
     isa: Option<String>,
+    kv: KvType,
     progress: Box<dyn FnMut(Progress<'_>) + 'a>,
 }
 
@@ -133,9 +135,15 @@ impl<'a> Loader<'a> {
         Self { threads: Some(threads), ..self }
     }
 
-    /// The instruction set: `scalar`, `avx2` or `avx512`. The default is `REPRISE_ISA`, or else the fastest.
+    /// The instruction set: `scalar`, `avx2`, `avxvnni`, `avx512` or `neon`. The default is `REPRISE_ISA`, or
+    /// else the fastest.
     pub fn isa(self, name: impl Into<String>) -> Self {
         Self { isa: Some(name.into()), ..self }
+    }
+
+    /// How all of the model's contexts and engines store K and V.
+    pub fn kv(self, kv: KvType) -> Self {
+        Self { kv, ..self }
     }
 
     /// Is called as files download.
@@ -167,12 +175,13 @@ impl<'a> Loader<'a> {
         // The tokenizer goes first, so that the weights take the place of its temporary memory.
         let tokenizer =
             Tokenizer::new(checkpoint.text.clone(), Some(checkpoint.config.vocab_size))?;
-        let network = Network::load(&checkpoint, &mut backend).map_err(|error| match error {
-            reprise_models::Error::Backend(error) => Error::backend(error),
-            other => Error::Model(other.into()),
-        })?;
+        let network =
+            Network::load(&checkpoint, &mut backend, self.kv).map_err(|error| match error {
+                reprise_models::Error::Backend(error) => Error::backend(error),
+                other => Error::Model(other.into()),
+            })?;
         Ok(Model(Arc::new(Loaded {
-            fingerprint: fingerprint(&checkpoint.config, &backend),
+            fingerprint: fingerprint(&checkpoint.config, self.kv, &backend),
             info: ModelInfo::new(path, &checkpoint, &network, &backend),
             sampling: Sampling::for_model(&checkpoint.sampling),
             backend: Arc::new(backend),
@@ -191,7 +200,7 @@ impl<'a> Loader<'a> {
     }
 }
 
-fn fingerprint(config: &Config, backend: &dyn Backend) -> u128 {
+fn fingerprint(config: &Config, kv: KvType, backend: &dyn Backend) -> u128 {
     // Every field is named, so that a new one is not forgotten. The back end hashes shapes and frequencies.
     let Config {
         architecture,
@@ -207,7 +216,7 @@ fn fingerprint(config: &Config, backend: &dyn Backend) -> u128 {
         max_context: _,
     } = config;
     let (eps, factor) = (norm_eps.to_bits(), rope.attention_factor().to_bits());
-    let weights = backend.fingerprint();
+    let weights = backend.fingerprint() ^ (kv as u128) << 64;
     xxh3_128(
         format!("{architecture} {heads} {kv_heads} {head_dim} {eps} {factor} {weights}").as_bytes(),
     )

@@ -2,7 +2,7 @@
 
 use std::path::{Path, PathBuf};
 
-use reprise::{ContextOptions, Model, Result, Speculation};
+use reprise::{ContextOptions, KvType, Model, Result, Speculation};
 
 use super::parse::{self, MAX_TOKENS};
 use crate::progress;
@@ -15,6 +15,16 @@ pub struct ModelFlags {
     #[arg(short, long, value_name = "N", value_parser = parse::count(1..=1024))]
     #[arg(help_heading = "Resources")]
     threads: Option<usize>,
+    /// How K and V are stored: f16, or q8_0 for about half the memory at a little less accuracy
+    #[arg(long, value_name = "TYPE", default_value = "f16", value_parser = kv_type)]
+    #[arg(help_heading = "Resources")]
+    kv: KvType,
+}
+
+fn kv_type(name: &str) -> std::result::Result<KvType, &'static str> {
+    let found =
+        [KvType::F16, KvType::Q8_0].into_iter().find(|kv| kv.name().eq_ignore_ascii_case(name));
+    found.ok_or("choose f16 or q8_0")
 }
 
 impl ModelFlags {
@@ -23,7 +33,7 @@ impl ModelFlags {
     }
 
     fn load_from(&self, model: &Path) -> Result<Model> {
-        let loader = Model::loader(model).on_progress(progress::downloads());
+        let loader = Model::loader(model).kv(self.kv).on_progress(progress::downloads());
         match self.threads {
             Some(threads) => loader.threads(threads).load(),
             None => loader.load(),

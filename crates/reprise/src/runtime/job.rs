@@ -23,6 +23,8 @@ pub struct Generating {
     pub guesser: Guesser,
     /// Guesses at the end of the sequence, within a step.
     pub guesses: usize,
+    /// The token that was sampled in place of a guess, or after the last.
+    unrecorded: Option<u32>,
     pub has_begun: bool,
     /// Tokens that the owner has not taken yet.
     pub ready: VecDeque<Token>,
@@ -41,6 +43,7 @@ impl Job {
             stream,
             guesser: Guesser::default(),
             guesses: 0,
+            unrecorded: None,
             has_begun: false,
             ready: VecDeque::with_capacity(MAX_GUESSES + 1),
         };
@@ -61,20 +64,18 @@ impl Job {
         self.generating.as_mut()?.ready.pop_front()
     }
 
-    /// Whether the logits after `position` are the next to sample from. Those after a wrong guess are not:
-    /// the token that replaced it has not been processed.
+    /// Whether the logits after `position` are the next to sample from. Those after a wrong guess are not.
     pub fn awaits(&self, position: usize, cache: &Cache) -> bool {
-        let sequence = &cache[self.slot];
-        let is_computed = position < sequence.processed || sequence.hidden(position + 1).is_some();
-        self.running().is_some() && position + 1 == self.settled(cache) && is_computed
+        self.running().is_some_and(|g| g.unrecorded.is_none())
+            && position + 1 == self.settled(cache)
     }
 
-    /// Samples the token after `position` and records it. It confirms the guess in its place or replaces it.
+    /// Samples the token after `position`. It confirms the guess in its place, or waits to be recorded.
     pub fn sample(
         &mut self,
         position: usize,
         logits: &[f32],
-        cache: &mut Cache,
+        cache: &Cache,
         scratch: &mut Scratch,
     ) {
         let Some(generating) = &mut self.generating else { return };
@@ -90,31 +91,29 @@ impl Job {
         generating.guesser.observe(token);
         generating.has_begun = true;
         generating.ready.push_back(generating.stream.push(token, logits));
-
         if generating.stream.finish.is_none() && tokens.get(position + 1) == Some(&token) {
             generating.guesses -= 1;
         } else {
-            generating.guesses = 0;
-            cache.discard(self.slot, position + 1);
-            cache[self.slot].tokens.push(token);
+            generating.unrecorded = Some(token);
         }
-        if let Some((negative, _)) = generating.negative {
-            cache[negative].tokens.push(token);
+    }
+
+    /// Removes the guesses that the step did not confirm, and records the token that takes their place.
+    pub fn commit(&mut self, cache: &mut Cache) {
+        let settled = self.settled(cache);
+        let Some(generating) = &mut self.generating else { return };
+        if std::mem::take(&mut generating.guesses) > 0 {
+            cache.discard(self.slot, settled);
+        }
+        if let Some(token) = generating.unrecorded.take() {
+            let negative = generating.negative.map(|negative| negative.0);
+            [self.slot].into_iter().chain(negative).for_each(|slot| cache[slot].tokens.push(token));
         }
     }
 
     /// The sequence's length without its guesses.
     fn settled(&self, cache: &Cache) -> usize {
         cache[self.slot].tokens.len() - self.generating.as_ref().map_or(0, |g| g.guesses)
-    }
-
-    /// Removes guesses that the step did not confirm.
-    pub fn drop_guesses(&mut self, cache: &mut Cache) {
-        let settled = self.settled(cache);
-        if let Some(generating) = self.generating.as_mut().filter(|g| g.guesses > 0) {
-            generating.guesses = 0;
-            cache.discard(self.slot, settled);
-        }
     }
 }
 

@@ -1,28 +1,27 @@
 //! The step that contexts and engines share: schedule, fill inputs, forward, sample, commit.
 
 mod job;
+mod outputs;
 mod runner;
 mod speculation;
 
-use reprise_backend::LOGIT_ROWS;
-
 pub use self::job::Job;
+use self::outputs::{Outputs, Purpose};
 pub use self::runner::Runner;
 use self::speculation::MAX_GUESSES;
 use crate::cache::{Need, Sequence};
 use crate::options::Limits;
-use crate::sampling::{Score, Scratch};
+use crate::sampling::Scratch;
 use crate::scheduler::Claim;
 use crate::{ContextOptions, Error, Model, Result, Speculation};
 
 pub struct Runtime {
     pub runner: Runner,
     guessing: Guessing,
+    /// For the draft model's sampling.
     scratch: Scratch,
     claims: Vec<Claim>,
-    /// What this step needs logits for, and the final hidden vector of each.
-    rows: Vec<Row>,
-    hidden: Vec<f32>,
+    outputs: Outputs,
     /// If set, every step checks the pages, and only so many more steps may run.
     #[cfg(test)]
     pub audited_steps: Option<usize>,
@@ -32,22 +31,6 @@ enum Guessing {
     Off,
     Context,
     Draft(Box<Runner>),
-}
-
-/// A position whose logits a job wants.
-#[derive(Clone, Copy)]
-struct Row {
-    job: usize,
-    position: usize,
-    purpose: Purpose,
-}
-
-#[derive(Clone, Copy, PartialEq)]
-enum Purpose {
-    Score,
-    /// The negative prompt's, for the row that follows.
-    Guide,
-    Sample,
 }
 
 impl Runtime {
@@ -72,19 +55,20 @@ impl Runtime {
             guessing,
             scratch: Scratch::default(),
             claims: Vec::new(),
-            rows: Vec::with_capacity(limits.batch),
-            hidden: Vec::with_capacity(limits.batch * model.info().hidden_size),
+            outputs: Outputs::new(model, limits.batch),
             #[cfg(test)]
             audited_steps: None,
         })
     }
 
     /// Moves the jobs, which are listed oldest first, one step on.
-    pub fn step<J: AsMut<Job>>(&mut self, jobs: &mut [J]) -> Result<()> {
-        let result =
-            self.claim(jobs).and_then(|()| self.forward(jobs)).and_then(|()| self.sample(jobs));
+    pub fn step<J: AsMut<Job> + Send>(&mut self, jobs: &mut [J]) -> Result<()> {
+        let result = self
+            .claim(jobs)
+            .and_then(|()| self.forward(jobs))
+            .and_then(|()| self.outputs.consume(&mut self.runner, jobs));
         let cache = &mut self.runner.cache;
-        jobs.iter_mut().for_each(|job| job.as_mut().drop_guesses(cache));
+        jobs.iter_mut().for_each(|job| job.as_mut().commit(cache));
         for claim in &self.claims {
             let job = jobs[claim.job].as_mut();
             if !claim.is_decoding && !claim.chunk.is_empty() {
@@ -168,20 +152,15 @@ impl Runtime {
 
     /// Runs the batch, and gathers the rows that need logits.
     fn forward<J: AsMut<Job>>(&mut self, jobs: &mut [J]) -> Result<()> {
-        let Self { runner, claims, rows, hidden, .. } = self;
-        rows.clear();
-        hidden.clear();
-        let mut want = |job, position, purpose, vector: &[f32]| {
-            rows.push(Row { job, position, purpose });
-            hidden.extend_from_slice(vector);
-        };
+        let Self { runner, claims, outputs, .. } = self;
+        outputs.clear();
         // A sequence's last row is kept with it. The rows before it are wanted for scores and for guesses.
         let first_output = |claim: &Claim, sequence: &Sequence| match claim.need {
             _ if claim.is_decoding => 0,
             need => need.first_output(sequence).unwrap_or(sequence.tokens.len() - 1),
         };
         runner.advance(claims, first_output, |claim, position, vector| {
-            want(
+            outputs.want(
                 claim.job,
                 position,
                 if claim.is_decoding { Purpose::Sample } else { Purpose::Score },
@@ -196,36 +175,9 @@ impl Runtime {
             let Some(last) = sequence.last_hidden() else { continue };
             if let Some((negative, _)) = generating.negative {
                 let Some(negative) = runner.cache[negative].last_hidden() else { continue };
-                want(index, 0, Purpose::Guide, negative);
+                outputs.want(index, 0, Purpose::Guide, negative);
             }
-            want(index, sequence.tokens.len() - 1, Purpose::Sample, last);
-        }
-        Ok(())
-    }
-
-    /// Computes logits a block of rows at a time, and hands each row to its job.
-    fn sample<J: AsMut<Job>>(&mut self, jobs: &mut [J]) -> Result<()> {
-        let Runner { model, cache, ops, .. } = &mut self.runner;
-        let blocks = self.hidden.chunks(LOGIT_ROWS * model.info().hidden_size);
-        for (rows, hidden) in self.rows.chunks(LOGIT_ROWS).zip(blocks) {
-            let block = Runner::head(model, &mut **ops, hidden)?;
-            for (index, &Row { job, position, purpose }) in rows.iter().enumerate() {
-                let (job, logits) = (jobs[job].as_mut(), ops.row(block, index));
-                match purpose {
-                    Purpose::Score => {
-                        let sequence = &mut cache[job.slot];
-                        sequence.keep_score(
-                            position + 1,
-                            Score::new(logits, sequence.tokens[position + 1]),
-                        );
-                    }
-                    Purpose::Guide => self.scratch.keep_negative(logits),
-                    Purpose::Sample if job.awaits(position, cache) => {
-                        job.sample(position, logits, cache, &mut self.scratch);
-                    }
-                    Purpose::Sample => {}
-                }
-            }
+            outputs.want(index, sequence.tokens.len() - 1, Purpose::Sample, last);
         }
         Ok(())
     }

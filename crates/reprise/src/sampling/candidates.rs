@@ -30,6 +30,10 @@ impl Candidate {
 pub struct Candidates(Vec<Candidate>);
 
 impl Candidates {
+    pub fn reserved(vocab_size: usize) -> Self {
+        Self(Vec::with_capacity(vocab_size))
+    }
+
     /// Takes the `top_k` likeliest (0: all) of the tokens whose logit is within `range` of `highest`.
     pub fn gather(&mut self, logits: &[f32], highest: f32, range: f32, top_k: usize) {
         let list = &mut self.0;

@@ -28,6 +28,12 @@ pub struct Scratch {
 }
 
 impl Scratch {
+    /// Scratch that will not grow. Its memory is touched as it is used.
+    pub(crate) fn reserved(vocab_size: usize) -> Self {
+        let (logits, counts) = (Vec::with_capacity(vocab_size), vec![0; vocab_size]);
+        Self { logits, counts, candidates: Candidates::reserved(vocab_size) }
+    }
+
     /// Classifier-free guidance, first half: remembers the negative prompt's log-probabilities.
     pub(crate) fn keep_negative(&mut self, logits: &[f32]) {
         let softmax = LogSoftmax::of(logits);

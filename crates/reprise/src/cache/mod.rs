@@ -70,6 +70,11 @@ impl Cache {
         (self.table.used(), self.table.capacity())
     }
 
+    /// The pages that a sequence of `len` tokens holds.
+    pub fn pages_for(&self, len: usize) -> usize {
+        self.sequences.groups * len.div_ceil(PAGE_TOKENS)
+    }
+
     pub fn open(&mut self, tokens: &[u32]) -> Slot {
         let slot = self.sequences.open();
         self[slot].tokens.extend_from_slice(tokens);

@@ -84,7 +84,7 @@ impl Sequence {
 pub struct SequenceTable {
     slots: Vec<Sequence>,
     vacant: Vec<Slot>,
-    groups: usize,
+    pub groups: usize,
     longest: usize,
 }
 

@@ -8,10 +8,10 @@ use super::{MAX_CHOICES, Request, Stats};
 use crate::cache::Need;
 use crate::generation::Stream;
 use crate::runtime::{Job, Runner, Runtime};
-use crate::state::DiskCache;
+use crate::state::{DiskCache, Restored};
 use crate::{Error, Model, Result};
 
-/// Choices that are stepped at a time. Others wait in order of arrival.
+/// A request starts while fewer choices than this are running. Others wait in order of arrival.
 const MAX_RUNNING: usize = MAX_CHOICES;
 
 /// A request that has been checked.
@@ -37,13 +37,17 @@ impl Submission {
 
     /// Reads more of its prompts from disk, and says whether that is finished. Each is read once only: in a
     /// small pool the two would evict each other for ever.
-    fn restore(&mut self, disk: &mut DiskCache, runner: &mut Runner) -> bool {
+    fn restore(&mut self, disk: &mut DiskCache, runner: &mut Runner, is_alone: bool) -> bool {
+        // Scores are not on disk, so a scored prompt would be computed all the same.
+        self.restored = self.restored.max(usize::from(self.is_scored));
         let negative = self.streams[0].guidance.as_ref().map(|guidance| &guidance.negative_prompt);
         for prompt in [&self.prompt].into_iter().chain(negative).skip(self.restored) {
-            if !disk.restore(runner, prompt) {
-                return false;
+            match disk.restore(runner, prompt) {
+                Restored::Partly => return false,
+                // The running requests will make room.
+                Restored::AsItFits if !is_alone => return false,
+                Restored::Wholly | Restored::AsItFits => self.restored += 1,
             }
-            self.restored += 1;
         }
         true
     }
@@ -121,8 +125,11 @@ impl Dispatcher {
             |choice: &Choice| 1 + choice.opening.as_ref().map_or(0, |opening| opening.others.len());
         while let Some(Submission { prompt, mut streams, is_scored, sender, .. }) =
             self.waiting.pop_front_if(|next| {
-                self.running.iter().map(choices).sum::<usize>() + next.streams.len() <= MAX_RUNNING
-                    && self.disk.as_mut().is_none_or(|disk| next.restore(disk, &mut runtime.runner))
+                let running: usize = self.running.iter().map(choices).sum();
+                let is_restored = |disk: &mut DiskCache| {
+                    !disk.is_behind() && next.restore(disk, &mut runtime.runner, running == 0)
+                };
+                running < MAX_RUNNING && self.disk.as_mut().is_none_or(is_restored)
             })
         {
             let cache = &mut runtime.runner.cache;
@@ -135,6 +142,8 @@ impl Dispatcher {
                 need: Some(need),
                 ..Job::generate(cache.open(&prompt), streams.remove(0), cache)
             };
+            // Held pages are safe from the next prompt that is read back.
+            cache.reuse(job.slot, need);
             let opening = Some(Opening { is_scored, others: streams });
             self.running.push(Choice { job, index: 0, sender, opening });
         }

@@ -14,8 +14,8 @@ use crate::runtime::{Job, Runtime};
 use crate::state::DiskCache;
 use crate::support::*;
 use crate::{
-    Context, ContextOptions, Event, GenerateOptions, Guidance, Mirostat, Model, Reply, Request,
-    Sampler, Sampling, Scratch, Speculation, Token,
+    Context, ContextOptions, Event, GenerateOptions, Guidance, KvType, Mirostat, Model, Reply,
+    Request, Sampler, Sampling, Scratch, Speculation, Token,
 };
 
 const DEFAULT_OPS: usize = 6000;
@@ -54,8 +54,8 @@ struct World {
 }
 
 impl World {
-    fn new(models: &[Model; 2], seed: u64) -> Self {
-        let (model, mut random) = (&models[0], Random(seed));
+    fn new(models: [&Model; 2], seed: u64) -> Self {
+        let (model, mut random) = (models[0], Random(seed));
         let options = ContextOptions {
             context: Some(LIMIT),
             batch_size: Some([1, 2, 5, 16, 37, 288][random.below(6)]),
@@ -335,10 +335,11 @@ fn step(dispatcher: &mut Dispatcher, runtime: &Mutex<Runtime>) {
 }
 
 fn simulate(ops: usize, overreaches: bool) {
-    let models = [load("llama-linear/model.gguf"), load("llama-yarn")];
+    let eight_bits = Model::loader(fixture("llama")).kv(KvType::Q8_0).threads(1).load().unwrap();
+    let (models, draft) = ([load("llama-linear/model.gguf"), eight_bits], load("llama-yarn"));
     for (seed, start) in (0..).zip((0..ops).step_by(OPS_PER_WORLD)) {
         println!("world {seed}");
-        let mut world = World::new(&models, seed);
+        let mut world = World::new([&models[seed as usize / 4 % models.len()], &draft], seed);
         world.runtime().runner.cache.overreaches = overreaches;
         (start..ops).take(OPS_PER_WORLD).for_each(|_| world.operate());
         world.end();

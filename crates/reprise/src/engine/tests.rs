@@ -142,6 +142,16 @@ fn a_request_cancelled_in_the_queue_costs_nothing() {
 }
 
 #[test]
+fn many_choices_do_not_wait_for_a_long_stream() {
+    let mut bench = bench(4096);
+    let _stream = bench.submit(&tokens(0, 8), 500);
+    let request = Request { choices: 64, ..Request::new(tokens(1, 8), exactly(3, seeded(1))) };
+    let (_many, mut last) = (bench.send(request), bench.submit(&tokens(2, 8), 1));
+    (0..8).for_each(|_| _ = bench.step());
+    assert_eq!(arrived(&mut last).len(), 3);
+}
+
+#[test]
 fn a_request_cancelled_in_prefill_stops_and_keeps_its_work() {
     let (mut bench, prompt) = (bench(2048), tokens(0, 1000));
     let reply = bench.submit(&prompt, 5);
@@ -266,6 +276,24 @@ fn a_prompt_and_its_negative_come_from_disk_into_a_pool_that_holds_one() {
     assert_eq!(tight.step().waiting, 1);
     tight.finish();
     assert_eq!(collect(reply).choices, collect(expected).choices);
+}
+
+#[test]
+fn prompts_that_are_read_back_together_do_not_evict_each_other() {
+    let folder = tempfile::tempdir().unwrap();
+    let computed = |pool| {
+        let mut bench = bench(pool);
+        let mut disk = DiskCache::open(folder.path(), 1 << 20, &bench.runtime.runner).unwrap();
+        let _replies: Vec<_> = (0..4).map(|seed| bench.submit(&tokens(seed, 96), 1)).collect();
+        bench.dispatcher.disk = Some(disk);
+        let computed = bench.finish().computed_tokens;
+        disk = bench.dispatcher.disk.take().unwrap();
+        while disk.has_unsaved() {
+            disk.save_some(&mut bench.runtime.runner);
+        }
+        computed
+    };
+    assert_eq!([computed(1024), computed(128)], [4 * 96, 0]);
 }
 
 #[test]

@@ -117,6 +117,13 @@ impl Runtime {
         {
             let need = job.need.unwrap_or(Need::Logits);
             let negative = job.running().and_then(|generating| Some(generating.negative?.0));
+            let pages = |slot| cache.pages_for(cache[slot].tokens.len());
+            if negative.is_some_and(|slot| pages(job.slot) + pages(slot) > cache.pages().1) {
+                static CRAMPED: std::sync::Once = std::sync::Once::new();
+                CRAMPED.call_once(|| tracing::warn!(
+                    "the cache cannot hold a prompt beside its negative prompt, so guidance is very slow; raise the cache size"
+                ));
+            }
             for slot in [job.slot].into_iter().chain(negative) {
                 cache.reuse(slot, need);
                 let is_continued = job.generating.as_ref().is_none_or(|g| g.has_begun);

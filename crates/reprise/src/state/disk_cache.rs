@@ -9,32 +9,49 @@ use std::path::Path;
 use std::sync::Arc;
 use std::sync::mpsc::{self, Sender};
 use std::thread::JoinHandle;
+use std::time::{Duration, SystemTime};
 
 use reprise_backend::PAGE_TOKENS;
 use xxhash_rust::xxh3::Xxh3;
 
 use super::record::{self, Head, Reader};
 use super::store::{Store, Task};
-use crate::Result;
 use crate::cache::Need;
 use crate::runtime::Runner;
+use crate::{Error, Model, Result};
 
 /// Bytes that are copied out or read back between two steps, and that may wait for the writer.
 /// Unit tests take two of their small pages, so that a sequence needs several slices.
 const SLICE_BYTES: usize = if cfg!(test) { 16 << 10 } else { 32 << 20 };
-/// Sequences that may wait to be copied out. Beyond that the oldest is not saved.
+/// Sequences that may wait to be copied out. Beyond that, new requests wait for the disk.
 const MAX_UNSAVED: usize = 256;
+
+/// How far a prompt has been read back.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Restored {
+    /// As far as it is on disk.
+    Wholly,
+    /// More follows after the next step.
+    Partly,
+    /// As far as the pool has room.
+    AsItFits,
+}
 
 pub struct DiskCache {
     store: Arc<Store>,
     vocabulary: u128,
-    unsaved: VecDeque<Vec<u32>>,
+    /// Sequences to copy out, each with the time of its use.
+    unsaved: VecDeque<(Vec<u32>, SystemTime)>,
     buffer: Vec<u8>,
     writer: Option<(Sender<Task>, JoinHandle<()>)>,
 }
 
 impl DiskCache {
     pub fn open(folder: &Path, budget: u64, runner: &Runner) -> Result<Self> {
+        // A smaller budget would only empty the folder.
+        let least = file_size(&runner.model);
+        let expected = format_args!("at least {least} bytes, or left out");
+        Error::check("the disk cache's size", budget, budget >= least, expected)?;
         let start = || -> io::Result<Self> {
             let store = Arc::new(Store::open(folder, budget)?);
             let (tasks, queue) = mpsc::channel();
@@ -53,18 +70,18 @@ impl DiskCache {
         })
     }
 
-    /// Brings more of `tokens` from disk into the prefix cache. Says whether that is finished.
-    pub fn restore(&mut self, runner: &mut Runner, tokens: &[u32]) -> bool {
+    /// Brings more of `tokens` from disk into the prefix cache.
+    pub fn restore(&mut self, runner: &mut Runner, tokens: &[u32]) -> Restored {
         let slot = runner.cache.open(tokens);
         runner.cache.reuse(slot, Need::State);
         let cached = runner.cache[slot].processed;
-        let mut is_finished = true;
+        let mut restored = Restored::Wholly;
         let pages =
             chain(runner.model.fingerprint(), tokens).enumerate().skip(cached / PAGE_TOKENS);
         for (done, (index, (key, page))) in pages.enumerate() {
             let start = index * PAGE_TOKENS;
             if done * runner.model.info().cache_bytes_per_token * PAGE_TOKENS >= SLICE_BYTES {
-                is_finished = false;
+                restored = Restored::Partly;
                 break;
             }
             let lengths = (cached.saturating_sub(start) + 1..=page.len()).rev();
@@ -85,71 +102,86 @@ impl DiskCache {
                 );
                 self.store.remove(name);
             }
+            if matches!(read, Ok(false)) {
+                restored = Restored::AsItFits;
+            }
             if !matches!(read, Ok(true)) || len < PAGE_TOKENS {
                 break;
             }
         }
         runner.cache.close(slot);
-        is_finished
+        restored
     }
 
     /// Asks for these tokens' state to be saved.
     pub fn remember(&mut self, tokens: &[u32]) {
-        if self.unsaved.len() == MAX_UNSAVED {
-            self.unsaved.pop_front();
-        }
-        self.unsaved.push_back(tokens.to_vec());
+        self.unsaved.push_back((tokens.to_vec(), SystemTime::now()));
     }
 
     pub fn has_unsaved(&self) -> bool {
         !self.unsaved.is_empty()
     }
 
-    /// Hands the writer as many pages as it has room for, without waiting. Says whether it took any.
+    /// Whether the disk is so far behind that new requests should wait for it.
+    pub fn is_behind(&self) -> bool {
+        self.unsaved.len() >= MAX_UNSAVED
+    }
+
+    /// Hands the writer as many pages as it has room for, without waiting. Says whether that got anywhere.
     pub fn save_some(&mut self, runner: &mut Runner) -> bool {
-        let (Some(tokens), Some((tasks, _))) = (self.unsaved.front(), &self.writer) else {
-            return false;
-        };
-        let page_bytes = runner.model.info().cache_bytes_per_token * PAGE_TOKENS;
+        let slice = SLICE_BYTES.div_ceil(file_size(&runner.model) as usize);
+        let (waiting, mut sent) = (self.unsaved.len(), 0);
+        while let Some((tokens, used)) = self.unsaved.front() {
+            if !self.save(runner, tokens, *used, slice, &mut sent) && !self.store.is_failing() {
+                break;
+            }
+            self.unsaved.pop_front();
+        }
+        sent > 0 || self.unsaved.len() < waiting
+    }
+
+    /// Sends what the disk lacks of one sequence, until `sent` reaches `slice`. Says whether that was all.
+    fn save(
+        &self,
+        runner: &mut Runner,
+        tokens: &[u32],
+        used: SystemTime,
+        slice: usize,
+        sent: &mut usize,
+    ) -> bool {
+        let Some((tasks, _)) = &self.writer else { return true };
         let slot = runner.cache.open(tokens);
         runner.cache.reuse(slot, Need::State);
         let tokens = &tokens[..runner.cache[slot].processed];
-        // A sequence beyond the budget keeps its start, without which the rest is of no use.
-        let fitting =
-            self.store.budget / file_size(page_bytes, runner.model.info().hidden_size * 4);
-        let fingerprint = runner.model.fingerprint();
-        let pages = || chain(fingerprint, tokens).take(fitting as usize);
-        let names: Vec<_> = pages().map(|(key, page)| name(key, page)).collect();
-        self.store.protect(&names);
-        let (mut has_sent, mut is_finished) = (false, true);
-        for (index, ((key, page), &name)) in pages().zip(&names).enumerate() {
-            if self.store.has(name) || self.store.expects(name) {
-                continue;
+        // A page is of no use without those before it. So a sequence beyond the budget keeps its start, and
+        // each page counts as older than the one before it.
+        let fitting = (self.store.budget / file_size(&runner.model)) as usize;
+        let used = |index: usize| used - Duration::from_nanos(100 * index as u64);
+        let pages: Vec<_> = chain(runner.model.fingerprint(), tokens).take(fitting).collect();
+        let names: Vec<_> = pages.iter().map(|&(key, page)| name(key, page)).collect();
+        let missing: Vec<_> = (0..names.len())
+            .filter(|&index| !self.store.touch(names[index], used(index)))
+            .collect();
+
+        let is_finished = missing.into_iter().all(|index| {
+            let ((key, page), name) = (pages[index], names[index]);
+            if *sent == slice || !self.store.expect(name, used(index), slice) {
+                return false;
             }
-            is_finished = self.store.expect(name, SLICE_BYTES.div_ceil(page_bytes));
-            if !is_finished {
-                break;
-            }
-            let head = Head {
-                key,
-                vocabulary: self.vocabulary,
-                processed: page.len(),
-                tokens: page.to_vec(),
-            };
-            let hidden =
-                super::hidden_section(runner.cache[slot].hidden(index * PAGE_TOKENS + page.len()));
+            let (vocabulary, tokens) = (self.vocabulary, page.to_vec());
+            let head = Head { key, vocabulary, processed: page.len(), tokens };
+            let hidden = runner.cache[slot].hidden(index * PAGE_TOKENS + page.len());
+            let hidden = super::hidden_section(hidden);
+            *sent += 1;
             let _ =
                 tasks.send(Task::Write { name, head, page: runner.export(slot, index), hidden });
-            has_sent = true;
-        }
+            true
+        });
         runner.cache.close(slot);
         if is_finished {
             let _ = tasks.send(Task::Touch(names));
         }
-        if is_finished || self.store.is_failing() {
-            self.unsaved.pop_front();
-        }
-        has_sent || is_finished
+        is_finished
     }
 }
 
@@ -175,7 +207,7 @@ fn name(key: u128, page: &[u32]) -> u128 {
     hash.digest128()
 }
 
-/// At most this, with its head and checksums.
-fn file_size(page_bytes: usize, hidden_bytes: usize) -> u64 {
-    (page_bytes + hidden_bytes + 256) as u64
+/// The most bytes in a page's file, with its head and checksums.
+fn file_size(model: &Model) -> u64 {
+    (model.info().cache_bytes_per_token * PAGE_TOKENS + 4 * model.info().hidden_size + 256) as u64
 }

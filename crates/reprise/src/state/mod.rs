@@ -9,7 +9,7 @@ use std::path::Path;
 
 use reprise_backend::PAGE_TOKENS;
 
-pub use self::disk_cache::DiskCache;
+pub use self::disk_cache::{DiskCache, Restored};
 use self::record::{Head, Reader};
 use crate::cache::{Need, Slot};
 use crate::runtime::Runner;
@@ -59,7 +59,9 @@ pub fn load(path: &Path, runner: &mut Runner, slot: Slot) -> Result<Vec<Message>
         fits.map_err(|_| io::Error::other("its tokens do not suit this context")).and_then(|()| {
             runner.cache[slot].tokens.extend_from_slice(&head.tokens);
             if head.key != runner.model.fingerprint() {
-                return Err(io::Error::other("it was saved with other weights or kernels"));
+                return Err(io::Error::other(
+                    "it was saved with other weights, kernels or KV type",
+                ));
             }
             import(&mut reader, runner, slot, head.processed, &mut Vec::new())
         });

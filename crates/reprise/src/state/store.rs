@@ -1,6 +1,6 @@
 //! The disk cache's folder: which files it has, and which go first when it is full.
 
-use std::collections::{BTreeSet, HashMap, HashSet};
+use std::collections::{BTreeSet, HashMap};
 use std::fs;
 use std::io;
 use std::path::{Path, PathBuf};
@@ -37,8 +37,8 @@ struct Files {
     known: HashMap<u128, (u64, SystemTime)>,
     by_use: BTreeSet<(SystemTime, u128)>,
     bytes: u64,
-    /// Files that the writer has yet to write.
-    expected: HashSet<u128>,
+    /// Files that the writer has yet to write, and their last use.
+    expected: HashMap<u128, SystemTime>,
     is_failing: bool,
 }
 
@@ -90,30 +90,25 @@ impl Store {
         self.files().known.contains_key(&name)
     }
 
-    pub fn expects(&self, name: u128) -> bool {
-        self.files().expected.contains(&name)
+    /// Notes a use of a file that exists or is being written, and says whether it is either.
+    pub fn touch(&self, name: u128, used: SystemTime) -> bool {
+        let mut files = self.files();
+        if let Some(&(size, last)) = files.known.get(&name) {
+            files.insert(name, size, used.max(last));
+            return true;
+        }
+        files.expected.get_mut(&name).map(|last| *last = used.max(*last)).is_some()
     }
 
     /// Notes that a file will be written, unless `most` are waiting already.
-    pub fn expect(&self, name: u128, most: usize) -> bool {
+    pub fn expect(&self, name: u128, used: SystemTime, most: usize) -> bool {
         let mut files = self.files();
-        files.expected.len() < most && files.expected.insert(name)
+        files.expected.len() < most && files.expected.insert(name, used).is_none()
     }
 
     /// Whether the last write failed.
     pub fn is_failing(&self) -> bool {
         self.files().is_failing
-    }
-
-    /// Marks a sequence's files as just used. They will be deleted from its end, since a page is of no use
-    /// without those before it.
-    pub fn protect(&self, names: &[u128]) {
-        let (mut files, now) = (self.files(), SystemTime::now());
-        for (index, &name) in (0..).zip(names) {
-            if let Some(&(size, _)) = files.known.get(&name) {
-                files.insert(name, size, now - Duration::from_nanos(100 * index));
-            }
-        }
     }
 
     pub fn remove(&self, name: u128) {
@@ -126,10 +121,7 @@ impl Store {
         for task in tasks {
             match task {
                 Task::Write { name, head, page, hidden } => self.write(name, &head, page, hidden),
-                Task::Touch(names) => {
-                    self.protect(&names);
-                    names.iter().for_each(|&name| self.store_time(name));
-                }
+                Task::Touch(names) => names.iter().for_each(|&name| self.store_time(name)),
             }
         }
     }
@@ -140,10 +132,10 @@ impl Store {
         let written = record::write(&path, head, [b"[]".to_vec(), page, hidden].into_iter(), false);
         let size = written.and_then(|()| path.metadata()).map(|metadata| metadata.len());
         let mut files = self.files();
-        files.expected.remove(&name);
+        let used = files.expected.remove(&name).unwrap_or_else(SystemTime::now);
         let was_failing = std::mem::replace(&mut files.is_failing, size.is_err());
         match size {
-            Ok(size) => files.insert(name, size, SystemTime::now()),
+            Ok(size) => files.insert(name, size, used),
             Err(_) if was_failing => {}
             Err(cause) => tracing::warn!(
                 "the disk cache in {} cannot be written ({cause}), so new prefixes will not outlive this process",

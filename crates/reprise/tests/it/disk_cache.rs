@@ -4,7 +4,7 @@ use std::fs::{self, File};
 use std::path::{Path, PathBuf};
 use std::time::{Duration, SystemTime};
 
-use reprise::{Engine, EngineOptions, Model, Result};
+use reprise::{Engine, EngineOptions, Model, Request, Result};
 use tempfile::TempDir;
 
 use crate::support::*;
@@ -60,6 +60,26 @@ fn a_prompt_of_more_bytes_than_one_step_moves_is_saved_and_restored() {
 }
 
 #[test]
+fn a_burst_of_requests_is_saved_whole_and_evicted_from_the_ends() {
+    let (model, options) = (load("llama"), exactly(1, seeded(1)));
+    for (budget, expected) in [(4 * ROOMY, 1200..=1200), (10 * TEN_PAGES, 90..=110)] {
+        let folder = TempDir::new().unwrap();
+        let engine = start(&model, folder.path(), budget).unwrap();
+        let prompt = |seed| tokens(seed, 48);
+        let submit = |seed| engine.submit(Request::new(prompt(seed), options.clone())).unwrap();
+        (0..400).map(submit).collect::<Vec<_>>().into_iter().for_each(|reply| _ = collect(reply));
+        drop(engine);
+        let saved = files(&folder).len();
+        assert!(expected.contains(&saved), "{saved}");
+        // Every file can be reached, so none has lost a page before it.
+        let engine = start(&model, folder.path(), 4 * ROOMY).unwrap();
+        let cached: usize =
+            (0..400).map(|seed| ask(&engine, &prompt(seed), &options).cached / 16).sum();
+        assert_eq!(cached, saved);
+    }
+}
+
+#[test]
 fn replaced_weights_reuse_nothing() {
     let (files, folder, prompt) =
         (Folder::copy_of("llama"), TempDir::new().unwrap(), tokens(0, 40));
@@ -82,7 +102,9 @@ fn the_budget_holds_and_the_least_recently_used_goes_first() {
     }
     // What is too long keeps its start, also when the budget shrinks.
     assert_eq!([visit(3, 400, TEN_PAGES), visit(3, 400, TEN_PAGES)], [0, 160]);
-    assert_eq!([visit(3, 400, TEN_PAGES / 2), visit(3, 400, 0)], [80, 0]);
+    assert_eq!(visit(3, 400, TEN_PAGES / 2), 80);
+    assert_refused(start(&model, folder.path(), 100).map(drop), &["disk cache's size", "at least"]);
+    assert_eq!(files(&folder).len(), 5);
 }
 
 #[test]
@@ -123,7 +145,7 @@ fn abandoned_partial_files_go_and_other_files_stay() {
                 File::create(&path).unwrap().set_modified(SystemTime::now() - age).unwrap();
                 path
             });
-    assert_eq!(visit(&model, &folder, 0, &tokens(0, 20)), 0);
+    assert_eq!(visit(&model, &folder, ROOMY, &tokens(0, 20)), 0);
     assert_eq!(paths.each_ref().map(|path| path.exists()), [false, true, true]);
     assert_refused(start(&model, &paths[2], ROOMY).map(drop), &["x.page", "another folder"]);
 }

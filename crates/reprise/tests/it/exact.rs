@@ -1,6 +1,6 @@
 //! Logits do not depend on how the work is cut up, or on what runs it.
 
-use reprise::{ContextOptions, Model};
+use reprise::{ContextOptions, KvType, Model};
 use reprise_cpu::Isa;
 
 use crate::support::*;
@@ -18,8 +18,14 @@ fn sweep(model: &Model, batch_size: Option<usize>) -> Vec<Vec<f32>> {
 
 #[test]
 fn logits_are_equal_across_chunks_threads_and_instruction_sets() {
-    for name in ["llama", "llama-yarn", "llama-linear/model.gguf"] {
-        let load = |isa, threads| Model::loader(fixture(name)).isa(isa).threads(threads).load();
+    for (name, kv) in [
+        ("llama", KvType::F16),
+        ("llama", KvType::Q8_0),
+        ("llama-yarn", KvType::F16),
+        ("llama-linear/model.gguf", KvType::F16),
+    ] {
+        let loader = || Model::loader(fixture(name)).kv(kv);
+        let load = |isa, threads| loader().isa(isa).threads(threads).load();
         let expected = sweep(&load("scalar", 1).unwrap(), None);
         for isa in Isa::available().into_iter().map(Isa::name) {
             for (threads, batch) in

@@ -3,7 +3,7 @@
 use std::fs;
 use std::path::PathBuf;
 
-use reprise::{Chat, Context, Error, Message, Model};
+use reprise::{Chat, Context, Error, KvType, Message, Model};
 use serde_json::json;
 use tempfile::TempDir;
 
@@ -52,6 +52,22 @@ fn a_loaded_context_computes_only_what_was_pending() {
         assert_eq!(cost(&mut loaded, &text), pending as u64);
     }
     assert_eq!(fs::read_dir(&folder).unwrap().count(), 1);
+}
+
+#[test]
+fn eight_bit_state_is_smaller_close_and_kept_apart() {
+    let (half, text) = (load("llama"), tokens(0, 40));
+    let eight = Model::loader(fixture("llama")).kv(KvType::Q8_0).threads(1).load().unwrap();
+    assert_eq!(32 * eight.info().cache_bytes_per_token, 17 * half.info().cache_bytes_per_token);
+    let [a, b] = [&half, &eight].map(|model| logits(&mut fresh(model, &text)));
+    assert!(a != b && a.iter().zip(&b).all(|(a, b)| (a - b).abs() < 0.1));
+
+    let (_folder, path) = saved(&eight, &[]);
+    for (model, computed) in [(&eight, 0), (&half, 40)] {
+        let mut context = fresh(model, &[]);
+        context.load(&path).unwrap();
+        assert_eq!(cost(&mut context, &text), computed);
+    }
 }
 
 #[test]

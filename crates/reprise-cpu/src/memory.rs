@@ -68,3 +68,16 @@ impl<'a, T> Disjoint<'a, T> {
         unsafe { std::slice::from_raw_parts_mut(self.start.add(start), len) }
     }
 }
+
+/// Asks for a cache line that another core may hold.
+#[inline(always)]
+pub fn prefetch_for_writing<T>(place: &mut T) {
+    let address = std::ptr::from_mut(place).addr();
+    // SAFETY: a prefetch never faults, and every 64-bit CPU of these kinds accepts the instruction.
+    unsafe {
+        #[cfg(target_arch = "x86_64")]
+        std::arch::asm!("prefetchw [{0}]", in(reg) address, options(nomem, nostack, preserves_flags));
+        #[cfg(target_arch = "aarch64")]
+        std::arch::asm!("prfm pstl1keep, [{0}]", in(reg) address, options(nomem, nostack, preserves_flags));
+    }
+}

@@ -1,5 +1,6 @@
 //! Matrices, repacked from their files into panels of 16 rows.
 
+use std::any::TypeId;
 use std::ops::Range;
 use std::sync::{Mutex, OnceLock, PoisonError};
 
@@ -10,7 +11,8 @@ use xxhash_rust::xxh3::{Xxh3, xxh3_128_with_seed};
 
 use crate::kernels::blocks::{self, Block};
 use crate::kernels::dense::{self, Column};
-use crate::kernels::quantised::{self, InputRun};
+use crate::kernels::inputs::{Biased, Input, Signed};
+use crate::kernels::quantised;
 use crate::memory::{Disjoint, Region};
 use crate::pool::Pool;
 use crate::simd::{Floats, Isa, LANES};
@@ -28,7 +30,7 @@ macro_rules! with_packed {
     };
     (@ $packed:ident, $dtype:expr, $dense:expr, [$($d:ident)*], $quantised:expr, [$($q:ident)*]) => {
         match $dtype {
-            $(DType::$d => { type $packed = dense::$d; $dense })*
+            $(DType::$d => { #[allow(unused)] type $packed = dense::$d; $dense })*
             $(DType::$q => { type $packed = blocks::$q; $quantised })*
         }
     };
@@ -142,14 +144,15 @@ fn pack_panel<P>(file: &[u8], panel: &mut [P], pack: impl Fn(&mut P, usize, &[u8
     }
 }
 
-/// Some tokens' inputs, in both the forms that products take.
+/// Some tokens' inputs, in all the forms that products take.
 #[derive(Clone, Copy)]
 pub struct Inputs<'a> {
     /// A row for each token, `stride` apart.
     pub floats: &'a [f32],
     pub stride: usize,
     /// `[run][token]`.
-    pub runs: &'a [InputRun],
+    pub biased: &'a [Biased],
+    pub signed: &'a [Signed],
 }
 
 /// A packed matrix.
@@ -165,18 +168,27 @@ impl Panels<'_> {
         self.bytes.len() / self.panel_bytes
     }
 
-    pub fn is_quantised(&self) -> bool {
-        self.dtype.block_len() > 1
+    /// Whether its inputs take the form `I`.
+    pub fn takes<I: Input>(&self) -> bool {
+        with_packed!(
+            P = self.dtype,
+            false,
+            TypeId::of::<<P as Block>::Input>() == TypeId::of::<I>()
+        )
     }
 
     /// Writes one panel's 16 outputs for each token.
     pub fn multiply(&self, isa: Isa, panel: usize, inputs: Inputs<'_>, out: &mut [Floats]) {
         let panel = &self.bytes[panel * self.panel_bytes..][..self.panel_bytes];
-        let Inputs { floats, stride, runs } = inputs;
+        let Inputs { floats, stride, biased, signed } = inputs;
         with_packed!(
             P = self.dtype,
             isa.run(dense::Product::<P> { panel: cast_slice(panel), inputs: floats, stride, out }),
-            isa.run(quantised::Product::<P> { panel: cast_slice(panel), inputs: runs, out })
+            isa.run(quantised::Product::<P> {
+                panel: cast_slice(panel),
+                inputs: Input::choose(biased, signed),
+                out
+            })
         );
     }
 

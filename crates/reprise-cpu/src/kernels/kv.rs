@@ -109,6 +109,6 @@ fn round<S: Simd, C: Column>(s: S, values: &[f32]) -> ([C; 2], u16) {
     if !Layout::<C>::IS_SCALED {
         return (cast([s.halves(finite[0]), s.halves(finite[1])]), 0);
     }
-    let (codes, scale) = super::quantised::round_to_bytes(s, finite);
+    let (codes, scale) = super::inputs::round_to_bytes(s, finite);
     (cast([s.bytes(codes[0]), s.bytes(codes[1])]), s.halves(s.splat(scale))[0])
 }

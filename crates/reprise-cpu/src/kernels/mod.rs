@@ -9,12 +9,13 @@
 pub mod attention;
 pub mod blocks;
 pub mod dense;
+pub mod inputs;
 pub mod kv;
 pub mod quantised;
 pub mod rows;
 
 /// Bytes ahead of its reading at which a product prefetches weights.
-const PREFETCH_DISTANCE: usize = 2048;
+const PREFETCH_DISTANCE: usize = 1536;
 
 /// Runs `$body` with `$size` as a constant equal to `$count`, which is one of the listed values.
 macro_rules! with_constant {

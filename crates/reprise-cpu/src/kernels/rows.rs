@@ -70,10 +70,15 @@ pub struct Stream<'a>(pub &'a [Floats]);
 impl Kernel for Stream<'_> {
     #[inline(always)]
     fn run<S: Simd>(self, s: S) {
-        let mut seen = s.splat_word(0);
-        for line in self.0 {
-            s.prefetch(line.as_ptr().cast::<u8>().wrapping_add(super::PREFETCH_DISTANCE));
-            seen = s.or(seen, s.load_words(bytemuck::cast_ref(line)));
+        // Several streams keep more reads in flight than one.
+        const STREAMS: usize = 4;
+        let (mut seen, len) = (s.splat_word(0), self.0.len() / STREAMS);
+        for index in 0..len {
+            for stream in 0..STREAMS {
+                let line = &self.0[stream * len + index];
+                s.prefetch(line.as_ptr().cast::<u8>().wrapping_add(512));
+                seen = s.or(seen, s.load_words(bytemuck::cast_ref(line)));
+            }
         }
         std::hint::black_box(s.words(seen));
     }

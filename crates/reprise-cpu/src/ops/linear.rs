@@ -6,11 +6,11 @@ use reprise_backend::{Buffer, Error, Linear};
 
 use super::activations::{Activations, ROWS_PER_ITEM};
 use crate::Cpu;
-use crate::kernels::quantised::{InputRun, Quantise, RUN};
+use crate::kernels::inputs::{Biased, Input, Quantise, RUN, Signed};
 use crate::kernels::rows::SwiGlu;
-use crate::memory::{Disjoint, Region};
-use crate::simd::{Floats, LANES};
-use crate::weights::Inputs;
+use crate::memory::{Disjoint, Region, prefetch_for_writing};
+use crate::simd::{Floats, Isa, LANES};
+use crate::weights::{Inputs, Panels};
 
 /// Tokens that pass over a panel together: enough to pay for unpacking it, and few enough that their
 /// inputs stay in the second-level cache. A multiple of every kernel's tile.
@@ -35,27 +35,55 @@ impl Target {
     }
 }
 
+struct Projection<'a> {
+    panels: Panels<'a>,
+    bias: Option<&'a [Floats]>,
+}
+
+impl Cpu {
+    fn projection(&self, Linear { weight, bias }: Linear) -> Projection<'_> {
+        Projection {
+            panels: self.weights.matrix(weight),
+            bias: bias.map(|bias| self.weights.lanes(bias)),
+        }
+    }
+}
+
+impl Projection<'_> {
+    fn apply(&self, isa: Isa, panel: usize, inputs: Inputs<'_>, out: &mut [Floats]) {
+        self.panels.multiply(isa, panel, inputs, out);
+        if let Some(bias) = self.bias {
+            out.iter_mut().for_each(|out| add(out, &bias[panel]));
+        }
+    }
+}
+
 /// A target's share of a job.
 struct Part<'a> {
-    target: Target,
+    linear: Projection<'a>,
+    gate: Option<Projection<'a>>,
+    add: bool,
     out: Disjoint<'a, Floats>,
     stride: usize,
     items: Range<usize>,
 }
 
-/// Vectors that each fill a cache line.
-#[repr(align(64))]
-struct Sums([Floats; SLAB]);
+/// One panel's results for a slab of tokens.
+type Sums = [Floats; SLAB];
 
 pub struct Products {
     /// The rounded inputs, `[slab][run][token]`.
-    runs: Region<InputRun>,
+    biased: Region<Biased>,
+    signed: Region<Signed>,
+    /// For each thread, a projection's and its gate's.
+    sums: Region<[Sums; 2]>,
 }
 
 impl Products {
     /// Room for `inputs` values.
-    pub fn new(inputs: usize) -> Result<Self, Error> {
-        Ok(Self { runs: Region::new(inputs / RUN)? })
+    pub fn new(inputs: usize, threads: usize) -> Result<Self, Error> {
+        let (biased, signed) = (Region::new(inputs / RUN)?, Region::new(inputs / RUN)?);
+        Ok(Self { biased, signed, sums: Region::new(threads)? })
     }
 
     pub fn run(
@@ -71,93 +99,98 @@ impl Products {
         let (input, rows) = (&*input, input.rows());
 
         let mut parts = [const { None }; MAX_TARGETS];
-        let (mut free, mut items, mut is_quantised) = (parts.iter_mut(), 0, false);
+        let (mut free, mut items) = (parts.iter_mut(), 0);
         for (index, out) in before.iter_mut().enumerate().chain((x.0 + 1..).zip(after)) {
             let Some(target) = targets.clone().find(|target| target.out.0 == index) else {
                 continue;
             };
-            let matrix = |linear: Linear| cpu.weights.matrix(linear.weight);
-            is_quantised |=
-                target.gate.iter().chain([&target.linear]).any(|&l| matrix(l).is_quantised());
-            let own = items..items + matrix(target.linear).count();
+            let (linear, gate) =
+                (cpu.projection(target.linear), target.gate.map(|gate| cpu.projection(gate)));
+            let own = items..items + linear.panels.count();
             items = own.end;
             assert!(own.len() <= out.stride());
             let (stride, out) = (out.stride(), Disjoint::new(out.resize(rows)));
-            *free.next().expect("counted above") = Some(Part { target, out, stride, items: own });
+            *free.next().expect("counted above") =
+                Some(Part { linear, gate, add: target.add, out, stride, items: own });
         }
         if rows == 0 {
             return;
         }
-        let runs_per_row = if is_quantised { input.width() / RUN } else { 0 };
-        if is_quantised {
-            self.quantise(cpu, input);
-        }
+        let projections =
+            parts.iter().flatten().flat_map(|part| part.gate.iter().chain([&part.linear]));
+        let panels = projections.map(|projection| projection.panels);
+        let biased = quantise(cpu, input, panels.clone(), &mut self.biased);
+        let signed = quantise(cpu, input, panels, &mut self.signed);
 
-        let runs = &*self.runs;
-        cpu.pool.run(items, &|items, _| {
-            let mut sums = [(); 2].map(|()| Sums([[0.0; LANES]; SLAB]));
+        let sums = Disjoint::new(&mut self.sums);
+        cpu.pool.run(items, &|items, thread| {
+            // SAFETY: each thread has sums of its own.
+            let sums = unsafe { &mut sums.slice(thread, 1)[0] };
             for first in (0..rows).step_by(SLAB) {
                 let tokens = first..rows.min(first + SLAB);
+                let runs = tokens.start * (input.width() / RUN)..tokens.end * (input.width() / RUN);
                 let inputs = Inputs {
                     floats: input.starting_at(first).as_flattened(),
                     stride: input.stride() * LANES,
-                    runs: &runs[tokens.start * runs_per_row..tokens.end * runs_per_row],
+                    biased: biased.get(runs.clone()).unwrap_or_default(),
+                    signed: signed.get(runs).unwrap_or_default(),
                 };
                 for part in parts.iter().flatten() {
                     for item in items.start.max(part.items.start)..items.end.min(part.items.end) {
-                        part.compute(
-                            cpu,
-                            item - part.items.start,
-                            tokens.clone(),
-                            inputs,
-                            &mut sums,
-                        );
+                        let panel = item - part.items.start;
+                        part.compute(cpu.isa, panel, tokens.clone(), inputs, sums);
                     }
                 }
             }
         });
     }
+}
 
-    fn quantise(&mut self, cpu: &Cpu, x: &Activations) {
-        let (rows, runs_per_row) = (x.rows(), x.width() / RUN);
-        let runs = Disjoint::new(&mut self.runs);
-        cpu.pool.run(rows.div_ceil(ROWS_PER_ITEM), &|items, _| {
-            for row in items.start * ROWS_PER_ITEM..rows.min(items.end * ROWS_PER_ITEM) {
-                let first = row / SLAB * SLAB;
-                let (start, tokens) = (first * runs_per_row + row - first, SLAB.min(rows - first));
-                // SAFETY: each row has places of its own.
-                let out = |index, run| unsafe { runs.slice(start + index * tokens, 1)[0] = run };
-                cpu.isa.run(Quantise { values: x.lanes(row), out });
-            }
-        });
+/// Rounds `x` to the form `I`, if one of the matrices takes that.
+fn quantise<'a, 'b, I: Input>(
+    cpu: &Cpu,
+    x: &Activations,
+    mut matrices: impl Iterator<Item = Panels<'b>>,
+    out: &'a mut [I],
+) -> &'a [I] {
+    if !matrices.any(|matrix| matrix.takes::<I>()) {
+        return &[];
     }
+    let (rows, runs_per_row) = (x.rows(), x.width() / RUN);
+    let runs = Disjoint::new(out);
+    cpu.pool.run(rows.div_ceil(ROWS_PER_ITEM), &|items, _| {
+        for row in items.start * ROWS_PER_ITEM..rows.min(items.end * ROWS_PER_ITEM) {
+            let first = row / SLAB * SLAB;
+            let (start, tokens) = (first * runs_per_row + row - first, SLAB.min(rows - first));
+            // SAFETY: each row has places of its own.
+            let out = |index| unsafe { &mut runs.slice(start + index * tokens, 1)[0] };
+            cpu.isa.run(Quantise { values: x.lanes(row), out });
+        }
+    });
+    out
 }
 
 impl Part<'_> {
     fn compute(
         &self,
-        cpu: &Cpu,
+        isa: Isa,
         panel: usize,
         tokens: Range<usize>,
         inputs: Inputs<'_>,
         [sums, gates]: &mut [Sums; 2],
     ) {
-        let project = |linear: Linear, out: &mut [Floats]| {
-            cpu.weights.matrix(linear.weight).multiply(cpu.isa, panel, inputs, out);
-            if let Some(bias) = linear.bias {
-                out.iter_mut().for_each(|out| add(out, &cpu.weights.lanes(bias)[panel]));
-            }
-        };
-        let (sums, gates) = (&mut sums.0[..tokens.len()], &mut gates.0[..tokens.len()]);
-        project(self.target.linear, sums);
-        if let Some(gate) = self.target.gate {
-            project(gate, gates);
-            cpu.isa.run(SwiGlu { gate: gates, up: sums });
+        // SAFETY: each panel, and so each column of vectors, belongs to one item.
+        let out = |row| unsafe { &mut self.out.slice(row * self.stride + panel, 1)[0] };
+        // Another core had these lines last.
+        tokens.clone().for_each(|row| prefetch_for_writing(out(row)));
+        let (sums, gates) = (&mut sums[..tokens.len()], &mut gates[..tokens.len()]);
+        self.linear.apply(isa, panel, inputs, sums);
+        if let Some(gate) = &self.gate {
+            gate.apply(isa, panel, inputs, gates);
+            isa.run(SwiGlu { gate: gates, up: sums });
         }
         for (row, sum) in tokens.zip(sums) {
-            // SAFETY: each panel, and so each column of vectors, belongs to one item.
-            let out = unsafe { &mut self.out.slice(row * self.stride + panel, 1)[0] };
-            if self.target.add { add(out, sum) } else { *out = *sum }
+            if self.add { add(out(row), sum) } else { *out(row) = *sum }
         }
     }
 }

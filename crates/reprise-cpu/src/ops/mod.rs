@@ -42,7 +42,7 @@ impl CpuExecutor {
         Ok(Self {
             buffers,
             pages: Pages::new(plan, capacity.pages)?,
-            products: Products::new(largest)?,
+            products: Products::new(largest, cpu.pool.threads())?,
             attention: Attention::new(plan, capacity.tokens, cpu.pool.threads())?,
             cpu,
         })

@@ -4,7 +4,7 @@ use std::arch::x86_64::*;
 
 use bytemuck::cast;
 
-use super::{Floats, Halves, Kernel, LANES, Simd, Words};
+use super::{Floats, Halves, Kernel, LANES, Signs, Simd, Words};
 
 /// Only `detect` makes one. With `VNNI`, a dot product is one instruction.
 #[derive(Clone, Copy, Debug)]
@@ -20,16 +20,11 @@ impl<const VNNI: bool> Avx2<VNNI> {
     }
 
     pub fn run(self, kernel: impl Kernel) {
-        #[target_feature(enable = "avx2,fma,f16c")]
-        fn plain(s: impl Simd, kernel: impl Kernel) {
-            kernel.run(s);
+        if const { VNNI } {
+            run_with!("avx2,fma,f16c,avxvnni", self, kernel)
+        } else {
+            run_with!("avx2,fma,f16c", self, kernel)
         }
-        #[target_feature(enable = "avx2,fma,f16c,avxvnni")]
-        fn with_vnni(s: impl Simd, kernel: impl Kernel) {
-            kernel.run(s);
-        }
-        // SAFETY: `self` proves that the features are present.
-        unsafe { if const { VNNI } { with_vnni(self, kernel) } else { plain(self, kernel) } }
     }
 }
 
@@ -51,6 +46,8 @@ type I = [__m256i; 2];
 impl<const VNNI: bool> Simd for Avx2<VNNI> {
     type F = F;
     type I = I;
+
+    const SIGNS: Signs = if VNNI { Signs::Raised } else { Signs::Folded };
 
     both_halves! {
         fn splat(value: f32) -> F = |_i| _mm256_set1_ps(value);
@@ -111,18 +108,14 @@ impl<const VNNI: bool> Simd for Avx2<VNNI> {
         fn dot_end(sum: I) -> I =
             |i| if VNNI { sum[i] } else { _mm256_madd_epi16(sum[i], _mm256_set1_epi16(1)) };
 
-        // Both instructions want one side unsigned. With VNNI the codes are raised by 128; without, that
-        // would saturate, so they hand their signs to the inputs.
-        fn signed_dot_start(debts: [i16; 2]) -> I =
-            |i| if VNNI { Self(()).dot_start(128, debts)[i] } else { _mm256_setzero_si256() };
-        fn signed_dot(sum: I, codes: I, inputs: u32) -> I = |i| {
+        fn signed_dot(sum: I, codes: I, inputs: u32, masks: u32) -> I = |i| {
             let inputs = _mm256_set1_epi32(inputs as i32);
             if const { VNNI } {
                 let raised = _mm256_xor_si256(codes[i], _mm256_set1_epi8(i8::MIN));
                 _mm256_dpbusd_avx_epi32(sum[i], raised, inputs)
             } else {
-                let signed = _mm256_sign_epi8(inputs, codes[i]);
-                let products = _mm256_maddubs_epi16(_mm256_abs_epi8(codes[i]), signed);
+                let flipped = _mm256_xor_si256(codes[i], _mm256_set1_epi32(masks as i32));
+                let products = _mm256_maddubs_epi16(inputs, flipped);
                 pin(_mm256_add_epi32(sum[i], _mm256_madd_epi16(products, _mm256_set1_epi16(1))))
             }
         };

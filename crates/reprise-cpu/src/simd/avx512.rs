@@ -4,7 +4,7 @@ use std::arch::x86_64::*;
 
 use bytemuck::cast;
 
-use super::{Floats, Halves, Kernel, LANES, Simd, Words};
+use super::{Floats, Halves, Kernel, LANES, Signs, Simd, Words};
 
 /// Only [`Avx512::detect`] makes one.
 #[derive(Clone, Copy, Debug)]
@@ -19,12 +19,7 @@ impl Avx512 {
     }
 
     pub fn run(self, kernel: impl Kernel) {
-        #[target_feature(enable = "avx512f,avx512bw,avx512vnni")]
-        fn enabled(s: Avx512, kernel: impl Kernel) {
-            kernel.run(s);
-        }
-        // SAFETY: `self` proves that the features are present.
-        unsafe { enabled(self, kernel) }
+        run_with!("avx512f,avx512bw,avx512vnni", self, kernel)
     }
 }
 
@@ -45,6 +40,8 @@ type I = __m512i;
 impl Simd for Avx512 {
     type F = F;
     type I = I;
+
+    const SIGNS: Signs = Signs::Raised;
 
     operations! {
         fn splat(value: f32) -> F = _mm512_set1_ps(value);
@@ -90,9 +87,7 @@ impl Simd for Avx512 {
             _mm512_dpbusd_epi32(sum, codes, _mm512_set1_epi32(inputs as i32));
         fn dot_end(sum: I) -> I = sum;
 
-        // `vpdpbusd` wants one side unsigned, so the codes are raised by 128.
-        fn signed_dot_start(debts: [i16; 2]) -> I = Self(()).dot_start(128, debts);
-        fn signed_dot(sum: I, codes: I, inputs: u32) -> I =
+        fn signed_dot(sum: I, codes: I, inputs: u32, _masks: u32) -> I =
             Self(()).dot(sum, _mm512_xor_si512(codes, _mm512_set1_epi8(i8::MIN)), inputs);
 
         fn prefetch(address: *const u8) -> () = _mm_prefetch::<_MM_HINT_T0>(address.cast());

@@ -4,6 +4,25 @@
 //! every implementation gives the same bits. Everything between [`Isa::run`] and these operations must be
 //! `#[inline(always)]`, or it is compiled without the instruction set.
 
+/// Runs `$kernel` with `$features` enabled, which `$set` must prove. As a method of the kernel, the code is
+/// compiled with the kernel's module, and so side by side with other modules'.
+#[cfg(any(target_arch = "x86_64", target_arch = "aarch64"))]
+macro_rules! run_with {
+    ($features:literal, $set:expr, $kernel:expr) => {{
+        trait Enabled: Kernel {
+            unsafe fn enabled(self, s: impl Simd);
+        }
+        impl<K: Kernel> Enabled for K {
+            #[target_feature(enable = $features)]
+            unsafe fn enabled(self, s: impl Simd) {
+                self.run(s);
+            }
+        }
+        // SAFETY: only detection makes a set.
+        unsafe { $kernel.enabled($set) }
+    }};
+}
+
 #[cfg(target_arch = "x86_64")]
 mod avx2;
 #[cfg(target_arch = "x86_64")]
@@ -30,12 +49,26 @@ pub trait Kernel {
     fn run<S: Simd>(self, s: S);
 }
 
+/// How an instruction set multiplies signed codes with signed inputs. x86 wants one side unsigned.
+pub enum Signs {
+    /// As they are.
+    Plain,
+    /// With the codes raised by 128.
+    #[cfg_attr(not(target_arch = "x86_64"), allow(dead_code))]
+    Raised,
+    /// Where that would saturate: an input's magnitude meets the code, inverted if the input is negative.
+    #[cfg_attr(not(target_arch = "x86_64"), allow(dead_code))]
+    Folded,
+}
+
 /// Proof that an instruction set is present, and its operations.
 pub trait Simd: Copy {
     /// Sixteen f32.
     type F: Copy;
     /// Sixteen 32-bit words.
     type I: Copy;
+
+    const SIGNS: Signs;
 
     fn splat(self, value: f32) -> Self::F;
     fn load(self, values: &Floats) -> Self::F;
@@ -86,10 +119,8 @@ pub trait Simd: Copy {
     /// The finished sums, as i32.
     fn dot_end(self, sum: Self::I) -> Self::I;
 
-    /// Begins a sum of products with signed 8-bit codes, which is an i32 throughout.
-    fn signed_dot_start(self, debts: [i16; 2]) -> Self::I;
-    /// Adds the products of each lane's four signed codes with four inputs within ±127.
-    fn signed_dot(self, sum: Self::I, codes: Self::I, inputs: u32) -> Self::I;
+    /// Adds the products of each lane's four signed codes with four inputs, as [`Self::SIGNS`] says.
+    fn signed_dot(self, sum: Self::I, codes: Self::I, inputs: u32, masks: u32) -> Self::I;
 
     /// Hints that `address`, which may be anywhere, will be read soon.
     fn prefetch(self, address: *const u8);

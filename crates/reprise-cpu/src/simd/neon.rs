@@ -5,7 +5,7 @@ use std::arch::{asm, is_aarch64_feature_detected};
 
 use bytemuck::cast;
 
-use super::{Floats, Halves, Kernel, LANES, Simd, Words};
+use super::{Floats, Halves, Kernel, LANES, Signs, Simd, Words};
 
 /// Only [`Neon::detect`] makes one.
 #[derive(Clone, Copy, Debug)]
@@ -17,12 +17,7 @@ impl Neon {
     }
 
     pub fn run(self, kernel: impl Kernel) {
-        #[target_feature(enable = "neon,dotprod")]
-        fn enabled(s: Neon, kernel: impl Kernel) {
-            kernel.run(s);
-        }
-        // SAFETY: `self` proves that the features are present.
-        unsafe { enabled(self, kernel) }
+        run_with!("neon,dotprod", self, kernel)
     }
 }
 
@@ -46,6 +41,8 @@ type I = [uint32x4_t; 4];
 impl Simd for Neon {
     type F = F;
     type I = I;
+
+    const SIGNS: Signs = Signs::Plain;
 
     all_quarters! {
         fn splat(value: f32) -> F = |_i| vdupq_n_f32(value);
@@ -92,8 +89,7 @@ impl Simd for Neon {
             |_i| vdupq_n_s32(i32::from(bias) * (i32::from(debts[0]) + i32::from(debts[1])));
         fn dot(sum: I, codes: I, inputs: u32) -> I = |i| sdot(sum[i], codes[i], inputs);
         fn dot_end(sum: I) -> I = |i| sum[i];
-        fn signed_dot_start(_debts: [i16; 2]) -> I = |_i| vdupq_n_u32(0);
-        fn signed_dot(sum: I, codes: I, inputs: u32) -> I = |i| sdot(sum[i], codes[i], inputs);
+        fn signed_dot(sum: I, codes: I, inputs: u32, _masks: u32) -> I = |i| sdot(sum[i], codes[i], inputs);
     }
 
     #[inline(always)]

@@ -4,7 +4,7 @@ use std::array::from_fn;
 
 use half::f16;
 
-use super::{Floats, Halves, Kernel, LANES, Simd, Words};
+use super::{Floats, Halves, Kernel, LANES, Signs, Simd, Words};
 
 #[derive(Clone, Copy, Debug)]
 pub struct Scalar;
@@ -33,6 +33,8 @@ macro_rules! each_lane {
 impl Simd for Scalar {
     type F = Floats;
     type I = Words;
+
+    const SIGNS: Signs = Signs::Plain;
 
     each_lane! {
         fn splat(value: f32) -> Floats = |_i| value;
@@ -73,8 +75,7 @@ impl Simd for Scalar {
             |_i| (i32::from(bias) * (i32::from(debts[0]) + i32::from(debts[1]))) as u32;
         fn dot(sum: Words, codes: Words, inputs: u32) -> Words = |i| dot(sum[i], codes[i], inputs);
         fn dot_end(sum: Words) -> Words = |i| sum[i];
-        fn signed_dot_start(_debts: [i16; 2]) -> Words = |_i| 0;
-        fn signed_dot(sum: Words, codes: Words, inputs: u32) -> Words =
+        fn signed_dot(sum: Words, codes: Words, inputs: u32, _masks: u32) -> Words =
             |i| dot(sum[i], codes[i], inputs);
     }
 

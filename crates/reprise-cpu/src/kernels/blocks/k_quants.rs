@@ -3,6 +3,7 @@
 use bytemuck::{Pod, Zeroable};
 
 use super::{Block, centred, field, half, number, spread};
+use crate::kernels::inputs::Biased;
 use crate::simd::{Halves, Simd, Words};
 
 #[derive(Clone, Copy, Pod, Zeroable)]
@@ -16,9 +17,9 @@ pub struct Q2K {
 }
 
 impl Block for Q2K {
+    type Input = Biased;
     const RUNS: usize = 8;
     const SCALES: usize = 2;
-    const BIAS: Option<i16> = Some(0);
     const HAS_MIN: bool = true;
 
     fn pack(&mut self, lane: usize, file: &[u8]) {
@@ -56,9 +57,10 @@ pub struct Q3K {
 }
 
 impl Block for Q3K {
+    type Input = Biased;
     const RUNS: usize = 8;
     const SCALES: usize = 2;
-    const BIAS: Option<i16> = Some(4);
+    const BIAS: i16 = 4;
 
     fn pack(&mut self, lane: usize, file: &[u8]) {
         spread(&mut self.third_bits, lane, file);
@@ -105,8 +107,9 @@ unsafe impl<const FIFTH: usize> Zeroable for Large<FIFTH> {}
 unsafe impl<const FIFTH: usize> Pod for Large<FIFTH> {}
 
 impl<const FIFTH: usize> Block for Large<FIFTH> {
+    type Input = Biased;
     const RUNS: usize = 8;
-    const BIAS: Option<i16> = Some(if FIFTH == 0 { 0 } else { 16 });
+    const BIAS: i16 = if FIFTH == 0 { 0 } else { 16 };
     const HAS_MIN: bool = true;
 
     fn pack(&mut self, lane: usize, file: &[u8]) {
@@ -153,9 +156,10 @@ pub struct Q6K {
 }
 
 impl Block for Q6K {
+    type Input = Biased;
     const RUNS: usize = 8;
     const SCALES: usize = 2;
-    const BIAS: Option<i16> = Some(32);
+    const BIAS: i16 = 32;
 
     fn pack(&mut self, lane: usize, file: &[u8]) {
         spread(&mut self.nibbles, lane, file);

@@ -11,16 +11,21 @@ use bytemuck::Pod;
 pub use self::k_quants::{Q2K, Q3K, Q4K, Q5K, Q6K};
 pub use self::plain::{Q4_0, Q4_1, Q5_0, Q5_1, Q8_0};
 pub use self::tabled::{IQ4NL, IQ4XS};
+use super::inputs::Input;
 use crate::simd::{Simd, Words};
 
 /// A block of 16 rows.
 pub trait Block: Pod {
+    /// The form of the inputs that its codes meet.
+    type Input: Input;
     /// Runs of 32 codes in the block.
     const RUNS: usize = 1;
     /// Parts of a run, each with a scale and a minimum of its own.
     const SCALES: usize = 1;
-    /// Centres the codes, so that half of a scale's products fit 16 bits. Signed codes have none.
-    const BIAS: Option<i16>;
+    /// Centres the codes, so that half of a scale's products fit 16 bits.
+    const BIAS: i16 = 0;
+    /// Its codes are bytes already.
+    const IS_UNPACKED: bool = false;
     const HAS_MIN: bool = false;
 
     /// Fills one lane from a block as the file stores it.
@@ -56,8 +61,8 @@ fn number<S: Simd>(s: S, words: &Words, from: usize, width: usize) -> S::I {
 #[inline(always)]
 fn centred<S: Simd, B: Block>(s: S, block: &B, run: usize, min: S::F) -> S::F {
     match B::BIAS {
-        None | Some(0) => min,
-        Some(bias) => s.fma(block.scale(s, run, 0), s.splat(bias.into()), min),
+        0 => min,
+        bias => s.fma(block.scale(s, run, 0), s.splat(bias.into()), min),
     }
 }
 

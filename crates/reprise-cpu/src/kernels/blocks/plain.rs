@@ -3,6 +3,7 @@
 use bytemuck::{Pod, Zeroable};
 
 use super::{Block, centred, field, half, spread, word};
+use crate::kernels::inputs::{Biased, Signed};
 use crate::simd::{Halves, Simd, Words};
 
 #[derive(Clone, Copy, Pod, Zeroable)]
@@ -13,7 +14,8 @@ pub struct Q8_0 {
 }
 
 impl Block for Q8_0 {
-    const BIAS: Option<i16> = None;
+    type Input = Signed;
+    const IS_UNPACKED: bool = true;
 
     fn pack(&mut self, lane: usize, file: &[u8]) {
         self.scale[lane] = half(file);
@@ -53,11 +55,12 @@ unsafe impl<const MIN: usize, const FIFTH: usize> Zeroable for Small<MIN, FIFTH>
 unsafe impl<const MIN: usize, const FIFTH: usize> Pod for Small<MIN, FIFTH> {}
 
 impl<const MIN: usize, const FIFTH: usize> Block for Small<MIN, FIFTH> {
-    const BIAS: Option<i16> = Some(match (MIN, FIFTH) {
+    type Input = Biased;
+    const BIAS: i16 = match (MIN, FIFTH) {
         (_, 1) => 16,
         (0, _) => 8,
         _ => 0,
-    });
+    };
     const HAS_MIN: bool = MIN == 1;
 
     fn pack(&mut self, lane: usize, file: &[u8]) {

@@ -4,6 +4,7 @@ use bytemuck::{Pod, Zeroable};
 use reprise_formats::IQ4_VALUES;
 
 use super::{Block, field, half, number, spread, word};
+use crate::kernels::inputs::Signed;
 use crate::simd::{Halves, Simd, Words};
 
 #[derive(Clone, Copy, Pod, Zeroable)]
@@ -14,7 +15,7 @@ pub struct IQ4NL {
 }
 
 impl Block for IQ4NL {
-    const BIAS: Option<i16> = None;
+    type Input = Signed;
 
     fn pack(&mut self, lane: usize, file: &[u8]) {
         self.scale[lane] = half(file);
@@ -43,8 +44,8 @@ pub struct IQ4XS {
 }
 
 impl Block for IQ4XS {
+    type Input = Signed;
     const RUNS: usize = 8;
-    const BIAS: Option<i16> = None;
 
     fn pack(&mut self, lane: usize, file: &[u8]) {
         self.scale[lane] = half(file);

@@ -1,0 +1,219 @@
+//! Inputs rounded to 8 bits, and their products with one run of quantised weights.
+
+use bytemuck::{Pod, Zeroable, cast};
+
+use super::blocks::Block;
+use super::unrolled;
+use crate::simd::{Floats, Kernel, Signs, Simd};
+
+/// Values that share an input scale.
+pub const RUN: usize = 32;
+
+/// Adding a small integer to this number's bits adds it to the number.
+const ANCHOR: f32 = 12_582_912.0;
+
+/// One run of a block.
+pub trait Weights<S: Simd> {
+    fn codes(&self, s: S, quad: usize) -> S::I;
+    fn scale(&self, s: S, part: usize) -> S::F;
+    fn min(&self, s: S, part: usize) -> S::F;
+}
+
+/// 32 inputs of one token, in the form that one kind of codes takes.
+pub trait Input: Pod + Send + Sync {
+    fn new<S: Simd>(s: S, codes: [S::I; 2], scale: f32) -> Self;
+    fn scale(&self) -> f32;
+    /// This form's member of a pair.
+    fn choose<'a>(biased: &'a [Biased], signed: &'a [Signed]) -> &'a [Self];
+    /// A run's products with each token, before the token's scale.
+    fn terms<S: Simd, B: Block, const T: usize>(
+        s: S,
+        weights: &impl Weights<S>,
+        inputs: &[Self; T],
+    ) -> [S::F; T];
+}
+
+/// For unsigned codes of up to six bits, less a bias.
+#[derive(Clone, Copy, Pod, Zeroable)]
+#[repr(C)]
+pub struct Biased {
+    quads: [u32; 8],
+    scale: f32,
+    sum: f32,
+    /// What [`Simd::dot_start`] needs: for the whole run, and for each half.
+    debts: [[i16; 2]; 3],
+    /// The bits of [`ANCHOR`], less 8 times the sum.
+    anchor: u32,
+}
+
+impl Input for Biased {
+    #[inline(always)]
+    fn new<S: Simd>(s: S, codes: [S::I; 2], scale: f32) -> Self {
+        let mut debts = [[0_i16; 2]; 3];
+        for half in 0..2 {
+            let mut owed = s.sub(s.splat(0.0), s.to_float(codes[half]));
+            for distance in [8, 4, 1] {
+                owed = s.add(owed, s.swap(owed, distance));
+            }
+            let owed = s.words(s.round(owed));
+            for pair in 0..2 {
+                debts[1 + half][pair] = owed[2 * pair] as i16;
+                debts[0][pair] = debts[0][pair].wrapping_add(owed[2 * pair] as i16);
+            }
+        }
+        let debt = i32::from(debts[0][0]) + i32::from(debts[0][1]);
+        let anchor = ANCHOR.to_bits().wrapping_add_signed(8 * debt);
+        Self { quads: quads(s, codes), scale, sum: -debt as f32, debts, anchor }
+    }
+
+    #[inline(always)]
+    fn scale(&self) -> f32 {
+        self.scale
+    }
+
+    fn choose<'a>(biased: &'a [Biased], _: &'a [Signed]) -> &'a [Self] {
+        biased
+    }
+
+    #[inline(always)]
+    fn terms<S: Simd, B: Block, const T: usize>(
+        s: S,
+        weights: &impl Weights<S>,
+        inputs: &[Self; T],
+    ) -> [S::F; T] {
+        // Sums of 4-bit codes fit 16 bits as they are, so their bias can go with the conversion to f32.
+        let is_anchored = B::BIAS == 8;
+        let mut terms = [s.splat(0.0); T];
+        unrolled!(for part in 0..B::SCALES, at most 2 => {
+            let mut sums = [s.splat_word(0); T];
+            if B::BIAS != 0 && !is_anchored {
+                for t in 0..T {
+                    sums[t] = s.dot_start(B::BIAS, inputs[t].debts[B::SCALES - 1 + part]);
+                }
+            }
+            unrolled!(for step in 0..8 / B::SCALES => {
+                let quad = part * 8 / B::SCALES + step;
+                let codes = weights.codes(s, quad);
+                for t in 0..T {
+                    sums[t] = s.dot(sums[t], codes, inputs[t].quads[quad]);
+                }
+            });
+            let scale = weights.scale(s, part);
+            for t in 0..T {
+                let sum = s.dot_end(sums[t]);
+                terms[t] = if is_anchored {
+                    let anchored = s.reinterpret(s.add_words(sum, s.splat_word(inputs[t].anchor)));
+                    s.fma(anchored, scale, s.mul(scale, s.splat(-ANCHOR)))
+                } else if part == 0 {
+                    s.mul(s.to_float(sum), scale)
+                } else {
+                    s.fma(s.to_float(sum), scale, terms[t])
+                };
+            }
+            if B::HAS_MIN {
+                let min = weights.min(s, part);
+                for t in 0..T {
+                    let sum = match B::SCALES {
+                        1 => s.splat(inputs[t].sum),
+                        _ => s.to_float(s.dot_end(s.dot_start(-1, inputs[t].debts[1 + part]))),
+                    };
+                    terms[t] = s.fma(min, sum, terms[t]);
+                }
+            }
+        });
+        terms
+    }
+}
+
+/// For signed 8-bit codes, as the instruction set's [`Signs`] wants them.
+#[derive(Clone, Copy, Pod, Zeroable)]
+#[repr(C)]
+pub struct Signed {
+    quads: [u32; 8],
+    masks: [u32; 8],
+    scale: f32,
+    /// Makes up for what the instruction set's products are off by.
+    start: u32,
+}
+
+impl Input for Signed {
+    #[inline(always)]
+    fn new<S: Simd>(s: S, mut codes: [S::I; 2], scale: f32) -> Self {
+        let (mut masks, mut start) = ([s.splat_word(0); 2], s.splat(0.0));
+        for half in 0..2 {
+            let (zero, values) = (s.splat(0.0), s.to_float(codes[half]));
+            match S::SIGNS {
+                Signs::Plain => {}
+                Signs::Raised => start = s.fma(values, s.splat(-128.0), start),
+                Signs::Folded => {
+                    start = s.sub(start, s.min(values, zero));
+                    masks[half] = s.shr_signed(codes[half], 31);
+                    codes[half] = s.round(s.max(values, s.sub(zero, values)));
+                }
+            }
+        }
+        let start = s.words(s.round(s.sum_lanes(start)))[0];
+        Self { quads: quads(s, codes), masks: quads(s, masks), scale, start }
+    }
+
+    #[inline(always)]
+    fn scale(&self) -> f32 {
+        self.scale
+    }
+
+    fn choose<'a>(_: &'a [Biased], signed: &'a [Signed]) -> &'a [Self] {
+        signed
+    }
+
+    #[inline(always)]
+    fn terms<S: Simd, B: Block, const T: usize>(
+        s: S,
+        weights: &impl Weights<S>,
+        inputs: &[Self; T],
+    ) -> [S::F; T] {
+        let (mut sums, mut terms) = ([s.splat_word(0); T], [s.splat(0.0); T]);
+        for t in 0..T {
+            sums[t] = s.splat_word(inputs[t].start);
+        }
+        unrolled!(for quad in 0..8 => {
+            let codes = weights.codes(s, quad);
+            for t in 0..T {
+                sums[t] = s.signed_dot(sums[t], codes, inputs[t].quads[quad], inputs[t].masks[quad]);
+            }
+        });
+        let scale = weights.scale(s, 0);
+        for t in 0..T {
+            terms[t] = s.mul(s.to_float(sums[t]), scale);
+        }
+        terms
+    }
+}
+
+#[inline(always)]
+fn quads<S: Simd>(s: S, codes: [S::I; 2]) -> [u32; 8] {
+    cast([s.bytes(codes[0]), s.bytes(codes[1])])
+}
+
+/// 32 values as integers within ±127, and their scale.
+#[inline(always)]
+pub fn round_to_bytes<S: Simd>(s: S, [a, b]: [S::F; 2]) -> ([S::I; 2], f32) {
+    let largest = s.floats(s.max_lane(s.max(s.max(a, b), s.sub(s.splat(0.0), s.min(a, b)))))[0];
+    let inverse = s.splat(if largest > 1e-30 { 127.0 / largest } else { 0.0 });
+    ([s.round(s.mul(a, inverse)), s.round(s.mul(b, inverse))], largest / 127.0)
+}
+
+/// Rounds a token's inputs. Run `i` goes to `out(i)`.
+pub struct Quantise<'a, F> {
+    pub values: &'a [Floats],
+    pub out: F,
+}
+
+impl<'a, I: Input + 'a, F: FnMut(usize) -> &'a mut I> Kernel for Quantise<'_, F> {
+    #[inline(always)]
+    fn run<S: Simd>(mut self, s: S) {
+        for (index, pair) in self.values.as_chunks::<2>().0.iter().enumerate() {
+            let (codes, scale) = round_to_bytes(s, [s.load(&pair[0]), s.load(&pair[1])]);
+            *(self.out)(index) = I::new(s, codes, scale);
+        }
+    }
+}

@@ -9,8 +9,10 @@ Needs the Python packages transformers, jinja2, sentencepiece and gguf.
 import argparse
 import io
 import json
+import re
 import subprocess
 import tempfile
+import unicodedata
 from pathlib import Path
 from typing import Any
 
@@ -28,7 +30,7 @@ from tokenizers import (
     processors,
     trainers,
 )
-from transformers import AutoTokenizer
+from transformers import AutoTokenizer, GemmaTokenizer, LlamaTokenizer, Qwen2Tokenizer, Qwen3_5Tokenizer
 
 OUT = Path(__file__).resolve().parent.parent / "tests/fixtures/text"
 
@@ -71,6 +73,23 @@ PRE_TOKENIZERS = """
     deepseek-v3 hunyuan-dense joyai-llm hy_v4 bloom poro-chat gpt3-finnish viking
 """
 
+# Where llama.cpp knowingly departs from a model's own tokenizer, only the table of families applies.
+WHOLE_WORDS_UNLIKE_LLAMA_CPP = ["smaug-bpe", "gpt-4o", "llama4"]
+
+CONTRACTION = "(?i:'s|'t|'re|'ve|'m|'ll|'d)"
+LEAD, UPPER, LOWER = r"[^\r\n\p{L}\p{N}]?", r"[\p{Lu}\p{Lt}\p{Lm}\p{Lo}\p{M}]", r"[\p{Ll}\p{Lm}\p{Lo}\p{M}]"
+CASED = [f"{LEAD}{UPPER}*{LOWER}+", f"{LEAD}{UPPER}+{LOWER}*"]
+SPACES = [r"\s*[\r\n]+", r"\s+(?!\S)", r"\s+"]
+CL100K = [CONTRACTION, LEAD + r"\p{L}+", r"\p{N}{1,3}", r" ?[^\s\p{L}\p{N}]+[\r\n]*", *SPACES]
+O200K = [*(f"{word}{CONTRACTION}?" for word in CASED), r"\p{N}{1,3}", r" ?[^\s\p{L}\p{N}]+[\r\n/]*", *SPACES]
+TEKKEN = [*CASED, r"\p{N}", r" ?[^\s\p{L}\p{N}]+[\r\n/]*", *SPACES]
+TIKTOKEN = {"llama-bpe": CL100K, "smaug-bpe": CL100K, "gpt-4o": O200K, "llama4": O200K, "tekken": TEKKEN}
+FAMILY_TEXTS = [
+    *TEXTS[2:],
+    "цаПля ЦАПля e\u0301\u0323 \u1112\u1161\u11ab \u212b 👩\u200d🚀 it'S IT'd",
+    "<|start|> the heron<|stop|>  waits<|start|>\n the<s>the<|stop|> <|stop|>",
+]
+
 MESSAGES: list[dict[str, Any]] = [
     {"role": "user", "content": "  Tide at <Cóbh> & 'more'?\n", "name": None},
     {
@@ -95,8 +114,7 @@ TEMPLATES = [
     "{% for i in range(9) %}{% if i == 1 %}{% continue %}{% elif i > 3 %}{% break %}{% endif %}"
     + "{{ i }}{% endfor %}",
     "{% for m in messages %}{{ loop.previtem is defined }}{{ loop.revindex }}{% endfor %}",
-    "a\n  {% generation %}\n b{% set x = 1 %} {%- endgeneration -%} c{{ x }}"
-    + "{{ '{% generation %}' }}",
+    "a\n  {% generation %}\n b{% set x = 1 %} {%- endgeneration -%} c{{ x }}" + "{{ '{% generation %}' }}",
     "{% set ns = namespace(l=[], t='') %}{% for m in messages %}{% set ns.l = ns.l + [m.role] %}"
     + "{% set ns.p = 1, {'k': 2} if m else 0 %}{% set ns.t %}{{ ns.t }}.{% endset %}{% endfor %}"
     + "{{ ns.l }}{{ ns.p }}{{ ns.t }}",
@@ -109,8 +127,7 @@ TEMPLATES = [
     "{% macro f(x, y=2) %}{{ x + y }}{% endmacro %}{{ f(1) }}{{ '%s-%d' | format('a', 2) }}",
     "{{ messages[0].content | length }}{{ messages[0].content[10:16] }}",
     "{% macro no() %}{{ raise_exception('No ' ~ messages[1].role) }}{% endmacro %}{{ no() }}",
-    "{{ '{\\n' | indent(2, first=true) }}{{ 'a\\n\\nb' | indent }}"
-    + "{{ 'a\\n\\n' | indent('>', 0, 1) }}",
+    "{{ '{\\n' | indent(2, first=true) }}{{ 'a\\n\\nb' | indent }}" + "{{ 'a\\n\\n' | indent('>', 0, 1) }}",
     "{{ '{} 1234567890 {:>4}'.format('a', 2) }}{{ '-'.join(['a', 'b']) }}{{ [1, 1].count(1) }}",
     "{{ missing.field }}",
     "{% if %}",
@@ -156,6 +173,17 @@ def train_sentencepiece() -> Any:
     return sentencepiece.SentencePieceProcessor(model_proto=model.getvalue())
 
 
+def as_bpe(spm: Any) -> tuple[dict[str, int], list[tuple[str, str]]]:
+    pieces = {spm.id_to_piece(i): i for i in range(spm.vocab_size())}
+    pairs = [
+        (piece[:cut], piece[cut:])
+        for piece, i in pieces.items()
+        for cut in range(1, len(piece))
+        if piece[:cut] in pieces and piece[cut:] in pieces and not spm.is_control(i)
+    ]
+    return pieces, pairs
+
+
 def json_tokenizers(
     vocab: dict[str, int], merges: list[tuple[str, str]], spm: Any
 ) -> dict[str, tuple[Tokenizer, dict[str, Any]]]:
@@ -180,21 +208,11 @@ def json_tokenizers(
     for tokenizer in (digits, split, spaced):
         tokenizer.decoder = decoders.ByteLevel()
 
-    pieces = {spm.id_to_piece(i): i for i in range(spm.vocab_size())}
-    pairs = [
-        (piece[:cut], piece[cut:])
-        for piece, i in pieces.items()
-        for cut in range(1, len(piece))
-        if piece[:cut] in pieces and piece[cut:] in pieces and not spm.is_control(i)
-    ]
+    pieces, pairs = as_bpe(spm)
 
     def prepending(byte_fallback: bool = True) -> Tokenizer:
-        tokenizer = Tokenizer(
-            models.BPE(pieces, pairs, unk_token="<unk>", fuse_unk=True, byte_fallback=byte_fallback)
-        )
-        tokenizer.normalizer = normalizers.Sequence(
-            [normalizers.Prepend("▁"), normalizers.Replace(" ", "▁")]
-        )
+        tokenizer = Tokenizer(models.BPE(pieces, pairs, unk_token="<unk>", fuse_unk=True, byte_fallback=byte_fallback))
+        tokenizer.normalizer = normalizers.Sequence([normalizers.Prepend("▁"), normalizers.Replace(" ", "▁")])
         tokenizer.decoder = decoders.Sequence(
             [
                 decoders.Replace("▁", " "),
@@ -224,9 +242,7 @@ def json_tokenizers(
 
 
 def save_folder(name: str, tokenizer: Tokenizer, settings: dict[str, Any]) -> Any:
-    tokenizer.add_special_tokens(
-        [*SPECIAL, AddedToken("<pad>", lstrip=True, rstrip=True, normalized=False)]
-    )
+    tokenizer.add_special_tokens([*SPECIAL, AddedToken("<pad>", lstrip=True, rstrip=True, normalized=False)])
     tokenizer.add_tokens(
         [
             AddedToken("<think>", normalized=False),
@@ -258,9 +274,9 @@ def save_folder(name: str, tokenizer: Tokenizer, settings: dict[str, Any]) -> An
 
 def ask_transformers(tokenizer: Any) -> dict[str, Any]:
     def chat_ids(messages: list[dict[str, str]], template: str, **options: Any) -> Any:
-        return tokenizer.apply_chat_template(
-            messages, chat_template=template, add_generation_prompt=True, **options
-        )["input_ids"]
+        return tokenizer.apply_chat_template(messages, chat_template=template, add_generation_prompt=True, **options)[
+            "input_ids"
+        ]
 
     def plain(text: str) -> Any:
         return tokenizer.encode(text, add_special_tokens=False, split_special_tokens=True)
@@ -284,9 +300,7 @@ def ask_transformers(tokenizer: Any) -> dict[str, Any]:
 
 def render(tokenizer: Any, template: str) -> dict[str, Any]:
     try:
-        text = tokenizer.apply_chat_template(
-            MESSAGES, tools=TOOLS, chat_template=template, tokenize=False, mood="calm"
-        )
+        text = tokenizer.apply_chat_template(MESSAGES, tools=TOOLS, chat_template=template, tokenize=False, mood="calm")
     except (jinja2.TemplateError, TypeError) as error:
         raised = type(error) is jinja2.TemplateError
         return {"template": template, "refused" if raised else "error": str(error)}
@@ -314,11 +328,11 @@ def ask_llama_cpp(program: Path, vocabulary: Path, text: str) -> Any:
     return json.loads(output)
 
 
-def gguf_cases(
-    program: Path, vocab: dict[str, int], merges: list[tuple[str, str]], spm: Any
-) -> dict[str, Any]:
+def gguf_cases(program: Path, vocab: dict[str, int], merges: list[tuple[str, str]], spm: Any) -> dict[str, Any]:
     kind = gguf.TokenType
-    text = "<|stop|>".join(TEXTS[2:] + TEXTS[:2] + ADDED)
+    # llama.cpp skips Qwen's NFC, and doubles a space that follows an added token in SentencePiece.
+    text = unicodedata.normalize("NFC", "<|stop|>".join(TEXTS[2:] + TEXTS[:2] + ADDED))
+    text = re.sub("> +", ">", text)
     tokens = [*sorted(vocab, key=vocab.__getitem__), *SPECIAL, "<think>", "<｜é｜>", "[PAD]"]
     types = [kind.NORMAL] * len(vocab) + [kind.CONTROL] * 4 + [kind.USER_DEFINED] * 2
     types.append(kind.UNUSED)
@@ -328,6 +342,8 @@ def gguf_cases(
     with tempfile.TemporaryDirectory() as folder:
         path = Path(folder) / "named.gguf"
         for name in PRE_TOKENIZERS.split():
+            if name in WHOLE_WORDS_UNLIKE_LLAMA_CPP:
+                continue
             write_gguf(path, "gpt2", tokens, types, token_merges=lines, tokenizer_pre=name)
             names_by_ids.setdefault(tuple(ask_llama_cpp(program, path, text)), []).append(name)
 
@@ -345,6 +361,37 @@ def gguf_cases(
         "bpe": [{"names": names, "ids": ids} for ids, names in names_by_ids.items()],
         "spm": ask_llama_cpp(program, OUT / "spm.gguf", text),
     }
+
+
+def family_cases(vocab: dict[str, int], merges: list[tuple[str, str]], spm: Any) -> list[dict[str, Any]]:
+    """What each family's own tokenizer makes of the vocabulary in bpe.gguf or spm.gguf."""
+    pieces, pairs = as_bpe(spm)
+    vocab = vocab | {token: len(vocab) + i for i, token in enumerate(SPECIAL)}
+    references = {
+        "qwen2": Qwen2Tokenizer(vocab, merges).backend_tokenizer,
+        "qwen35": Qwen3_5Tokenizer(vocab, merges).backend_tokenizer,
+        "gemma4": GemmaTokenizer(pieces, pairs).backend_tokenizer,
+        "mistral": LlamaTokenizer(pieces, pairs, legacy=True).backend_tokenizer,
+        "phi3": Tokenizer(models.BPE(pieces, pairs, byte_fallback=True)),
+    }
+    references["gemma3"] = references["gemma4"]
+    references["phi3"].normalizer = normalizers.Sequence([normalizers.Prepend("▁"), normalizers.Replace(" ", "▁")])
+    for name, parts in TIKTOKEN.items():
+        references[name] = Tokenizer(models.BPE(vocab, merges, ignore_merges=True))
+        references[name].pre_tokenizer = pre_tokenizers.Sequence(
+            [
+                pre_tokenizers.Split(Regex("|".join(parts)), "isolated"),
+                pre_tokenizers.ByteLevel(add_prefix_space=False, use_regex=False),
+            ]
+        )
+    cases = []
+    for name, tokenizer in references.items():
+        strips = SPECIAL[1:] if name == "phi3" else []
+        tokenizer.add_special_tokens([AddedToken(t, rstrip=t in strips, normalized=False) for t in SPECIAL])
+        # Only at the start of a text do sentencepiece and transformers disagree about a space.
+        for text in (text.lstrip() for text in FAMILY_TEXTS):
+            cases.append({"name": name, "text": text, "ids": tokenizer.encode(text, add_special_tokens=False).ids})
+    return cases
 
 
 def main() -> None:
@@ -365,6 +412,7 @@ def main() -> None:
         "transformers": {name: ask_transformers(each) for name, each in references.items()},
         "sentencepiece": [spm.encode(text, add_bos=True) for text in [*TEXTS, "a<s>b</s>"]],
         "llama.cpp": gguf_cases(program, vocab, merges, spm),
+        "families": family_cases(vocab, merges, spm),
         "messages": MESSAGES,
         "tools": TOOLS,
         "templates": [render(references["digits"], template) for template in TEMPLATES],

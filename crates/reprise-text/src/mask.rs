@@ -18,6 +18,10 @@ pub(crate) const PLACEHOLDERS: RangeInclusive<char> = '\u{100000}'..='\u{10FFFF}
 /// The punctuation that special tokens are fenced with.
 const FENCES: [char; 6] = ['<', '>', '[', ']', '|', '｜'];
 
+/// The roles that may choose a special token, as in `'<|' + role + '|>'`.
+const ROLES: [&str; 7] =
+    ["system", "developer", "user", "assistant", "tool", "model", "observation"];
+
 /// The longest start of a spelling that is looked for at the end of a string, in characters.
 const MAX_UNFINISHED: usize = 128;
 
@@ -91,6 +95,18 @@ impl<'a> Mask<'a> {
             Ok(letter)
         };
         text.char_indices().map(hide).collect()
+    }
+
+    /// Like [`Self::hide`], but also hides a made-up role that fences would turn into a token.
+    pub fn hide_role(&mut self, role: &str) -> Result<String, Error> {
+        let name = role.split(FENCES).map(str::trim).find(|part| !part.is_empty());
+        let names = |token: &str| {
+            name.is_some_and(|name| token.trim_matches(FENCES).eq_ignore_ascii_case(name))
+        };
+        if ROLES.contains(&role) || !self.added.special_spellings().any(names) {
+            return self.hide(role);
+        }
+        role.chars().map(|c| if c.is_whitespace() { Ok(c) } else { self.placeholder(c) }).collect()
     }
 
     /// Where `text`, once trimmed, ends in the start of a spelling that the next string could finish.

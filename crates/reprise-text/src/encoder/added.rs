@@ -84,6 +84,11 @@ impl AddedTokens {
             .map(|found| found.start())
     }
 
+    /// The spellings of the special tokens.
+    pub fn special_spellings(&self) -> impl Iterator<Item = &str> {
+        self.tokens.iter().filter(|token| token.special).map(|token| token.content.as_str())
+    }
+
     /// Whether some special token's spelling starts with `prefix`.
     pub fn begins_special(&self, prefix: &str) -> bool {
         let first = self.tokens.partition_point(|token| token.content.as_str() < prefix);

@@ -9,7 +9,7 @@ use tokenizers::{
     PreTokenizedString, PreTokenizer as _, PreTokenizerWrapper,
 };
 
-use super::alphabet::byte_to_char;
+use super::alphabet::{SPACE_MARK, byte_to_char};
 use crate::Error;
 
 /// Where a span of text lies, which decides whether SentencePiece puts a space before it.
@@ -49,6 +49,8 @@ pub(crate) enum WordSplitter {
     /// Each pattern cuts the previous one's pieces at its matches; words come out in GPT-2's
     /// alphabet. Most tokenizers have this form, which needs no copy of the text and no offsets.
     ByteLevel(Vec<Regex>),
+    /// SentencePiece's form: the text is one word, with its spaces marked.
+    Marked { adds_space: bool },
     /// Any other steps of tokenizer.json.
     General(Vec<PreTokenizerWrapper>),
 }
@@ -70,6 +72,17 @@ impl WordSplitter {
                     spelling.extend(word.bytes().map(byte_to_char));
                     emit(&spelling)
                 })
+            }
+            Self::Marked { adds_space } => {
+                let lacks_space = match position {
+                    Position::Start => true,
+                    // Templates such as Mistral's write this space themselves.
+                    Position::AfterAddedToken => !text.starts_with([' ', SPACE_MARK]),
+                    Position::Continuation => false,
+                };
+                let prefix = (*adds_space && lacks_space).then_some(SPACE_MARK);
+                let marked = text.chars().map(|c| if c == ' ' { SPACE_MARK } else { c });
+                emit(&prefix.into_iter().chain(marked).collect::<String>())
             }
             Self::General(steps) if steps.is_empty() => emit(text),
             Self::General(steps) => {

@@ -1,7 +1,7 @@
-//! The vocabulary inside a GGUF file: byte-level BPE or SentencePiece.
+//! The vocabulary inside a GGUF file: byte-level BPE, SentencePiece, or Gemma 4's mix of both.
 
 use reprise_formats::{GgufVocabulary, TokenKind};
-use tokenizers::normalizers::{Prepend, Replace};
+use tokenizers::normalizers::NFC;
 
 use super::{Loaded, byte_tokens, index, pre_tokenizers, special_ids, split_merge};
 use crate::Error;
@@ -21,6 +21,12 @@ const END_OF_TURN: &[&str] = &[
     "[e~[", "<｜end▁of▁sentence｜>",
 ];
 
+/// Phi-3's and Phi-4-mini's added tokens swallow the whitespace after them, which GGUF cannot say.
+/// Each of the two vocabularies is known by a pair of its tokens.
+const PHI_MARKS: [[&str; 2]; 2] =
+    [["<|assistant|>", "<|placeholder6|>"], ["<|endofprompt|>", "<|/tool_call|>"]];
+const PHI_KEEPS_SPACE: [&str; 4] = ["<unk>", "<s>", "<|endoftext|>", "<|endofprompt|>"];
+
 pub(super) fn load(mut vocabulary: GgufVocabulary) -> Result<Loaded, Error> {
     let len = vocabulary.tokens.len();
     if vocabulary.kinds.len() != len {
@@ -32,12 +38,18 @@ pub(super) fn load(mut vocabulary: GgufVocabulary) -> Result<Loaded, Error> {
     let end_tokens = end_tokens(&vocabulary);
     // Older converters leave these as ordinary tokens.
     end_tokens.iter().for_each(|&id| vocabulary.kinds[id as usize] = TokenKind::Control);
+    if vocabulary.model == "gemma4" {
+        // The converter relabels the channel and tool markers so that llama.cpp prints them.
+        let markers = vocabulary.kinds.iter_mut().filter(|kind| **kind == TokenKind::UserDefined);
+        markers.for_each(|kind| *kind = TokenKind::Control);
+    }
     let added = added_tokens(&vocabulary);
     let special = special_ids(&added);
 
     let scheme = match vocabulary.model.as_str() {
         "gpt2" => byte_level(&vocabulary, &special)?,
-        "llama" => sentence_piece(&mut vocabulary, &special)?,
+        "llama" => sentence_piece(&mut vocabulary, &special),
+        "gemma4" => gemma4(&vocabulary, &special)?,
         other => return Err(Error::UnsupportedTokenizer(format!("the GGUF model {other:?}"))),
     };
     let mut bytes = ByteTable::default();
@@ -61,7 +73,7 @@ pub(super) fn load(mut vocabulary: GgufVocabulary) -> Result<Loaded, Error> {
     })
 }
 
-/// What differs between the two kinds of vocabulary.
+/// What differs between the kinds of vocabulary.
 struct Scheme {
     normalizer: Normalizer,
     splitter: WordSplitter,
@@ -74,48 +86,68 @@ struct Scheme {
 fn byte_level(vocabulary: &GgufVocabulary, special: &[u32]) -> Result<Scheme, Error> {
     let name = vocabulary.pre.as_deref().filter(|name| !name.is_empty());
     let pre = pre_tokenizers::find(name.unwrap_or("default"))?;
-    let merges = vocabulary.merges.iter().map(|merge| split_merge(merge));
-    let merges = merges.collect::<Result<Vec<_>, _>>()?;
-    // Reversed, because llama.cpp keeps the first of two equal merges.
-    let merges = merges.into_iter().enumerate().rev();
-    let spellings = index(spellings(vocabulary), special);
     Ok(Scheme {
-        normalizer: Normalizer(Vec::new()),
+        normalizer: Normalizer(Vec::from_iter(pre.nfc.then(|| NFC.into()))),
         splitter: WordSplitter::byte_level(pre.patterns)?,
-        model: Model::Bpe(Bpe::new(spellings, merges, pre.whole_words, Fallback::default())),
+        model: bpe(vocabulary, special, pre.whole_words, Fallback::default())?,
         write_token: write_byte_level,
         add_bos: pre.add_bos,
         adds_space: false,
     })
 }
 
-fn sentence_piece(vocabulary: &mut GgufVocabulary, special: &[u32]) -> Result<Scheme, Error> {
+fn sentence_piece(vocabulary: &mut GgufVocabulary, special: &[u32]) -> Scheme {
     // SentencePiece's own ids, for a file that names none.
     for (id, default) in
         [(&mut vocabulary.unknown, 0), (&mut vocabulary.bos, 1), (&mut vocabulary.eos, 2)]
     {
         id.get_or_insert(default);
     }
-    let adds_space = vocabulary.add_space_prefix.unwrap_or(true);
-    let mut steps = vec![Replace::new(" ", SPACE_MARK).map_err(Error::invalid)?.into()];
-    steps.extend(adds_space.then(|| Prepend::new(SPACE_MARK.into()).into()));
     let model = SentencePiece {
         spellings: index(spellings(vocabulary), special),
         scores: std::mem::take(&mut vocabulary.scores),
-        fallback: Fallback {
-            bytes: byte_tokens(vocabulary.tokens.iter().map(String::as_str)),
-            unknown: vocabulary.unknown,
-            fuse_unknown: true,
-        },
+        fallback: byte_fallback(vocabulary),
     };
-    Ok(Scheme {
-        normalizer: Normalizer(steps),
-        splitter: WordSplitter::General(Vec::new()),
-        model: Model::SentencePiece(model),
+    marked(Model::SentencePiece(model), vocabulary.add_space_prefix.unwrap_or(true))
+}
+
+/// SentencePiece's spellings, joined by a list of merges.
+fn gemma4(vocabulary: &GgufVocabulary, special: &[u32]) -> Result<Scheme, Error> {
+    let model = bpe(vocabulary, special, false, byte_fallback(vocabulary))?;
+    Ok(marked(model, vocabulary.add_space_prefix.unwrap_or(false)))
+}
+
+/// The scheme of a vocabulary that spells a space with a mark.
+fn marked(model: Model, adds_space: bool) -> Scheme {
+    Scheme {
+        normalizer: Normalizer(Vec::new()),
+        splitter: WordSplitter::Marked { adds_space },
+        model,
         write_token: |spelling, bytes| write_with_spaces(spelling, SPACE_MARK, bytes),
         add_bos: true,
         adds_space,
-    })
+    }
+}
+
+fn bpe(
+    vocabulary: &GgufVocabulary,
+    special: &[u32],
+    whole_words: bool,
+    fallback: Fallback,
+) -> Result<Model, Error> {
+    let merges = vocabulary.merges.iter().map(|merge| split_merge(merge));
+    let merges = merges.collect::<Result<Vec<_>, _>>()?;
+    // Reversed, because llama.cpp keeps the first of two equal merges.
+    let merges = merges.into_iter().enumerate().rev();
+    Ok(Model::Bpe(Bpe::new(index(spellings(vocabulary), special), merges, whole_words, fallback)))
+}
+
+fn byte_fallback(vocabulary: &GgufVocabulary) -> Fallback {
+    Fallback {
+        bytes: byte_tokens(vocabulary.tokens.iter().map(String::as_str)),
+        unknown: vocabulary.unknown,
+        fuse_unknown: true,
+    }
 }
 
 /// The spellings by id, blank for the tokens whose spelling is only a label.
@@ -133,7 +165,14 @@ fn added_tokens(vocabulary: &GgufVocabulary) -> Vec<AddedToken> {
         let token = || AddedToken { id, content: spelling.clone(), special, ..Default::default() };
         (special || matches!(kind, TokenKind::UserDefined)).then(token)
     });
-    added.collect()
+    let mut added: Vec<_> = added.collect();
+    let has = |mark: &&str| added.iter().any(|token| token.content == *mark);
+    if PHI_MARKS.iter().any(|marks| marks.iter().all(has)) {
+        for token in &mut added {
+            token.rstrip = !PHI_KEEPS_SPACE.contains(&&*token.content);
+        }
+    }
+    added
 }
 
 fn end_tokens(vocabulary: &GgufVocabulary) -> Vec<u32> {

@@ -15,6 +15,9 @@ const MAX_STEPS: usize = 32;
 /// The most text that one normalizer step may put in for a match.
 const MAX_INSERTED_BYTES: usize = 16;
 
+/// The families whose tokenizer.json transformers takes as it is, whatever class the config names.
+const KEEP_THEIR_STEPS: [&str; 5] = ["mistral", "mistral3", "ministral", "mixtral", "phi3"];
+
 pub(super) struct Steps {
     pub normalizer: Normalizer,
     pub splitter: WordSplitter,
@@ -31,7 +34,8 @@ impl Steps {
         let splits = flatten(pre_tokenizer, "pretokenizers")?;
         let byte_level = splits.iter().any(|step| step["type"] == "ByteLevel");
         let class = config["tokenizer_class"].as_str().unwrap_or_default();
-        if class.trim_end_matches("Fast") == "LlamaTokenizer" && !byte_level {
+        let keeps_steps = KEEP_THEIR_STEPS.iter().any(|&family| config["model_type"] == family);
+        if class.trim_end_matches("Fast") == "LlamaTokenizer" && !byte_level && !keeps_steps {
             return Self::llama(config);
         }
         Ok(Self {

@@ -1,7 +1,8 @@
 //! The word-splitting rules that a GGUF file names in `tokenizer.ggml.pre`.
 //!
-//! The names are llama.cpp's. The patterns are those of the models' own tokenizers, also where
-//! llama.cpp approximates one (letter case outside ASCII, in `gpt-4o` and `tekken`).
+//! The names are llama.cpp's. The rules are those of the models' own tokenizers, also where
+//! llama.cpp approximates them: letter case outside ASCII in `gpt-4o` and `tekken`, whole words in
+//! `gpt-4o` and `smaug-bpe` (SmolLM3's name), and Qwen's NFC.
 
 use crate::Error;
 
@@ -13,6 +14,8 @@ pub(super) struct PreTokenizer {
     pub whole_words: bool,
     /// Whether prompts start with BOS when the file does not say.
     pub add_bos: bool,
+    /// Text is brought into Unicode's composed form first.
+    pub nfc: bool,
 }
 
 pub(super) fn find(name: &str) -> Result<&'static PreTokenizer, Error> {
@@ -21,7 +24,7 @@ pub(super) fn find(name: &str) -> Result<&'static PreTokenizer, Error> {
 }
 
 const fn rule(names: &'static [&'static str], patterns: &'static [&'static str]) -> PreTokenizer {
-    PreTokenizer { names, patterns, whole_words: false, add_bos: false }
+    PreTokenizer { names, patterns, whole_words: false, add_bos: false, nfc: false }
 }
 
 impl PreTokenizer {
@@ -31,6 +34,10 @@ impl PreTokenizer {
 
     const fn add_bos(self) -> Self {
         Self { add_bos: true, ..self }
+    }
+
+    const fn nfc(self) -> Self {
+        Self { nfc: true, ..self }
     }
 }
 
@@ -44,12 +51,14 @@ const TABLE: &[PreTokenizer] = &[
     rule(&["falcon"], &[r"[\p{P}$+<=>^~|`]+", GPT2, "[0-9]{3}"]),
     rule(&["llama3", "llama-v3", "llama-bpe", "falcon3", "falcon-h1", "midm-2.0", "lfm2"], &[LLAMA3])
         .whole_words().add_bos(),
-    rule(&["dbrx", "smaug-bpe", "chatglm-bpe"], &[LLAMA3]),
-    rule(&["glm4", "glm5"], &[LLAMA3]).whole_words(),
-    rule(&["qwen2", "deepseek-r1-qwen", "stablelm2", "hunyuan", "solar-open", "grok-2", "megrez", "kormo",
-           "f2llmv2", "domyn-edge"], &[QWEN2]),
-    rule(&["qwen35"], &[QWEN35]),
-    rule(&["gpt-4o", "llama4", "minimax-m2", "kanana2", "talkie"], &[GPT4O]),
+    rule(&["dbrx", "chatglm-bpe"], &[LLAMA3]),
+    rule(&["glm4", "glm5", "smaug-bpe"], &[LLAMA3]).whole_words(),
+    rule(&["qwen2", "deepseek-r1-qwen"], &[QWEN2]).nfc(),
+    rule(&["stablelm2", "hunyuan", "solar-open", "grok-2", "megrez", "kormo", "f2llmv2", "domyn-edge"],
+         &[QWEN2]),
+    rule(&["qwen35"], &[QWEN35]).nfc(),
+    rule(&["gpt-4o", "llama4"], &[GPT4O]).whole_words(),
+    rule(&["minimax-m2", "kanana2", "talkie"], &[GPT4O]),
     rule(&["tekken", "pixtral"], &[TEKKEN]).whole_words().add_bos(),
     rule(&["deepseek-llm"],
          &[r"[\r\n]", CASED_WORD, r"\s?[!-/:-\~！-／：-～‘-‟\u{3000}-。]+", r"\s+$", CJK, r"\p{N}+"]),

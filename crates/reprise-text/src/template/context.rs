@@ -69,7 +69,17 @@ impl Client<'_, '_> {
         let fields = (reasoning.map(|text| ("thinking", text)).into_iter())
             .chain(fields.map(|(name, value)| (name.as_str(), value)))
             .chain(reasoning.map(|text| ("reasoning_content", text)));
-        self.map(fields, 0)
+        let pairs = fields.map(|(name, value)| {
+            let value = match (name, value) {
+                ("role", Json::String(role)) => {
+                    self.count(role)?;
+                    self.mask.hide_role(role)?.into()
+                }
+                _ => self.value(value, 1)?,
+            };
+            Ok((self.string(name)?, value))
+        });
+        pairs.collect::<Result<Vec<_>, _>>().map(Value::from_pairs)
     }
 
     fn value(&mut self, json: &Json, depth: usize) -> Result<Value, Error> {
@@ -105,10 +115,15 @@ impl Client<'_, '_> {
     }
 
     fn string(&mut self, text: &str) -> Result<Value, Error> {
+        self.count(text)?;
+        self.mask.hide(text).map(Value::from)
+    }
+
+    fn count(&mut self, text: &str) -> Result<(), Error> {
         self.bytes += text.len();
         if self.bytes > MAX_TEXT_BYTES {
             return Err(Error::TextTooLong { limit: MAX_TEXT_BYTES });
         }
-        self.mask.hide(text).map(Value::from)
+        Ok(())
     }
 }

@@ -1,4 +1,4 @@
-//! GGUF vocabularies, against llama.cpp and sentencepiece.
+//! GGUF vocabularies, against llama.cpp, sentencepiece and transformers.
 
 use reprise_formats::TokenKind;
 use reprise_text::Error;
@@ -17,6 +17,46 @@ fn every_pre_tokenizer_equals_llama_cpp() {
             assert_eq!(ids, typed::<Vec<u32>>(&group["ids"]), "{name}");
             assert_eq!(tokenizer.decode(&ids).trim_start_matches("<s>"), text);
         }
+    }
+}
+
+/// A small vocabulary, labelled as llama.cpp's converter labels the family's real one.
+fn family(name: &str) -> Tokenizer {
+    let marked = ["gemma3", "gemma4", "mistral", "phi3"].contains(&name);
+    let assets = edited_gguf(if marked { "spm.gguf" } else { "bpe.gguf" }, |vocabulary| {
+        vocabulary.add_bos = Some(false);
+        match name {
+            "gemma3" => vocabulary.add_space_prefix = Some(false),
+            "gemma4" => {
+                let file = read_json(&fixture("llama/tokenizer.json"));
+                let merges: Vec<[String; 2]> = typed(&file["model"]["merges"]);
+                vocabulary.merges = merges.iter().map(|pair| pair.join(" ")).collect();
+                vocabulary.model = name.into();
+            }
+            "phi3" => {
+                vocabulary.tokens.extend(["<|assistant|>", "<|placeholder6|>"].map(String::from));
+                vocabulary.kinds.extend([TokenKind::Control; 2]);
+            }
+            _ => vocabulary.pre = Some(name.into()),
+        }
+    });
+    Tokenizer::new(assets, None).unwrap()
+}
+
+#[test]
+fn every_family_equals_its_own_tokenizer() {
+    for case in EXPECTED["families"].as_array().unwrap() {
+        let [name, text] = ["name", "text"].map(|key| case[key].as_str().unwrap());
+        let ids: Vec<u32> = typed(&case["ids"]);
+        assert_eq!(family(name).encode(text).unwrap(), ids, "{name}: {text:?}");
+    }
+}
+
+#[test]
+fn all_of_gemma_4s_markers_are_special() {
+    for (name, special) in [("gemma3", false), ("gemma4", true)] {
+        let tokenizer = family(name);
+        assert_eq!(tokenizer.is_special(id(&tokenizer, "<think>")), special);
     }
 }
 

@@ -20,6 +20,17 @@ fn ids_equal_transformers() {
 }
 
 #[test]
+fn some_families_keep_the_files_steps_whatever_the_class() {
+    let mut assets = assets("llama");
+    let Vocabulary::Json { config, .. } = &mut assets.vocabulary else { panic!("not JSON") };
+    config["model_type"] = "phi3".into();
+    let text = "<|start|>the";
+    let ids = Tokenizer::new(assets, None).unwrap().encode(text).unwrap();
+    assert_eq!(ids, tokenizer("prepend").encode(text).unwrap());
+    assert_ne!(ids, tokenizer("llama").encode(text).unwrap());
+}
+
+#[test]
 fn decoding_equals_transformers() {
     for (name, expected) in references() {
         let tokenizer = tokenizer(name);

@@ -5,6 +5,7 @@
 use std::fs::read_to_string;
 
 use reprise_text::Error;
+use tokenizers::NormalizedString;
 
 use super::*;
 
@@ -24,12 +25,16 @@ fn vocabularies_equal_llama_cpp() {
         let mut assets = TextAssets::open(&inputs.with_extension("")).unwrap();
         let Vocabulary::Gguf(vocabulary) = &mut assets.vocabulary else { panic!("not GGUF") };
         vocabulary.add_bos = Some(false);
+        let is_qwen = vocabulary.pre.as_ref().is_some_and(|name| name.starts_with("qwen"));
         let tokenizer = Tokenizer::new(assets, None).unwrap();
         let texts = read_to_string(&inputs).unwrap();
         let texts: Vec<_> = texts.split_terminator("\n__ggml_vocab_test__\n").collect();
         let outputs = read_to_string(inputs.with_extension("out")).unwrap();
         assert_eq!(texts.len(), outputs.lines().count());
         for (text, line) in texts.iter().zip(outputs.lines()) {
+            if is_qwen && NormalizedString::from(*text).nfc().get() != *text {
+                continue; // llama.cpp leaves out Qwen's normalisation.
+            }
             let ids: Vec<u32> = line.split_whitespace().map(|id| id.parse().unwrap()).collect();
             assert_eq!(tokenizer.encode(text).unwrap(), ids, "{inputs:?}: {text:?}");
             assert_eq!(&tokenizer.decode(&ids), text, "{inputs:?}");

@@ -65,10 +65,25 @@ fn placeholders_cannot_be_forged() {
 }
 
 #[test]
-fn a_template_may_build_a_special_token_from_a_role() {
-    let tokenizer = with_template("digits", "{{ '<|' + messages[0].role + '|>' }}");
-    let ids = tokenizer.encode_chat(&Chat::new([Message::new("start", "<b>")])).unwrap();
-    assert_eq!(ids, [id(&tokenizer, "<|start|>")]);
+fn a_template_may_build_a_special_token_from_a_real_role() {
+    let mut assets = edited_gguf("bpe.gguf", |vocabulary| {
+        vocabulary.tokens.push("<|user|>".into());
+        vocabulary.kinds.push(reprise_formats::TokenKind::Control);
+    });
+    assets.chat_template = Some("{{ '<|' + messages[0].role + '|>' }}".into());
+    let tokenizer = Tokenizer::new(assets, None).unwrap();
+    let ids = tokenizer.encode_chat(&Chat::new([Message::user("<b>")])).unwrap();
+    assert_eq!(ids, [id(&tokenizer, "<|user|>")]);
+}
+
+#[test]
+fn but_not_from_a_made_up_one() {
+    // Reading a tag rules out the rendering that hides every fence.
+    let body = "<|{{ messages[0].role | trim }}|>{{ messages[0].content.split('</think>')[-1] }}";
+    for role in ["stop", " stop\n", "stop|>a<|start", "a|><|stop", "heron"] {
+        let chat = Chat::new([Message::new(role, "</think>")]);
+        assert_stays_text(body, &chat, &format!("<|{}|>", role.trim()));
+    }
 }
 
 #[test]

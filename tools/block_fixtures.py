@@ -14,7 +14,7 @@ from gguf import GGML_QUANT_SIZES, GGMLQuantizationType, dequantize
 from safetensors.numpy import save_file
 
 TYPES = ["F32", "F16", "BF16", "Q8_0", "Q4_0", "Q4_1", "Q5_0", "Q5_1", "Q4_K", "Q5_K", "Q6_K"]
-TYPES += ["Q2_K", "Q3_K", "IQ4_NL", "IQ4_XS"]
+TYPES += ["Q2_K", "Q3_K", "IQ4_NL", "IQ4_XS", "MXFP4"]
 
 
 def main() -> None:
@@ -26,7 +26,7 @@ def main() -> None:
         kind = GGMLQuantizationType[name]
         block_len, block_bytes = GGML_QUANT_SIZES[kind]
         candidates = rng.integers(0, 256, (256, block_bytes), dtype=np.uint8)
-        with np.errstate(invalid="ignore"):
+        with np.errstate(invalid="ignore", over="ignore"):
             finite = np.isfinite(dequantize(candidates, kind)).all(axis=1)
         blocks = candidates[finite][: max(3, 128 // block_len)]
         tensors |= {f"{name}.bytes": blocks, f"{name}.values": dequantize(blocks, kind)}

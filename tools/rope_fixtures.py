@@ -12,12 +12,19 @@ import sys
 from pathlib import Path
 from typing import Any
 
+import torch
 from transformers import LlamaConfig
 from transformers.models.llama.modeling_llama import LlamaRotaryEmbedding
 
 ORIGINAL = "original_max_position_embeddings"
 LLAMA3 = {"rope_type": "llama3", "factor": 8.0, "low_freq_factor": 1.0, "high_freq_factor": 4.0, ORIGINAL: 8192}
 YARN = {"rope_type": "yarn", "factor": 4.0, ORIGINAL: 32768}
+PROPORTIONAL = {"rope_type": "proportional", "rope_theta": 1e6, "partial_rotary_factor": 0.25}
+LONG: dict[str, Any] = {
+    "type": "longrope",
+    "short_factor": [1 + i / 10 for i in range(12)],
+    "long_factor": [1.07 + 3.3 * i for i in range(12)],
+}
 CASES: dict[str, dict[str, Any]] = {
     "no settings": {},
     "null scaling": {"rope_theta": 130000, "rope_scaling": None},
@@ -41,6 +48,11 @@ CASES: dict[str, dict[str, Any]] = {
     "yarn, implied context": {"rope_scaling": {"type": "yarn", "factor": 2.0}},
     "yarn, context outside": {"rope_scaling": YARN, ORIGINAL: 2048},
     "yarn, partial": {"rope_parameters": YARN | {"partial_rotary_factor": 0.5}},
+    "proportional": {"rope_parameters": PROPORTIONAL},
+    "proportional, factor": {"head_dim": 512, "rope_parameters": PROPORTIONAL | {"factor": 2.0}},
+    "longrope": {"rope_scaling": LONG, "partial_rotary_factor": 0.75, ORIGINAL: 4096},
+    "longrope, factor": {"head_dim": 24, "rope_scaling": LONG | {"factor": 4.0, ORIGINAL: 1024}},
+    "longrope, attention factor": {"head_dim": 24, "rope_scaling": LONG | {"attention_factor": 1.1, ORIGINAL: 64}},
 }
 
 
@@ -52,6 +64,9 @@ def main() -> None:
             config = {"head_dim": 32, "max_position_embeddings": 131072} | settings
             rope = LlamaRotaryEmbedding(LlamaConfig.from_dict(copy.deepcopy(config)))
             results = {"attention_factor": rope.attention_scaling, "inverse_frequencies": rope.inv_freq.tolist()}
+            if "longrope" in name:
+                rope(torch.zeros(1), torch.tensor([[100_000]]))
+                results["long_frequencies"] = rope.inv_freq.tolist()
             print(json.dumps({"name": name, "config": config} | results), file=out)
 
 

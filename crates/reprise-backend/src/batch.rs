@@ -1,5 +1,7 @@
 //! The inputs of one step: chunks of any sequences, laid end to end.
 
+use std::ops::Range;
+
 use crate::{PAGE_TOKENS, PageId};
 
 /// Which of a batch's rows a buffer holds.
@@ -9,57 +11,100 @@ pub enum Rows {
     All,
     /// Those whose final hidden vector is wanted.
     Outputs,
+    /// Those that may be taken back.
+    Guesses,
+}
+
+/// Some tokens of one sequence.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Chunk<'a> {
+    /// The tokens.
+    pub tokens: &'a [u32],
+    /// The first one's position.
+    pub start: usize,
+    /// So many at the end are output rows.
+    pub outputs: usize,
+    /// So many at the end leave the recurrent state as it was.
+    pub guesses: usize,
+    /// The sequence's page list for each group. Pages that lie wholly before a window are never read.
+    pub pages: &'a [Vec<PageId>],
+    /// The pages of its recurrent state, whose contents count for nothing at position 0.
+    pub state: &'a [PageId],
+}
+
+/// Where a chunk lies in a batch.
+#[derive(Clone, Debug)]
+pub struct Placed {
+    /// Its rows before the guesses.
+    pub settled: Range<usize>,
+    /// The others.
+    pub guesses: Range<usize>,
+    /// Its start in `pages`, and the length of its list in each group.
+    lists: (usize, usize),
+    state: Range<usize>,
 }
 
 /// One flat batch. It is sized once and refilled in place.
 #[derive(Debug)]
 pub struct Batch {
+    /// The most tokens that a sequence may have, which chooses Phi-3's RoPE factors.
+    pub context_limit: usize,
     tokens: Vec<u32>,
     positions: Vec<u32>,
-    /// Each row's index into `page_lists`.
-    chunks: Vec<u32>,
-    /// Each chunk's start in `pages`, and the length of its list in each group.
-    page_lists: Vec<(usize, usize)>,
+    /// Each row's index into `chunks`.
+    owners: Vec<u32>,
+    chunks: Vec<Placed>,
     pages: Vec<PageId>,
     outputs: Vec<u32>,
+    guesses: Vec<u32>,
 }
 
 impl Batch {
     /// Room for `tokens` rows, whose page lists have `pages` entries in all.
     pub fn with_capacity(tokens: usize, pages: usize) -> Self {
+        let rows = || Vec::with_capacity(tokens);
         Self {
-            tokens: Vec::with_capacity(tokens),
-            positions: Vec::with_capacity(tokens),
+            context_limit: 0,
+            tokens: rows(),
+            positions: rows(),
+            owners: rows(),
             chunks: Vec::with_capacity(tokens),
-            page_lists: Vec::with_capacity(tokens),
             pages: Vec::with_capacity(pages),
-            outputs: Vec::with_capacity(tokens),
+            outputs: rows(),
+            guesses: rows(),
         }
+    }
+
+    /// A batch of one chunk.
+    pub fn of(chunk: Chunk<'_>) -> Self {
+        let mut batch = Self::with_capacity(0, 0);
+        batch.push(chunk);
+        batch
     }
 
     /// Empties the batch.
     pub fn clear(&mut self) {
-        self.tokens.clear();
-        self.positions.clear();
+        let Self { tokens, positions, owners, pages, outputs, guesses, .. } = self;
+        [tokens, positions, owners, pages, outputs, guesses].into_iter().for_each(Vec::clear);
         self.chunks.clear();
-        self.page_lists.clear();
-        self.pages.clear();
-        self.outputs.clear();
     }
 
-    /// Adds a sequence's `tokens` from position `start`, of which the last `outputs` are output rows.
-    /// `pages` has the sequence's page list for each group.
-    pub fn push(&mut self, tokens: &[u32], start: usize, outputs: usize, pages: &[Vec<PageId>]) {
-        let end = start + tokens.len();
+    /// Adds a chunk.
+    pub fn push(&mut self, Chunk { tokens, start, outputs, guesses, pages, state }: Chunk<'_>) {
+        let (first, end) = (self.tokens.len(), self.tokens.len() + tokens.len());
         self.tokens.extend_from_slice(tokens);
-        self.positions.extend(start as u32..end as u32);
-        self.chunks.resize(self.tokens.len(), self.page_lists.len() as u32);
-        self.outputs.extend((self.tokens.len() - outputs) as u32..self.tokens.len() as u32);
-        let listed = end.div_ceil(PAGE_TOKENS);
-        self.page_lists.push((self.pages.len(), listed));
+        self.positions.extend(start as u32..(start + tokens.len()) as u32);
+        self.owners.resize(end, self.chunks.len() as u32);
+        self.outputs.extend((end - outputs) as u32..end as u32);
+        self.guesses.extend((end - guesses) as u32..end as u32);
+        let lists = (self.pages.len(), (start + tokens.len()).div_ceil(PAGE_TOKENS));
         for group in pages {
-            self.pages.extend_from_slice(&group[..listed]);
+            self.pages.extend_from_slice(&group[..lists.1]);
         }
+        self.pages.extend_from_slice(state);
+        let state = self.pages.len() - state.len()..self.pages.len();
+        let (settled, guesses) = (first..end - guesses, end - guesses..end);
+        self.chunks.push(Placed { settled, guesses, lists, state });
     }
 
     /// Each row's token.
@@ -72,6 +117,7 @@ impl Batch {
         match rows {
             Rows::All => self.tokens.len(),
             Rows::Outputs => self.outputs.len(),
+            Rows::Guesses => self.guesses.len(),
         }
     }
 
@@ -80,6 +126,7 @@ impl Batch {
         match rows {
             Rows::All => index,
             Rows::Outputs => self.outputs[index] as usize,
+            Rows::Guesses => self.guesses[index] as usize,
         }
     }
 
@@ -88,15 +135,25 @@ impl Batch {
         self.positions[row] as usize
     }
 
+    /// The chunks, in order.
+    pub fn chunks(&self) -> &[Placed] {
+        &self.chunks
+    }
+
     /// The chunk that a row belongs to.
     pub fn chunk(&self, row: usize) -> usize {
-        self.chunks[row] as usize
+        self.owners[row] as usize
     }
 
     /// The page list of a row's sequence.
     pub fn pages(&self, row: usize, group: usize) -> &[PageId] {
-        let (start, listed) = self.page_lists[self.chunk(row)];
+        let (start, listed) = self.chunks[self.chunk(row)].lists;
         &self.pages[start + group * listed..][..listed]
+    }
+
+    /// The pages of a chunk's recurrent state.
+    pub fn state(&self, chunk: &Placed) -> &[PageId] {
+        &self.pages[chunk.state.clone()]
     }
 
     /// Where a row's K and V are written: a page, and a place in it.

@@ -4,14 +4,18 @@
 //! and KV pages, and runs operations on them. Models name all of these by handle, so they know no back end.
 
 mod batch;
+mod blocks;
 pub mod conformance;
 mod plan;
 pub mod random;
 
 use std::sync::Arc;
 
-pub use batch::{Batch, Rows};
-pub use plan::{Buffer, BufferShape, Capacity, Height, KvGroup, KvLayer, KvType, Plan};
+pub use batch::{Batch, Chunk, Placed, Rows};
+pub use blocks::{
+    Activation, DeltaInputs, DeltaLayer, Experts, Glu, KvLayer, Linear, Matrix, Norm, Vector,
+};
+pub use plan::{Buffer, BufferShape, Capacity, Height, KvGroup, KvType, Pieces, Plan, Recurrent};
 use reprise_formats::Tensor;
 
 /// Positions in one KV page.
@@ -20,25 +24,11 @@ pub const PAGE_TOKENS: usize = 16;
 /// The most rows of logits that exist at a time.
 pub const LOGIT_ROWS: usize = 32;
 
-/// A page of K and V: [`PAGE_TOKENS`] positions of one group of layers.
+/// The most guesses in a step.
+pub const GUESS_ROWS: usize = 7;
+
+/// A page: K and V for [`PAGE_TOKENS`] positions of one group of layers, or part of a recurrent state.
 pub type PageId = u32;
-
-/// A loaded matrix, `[outputs, inputs]`.
-#[derive(Clone, Copy, Debug)]
-pub struct Matrix(pub usize);
-
-/// A loaded f32 vector.
-#[derive(Clone, Copy, Debug)]
-pub struct Vector(pub usize);
-
-/// `x -> weight x + bias`.
-#[derive(Clone, Copy, Debug)]
-pub struct Linear {
-    /// The matrix, in the type that it was stored in.
-    pub weight: Matrix,
-    /// One value per output.
-    pub bias: Option<Vector>,
-}
 
 /// Why a back end cannot go on.
 #[derive(Debug, thiserror::Error)]
@@ -96,13 +86,13 @@ pub trait Backend: Send + Sync {
 /// Runs operations in order, and allocates nothing. Only [`Executor::finish`] waits for them.
 ///
 /// An operation gives its output as many rows as its input has, and each output row depends on its own
-/// input row (and for attention on the stored K and V) alone.
+/// input row (and on what is stored for its sequence) alone.
 pub trait Executor: Send + Sync {
     /// Looks up each token's row of `table`.
     fn embed(&mut self, batch: &Batch, table: Matrix, out: Buffer);
 
-    /// `x / sqrt(mean(x²) + eps) * weight`.
-    fn rms_norm(&mut self, x: Buffer, weight: Vector, eps: f32, out: Buffer);
+    /// Normalises `x` into `out`, which may be `x`.
+    fn rms_norm(&mut self, x: Buffer, norm: Norm, out: Buffer);
 
     /// Applies each projection to the same input.
     fn linear(&mut self, x: Buffer, projections: &[(Linear, Buffer)]);
@@ -110,8 +100,23 @@ pub trait Executor: Send + Sync {
     /// `out += projection(x)`.
     fn linear_add(&mut self, x: Buffer, projection: Linear, out: Buffer);
 
-    /// `silu(gate(x)) * up(x)`.
-    fn swiglu(&mut self, x: Buffer, gate: Linear, up: Linear, out: Buffer);
+    /// `out = glu(x)`.
+    fn glu(&mut self, x: Buffer, glu: Glu, out: Buffer);
+
+    /// The weighted sum of each row's experts, added from the highest of its `scores` down.
+    fn experts(&mut self, x: Buffer, scores: Buffer, experts: &Experts, out: Buffer);
+
+    /// `out += x`.
+    fn add(&mut self, x: Buffer, out: Buffer);
+
+    /// `x = activation(gates, x)`. A row of one gate serves all the values.
+    fn gate(&mut self, x: Buffer, activation: Activation, gates: Buffer);
+
+    /// `x *= factor`.
+    fn scale(&mut self, x: Buffer, factor: f32);
+
+    /// `x = cap * tanh(x / cap)`.
+    fn soft_cap(&mut self, x: Buffer, cap: f32);
 
     /// Writes each position's cosines, then its sines, times `factor`.
     fn rotations(&mut self, batch: &Batch, frequencies: Vector, factor: f32, out: Buffer);
@@ -124,6 +129,19 @@ pub trait Executor: Send + Sync {
 
     /// Causal attention of the queries, which are the batch's `rows`, over the stored K and V.
     fn attend(&mut self, batch: &Batch, rows: Rows, layer: KvLayer, q: Buffer, out: Buffer);
+
+    /// Takes the batch's rows into their sequences' recurrent states, guesses aside, and writes what each
+    /// row's queries read from the state after it. Without `out`, the guesses are skipped.
+    fn delta_rule(
+        &mut self,
+        batch: &Batch,
+        layer: DeltaLayer,
+        inputs: DeltaInputs,
+        out: Option<Buffer>,
+    );
+
+    /// Copies some `rows` of `x`, which holds them all, from `column` on.
+    fn select(&mut self, batch: &Batch, rows: Rows, x: Buffer, column: usize, out: Buffer);
 
     /// Keeps only the batch's output rows.
     fn keep_outputs(&mut self, batch: &Batch, x: Buffer);
@@ -143,6 +161,9 @@ pub trait Executor: Send + Sync {
     /// Writes a page of `group` as [`Plan::page_bytes`] bytes, with zeros after its first `tokens` positions.
     fn export_page(&mut self, page: PageId, group: usize, tokens: usize, out: &mut [u8]);
 
-    /// Fills a page with what [`Executor::export_page`] wrote.
+    /// Writes page `index` of a recurrent state in the same way, with zeros where it is unused.
+    fn export_state(&mut self, page: PageId, index: usize, out: &mut [u8]);
+
+    /// Fills a page with what was exported.
     fn import_page(&mut self, page: PageId, bytes: &[u8]);
 }

@@ -7,12 +7,14 @@ use crate::PAGE_TOKENS;
 pub struct Buffer(pub usize);
 
 /// What bounds a buffer's rows.
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Height {
     /// The tokens of a step.
     Tokens,
-    /// [`crate::LOGIT_ROWS`].
-    Logits,
+    /// So many for each of them.
+    PerToken(usize),
+    /// This number.
+    Fixed(usize),
 }
 
 /// A buffer's size.
@@ -25,7 +27,7 @@ pub struct BufferShape {
 }
 
 /// Like layers, which share a page list.
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct KvGroup {
     /// Layers in the group.
     pub layers: usize,
@@ -35,6 +37,83 @@ pub struct KvGroup {
     pub kv_heads: usize,
     /// Values in a head.
     pub head_dim: usize,
+    /// The positions that a query sees, its own included, if not all.
+    pub window: Option<usize>,
+}
+
+/// The shape of a model's Gated DeltaNet layers.
+///
+/// Their state is f32, and lies in pages of the same pool as K and V. First come the *strips*,
+/// `[layer][value head][16 values]`, each `[key_dim][16]`. Then, from a new page on, come the convolution's
+/// *histories*, `[layer][query, key or value head]`, each `[taps - 1][the larger head size]`.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Recurrent {
+    /// Such layers.
+    pub layers: usize,
+    /// Heads of queries, and of keys.
+    pub key_heads: usize,
+    /// Heads of values.
+    pub value_heads: usize,
+    /// Values in a query or key head; a multiple of 16.
+    pub key_dim: usize,
+    /// Values in a value head; a multiple of 16.
+    pub value_dim: usize,
+    /// Positions that the convolution sees.
+    pub taps: usize,
+    /// Value heads take the key heads in turn, where otherwise neighbours share one.
+    pub is_tiled: bool,
+}
+
+impl Recurrent {
+    /// Heads that pass the convolution.
+    pub fn heads(&self) -> usize {
+        2 * self.key_heads + self.value_heads
+    }
+
+    /// Their values.
+    pub fn channels(&self) -> usize {
+        2 * self.key_heads * self.key_dim + self.value_heads * self.value_dim
+    }
+
+    /// The key head that serves a value head.
+    pub fn key_head(&self, value_head: usize) -> usize {
+        if self.is_tiled {
+            value_head % self.key_heads
+        } else {
+            value_head / (self.value_heads / self.key_heads)
+        }
+    }
+
+    /// The number of strips and their bytes, and the same for histories.
+    fn pieces(&self) -> [(usize, usize); 2] {
+        let history = (self.taps - 1).max(1) * self.key_dim.max(self.value_dim);
+        [
+            (self.layers * self.value_heads * self.value_dim / 16, 64 * self.key_dim),
+            (self.layers * self.heads(), 4 * history),
+        ]
+    }
+}
+
+/// Equal pieces of recurrent state, in a sequence's list of state pages.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Pieces {
+    /// Bytes in each.
+    pub bytes: usize,
+    count: usize,
+    first_page: usize,
+    per_page: usize,
+}
+
+impl Pieces {
+    /// A piece's page in the list, and its first byte there.
+    pub fn place(&self, index: usize) -> (usize, usize) {
+        (self.first_page + index / self.per_page, index % self.per_page * self.bytes)
+    }
+
+    /// The page after the last piece's.
+    fn end(&self) -> usize {
+        self.first_page + self.count.div_ceil(self.per_page.max(1))
+    }
 }
 
 /// How K and V are stored.
@@ -58,24 +137,15 @@ impl KvType {
     }
 }
 
-/// One attention layer.
-#[derive(Clone, Copy, Debug)]
-pub struct KvLayer {
-    /// Its group in [`Plan::groups`].
-    pub group: usize,
-    /// Its place in the group.
-    pub index: usize,
-    /// Multiplies each `q · k`.
-    pub scale: f32,
-}
-
 /// A model's buffers and layer groups.
 #[derive(Clone, Debug, Default)]
 pub struct Plan {
     /// Indexed by [`Buffer`].
     pub buffers: Vec<BufferShape>,
-    /// All groups draw on one pool of pages.
+    /// All groups draw on one pool of pages. Those without a window come first.
     pub groups: Vec<KvGroup>,
+    /// The layers that keep a state in place of K and V.
+    pub recurrent: Option<Recurrent>,
     /// What the pages hold.
     pub kv: KvType,
 }
@@ -103,13 +173,39 @@ impl Plan {
             }
     }
 
-    /// The size of a page, which any group can use.
+    /// The bytes that a group uses of a page.
+    pub fn group_bytes(&self, group: &KvGroup) -> usize {
+        group.layers * group.kv_heads * self.head_bytes(group.head_dim)
+    }
+
+    /// The size of a page, which can serve any purpose.
     pub fn page_bytes(&self) -> usize {
-        self.groups
-            .iter()
-            .map(|g| g.layers * g.kv_heads * self.head_bytes(g.head_dim))
-            .max()
-            .unwrap_or(0)
+        let pieces = self.recurrent.iter().flat_map(Recurrent::pieces).map(|piece| piece.1);
+        self.groups.iter().map(|group| self.group_bytes(group)).chain(pieces).max().unwrap_or(0)
+    }
+
+    /// Where the strips and the histories of [`Recurrent`] lie.
+    pub fn state_pieces(&self) -> [Pieces; 2] {
+        let (page_bytes, mut first_page) = (self.page_bytes(), 0);
+        let place = |(count, bytes)| {
+            let pieces = Pieces { bytes, count, first_page, per_page: page_bytes / bytes };
+            first_page = pieces.end();
+            pieces
+        };
+        self.recurrent.map(|recurrent| recurrent.pieces().map(place)).unwrap_or_default()
+    }
+
+    /// Pages in one sequence's recurrent state.
+    pub fn state_pages(&self) -> usize {
+        self.state_pieces()[1].end()
+    }
+
+    /// The bytes in use of state page `index`.
+    pub fn state_bytes(&self, index: usize) -> usize {
+        let pieces = self.state_pieces().into_iter().find(|pieces| index < pieces.end());
+        pieces.map_or(0, |Pieces { bytes, count, first_page, per_page }| {
+            bytes * per_page.min(count - (index - first_page) * per_page)
+        })
     }
 }
 

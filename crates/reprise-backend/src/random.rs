@@ -52,6 +52,10 @@ impl Random {
                     block.copy_from_slice(&bf16::from_f32(self.value() / 8.0).to_le_bytes());
                     continue;
                 }
+                DType::MXFP4 => {
+                    block[0] = 118 + self.below(4) as u8;
+                    continue;
+                }
                 DType::F16 => (&[0], 0.1),
                 DType::Q8_0 | DType::IQ4NL => (&[0], 1e-3),
                 DType::Q4_0 | DType::Q5_0 => (&[0], 1e-2),

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use divan::Bencher;
 use reprise_backend::random::Random;
 use reprise_backend::{
-    Backend, Batch, Capacity, Height, KvGroup, KvLayer, Linear, PAGE_TOKENS, Plan, Rows,
+    Backend, Batch, Capacity, Chunk, Height, KvGroup, KvLayer, Linear, PAGE_TOKENS, Plan, Rows,
 };
 use reprise_cpu::Cpu;
 use reprise_formats::DType;
@@ -37,13 +37,14 @@ fn attention<const TOKENS: usize>(bencher: Bencher, sharers: usize) {
     let (heads, pages) =
         (sharers * kv_heads, [(0..(depth / PAGE_TOKENS) as u32).collect::<Vec<_>>()]);
     let (mut random, mut plan) = (Random(1), Plan::default());
-    let group = plan.group(KvGroup { layers: 1, heads, kv_heads, head_dim });
-    let layer = KvLayer { group, index: 0, scale: 0.125 };
+    let group = plan.group(KvGroup { layers: 1, heads, kv_heads, head_dim, window: None });
+    let layer = KvLayer { group, index: 0, scale: 0.125, sinks: None };
     let [q, out, kv] = [heads, heads, kv_heads].map(|n| plan.buffer(Height::Tokens, n * head_dim));
     let capacity = Capacity { tokens: depth, pages: pages[0].len() };
     let mut ops = Arc::new(cpu()).executor(&plan, capacity).unwrap();
-    let mut batch = Batch::with_capacity(depth, depth);
-    batch.push(&vec![0; depth], 0, TOKENS, &pages);
+    let tokens = vec![0; depth];
+    let batch =
+        Batch::of(Chunk { tokens: &tokens, outputs: TOKENS, pages: &pages, ..Chunk::default() });
     ops.write(kv, &random.values(depth * kv_heads * head_dim));
     ops.store_kv(&batch, layer, kv, kv);
     ops.write(q, &random.values(TOKENS * heads * head_dim));

@@ -73,7 +73,7 @@ fn first_sound(mut candidates: impl Iterator<Item = Isa>, is_sound: impl Fn(Isa)
 
 /// A short run of the conformance suite: both product loops of every type, and attention over two segments.
 fn equals_scalar(isa: Isa) -> bool {
-    let attention = KvGroup { layers: 1, heads: 2, kv_heads: 1, head_dim: 16 };
+    let attention = KvGroup { layers: 1, heads: 2, kv_heads: 1, head_dim: 16, window: Some(120) };
     [1, 7].into_iter().all(|tokens| {
         let case = Case { seed: 1, tokens, depth: 130, outputs: 16, inputs: 1, attention };
         let results = |isa| conformance::run(&|| Cpu::new(isa, 1), case).ok();
@@ -150,9 +150,12 @@ mod tests {
             (83, 200, 40, 1, 12, 6, 16),
             (146, 0, 18, 1, 3, 1, 128),
         ];
-        for (seed, shape) in (0..).zip(shapes) {
+        let windows = [1, 300, 128, 5, 129, 20, 16, 33, 7].map(Some);
+        let cases =
+            shapes.map(|shape| (shape, None)).into_iter().chain(shapes.into_iter().zip(windows));
+        for (seed, (shape, window)) in (0..).zip(cases) {
             let (tokens, depth, outputs, inputs, heads, kv_heads, head_dim) = shape;
-            let attention = KvGroup { layers: 2, heads, kv_heads, head_dim };
+            let attention = KvGroup { layers: 2, heads, kv_heads, head_dim, window };
             let case = Case { seed, tokens, depth, outputs, inputs, attention };
             let run = |isa, threads| conformance::run(&|| Cpu::new(isa, threads), case).unwrap();
             let expected = run(Isa::SCALAR, 1);

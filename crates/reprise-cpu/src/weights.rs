@@ -26,7 +26,7 @@ const READ_BYTES: usize = 128 << 10;
 macro_rules! with_packed {
     ($packed:ident = $dtype:expr, $dense:expr, $quantised:expr) => {
         with_packed!(@ $packed, $dtype, $dense, [F32 F16 BF16],
-            $quantised, [Q8_0 Q4_0 Q4_1 Q5_0 Q5_1 Q2K Q3K Q4K Q5K Q6K IQ4NL IQ4XS])
+            $quantised, [Q8_0 Q4_0 Q4_1 Q5_0 Q5_1 Q2K Q3K Q4K Q5K Q6K IQ4NL IQ4XS MXFP4])
     };
     (@ $packed:ident, $dtype:expr, $dense:expr, [$($d:ident)*], $quantised:expr, [$($q:ident)*]) => {
         match $dtype {
@@ -164,10 +164,6 @@ pub struct Panels<'a> {
 }
 
 impl Panels<'_> {
-    pub fn count(&self) -> usize {
-        self.bytes.len() / self.panel_bytes
-    }
-
     /// Whether its inputs take the form `I`.
     pub fn takes<I: Input>(&self) -> bool {
         with_packed!(

@@ -3,14 +3,24 @@
 use std::collections::BTreeMap;
 use std::path::Path;
 
-use crate::family::EMBED;
 use crate::locate::Location;
+use crate::weights::EMBED;
 use crate::{Config, Error, SamplingDefaults, Tensor, TextAssets, gguf, hf};
 
 /// A model's settings and tensors, the same for every format.
 ///
-/// Tensors are named `embed.weight`, `norm.weight`, `output.weight` (absent when tied to the embedding) and
-/// `layers.N.{attn_norm,attn.q,attn.k,attn.v,attn.out,mlp_norm,mlp.gate,mlp.up,mlp.down}.{weight,bias}`.
+/// Matrices are `[outputs, inputs]`, and a norm's weight is what it multiplies by. Each name below is followed by
+/// `.weight`, and by `.bias` where the model has one. A tensor exists only if the model computes with it.
+///
+/// | where | names |
+/// | --- | --- |
+/// | at the top | `embed`, `norm`, `output` (unless tied); Gemma 4: `per_layer.{embed,projection,norm}` |
+/// | under `layers.N.` | `attn_norm`, `mlp_norm`; Gemma: `attn_post_norm`, `mlp_post_norm` |
+/// | attention | `attn.{q,k,v,out,q_norm,k_norm,gate,sinks}`; without `v`, the keys serve as values |
+/// | DeltaNet | `delta.{qkv,z,a,b,out,conv,norm}`, `delta.decay` (`-exp(A_log)`), `delta.step` (`dt_bias`) |
+/// | MLP and experts | `mlp.{gate,up,down}`, `mlp.share` (a shared expert's gate), `router`, `experts.E.{gate,up,down}` |
+/// | Gemma 4 | `scale`, `per_layer.{gate,out,norm}` |
+/// | Gemma 4's experts | `router_norm`, `expert_scale`, `experts_norm`, `experts_post_norm`, `dense_post_norm` |
 #[derive(Debug)]
 pub struct Checkpoint {
     /// The network's sizes.

@@ -37,17 +37,22 @@ pub enum DType {
     IQ4NL,
     /// `d`, eight 6-bit scales in 6 bytes, 128 bytes of nibbles: `d * (scale - 32) * IQ4_VALUES[q]`.
     IQ4XS,
+    /// An exponent byte `e`, 16 bytes of nibbles: `2^(e - 128) * MXFP4_VALUES[q]`.
+    MXFP4,
 }
 
 /// What the nibbles of the IQ4 types stand for.
 pub const IQ4_VALUES: [i8; 16] =
     [-127, -104, -83, -65, -49, -35, -22, -10, 1, 13, 25, 38, 53, 69, 89, 113];
 
+/// What the nibbles of MXFP4 stand for, doubled to make them whole.
+pub const MXFP4_VALUES: [i8; 16] = [0, 1, 2, 3, 4, 6, 8, 12, 0, -1, -2, -3, -4, -6, -8, -12];
+
 impl DType {
     /// Every type.
-    pub const ALL: [DType; 15] = {
+    pub const ALL: [DType; 16] = {
         use DType::*;
-        [F32, F16, BF16, Q8_0, Q4_0, Q4_1, Q5_0, Q5_1, Q2K, Q3K, Q4K, Q5K, Q6K, IQ4NL, IQ4XS]
+        [F32, F16, BF16, Q8_0, Q4_0, Q4_1, Q5_0, Q5_1, Q2K, Q3K, Q4K, Q5K, Q6K, IQ4NL, IQ4XS, MXFP4]
     };
 
     /// ggml's name for the type, such as `Q4_K`.
@@ -82,6 +87,7 @@ impl DType {
             Self::Q6K => ("Q6_K", 256, 210),
             Self::IQ4NL => ("IQ4_NL", 32, 18),
             Self::IQ4XS => ("IQ4_XS", 256, 136),
+            Self::MXFP4 => ("MXFP4", 32, 17),
         }
     }
 
@@ -138,6 +144,10 @@ impl DType {
             Self::IQ4XS => {
                 let upper = b[2 + i / 128] >> (i / 32 % 4 * 2) & 3;
                 half(0) * (f32::from(nibble(&b[4..], 1, i / 32) | upper << 4) - 32.0) * tabled(8)
+            }
+            Self::MXFP4 => {
+                let q = MXFP4_VALUES[usize::from(nibble(&b[1..], 16, i))];
+                libm::ldexpf(f32::from(q), i32::from(b[0]) - 128)
             }
             Self::Q4K => with_minimum(nibble(&b[16..], 32, i)),
             Self::Q5K => {

@@ -2,7 +2,7 @@
 
 use std::path::{Path, PathBuf};
 
-use crate::{DType, family};
+use crate::{DType, families};
 
 /// Why a model could not be read. Each message names the cause and, where there is one, the remedy.
 #[derive(Debug, thiserror::Error)]
@@ -36,7 +36,7 @@ pub enum Error {
 
     #[error(
         "the architecture `{name}` is not supported; use a model of one of these: {}",
-        family::names()
+        families::names()
     )]
     UnsupportedArchitecture { name: String },
 

@@ -2,6 +2,10 @@
 
 use std::f64::consts::TAU;
 use std::fmt;
+use std::sync::Arc;
+
+/// The most frequencies, those of the widest head.
+pub(crate) const MAX_PAIRS: usize = 2048;
 
 /// The frequencies at which a head's dimensions rotate.
 ///
@@ -12,16 +16,40 @@ pub struct Rope {
     pub(crate) dims: usize,
     pub(crate) scaling: Scaling,
     /// One per frequency: GGUF stores llama3 scaling this way.
-    pub(crate) divisors: Option<Vec<f32>>,
-    pub(crate) attention_factor: f64,
+    pub(crate) divisors: Option<Arc<[f32]>>,
+    pub(crate) attention_factor: f32,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq)]
 pub(crate) enum Scaling {
     None,
-    Linear { factor: f64 },
-    Llama3 { factor: f64, original_context: f64, low_freq_factor: f64, high_freq_factor: f64 },
-    Yarn { factor: f64, original_context: f64, beta_fast: f64, beta_slow: f64, truncate: bool },
+    Linear {
+        factor: f64,
+    },
+    Llama3 {
+        factor: f64,
+        original_context: f64,
+        low_freq_factor: f64,
+        high_freq_factor: f64,
+    },
+    Yarn {
+        factor: f64,
+        original_context: f64,
+        beta_fast: f64,
+        beta_slow: f64,
+        truncate: bool,
+    },
+    /// Only the first `pairs` turn, at the frequencies that they have in the whole head.
+    Proportional {
+        pairs: usize,
+        factor: f64,
+    },
+    /// A divisor for each frequency, in two sets.
+    Long {
+        original_context: usize,
+        short: Arc<[f32]>,
+        long: Arc<[f32]>,
+    },
 }
 
 impl Rope {
@@ -30,24 +58,38 @@ impl Rope {
         Self { base, dims, scaling: Scaling::None, divisors: None, attention_factor: 1.0 }
     }
 
-    /// Radians per position, for each pair of rotated dimensions.
-    pub fn inverse_frequencies(&self) -> Vec<f32> {
+    /// Radians per position, for each pair of rotated dimensions. See [`long_above`](Self::long_above) for `is_long`.
+    pub fn inverse_frequencies(&self, is_long: bool) -> Vec<f32> {
         let divisor = |pair: usize| self.divisors.as_ref().map_or(1.0, |divisors| divisors[pair]);
-        (0..self.dims / 2).map(|pair| self.frequency(pair) / divisor(pair)).collect()
+        (0..self.dims / 2).map(|pair| self.frequency(pair, is_long) / divisor(pair)).collect()
+    }
+
+    /// If there are two sets of frequencies, the context length above which the long one applies.
+    pub fn long_above(&self) -> Option<usize> {
+        match self.scaling {
+            Scaling::Long { original_context, .. } => Some(original_context),
+            _ => None,
+        }
     }
 
     /// What the cosines and sines are multiplied by.
     pub fn attention_factor(&self) -> f32 {
-        self.attention_factor as f32
+        self.attention_factor
     }
 
-    fn frequency(&self, pair: usize) -> f32 {
+    fn frequency(&self, pair: usize, is_long: bool) -> f32 {
         let exponent = (2 * pair) as f32 / self.dims as f32;
         let period = libm::pow(f64::from(self.base as f32), f64::from(exponent)) as f32;
         let plain = 1.0 / period;
         match self.scaling {
             Scaling::None => plain,
-            Scaling::Linear { factor } => plain / factor as f32,
+            Scaling::Proportional { pairs, .. } if pair >= pairs => 0.0,
+            Scaling::Linear { factor } | Scaling::Proportional { factor, .. } => {
+                plain / factor as f32
+            }
+            Scaling::Long { ref short, ref long, .. } => {
+                1.0 / (if is_long { long[pair] } else { short[pair] } * period)
+            }
             Scaling::Llama3 { factor, original_context, low_freq_factor, high_freq_factor } => {
                 // PyTorch divides a number by a tensor by multiplying with the reciprocal.
                 let wavelength = plain.recip() * TAU as f32;
@@ -82,7 +124,10 @@ impl Rope {
         let usable = |value: f32| value.is_finite() && value >= 0.0;
         if self.dims == 0 || self.dims > head_dim || !self.dims.is_multiple_of(2) {
             Some(format!("RoPE cannot rotate {} of a head's {head_dim} dimensions", self.dims))
-        } else if !self.inverse_frequencies().into_iter().all(usable)
+        } else if ![false, true]
+            .into_iter()
+            .flat_map(|is_long| self.inverse_frequencies(is_long))
+            .all(usable)
             || !usable(self.attention_factor())
         {
             Some(format!("its RoPE settings ({self}) give values that are negative or not finite"))
@@ -102,6 +147,10 @@ impl fmt::Display for Rope {
         write!(f, "base {}, {} dimensions", self.base, self.dims)?;
         match self.scaling {
             Scaling::None => {}
+            Scaling::Proportional { pairs, .. } => write!(f, ", of which {pairs} pairs turn")?,
+            Scaling::Long { original_context, .. } => {
+                write!(f, ", LongRoPE from {original_context}")?
+            }
             Scaling::Linear { factor } => write!(f, ", linear x{factor}")?,
             Scaling::Llama3 { factor, original_context, .. } => {
                 write!(f, ", llama3 x{factor} from {original_context}")?

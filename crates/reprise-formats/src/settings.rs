@@ -1,5 +1,7 @@
 //! Typed look-ups in a JSON file or in GGUF metadata, with errors that name the file and the key.
 
+use std::cell::RefCell;
+use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 
 use serde_json::{Map, Value};
@@ -14,11 +16,13 @@ pub(crate) struct Settings {
     pub values: Map<String, Value>,
     /// What the file writes before each key.
     prefix: String,
+    /// The keys that have been looked up.
+    read: RefCell<BTreeSet<String>>,
 }
 
 impl Settings {
     pub fn new(path: &Path, values: Map<String, Value>) -> Self {
-        Self { path: path.into(), values, prefix: String::new() }
+        Self { path: path.into(), values, prefix: String::new(), read: RefCell::default() }
     }
 
     /// Reads a JSON object. A file that does not exist has no values.
@@ -41,6 +45,7 @@ impl Settings {
             path: self.path.clone(),
             values: values.collect(),
             prefix: format!("{}{prefix}", self.prefix),
+            read: RefCell::default(),
         }
     }
 
@@ -50,10 +55,32 @@ impl Settings {
             path: self.path.clone(),
             values: values.clone(),
             prefix: format!("{}{key}.", self.prefix),
+            read: RefCell::default(),
         }))
     }
 
+    /// Adds the defaults in a JSON object. A null stays, since it turns a feature off, unless the default is an object.
+    pub fn fill(&mut self, defaults: &str) {
+        let defaults: Map<_, _> =
+            serde_json::from_str(defaults).expect("defaults are a JSON object");
+        for (key, default) in defaults {
+            if self.values.get(&key).is_none_or(|value| value.is_null() && default.is_object()) {
+                self.values.insert(key, default);
+            }
+        }
+    }
+
+    /// Counts a key as read, whatever its value.
+    pub fn accept(&self, key: &str) {
+        self.read.borrow_mut().insert(key.into());
+    }
+
+    pub fn is_unread(&self, key: &str) -> bool {
+        !self.read.borrow().contains(key)
+    }
+
     pub fn value(&self, key: &str) -> Option<&Value> {
+        self.accept(key);
         self.values.get(key).filter(|value| !value.is_null())
     }
 
@@ -67,6 +94,28 @@ impl Settings {
         self.get(key)?.ok_or_else(|| {
             Error::malformed(&self.path, format!("it has no `{}{key}`", self.prefix))
         })
+    }
+
+    pub fn list<'a, T: Setting<'a>>(&'a self, key: &str) -> Result<Option<Vec<T>>, Error> {
+        let parse =
+            |value: &'a Value| value.as_array()?.iter().map(T::parse).collect::<Option<_>>();
+        let invalid =
+            || self.expected(key, &format!("a list in which each item is {}", T::EXPECTED));
+        self.value(key).map(|value| parse(value).ok_or_else(invalid)).transpose()
+    }
+
+    /// A number for each layer, from a list or from one number for all.
+    pub fn per_layer(&self, key: &str, layers: usize) -> Result<Option<Vec<usize>>, Error> {
+        match self.value(key) {
+            Some(Value::Array(items)) if items.len() >= layers => self.list(key),
+            Some(Value::Array(_)) => Err(self.expected(key, &format!("a list of {layers} layers"))),
+            _ => Ok(self.get(key)?.map(|number| vec![number; layers])),
+        }
+    }
+
+    /// As [`refuse_unless`](Self::refuse_unless), for a setting that only some families read.
+    pub fn refuse_unread(&self, key: &str, neutral: &[Value]) -> Result<(), Error> {
+        if self.is_unread(key) { self.refuse_unless(key, neutral) } else { Ok(()) }
     }
 
     /// Refuses a setting that is present with any value but the given ones, which change nothing.

@@ -1,18 +1,18 @@
 //! Internal to reprise: model families, as operations on any back end.
 
 mod blocks;
-mod llama;
+mod families;
+mod layout;
 mod loader;
 
-use reprise_backend::{Backend, Batch, Buffer, Executor, Height, KvType, Linear, Plan};
-use reprise_formats::Checkpoint;
+use reprise_backend::{
+    Backend, Batch, Buffer, Executor, Height, KvType, LOGIT_ROWS, Linear, Matrix, Norm, Plan, Rows,
+};
+use reprise_formats::{Checkpoint, Config};
 
+use crate::blocks::{Rope, Step};
+use crate::families::{FAMILIES, Layer};
 use crate::loader::Loader;
-
-type Load = fn(&mut Loader<'_>) -> Result<Box<dyn Family>, Error>;
-
-/// Every family, by its normalised architecture name.
-const FAMILIES: &[(&str, Load)] = &[("llama", llama::load)];
 
 /// Why a checkpoint cannot be loaded.
 #[derive(Debug, thiserror::Error)]
@@ -23,6 +23,11 @@ pub enum Error {
         known = FAMILIES.iter().map(|family| family.0).collect::<Vec<_>>().join(", ")
     )]
     Architecture(String),
+    /// The config asks for layers that the family does not have, or for no attention at all.
+    #[error(
+        "the model's layer types do not suit its architecture; check its config, or convert it again"
+    )]
+    Layers,
     /// A tensor is missing or unreadable.
     #[error(transparent)]
     File(#[from] reprise_formats::Error),
@@ -31,19 +36,19 @@ pub enum Error {
     Backend(#[from] reprise_backend::Error),
 }
 
-/// The part of a model that differs between families: from tokens to final hidden vectors.
-trait Family: Send + Sync {
-    /// Stores every row's state, and returns the buffer with the output rows' final hidden vectors.
-    fn forward(&self, ops: &mut dyn Executor, batch: &Batch) -> Buffer;
-}
-
 /// A model whose weights are on a back end.
 pub struct Network {
-    family: Box<dyn Family>,
-    plan: Plan,
+    embedding: Matrix,
+    ropes: Vec<Rope>,
+    layers: Vec<Box<dyn Layer>>,
+    norm: Norm,
     head: Linear,
+    logit_cap: Option<f32>,
+    /// Those of a [`Step`].
+    stream: [Buffer; 3],
     head_input: Buffer,
     logits: Buffer,
+    plan: Plan,
     decode_bytes: u64,
 }
 
@@ -54,14 +59,28 @@ impl Network {
         backend: &mut dyn Backend,
         kv: KvType,
     ) -> Result<Self, Error> {
-        let mut loader = Loader::new(checkpoint, backend);
-        let family = family(checkpoint)?(&mut loader)?;
-        let head = loader.head()?;
-        let Loader { mut plan, config, decode_bytes, .. } = loader;
-        plan.kv = kv;
-        let head_input = plan.buffer(Height::Logits, config.hidden_size);
-        let logits = plan.buffer(Height::Logits, config.vocab_size);
-        Ok(Self { family, plan, head, head_input, logits, decode_bytes })
+        let Config { ref architecture, vocab_size, hidden_size, logit_cap, .. } = checkpoint.config;
+        let family = FAMILIES.iter().find(|family| family.0 == architecture);
+        let load_layers = family.ok_or_else(|| Error::Architecture(architecture.clone()))?.1;
+        let mut loader = Loader::new(checkpoint, backend, kv);
+        if loader.plan.groups.is_empty() {
+            return Err(Error::Layers);
+        }
+        let layers = load_layers(&mut loader)?;
+        let embedding = loader.table("embed", vocab_size, hidden_size)?;
+        Ok(Self {
+            embedding,
+            ropes: loader.ropes.iter().map(|rope| rope.1).collect(),
+            layers,
+            norm: loader.norm("norm")?,
+            head: loader.head(embedding)?,
+            logit_cap,
+            stream: [(); 3].map(|()| loader.own_buffer(hidden_size)),
+            head_input: loader.plan.buffer(Height::Fixed(LOGIT_ROWS), hidden_size),
+            logits: loader.plan.buffer(Height::Fixed(LOGIT_ROWS), vocab_size),
+            plan: loader.plan,
+            decode_bytes: loader.decode_bytes,
+        })
     }
 
     /// What an executor must hold.
@@ -74,21 +93,35 @@ impl Network {
         self.decode_bytes
     }
 
-    /// Stores every row's state, and returns the buffer with the output rows' final hidden vectors.
-    pub fn forward(&self, ops: &mut dyn Executor, batch: &Batch) -> Buffer {
-        self.family.forward(ops, batch)
+    /// Whether this context limit takes other RoPE factors than a short one, and so gives other numbers.
+    pub fn is_long(&self, context_limit: usize) -> bool {
+        self.ropes.iter().any(|rope| rope.is_long(context_limit))
     }
 
-    /// Returns the buffer with the logits of up to [`reprise_backend::LOGIT_ROWS`] hidden vectors.
+    /// Stores every row's state, and returns the buffer with the output rows' final hidden vectors.
+    pub fn forward(&self, ops: &mut dyn Executor, batch: &Batch) -> Buffer {
+        let [x, normed, branch] = self.stream;
+        ops.embed(batch, self.embedding, x);
+        self.ropes.iter().for_each(|rope| rope.prepare(ops, batch));
+        let mut step = Step { ops, batch, rows: Rows::All, x, normed, branch, ropes: &self.ropes };
+        self.layers.iter().for_each(|layer| layer.apply(&mut step));
+        step.norm(self.norm);
+        normed
+    }
+
+    /// Takes the last step's right guesses into the recurrent states. `guesses` has all that step's guesses,
+    /// in their order, and marks as guesses only the wrong ones.
+    pub fn replay(&self, ops: &mut dyn Executor, guesses: &Batch) {
+        self.layers.iter().for_each(|layer| layer.replay(ops, guesses));
+    }
+
+    /// Returns the buffer with the logits of up to [`LOGIT_ROWS`] hidden vectors.
     pub fn logits(&self, ops: &mut dyn Executor, hidden: &[f32]) -> Buffer {
         ops.write(self.head_input, hidden);
         ops.linear(self.head_input, &[(self.head, self.logits)]);
+        if let Some(cap) = self.logit_cap {
+            ops.soft_cap(self.logits, cap);
+        }
         self.logits
     }
-}
-
-fn family(checkpoint: &Checkpoint) -> Result<Load, Error> {
-    let name = &checkpoint.config.architecture;
-    let found = FAMILIES.iter().find(|family| family.0 == name);
-    found.map(|family| family.1).ok_or_else(|| Error::Architecture(name.clone()))
 }

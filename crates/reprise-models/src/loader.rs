@@ -1,68 +1,180 @@
 //! Moves a checkpoint's tensors onto a back end, and notes the buffers that a family asks for.
 
-use reprise_backend::{Backend, Buffer, Height, Linear, Matrix, Plan, Vector};
-use reprise_formats::{Checkpoint, Config, Tensor};
+use reprise_backend::{
+    Backend, Buffer, Height, KvType, Linear, Matrix, Norm, Plan, Recurrent, Vector,
+};
+use reprise_formats::{self as formats, Checkpoint, Config, Mixer, Tensor};
 
-use crate::Error;
+use crate::blocks::Rope;
+use crate::families::Layer;
+use crate::{Error, layout};
 
+/// Names leave out `.weight`, and within [`Loader::each_layer`] also the layer.
 pub struct Loader<'a> {
     pub config: &'a Config,
     pub backend: &'a mut dyn Backend,
     pub plan: Plan,
     pub decode_bytes: u64,
+    pub ropes: Vec<(&'a formats::Rope, Rope)>,
     checkpoint: &'a Checkpoint,
-    embedding: Option<Matrix>,
+    places: Vec<(usize, usize)>,
+    shared: Vec<((&'static str, Height, usize), Buffer)>,
+    /// The layer that is being loaded.
+    index: Option<usize>,
 }
 
 impl<'a> Loader<'a> {
-    pub fn new(checkpoint: &'a Checkpoint, backend: &'a mut dyn Backend) -> Self {
-        let (config, plan) = (&checkpoint.config, Plan::default());
-        Self { config, backend, plan, decode_bytes: 0, checkpoint, embedding: None }
+    pub fn new(checkpoint: &'a Checkpoint, backend: &'a mut dyn Backend, kv: KvType) -> Self {
+        let (config, (plan, places)) = (&checkpoint.config, layout::plan(&checkpoint.config, kv));
+        let (ropes, shared) = Default::default();
+        Self {
+            config,
+            backend,
+            plan,
+            decode_bytes: 0,
+            ropes,
+            checkpoint,
+            places,
+            shared,
+            index: None,
+        }
+    }
+
+    pub fn each_layer(
+        &mut self,
+        load: impl Fn(&mut Self) -> Result<Box<dyn Layer>, Error>,
+    ) -> Result<Vec<Box<dyn Layer>>, Error> {
+        let mut layers = Vec::new();
+        for index in 0..self.config.layers.len() {
+            self.index = Some(index);
+            layers.push(load(self)?);
+        }
+        self.index = None;
+        Ok(layers)
+    }
+
+    pub fn index(&self) -> usize {
+        self.index.expect("a layer is being loaded")
+    }
+
+    pub fn layer(&self) -> &'a formats::Layer {
+        &self.config.layers[self.index()]
+    }
+
+    pub fn attention(&self) -> Result<&'a formats::Attention, Error> {
+        match &self.layer().mixer {
+            Mixer::Attention(attention) => Ok(attention),
+            Mixer::Delta(_) => Err(Error::Layers),
+        }
+    }
+
+    /// The group and place of the K and V of layer `from`, or of this one.
+    pub fn kv_place(&self, from: Option<usize>) -> (usize, usize) {
+        self.places[from.unwrap_or(self.index())]
+    }
+
+    /// The recurrent layers' shape, and this one's place among them.
+    pub fn recurrent(&self) -> Result<(Recurrent, usize), Error> {
+        Ok((self.plan.recurrent.ok_or(Error::Layers)?, self.places[self.index()].1))
+    }
+
+    /// Whether this layer writes state, and no later one does.
+    pub fn is_last_writer(&self) -> bool {
+        let writes = |layer: &formats::Layer| match &layer.mixer {
+            Mixer::Attention(attention) => attention.kv_from.is_none(),
+            Mixer::Delta(_) => true,
+        };
+        self.config.layers.iter().rposition(writes) == self.index
+    }
+
+    /// Layers with equal settings share their angles.
+    pub fn rope(&mut self, settings: &'a formats::Rope) -> Rope {
+        self.ropes.iter().find(|known| known.0 == settings).map(|known| known.1).unwrap_or_else(
+            || {
+                let rope = Rope::load(self, settings);
+                self.ropes.push((settings, rope));
+                rope
+            },
+        )
     }
 
     /// A buffer with a row for each token of a step.
-    pub fn buffer(&mut self, width: usize) -> Buffer {
+    pub fn own_buffer(&mut self, width: usize) -> Buffer {
         self.plan.buffer(Height::Tokens, width)
     }
 
-    pub fn vector(&mut self, name: &str, len: usize) -> Result<Vector, Error> {
-        Ok(self.backend.load_vector(&self.checkpoint.tensor(name, &[len])?.to_f32()?))
+    /// The same, shared by all the layers that ask for this role and width.
+    pub fn buffer(&mut self, role: &'static str, width: usize) -> Buffer {
+        self.tall_buffer(role, Height::Tokens, width)
     }
 
-    /// `name.weight`, with `name.bias` if the checkpoint has one.
+    pub fn tall_buffer(&mut self, role: &'static str, height: Height, width: usize) -> Buffer {
+        let key = (role, height, width);
+        self.shared.iter().find(|known| known.0 == key).map(|known| known.1).unwrap_or_else(|| {
+            let buffer = self.plan.buffer(height, width);
+            self.shared.push((key, buffer));
+            buffer
+        })
+    }
+
+    pub fn has(&self, name: &str) -> bool {
+        !matches!(self.checkpoint.optional_tensor(&self.name(name, "weight"), &[]), Ok(None))
+    }
+
+    pub fn values(&self, name: &str, shape: &[usize]) -> Result<Vec<f32>, Error> {
+        Ok(self.weight(name, shape)?.to_f32()?)
+    }
+
+    pub fn vector(&mut self, name: &str, len: usize) -> Result<Vector, Error> {
+        Ok(self.backend.load_vector(&self.values(name, &[len])?))
+    }
+
+    /// A norm of the whole stream.
+    pub fn norm(&mut self, name: &str) -> Result<Norm, Error> {
+        self.norm_of(name, self.config.hidden_size)
+    }
+
+    pub fn norm_of(&mut self, name: &str, len: usize) -> Result<Norm, Error> {
+        Ok(self.norm_with(&self.values(name, &[len])?))
+    }
+
+    pub fn norm_with(&mut self, weights: &[f32]) -> Norm {
+        Norm { weight: self.backend.load_vector(weights), eps: self.config.norm_eps }
+    }
+
+    /// A matrix that tokens look their rows up in.
+    pub fn table(&mut self, name: &str, rows: usize, width: usize) -> Result<Matrix, Error> {
+        Ok(self.backend.load_matrix(self.weight(name, &[rows, width])?)?)
+    }
+
+    /// With a bias if the checkpoint has one.
     pub fn linear(&mut self, name: &str, outputs: usize, inputs: usize) -> Result<Linear, Error> {
-        let weight = self.checkpoint.tensor(&format!("{name}.weight"), &[outputs, inputs])?;
-        self.decode_bytes += bytes(weight);
-        let bias = match self.checkpoint.optional_tensor(&format!("{name}.bias"), &[outputs])? {
+        self.decode_bytes += self.weight(name, &[outputs, inputs])?.byte_len() as u64;
+        let bias = match self.checkpoint.optional_tensor(&self.name(name, "bias"), &[outputs])? {
             Some(bias) => Some(self.backend.load_vector(&bias.to_f32()?)),
             None => None,
         };
-        Ok(Linear { weight: self.backend.load_matrix(weight)?, bias })
+        Ok(Linear { weight: self.table(name, outputs, inputs)?, bias })
     }
 
-    /// The token embedding. It is loaded once, also where it serves as the head.
-    pub fn embedding(&mut self) -> Result<Matrix, Error> {
-        match self.embedding {
-            Some(matrix) => Ok(matrix),
-            None => Ok(*self.embedding.insert(self.backend.load_matrix(self.embedding_tensor()?)?)),
-        }
-    }
-
-    pub fn head(&mut self) -> Result<Linear, Error> {
+    /// The output head, which may be the embedding.
+    pub fn head(&mut self, embedding: Matrix) -> Result<Linear, Error> {
         let Config { vocab_size, hidden_size, .. } = *self.config;
-        if self.checkpoint.optional_tensor("output.weight", &[vocab_size, hidden_size])?.is_some() {
+        if self.has("output") {
             return self.linear("output", vocab_size, hidden_size);
         }
-        self.decode_bytes += bytes(self.embedding_tensor()?);
-        Ok(Linear { weight: self.embedding()?, bias: None })
+        self.decode_bytes += self.weight("embed", &[vocab_size, hidden_size])?.byte_len() as u64;
+        Ok(Linear { weight: embedding, bias: None })
     }
 
-    fn embedding_tensor(&self) -> Result<&'a Tensor, Error> {
-        let shape = [self.config.vocab_size, self.config.hidden_size];
-        Ok(self.checkpoint.tensor("embed.weight", &shape)?)
+    fn weight(&self, name: &str, shape: &[usize]) -> Result<&'a Tensor, Error> {
+        Ok(self.checkpoint.tensor(&self.name(name, "weight"), shape)?)
     }
-}
 
-fn bytes(tensor: &Tensor) -> u64 {
-    (tensor.rows() * tensor.row_bytes()) as u64
+    fn name(&self, name: &str, part: &str) -> String {
+        match self.index {
+            Some(index) => format!("layers.{index}.{name}.{part}"),
+            None => format!("{name}.{part}"),
+        }
+    }
 }

@@ -11,6 +11,7 @@ use reprise_formats::{Checkpoint, Config, TextAssets};
 use reprise_models::Network;
 use xxhash_rust::xxh3::{Xxh3, xxh3_128};
 
+use crate::cache::Geometry;
 use crate::{Context, ContextOptions, Error, Result, Sampling, Tokenizer};
 
 const MAX_THREADS: usize = 1024;
@@ -201,25 +202,9 @@ impl<'a> Loader<'a> {
 }
 
 fn fingerprint(config: &Config, kv: KvType, backend: &dyn Backend) -> u128 {
-    // Every field is named, so that a new one is not forgotten. The back end hashes shapes and frequencies.
-    let Config {
-        architecture,
-        heads,
-        kv_heads,
-        head_dim,
-        norm_eps,
-        rope,
-        vocab_size: _,
-        hidden_size: _,
-        intermediate_size: _,
-        layers: _,
-        max_context: _,
-    } = config;
-    let (eps, factor) = (norm_eps.to_bits(), rope.attention_factor().to_bits());
-    let weights = backend.fingerprint() ^ (kv as u128) << 64;
-    xxh3_128(
-        format!("{architecture} {heads} {kv_heads} {head_dim} {eps} {factor} {weights}").as_bytes(),
-    )
+    // The back end hashes the tensors, and the limit on length decides no number.
+    let config = Config { max_context: 0, ..config.clone() };
+    xxh3_128(format!("{config:?} {kv:?} {}", backend.fingerprint()).as_bytes())
 }
 
 /// Facts about a loaded model.
@@ -238,8 +223,10 @@ pub struct ModelInfo {
     pub tensor_bytes: BTreeMap<&'static str, u64>,
     /// Bytes of weights that are read for each generated token.
     pub decode_bytes: u64,
-    /// Bytes of K and V for each token of context.
+    /// Bytes of K and V for each token of context, in the layers that see all positions.
     pub cache_bytes_per_token: usize,
+    /// The most bytes of a sequence's other state: the layers with a window, and the recurrent ones.
+    pub snapshot_bytes: usize,
     /// Logits in a row.
     pub vocab_size: usize,
     /// The longest context that it was made for.
@@ -248,7 +235,7 @@ pub struct ModelInfo {
     pub layers: usize,
     /// Width of the residual stream.
     pub hidden_size: usize,
-    /// Query heads.
+    /// Query heads. Where layers differ, this and `kv_heads` are of those that see all positions.
     pub heads: usize,
     /// Heads of K and V.
     pub kv_heads: usize,
@@ -264,6 +251,9 @@ impl ModelInfo {
         backend: &dyn Backend,
     ) -> Self {
         let (config, plan) = (&checkpoint.config, network.plan());
+        let geometry = Geometry::new(plan);
+        let window_pages: usize =
+            geometry.windows.iter().flatten().map(|window| window.div_ceil(PAGE_TOKENS) + 1).sum();
         let (mut parameters, mut tensor_bytes) = (0, BTreeMap::new());
         for tensor in checkpoint.tensors() {
             parameters += (tensor.rows() * tensor.cols()) as u64;
@@ -276,13 +266,14 @@ impl ModelInfo {
             parameters,
             tensor_bytes,
             decode_bytes: network.decode_bytes(),
-            cache_bytes_per_token: plan.groups.len() * plan.page_bytes() / PAGE_TOKENS,
+            cache_bytes_per_token: geometry.full_groups * plan.page_bytes() / PAGE_TOKENS,
+            snapshot_bytes: (geometry.state_pages + window_pages) * plan.page_bytes(),
             vocab_size: config.vocab_size,
             max_context: config.max_context,
-            layers: config.layers,
+            layers: config.layers.len(),
             hidden_size: config.hidden_size,
-            heads: config.heads,
-            kv_heads: config.kv_heads,
+            heads: plan.groups[0].heads,
+            kv_heads: plan.groups[0].kv_heads,
             device: backend.describe(),
         }
     }

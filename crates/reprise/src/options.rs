@@ -2,22 +2,24 @@
 
 use reprise_backend::PAGE_TOKENS;
 
+use crate::cache::Geometry;
 use crate::{Error, Model, Result, memory};
 
 const DEFAULT_BATCH: usize = 288;
 const MAX_BATCH: usize = 8192;
 /// Each sequence reserves address space for a whole context, whatever length a model's files claim.
 const MAX_CONTEXT: usize = 1 << 21;
+const MAX_PAGES: u64 = 1 << 24;
 
 /// How a [`Context`](crate::Context) or an [`Engine`](crate::Engine) uses the machine. No option here
-/// changes a number or a token, though the context limit may end a stream.
+/// changes a number or a token, though the context limit may end a stream, and chooses Phi-3's RoPE factors.
 #[derive(Clone, Debug, Default)]
 #[non_exhaustive]
 pub struct ContextOptions {
     /// The most tokens in a sequence. The default is the model's limit, or as many as the cache holds.
     /// No context is longer than 2,097,152.
     pub context: Option<usize>,
-    /// The most bytes of K and V, for live and cached sequences together; memory is touched as it is used.
+    /// The most bytes of K, V and recurrent state, for live and cached sequences together; memory is touched as it is used.
     /// The default is a quarter of the memory at hand, or up to three quarters if one context needs that.
     pub cache_size: Option<u64>,
     /// The most tokens in one step.
@@ -57,23 +59,33 @@ impl Limits {
         let range = format_args!("from 1 to this model's {longest}");
         Error::check("context", wanted, (1..=longest).contains(&wanted), range)?;
 
-        // A row is one page for each group of layers.
-        let row_bytes = (model.info().cache_bytes_per_token * PAGE_TOKENS) as u64;
-        let wanted_bytes = (wanted.div_ceil(PAGE_TOKENS) as u64).saturating_mul(row_bytes);
-        let least = if options.context.is_some() { wanted_bytes } else { row_bytes };
+        let plan = model.network().plan();
+        let (geometry, page_bytes) = (Geometry::new(plan), plan.page_bytes() as u64);
+        let bytes_for = |len| (geometry.pages_for(len, batch) as u64).saturating_mul(page_bytes);
+        let least = bytes_for(options.context.unwrap_or(1));
         let bytes = options.cache_size.unwrap_or_else(|| {
             let at_hand = memory::at_hand();
-            (at_hand / 4).max(wanted_bytes.min(at_hand / 4 * 3)).max(least)
+            (at_hand / 4).max(bytes_for(wanted).min(at_hand / 4 * 3)).max(least)
         });
         let remedy = format_args!("at least {least} bytes, or the context shorter");
         Error::check("cache_size", bytes, bytes >= least, remedy)?;
 
-        let groups = model.network().plan().groups.len();
-        let rows = (bytes / row_bytes).min((1 << 24) / groups as u64) as usize;
-        let context = wanted.min(rows * PAGE_TOKENS);
+        let pages = (bytes / page_bytes).min(MAX_PAGES) as usize;
+        let lengths =
+            (1..=wanted.div_ceil(PAGE_TOKENS)).map(|pages| wanted.min(pages * PAGE_TOKENS));
+        let context =
+            lengths.rev().find(|&len| geometry.pages_for(len, batch) <= pages).unwrap_or(0);
         if context < wanted {
             tracing::info!("the cache holds {context} tokens, so that is the context limit");
         }
-        Ok(Self { context, pages: rows * groups, batch })
+        Ok(Self { context, pages, batch })
+    }
+
+    /// The draft's cache holds as many tokens as the model's, and a few recurrent states.
+    pub fn for_draft(self, model: &Model, draft: &Model) -> Self {
+        let [theirs, own] = [model, draft].map(|model| Geometry::new(model.network().plan()));
+        let context = self.context.min(draft.info().max_context);
+        let pages = self.pages / theirs.windows.len() * own.windows.len() + 8 * own.state_pages;
+        Self { context, pages: pages.max(own.pages_for(context, self.batch)), ..self }
     }
 }

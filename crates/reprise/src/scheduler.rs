@@ -4,7 +4,8 @@ use std::ops::Range;
 
 use reprise_backend::PageId;
 
-use crate::cache::{Cache, Need, Slot};
+use crate::cache::snapshot::{self, INTERVAL, LEAST_GAIN, Reason};
+use crate::cache::{Cache, Need, Slot, common_prefix};
 
 /// Prompt tokens in a step while a stream is running, so that the stream keeps moving.
 const PREFILL_BESIDE_STREAMS: usize = 72;
@@ -18,8 +19,55 @@ pub struct Claim {
     pub job: usize,
     /// All that is pending was generated: the last sampled token, and guesses.
     pub is_decoding: bool,
+    /// So many of the sequence's last tokens are guesses.
+    pub guesses: usize,
+    /// The next length at which a snapshot is due. No chunk passes it.
+    pub stop: Option<(usize, Reason)>,
     /// The positions that this step computes.
     pub chunk: Range<usize>,
+}
+
+impl Claim {
+    pub fn new(slot: Slot, need: Need, job: usize) -> Self {
+        Self { slot, need, job, is_decoding: false, guesses: 0, stop: None, chunk: 0..0 }
+    }
+
+    /// Why the sequence is worth a snapshot after its chunk, if it is.
+    pub fn reason(&self, cache: &Cache) -> Option<Reason> {
+        let sequence = &cache[self.slot];
+        match self.stop {
+            _ if self.is_decoding => (sequence.processed / INTERVAL
+                > sequence.last_snapshot / INTERVAL)
+                .then_some(Reason::Routine),
+            _ if sequence.processed + 1 >= sequence.tokens.len() => Some(Reason::Landmark),
+            stop => stop.filter(|stop| stop.0 == sequence.processed).map(|stop| stop.1),
+        }
+    }
+}
+
+/// Finds each prompt's next stop. It comes with the one where it parts from what is cached.
+pub fn place_stops(claims: &mut [Claim], cache: &Cache, is_special: impl Fn(u32) -> bool) {
+    for index in 0..claims.len() {
+        let (claim, sequence) = (&claims[index], &cache[claims[index].slot]);
+        if claim.is_decoding {
+            continue;
+        }
+        let (from, len) = (
+            (sequence.processed + 1).max(sequence.last_snapshot + LEAST_GAIN),
+            sequence.tokens.len(),
+        );
+        let younger = claims[index + 1..].iter().filter(|younger| !younger.is_decoding);
+        let partings = younger.map(|younger| usable_prefix(claim, younger, cache));
+        let landmarks =
+            snapshot::boundaries(&sequence.tokens, &is_special).into_iter().chain(partings);
+        let routine = (from.next_multiple_of(INTERVAL)..len).step_by(INTERVAL);
+        let routine = routine.filter(|&at| snapshot::is_routine_kept(at, len)).take(1);
+        let stops = landmarks
+            .map(|at| (at, Reason::Landmark))
+            .chain(routine.map(|at| (at, Reason::Routine)));
+        claims[index].stop =
+            stops.chain(claim.stop).filter(|stop| stop.0 >= from && stop.0 + 1 < len).min();
+    }
 }
 
 /// Gives each claim its chunk, of `budget` tokens in all, and reserves their pages.
@@ -55,7 +103,9 @@ pub fn schedule(
 fn share_out(claims: &mut [Claim], cache: &Cache, budget: usize) {
     let pending = |claim: &Claim| claim.need.pending(&cache[claim.slot]);
     let grant = |claim: &mut Claim, budget: &mut usize| {
-        let (start, count) = (cache[claim.slot].processed, pending(claim).min(*budget));
+        let start = cache[claim.slot].processed;
+        let count =
+            pending(claim).min(*budget).min(claim.stop.map_or(usize::MAX, |stop| stop.0 - start));
         claim.chunk = start..start + count;
         *budget -= count;
     };
@@ -86,16 +136,29 @@ fn share_out(claims: &mut [Claim], cache: &Cache, budget: usize) {
     }
 }
 
-/// Whether an older prompt has yet to compute this one's next token, which it can then reuse.
+/// Whether an older prompt has yet to compute this one's next tokens, which it can then reuse.
 fn has_twin(claims: &[Claim], index: usize, cache: &Cache) -> bool {
-    let own = &cache[claims[index].slot];
-    let Some(prefix) = own.tokens.get(..=own.processed) else { return false };
+    let least = if cache.geometry().needs_snapshots() { LEAST_GAIN } else { 1 };
     claims[..index].iter().any(|older| {
         let other = &cache[older.slot];
-        let is_running = !older.is_decoding && older.need.pending(other) > 0;
-        // A prompt that is scored stays a token behind: its next score comes from its last reused row.
-        is_running && other.processed <= own.processed + 1 && other.tokens.starts_with(prefix)
+        !older.is_decoding && older.need.pending(other) > 0 && {
+            let usable = usable_prefix(older, &claims[index], cache);
+            other.processed < usable && usable >= cache[claims[index].slot].processed + least
+        }
     })
+}
+
+/// The tokens of an older prompt's work that a younger one can take.
+fn usable_prefix(older: &Claim, younger: &Claim, cache: &Cache) -> usize {
+    let [theirs, own] = [older, younger].map(|claim| &cache[claim.slot].tokens);
+    let common = common_prefix(theirs, own);
+    // The last common row runs again if its output is needed and is not the older one's last.
+    let is_rerun = match younger.need {
+        Need::State => false,
+        Need::Logits => common == own.len() && common < theirs.len(),
+        Need::Scores(_) => common < own.len(),
+    };
+    common.saturating_sub(usize::from(is_rerun))
 }
 
 /// The sequence that loses its pages to claim `index`: an idle one, or else the youngest job's.

@@ -3,6 +3,8 @@
 //! A query's result for a segment is a *partial*: its weighted sum of V, then one vector that holds the
 //! highest score and the sum of the weights. Partials do not depend on which queries share a tile.
 
+use std::ops::Range;
+
 use reprise_backend::{PAGE_TOKENS, PageId};
 
 use super::dense::{Column, TILE, accumulate, tile_size};
@@ -45,6 +47,8 @@ pub struct Segment<'a, C, Q> {
     pub head: Head<'a, C>,
     pub segment: usize,
     pub scale: f32,
+    /// The positions that a query sees, its own included.
+    pub window: usize,
     /// Gives query `i` and its position. Positions do not fall as `i` rises.
     pub query: Q,
     pub partials: &'a mut [Floats],
@@ -78,13 +82,22 @@ impl<'a, C: Column, Q: Fn(usize) -> (&'a [f32], usize)> Segment<'a, C, Q> {
         let (head, len) = (self.head, partial_len(self.head.layout.dim));
         let partials = &mut self.partials[first * len..][..R * len];
         let mut queries: [&[f32]; R] = [&[]; R];
-        let mut visible = [0; R];
+        let (mut hidden, mut visible) = ([0; R], [0; R]);
         for r in 0..R {
             let (query, position) = (self.query)(first + r);
             queries[r] = query;
-            visible[r] = SEGMENT.min((position + 1).saturating_sub(self.segment * SEGMENT));
+            let end = (position + 1).saturating_sub(self.segment * SEGMENT);
+            (hidden[r], visible[r]) =
+                (SEGMENT.min(end.saturating_sub(self.window)), SEGMENT.min(end));
         }
-        let (first_page, pages) = (self.segment * SEGMENT_PAGES, visible[R - 1].div_ceil(LANES));
+        // Pages that lie before every window may be gone.
+        let skipped = hidden[0] / LANES;
+        for r in 0..R {
+            hidden[r] -= skipped * LANES;
+            visible[r] -= skipped * LANES;
+        }
+        let (first_page, pages) =
+            (self.segment * SEGMENT_PAGES + skipped, visible[R - 1].div_ceil(LANES));
 
         let (layout, mut data) = (head.layout, [head.pool; 2 * SEGMENT_PAGES]);
         for p in 0..pages {
@@ -100,7 +113,7 @@ impl<'a, C: Column, Q: Fn(usize) -> (&'a [f32], usize)> Segment<'a, C, Q> {
             }
         }
         for r in 0..R {
-            let [highest, total] = soften(s, &mut weights[r][..pages], visible[r]);
+            let [highest, total] = soften(s, &mut weights[r][..pages], hidden[r]..visible[r]);
             partials[r * len + len - 1][..2].copy_from_slice(&[highest, total]);
         }
         for part in 0..len - 1 {
@@ -162,8 +175,9 @@ fn scores<S: Simd, C: Column, const R: usize>(
 
 /// Turns the `visible` scores into weights and the others into 0. Returns the highest and the total.
 #[inline(always)]
-fn soften<S: Simd>(s: S, scores: &mut [Floats], visible: usize) -> [f32; 2] {
-    scores.as_flattened_mut()[visible..].fill(f32::NEG_INFINITY);
+fn soften<S: Simd>(s: S, scores: &mut [Floats], visible: Range<usize>) -> [f32; 2] {
+    scores.as_flattened_mut()[..visible.start].fill(f32::NEG_INFINITY);
+    scores.as_flattened_mut()[visible.end..].fill(f32::NEG_INFINITY);
     let mut highest = s.splat(f32::MIN);
     for scores in scores.iter() {
         highest = s.max(s.load(scores), highest);
@@ -205,8 +219,9 @@ impl Kernel for Merge<'_> {
 }
 
 /// Writes a query's result from the merge of all its partials.
-pub fn normalise(partial: &[Floats], out: &mut [f32]) {
-    let inverse = 1.0 / partial[partial.len() - 1][1];
+pub fn normalise(partial: &[Floats], sink: Option<f32>, out: &mut [f32]) {
+    let [highest, total, ..] = partial[partial.len() - 1];
+    let inverse = 1.0 / sink.map_or(total, |sink| total + libm::expf(sink - highest));
     for (out, sum) in out.iter_mut().zip(partial.as_flattened()) {
         *out = sum * inverse;
     }

@@ -8,6 +8,7 @@
 
 pub mod attention;
 pub mod blocks;
+pub mod delta;
 pub mod dense;
 pub mod inputs;
 pub mod kv;

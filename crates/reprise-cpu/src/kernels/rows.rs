@@ -1,44 +1,115 @@
 //! Operations on one row of activations.
 
-use crate::simd::{Floats, Kernel, Simd};
+use std::f32::consts::{FRAC_2_SQRT_PI, SQRT_2};
 
-/// The rows are padded with zeros from `width` on.
+use reprise_backend::Activation;
+
+use crate::simd::{Floats, Kernel, LANES, Simd};
+
+/// Normalises each run of `len` values in place.
 pub struct RmsNorm<'a> {
-    pub x: &'a [Floats],
+    pub x: &'a mut [f32],
+    /// Padded to whole vectors.
     pub weight: &'a [Floats],
-    pub width: usize,
+    pub len: usize,
     pub eps: f32,
-    pub out: &'a mut [Floats],
 }
 
 impl Kernel for RmsNorm<'_> {
     #[inline(always)]
     fn run<S: Simd>(self, s: S) {
-        let mut squares = s.splat(0.0);
-        for x in self.x {
-            squares = s.fma(s.load(x), s.load(x), squares);
-        }
-        let mean = s.floats(s.sum_lanes(squares))[0] / self.width as f32;
-        let scale = s.splat(1.0 / (mean + self.eps).sqrt());
-        for ((out, x), weight) in self.out.iter_mut().zip(self.x).zip(self.weight) {
-            *out = s.floats(s.mul(s.mul(s.load(x), scale), s.load(weight)));
+        for x in self.x.chunks_exact_mut(self.len) {
+            let (whole, rest) = x.as_chunks_mut::<LANES>();
+            let mut squares = sum_of_squares(s, whole);
+            if !rest.is_empty() {
+                let mut padded = [0.0; LANES];
+                padded[..rest.len()].copy_from_slice(rest);
+                squares = s.fma(s.load(&padded), s.load(&padded), squares);
+            }
+            let mean = s.floats(s.sum_lanes(squares))[0] / self.len as f32;
+            let scale = 1.0 / (mean + self.eps).sqrt();
+            for (x, weight) in x.iter_mut().zip(self.weight.as_flattened()) {
+                *x = *x * scale * weight;
+            }
         }
     }
 }
 
-/// `up *= silu(gate)`.
-pub struct SwiGlu<'a> {
-    pub gate: &'a [Floats],
-    pub up: &'a mut [Floats],
+/// In each lane.
+#[inline(always)]
+pub fn sum_of_squares<S: Simd>(s: S, values: &[Floats]) -> S::F {
+    let mut squares = s.splat(0.0);
+    for x in values {
+        squares = s.fma(s.load(x), s.load(x), squares);
+    }
+    squares
 }
 
-impl Kernel for SwiGlu<'_> {
+/// `x * sigmoid(slope)`.
+#[inline(always)]
+pub fn times_sigmoid<S: Simd>(s: S, x: S::F, slope: S::F) -> S::F {
+    s.div(x, s.add(s.splat(1.0), s.exp(s.sub(s.splat(0.0), slope))))
+}
+
+/// `values = activation(gates, values)`. One vector of gates may serve all the values.
+pub struct Gate<'a> {
+    pub activation: Activation,
+    pub gates: &'a [Floats],
+    pub values: &'a mut [Floats],
+}
+
+impl Kernel for Gate<'_> {
     #[inline(always)]
     fn run<S: Simd>(self, s: S) {
-        for (up, gate) in self.up.iter_mut().zip(self.gate) {
-            let gate = s.load(gate);
-            let silu = s.div(gate, s.add(s.splat(1.0), s.exp(s.sub(s.splat(0.0), gate))));
-            *up = s.floats(s.mul(silu, s.load(up)));
+        for (index, value) in self.values.iter_mut().enumerate() {
+            let (g, x) = (s.load(&self.gates[index.min(self.gates.len() - 1)]), s.load(value));
+            let (factor, slope, x) = match self.activation {
+                Activation::Sigmoid => (s.splat(1.0), g, x),
+                Activation::Silu => (g, g, x),
+                Activation::Gelu => {
+                    let cubic = s.fma(s.mul(g, g), s.mul(g, s.splat(0.044_715)), g);
+                    (g, s.mul(cubic, s.splat(FRAC_2_SQRT_PI * SQRT_2)), x)
+                }
+                Activation::Clamped { limit, alpha } => {
+                    let g = s.min(g, s.splat(limit));
+                    let x = s.min(s.max(x, s.splat(-limit)), s.splat(limit));
+                    (g, s.mul(g, s.splat(alpha)), s.add(x, s.splat(1.0)))
+                }
+            };
+            *value = s.floats(s.mul(times_sigmoid(s, factor, slope), x));
+        }
+    }
+}
+
+/// `out += x * factor`.
+pub struct AddScaled<'a> {
+    pub x: &'a [Floats],
+    pub factor: f32,
+    pub out: &'a mut [Floats],
+}
+
+impl Kernel for AddScaled<'_> {
+    #[inline(always)]
+    fn run<S: Simd>(self, s: S) {
+        for (out, x) in self.out.iter_mut().zip(self.x) {
+            *out = s.floats(s.fma(s.load(x), s.splat(self.factor), s.load(out)));
+        }
+    }
+}
+
+/// `x = cap * tanh(x / cap)`.
+pub struct SoftCap<'a> {
+    pub x: &'a mut [Floats],
+    pub cap: f32,
+}
+
+impl Kernel for SoftCap<'_> {
+    #[inline(always)]
+    fn run<S: Simd>(self, s: S) {
+        for x in self.x {
+            let slope = s.mul(s.load(x), s.splat(2.0 / self.cap));
+            let raised = times_sigmoid(s, s.splat(2.0 * self.cap), slope);
+            *x = s.floats(s.sub(raised, s.splat(self.cap)));
         }
     }
 }

@@ -55,6 +55,7 @@ impl Attention {
             spans: &self.spans,
             sharers,
             dim: group.head_dim,
+            window: group.window.unwrap_or(usize::MAX),
             out_stride: out.stride() * LANES,
             out: Disjoint::new(out.resize(queries.q.rows()).as_flattened_mut()),
         };
@@ -126,6 +127,7 @@ struct Job<'a> {
     /// Query heads for each KV head.
     sharers: usize,
     dim: usize,
+    window: usize,
     out: Disjoint<'a, f32>,
     out_stride: usize,
 }
@@ -140,8 +142,13 @@ impl Job<'_> {
         self.span(bundle).len() * self.sharers * partial_len(self.dim)
     }
 
+    /// A bundle's segments are counted from this one, the first that it sees.
+    fn first_segment(&self, bundle: usize) -> usize {
+        (self.position(self.span(bundle).start) + 1).saturating_sub(self.window) / SEGMENT
+    }
+
     fn segments(&self, bundle: usize) -> usize {
-        self.position(self.span(bundle).end - 1) / SEGMENT + 1
+        self.position(self.span(bundle).end - 1) / SEGMENT + 1 - self.first_segment(bundle)
     }
 
     fn position(&self, row: usize) -> usize {
@@ -158,13 +165,21 @@ impl Job<'_> {
     fn segment(&self, bundle: usize, segment: usize, partials: &mut [Floats]) {
         let Queries { batch, rows, layer, q, pages } = self.queries;
         let list = batch.pages(batch.row(rows, self.span(bundle).start), layer.group);
+        let (segment, window) = (self.first_segment(bundle) + segment, self.window);
         let query = |query| {
             let (row, column) = self.place(bundle, query);
             (&q.row(row)[column..], self.position(row))
         };
         with_column!(C = pages.kv(), {
             let head = pages.head::<C>(layer, bundle / self.spans.len(), list);
-            self.cpu.isa.run(Segment { head, segment, scale: layer.scale, query, partials });
+            self.cpu.isa.run(Segment {
+                head,
+                segment,
+                scale: layer.scale,
+                window,
+                query,
+                partials,
+            });
         });
     }
 
@@ -176,7 +191,9 @@ impl Job<'_> {
         for (query, partial) in partials.chunks_exact(partial_len(self.dim)).enumerate() {
             let (row, column) = self.place(bundle, query);
             // SAFETY: each query belongs to one bundle, which one thread finishes.
-            normalise(partial, unsafe { self.out.slice(row * self.out_stride + column, self.dim) });
+            let out = unsafe { self.out.slice(row * self.out_stride + column, self.dim) };
+            let sinks = self.queries.layer.sinks.map(|sinks| self.cpu.weights.values(sinks));
+            normalise(partial, sinks.map(|sinks| sinks[column / self.dim]), out);
         }
     }
 }

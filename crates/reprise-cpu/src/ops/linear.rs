@@ -1,20 +1,17 @@
-//! Matrix products. An item of work is one panel of outputs for all the tokens.
+//! Matrix products. An item of work is one panel of outputs for all its tokens.
 
 use std::ops::Range;
 
-use reprise_backend::{Buffer, Error, Linear};
+use reprise_backend::{Activation, Buffer, Error, Glu, Linear};
 
-use super::activations::{Activations, ROWS_PER_ITEM};
+use super::activations::Activations;
+use super::rounding::{Rounded, SLAB, slabs};
 use crate::Cpu;
-use crate::kernels::inputs::{Biased, Input, Quantise, RUN, Signed};
-use crate::kernels::rows::SwiGlu;
+use crate::kernels::rows::Gate;
 use crate::memory::{Disjoint, Region, prefetch_for_writing};
 use crate::simd::{Floats, Isa, LANES};
 use crate::weights::{Inputs, Panels};
 
-/// Tokens that pass over a panel together: enough to pay for unpacking it, and few enough that their
-/// inputs stay in the second-level cache. A multiple of every kernel's tile.
-const SLAB: usize = 72;
 /// Projections that share one job.
 const MAX_TARGETS: usize = 4;
 
@@ -22,8 +19,8 @@ const MAX_TARGETS: usize = 4;
 #[derive(Clone, Copy)]
 pub struct Target {
     pub linear: Linear,
-    /// The result is multiplied by the SiLU of this projection.
-    pub gate: Option<Linear>,
+    /// This projection acts on the result.
+    pub gate: Option<(Linear, Activation)>,
     /// The result is added to `out`.
     pub add: bool,
     pub out: Buffer,
@@ -33,48 +30,22 @@ impl Target {
     pub fn set(linear: Linear, out: Buffer) -> Self {
         Self { linear, gate: None, add: false, out }
     }
-}
 
-struct Projection<'a> {
-    panels: Panels<'a>,
-    bias: Option<&'a [Floats]>,
-}
-
-impl Cpu {
-    fn projection(&self, Linear { weight, bias }: Linear) -> Projection<'_> {
-        Projection {
-            panels: self.weights.matrix(weight),
-            bias: bias.map(|bias| self.weights.lanes(bias)),
-        }
+    pub fn glu(Glu { gate, up, activation }: Glu, out: Buffer) -> Self {
+        Self { gate: Some((gate, activation)), ..Self::set(up, out) }
     }
-}
 
-impl Projection<'_> {
-    fn apply(&self, isa: Isa, panel: usize, inputs: Inputs<'_>, out: &mut [Floats]) {
-        self.panels.multiply(isa, panel, inputs, out);
-        if let Some(bias) = self.bias {
-            out.iter_mut().for_each(|out| add(out, &bias[panel]));
-        }
+    fn matrices(self, cpu: &Cpu) -> impl Iterator<Item = Panels<'_>> + Clone {
+        let linears = self.gate.map(|gate| gate.0).into_iter().chain([self.linear]);
+        linears.map(|linear| cpu.weights.matrix(linear.weight))
     }
-}
-
-/// A target's share of a job.
-struct Part<'a> {
-    linear: Projection<'a>,
-    gate: Option<Projection<'a>>,
-    add: bool,
-    out: Disjoint<'a, Floats>,
-    stride: usize,
-    items: Range<usize>,
 }
 
 /// One panel's results for a slab of tokens.
 type Sums = [Floats; SLAB];
 
 pub struct Products {
-    /// The rounded inputs, `[slab][run][token]`.
-    biased: Region<Biased>,
-    signed: Region<Signed>,
+    rounded: Rounded,
     /// For each thread, a projection's and its gate's.
     sums: Region<[Sums; 2]>,
 }
@@ -82,10 +53,10 @@ pub struct Products {
 impl Products {
     /// Room for `inputs` values.
     pub fn new(inputs: usize, threads: usize) -> Result<Self, Error> {
-        let (biased, signed) = (Region::new(inputs / RUN)?, Region::new(inputs / RUN)?);
-        Ok(Self { biased, signed, sums: Region::new(threads)? })
+        Ok(Self { rounded: Rounded::new(inputs)?, sums: Region::new(threads)? })
     }
 
+    /// Takes all the rows of `x` to each target.
     pub fn run(
         &mut self,
         cpu: &Cpu,
@@ -101,96 +72,128 @@ impl Products {
         let mut parts = [const { None }; MAX_TARGETS];
         let (mut free, mut items) = (parts.iter_mut(), 0);
         for (index, out) in before.iter_mut().enumerate().chain((x.0 + 1..).zip(after)) {
-            let Some(target) = targets.clone().find(|target| target.out.0 == index) else {
-                continue;
-            };
-            let (linear, gate) =
-                (cpu.projection(target.linear), target.gate.map(|gate| cpu.projection(gate)));
-            let own = items..items + linear.panels.count();
-            items = own.end;
-            assert!(own.len() <= out.stride());
-            let (stride, out) = (out.stride(), Disjoint::new(out.resize(rows)));
-            *free.next().expect("counted above") =
-                Some(Part { linear, gate, add: target.add, out, stride, items: own });
+            if let Some(target) = targets.clone().find(|target| target.out.0 == index) {
+                let (part, out) = (Part::new(cpu, target), Output::new(out, rows));
+                let own = items..items + out.panels;
+                items = own.end;
+                *free.next().expect("counted above") = Some((part, out, own));
+            }
         }
         if rows == 0 {
             return;
         }
-        let projections =
-            parts.iter().flatten().flat_map(|part| part.gate.iter().chain([&part.linear]));
-        let panels = projections.map(|projection| projection.panels);
-        let biased = quantise(cpu, input, panels.clone(), &mut self.biased);
-        let signed = quantise(cpu, input, panels, &mut self.signed);
-
-        let sums = Disjoint::new(&mut self.sums);
-        cpu.pool.run(items, &|items, thread| {
-            // SAFETY: each thread has sums of its own.
-            let sums = unsafe { &mut sums.slice(thread, 1)[0] };
-            for first in (0..rows).step_by(SLAB) {
-                let tokens = first..rows.min(first + SLAB);
-                let runs = tokens.start * (input.width() / RUN)..tokens.end * (input.width() / RUN);
-                let inputs = Inputs {
-                    floats: input.starting_at(first).as_flattened(),
-                    stride: input.stride() * LANES,
-                    biased: biased.get(runs.clone()).unwrap_or_default(),
-                    signed: signed.get(runs).unwrap_or_default(),
-                };
-                for part in parts.iter().flatten() {
-                    for item in items.start.max(part.items.start)..items.end.min(part.items.end) {
-                        let panel = item - part.items.start;
-                        part.compute(cpu.isa, panel, tokens.clone(), inputs, sums);
+        self.rounded.fill(cpu, input, targets.flat_map(|target| target.matrices(cpu)), |_| 0..rows);
+        self.share_out(cpu, items, |items, rounded, sums| {
+            for slab in slabs(0..rows) {
+                let inputs = rounded.inputs(input, &slab);
+                for (part, out, own) in parts.iter().flatten() {
+                    for item in items.start.max(own.start)..items.end.min(own.end) {
+                        part.compute(item - own.start, slab.clone(), inputs, sums, out);
                     }
                 }
             }
         });
     }
-}
 
-/// Rounds `x` to the form `I`, if one of the matrices takes that.
-fn quantise<'a, 'b, I: Input>(
-    cpu: &Cpu,
-    x: &Activations,
-    mut matrices: impl Iterator<Item = Panels<'b>>,
-    out: &'a mut [I],
-) -> &'a [I] {
-    if !matrices.any(|matrix| matrix.takes::<I>()) {
-        return &[];
+    /// Takes each group's rows of `x` to the target of its number. The groups follow each other.
+    pub fn run_grouped(
+        &mut self,
+        cpu: &Cpu,
+        x: &Activations,
+        groups: &[(usize, Range<usize>)],
+        target: impl Fn(usize) -> Target + Sync,
+        out: &mut Activations,
+    ) {
+        let out = Output::new(out, x.rows());
+        let matrices = groups.iter().flat_map(|group| target(group.0).matrices(cpu));
+        let group = |row| groups[groups.partition_point(|group| group.1.end <= row)].1.clone();
+        self.rounded.fill(cpu, x, matrices, group);
+        self.share_out(cpu, groups.len() * out.panels, |items, rounded, sums| {
+            let reached = groups[..items.end.div_ceil(out.panels)].iter().enumerate();
+            for (index, (number, rows)) in reached.skip(items.start / out.panels) {
+                let (part, first) = (Part::new(cpu, target(*number)), index * out.panels);
+                for slab in slabs(rows.clone()) {
+                    let inputs = rounded.inputs(x, &slab);
+                    for item in items.start.max(first)..items.end.min(first + out.panels) {
+                        part.compute(item - first, slab.clone(), inputs, sums, &out);
+                    }
+                }
+            }
+        });
     }
-    let (rows, runs_per_row) = (x.rows(), x.width() / RUN);
-    let runs = Disjoint::new(out);
-    cpu.pool.run(rows.div_ceil(ROWS_PER_ITEM), &|items, _| {
-        for row in items.start * ROWS_PER_ITEM..rows.min(items.end * ROWS_PER_ITEM) {
-            let first = row / SLAB * SLAB;
-            let (start, tokens) = (first * runs_per_row + row - first, SLAB.min(rows - first));
-            // SAFETY: each row has places of its own.
-            let out = |index| unsafe { &mut runs.slice(start + index * tokens, 1)[0] };
-            cpu.isa.run(Quantise { values: x.lanes(row), out });
-        }
-    });
-    out
+
+    fn share_out(
+        &mut self,
+        cpu: &Cpu,
+        items: usize,
+        work: impl Fn(Range<usize>, &Rounded, &mut [Sums; 2]) + Sync,
+    ) {
+        let (rounded, sums) = (&self.rounded, Disjoint::new(&mut self.sums));
+        // SAFETY: each thread has sums of its own.
+        let own = |thread| unsafe { &mut sums.slice(thread, 1)[0] };
+        cpu.pool.run(items, &|items, thread| work(items, rounded, own(thread)));
+    }
 }
 
-impl Part<'_> {
+/// A buffer that a job's items write, each to its own columns and rows.
+struct Output<'a> {
+    values: Disjoint<'a, Floats>,
+    stride: usize,
+    panels: usize,
+}
+
+impl<'a> Output<'a> {
+    fn new(out: &'a mut Activations, rows: usize) -> Self {
+        let (stride, panels) = (out.stride(), out.width().div_ceil(LANES));
+        Self { values: Disjoint::new(out.resize(rows)), stride, panels }
+    }
+}
+
+/// A target, with its weights looked up.
+struct Part<'a> {
+    isa: Isa,
+    linear: Projection<'a>,
+    gate: Option<(Projection<'a>, Activation)>,
+    add: bool,
+}
+
+type Projection<'a> = (Panels<'a>, Option<&'a [Floats]>);
+
+impl<'a> Part<'a> {
+    fn new(cpu: &'a Cpu, Target { linear, gate, add, .. }: Target) -> Self {
+        let look_up = |Linear { weight, bias }| {
+            (cpu.weights.matrix(weight), bias.map(|bias| cpu.weights.lanes(bias)))
+        };
+        let gate = gate.map(|(gate, activation)| (look_up(gate), activation));
+        Self { isa: cpu.isa, linear: look_up(linear), gate, add }
+    }
+
     fn compute(
         &self,
-        isa: Isa,
         panel: usize,
         tokens: Range<usize>,
         inputs: Inputs<'_>,
         [sums, gates]: &mut [Sums; 2],
+        out: &Output<'_>,
     ) {
-        // SAFETY: each panel, and so each column of vectors, belongs to one item.
-        let out = |row| unsafe { &mut self.out.slice(row * self.stride + panel, 1)[0] };
+        let project = |(panels, bias): &Projection<'_>, out: &mut [Floats]| {
+            panels.multiply(self.isa, panel, inputs, out);
+            if let Some(bias) = bias {
+                out.iter_mut().for_each(|out| add(out, &bias[panel]));
+            }
+        };
+        // SAFETY: each panel of each row belongs to one item.
+        let out = |row| unsafe { &mut out.values.slice(row * out.stride + panel, 1)[0] };
         // Another core had these lines last.
         tokens.clone().for_each(|row| prefetch_for_writing(out(row)));
-        let (sums, gates) = (&mut sums[..tokens.len()], &mut gates[..tokens.len()]);
-        self.linear.apply(isa, panel, inputs, sums);
-        if let Some(gate) = &self.gate {
-            gate.apply(isa, panel, inputs, gates);
-            isa.run(SwiGlu { gate: gates, up: sums });
+        let (values, gates) = (&mut sums[..tokens.len()], &mut gates[..tokens.len()]);
+        project(&self.linear, values);
+        if let Some((ref gate, activation)) = self.gate {
+            project(gate, gates);
+            self.isa.run(Gate { activation, gates, values });
         }
-        for (row, sum) in tokens.zip(sums) {
-            if self.add { add(out(row), sum) } else { *out(row) = *sum }
+        for (row, value) in tokens.zip(values) {
+            if self.add { add(out(row), value) } else { *out(row) = *value }
         }
     }
 }

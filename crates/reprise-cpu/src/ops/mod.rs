@@ -2,22 +2,27 @@
 
 mod activations;
 mod attention;
+mod delta;
+mod experts;
 mod linear;
 mod pages;
+mod rounding;
 
 use std::sync::Arc;
 
 use reprise_backend::{
-    Batch, Buffer, Capacity, Error, Executor, Height, KvLayer, LOGIT_ROWS, Linear, Matrix, PageId,
-    Plan, Rows, Vector,
+    Activation, Batch, Buffer, Capacity, DeltaInputs, DeltaLayer, Error, Executor, Experts, Glu,
+    Height, KvLayer, Linear, Matrix, Norm, PageId, Plan, Rows, Vector,
 };
 
 use self::activations::Activations;
 use self::attention::Attention;
+use self::experts::Router;
 use self::linear::{Products, Target};
 use self::pages::Pages;
 use crate::Cpu;
-use crate::kernels::rows::{RmsNorm, Rotate};
+use crate::kernels::rows::{AddScaled, Gate, RmsNorm, Rotate, SoftCap};
+use crate::simd::LANES;
 
 pub struct CpuExecutor {
     cpu: Arc<Cpu>,
@@ -25,6 +30,7 @@ pub struct CpuExecutor {
     pages: Pages,
     products: Products,
     attention: Attention,
+    router: Router,
 }
 
 impl CpuExecutor {
@@ -34,7 +40,8 @@ impl CpuExecutor {
         for shape in &plan.buffers {
             let rows = match shape.height {
                 Height::Tokens => capacity.tokens,
-                Height::Logits => LOGIT_ROWS,
+                Height::PerToken(count) => count * capacity.tokens,
+                Height::Fixed(rows) => rows,
             };
             buffers.push(Activations::new(rows, shape.width)?);
             largest = largest.max(rows * shape.width);
@@ -44,6 +51,7 @@ impl CpuExecutor {
             pages: Pages::new(plan, capacity.pages)?,
             products: Products::new(largest, cpu.pool.threads())?,
             attention: Attention::new(plan, capacity.tokens, cpu.pool.threads())?,
+            router: Router::new(plan, capacity.tokens),
             cpu,
         })
     }
@@ -66,11 +74,19 @@ impl Executor for CpuExecutor {
         });
     }
 
-    fn rms_norm(&mut self, x: Buffer, weight: Vector, eps: f32, out: Buffer) {
-        let (cpu, (x, out)) = (&*self.cpu, pair(&mut self.buffers, x, out));
-        let weight = cpu.weights.lanes(weight);
-        out.update(&cpu.pool, x.rows(), |row, out| {
-            cpu.isa.run(RmsNorm { x: x.lanes(row), weight, width: x.width(), eps, out });
+    fn rms_norm(&mut self, x: Buffer, Norm { weight, eps }: Norm, out: Buffer) {
+        let cpu = &*self.cpu;
+        let (len, weight) = (cpu.weights.values(weight).len(), cpu.weights.lanes(weight));
+        let (rows, width) = (self.buffers[x.0].rows(), self.buffers[x.0].width());
+        let (source, out) = if x == out {
+            (None, &mut self.buffers[x.0])
+        } else {
+            let (x, out) = pair(&mut self.buffers, x, out);
+            (Some(x), out)
+        };
+        out.update(&cpu.pool, rows, |row, out| {
+            source.inspect(|x| out.copy_from_slice(x.lanes(row)));
+            cpu.isa.run(RmsNorm { x: &mut out.as_flattened_mut()[..width], weight, len, eps });
         });
     }
 
@@ -84,9 +100,41 @@ impl Executor for CpuExecutor {
         self.products.run(&self.cpu, &mut self.buffers, x, [target].into_iter());
     }
 
-    fn swiglu(&mut self, x: Buffer, gate: Linear, up: Linear, out: Buffer) {
-        let target = Target { gate: Some(gate), ..Target::set(up, out) };
-        self.products.run(&self.cpu, &mut self.buffers, x, [target].into_iter());
+    fn glu(&mut self, x: Buffer, glu: Glu, out: Buffer) {
+        self.products.run(&self.cpu, &mut self.buffers, x, [Target::glu(glu, out)].into_iter());
+    }
+
+    fn experts(&mut self, x: Buffer, scores: Buffer, experts: &Experts, out: Buffer) {
+        let Self { cpu, buffers, products, router, .. } = self;
+        router.run(cpu, products, buffers, experts, [x, scores, out]);
+    }
+
+    fn add(&mut self, x: Buffer, out: Buffer) {
+        let (cpu, (x, out)) = (&*self.cpu, pair(&mut self.buffers, x, out));
+        out.update(&cpu.pool, x.rows(), |row, out| {
+            cpu.isa.run(AddScaled { x: x.lanes(row), factor: 1.0, out });
+        });
+    }
+
+    fn gate(&mut self, x: Buffer, activation: Activation, gates: Buffer) {
+        let (cpu, (gates, x)) = (&*self.cpu, pair(&mut self.buffers, gates, x));
+        x.update(&cpu.pool, x.rows(), |row, values| {
+            let first = [[gates.row(row)[0]; LANES]];
+            let gates = if gates.width() == 1 { &first } else { gates.lanes(row) };
+            cpu.isa.run(Gate { activation, gates, values });
+        });
+    }
+
+    fn scale(&mut self, x: Buffer, factor: f32) {
+        let x = &mut self.buffers[x.0];
+        x.update(&self.cpu.pool, x.rows(), |_, x| {
+            x.as_flattened_mut().iter_mut().for_each(|x| *x *= factor);
+        });
+    }
+
+    fn soft_cap(&mut self, x: Buffer, cap: f32) {
+        let (cpu, x) = (&*self.cpu, &mut self.buffers[x.0]);
+        x.update(&cpu.pool, x.rows(), |_, x| cpu.isa.run(SoftCap { x, cap }));
     }
 
     fn rotations(&mut self, batch: &Batch, frequencies: Vector, factor: f32, out: Buffer) {
@@ -119,6 +167,25 @@ impl Executor for CpuExecutor {
         self.attention.run(&self.cpu, queries, out);
     }
 
+    fn delta_rule(
+        &mut self,
+        batch: &Batch,
+        layer: DeltaLayer,
+        inputs: DeltaInputs,
+        out: Option<Buffer>,
+    ) {
+        delta::run(&self.cpu, batch, layer, (inputs, out), &mut self.buffers, &mut self.pages);
+    }
+
+    fn select(&mut self, batch: &Batch, rows: Rows, x: Buffer, column: usize, out: Buffer) {
+        let (x, out) = pair(&mut self.buffers, x, out);
+        let width = out.width();
+        out.update(&self.cpu.pool, batch.count(rows), |index, out| {
+            let values = &x.row(batch.row(rows, index))[column..][..width];
+            out.as_flattened_mut()[..width].copy_from_slice(values);
+        });
+    }
+
     fn keep_outputs(&mut self, batch: &Batch, x: Buffer) {
         let kept = (0..batch.count(Rows::Outputs)).map(|index| batch.row(Rows::Outputs, index));
         self.buffers[x.0].keep(kept);
@@ -146,6 +213,10 @@ impl Executor for CpuExecutor {
 
     fn export_page(&mut self, page: PageId, group: usize, tokens: usize, out: &mut [u8]) {
         self.pages.export(page, group, tokens, out);
+    }
+
+    fn export_state(&mut self, page: PageId, index: usize, out: &mut [u8]) {
+        self.pages.export_state(page, index, out);
     }
 
     fn import_page(&mut self, page: PageId, bytes: &[u8]) {

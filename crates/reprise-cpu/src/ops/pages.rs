@@ -1,9 +1,9 @@
-//! The bytes of the KV pages. A page is `[layer][head]`, and the pool fills from its start.
+//! The bytes of the pages. A page of K and V is `[layer][head]`, and the pool fills from its start.
 
 use std::ops::Range;
 
 use bytemuck::{cast_slice, cast_slice_mut};
-use reprise_backend::{Batch, Error, KvGroup, KvLayer, KvType, PageId, Plan};
+use reprise_backend::{Batch, Error, KvGroup, KvLayer, KvType, PageId, Plan, Recurrent};
 
 use super::activations::Activations;
 use crate::Cpu;
@@ -44,6 +44,19 @@ impl Pages {
 
     pub fn kv(&self) -> KvType {
         self.plan.kv
+    }
+
+    pub fn plan(&self) -> &Plan {
+        &self.plan
+    }
+
+    pub fn recurrent(&self) -> Recurrent {
+        self.plan.recurrent.expect("the plan has recurrent layers")
+    }
+
+    /// The pool for a job's threads to write, and the bytes from one page to the next.
+    pub fn share(&mut self) -> (Disjoint<'_, u8>, usize) {
+        (Disjoint::new(&mut self.pool), self.stride)
     }
 
     pub fn group(&self, layer: KvLayer) -> KvGroup {
@@ -119,6 +132,11 @@ impl Pages {
             }
         });
         unused.fill(0);
+    }
+
+    pub fn export_state(&self, page: PageId, index: usize, out: &mut [u8]) {
+        out.copy_from_slice(&self.pool[self.range(page)]);
+        out[self.plan.state_bytes(index)..].fill(0);
     }
 
     pub fn import(&mut self, page: PageId, bytes: &[u8]) {

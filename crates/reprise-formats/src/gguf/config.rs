@@ -1,109 +1,171 @@
 //! A network's sizes from GGUF metadata.
 
-use serde_json::json;
+use std::collections::BTreeMap;
+
+use serde_json::{Value, json};
 
 use super::header::{Array, Header};
+use super::rope::Factors;
 use super::text::TOKENS;
-use crate::family::Family;
-use crate::rope::{Scaling, yarn_magnitude};
+use crate::families::Family;
 use crate::settings::Settings;
-use crate::{Config, Error, Rope};
+use crate::{Attention, Config, Error, Experts, Layer, Rope, Tensor, config};
 
-pub(super) fn read(family: &Family, header: &Header) -> Result<Config, Error> {
-    let keys = header.metadata.with_prefix(&format!("{}.", family.gguf));
-    let token_count = match header.arrays.get(TOKENS) {
-        Some(Array::Strings(tokens)) => tokens.len(),
-        _ => 0,
-    };
-    let vocab_size = keys.get("vocab_size")?.unwrap_or(token_count);
-    if vocab_size < token_count {
-        return Err(keys.expected(
-            "vocab_size",
-            &format!("at least the {token_count} tokens of its vocabulary"),
-        ));
-    }
-    let hidden_size: usize = keys.require("embedding_length")?;
-    let heads = keys.require("attention.head_count")?;
-    let head_dim =
-        keys.get("attention.key_length")?.or(hidden_size.checked_div(heads)).unwrap_or(0);
-    let max_context = keys.require("context_length")?;
-    refuse_unsupported(&keys, head_dim, max_context)?;
-    Config {
-        architecture: family.name.into(),
-        vocab_size,
-        hidden_size,
-        intermediate_size: keys.require("feed_forward_length")?,
-        layers: keys.require("block_count")?,
-        heads,
-        kv_heads: keys.get("attention.head_count_kv")?.unwrap_or(heads),
-        head_dim,
-        max_context,
-        norm_eps: keys.require("attention.layer_norm_rms_epsilon")?,
-        rope: rope(&keys.with_prefix("rope."), head_dim, max_context)?,
-    }
-    .validated(&keys.path)
+const WINDOW: &str = "attention.sliding_window";
+const PATTERN: &str = "attention.sliding_window_pattern";
+/// The keys that may hold a list with an item for each layer.
+const PER_LAYER: [&str; 5] = [
+    "feed_forward_length",
+    "attention.head_count_kv",
+    "attention.recurrent_layers",
+    "attention.rope_pattern",
+    PATTERN,
+];
+
+/// What a family reads its sizes from.
+pub(crate) struct Metadata {
+    /// Those under the architecture's name.
+    pub keys: Settings,
+    /// Without the blocks at the end that draft further tokens.
+    pub layers: usize,
+    vocab_size: usize,
+    factors: Factors,
 }
 
-fn refuse_unsupported(keys: &Settings, head_dim: usize, max_context: usize) -> Result<(), Error> {
-    let off_at_zero = [
-        "expert_count",
-        "attention.scale",
-        "attention.clamp_kqv",
-        "attention.max_alibi_bias",
-        "attention.rope_pattern",
-        "attn_logit_softcapping",
-        "final_logit_softcapping",
-        "rope.dimension_sections",
-        "rope.scaling.alpha",
-        "rope.scaling.yarn_log_multiplier",
-    ];
-    for key in off_at_zero {
-        keys.refuse_unless(key, &[json!(0)])?;
-    }
-    for key in ["logit_scale", "residual_scale", "embedding_scale"] {
-        keys.refuse_unless(key, &[json!(0), json!(1)])?;
-    }
-    keys.refuse_unless("rope.scaling.yarn_ext_factor", &[json!(1)])?;
-    keys.refuse_unless("hidden_activation", &[json!("silu"), json!("swish")])?;
-    keys.refuse_unless("attention.causal", &[json!(true)])?;
-    keys.refuse_unless("attention.value_length", &[json!(head_dim)])?;
-    match keys.get("attention.sliding_window")? {
-        Some(window) if (1..max_context).contains(&window) => {
-            Err(keys.unsupported("attention.sliding_window"))
-        }
-        _ => Ok(()),
-    }
-}
-
-fn rope(keys: &Settings, head_dim: usize, max_context: usize) -> Result<Rope, Error> {
-    let mut rope = Rope::new(
-        keys.get("freq_base")?.unwrap_or(1e4),
-        keys.get("dimension_count")?.unwrap_or(head_dim),
-    );
-    // Older files give a factor without a type, or `scale_linear`; zero stands for none.
-    let factor = keys
-        .get("scaling.factor")?
-        .or(keys.get("scale_linear")?)
-        .filter(|&f| f != 0.0)
-        .unwrap_or(1.0);
-    rope.scaling = match keys.get("scaling.type")?.unwrap_or("linear") {
-        "linear" if factor != 1.0 => Scaling::Linear { factor },
-        "linear" | "none" => Scaling::None,
-        "yarn" => {
-            rope.attention_factor =
-                keys.get("scaling.yarn_attn_factor")?.unwrap_or(yarn_magnitude(factor, 1.0));
-            Scaling::Yarn {
-                factor,
-                original_context: keys
-                    .get("scaling.original_context_length")?
-                    .unwrap_or(max_context as f64),
-                beta_fast: keys.get("scaling.yarn_beta_fast")?.unwrap_or(32.0),
-                beta_slow: keys.get("scaling.yarn_beta_slow")?.unwrap_or(1.0),
-                truncate: keys.get("scaling.yarn_truncate")?.unwrap_or(true),
+impl Metadata {
+    /// Takes the tensors that are settings out of `stored`, and drops those of the draft blocks.
+    pub(super) fn new(
+        header: &Header,
+        architecture: &str,
+        stored: &mut BTreeMap<String, Tensor>,
+    ) -> Result<Self, Error> {
+        let mut keys = header.metadata.with_prefix(&format!("{architecture}."));
+        let blocks = config::layer_count(keys.require("block_count")?, &keys.path)?;
+        let drafts = keys.get("nextn_predict_layers")?.unwrap_or(0);
+        let layers = config::layer_count(blocks.saturating_sub(drafts), &keys.path)?;
+        let block = |name: &str| name.strip_prefix("blk.")?.split_once('.')?.0.parse().ok();
+        stored.retain(|name, _| !block(name).is_some_and(|n| (layers..blocks).contains(&n)));
+        for key in PER_LAYER {
+            if let Some(Array::Integers(items)) =
+                header.arrays.get(&format!("{architecture}.{key}"))
+                && items.len() == blocks
+            {
+                keys.values.insert(key.into(), items[..layers].into());
             }
         }
-        _ => return Err(keys.unsupported("scaling.type")),
-    };
-    rope.attention_factor *= keys.get("scaling.attn_factor")?.unwrap_or(1.0);
-    Ok(rope)
+        let token_count = match header.arrays.get(TOKENS) {
+            Some(Array::Strings(tokens)) => tokens.len(),
+            _ => 0,
+        };
+        let vocab_size = keys.get("vocab_size")?.unwrap_or(token_count);
+        if vocab_size < token_count {
+            return Err(keys.expected(
+                "vocab_size",
+                &format!("at least the {token_count} tokens of its vocabulary"),
+            ));
+        }
+        Ok(Self { keys, layers, vocab_size, factors: Factors::take(stored) })
+    }
+
+    pub(super) fn read(&self, family: &Family) -> Result<Config, Error> {
+        let config = (family.from_gguf)(self)?;
+        self.refuse_unread(config.max_context)?;
+        config.validated(family.name, &self.keys.path)
+    }
+
+    fn refuse_unread(&self, max_context: usize) -> Result<(), Error> {
+        let off_at_zero = [
+            "expert_count",
+            "attention.scale",
+            "attention.clamp_kqv",
+            "attention.max_alibi_bias",
+            "attention.rope_pattern",
+            "attention.shared_kv_layers",
+            "attention.temperature_scale",
+            "attn_logit_softcapping",
+            "final_logit_softcapping",
+            "rope.dimension_sections",
+            "rope.freq_base_swa",
+            "rope.scaling.alpha",
+            "rope.scaling.yarn_log_multiplier",
+            PATTERN,
+        ];
+        for key in off_at_zero {
+            self.keys.refuse_unread(key, &[json!(0)])?;
+        }
+        let off_at_one = [
+            "logit_scale",
+            "residual_scale",
+            "embedding_scale",
+            "expert_weights_scale",
+            "expert_group_count",
+            "expert_gating_func",
+        ];
+        for key in off_at_one {
+            self.keys.refuse_unread(key, &[json!(0), json!(1)])?;
+        }
+        self.keys.refuse_unread("rope.scaling.yarn_ext_factor", &[json!(1)])?;
+        self.keys.refuse_unread("hidden_activation", &[json!("silu"), json!("swish")])?;
+        self.keys.refuse_unread("attention.causal", &[json!(true)])?;
+        if self.keys.is_unread(WINDOW) && self.window()?.is_some_and(|window| window < max_context)
+        {
+            return Err(self.keys.unsupported(WINDOW));
+        }
+        Ok(())
+    }
+
+    /// The settings that all families share, around the layers that `layer` makes.
+    pub fn config(&self, layer: impl Fn(usize) -> Result<Layer, Error>) -> Result<Config, Error> {
+        Ok(Config {
+            architecture: String::new(),
+            vocab_size: self.vocab_size,
+            hidden_size: self.keys.require("embedding_length")?,
+            max_context: self.keys.require("context_length")?,
+            norm_eps: self.keys.require("attention.layer_norm_rms_epsilon")?,
+            layers: (0..self.layers).map(layer).collect::<Result<_, _>>()?,
+            logit_cap: None,
+            per_layer_size: 0,
+        })
+    }
+
+    pub fn attention(&self) -> Result<Attention, Error> {
+        let heads = self.keys.require("attention.head_count")?;
+        let implied = self.keys.require::<usize>("embedding_length")?.checked_div(heads);
+        let head_dim = self.keys.get("attention.key_length")?.or(implied).unwrap_or(0);
+        self.keys.refuse_unless("attention.value_length", &[json!(head_dim)])?;
+        let kv_heads = self.keys.get("attention.head_count_kv")?.unwrap_or(heads);
+        Ok(Attention::new(heads, kv_heads, head_dim, self.rope(head_dim)?))
+    }
+
+    pub fn rope(&self, head_dim: usize) -> Result<Rope, Error> {
+        let max_context = self.keys.require("context_length")?;
+        super::rope::read(&self.keys.with_prefix("rope."), &self.factors, head_dim, max_context)
+    }
+
+    pub fn experts(&self, size_key: &str) -> Result<Experts, Error> {
+        let keys = &self.keys;
+        let experts = Experts::new(
+            keys.require("expert_count")?,
+            keys.require("expert_used_count")?,
+            keys.require(size_key)?,
+        );
+        Ok(Experts { normalise: keys.get("expert_weights_norm")?.unwrap_or(true), ..experts })
+    }
+
+    pub fn window(&self) -> Result<Option<usize>, Error> {
+        Ok(self.keys.get(WINDOW)?.filter(|&window| window > 0))
+    }
+
+    /// Each layer's window. Unless the file has a pattern, the last layer of each `period` has none.
+    pub fn windows(&self, period: usize) -> Result<Vec<Option<usize>>, Error> {
+        let window = self.window()?;
+        let marks = match self.keys.value(PATTERN) {
+            Some(Value::Array(_)) => self.keys.per_layer(PATTERN, self.layers)?.unwrap_or_default(),
+            _ => {
+                let period = self.keys.get(PATTERN)?.unwrap_or(period);
+                (1..=self.layers).map(|n| usize::from(!n.is_multiple_of(period))).collect()
+            }
+        };
+        Ok(marks.into_iter().map(|mark| window.filter(|_| mark != 0)).collect())
+    }
 }

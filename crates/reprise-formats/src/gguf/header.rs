@@ -15,6 +15,7 @@ const READ_AHEAD: u64 = 1 << 16;
 
 const I32: u32 = 5;
 const F32: u32 = 6;
+const BOOL: u32 = 7;
 const STRING: u32 = 8;
 const ARRAY: u32 = 9;
 
@@ -30,6 +31,7 @@ pub(super) struct Header {
 pub(super) enum Array {
     Strings(Vec<String>),
     Floats(Vec<f32>),
+    /// Also truth values, as 0 and 1.
     Integers(Vec<i32>),
     /// Of a type that no supported key has.
     Skipped,
@@ -155,7 +157,7 @@ impl Reader<'_> {
             4 => self.u32()?.into(),
             I32 => i32::from_le_bytes(self.bytes()?).into(),
             F32 => float(f32::from_le_bytes(self.bytes()?).into()),
-            7 => (self.bytes()? != [0]).into(),
+            BOOL => (self.bytes()? != [0]).into(),
             STRING => self.string()?.into(),
             10 => self.u64()?.into(),
             11 => i64::from_le_bytes(self.bytes()?).into(),
@@ -167,7 +169,7 @@ impl Reader<'_> {
     fn array(&mut self) -> Result<Array, Error> {
         let (kind, count) = (self.u32()?, self.u64()?);
         let least_item_bytes = match kind {
-            0 | 1 | 7 => 1,
+            0 | 1 | BOOL => 1,
             2 | 3 => 2,
             4 | I32 | F32 => 4,
             STRING | 10..=12 => 8,
@@ -183,6 +185,9 @@ impl Reader<'_> {
             4 | I32 => Array::Integers(
                 self.take(len)?.as_chunks().0.iter().copied().map(i32::from_le_bytes).collect(),
             ),
+            BOOL if count <= MAX_ENTRIES => {
+                Array::Integers(self.take(len)?.iter().map(|&byte| i32::from(byte != 0)).collect())
+            }
             _ => {
                 self.position += len;
                 Array::Skipped

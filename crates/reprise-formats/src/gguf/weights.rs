@@ -4,8 +4,8 @@ use std::collections::BTreeMap;
 use std::path::Path;
 
 use super::header::{Header, TensorEntry};
-use crate::family::{EMBED, Family, OUTPUT};
-use crate::tensor::Interleaving;
+use crate::families::Family;
+use crate::weights::{EMBED, OUTPUT, Source, Weights};
 use crate::{Config, DType, Error, Tensor};
 
 /// ggml's tensor types, by id.
@@ -63,34 +63,11 @@ pub(super) fn normalise(
     config: &Config,
     path: &Path,
 ) -> Result<BTreeMap<String, Tensor>, Error> {
-    let interleaving = Interleaving { head_dim: config.head_dim, pairs: config.rope.dims / 2 };
-    let mut tensors = BTreeMap::new();
-    let mut adopt = |from: &str, name: &str, required: bool, interleaved: bool| {
-        let Some(tensor) = stored.remove(from) else {
-            return if required { Err(Error::MissingTensor { name: from.into() }) } else { Ok(()) };
-        };
-        let tensor = if interleaved { tensor.interleaved(interleaving)? } else { tensor };
-        tensors.insert(name.to_owned(), tensor.renamed(name.into()));
-        Ok(())
-    };
-    adopt("token_embd.weight", EMBED, true, false)?;
-    adopt("output.weight", OUTPUT, false, false)?;
-    for module in family.modules(config.layers) {
-        adopt(
-            &format!("{}.weight", module.gguf),
-            &format!("{}.weight", module.name),
-            true,
-            module.interleaved,
-        )?;
-        if module.bias.is_some() {
-            adopt(
-                &format!("{}.bias", module.gguf),
-                &format!("{}.bias", module.name),
-                false,
-                module.interleaved,
-            )?;
-        }
-    }
+    let name = "token_embd.weight";
+    let embed = stored.remove(name).ok_or_else(|| Error::MissingTensor { name: name.into() })?;
+    let mut tensors = Weights::gather(Source::Gguf(&mut stored), family, config)?;
+    tensors.insert(EMBED.into(), embed.renamed(EMBED.into()));
+    tensors.extend(stored.remove(OUTPUT).map(|output| (OUTPUT.into(), output)));
     // Converters keep only what the model computes with, so running without a tensor would be wrong.
     match stored.keys().next() {
         Some(name) => Err(Error::unsupported(path, format!("the extra tensor {name}"))),

@@ -2,10 +2,14 @@
 
 use serde_json::{Value, json};
 
-use crate::family::Family;
-use crate::rope::{Scaling, yarn_magnitude};
+use super::rope::RopeKeys;
+use crate::families::Family;
 use crate::settings::Settings;
-use crate::{Config, Error, Rope};
+use crate::{Attention, Config, Error, Experts, Layer, config};
+
+/// Those of transformers' `LlamaConfig`.
+const DEFAULTS: &str = r#"{"vocab_size": 32000, "hidden_size": 4096, "intermediate_size": 11008,
+    "num_hidden_layers": 32, "num_attention_heads": 32, "max_position_embeddings": 2048, "rms_norm_eps": 1e-6}"#;
 
 /// A model with several parts nests its language model under `text_config`, and may leave a few keys outside.
 pub(super) fn of_language_model(outer: &Settings) -> Result<Settings, Error> {
@@ -15,98 +19,130 @@ pub(super) fn of_language_model(outer: &Settings) -> Result<Settings, Error> {
             inner.values.insert(key.into(), value.clone());
         }
     }
-    Ok(inner)
+    // The output head belongs to the outer model.
+    if outer.get("tie_word_embeddings")? == Some(true) {
+        inner.values.insert("tie_word_embeddings".into(), true.into());
+    }
+    // A copy, in which the keys above count as unread.
+    Ok(inner.with_prefix(""))
 }
 
-/// The defaults are those of transformers' `LlamaConfig`: a nested config is saved without them.
-pub(super) fn read(family: &Family, settings: &Settings) -> Result<Config, Error> {
-    let hidden_size: usize = settings.get("hidden_size")?.unwrap_or(4096);
-    let heads = settings.get("num_attention_heads")?.unwrap_or(32);
-    let head_dim = settings.get("head_dim")?.or(hidden_size.checked_div(heads)).unwrap_or(0);
-    let max_context = settings.get("max_position_embeddings")?.unwrap_or(2048);
-    refuse_unsupported(settings, max_context)?;
-    Config {
-        architecture: family.name.into(),
-        vocab_size: settings.get("vocab_size")?.unwrap_or(32000),
-        hidden_size,
-        intermediate_size: settings.get("intermediate_size")?.unwrap_or(11008),
-        layers: settings.get("num_hidden_layers")?.unwrap_or(32),
-        heads,
-        kv_heads: settings.get("num_key_value_heads")?.unwrap_or(heads),
-        head_dim,
-        max_context,
-        norm_eps: settings.get("rms_norm_eps")?.unwrap_or(1e-6),
-        rope: rope(settings, head_dim, max_context as f64)?,
-    }
-    .validated(&settings.path)
+/// The language model's family, its settings with the defaults filled in, and its sizes.
+pub(crate) fn read(outer: &Settings) -> Result<(&'static Family, Settings, Config), Error> {
+    let mut s = of_language_model(outer)?;
+    let family = Family::find(s.require("model_type")?, |family| family.hf)?;
+    s.fill(family.defaults);
+    s.fill(DEFAULTS);
+    let config = (family.from_json)(&s)?;
+    refuse_unread(&s, config.max_context)?;
+    let config = config.validated(family.name, &s.path)?;
+    Ok((family, s, config))
 }
 
-fn refuse_unsupported(settings: &Settings, max_context: usize) -> Result<(), Error> {
-    for key in ["quantization_config", "compression_config", "quantization"] {
-        settings.refuse_unless(key, &[])?;
+fn refuse_unread(s: &Settings, max_context: usize) -> Result<(), Error> {
+    let numbers =
+        ["num_local_experts", "num_experts", "attn_logit_softcapping", "final_logit_softcapping"];
+    for key in numbers {
+        s.refuse_unread(key, &[json!(0)])?;
     }
-    for key in ["num_local_experts", "num_experts"] {
-        settings.refuse_unless(key, &[json!(0)])?;
+    for key in ["quantization_config", "compression_config", "quantization", "per_layer_config"] {
+        s.refuse_unread(key, &[json!({})])?;
     }
-    settings.refuse_unless("hidden_act", &[json!("silu"), json!("swish")])?;
-    settings.refuse_unless("is_causal", &[json!(true)])?;
-    let mut layer_types =
-        settings.value("layer_types").and_then(Value::as_array).into_iter().flatten();
-    if layer_types.any(|kind| kind != "full_attention") {
-        return Err(settings.unsupported("layer_types"));
-    }
-    let window = settings.get("sliding_window")?.unwrap_or(0);
-    if (1..max_context).contains(&window) && settings.get("use_sliding_window")? != Some(false) {
-        return Err(settings.unsupported("sliding_window"));
+    s.refuse_unread("hidden_act", &[json!("silu"), json!("swish")])?;
+    s.refuse_unread("is_causal", &[json!(true)])?;
+    s.refuse_unread("layer_types", &[vec!["full_attention"; layer_count(s)?].into()])?;
+    if s.is_unread("sliding_window")
+        && s.get("sliding_window")?.is_some_and(|window| (1..max_context).contains(&window))
+        && s.get("use_sliding_window")? != Some(false)
+    {
+        return Err(s.unsupported("sliding_window"));
     }
     Ok(())
 }
 
-fn rope(settings: &Settings, head_dim: usize, max_context: f64) -> Result<Rope, Error> {
-    let Some(keys) = settings.object("rope_scaling")?.or(settings.object("rope_parameters")?)
-    else {
-        return Ok(Rope::new(settings.get("rope_theta")?.unwrap_or(1e4), head_dim));
-    };
-    if let Some((layer_type, _)) = keys.values.iter().find(|(_, value)| value.is_object()) {
-        return Err(keys.unsupported(layer_type));
-    }
-    let either = |key| Ok::<_, Error>(keys.get::<f64>(key)?.or(settings.get(key)?));
-    let non_zero = |key| Ok::<_, Error>(keys.get::<f64>(key)?.filter(|&value| value != 0.0));
-    // For this key alone, transformers prefers the top level.
-    let original = "original_max_position_embeddings";
-    let original_context = settings.get(original)?.or(keys.get(original)?).unwrap_or(max_context);
+pub(crate) fn layer_count(s: &Settings) -> Result<usize, Error> {
+    config::layer_count(s.require("num_hidden_layers")?, &s.path)
+}
 
-    let mut rope = Rope::new(either("rope_theta")?.unwrap_or(1e4), head_dim);
-    let kind = if keys.value("rope_type").is_some() { "rope_type" } else { "type" };
-    rope.scaling = match keys.get(kind)?.unwrap_or("default") {
-        // Unscaled, transformers' Llama rotates the whole head whatever `partial_rotary_factor` says.
-        "default" => return Ok(rope),
-        "linear" => Scaling::Linear { factor: keys.require("factor")? },
-        "llama3" => Scaling::Llama3 {
-            factor: keys.require("factor")?,
-            original_context,
-            low_freq_factor: keys.require("low_freq_factor")?,
-            high_freq_factor: keys.require("high_freq_factor")?,
-        },
-        "yarn" => {
-            let factor = keys.get("factor")?.unwrap_or(max_context / original_context);
-            let implied = match (non_zero("mscale")?, non_zero("mscale_all_dim")?) {
-                (Some(mscale), Some(all)) => {
-                    yarn_magnitude(factor, mscale) / yarn_magnitude(factor, all)
+/// The settings that all families share, around the layers that `layer` makes.
+pub(crate) fn config(
+    s: &Settings,
+    layer: impl Fn(usize) -> Result<Layer, Error>,
+) -> Result<Config, Error> {
+    Ok(Config {
+        architecture: String::new(),
+        vocab_size: s.require("vocab_size")?,
+        hidden_size: s.require("hidden_size")?,
+        max_context: s.require("max_position_embeddings")?,
+        norm_eps: s.require("rms_norm_eps")?,
+        layers: (0..layer_count(s)?).map(layer).collect::<Result<_, _>>()?,
+        logit_cap: None,
+        per_layer_size: 0,
+    })
+}
+
+/// Equal layers without experts.
+pub(crate) fn dense(s: &Settings, attention: &Attention) -> Result<Config, Error> {
+    config(s, |_| Ok(Layer::dense(attention.clone(), s.require("intermediate_size")?)))
+}
+
+/// As [`dense`], with [`windows`].
+pub(crate) fn windowed(
+    s: &Settings,
+    attention: &Attention,
+    default: impl Fn(usize) -> bool,
+) -> Result<Config, Error> {
+    let windows = windows(s, default)?;
+    config(s, |n| {
+        Ok(Layer::dense(attention.with_window(windows[n]), s.require("intermediate_size")?))
+    })
+}
+
+pub(crate) fn attention(s: &Settings) -> Result<Attention, Error> {
+    attention_with(s, &RopeKeys::of(s)?)
+}
+
+pub(crate) fn attention_with(s: &Settings, rope: &RopeKeys) -> Result<Attention, Error> {
+    let heads = s.require("num_attention_heads")?;
+    let implied = s.require::<usize>("hidden_size")?.checked_div(heads);
+    let head_dim = s.get("head_dim")?.or(implied).unwrap_or(0);
+    let kv_heads = s.get("num_key_value_heads")?.unwrap_or(heads);
+    Ok(Attention::new(heads, kv_heads, head_dim, rope.rope(head_dim)?))
+}
+
+pub(crate) fn experts(s: &Settings, size_key: &str) -> Result<Experts, Error> {
+    // transformers takes either name, and the defaults use the second.
+    let count = s.get("num_local_experts")?.unwrap_or(s.require("num_experts")?);
+    Ok(Experts::new(count, s.require("num_experts_per_tok")?, s.require(size_key)?))
+}
+
+/// Each layer's window. `default` tells which layers have one if `layer_types` does not.
+pub(crate) fn windows(
+    s: &Settings,
+    default: impl Fn(usize) -> bool,
+) -> Result<Vec<Option<usize>>, Error> {
+    s.accept("sliding_window");
+    let window = |slides: bool| slides.then(|| s.require("sliding_window")).transpose();
+    layers_of_type(s, "sliding_attention", default)?.into_iter().map(window).collect()
+}
+
+/// Whether each layer is of the type `special`; the others must be full attention.
+pub(crate) fn layers_of_type(
+    s: &Settings,
+    special: &str,
+    default: impl Fn(usize) -> bool,
+) -> Result<Vec<bool>, Error> {
+    let count = layer_count(s)?;
+    match s.value("layer_types") {
+        None => Ok((0..count).map(default).collect()),
+        Some(Value::Array(types)) if types.len() == count => {
+            match types.iter().find(|&it| it != special && it != "full_attention") {
+                Some(other) => {
+                    Err(Error::unsupported(&s.path, format!("{other} in `layer_types`")))
                 }
-                _ => yarn_magnitude(factor, 1.0),
-            };
-            rope.attention_factor = keys.get("attention_factor")?.unwrap_or(implied);
-            Scaling::Yarn {
-                factor,
-                original_context,
-                beta_fast: non_zero("beta_fast")?.unwrap_or(32.0),
-                beta_slow: non_zero("beta_slow")?.unwrap_or(1.0),
-                truncate: keys.get("truncate")?.unwrap_or(true),
+                None => Ok(types.iter().map(|it| it == special).collect()),
             }
         }
-        _ => return Err(keys.unsupported(kind)),
-    };
-    rope.dims = (head_dim as f64 * either("partial_rotary_factor")?.unwrap_or(1.0)) as usize;
-    Ok(rope)
+        Some(_) => Err(s.expected("layer_types", &format!("a list of {count} layers"))),
+    }
 }

@@ -1,13 +1,15 @@
 //! Hugging Face folders: JSON settings beside safetensors weights.
 
-mod config;
+pub(crate) mod config;
+pub(crate) mod rope;
 mod shards;
 mod text;
 mod weights;
 
 use std::path::Path;
 
-use crate::family::Family;
+pub(crate) use shards::Shards;
+
 use crate::settings::Settings;
 use crate::{Checkpoint, Error, SamplingDefaults, TextAssets, file};
 
@@ -20,17 +22,10 @@ const GENERATION_CONFIG: &str = "generation_config.json";
 pub(crate) fn open(folder: &Path) -> Result<Checkpoint, Error> {
     file::require(&folder.join(CONFIG), "download it into the folder of the weights")?;
     let outer = Settings::read(&folder.join(CONFIG))?;
-    let settings = config::of_language_model(&outer)?;
-    let family = Family::find(settings.require("model_type")?, |family| family.hf)?;
-    let config = config::read(family, &settings)?;
+    let (family, settings, config) = config::read(&outer)?;
     let generation = Settings::read(&folder.join(GENERATION_CONFIG))?;
     Ok(Checkpoint {
-        tensors: weights::normalise(
-            &shards::Shards::open(folder)?,
-            family,
-            config.layers,
-            &settings,
-        )?,
+        tensors: weights::normalise(&Shards::open(folder)?, family, &config, &settings)?,
         sampling: SamplingDefaults::from_generation_config(&generation)?,
         text: text::read(folder, &[&outer, &settings, &generation])?,
         format: "safetensors",

@@ -4,7 +4,7 @@ use std::collections::hash_map::{Entry, HashMap};
 use std::path::{Component, Path};
 use std::sync::Arc;
 
-use safetensors::tensor::{Dtype, Metadata};
+use safetensors::tensor::{Dtype, Metadata, TensorInfo};
 
 use super::{INDEX, WEIGHTS};
 use crate::file::{self, ModelFile};
@@ -12,7 +12,7 @@ use crate::settings::Settings;
 use crate::{DType, Error, Tensor};
 
 /// The file that holds each tensor. An index, if there is one, decides; other files and copies do not count.
-pub(super) struct Shards(HashMap<String, Arc<Shard>>);
+pub(crate) struct Shards(HashMap<String, Arc<Shard>>);
 
 struct Shard {
     file: Arc<ModelFile>,
@@ -63,7 +63,8 @@ impl Shards {
         self.0.contains_key(name)
     }
 
-    pub fn tensor(&self, name: &str) -> Result<Tensor, Error> {
+    /// A tensor's header entry, its file and its offset there.
+    fn find(&self, name: &str) -> Result<(&TensorInfo, (Arc<ModelFile>, u64)), Error> {
         let shard = self.0.get(name).ok_or_else(|| Error::MissingTensor { name: name.into() })?;
         let Some(info) = shard.header.info(name) else {
             return Err(Error::malformed(
@@ -71,6 +72,15 @@ impl Shards {
                 format!("it lacks {name}, which the index places in it"),
             ));
         };
+        Ok((info, (shard.file.clone(), shard.data_start + info.data_offsets.0 as u64)))
+    }
+
+    /// A name that ends in `_blocks` gives MXFP4, with the exponents from its `_scales`.
+    pub fn tensor(&self, name: &str) -> Result<Tensor, Error> {
+        if let Some(stem) = name.strip_suffix("_blocks") {
+            return self.mxfp4(name, &format!("{stem}_scales"));
+        }
+        let (info, (file, offset)) = self.find(name)?;
         let dtype = match info.dtype {
             Dtype::F32 => DType::F32,
             Dtype::F16 => DType::F16,
@@ -82,13 +92,24 @@ impl Shards {
                 });
             }
         };
-        Tensor::in_file(
-            name,
-            dtype,
-            &info.shape,
-            &shard.file,
-            shard.data_start + info.data_offsets.0 as u64,
-        )
+        Tensor::in_file(name, dtype, &info.shape, &file, offset)
+    }
+
+    fn mxfp4(&self, name: &str, scales_name: &str) -> Result<Tensor, Error> {
+        let ((blocks, nibbles), (scales, exponents)) = (self.find(name)?, self.find(scales_name)?);
+        let fits = (blocks.dtype, scales.dtype) == (Dtype::U8, Dtype::U8)
+            && blocks.shape.split_last() == Some((&16, &scales.shape));
+        match scales.shape[..] {
+            [experts, rows, groups] if fits => Tensor::in_mxfp4_parts(
+                name,
+                &[experts, rows, groups.saturating_mul(32)],
+                [nibbles, exponents],
+            ),
+            _ => Err(Error::InvalidTensor {
+                name: name.into(),
+                problem: format!("it and {scales_name} are not MXFP4 blocks and their scales"),
+            }),
+        }
     }
 }
 

@@ -17,7 +17,11 @@ pub(super) fn read(folder: &Path, configs: &[&Settings]) -> Result<TextAssets, E
         &path,
         "download it, or write it with transformers' AutoTokenizer and save_pretrained",
     )?;
-    let config = Settings::read(&folder.join("tokenizer_config.json"))?;
+    let mut config = Settings::read(&folder.join("tokenizer_config.json"))?;
+    // transformers chooses the tokenizer's class by the family too.
+    if let Some(family) = configs.iter().find_map(|config| config.value("model_type")) {
+        config.values.insert("model_type".into(), family.clone());
+    }
     let [chat_template, tool_template] = templates(folder, &config)?;
     Ok(TextAssets {
         chat_template,

@@ -3,20 +3,21 @@
 use std::collections::BTreeMap;
 
 use super::shards::Shards;
-use crate::family::{EMBED, Family, OUTPUT};
+use crate::families::Family;
 use crate::settings::Settings;
-use crate::{Error, Tensor};
+use crate::weights::{EMBED, OUTPUT, Source, Weights};
+use crate::{Config, Error, Tensor};
 
 /// Where the language model sits: alone, or inside a model with several parts.
 const ROOTS: [&str; 5] =
     ["model.", "language_model.model.", "model.language_model.", "model.text_model.", ""];
 const HEADS: [&str; 2] = ["lm_head.weight", "language_model.lm_head.weight"];
 
-/// Takes the tensors that the config calls for. Like transformers, it leaves any others alone.
+/// Takes the tensors that the config calls for.
 pub(super) fn normalise(
     shards: &Shards,
     family: &Family,
-    layers: usize,
+    config: &Config,
     settings: &Settings,
 ) -> Result<BTreeMap<String, Tensor>, Error> {
     let root = ROOTS
@@ -28,21 +29,10 @@ pub(super) fn normalise(
     let (embed, output) =
         embedding_and_output(shards, &format!("{root}embed_tokens.weight"), head, tied)?;
 
-    let mut tensors = vec![embed.renamed(EMBED.into())];
-    tensors.extend(output.map(|output| output.renamed(OUTPUT.into())));
-    for module in family.modules(layers) {
-        let part = |part: &str| {
-            let tensor = shards.tensor(&format!("{root}{}.{part}", module.hf))?;
-            Ok::<_, Error>(tensor.renamed(format!("{}.{part}", module.name)))
-        };
-        tensors.push(part("weight")?);
-        if let Some(key) = module.bias
-            && settings.get(key)? == Some(true)
-        {
-            tensors.push(part("bias")?);
-        }
-    }
-    Ok(tensors.into_iter().map(|tensor| (tensor.name().to_owned(), tensor)).collect())
+    let mut tensors = Weights::gather(Source::Folder { shards, root, settings }, family, config)?;
+    tensors.insert(EMBED.into(), embed.renamed(EMBED.into()));
+    tensors.extend(output.map(|output| (OUTPUT.into(), output.renamed(OUTPUT.into()))));
+    Ok(tensors)
 }
 
 /// When tied, either tensor may stand for both; but if both are stored and differ, transformers keeps both.

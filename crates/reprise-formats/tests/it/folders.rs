@@ -138,10 +138,10 @@ fn a_nested_language_model_is_found() {
 fn settings_that_cannot_be_honoured_are_named() {
     let cases = [
         (
-            json!({"model_type": "gpt_oss", "quantization_config": {}, "head_dim": "?"}),
-            "architecture `gpt_oss`",
+            json!({"model_type": "mamba", "quantization_config": {}, "head_dim": "?"}),
+            "architecture `mamba`",
         ),
-        (json!({"text_config": {"model_type": "gemma3_text"}}), "architecture `gemma3_text`"),
+        (json!({"text_config": {"model_type": "gemma3n_text"}}), "architecture `gemma3n_text`"),
         (json!({"model_type": null}), "no `model_type`"),
         (json!({"hidden_act": "gelu"}), "`hidden_act` = \"gelu\""),
         (json!({"quantization_config": {"quant_method": "awq"}}), "awq"),

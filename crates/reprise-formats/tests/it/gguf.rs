@@ -52,10 +52,10 @@ fn versions_2_and_3_and_any_alignment_are_read() {
 
 #[test]
 fn an_unknown_architecture_is_named_before_its_tensor_types() {
-    let gguf = Gguf::llama().set(json!({"general.architecture": "gpt-oss"}));
+    let gguf = Gguf::llama().set(json!({"general.architecture": "mamba"}));
     assert_refused(
-        gguf.edit_tensor("token_embd.weight", |entry| entry.type_id = 39).open(),
-        &["`gpt-oss`", "llama"],
+        gguf.edit_tensor("token_embd.weight", |entry| entry.type_id = 40).open(),
+        &["`mamba`", "llama"],
     );
 }
 
@@ -64,8 +64,9 @@ fn settings_that_cannot_be_honoured_are_named() {
     let cases = [
         ("general.type", json!("adapter")),
         ("general.alignment", json!(0)),
-        ("llama.expert_count", json!(8)),
-        ("llama.attention.sliding_window", json!(4096)),
+        ("prism.hadamard.version", json!(1)),
+        ("llama.attention.sliding_window_pattern", json!(2)),
+        ("llama.attention.temperature_scale", json!(0.1)),
         ("llama.attention.causal", json!(false)),
         ("llama.attention.value_length", json!(16)),
         ("llama.attention.scale", json!(0.5)),

@@ -2,6 +2,7 @@
 
 mod blocks;
 mod encoding;
+mod families;
 mod folders;
 mod gguf;
 mod gguf_writer;

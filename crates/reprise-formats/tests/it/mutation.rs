@@ -5,11 +5,11 @@ use std::cell::Cell;
 use proptest::prelude::*;
 use proptest::sample::{Index, select};
 use proptest::test_runner::{Config, RngSeed, TestRunner};
-use reprise_formats::{Checkpoint, Error, Vocabulary};
+use reprise_formats::{Checkpoint, Error, Mixer, Vocabulary};
 use serde_json::{Value, json};
 
 use crate::gguf_writer::Gguf;
-use crate::support::Folder;
+use crate::support::{FAMILIES, Folder};
 
 /// Runs `open` on seeded cases. Both outcomes must occur, or the damage tests nothing.
 fn survive<S: Strategy>(
@@ -42,10 +42,16 @@ fn assert_usable(model: &Checkpoint) {
     for tensor in model.tensors() {
         tensor.read_rows(0..tensor.rows(), &mut vec![0; tensor.byte_len()]).unwrap();
     }
-    let frequencies = model.config.rope.inverse_frequencies();
-    assert!(
-        2 * frequencies.len() <= model.config.head_dim && frequencies.iter().all(|f| f.is_finite())
-    );
+    for layer in &model.config.layers {
+        let Mixer::Attention(attention) = &layer.mixer else { continue };
+        let Some(rope) = &attention.rope else { continue };
+        for frequencies in [false, true].map(|is_long| rope.inverse_frequencies(is_long)) {
+            assert!(
+                2 * frequencies.len() <= attention.head_dim
+                    && frequencies.iter().all(|f| f.is_finite())
+            );
+        }
+    }
     assert!(model.text.end_tokens.iter().all(|&id| (id as usize) < model.config.vocab_size));
     if let Vocabulary::Gguf(vocabulary) = &model.text.vocabulary {
         assert_eq!(vocabulary.kinds.len(), vocabulary.tokens.len());
@@ -120,6 +126,22 @@ fn damaged_safetensors_bytes() {
 }
 
 #[test]
+fn damaged_files_of_each_family() {
+    for family in FAMILIES {
+        let folder = Folder::copy_of(family);
+        let header_len =
+            u64::from_le_bytes(*folder.read("model.safetensors").first_chunk().unwrap());
+        damage_bytes(&folder, "model.safetensors", header_len as usize, 60);
+        // The settings come first, and the list of tensors ends soon after its last name.
+        let folder = Folder::with_files_of(family, ".gguf");
+        let names_end =
+            folder.read("model.gguf").windows(4).rposition(|window| window == b"blk.").unwrap();
+        damage_bytes(&folder, "model.gguf", 1600, 200);
+        damage_bytes(&folder, "model.gguf", names_end + 100, 100);
+    }
+}
+
+#[test]
 fn damaged_json_bytes() {
     let folder = Folder::copy_of("llama-yarn");
     for name in [
@@ -132,22 +154,26 @@ fn damaged_json_bytes() {
     }
 }
 
+/// A pointer to every value inside the one at `path`, and to the first item of each list.
+fn places(value: &Value, path: &str) -> Vec<String> {
+    let inner: Vec<(&str, &Value)> = match value {
+        Value::Object(map) => map.iter().map(|(key, value)| (key.as_str(), value)).collect(),
+        Value::Array(items) => items.first().map(|item| ("0", item)).into_iter().collect(),
+        _ => Vec::new(),
+    };
+    let with_inner = |(key, value)| {
+        let path = format!("{path}/{key}");
+        [places(value, &path), vec![path]].concat()
+    };
+    inner.into_iter().flat_map(with_inner).collect()
+}
+
 #[test]
 fn extreme_config_values() {
-    for fixture in ["llama", "llama-yarn"] {
+    for fixture in ["llama", "llama-yarn"].into_iter().chain(FAMILIES) {
         let folder = Folder::copy_of(fixture);
         let original: Value = serde_json::from_slice(&folder.read("config.json")).unwrap();
-        let keys = |path: &str| -> Vec<String> {
-            original
-                .pointer(path)
-                .unwrap()
-                .as_object()
-                .unwrap()
-                .keys()
-                .map(|key| format!("{path}/{key}"))
-                .collect()
-        };
-        let places = [keys(""), keys("/rope_parameters")].concat();
+        let places = places(&original, "");
         survive(500, prop::collection::vec((select(places), extreme_value()), 1..4), |changes| {
             let mut config = original.clone();
             for (place, value) in changes {

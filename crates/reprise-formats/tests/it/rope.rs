@@ -4,7 +4,7 @@ use reprise_formats::Rope;
 use serde_json::{Value, json};
 
 use crate::gguf_writer::Gguf;
-use crate::support::{Folder, assert_close, assert_refused, fixture, open, weights};
+use crate::support::{Folder, assert_close, assert_refused, fixture, open, rope, weights};
 
 /// Two units in the last place: PyTorch's `pow` is not correctly rounded.
 const TOLERANCE: f32 = 2.0 * f32::EPSILON;
@@ -16,7 +16,15 @@ fn cases() -> Vec<Value> {
 
 fn assert_matches(rope: &Rope, case: &Value) {
     let expected: Vec<f32> = serde_json::from_value(case["inverse_frequencies"].clone()).unwrap();
-    assert_close(&rope.inverse_frequencies(), &expected, TOLERANCE, &case["name"]);
+    assert_close(&rope.inverse_frequencies(false), &expected, TOLERANCE, &case["name"]);
+    let long: Option<Vec<f32>> = serde_json::from_value(case["long_frequencies"].clone()).unwrap();
+    assert_eq!(rope.long_above().is_some(), long.is_some());
+    assert_close(
+        &rope.inverse_frequencies(true),
+        &long.unwrap_or(expected),
+        TOLERANCE,
+        &case["name"],
+    );
     assert_eq!(
         rope.attention_factor(),
         case["attention_factor"].as_f64().unwrap() as f32,
@@ -36,9 +44,9 @@ fn with_rope(keys: Value) -> Folder {
 
 #[test]
 fn config_json_gives_transformers_frequencies() {
-    assert_eq!(cases().len(), 22);
+    assert_eq!(cases().len(), 27);
     for case in cases() {
-        assert_matches(&with_rope(case["config"].clone()).open().unwrap().config.rope, &case);
+        assert_matches(rope(&with_rope(case["config"].clone()).open().unwrap().config), &case);
     }
 }
 
@@ -76,9 +84,14 @@ fn gguf_keys_give_transformers_frequencies() {
             .unwrap()
             .iter()
             .map(|(key, value)| (format!("llama.rope.{key}"), value.clone()));
-        let rope = Gguf::llama().set(keys.collect()).open().unwrap().config.rope;
-        assert_matches(&rope, cases().iter().find(|case| case["name"] == name).unwrap());
+        let config = Gguf::llama().set(keys.collect()).open().unwrap().config;
+        assert_matches(rope(&config), cases().iter().find(|case| case["name"] == name).unwrap());
     }
+}
+
+#[test]
+fn long_frequencies_start_above_the_original_context() {
+    assert_eq!(rope(&open("phi3").config).long_above(), Some(256));
 }
 
 #[test]
@@ -99,10 +112,6 @@ fn every_spelling_gives_the_same_model() {
         });
         let nested = folder.open().unwrap();
         assert_eq!(nested.config, plain.config);
-        assert_eq!(
-            nested.config.rope.inverse_frequencies(),
-            plain.config.rope.inverse_frequencies()
-        );
         assert!(weights(&nested) == weights(&plain));
     }
 }
@@ -110,7 +119,7 @@ fn every_spelling_gives_the_same_model() {
 #[test]
 fn unknown_kinds_and_impossible_values_are_refused() {
     let cases = [
-        (json!({"rope_type": "longrope"}), "`rope_scaling.rope_type` = \"longrope\""),
+        (json!({"rope_type": "spiral"}), "`rope_scaling.rope_type` = \"spiral\""),
         (json!({"type": "dynamic", "factor": 2}), "dynamic"),
         (json!({"full_attention": {"rope_type": "default"}}), "full_attention"),
         (json!({"type": "linear"}), "no `rope_scaling.factor`"),
@@ -123,7 +132,7 @@ fn unknown_kinds_and_impossible_values_are_refused() {
     }
     assert_refused(
         Gguf::llama().set(json!({"llama.rope.scaling.type": "longrope"})).open(),
-        &["longrope"],
+        &["rope_factors_short"],
     );
     assert_refused(
         Gguf::llama().with_tensor("rope_freqs.weight", &[8]).open(),

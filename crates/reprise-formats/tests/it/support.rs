@@ -5,11 +5,28 @@ use std::fmt::Debug;
 use std::fs;
 use std::path::{Path, PathBuf};
 
-use reprise_formats::{Checkpoint, Error};
+use reprise_formats::{Attention, Checkpoint, Config, Error, Mixer, Rope};
 use safetensors::SafeTensors;
 use safetensors::tensor::{Dtype, TensorView};
 use serde_json::Value;
 use tempfile::TempDir;
+
+/// The fixtures beside Llama's.
+pub const FAMILIES: [&str; 13] = [
+    "mistral",
+    "mixtral",
+    "qwen2",
+    "qwen3",
+    "qwen3_moe",
+    "smollm3",
+    "phi3",
+    "qwen3_5",
+    "qwen3_5_moe",
+    "gpt_oss",
+    "gemma3",
+    "gemma4",
+    "gemma4_moe",
+];
 
 pub fn fixture(name: &str) -> PathBuf {
     Path::new(env!("CARGO_MANIFEST_DIR")).join("../../tests/fixtures").join(name)
@@ -17,6 +34,16 @@ pub fn fixture(name: &str) -> PathBuf {
 
 pub fn open(name: &str) -> Checkpoint {
     Checkpoint::open(&fixture(name)).unwrap()
+}
+
+/// That of the first layer.
+pub fn attention(config: &Config) -> &Attention {
+    let Mixer::Attention(attention) = &config.layers[0].mixer else { panic!("no attention") };
+    attention
+}
+
+pub fn rope(config: &Config) -> &Rope {
+    attention(config).rope.as_ref().unwrap()
 }
 
 pub fn weights(checkpoint: &Checkpoint) -> BTreeMap<String, Vec<f32>> {

@@ -1,10 +1,12 @@
 //! Tensors from the converter's GGUF files against the safetensors files that they were made from.
 
-use reprise_formats::{Config, DType, Tensor};
+use reprise_formats::{DType, Mixer, Tensor};
 use serde_json::json;
 
 use crate::gguf_writer::Gguf;
-use crate::support::{Folder, assert_close, assert_refused, floats, open, weights};
+use crate::support::{
+    Folder, assert_close, assert_refused, attention, floats, open, rope, weights,
+};
 
 const YARN_GGUF: &str = "llama-yarn/model-00001-of-00003.gguf";
 
@@ -25,28 +27,37 @@ fn both_formats_give_the_same_model() {
             let mut values = tensor.to_f32().unwrap().into_iter().zip(converted);
             assert!(values.all(|(a, b)| (a - b).abs() <= tolerance), "{folder}: {tensor:?}");
         }
-        let (a, b) = (&hf.config.rope, &gguf.config.rope);
+        let (a, b) = (rope(&hf.config), rope(&gguf.config));
         assert_close(
-            &b.inverse_frequencies(),
-            &a.inverse_frequencies(),
+            &b.inverse_frequencies(false),
+            &a.inverse_frequencies(false),
             4.0 * f32::EPSILON,
             folder,
         );
         assert_eq!(a.attention_factor(), b.attention_factor());
-        assert_eq!(Config { rope: a.clone(), ..gguf.config }, hf.config);
+        let mut config = gguf.config.clone();
+        for layer in &mut config.layers {
+            if let Mixer::Attention(attention) = &mut layer.mixer {
+                attention.rope = Some(a.clone());
+            }
+        }
+        assert_eq!(config, hf.config);
     }
 }
 
 #[test]
 fn sizes_and_types_are_the_stored_ones() {
     let model = open("llama-yarn");
-    let c = &model.config;
-    assert_eq!((c.vocab_size, c.hidden_size, c.intermediate_size, c.layers), (320, 64, 72, 2));
+    let (c, a) = (&model.config, attention(&model.config));
     assert_eq!(
-        (c.heads, c.kv_heads, c.head_dim, c.max_context, c.norm_eps),
+        (c.vocab_size, c.hidden_size, c.layers[0].mlp_size, c.layers.len()),
+        (320, 64, 72, 2)
+    );
+    assert_eq!(
+        (a.heads, a.kv_heads, a.head_dim, c.max_context, c.norm_eps),
         (4, 1, 24, 2048, 1e-6)
     );
-    assert_eq!(c.rope.to_string(), "base 10000, 24 dimensions, YaRN x16 from 128");
+    assert_eq!(rope(c).to_string(), "base 10000, 24 dimensions, YaRN x16 from 128");
     let down = model.tensor("layers.1.mlp.down.weight", &[64, 72]).unwrap();
     assert_eq!(
         (down.dtype(), down.rows(), down.cols(), down.row_bytes()),

@@ -1,18 +1,23 @@
 //! What has been computed, and for whom. This module sees token ids and page ids, never a tensor.
 
+mod geometry;
 mod pages;
 mod prefix;
+mod room;
 mod sequences;
+pub mod snapshot;
 
 use std::ops::{Index, IndexMut};
 
-use reprise_backend::{PAGE_TOKENS, PageId};
+use reprise_backend::PAGE_TOKENS;
 
-use self::pages::PageTable;
+pub use self::geometry::Geometry;
+use self::pages::{NO_PAGE, PageTable};
 use self::prefix::PrefixIndex;
 pub use self::prefix::common_prefix;
 use self::sequences::SequenceTable;
 pub use self::sequences::{Sequence, Slot};
+use self::snapshot::Reason;
 
 /// What a sequence is processed for.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -55,10 +60,10 @@ pub struct Cache {
 
 impl Cache {
     /// A pool of `pages`, for sequences of up to `longest` tokens.
-    pub fn new(pages: usize, groups: usize, longest: usize) -> Self {
+    pub fn new(pages: usize, geometry: Geometry, longest: usize) -> Self {
         Self {
-            table: PageTable::new(pages),
-            sequences: SequenceTable::new(groups, longest),
+            table: PageTable::new(pages, geometry),
+            sequences: SequenceTable::new(longest),
             index: PrefixIndex::new(),
             #[cfg(test)]
             overreaches: false,
@@ -70,13 +75,12 @@ impl Cache {
         (self.table.used(), self.table.capacity())
     }
 
-    /// The pages that a sequence of `len` tokens holds.
-    pub fn pages_for(&self, len: usize) -> usize {
-        self.sequences.groups * len.div_ceil(PAGE_TOKENS)
+    pub fn geometry(&self) -> &Geometry {
+        &self.table.geometry
     }
 
     pub fn open(&mut self, tokens: &[u32]) -> Slot {
-        let slot = self.sequences.open();
+        let slot = self.sequences.open(&self.table.geometry);
         self[slot].tokens.extend_from_slice(tokens);
         slot
     }
@@ -94,7 +98,16 @@ impl Cache {
 
     /// Offers a sequence's processed tokens to all others.
     pub fn publish(&mut self, slot: Slot) {
-        self.index.insert(&mut self.sequences[slot], &mut self.table);
+        self.publish_for(slot, Some(Reason::Landmark));
+    }
+
+    /// The same. A model that needs snapshots gets one only for a reason.
+    pub fn publish_for(&mut self, slot: Slot, reason: Option<Reason>) {
+        let (sequence, geometry) = (&mut self.sequences[slot], &self.table.geometry);
+        let can_take = geometry.needs_snapshots()
+            && sequence.processed > 0
+            && sequence.can_resume(sequence.processed, geometry);
+        self.index.insert(sequence, reason.filter(|_| can_take), &mut self.table);
     }
 
     /// Keeps a sequence's first `len` tokens. The work on the rest stays cached.
@@ -121,8 +134,9 @@ impl Cache {
     }
 
     /// Moves a sequence's processed length to the longest prefix that is computed and that serves `need`.
-    pub fn reuse(&mut self, slot: Slot, need: Need) {
-        let sequence = &mut self.sequences[slot];
+    /// Returns how long that would be with a snapshot at every length.
+    pub fn reuse(&mut self, slot: Slot, need: Need) -> usize {
+        let (sequence, geometry) = (&mut self.sequences[slot], &self.table.geometry);
         let (mut cached, mut hidden, mut scores) = (0, None, Vec::new());
         for (node, matched) in self.index.path(&sequence.tokens) {
             if matches!(need, Need::Scores(_)) {
@@ -131,7 +145,12 @@ impl Cache {
             cached += matched;
             hidden = node.hidden(matched);
         }
-        if let Some(hidden) = hidden.filter(|_| cached == sequence.tokens.len()) {
+        // Logits without the state to go on from would only put the work off.
+        let has_state = || {
+            let snapshot = || self.index.best_snapshot(&sequence.tokens, geometry);
+            !geometry.needs_snapshots() || snapshot().is_some_and(|found| found.0 == cached)
+        };
+        if let Some(hidden) = hidden.filter(|_| cached == sequence.tokens.len() && has_state()) {
             sequence.keep_hidden(cached, hidden);
         }
         for (position, score) in scores.into_iter().filter_map(|(at, score)| Some((at, score?))) {
@@ -147,58 +166,32 @@ impl Cache {
         if reusable < sequence.processed {
             self.publish(slot);
             self.unprocess(slot, reusable);
-        } else if reusable > sequence.processed {
-            sequence.unprocess(0, &mut self.table);
-            // The whole sequence picks the path, so that the last page is the one that matched best.
-            let path = self.index.path(&sequence.tokens).take(reusable.div_ceil(PAGE_TOKENS));
-            for (node, _) in path {
-                for (list, &page) in sequence.pages.iter_mut().zip(&node.pages) {
-                    list.push(self.table.share(page));
-                }
-            }
-            sequence.processed = reusable;
         }
+        let Sequence { ref tokens, processed, .. } = self[slot];
+        if reusable > processed && !self.geometry().needs_snapshots() {
+            self.take_pages(slot, reusable);
+        } else if reusable > processed
+            && let Some((len, snapshot)) =
+                self.index.best_snapshot(&tokens[..reusable], self.geometry())
+            && len > processed
+        {
+            self.take_pages(slot, len);
+            self.index.use_snapshot(snapshot).restore(&mut self.sequences[slot], &mut self.table);
+        }
+        reusable
     }
 
-    /// Gives a sequence pages of its own for its next `count` tokens, evicting cached ones as needed.
-    /// A shared page is never written: `copy` duplicates it. Says whether there was room.
-    pub fn reserve(
-        &mut self,
-        slot: Slot,
-        count: usize,
-        mut copy: impl FnMut(PageId, PageId),
-    ) -> bool {
+    /// Replaces a sequence's state with the cached pages of its first `len` tokens. Where snapshots are
+    /// needed, it cannot run until it is completed.
+    pub fn take_pages(&mut self, slot: Slot, len: usize) {
         let sequence = &mut self.sequences[slot];
-        let listed = (sequence.processed + count).div_ceil(PAGE_TOKENS);
-        let open =
-            Some(sequence.processed / PAGE_TOKENS).filter(|&at| at < sequence.pages[0].len());
-        let shared =
-            |table: &PageTable, list: &[PageId]| open.filter(|&at| table.holders(list[at]) > 1);
-        let wanted = |table: &PageTable| -> usize {
-            let new =
-                |list: &Vec<_>| listed - list.len() + usize::from(shared(table, list).is_some());
-            sequence.pages.iter().map(new).sum()
-        };
-        while wanted(&self.table) > self.table.available() {
-            // Once no leaf's page is idle, dropping a shared one may still spare a copy or uncover another.
-            let is_idle = |table: &PageTable, page| table.holders(page) == 1;
-            let is_open =
-                |_: &PageTable, page| open.is_some_and(|at| sequence.pages[0][at] == page);
-            if !self.index.evict(&mut self.table, is_idle)
-                && !self.index.evict(&mut self.table, is_open)
-            {
-                return false;
-            }
+        sequence.unprocess(0, &mut self.table);
+        // The whole sequence picks the path, so that the last page is the one that matched best.
+        for (node, _) in self.index.path(&sequence.tokens).take(len.div_ceil(PAGE_TOKENS)) {
+            let mut pages = node.pages.iter().map(|&page| self.table.share(page));
+            sequence.pages.iter_mut().for_each(|list| list.push(pages.next().unwrap_or(NO_PAGE)));
         }
-        for list in &mut sequence.pages {
-            if let Some(at) = shared(&self.table, list) {
-                let own = self.table.allocate();
-                copy(list[at], own);
-                self.table.release(std::mem::replace(&mut list[at], own));
-            }
-            list.resize_with(listed, || self.table.allocate());
-        }
-        true
+        sequence.processed = len;
     }
 
     /// Drops one cached page, held by a sequence or not. Says whether there was one.
@@ -219,8 +212,9 @@ impl Cache {
         for slot in self.resident() {
             for list in &self[slot].pages {
                 assert_eq!(list.len(), self[slot].processed.div_ceil(PAGE_TOKENS));
-                held.extend(list);
+                held.extend(list.iter().filter(|&&page| page != NO_PAGE));
             }
+            held.extend(&self[slot].state);
         }
         held.iter().for_each(|&page| holders[page as usize] += 1);
         assert!((0..).zip(&holders).all(|(page, &count)| self.table.holders(page) == count));

@@ -4,7 +4,8 @@ use std::ops::{Index, IndexMut};
 
 use reprise_backend::{PAGE_TOKENS, PageId};
 
-use super::pages::PageTable;
+use super::geometry::Geometry;
+use super::pages::{NO_PAGE, PageTable};
 use crate::sampling::Score;
 
 /// Names a live sequence.
@@ -17,6 +18,12 @@ pub struct Sequence {
     pub processed: usize,
     /// A page list for each group of layers.
     pub pages: Vec<Vec<PageId>>,
+    /// The pages of the recurrent state, which has taken in `absorbed` tokens. Within a step, those are the
+    /// processed ones less the guesses.
+    pub state: Vec<PageId>,
+    pub absorbed: usize,
+    /// The length at which a snapshot was last taken or resumed from.
+    pub last_snapshot: usize,
     /// Each token's score, as far as known.
     pub scores: Vec<Option<Score>>,
     /// Rows that the model has run for this sequence.
@@ -62,6 +69,13 @@ impl Sequence {
         (from..self.tokens.len()).find(|&at| self.scores.get(at).is_none_or(Option::is_none))
     }
 
+    /// The group and place of each page that its windows need.
+    pub fn window_pages(&self, geometry: &Geometry) -> Vec<(usize, usize)> {
+        let places =
+            |group| geometry.needed(group, self.processed).map(move |place| (group, place));
+        geometry.windowed_groups().flat_map(places).collect()
+    }
+
     /// Keeps the first `len` tokens.
     pub(super) fn truncate(&mut self, len: usize, table: &mut PageTable) {
         self.fresh = self.fresh.saturating_sub(self.processed.saturating_sub(len));
@@ -71,9 +85,22 @@ impl Sequence {
         self.unprocess(len, table);
     }
 
-    /// Keeps the state of the first `len` tokens at most.
+    /// Whether it has all that is needed to go on after `len` of its processed tokens.
+    pub(super) fn can_resume(&self, len: usize, geometry: &Geometry) -> bool {
+        let has_window =
+            |group: usize| !self.pages[group][geometry.needed(group, len)].starts_with(&[NO_PAGE]);
+        let has_state = !self.state.is_empty() && self.absorbed == len;
+        (geometry.state_pages == 0 || has_state) && geometry.windowed_groups().all(has_window)
+    }
+
+    /// Keeps the state of the first `len` tokens at most, and none if it cannot be cut back that far.
     pub(super) fn unprocess(&mut self, len: usize, table: &mut PageTable) {
         self.processed = self.processed.min(len);
+        if self.processed == 0 || !self.can_resume(self.processed, &table.geometry) {
+            self.state.drain(..).for_each(|page| table.release(page));
+            (self.processed, self.absorbed) = (0, 0);
+        }
+        self.last_snapshot = self.last_snapshot.min(self.processed);
         let kept = self.processed.div_ceil(PAGE_TOKENS);
         for list in &mut self.pages {
             list.drain(kept..).for_each(|page| table.release(page));
@@ -84,23 +111,25 @@ impl Sequence {
 pub struct SequenceTable {
     slots: Vec<Sequence>,
     vacant: Vec<Slot>,
-    pub groups: usize,
     longest: usize,
 }
 
 impl SequenceTable {
-    pub fn new(groups: usize, longest: usize) -> Self {
-        Self { slots: Vec::new(), vacant: Vec::new(), groups, longest }
+    pub fn new(longest: usize) -> Self {
+        Self { slots: Vec::new(), vacant: Vec::new(), longest }
     }
 
     /// An empty sequence, with room to reach the context limit in place.
-    pub fn open(&mut self) -> Slot {
+    pub fn open(&mut self, geometry: &Geometry) -> Slot {
         self.vacant.pop().unwrap_or_else(|| {
             let list = |_| Vec::with_capacity(self.longest.div_ceil(PAGE_TOKENS));
             self.slots.push(Sequence {
                 tokens: Vec::with_capacity(self.longest),
                 processed: 0,
-                pages: (0..self.groups).map(list).collect(),
+                pages: geometry.windows.iter().map(list).collect(),
+                state: Vec::with_capacity(geometry.state_pages),
+                absorbed: 0,
+                last_snapshot: 0,
                 scores: Vec::new(),
                 computed: 0,
                 fresh: 0,
@@ -113,13 +142,15 @@ impl SequenceTable {
 
     /// A copy that shares the pages.
     pub fn fork(&mut self, parent: Slot, table: &mut PageTable) -> Slot {
-        let slot = self.open();
+        let slot = self.open(&table.geometry);
         let [parent, child] = self.slots.get_disjoint_mut([parent.0, slot.0]).expect("a new slot");
         child.tokens.extend_from_slice(&parent.tokens);
         child.processed = parent.processed;
         for (to, from) in child.pages.iter_mut().zip(&parent.pages) {
             to.extend(from.iter().map(|&page| table.share(page)));
         }
+        child.state.extend(parent.state.iter().map(|&page| table.share(page)));
+        (child.absorbed, child.last_snapshot) = (parent.absorbed, parent.last_snapshot);
         child.scores.clone_from(&parent.scores);
         child.hidden.clone_from(&parent.hidden);
         child.hidden_after = parent.hidden_after;

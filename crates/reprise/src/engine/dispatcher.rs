@@ -151,20 +151,21 @@ impl Dispatcher {
 
     /// Sends a choice's news. Once its prompt is processed, the other choices fork from it.
     fn report(&mut self, index: usize, runtime: &mut Runtime) {
-        let (Choice { job, index: choice, sender, opening }, cache) =
-            (&mut self.running[index], &mut runtime.runner.cache);
+        let (Choice { job, index: choice, sender, opening }, runner) =
+            (&mut self.running[index], &mut runtime.runner);
         if job.need.is_some() {
             return;
         }
         let mut forks = Vec::new();
         if let Some(Opening { is_scored, others }) = opening.take() {
-            let sequence = &cache[job.slot];
+            let sequence = &runner.cache[job.slot];
             let cached = sequence.tokens.len().saturating_sub(sequence.computed as usize);
             let scores = sequence.scores.iter().flatten().filter(|_| is_scored).copied().collect();
             sender.send(Ok(Event::Prompt { cached, scores }));
             self.stats.prompt_tokens += sequence.tokens.len() as u64;
             self.stats.cached_tokens += cached as u64;
-            self.disk.iter_mut().for_each(|disk| disk.remember(&sequence.tokens));
+            self.disk.iter_mut().for_each(|disk| disk.remember(runner, &sequence.tokens));
+            let cache = &mut runner.cache;
             forks.extend((1..).zip(others).map(|(index, stream)| {
                 let job = Job::generate(cache.fork(job.slot), stream, cache);
                 Choice { job, index, sender: Arc::clone(sender), opening: None }
@@ -190,9 +191,11 @@ impl Dispatcher {
                 return true;
             }
             runtime.retire(job);
-            let cache = &mut runtime.runner.cache;
-            self.disk.iter_mut().for_each(|disk| disk.remember(&cache[job.slot].tokens));
-            cache.close(job.slot);
+            let runner = &mut runtime.runner;
+            self.disk
+                .iter_mut()
+                .for_each(|disk| disk.remember(runner, &runner.cache[job.slot].tokens));
+            runner.cache.close(job.slot);
             false
         });
     }

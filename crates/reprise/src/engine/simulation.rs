@@ -9,6 +9,7 @@ use tempfile::TempDir;
 
 use super::dispatcher::{Dispatcher, Submission};
 use super::tests::arrived;
+use crate::cache::Geometry;
 use crate::generation::Stream;
 use crate::runtime::{Job, Runtime};
 use crate::state::DiskCache;
@@ -56,15 +57,18 @@ struct World {
 impl World {
     fn new(models: [&Model; 2], seed: u64) -> Self {
         let (model, mut random) = (models[0], Random(seed));
+        let (plan, batch) = (model.network().plan(), [1, 2, 5, 16, 37, 288][random.below(6)]);
+        let least = Geometry::new(plan).pages_for(LIMIT, batch);
+        let pages = least + least * [0, 1, 4, 12, 40][random.below(5)] / 5;
         let options = ContextOptions {
             context: Some(LIMIT),
-            batch_size: Some([1, 2, 5, 16, 37, 288][random.below(6)]),
+            cache_size: Some((pages * plan.page_bytes()) as u64),
+            batch_size: Some(batch),
             speculation: match seed % 4 {
                 0 => Speculation::Context,
                 1 => Speculation::Off,
                 draft => Speculation::Draft(models[draft as usize - 2].clone()),
             },
-            ..pool(model, LIMIT + 16 * [0, 1, 4, 12][random.below(4)])
         };
         let context = Context::new(model, &options).unwrap();
         let mut world = Self {
@@ -116,9 +120,11 @@ impl World {
         }
     }
 
-    /// Up to `most` tokens of so few kinds that prefixes and guesses often match.
+    /// Up to `most` tokens of so few kinds that prefixes and guesses often match. One is special.
     fn words(&mut self, most: usize) -> Vec<u32> {
-        (0..self.random.below(most + 1)).map(|_| 3 + self.random.below(3) as u32).collect()
+        (0..self.random.below(most + 1))
+            .map(|_| [3, 3, 3, 4, 4, 4, 5, 5, 2][self.random.below(9)])
+            .collect()
     }
 
     fn prompt(&mut self) -> Vec<u32> {
@@ -153,7 +159,15 @@ impl World {
     }
 
     fn fresh(&self, prompt: &[u32]) -> Context {
-        context_with(&self.model, &pool(&self.model, 2 * LIMIT), prompt)
+        context_with(
+            &self.model,
+            &ContextOptions {
+                cache_size: Some(1 << 20),
+                context: Some(2 * LIMIT),
+                ..speculating(Speculation::Off)
+            },
+            prompt,
+        )
     }
 
     fn fresh_choice(&self, prompt: &[u32], options: &GenerateOptions, index: usize) -> Vec<Token> {
@@ -226,7 +240,8 @@ impl World {
     /// Drops the disk cache, and mostly opens it again, as a restart would.
     fn reopen_disk(&mut self) {
         self.dispatcher.disk = None;
-        let budget = [0, 60_000, 1 << 20][self.random.below(3)];
+        let snapshot = self.model.info().snapshot_bytes as u64;
+        let budget = [0, 60_000 + 2 * snapshot, 4 << 20][self.random.below(3)];
         let folder = self.folder.path().join("pages");
         let open = || DiskCache::open(&folder, budget, &self.runtime().runner).unwrap();
         self.dispatcher.disk = (budget > 0).then(open);
@@ -334,26 +349,42 @@ fn step(dispatcher: &mut Dispatcher, runtime: &Mutex<Runtime>) {
     dispatcher.step(runtime);
 }
 
-fn simulate(ops: usize, overreaches: bool) {
-    let eight_bits = Model::loader(fixture("llama")).kv(KvType::Q8_0).threads(1).load().unwrap();
-    let (models, draft) = ([load("llama-linear/model.gguf"), eight_bits], load("llama-yarn"));
+fn simulate(models: &[Model], ops: usize, overreaches: bool) {
+    let drafts = ["llama-yarn", "qwen3_5_moe", "gpt_oss"].map(load);
     for (seed, start) in (0..).zip((0..ops).step_by(OPS_PER_WORLD)) {
         println!("world {seed}");
-        let mut world = World::new([&models[seed as usize / 4 % models.len()], &draft], seed);
+        let round = seed as usize / 4;
+        let mut world =
+            World::new([&models[round % models.len()], &drafts[round / 2 % drafts.len()]], seed);
         world.runtime().runner.cache.overreaches = overreaches;
         (start..ops).take(OPS_PER_WORLD).for_each(|_| world.operate());
         world.end();
     }
 }
 
+fn ops() -> usize {
+    std::env::var("REPRISE_SIMULATION_OPS")
+        .map_or(DEFAULT_OPS, |ops| ops.parse().expect("a number"))
+}
+
 #[test]
 fn every_output_equals_a_fresh_run() {
-    let ops = std::env::var("REPRISE_SIMULATION_OPS").map(|ops| ops.parse().expect("a number"));
-    simulate(ops.unwrap_or(DEFAULT_OPS), false);
+    let eight_bits = Model::loader(fixture("llama")).kv(KvType::Q8_0).threads(1).load().unwrap();
+    simulate(&[load("llama-linear/model.gguf"), eight_bits], ops(), false);
+}
+
+#[test]
+fn so_it_does_with_windows() {
+    simulate(&["gpt_oss", "gemma4", "mistral"].map(load), ops(), false);
+}
+
+#[test]
+fn so_it_does_with_recurrent_state() {
+    simulate(&["qwen3_5", "qwen3_5_moe/model.gguf"].map(load), ops(), false);
 }
 
 #[test]
 #[should_panic = "differs from a fresh run"]
 fn an_off_by_one_in_the_prefix_clamp_is_caught() {
-    simulate(OPS_PER_WORLD, true);
+    simulate(&[load("llama-linear/model.gguf")], OPS_PER_WORLD, true);
 }

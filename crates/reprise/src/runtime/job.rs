@@ -112,7 +112,7 @@ impl Job {
     }
 
     /// The sequence's length without its guesses.
-    fn settled(&self, cache: &Cache) -> usize {
+    pub fn settled(&self, cache: &Cache) -> usize {
         cache[self.slot].tokens.len() - self.generating.as_ref().map_or(0, |g| g.guesses)
     }
 }

@@ -9,10 +9,11 @@ pub use self::job::Job;
 use self::outputs::{Outputs, Purpose};
 pub use self::runner::Runner;
 use self::speculation::MAX_GUESSES;
+use crate::cache::snapshot::Reason;
 use crate::cache::{Need, Sequence};
 use crate::options::Limits;
 use crate::sampling::Scratch;
-use crate::scheduler::Claim;
+use crate::scheduler::{self, Claim};
 use crate::{ContextOptions, Error, Model, Result, Speculation};
 
 pub struct Runtime {
@@ -43,11 +44,7 @@ impl Runtime {
                 return Err(Error::DraftVocabulary);
             }
             Speculation::Draft(draft) => {
-                // The draft's cache holds as many tokens as the model's.
-                let tokens = limits.pages / model.network().plan().groups.len();
-                let pages = tokens * draft.network().plan().groups.len();
-                let context = limits.context.min(draft.info().max_context);
-                Guessing::Draft(Box::new(Runner::new(draft, Limits { context, pages, ..limits })?))
+                Guessing::Draft(Box::new(Runner::new(draft, limits.for_draft(model, draft))?))
             }
         };
         Ok(Self {
@@ -66,13 +63,18 @@ impl Runtime {
         let result = self
             .claim(jobs)
             .and_then(|()| self.forward(jobs))
-            .and_then(|()| self.outputs.consume(&mut self.runner, jobs));
+            .and_then(|()| self.outputs.consume(&mut self.runner, jobs))
+            .and_then(|()| {
+                self.runner
+                    .replay(&self.claims, |claim, cache| jobs[claim.job].as_mut().settled(cache))
+            });
         let cache = &mut self.runner.cache;
         jobs.iter_mut().for_each(|job| job.as_mut().commit(cache));
         for claim in &self.claims {
             let job = jobs[claim.job].as_mut();
-            if !claim.is_decoding && !claim.chunk.is_empty() {
-                cache.publish(claim.slot);
+            let reason = claim.reason(cache).filter(|_| cache.geometry().needs_snapshots());
+            if !claim.chunk.is_empty() && (!claim.is_decoding || reason.is_some()) {
+                cache.publish_for(claim.slot, reason);
             }
             let sequence = &cache[claim.slot];
             job.need.take_if(|need| {
@@ -117,7 +119,7 @@ impl Runtime {
         {
             let need = job.need.unwrap_or(Need::Logits);
             let negative = job.running().and_then(|generating| Some(generating.negative?.0));
-            let pages = |slot| cache.pages_for(cache[slot].tokens.len());
+            let pages = |slot| cache.geometry().pages_for(cache[slot].tokens.len(), 1);
             if negative.is_some_and(|slot| pages(job.slot) + pages(slot) > cache.pages().1) {
                 static CRAMPED: std::sync::Once = std::sync::Once::new();
                 CRAMPED.call_once(|| tracing::warn!(
@@ -125,12 +127,18 @@ impl Runtime {
                 ));
             }
             for slot in [job.slot].into_iter().chain(negative) {
-                cache.reuse(slot, need);
+                let parting = cache.reuse(slot, need);
                 let is_continued = job.generating.as_ref().is_none_or(|g| g.has_begun);
                 let is_decoding =
                     is_continued && need == Need::Logits && need.pending(&cache[slot]) == 1;
-                self.claims.push(Claim { slot, need, job: index, is_decoding, chunk: 0..0 });
+                let stop = (!is_decoding && parting > cache[slot].processed)
+                    .then_some((parting, Reason::Landmark));
+                self.claims.push(Claim { is_decoding, stop, ..Claim::new(slot, need, index) });
             }
+        }
+        if cache.geometry().needs_snapshots() {
+            let tokenizer = self.runner.model.tokenizer();
+            scheduler::place_stops(&mut self.claims, cache, |token| tokenizer.is_special(token));
         }
 
         // Guesses are nearly free only while memory, not arithmetic, bounds the step.
@@ -138,7 +146,7 @@ impl Runtime {
             self.claims.iter().map(|claim| claim.need.pending(&cache[claim.slot])).sum();
         let most =
             ((MAX_GUESSES + 1).min(self.runner.limits.batch) / pending.max(1)).saturating_sub(1);
-        for claim in self.claims.iter().filter(|claim| claim.is_decoding && most > 0) {
+        for claim in self.claims.iter_mut().filter(|claim| claim.is_decoding && most > 0) {
             let Some(generating) = &mut jobs[claim.job].as_mut().generating else { continue };
             let (guesser, stream) = (&mut generating.guesser, &generating.stream);
             let (tokens, most) = (&mut cache[claim.slot].tokens, most.min(stream.remaining - 1));
@@ -151,7 +159,7 @@ impl Runtime {
                     guesser.guess_from_draft(draft, tokens, most, sampler, &mut self.scratch)?
                 }
             };
-            generating.guesses = guesses.len();
+            (generating.guesses, claim.guesses) = (guesses.len(), guesses.len());
             tokens.extend(guesses);
         }
         Ok(())

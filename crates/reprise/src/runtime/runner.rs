@@ -1,8 +1,10 @@
 //! A model, its executor and its cache: runs chunks of sequences as one flat batch.
 
-use reprise_backend::{Batch, Buffer, Capacity, Executor, PAGE_TOKENS};
+use std::ops::Range;
 
-use crate::cache::{Cache, Need, Sequence, Slot};
+use reprise_backend::{Batch, Buffer, Capacity, Chunk, Executor, PAGE_TOKENS};
+
+use crate::cache::{Cache, Geometry, Need, Sequence, Slot};
 use crate::options::Limits;
 use crate::scheduler::{self, Claim};
 use crate::{Error, Model, Result};
@@ -24,15 +26,22 @@ impl Runner {
     pub fn new(model: &Model, limits: Limits) -> Result<Self> {
         let plan = model.network().plan();
         let capacity = Capacity { tokens: limits.batch, pages: limits.pages };
-        let listed = plan.groups.len() * limits.context.div_ceil(PAGE_TOKENS);
+        let listed = plan.groups.len() * limits.context.div_ceil(PAGE_TOKENS) + plan.state_pages();
+        let mut batch = Batch::with_capacity(limits.batch, EXPECTED_SEQUENCES * listed);
+        batch.context_limit = limits.context;
         Ok(Self {
             model: model.clone(),
             limits,
             computed: 0,
             ops: model.backend().executor(plan, capacity).map_err(Error::backend)?,
-            cache: Cache::new(limits.pages, plan.groups.len(), limits.context),
-            batch: Batch::with_capacity(limits.batch, EXPECTED_SEQUENCES * listed),
+            cache: Cache::new(limits.pages, Geometry::new(plan), limits.context),
+            batch,
         })
+    }
+
+    /// Identifies all that decides the numbers.
+    pub fn fingerprint(&self) -> u128 {
+        self.model.fingerprint() ^ u128::from(self.model.network().is_long(self.limits.context))
     }
 
     /// Schedules the claims, and runs and commits their chunks. `first_output` gives each claim's first
@@ -51,18 +60,22 @@ impl Runner {
             first_output(claim, sequence).clamp(claim.chunk.start, claim.chunk.end)..claim.chunk.end
         };
 
+        let guesses = |claim: &Claim, sequence: &Sequence| {
+            claim.chunk.end.saturating_sub(sequence.tokens.len() - claim.guesses)
+        };
+
         batch.clear();
         for claim in scheduled() {
             let sequence = &cache[claim.slot];
-            let tokens = &sequence.tokens[claim.chunk.clone()];
-            batch.push(tokens, claim.chunk.start, outputs(claim, sequence).len(), &sequence.pages);
+            let (outputs, guesses) = (outputs(claim, sequence).len(), guesses(claim, sequence));
+            batch.push(Chunk { outputs, guesses, ..chunk(sequence, claim.chunk.clone()) });
         }
         if batch.tokens().is_empty() {
             return Ok(());
         }
         let hidden = self.model.network().forward(&mut **ops, batch);
         if let Err(error) = ops.finish() {
-            scheduled().for_each(|claim| cache.unprocess(claim.slot, claim.chunk.start));
+            scheduled().for_each(|claim| cache.unprocess(claim.slot, 0));
             return Err(Error::backend(error));
         }
 
@@ -78,8 +91,35 @@ impl Runner {
                 }
             }
             sequence.processed = claim.chunk.end;
+            sequence.absorbed = claim.chunk.end - guesses(claim, sequence);
             sequence.computed += claim.chunk.len() as u64;
             sequence.fresh += claim.chunk.len();
+        }
+        Ok(())
+    }
+
+    /// Takes the step's right guesses into the recurrent states. `settled` gives a claim's length with them.
+    pub fn replay(
+        &mut self,
+        claims: &[Claim],
+        mut settled: impl FnMut(&Claim, &Cache) -> usize,
+    ) -> Result<()> {
+        let Self { cache, ops, batch, .. } = self;
+        let (mut is_any_right, is_recurrent) = (false, cache.geometry().state_pages > 0);
+        batch.clear();
+        for claim in claims.iter().filter(|claim| is_recurrent && claim.guesses > 0) {
+            let (start, end) = (cache[claim.slot].absorbed, claim.chunk.end);
+            if start < end {
+                let right = settled(claim, cache).min(end);
+                batch.push(Chunk { guesses: end - right, ..chunk(&cache[claim.slot], start..end) });
+                cache[claim.slot].absorbed = right;
+                is_any_right |= right > start;
+            }
+        }
+        if is_any_right {
+            self.model.network().replay(&mut **ops, batch);
+            let undo = |_: &_| claims.iter().for_each(|claim| cache.unprocess(claim.slot, 0));
+            ops.finish().inspect_err(undo).map_err(Error::backend)?;
         }
         Ok(())
     }
@@ -87,7 +127,7 @@ impl Runner {
     /// Runs one step for one sequence, and returns the logits after it if they are then known.
     pub fn try_logits(&mut self, slot: Slot) -> Result<Option<&[f32]>> {
         self.cache.reuse(slot, Need::Logits);
-        let claim = Claim { slot, need: Need::Logits, job: 0, is_decoding: false, chunk: 0..0 };
+        let claim = Claim::new(slot, Need::Logits, 0);
         self.advance(&mut [claim], |_, sequence| sequence.tokens.len() - 1, |_, _, _| ())?;
         let Some(hidden) = self.cache[slot].last_hidden() else { return Ok(None) };
         let logits = Self::head(&self.model, &mut *self.ops, hidden)?;
@@ -100,32 +140,9 @@ impl Runner {
         ops.finish().map_err(Error::backend)?;
         Ok(logits)
     }
+}
 
-    /// Fills the page that follows a sequence's whole pages with exported bytes that cover `count` tokens.
-    /// Says whether there was room.
-    pub fn import(&mut self, slot: Slot, count: usize, bytes: &[u8]) -> bool {
-        let Self { cache, ops, .. } = self;
-        if !cache.reserve(slot, count, |from, to| ops.copy_page(from, to)) {
-            return false;
-        }
-        let sequence = &mut cache[slot];
-        for (list, bytes) in
-            sequence.pages.iter().zip(bytes.chunks(bytes.len() / sequence.pages.len()))
-        {
-            ops.import_page(list[sequence.processed / PAGE_TOKENS], bytes);
-        }
-        sequence.processed += count;
-        true
-    }
-
-    /// The bytes of a sequence's page `index` in every group.
-    pub fn export(&mut self, slot: Slot, index: usize) -> Vec<u8> {
-        let (sequence, page_bytes) = (&self.cache[slot], self.model.network().plan().page_bytes());
-        let tokens = PAGE_TOKENS.min(sequence.processed - index * PAGE_TOKENS);
-        let mut bytes = vec![0; sequence.pages.len() * page_bytes];
-        for (group, out) in bytes.chunks_mut(page_bytes).enumerate() {
-            self.ops.export_page(sequence.pages[group][index], group, tokens, out);
-        }
-        bytes
-    }
+fn chunk(sequence: &Sequence, positions: Range<usize>) -> Chunk<'_> {
+    let Sequence { tokens, pages, state, .. } = sequence;
+    Chunk { start: positions.start, tokens: &tokens[positions], pages, state, ..Chunk::default() }
 }

@@ -3,11 +3,12 @@
 use arrayvec::ArrayVec;
 
 use super::runner::Runner;
+use crate::cache::snapshot::Reason;
 use crate::cache::{Slot, common_prefix};
 use crate::sampling::Scratch;
 use crate::{Result, Sampler};
 
-pub const MAX_GUESSES: usize = 7;
+pub const MAX_GUESSES: usize = reprise_backend::GUESS_ROWS;
 /// Matches of this many tokens and more are trusted alike.
 const LONGEST_MATCH: usize = 6;
 /// How far back a match is looked for.
@@ -100,6 +101,10 @@ impl Guesser {
             };
             if token as usize >= shared_vocab {
                 break;
+            }
+            if guesses.is_empty() && draft.cache.geometry().needs_snapshots() {
+                // After a wrong guess, the draft resumes from here.
+                draft.cache.publish_for(slot, Some(Reason::Routine));
             }
             draft.cache[slot].tokens.push(token);
             guesses.push(token);

@@ -1,4 +1,5 @@
-//! Prefixes that outlive the process: a file for each page, named by a hash of all that it depends on.
+//! Prefixes that outlive the process: a file for each page and snapshot, named by a hash of all that it
+//! depends on.
 //!
 //! The engine's thread copies pages out and reads them back, a bounded amount between two steps.
 //! A thread of its own writes and deletes the files.
@@ -14,15 +15,16 @@ use std::time::{Duration, SystemTime};
 use reprise_backend::PAGE_TOKENS;
 use xxhash_rust::xxh3::Xxh3;
 
+use super::pages;
 use super::record::{self, Head, Reader};
 use super::store::{Store, Task};
-use crate::cache::Need;
+use crate::cache::{Need, Slot, snapshot};
 use crate::runtime::Runner;
-use crate::{Error, Model, Result};
+use crate::{Error, Result};
 
 /// Bytes that are copied out or read back between two steps, and that may wait for the writer.
 /// Unit tests take two of their small pages, so that a sequence needs several slices.
-const SLICE_BYTES: usize = if cfg!(test) { 16 << 10 } else { 32 << 20 };
+const SLICE_BYTES: u64 = if cfg!(test) { 16 << 10 } else { 32 << 20 };
 /// Sequences that may wait to be copied out. Beyond that, new requests wait for the disk.
 const MAX_UNSAVED: usize = 256;
 
@@ -37,19 +39,57 @@ pub enum Restored {
     AsItFits,
 }
 
+/// What a file holds: the page of `tokens` after those that `key` stands for, or the snapshot after it.
+#[derive(Clone, Copy)]
+struct Entry<'a> {
+    key: u128,
+    tokens: &'a [u32],
+}
+
+impl<'a> Entry<'a> {
+    /// Each page of a sequence.
+    fn chain(runner: &Runner, tokens: &'a [u32]) -> Vec<Self> {
+        let link = |key: &mut u128, tokens| {
+            let page = Self { key: *key, tokens };
+            *key = page.name();
+            Some(page)
+        };
+        tokens.chunks(PAGE_TOKENS).scan(runner.fingerprint(), link).collect()
+    }
+
+    fn cut(self, len: usize) -> Self {
+        Self { tokens: &self.tokens[..len], ..self }
+    }
+
+    fn snapshot(self) -> Self {
+        Self { key: !self.key, ..self }
+    }
+
+    fn name(self) -> u128 {
+        let mut hash = Xxh3::new();
+        hash.update(&self.key.to_le_bytes());
+        self.tokens.iter().for_each(|token| hash.update(&token.to_le_bytes()));
+        hash.digest128()
+    }
+}
+
 pub struct DiskCache {
     store: Arc<Store>,
     vocabulary: u128,
+    /// The most bytes in a page's file, with its head and checksums.
+    page_file: u64,
     /// Sequences to copy out, each with the time of its use.
     unsaved: VecDeque<(Vec<u32>, SystemTime)>,
-    buffer: Vec<u8>,
     writer: Option<(Sender<Task>, JoinHandle<()>)>,
 }
 
 impl DiskCache {
     pub fn open(folder: &Path, budget: u64, runner: &Runner) -> Result<Self> {
+        let info = runner.model.info();
+        let page_file =
+            (info.cache_bytes_per_token * PAGE_TOKENS + 4 * info.hidden_size + 256) as u64;
         // A smaller budget would only empty the folder.
-        let least = file_size(&runner.model);
+        let least = page_file + info.snapshot_bytes as u64;
         let expected = format_args!("at least {least} bytes, or left out");
         Error::check("the disk cache's size", budget, budget >= least, expected)?;
         let start = || -> io::Result<Self> {
@@ -60,7 +100,7 @@ impl DiskCache {
                 .name("reprise-disk".into())
                 .spawn(move || own.serve(queue))?;
             let (vocabulary, writer) = (runner.model.vocabulary_digest(), Some((tasks, thread)));
-            Ok(Self { store, vocabulary, unsaved: VecDeque::new(), buffer: Vec::new(), writer })
+            Ok(Self { store, vocabulary, page_file, unsaved: VecDeque::new(), writer })
         };
         start().map_err(|cause| {
             super::failure(
@@ -73,49 +113,99 @@ impl DiskCache {
     /// Brings more of `tokens` from disk into the prefix cache.
     pub fn restore(&mut self, runner: &mut Runner, tokens: &[u32]) -> Restored {
         let slot = runner.cache.open(tokens);
-        runner.cache.reuse(slot, Need::State);
-        let cached = runner.cache[slot].processed;
-        let mut restored = Restored::Wholly;
-        let pages =
-            chain(runner.model.fingerprint(), tokens).enumerate().skip(cached / PAGE_TOKENS);
-        for (done, (index, (key, page))) in pages.enumerate() {
-            let start = index * PAGE_TOKENS;
-            if done * runner.model.info().cache_bytes_per_token * PAGE_TOKENS >= SLICE_BYTES {
-                restored = Restored::Partly;
-                break;
-            }
-            let lengths = (cached.saturating_sub(start) + 1..=page.len()).rev();
-            let mut names = lengths.map(|len| (name(key, &page[..len]), len));
-            let Some((name, len)) = names.find(|found| self.store.has(found.0)) else { break };
-            runner.cache.unprocess(slot, start);
-            let read = Reader::open(&self.store.path(name)).and_then(|(mut reader, head)| {
-                if head.key != key || head.tokens != page[..len] {
-                    return Err(record::damaged());
-                }
-                reader.section(&mut Vec::new())?;
-                super::import(&mut reader, runner, slot, len, &mut self.buffer)
-            });
-            if let Err(cause) = &read {
-                tracing::warn!(
-                    "{}: {cause}, so the state is computed again",
-                    self.store.path(name).display()
-                );
-                self.store.remove(name);
-            }
-            if matches!(read, Ok(false)) {
-                restored = Restored::AsItFits;
-            }
-            if !matches!(read, Ok(true)) || len < PAGE_TOKENS {
-                break;
-            }
-        }
+        let cached = runner.cache.reuse(slot, Need::State);
+        let len = self.usable_length(runner, tokens, cached);
+        let restored = if len > runner.cache[slot].processed {
+            self.read(runner, slot, &tokens[..len], cached).err().unwrap_or(Restored::Wholly)
+        } else {
+            Restored::Wholly
+        };
         runner.cache.close(slot);
         restored
     }
 
-    /// Asks for these tokens' state to be saved.
-    pub fn remember(&mut self, tokens: &[u32]) {
-        self.unsaved.push_back((tokens.to_vec(), SystemTime::now()));
+    /// The longest prefix whose state is on disk, given that the pages of `cached` tokens are in memory.
+    fn usable_length(&self, runner: &Runner, tokens: &[u32], cached: usize) -> usize {
+        let (needs_snapshots, mut usable) = (runner.cache.geometry().needs_snapshots(), 0);
+        for (start, page) in (0..).step_by(PAGE_TOKENS).zip(Entry::chain(runner, tokens)) {
+            let has_page = |len| start + len <= cached || self.store.has(page.cut(len).name());
+            let has_rest =
+                |len| !needs_snapshots || self.store.has(page.cut(len).snapshot().name());
+            let longest = (1..=page.tokens.len()).rfind(|&len| has_rest(len) && has_page(len));
+            usable = longest.map_or(usable, |len| start + len);
+            if !has_page(page.tokens.len()) {
+                break;
+            }
+        }
+        usable
+    }
+
+    /// Reads what a sequence lacks of `tokens`, or says why not all of it.
+    fn read(
+        &self,
+        runner: &mut Runner,
+        slot: Slot,
+        tokens: &[u32],
+        cached: usize,
+    ) -> Result<(), Restored> {
+        let chain = Entry::chain(runner, tokens);
+        let kept = if cached < tokens.len() { cached - cached % PAGE_TOKENS } else { tokens.len() };
+        runner.cache.take_pages(slot, kept);
+        for (done, &page) in (0..).zip(&chain[kept.div_ceil(PAGE_TOKENS)..]) {
+            if done * self.page_file >= SLICE_BYTES {
+                return Err(Restored::Partly);
+            }
+            self.read_file(page, runner, slot, |reader, runner| {
+                pages::read_pages(reader, runner, slot, page.tokens.len())
+            })?;
+        }
+        if runner.cache.geometry().needs_snapshots() {
+            let last = chain[chain.len() - 1].snapshot();
+            self.read_file(last, runner, slot, |reader, runner| {
+                pages::read_snapshot(reader, runner, slot)
+            })?;
+        }
+        Ok(())
+    }
+
+    fn read_file(
+        &self,
+        entry: Entry<'_>,
+        runner: &mut Runner,
+        slot: Slot,
+        read: impl FnOnce(&mut Reader, &mut Runner) -> io::Result<bool>,
+    ) -> Result<(), Restored> {
+        let path = self.store.path(entry.name());
+        let has_room = Reader::open(&path).and_then(|(mut reader, head)| {
+            if head.key != entry.key || head.tokens != entry.tokens {
+                return Err(record::damaged());
+            }
+            reader.section()?;
+            Ok(read(&mut reader, runner)?
+                && pages::read_hidden(&mut reader, runner, slot).map(|()| true)?)
+        });
+        match has_room {
+            Ok(true) => Ok(()),
+            Ok(false) => Err(Restored::AsItFits),
+            Err(cause) => {
+                tracing::warn!("{}: {cause}, so the state is computed again", path.display());
+                self.store.remove(entry.name());
+                // A shorter prefix may still be whole.
+                Err(Restored::Partly)
+            }
+        }
+    }
+
+    /// Asks for these tokens' state to be saved, with the snapshots that later prompts are likeliest to need.
+    pub fn remember(&mut self, runner: &Runner, tokens: &[u32]) {
+        let mut lengths = Vec::new();
+        if runner.cache.geometry().needs_snapshots() {
+            let is_special = |token| runner.model.tokenizer().is_special(token);
+            lengths.extend(snapshot::boundaries(tokens, is_special).into_iter().take(2));
+        }
+        for len in lengths.into_iter().chain([tokens.len()]) {
+            self.unsaved.push_back((tokens[..len].to_vec(), SystemTime::now()));
+        }
     }
 
     pub fn has_unsaved(&self) -> bool {
@@ -129,10 +219,15 @@ impl DiskCache {
 
     /// Hands the writer as many pages as it has room for, without waiting. Says whether that got anywhere.
     pub fn save_some(&mut self, runner: &mut Runner) -> bool {
-        let slice = SLICE_BYTES.div_ceil(file_size(&runner.model) as usize);
         let (waiting, mut sent) = (self.unsaved.len(), 0);
         while let Some((tokens, used)) = self.unsaved.front() {
-            if !self.save(runner, tokens, *used, slice, &mut sent) && !self.store.is_failing() {
+            let slot = runner.cache.open(tokens);
+            runner.cache.reuse(slot, Need::State);
+            let tokens = &tokens[..runner.cache[slot].processed];
+            let is_saved = self.save(runner, slot, tokens, *used, &mut sent);
+            runner.cache.discard(slot, 0);
+            runner.cache.close(slot);
+            if !is_saved && !self.store.is_failing() {
                 break;
             }
             self.unsaved.pop_front();
@@ -140,48 +235,56 @@ impl DiskCache {
         sent > 0 || self.unsaved.len() < waiting
     }
 
-    /// Sends what the disk lacks of one sequence, until `sent` reaches `slice`. Says whether that was all.
+    /// Sends what the disk lacks of a sequence, until `sent` bytes make a slice. Says whether that was all.
     fn save(
         &self,
         runner: &mut Runner,
+        slot: Slot,
         tokens: &[u32],
         used: SystemTime,
-        slice: usize,
-        sent: &mut usize,
+        sent: &mut u64,
     ) -> bool {
-        let Some((tasks, _)) = &self.writer else { return true };
-        let slot = runner.cache.open(tokens);
-        runner.cache.reuse(slot, Need::State);
-        let tokens = &tokens[..runner.cache[slot].processed];
-        // A page is of no use without those before it. So a sequence beyond the budget keeps its start, and
-        // each page counts as older than the one before it.
-        let fitting = (self.store.budget / file_size(&runner.model)) as usize;
+        let (Some((tasks, _)), mut entries) = (&self.writer, Entry::chain(runner, tokens)) else {
+            return true;
+        };
+        let (pages, snapshot_file) = (entries.len(), runner.model.info().snapshot_bytes as u64);
+        // A file is of no use without those before it. So a sequence beyond the budget keeps its start, if that
+        // can serve alone, and each file counts as older than the one before it.
+        let fitting = ((self.store.budget - snapshot_file) / self.page_file) as usize;
+        match entries.last() {
+            _ if snapshot_file == 0 => entries.truncate(fitting),
+            Some(last) if pages <= fitting => entries.push(last.snapshot()),
+            _ => return true,
+        }
         let used = |index: usize| used - Duration::from_nanos(100 * index as u64);
-        let pages: Vec<_> = chain(runner.model.fingerprint(), tokens).take(fitting).collect();
-        let names: Vec<_> = pages.iter().map(|&(key, page)| name(key, page)).collect();
+        let names: Vec<_> = entries.iter().map(|entry| entry.name()).collect();
         let missing: Vec<_> = (0..names.len())
             .filter(|&index| !self.store.touch(names[index], used(index)))
             .collect();
 
-        let is_finished = missing.into_iter().all(|index| {
-            let ((key, page), name) = (pages[index], names[index]);
-            if *sent == slice || !self.store.expect(name, used(index), slice) {
+        for index in missing {
+            let (Entry { key, tokens: own }, name) = (entries[index], names[index]);
+            let size = if index < pages { self.page_file } else { snapshot_file };
+            if *sent >= SLICE_BYTES || !self.store.expect(name, size, used(index), SLICE_BYTES) {
                 return false;
             }
-            let (vocabulary, tokens) = (self.vocabulary, page.to_vec());
-            let head = Head { key, vocabulary, processed: page.len(), tokens };
-            let hidden = runner.cache[slot].hidden(index * PAGE_TOKENS + page.len());
-            let hidden = super::hidden_section(hidden);
-            *sent += 1;
-            let _ =
-                tasks.send(Task::Write { name, head, page: runner.export(slot, index), hidden });
-            true
-        });
-        runner.cache.close(slot);
-        if is_finished {
-            let _ = tasks.send(Task::Touch(names));
+            *sent += size;
+            let mut sections = if index < pages {
+                vec![pages::page(runner, slot, index)]
+            } else {
+                pages::snapshot(runner, slot)
+            };
+            sections.push(pages::hidden(runner, slot, tokens.len().min((index + 1) * PAGE_TOKENS)));
+            let head = Head {
+                key,
+                vocabulary: self.vocabulary,
+                processed: own.len(),
+                tokens: own.to_vec(),
+            };
+            let _ = tasks.send(Task::Write { name, head, sections });
         }
-        is_finished
+        let _ = tasks.send(Task::Touch(names));
+        true
     }
 }
 
@@ -192,22 +295,4 @@ impl Drop for DiskCache {
             let _ = thread.join();
         }
     }
-}
-
-/// Each page of `tokens`, with the key of all that comes before it.
-fn chain(fingerprint: u128, tokens: &[u32]) -> impl Iterator<Item = (u128, &[u32])> {
-    let link = |key: &mut u128, page| Some((std::mem::replace(key, name(*key, page)), page));
-    tokens.chunks(PAGE_TOKENS).scan(fingerprint, link)
-}
-
-fn name(key: u128, page: &[u32]) -> u128 {
-    let mut hash = Xxh3::new();
-    hash.update(&key.to_le_bytes());
-    page.iter().for_each(|token| hash.update(&token.to_le_bytes()));
-    hash.digest128()
-}
-
-/// The most bytes in a page's file, with its head and checksums.
-fn file_size(model: &Model) -> u64 {
-    (model.info().cache_bytes_per_token * PAGE_TOKENS + 4 * model.info().hidden_size + 256) as u64
 }

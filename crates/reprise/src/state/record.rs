@@ -82,6 +82,7 @@ pub struct Reader {
     file: BufReader<File>,
     unread: u64,
     checksum: u64,
+    buffer: Vec<u8>,
 }
 
 impl Reader {
@@ -90,8 +91,12 @@ impl Reader {
         if !metadata.is_file() {
             return Err(not_a_file());
         }
-        let mut reader =
-            Self { file: BufReader::new(File::open(path)?), unread: metadata.len(), checksum: 0 };
+        let mut reader = Self {
+            file: BufReader::new(File::open(path)?),
+            unread: metadata.len(),
+            checksum: 0,
+            buffer: Vec::new(),
+        };
         if reader.array().ok() != Some(MAGIC) {
             return Err(io::Error::other("it is not a reprise state file"));
         }
@@ -101,18 +106,22 @@ impl Reader {
                 "it has format {version}, which needs a newer reprise"
             )));
         }
-        let head = Head::decode(reader.section(&mut Vec::new())?).ok_or_else(damaged)?;
+        let head = Head::decode(reader.section()?).ok_or_else(damaged)?;
         Ok((reader, head))
     }
 
     /// Reads and checks the next section.
-    pub fn section<'a>(&mut self, buffer: &'a mut Vec<u8>) -> io::Result<&'a [u8]> {
+    pub fn section(&mut self) -> io::Result<&[u8]> {
         let len = u64::from_le_bytes(self.array()?);
         self.unread = self.unread.checked_sub(len).ok_or_else(damaged)?;
-        buffer.resize(len as usize, 0);
-        self.file.read_exact(buffer)?;
-        self.checksum = xxh3_64_with_seed(buffer, self.checksum);
-        if u64::from_le_bytes(self.array()?) == self.checksum { Ok(buffer) } else { Err(damaged()) }
+        self.buffer.resize(len as usize, 0);
+        self.file.read_exact(&mut self.buffer)?;
+        self.checksum = xxh3_64_with_seed(&self.buffer, self.checksum);
+        if u64::from_le_bytes(self.array()?) == self.checksum {
+            Ok(&self.buffer)
+        } else {
+            Err(damaged())
+        }
     }
 
     fn array<const N: usize>(&mut self) -> io::Result<[u8; N]> {

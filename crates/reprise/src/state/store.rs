@@ -18,8 +18,8 @@ pub enum Task {
     Write {
         name: u128,
         head: Head,
-        page: Vec<u8>,
-        hidden: Vec<u8>,
+        /// Those after the messages.
+        sections: Vec<Vec<u8>>,
     },
     /// Stores these files' times of use, for the next process.
     Touch(Vec<u128>),
@@ -37,8 +37,9 @@ struct Files {
     known: HashMap<u128, (u64, SystemTime)>,
     by_use: BTreeSet<(SystemTime, u128)>,
     bytes: u64,
-    /// Files that the writer has yet to write, and their last use.
-    expected: HashMap<u128, SystemTime>,
+    /// Files that the writer has yet to write, with about their size, and their last use.
+    expected: HashMap<u128, (u64, SystemTime)>,
+    expected_bytes: u64,
     is_failing: bool,
 }
 
@@ -97,13 +98,18 @@ impl Store {
             files.insert(name, size, used.max(last));
             return true;
         }
-        files.expected.get_mut(&name).map(|last| *last = used.max(*last)).is_some()
+        files.expected.get_mut(&name).map(|(_, last)| *last = used.max(*last)).is_some()
     }
 
-    /// Notes that a file will be written, unless `most` are waiting already.
-    pub fn expect(&self, name: u128, used: SystemTime, most: usize) -> bool {
+    /// Notes that a file will be written, unless `most` bytes are waiting already.
+    pub fn expect(&self, name: u128, size: u64, used: SystemTime, most: u64) -> bool {
         let mut files = self.files();
-        files.expected.len() < most && files.expected.insert(name, used).is_none()
+        let has_room = files.expected_bytes < most;
+        if has_room {
+            files.expected.insert(name, (size, used));
+            files.expected_bytes += size;
+        }
+        has_room
     }
 
     /// Whether the last write failed.
@@ -120,19 +126,21 @@ impl Store {
     pub fn serve(&self, tasks: Receiver<Task>) {
         for task in tasks {
             match task {
-                Task::Write { name, head, page, hidden } => self.write(name, &head, page, hidden),
+                Task::Write { name, head, sections } => self.write(name, &head, sections),
                 Task::Touch(names) => names.iter().for_each(|&name| self.store_time(name)),
             }
         }
     }
 
     /// Nothing is flushed to the device: a file that a power cut spoils fails its checksum.
-    fn write(&self, name: u128, head: &Head, page: Vec<u8>, hidden: Vec<u8>) {
+    fn write(&self, name: u128, head: &Head, sections: Vec<Vec<u8>>) {
         let path = self.path(name);
-        let written = record::write(&path, head, [b"[]".to_vec(), page, hidden].into_iter(), false);
+        let written =
+            record::write(&path, head, [b"[]".to_vec()].into_iter().chain(sections), false);
         let size = written.and_then(|()| path.metadata()).map(|metadata| metadata.len());
         let mut files = self.files();
-        let used = files.expected.remove(&name).unwrap_or_else(SystemTime::now);
+        let Some((expected, used)) = files.expected.remove(&name) else { return };
+        files.expected_bytes -= expected;
         let was_failing = std::mem::replace(&mut files.is_failing, size.is_err());
         match size {
             Ok(size) => files.insert(name, size, used),

@@ -40,3 +40,19 @@ fn logits_are_equal_across_chunks_threads_and_instruction_sets() {
         assert!(Some(&whole) == expected.last(), "{name} in one piece");
     }
 }
+
+#[test]
+fn every_family_is_as_exact() {
+    for name in FAMILIES {
+        let load = |isa, threads| Model::loader(fixture(name)).isa(isa).threads(threads).load();
+        let expected = sweep(&load("scalar", 1).unwrap(), None);
+        for isa in Isa::available().into_iter().map(Isa::name).filter(|&isa| isa != "scalar") {
+            for (threads, batch) in [(1, Some(1)), (3, Some(7)), (2, None)] {
+                assert!(
+                    sweep(&load(isa, threads).unwrap(), batch) == expected,
+                    "{name} {isa} {batch:?}"
+                );
+            }
+        }
+    }
+}

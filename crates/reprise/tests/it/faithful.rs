@@ -27,7 +27,8 @@ fn expected(name: &str) -> Expected {
         tensor.data().as_chunks().0.iter().copied().map(u32::from_le_bytes).collect()
     };
     let logits: Vec<_> = words("logits").into_iter().map(f32::from_bits).collect();
-    let rows = words("positions").into_iter().zip(logits.chunks(320));
+    let rows =
+        words("positions").into_iter().zip(logits.chunks(logits.len() / words("positions").len()));
     Expected {
         tokens: words("tokens"),
         rows: rows.map(|(position, row)| (position as usize, row.to_vec())).collect(),
@@ -56,6 +57,32 @@ fn tiny_models_give_transformers_logits_in_both_formats() {
         let mean = errors.iter().sum::<f64>() / errors.len() as f64;
         assert!(errors.iter().all(|&error| error < tolerance), "{name} {file}");
         assert!(mean < tolerance / 8.0, "{name} {file} is off by {mean} on average");
+    }
+}
+
+#[test]
+fn every_family_gives_transformers_logits_in_both_formats() {
+    for (name, file) in FAMILIES.into_iter().flat_map(|name| [(name, ""), (name, "model.gguf")]) {
+        let (model, expected) = (try_load(fixture(name).join(file)).unwrap(), expected(name));
+        let (mut context, mut errors) = (fresh(&model, &[]), Vec::new());
+        for (position, row) in &expected.rows {
+            context.append(&expected.tokens[context.usage().recorded..=*position]).unwrap();
+            let found = logits(&mut context);
+            assert_eq!(found.len(), row.len());
+            errors.push(
+                found.iter().zip(row).map(|(a, b)| (a - b).abs()).max_by(f32::total_cmp).unwrap(),
+            );
+        }
+        // Rounding can flip a near tie between experts, and MXFP4 experts meet 8-bit inputs.
+        errors.sort_by(f32::total_cmp);
+        let (error, tolerance) = match name {
+            "gpt_oss" => (errors[errors.len() * 9 / 10], 0.15),
+            _ if name.ends_with("moe") || name == "mixtral" => {
+                (errors[errors.len() * 9 / 10], 0.02)
+            }
+            _ => (errors[errors.len() - 1], 0.02),
+        };
+        assert!(error < tolerance, "{name} {file} is off by {error}");
     }
 }
 

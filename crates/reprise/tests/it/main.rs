@@ -7,6 +7,7 @@ mod files;
 mod generation;
 mod misuse;
 mod reuse;
+mod snapshots;
 mod speculation;
 mod state;
 mod support;

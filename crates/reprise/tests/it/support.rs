@@ -16,6 +16,23 @@ pub fn fixture(name: &str) -> PathBuf {
     Path::new(env!("CARGO_MANIFEST_DIR")).join("../../tests/fixtures").join(name)
 }
 
+/// The tiny models of the families beside Llama.
+pub const FAMILIES: [&str; 13] = [
+    "gemma3",
+    "gemma4",
+    "gemma4_moe",
+    "gpt_oss",
+    "mistral",
+    "mixtral",
+    "phi3",
+    "qwen2",
+    "qwen3",
+    "qwen3_5",
+    "qwen3_5_moe",
+    "qwen3_moe",
+    "smollm3",
+];
+
 /// On one thread, since tests run side by side.
 pub fn try_load(path: impl AsRef<Path>) -> Result<Model> {
     Model::loader(path).threads(1).load()
@@ -53,7 +70,7 @@ pub fn speculating(speculation: Speculation) -> ContextOptions {
     with(ContextOptions::default(), |options| options.speculation = speculation)
 }
 
-/// A cache of so many tokens, and no guesses.
+/// A cache of so many tokens in the layers that see all positions, and no guesses.
 pub fn pool(model: &Model, tokens: usize) -> ContextOptions {
     let bytes = (tokens * model.info().cache_bytes_per_token) as u64;
     with(speculating(Speculation::Off), |options| options.cache_size = Some(bytes))

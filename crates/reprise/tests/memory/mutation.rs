@@ -43,6 +43,9 @@ pub fn damaged_bytes_give_errors() {
         ("llama-linear", "model.gguf", "model.gguf", 8000),
         ("llama-linear", "model.gguf", "model.gguf", usize::MAX),
         ("llama", "", "model.safetensors", usize::MAX),
+        ("gemma4", "model.gguf", "model.gguf", 2000),
+        ("gpt_oss", "model.gguf", "model.gguf", usize::MAX),
+        ("qwen3_5_moe", "model.gguf", "model.gguf", 2000),
     ] {
         let folder = Folder::copy_of(name);
         let (whole, mut ran) = (fs::read(folder.path(file)).unwrap(), 0);
@@ -70,12 +73,17 @@ pub fn damaged_bytes_give_errors() {
 }
 
 pub fn extreme_sizes_give_errors() {
-    let folder = Folder::copy_of("llama-yarn");
+    for name in ["llama-yarn", "gemma4", "gemma4_moe", "gpt_oss", "phi3", "qwen3_5_moe"] {
+        with_extreme_sizes(&Folder::copy_of(name));
+    }
+}
+
+fn with_extreme_sizes(folder: &Folder) {
     let whole: Value =
         serde_json::from_slice(&fs::read(folder.path("config.json")).unwrap()).unwrap();
     let mut ran = Vec::new();
-    for parent in ["", "/rope_parameters"] {
-        let keys = whole.pointer(parent).unwrap().as_object().unwrap();
+    for parent in ["", "/rope_parameters", "/text_config", "/text_config/rope_parameters"] {
+        let Some(keys) = whole.pointer(parent).and_then(Value::as_object) else { continue };
         for (key, _) in keys.iter().filter(|(_, value)| value.is_number()) {
             let values =
                 json!([-1, 0, 1, 2, 4096, 1 << 17, 1 << 24, 1 << 30, u64::MAX, 1e-300, 1e300]);
@@ -89,5 +97,5 @@ pub fn extreme_sizes_give_errors() {
         }
     }
     assert!(ran.contains(&"max_position_embeddings 1073741824".into()));
-    assert!(!ran.iter().any(|change| change.starts_with("hidden_size")));
+    assert!(!ran.iter().any(|change| change.starts_with("hidden_size ")));
 }

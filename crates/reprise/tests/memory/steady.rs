@@ -49,7 +49,8 @@ fn assert_steady(mut step: impl FnMut()) {
 }
 
 pub fn sampling_allocates_nothing() {
-    for model in ["llama", "llama-linear/model.gguf"].map(model) {
+    for model in ["llama", "llama-linear/model.gguf", "gemma4", "gpt_oss", "qwen3_5_moe"].map(model)
+    {
         let mut sampler = Sampler::new(&model, &every_stage()).unwrap();
         let mut context = context_with(&model, &Default::default(), &tokens(0, 60));
         assert_steady(|| _ = context.sample(&mut sampler).unwrap());
@@ -57,16 +58,21 @@ pub fn sampling_allocates_nothing() {
 }
 
 pub fn generating_allocates_nothing() {
-    let (model, draft) = (model("llama-linear"), model("llama-linear/model.gguf"));
+    let [model, draft, hybrid] = ["llama-linear", "llama-linear/model.gguf", "qwen3_5"].map(model);
     // Guesses from the context are right five times in six.
     let script: Vec<_> = (10..200).flat_map(|new| [8, 9, 10, 11, 12, new]).collect();
     let repeating = with(every_stage(), |s| s.stages.extend(scripted(60, &script).stages));
-    for (speculation, sampling, is_guided) in [
-        (Speculation::Off, every_stage(), true),
-        (Speculation::Context, repeating, false),
-        (Speculation::Draft(draft), every_stage(), false),
+    // With fewer right guesses, the hybrid stays short of its next snapshot.
+    let script: Vec<_> =
+        (20..200).step_by(3).flat_map(|new| [8, 9, 10, 11, new, new + 1, new + 2]).collect();
+    let halting = with(every_stage(), |s| s.stages.extend(scripted(60, &script).stages));
+    for (model, speculation, sampling, is_guided) in [
+        (&model, Speculation::Off, every_stage(), true),
+        (&model, Speculation::Context, repeating, false),
+        (&model, Speculation::Draft(draft), every_stage(), false),
+        (&hybrid, Speculation::Context, halting, false),
     ] {
-        let mut context = context_with(&model, &speculating(speculation), &tokens(0, 60));
+        let mut context = context_with(model, &speculating(speculation), &tokens(0, 60));
         let mut generation = context.generate(&every_option(1000, sampling, is_guided)).unwrap();
         let mut tokens = 0;
         assert_steady(|| {

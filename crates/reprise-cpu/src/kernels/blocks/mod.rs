@@ -10,7 +10,7 @@ use bytemuck::Pod;
 
 pub use self::k_quants::{Q2K, Q3K, Q4K, Q5K, Q6K};
 pub use self::plain::{Q4_0, Q4_1, Q5_0, Q5_1, Q8_0};
-pub use self::tabled::{IQ4NL, IQ4XS};
+pub use self::tabled::{IQ4NL, IQ4XS, MXFP4};
 use super::inputs::Input;
 use crate::simd::{Simd, Words};
 

@@ -1,10 +1,10 @@
 //! Blocks whose nibbles choose from a table of unevenly spaced values.
 
 use bytemuck::{Pod, Zeroable};
-use reprise_formats::IQ4_VALUES;
+use reprise_formats::{IQ4_VALUES, MXFP4_VALUES};
 
 use super::{Block, field, half, number, spread, word};
-use crate::kernels::inputs::Signed;
+use crate::kernels::inputs::{Biased, Signed};
 use crate::simd::{Halves, Simd, Words};
 
 #[derive(Clone, Copy, Pod, Zeroable)]
@@ -64,5 +64,42 @@ impl Block for IQ4XS {
         let high = number(s, &self.high_bits.map(u32::from), 2 * run, 2);
         let multiplier = s.to_float(s.or(number(s, &self.low_bits, 4 * run, 4), s.shl(high, 4)));
         s.mul(s.load_f16(&self.scale), s.sub(multiplier, s.splat(32.0)))
+    }
+}
+
+#[derive(Clone, Copy, Pod, Zeroable)]
+#[repr(C)]
+pub struct MXFP4 {
+    exponents: [u8; 16],
+    nibbles: [Words; 4],
+}
+
+impl Block for MXFP4 {
+    type Input = Biased;
+    const BIAS: i16 = 12;
+
+    fn pack(&mut self, lane: usize, file: &[u8]) {
+        self.exponents[lane] = file[0];
+        spread(&mut self.nibbles, lane, &file[1..]);
+    }
+
+    #[inline(always)]
+    fn codes<S: Simd>(&self, s: S, _run: usize, quad: usize) -> S::I {
+        let table = const {
+            let (mut table, mut i) = (MXFP4_VALUES, 0);
+            while i < 16 {
+                table[i] += Self::BIAS as i8;
+                i += 1;
+            }
+            table
+        };
+        s.look_up(table, field(s, &self.nibbles[quad % 4], quad / 4 * 4, 4, 0))
+    }
+
+    /// `2^(exponent - 128)`. The exponent 0 gives 0, which is off by less than 10^-38.
+    #[inline(always)]
+    fn scale<S: Simd>(&self, s: S, _run: usize, _part: usize) -> S::F {
+        let doubled = s.shl(s.load_words(&self.exponents.map(u32::from)), 23);
+        s.mul(s.reinterpret(doubled), s.splat(0.5))
     }
 }

@@ -1,0 +1,98 @@
+//! Attention over pages.
+
+use std::sync::Arc;
+
+use half::f16;
+
+use super::{Case, Suite, batch};
+use crate::{
+    Backend, Capacity, Error, Height, KvGroup, KvLayer, KvType, PAGE_TOKENS, PageId, Plan, Rows,
+};
+
+impl Suite {
+    pub(super) fn attention(
+        &mut self,
+        mut backend: impl Backend + 'static,
+        kv: KvType,
+    ) -> Result<(), Error> {
+        let Case { tokens, depth, attention, .. } = self.case;
+        let KvGroup { layers, heads, kv_heads, head_dim, window } = attention;
+        let (length, width, kv_width) = (depth + tokens, heads * head_dim, kv_heads * head_dim);
+        let mut plan = Plan { kv, ..Plan::default() };
+        let sinks = window.map(|_| self.random.values(heads));
+        let loaded = sinks.as_ref().map(|sinks| backend.load_vector(sinks));
+        let layer =
+            KvLayer { group: plan.group(attention), index: layers - 1, scale: 0.7, sinks: loaded };
+        let first_seen = |position: usize| window.map_or(0, |w| (position + 1).saturating_sub(w));
+        let [q, out, k, v] =
+            [width, width, kv_width, kv_width].map(|width| plan.buffer(Height::Tokens, width));
+        let used = length.div_ceil(PAGE_TOKENS) as u32;
+        let capacity = Capacity { tokens: length, pages: 3 * used as usize };
+        let mut ops = Arc::new(backend).executor(&plan, capacity)?;
+        let queries = self.random.values(tokens * width);
+        let [keys, values] = [(); 2].map(|()| self.random.values(length * kv_width));
+
+        let [stored_keys, stored_values] = [&keys, &values].map(|all| as_stored(all, head_dim, kv));
+        let mut expected = Vec::new();
+        for (index, query) in queries.chunks(head_dim).enumerate() {
+            let offset = index % heads / (heads / kv_heads) * head_dim;
+            let stored =
+                |all: &[f32], at: usize, i: usize| f64::from(all[at * kv_width + offset + i]);
+            let score =
+                |at| (0..head_dim).map(|i| stored(&stored_keys, at, i) * f64::from(query[i])).sum();
+            let seen = first_seen(depth + index / heads)..=depth + index / heads;
+            let weights: Vec<f64> = seen.clone().map(score).map(|s: f64| (0.7 * s).exp()).collect();
+            let sink = sinks.as_ref().map_or(0.0, |sinks| f64::from(sinks[index % heads]).exp());
+            let total = weights.iter().sum::<f64>() + sink;
+            for i in 0..head_dim {
+                let terms =
+                    seen.clone().zip(&weights).map(|(at, w)| w * stored(&stored_values, at, i));
+                expected.push(terms.sum::<f64>() / total);
+            }
+        }
+
+        // The same K and V in scattered pages, in copies of them, and after an export and import.
+        let mut lists =
+            [0, 1, 2].map(|copy| (0..used).rev().map(|p| 3 * p + copy).collect::<Vec<_>>());
+        let ids = vec![0; length];
+        ops.write(k, &keys);
+        ops.write(v, &values);
+        ops.store_kv(&batch(&ids, 0, 0, &lists[..1]), layer, k, v);
+        let mut bytes = vec![0; plan.page_bytes()];
+        for (index, &page) in lists[0].iter().enumerate() {
+            ops.copy_page(page, page + 1);
+            ops.export_page(
+                page,
+                layer.group,
+                PAGE_TOKENS.min(length - index * PAGE_TOKENS),
+                &mut bytes,
+            );
+            ops.import_page(page + 2, &bytes);
+        }
+        for (list, rows, count) in
+            [(0, Rows::All, tokens), (1, Rows::Outputs, 1), (2, Rows::Outputs, 1)]
+        {
+            let skipped = (tokens - count) * width;
+            lists[list][..first_seen(length - count) / PAGE_TOKENS].fill(PageId::MAX);
+            ops.write(q, &queries[skipped..]);
+            ops.attend(&batch(&ids[depth..], depth, 1, &lists[list..=list]), rows, layer, q, out);
+            self.expect("attend", &mut *ops, out, &expected[skipped..])?;
+        }
+        Ok(())
+    }
+}
+
+fn as_stored(values: &[f32], head_dim: usize, kv: KvType) -> Vec<f32> {
+    let mut stored = values.to_vec();
+    for block in stored.chunks_mut(head_dim).flat_map(|head| head.chunks_mut(32)) {
+        let largest = block.iter().fold(0.0_f32, |most, x| most.max(x.abs()));
+        let scale = f16::from_f32(largest / 127.0).to_f32();
+        for x in block {
+            *x = match kv {
+                KvType::F16 => f16::from_f32(*x).to_f32(),
+                KvType::Q8_0 => (*x * (127.0 / largest)).round_ties_even() * scale,
+            };
+        }
+    }
+    stored
+}

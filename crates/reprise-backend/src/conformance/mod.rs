@@ -1,0 +1,101 @@
+//! Runs every operation of a back end on seeded inputs, beside its textbook formula in f64.
+
+mod attention;
+mod delta;
+mod products;
+mod rows;
+
+use reprise_formats::DType;
+
+use crate::random::Random;
+use crate::{Activation, Backend, Batch, Buffer, Chunk, Error, Executor, KvGroup, KvType};
+
+/// The sizes of one run of the suite.
+#[derive(Clone, Copy, Debug)]
+pub struct Case {
+    /// Decides every input.
+    pub seed: u64,
+    /// Rows in a batch.
+    pub tokens: usize,
+    /// Positions that precede the batch in attention.
+    pub depth: usize,
+    /// Outputs of a matrix.
+    pub outputs: usize,
+    /// Inputs of a matrix, in units of 256.
+    pub inputs: usize,
+    /// The shape of attention. With a window it has sinks too.
+    pub attention: KvGroup,
+}
+
+/// Checks the back ends that `create` makes. Returns all their results, so that two can be compared.
+pub fn run<B: Backend + 'static>(
+    create: &dyn Fn() -> Result<B, Error>,
+    case: Case,
+) -> Result<Vec<f32>, Error> {
+    let mut suite = Suite { case, random: Random(case.seed), results: Vec::new() };
+    for dtype in DType::ALL {
+        suite.products(create()?, dtype)?;
+    }
+    suite.experts(create()?)?;
+    suite.norm_and_rotation(create()?)?;
+    suite.elementwise(create()?)?;
+    suite.delta_rule(create()?)?;
+    suite.attention(create()?, KvType::F16)?;
+    suite.attention(create()?, KvType::Q8_0)?;
+    Ok(suite.results)
+}
+
+struct Suite {
+    case: Case,
+    random: Random,
+    results: Vec<f32>,
+}
+
+impl Suite {
+    fn expect(
+        &mut self,
+        name: &str,
+        ops: &mut dyn Executor,
+        buffer: Buffer,
+        expected: &[f64],
+    ) -> Result<(), Error> {
+        ops.finish()?;
+        let tolerance = 1e-4 * expected.iter().fold(1.0_f64, |most, x| most.max(x.abs()));
+        for (row, expected) in expected.chunks(ops.row(buffer, 0).len()).enumerate() {
+            let found = ops.row(buffer, row);
+            for (column, (&found, expected)) in found.iter().zip(expected).enumerate() {
+                if found.is_nan() || (f64::from(found) - expected).abs() > tolerance {
+                    return Err(Error::Device(format!(
+                        "{name} gave {found} for {expected} at row {row}, column {column}"
+                    )));
+                }
+            }
+            self.results.extend_from_slice(found);
+        }
+        Ok(())
+    }
+}
+
+fn batch(tokens: &[u32], start: usize, outputs: usize, pages: &[Vec<u32>]) -> Batch {
+    Batch::of(Chunk { tokens, start, outputs, pages, ..Chunk::default() })
+}
+
+fn gated(activation: Activation, g: f64, x: f64) -> f64 {
+    let sigmoid = |x: f64| 1.0 / (1.0 + (-x).exp());
+    match activation {
+        Activation::Sigmoid => sigmoid(g) * x,
+        Activation::Silu => g * sigmoid(g) * x,
+        Activation::Gelu => {
+            let inner = std::f64::consts::FRAC_2_PI.sqrt() * (g + 0.044_715 * g.powi(3));
+            0.5 * g * (1.0 + inner.tanh()) * x
+        }
+        Activation::Clamped { limit, alpha } => {
+            let (limit, g) = (f64::from(limit), g.min(limit.into()));
+            g * sigmoid(f64::from(alpha) * g) * (x.clamp(-limit, limit) + 1.0)
+        }
+    }
+}
+
+fn dot(a: &[f32], b: &[f32]) -> f64 {
+    a.iter().zip(b).map(|(&a, &b)| f64::from(a) * f64::from(b)).sum()
+}

@@ -1,0 +1,118 @@
+//! Matrix products, and the experts that are made of them.
+
+use std::sync::Arc;
+
+use reprise_formats::DType;
+
+use super::{Case, Suite, batch, dot, gated};
+use crate::{Activation, Backend, Capacity, Error, Experts, Glu, Height, Linear, Plan};
+
+impl Suite {
+    pub(super) fn products(
+        &mut self,
+        mut backend: impl Backend + 'static,
+        dtype: DType,
+    ) -> Result<(), Error> {
+        let Case { tokens, outputs, .. } = self.case;
+        let inputs = self.case.inputs * 256 + if dtype.block_len() == 1 { 3 } else { 0 };
+        let tensor = self.random.matrix(dtype, outputs, inputs)?;
+        let weights = tensor.to_f32()?;
+        let bias = self.random.values(outputs);
+        let plain = Linear { weight: backend.load_matrix(&tensor)?, bias: None };
+        let biased = Linear { bias: Some(backend.load_vector(&bias)), ..plain };
+        let mut plan = Plan::default();
+        let [x, a, b] = [inputs, outputs, outputs].map(|width| plan.buffer(Height::Tokens, width));
+        let mut ops = Arc::new(backend).executor(&plan, Capacity { tokens, pages: 0 })?;
+
+        let input = self.random.bytes_times_scales(tokens, inputs);
+        let product: Vec<f64> =
+            input.chunks(inputs).flat_map(|x| weights.chunks(inputs).map(|w| dot(x, w))).collect();
+        let with_bias: Vec<f64> =
+            product.iter().zip(bias.iter().cycle()).map(|(p, &b)| p + f64::from(b)).collect();
+        let combined = |f: fn(f64, f64) -> f64| -> Vec<f64> {
+            product.iter().zip(&with_bias).map(|(&p, &b)| f(p, b)).collect()
+        };
+        ops.write(x, &input);
+        ops.linear(x, &[(plain, a), (biased, b)]);
+        self.expect(&format!("{dtype} linear"), &mut *ops, a, &product)?;
+        self.expect(&format!("{dtype} linear with bias"), &mut *ops, b, &with_bias)?;
+        ops.linear_add(x, biased, a);
+        self.expect(&format!("{dtype} linear_add"), &mut *ops, a, &combined(|p, b| p + b))?;
+        ops.glu(x, Glu { gate: plain, up: biased, activation: Activation::Silu }, a);
+        let expected = combined(|gate, up| gated(Activation::Silu, gate, up));
+        self.expect(&format!("{dtype} glu"), &mut *ops, a, &expected)?;
+
+        let ids: Vec<u32> = (0..tokens).map(|_| self.random.below(outputs) as u32).collect();
+        let rows = ids.iter().flat_map(|&id| &weights[id as usize * inputs..][..inputs]);
+        let rows: Vec<f64> = rows.map(|&w| w.into()).collect();
+        ops.embed(&batch(&ids, 0, 0, &[]), plain.weight, x);
+        self.expect(&format!("{dtype} embed"), &mut *ops, x, &rows)
+    }
+
+    pub(super) fn experts(&mut self, mut backend: impl Backend + 'static) -> Result<(), Error> {
+        let (tokens, width, inner, count, used) = (self.case.tokens, 64, 24, 5, 2);
+        let activation = Activation::Clamped { limit: 0.2, alpha: 1.7 };
+        let (mut all, mut plain) = (Vec::new(), Vec::new());
+        for _ in 0..count {
+            let mut linear = |dtype, outputs, inputs| {
+                let (matrix, bias) =
+                    (self.random.matrix(dtype, outputs, inputs)?, self.random.values(outputs));
+                let linear = Linear {
+                    weight: backend.load_matrix(&matrix)?,
+                    bias: Some(backend.load_vector(&bias)),
+                };
+                plain.push((matrix.to_f32()?, bias));
+                Ok::<_, Error>(linear)
+            };
+            let (gate, up) =
+                (linear(DType::MXFP4, inner, width)?, linear(DType::Q8_0, inner, width)?);
+            all.push((Glu { gate, up, activation }, linear(DType::F16, width, inner)?));
+        }
+        let (scales, mut plan) = (self.random.values(count), Plan::default());
+        let [x, scores, out] =
+            [width, count, width].map(|width| plan.buffer(Height::Tokens, width));
+        let scratch = [width, inner].map(|width| plan.buffer(Height::PerToken(used), width));
+        let mut experts = Experts {
+            all,
+            used,
+            normalise: false,
+            scales: Some(backend.load_vector(&scales)),
+            scratch,
+        };
+        let mut ops = Arc::new(backend).executor(&plan, Capacity { tokens, pages: 0 })?;
+        let input = self.random.bytes_times_scales(tokens, width);
+        // So few values that scores tie. Every token takes expert 3.
+        let score = |index| if index % count == 3 { 4.0 } else { self.random.below(4) as f32 };
+        let all_scores: Vec<_> = (0..tokens * count).map(score).collect();
+        ops.write(x, &input);
+        ops.write(scores, &all_scores);
+
+        let project = |matrix: usize, x: &[f32]| -> Vec<f64> {
+            let (weights, bias) = &plain[matrix];
+            weights.chunks(x.len()).zip(bias).map(|(w, &b)| dot(x, w) + f64::from(b)).collect()
+        };
+        for normalise in [false, true] {
+            let mut expected = vec![0.0; tokens * width];
+            let rows = input.chunks(width).zip(all_scores.chunks(count));
+            for ((x, scores), expected) in rows.zip(expected.chunks_mut(width)) {
+                let mut ranked: Vec<_> = (0..count).collect();
+                ranked.sort_by(|&a, &b| scores[b].total_cmp(&scores[a]));
+                let weight = |&expert: &usize| f64::from(scores[expert]).exp();
+                let total: f64 =
+                    ranked[..if normalise { used } else { count }].iter().map(weight).sum();
+                for expert in &ranked[..used] {
+                    let pairs = project(3 * expert, x).into_iter().zip(project(3 * expert + 1, x));
+                    let inside: Vec<_> =
+                        pairs.map(|(g, x)| gated(activation, g, x) as f32).collect();
+                    for (sum, value) in expected.iter_mut().zip(project(3 * expert + 2, &inside)) {
+                        *sum += weight(expert) / total * f64::from(scales[*expert]) * value;
+                    }
+                }
+            }
+            experts.normalise = normalise;
+            ops.experts(x, scores, &experts, out);
+            self.expect("experts", &mut *ops, out, &expected)?;
+        }
+        Ok(())
+    }
+}

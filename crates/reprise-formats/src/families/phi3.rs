@@ -1,0 +1,40 @@
+//! Phi-3, and the Phi-4 models that share its architecture.
+
+use super::Family;
+use super::blocks::{self, PLAIN};
+use super::llama::LLAMA;
+use crate::hf::config as json;
+use crate::hf::rope::RopeKeys;
+use crate::settings::Settings;
+use crate::weights::Weights;
+use crate::{Config, Error, Layer};
+
+pub(super) const PHI3: Family = Family {
+    name: "phi3",
+    hf: &["phi3"],
+    gguf: &["phi3"],
+    defaults: r#"{"vocab_size": 32064, "hidden_size": 3072, "intermediate_size": 8192, "rms_norm_eps": 1e-5,
+        "max_position_embeddings": 4096, "original_max_position_embeddings": 4096}"#,
+    from_json,
+    layer,
+    ..LLAMA
+};
+
+fn from_json(s: &Settings) -> Result<Config, Error> {
+    let mut rope = RopeKeys { is_partial: true, ..RopeKeys::of(s)? };
+    // The first checkpoints call LongRoPE by other names.
+    if matches!(rope.kind()?, "su" | "yarn") {
+        rope.keys.values.insert("rope_type".into(), "longrope".into());
+    }
+    json::dense(s, &json::attention_with(s, &rope)?.with_window(s.get("sliding_window")?))
+}
+
+fn layer(w: &mut Weights, layer: &Layer) -> Result<(), Error> {
+    blocks::attention(w, layer, PLAIN)?;
+    blocks::mlp_norm(w)?;
+    let both = w.take(w.spelled("mlp.gate_up_proj.weight", "ffn_up.weight"))?;
+    for (tensor, ours) in both.split(&[layer.mlp_size; 2])?.into_iter().zip(["gate", "up"]) {
+        w.put(&format!("mlp.{ours}.weight"), tensor);
+    }
+    w.weight("mlp.down", "mlp.down_proj", "ffn_down")
+}

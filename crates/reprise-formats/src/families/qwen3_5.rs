@@ -1,0 +1,153 @@
+//! Qwen3.5, dense and with experts: Gated DeltaNet, and gated attention in every few layers.
+
+use serde_json::json;
+
+use super::blocks::{self, Heads, NORMED};
+use super::llama::LLAMA;
+use super::{Family, ends_period};
+use crate::gguf::Metadata;
+use crate::hf::config as json;
+use crate::hf::rope::RopeKeys;
+use crate::settings::Settings;
+use crate::weights::{Bias, Weights};
+use crate::{Attention, Config, Delta, Error, Experts, Layer, Mixer};
+
+pub(super) const DENSE: Family = Family {
+    name: "qwen3_5",
+    hf: &["qwen3_5_text", "qwen3_5"],
+    gguf: &["qwen35"],
+    defaults: r#"{"vocab_size": 248320, "intermediate_size": 12288, "num_attention_heads": 16, "head_dim": 256,
+        "num_key_value_heads": 4, "max_position_embeddings": 32768, "partial_rotary_factor": 0.25}"#,
+    from_json: |s| from_json(s, "intermediate_size", None),
+    from_gguf: |m| from_gguf(m, "feed_forward_length", None),
+    layer,
+    adds_one_to_norms: true,
+    ..LLAMA
+};
+
+pub(super) const MOE: Family = Family {
+    name: "qwen3_5_moe",
+    hf: &["qwen3_5_moe_text", "qwen3_5_moe"],
+    gguf: &["qwen35moe"],
+    defaults: r#"{"vocab_size": 248320, "hidden_size": 2048, "num_hidden_layers": 40, "num_attention_heads": 16,
+        "head_dim": 256, "num_key_value_heads": 2, "max_position_embeddings": 32768, "partial_rotary_factor": 0.25,
+        "moe_intermediate_size": 512, "shared_expert_intermediate_size": 512, "num_experts": 256,
+        "num_experts_per_tok": 8}"#,
+    from_json: |s| {
+        let experts = json::experts(s, "moe_intermediate_size")?;
+        from_json(s, "shared_expert_intermediate_size", Some(experts))
+    },
+    from_gguf: |m| {
+        let experts = m.experts("expert_feed_forward_length")?;
+        from_gguf(m, "expert_shared_feed_forward_length", Some(experts))
+    },
+    ..DENSE
+};
+
+fn from_json(s: &Settings, mlp_key: &str, experts: Option<Experts>) -> Result<Config, Error> {
+    s.refuse_unless("attn_output_gate", &[json!(true)])?;
+    s.refuse_unless("output_gate_type", &[json!("silu"), json!("swish")])?;
+    let attention = json::attention_with(s, &RopeKeys { is_partial: true, ..RopeKeys::of(s)? })?;
+    let delta = Delta {
+        key_heads: s.get("linear_num_key_heads")?.unwrap_or(16),
+        value_heads: s.get("linear_num_value_heads")?.unwrap_or(32),
+        key_dim: s.get("linear_key_head_dim")?.unwrap_or(128),
+        value_dim: s.get("linear_value_head_dim")?.unwrap_or(128),
+        taps: s.get("linear_conv_kernel_dim")?.unwrap_or(4),
+        is_tiled: false,
+    };
+    let period = s.get("full_attention_interval")?.unwrap_or(4);
+    let is_delta = json::layers_of_type(s, "linear_attention", |n| !ends_period(n, period))?;
+    let mlp_size = s.require(mlp_key)?;
+    json::config(s, |n| {
+        Ok(Layer {
+            mixer: mixer(is_delta[n], &delta, &attention),
+            mlp_size,
+            experts: experts.clone(),
+        })
+    })
+}
+
+fn from_gguf(m: &Metadata, mlp_key: &str, experts: Option<Experts>) -> Result<Config, Error> {
+    // The sections share frequencies out among an image's axes. Text has one position for all of them.
+    m.keys.accept("rope.dimension_sections");
+    let attention = m.attention()?;
+    let (key_heads, value_heads) =
+        (m.keys.require("ssm.group_count")?, m.keys.require("ssm.time_step_rank")?);
+    let delta = Delta {
+        key_heads,
+        value_heads,
+        key_dim: m.keys.require("ssm.state_size")?,
+        value_dim: m.keys.require::<usize>("ssm.inner_size")?.checked_div(value_heads).unwrap_or(0),
+        taps: m.keys.require("ssm.conv_kernel")?,
+        is_tiled: key_heads != value_heads,
+    };
+    let period = m.keys.get("full_attention_interval")?.unwrap_or(4);
+    let marks = m.keys.per_layer("attention.recurrent_layers", m.layers)?;
+    let mlp_size = m.keys.require(mlp_key)?;
+    m.config(|n| {
+        let is_delta = marks.as_ref().map_or(!ends_period(n, period), |marks| marks[n] != 0);
+        Ok(Layer { mixer: mixer(is_delta, &delta, &attention), mlp_size, experts: experts.clone() })
+    })
+}
+
+fn mixer(is_delta: bool, delta: &Delta, attention: &Attention) -> Mixer {
+    if is_delta { Mixer::Delta(delta.clone()) } else { Mixer::Attention(attention.clone()) }
+}
+
+fn layer(w: &mut Weights, layer: &Layer) -> Result<(), Error> {
+    match &layer.mixer {
+        Mixer::Attention(_) => blocks::attention(w, layer, Heads { has_gate: true, ..NORMED })?,
+        Mixer::Delta(it) => delta(w, it)?,
+    }
+    w.norm("mlp_norm", "post_attention_layernorm", "post_attention_norm")?;
+    let Some(experts) = &layer.experts else { return blocks::mlp(w, Bias::Never) };
+    w.weight("router", "mlp.gate", "ffn_gate_inp")?;
+    blocks::experts(w, experts, "mlp.experts")?;
+    if layer.mlp_size > 0 {
+        for part in ["gate", "up", "down"] {
+            w.weight(
+                &format!("mlp.{part}"),
+                &format!("mlp.shared_expert.{part}_proj"),
+                &format!("ffn_{part}_shexp"),
+            )?;
+        }
+        let share =
+            w.take(w.spelled("mlp.shared_expert_gate.weight", "ffn_gate_inp_shexp.weight"))?;
+        w.put("mlp.share.weight", share.reshaped(&[1, w.config.hidden_size])?);
+    }
+    Ok(())
+}
+
+fn delta(w: &mut Weights, delta: &Delta) -> Result<(), Error> {
+    let (heads, values) = (delta.value_heads, delta.value_heads * delta.value_dim);
+    let channels = 2 * delta.key_heads * delta.key_dim + values;
+    // Newer GGUF files merge these in pairs.
+    let pairs = [
+        ("attn_qkv_gate.weight", [("qkv", "attn_qkv"), ("z", "attn_gate")], [channels, values]),
+        ("ssm_beta_alpha.weight", [("b", "ssm_beta"), ("a", "ssm_alpha")], [heads, heads]),
+    ];
+    for (merged, names, sizes) in pairs {
+        if w.has(merged) {
+            for (tensor, (ours, _)) in w.take(merged)?.split(&sizes)?.into_iter().zip(names) {
+                w.put(&format!("delta.{ours}.weight"), tensor);
+            }
+        } else {
+            for (ours, gguf) in names {
+                w.weight(&format!("delta.{ours}"), &format!("linear_attn.in_proj_{ours}"), gguf)?;
+            }
+        }
+    }
+    let conv = w.take(w.spelled("linear_attn.conv1d.weight", "ssm_conv1d.weight"))?;
+    w.put("delta.conv.weight", conv.reshaped(&[channels, delta.taps])?);
+    let decay = if w.is_gguf() {
+        w.take("ssm_a")?
+    } else {
+        w.take("linear_attn.A_log")?.mapped(heads, |log| -libm::expf(log))?
+    };
+    w.put("delta.decay.weight", decay);
+    w.parameter("delta.step", "linear_attn.dt_bias", "ssm_dt.bias")?;
+    // Unlike the family's other norms, this one multiplies by its weight as stored.
+    w.weight("delta.norm", "linear_attn.norm", "ssm_norm")?;
+    w.weight("delta.out", "linear_attn.out_proj", "ssm_out")
+}

@@ -1,0 +1,101 @@
+//! Where a tensor's bytes come from.
+
+use std::sync::Arc;
+
+use super::Tensor;
+use crate::file::ModelFile;
+use crate::{DType, Error};
+
+/// The last three rearrange what is stored, through a buffer of at most twice the size that is asked for.
+pub(super) enum Storage {
+    File {
+        file: Arc<ModelFile>,
+        offset: u64,
+    },
+    Memory(Vec<u8>),
+    /// Every other run of `run` bytes, from the first or the second.
+    Alternate {
+        whole: Tensor,
+        run: usize,
+        phase: usize,
+    },
+    /// The columns of a matrix whose type has no blocks.
+    Transposed(Tensor),
+    /// MXFP4 as safetensors holds it: exponents apart, and neighbouring values in one byte.
+    Mxfp4 {
+        nibbles: Box<Storage>,
+        exponents: Box<Storage>,
+    },
+}
+
+impl Storage {
+    /// `start` and the length are whole rows.
+    pub fn read(&self, start: usize, out: &mut [u8]) -> Result<(), Error> {
+        match self {
+            _ if out.is_empty() => Ok(()),
+            Self::File { file, offset } => file.read_at(offset + start as u64, out),
+            Self::Memory(bytes) => {
+                out.copy_from_slice(&bytes[start..][..out.len()]);
+                Ok(())
+            }
+            Self::Alternate { whole, run, phase } => {
+                read_alternate(whole, *run, *phase, start, out)
+            }
+            Self::Transposed(matrix) => read_columns(matrix, start, out),
+            Self::Mxfp4 { nibbles, exponents } => read_mxfp4(nibbles, exponents, start, out),
+        }
+    }
+}
+
+fn read_alternate(
+    whole: &Tensor,
+    run: usize,
+    phase: usize,
+    start: usize,
+    out: &mut [u8],
+) -> Result<(), Error> {
+    let place = |byte: usize| byte + (byte / run + phase) * run;
+    let (head, rest) = out.split_at_mut((run - start % run).min(out.len()));
+    let (runs, tail) = rest.split_at_mut(rest.len() / run * run);
+    whole.read_at(place(start), head)?;
+    let mut both = vec![0; (2 * runs.len()).saturating_sub(run)];
+    whole.read_at(place(start + head.len()), &mut both)?;
+    for (ours, pair) in runs.chunks_exact_mut(run).zip(both.chunks(2 * run)) {
+        ours.copy_from_slice(&pair[..run]);
+    }
+    whole.read_at(place(start + head.len() + runs.len()), tail)
+}
+
+fn read_columns(matrix: &Tensor, start: usize, out: &mut [u8]) -> Result<(), Error> {
+    let size = matrix.dtype().block_bytes();
+    let column_bytes = matrix.rows() * size;
+    let mut band = vec![0; out.len() / column_bytes * size];
+    for row in 0..matrix.rows() {
+        matrix.read_at(row * matrix.row_bytes() + start / column_bytes * size, &mut band)?;
+        for (column, value) in out.chunks_exact_mut(column_bytes).zip(band.chunks_exact(size)) {
+            column[row * size..][..size].copy_from_slice(value);
+        }
+    }
+    Ok(())
+}
+
+fn read_mxfp4(
+    nibbles: &Storage,
+    exponents: &Storage,
+    start: usize,
+    out: &mut [u8],
+) -> Result<(), Error> {
+    const BLOCK: usize = DType::MXFP4.block_bytes();
+    let (first, blocks) = (start / BLOCK, out.as_chunks_mut::<BLOCK>().0);
+    let (mut codes, mut scales) = (vec![[0; 16]; blocks.len()], vec![0; blocks.len()]);
+    nibbles.read(first * 16, codes.as_flattened_mut())?;
+    exponents.read(first, &mut scales)?;
+    for ((block, codes), scale) in blocks.iter_mut().zip(codes).zip(scales) {
+        block[0] = scale;
+        for i in 0..8 {
+            block[1 + 2 * i] = codes[i] & 15 | codes[i + 8] << 4;
+            block[2 + 2 * i] = codes[i] >> 4 | codes[i + 8] & 0xf0;
+        }
+    }
+    Ok(())
+}

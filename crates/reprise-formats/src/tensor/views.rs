@@ -1,0 +1,81 @@
+//! Parts and rearrangements of a tensor. All but `mapped` leave the values on disk.
+
+use std::sync::Arc;
+
+use super::{Storage, Tensor};
+use crate::file::ModelFile;
+use crate::{DType, Error};
+
+impl Tensor {
+    /// MXFP4 whose nibbles and exponents lie apart, each at an offset that has been checked against its file.
+    pub(crate) fn in_mxfp4_parts(
+        name: &str,
+        shape: &[usize],
+        parts: [(Arc<ModelFile>, u64); 2],
+    ) -> Result<Tensor, Error> {
+        let [nibbles, exponents] =
+            parts.map(|(file, offset)| Storage::File { file, offset }.into());
+        Self::new(name, DType::MXFP4, shape, Storage::Mxfp4 { nibbles, exponents })
+    }
+
+    /// Consecutive parts with these outermost sizes.
+    pub(crate) fn split(&self, sizes: &[usize]) -> Result<Vec<Tensor>, Error> {
+        self.expect_shape(&self.with_outermost(sizes.iter().sum()))?;
+        let mut start = self.start;
+        let part = |&size: &usize| {
+            let shape = self.with_outermost(size);
+            let part =
+                Self { start, ..Self::new(&self.name, self.dtype, &shape, self.storage.clone())? };
+            start += part.byte_len;
+            Ok(part)
+        };
+        sizes.iter().map(part).collect()
+    }
+
+    /// The `count` tensors that are stacked in this one.
+    pub(crate) fn unstack(&self, count: usize) -> Result<Vec<Tensor>, Error> {
+        self.split(&vec![1; count])?.iter().map(|item| item.reshaped(&self.shape[1..])).collect()
+    }
+
+    /// The even and the odd runs of `run` outermost items, `size` items in each.
+    pub(crate) fn alternate(&self, size: usize, run: usize) -> Result<[Tensor; 2], Error> {
+        self.expect_shape(&self.with_outermost(2 * size))?;
+        let run =
+            Self::new(&self.name, self.dtype, &self.with_outermost(run), self.storage.clone())?
+                .byte_len;
+        let half = |phase| {
+            let storage = Storage::Alternate { whole: self.clone(), run, phase };
+            Self::new(&self.name, self.dtype, &self.with_outermost(size), storage)
+        };
+        Ok([half(0)?, half(1)?])
+    }
+
+    /// Only for safetensors' own types, which have no blocks.
+    pub(crate) fn transposed(&self) -> Result<Tensor, Error> {
+        let shape = [self.cols(), self.rows()];
+        Self::new(&self.name, self.dtype, &shape, Storage::Transposed(self.clone()))
+    }
+
+    /// With sizes of 1 added or dropped.
+    pub(crate) fn reshaped(&self, shape: &[usize]) -> Result<Tensor, Error> {
+        let matters = |size: &&usize| **size != 1;
+        if !self.shape.iter().filter(matters).eq(shape.iter().filter(matters)) {
+            self.expect_shape(shape)?;
+        }
+        Ok(Self {
+            start: self.start,
+            ..Self::new(&self.name, self.dtype, shape, self.storage.clone())?
+        })
+    }
+
+    /// A vector in memory, as F32, with `change` applied to each value.
+    pub(crate) fn mapped(&self, size: usize, change: fn(f32) -> f32) -> Result<Tensor, Error> {
+        let values = self.expect_shape(&[size])?.to_f32()?;
+        let bytes = values.into_iter().flat_map(|value| change(value).to_le_bytes()).collect();
+        Self::from_bytes(&self.name, DType::F32, &self.shape, bytes)
+    }
+
+    fn with_outermost(&self, size: usize) -> Vec<usize> {
+        [&[size], &self.shape[1..]].concat()
+    }
+}

@@ -1,0 +1,143 @@
+//! Grouped-query attention, and rotary positions.
+
+use reprise_backend::{Activation, Batch, Buffer, Executor, KvLayer, Linear, Norm, Vector};
+use reprise_formats as formats;
+
+use super::{Output, Step};
+use crate::Error;
+use crate::loader::Loader;
+
+/// A step computes its own angles, so no table grows with the context limit.
+#[derive(Clone, Copy)]
+pub struct Rope {
+    /// For short contexts, and for those above `long_above`.
+    frequencies: [Vector; 2],
+    long_above: Option<usize>,
+    factor: f32,
+    pub(super) rotations: Buffer,
+}
+
+impl Rope {
+    pub fn load(loader: &mut Loader<'_>, rope: &formats::Rope) -> Self {
+        let frequencies = [false, true].map(|is_long| rope.inverse_frequencies(is_long));
+        Self {
+            rotations: loader.own_buffer(2 * frequencies[0].len()),
+            frequencies: frequencies.map(|values| loader.backend.load_vector(&values)),
+            long_above: rope.long_above(),
+            factor: rope.attention_factor(),
+        }
+    }
+
+    pub fn is_long(&self, context_limit: usize) -> bool {
+        self.long_above.is_some_and(|length| context_limit > length)
+    }
+
+    pub fn prepare(&self, ops: &mut dyn Executor, batch: &Batch) {
+        let frequencies = self.frequencies[usize::from(self.is_long(batch.context_limit))];
+        ops.rotations(batch, frequencies, self.factor, self.rotations);
+    }
+}
+
+pub struct Attention {
+    /// Of Q, and of K, V and the gate as far as the layer has them.
+    projections: Vec<(Linear, Buffer)>,
+    q: Heads,
+    /// A layer that reads another's K and V has none.
+    kv: Option<[Heads; 2]>,
+    gate: Option<Buffer>,
+    layer: KvLayer,
+    head_dim: usize,
+    output: Output,
+    is_last_writer: bool,
+}
+
+/// What becomes of a projection before it attends or is stored.
+#[derive(Clone, Copy)]
+struct Heads {
+    from: Buffer,
+    norm: Option<Norm>,
+    rotations: Option<Buffer>,
+    to: Buffer,
+}
+
+impl Attention {
+    pub fn load(loader: &mut Loader<'_>) -> Result<Self, Error> {
+        let shape = loader.attention()?;
+        let (hidden, head_dim) = (loader.config.hidden_size, shape.head_dim);
+        let (width, kv_width) = (shape.heads * head_dim, shape.kv_heads * head_dim);
+        let rotations = shape.rope.as_ref().map(|rope| loader.rope(rope).rotations);
+        let mut projections = Vec::new();
+        let mut project = |loader: &mut Loader<'_>, name: &'static str, width| {
+            let buffer = loader.buffer(name, width);
+            projections.push((loader.linear(name, width, hidden)?, buffer));
+            Ok::<_, Error>(buffer)
+        };
+        let heads = |loader: &mut Loader<'_>, from, norm| {
+            let norm = loader.has(norm).then(|| loader.norm_of(norm, head_dim)).transpose()?;
+            Ok::<_, Error>(Heads { from, norm, rotations, to: from })
+        };
+
+        let q = project(loader, "attn.q", width)?;
+        let mut kv = None;
+        if shape.kv_from.is_none() {
+            let k = project(loader, "attn.k", kv_width)?;
+            let from = if loader.has("attn.v") { project(loader, "attn.v", kv_width)? } else { k };
+            let v =
+                Heads { from, norm: None, rotations: None, to: loader.buffer("attn.v", kv_width) };
+            kv = Some([heads(loader, k, "attn.k_norm")?, v]);
+        }
+        let gate =
+            loader.has("attn.gate").then(|| project(loader, "attn.gate", width)).transpose()?;
+        let sinks = loader
+            .has("attn.sinks")
+            .then(|| loader.vector("attn.sinks", shape.heads))
+            .transpose()?;
+        let (group, index) = loader.kv_place(shape.kv_from);
+        Ok(Self {
+            projections,
+            q: heads(loader, q, "attn.q_norm")?,
+            kv,
+            gate,
+            layer: KvLayer { group, index, scale: shape.scale, sinks },
+            head_dim,
+            output: (loader.buffer("attended", width), loader.linear("attn.out", hidden, width)?),
+            is_last_writer: loader.is_last_writer(),
+        })
+    }
+
+    /// Normalises each head of V, with no weights. Without a projection of its own, V is then made from K's.
+    pub fn with_value_norm(mut self, loader: &mut Loader<'_>) -> Self {
+        if let Some([_, v]) = &mut self.kv {
+            v.norm = Some(loader.norm_with(&vec![1.0; self.head_dim]));
+        }
+        self
+    }
+
+    /// Attends from `normed`, after storing every row's K and V.
+    pub fn apply(&self, step: &mut Step<'_>) -> Output {
+        step.ops.linear(step.normed, &self.projections);
+        self.prepare(step.ops, self.q);
+        if let Some([k, v]) = self.kv {
+            self.prepare(step.ops, v);
+            self.prepare(step.ops, k);
+            step.ops.store_kv(step.batch, self.layer, k.to, v.to);
+        }
+        if self.is_last_writer {
+            step.narrow(self.gate.into_iter().chain([self.q.to]));
+        }
+        step.ops.attend(step.batch, step.rows, self.layer, self.q.to, self.output.0);
+        if let Some(gate) = self.gate {
+            step.ops.gate(self.output.0, Activation::Sigmoid, gate);
+        }
+        self.output
+    }
+
+    fn prepare(&self, ops: &mut dyn Executor, Heads { from, norm, rotations, to }: Heads) {
+        if let Some(norm) = norm {
+            ops.rms_norm(from, norm, to);
+        }
+        if let Some(rotations) = rotations {
+            ops.rotate(to, self.head_dim, rotations);
+        }
+    }
+}

@@ -1,0 +1,77 @@
+//! Gated DeltaNet: a layer that keeps a state of fixed size in place of K and V.
+
+use reprise_backend::{
+    Activation, Batch, Buffer, DeltaInputs, DeltaLayer, Executor, GUESS_ROWS, Height, Linear, Norm,
+    Rows,
+};
+
+use super::{Output, Step};
+use crate::Error;
+use crate::loader::Loader;
+
+pub struct DeltaNet {
+    /// `qkv`, `a`, `b`, and the output's gate.
+    projections: [(Linear, Buffer); 4],
+    layer: DeltaLayer,
+    /// The guesses' `qkv`, `a` and `b`, until it is known which were right.
+    guessed: [Buffer; 3],
+    norm: Norm,
+    output: Output,
+    is_last_writer: bool,
+}
+
+impl DeltaNet {
+    pub fn load(loader: &mut Loader<'_>) -> Result<Self, Error> {
+        let (shape, index) = loader.recurrent()?;
+        let (hidden, heads, channels) =
+            (loader.config.hidden_size, shape.value_heads, shape.channels());
+        let width = heads * shape.value_dim;
+        let mut project = |name, width| {
+            Ok::<_, Error>((loader.linear(name, width, hidden)?, loader.buffer(name, width)))
+        };
+        let projections = [
+            project("delta.qkv", channels)?,
+            project("delta.a", heads)?,
+            project("delta.b", heads)?,
+            project("delta.z", width)?,
+        ];
+        let by_channel = loader.values("delta.conv", &[channels, shape.taps])?;
+        let tap = |tap| by_channel.iter().copied().skip(tap).step_by(shape.taps);
+        let by_tap: Vec<_> = (0..shape.taps).flat_map(tap).collect();
+        let convolution = loader.backend.load_vector(&by_tap);
+        let (decay, step) =
+            (loader.vector("delta.decay", heads)?, loader.vector("delta.step", heads)?);
+        Ok(Self {
+            projections,
+            layer: DeltaLayer { index, convolution, decay, step },
+            guessed: [channels, heads, heads]
+                .map(|width| loader.plan.buffer(Height::Fixed(GUESS_ROWS), width)),
+            norm: loader.norm_of("delta.norm", shape.value_dim)?,
+            output: (loader.buffer("recalled", width), loader.linear("delta.out", hidden, width)?),
+            is_last_writer: loader.is_last_writer(),
+        })
+    }
+
+    /// Takes `normed` into the state, and reads from it.
+    pub fn apply(&self, step: &mut Step<'_>) -> Output {
+        let ([qkv, a, b, gate], read) =
+            (self.projections.map(|projection| projection.1), self.output.0);
+        step.ops.linear(step.normed, &self.projections);
+        for (input, kept) in [qkv, a, b].into_iter().zip(self.guessed) {
+            step.ops.select(step.batch, Rows::Guesses, input, 0, kept);
+        }
+        step.ops.delta_rule(step.batch, self.layer, DeltaInputs { qkv, a, b }, Some(read));
+        if self.is_last_writer {
+            step.narrow([read, gate]);
+        }
+        step.ops.rms_norm(read, self.norm, read);
+        step.ops.gate(read, Activation::Silu, gate);
+        self.output
+    }
+
+    /// See [`crate::Network::replay`].
+    pub fn replay(&self, ops: &mut dyn Executor, guesses: &Batch) {
+        let [qkv, a, b] = self.guessed;
+        ops.delta_rule(guesses, self.layer, DeltaInputs { qkv, a, b }, None);
+    }
+}

@@ -3,14 +3,14 @@
 from html import escape
 
 ROW, LABELS, BARS, TOP = 22, 230, 420, 30
+TEXT = 'font-family="sans-serif" font-size="13" fill="#768390"'
 
 
 def draw(ratios: dict[str, float]) -> str:
     unit, height = BARS / max(1.0, *ratios.values()), TOP + ROW * len(ratios) + 8
     width, level = LABELS + BARS + 60, LABELS + unit
     lines = [
-        f'<svg xmlns="http://www.w3.org/2000/svg" width="{width}" height="{height}"'
-        ' font-family="sans-serif" font-size="13" fill="#768390">',
+        f'<svg xmlns="http://www.w3.org/2000/svg" width="{width}" height="{height}" {TEXT}>',
         "<title>How many times better reprise does than llama.cpp</title>",
     ]
     for row, (label, ratio) in enumerate(ratios.items()):

@@ -12,7 +12,7 @@ use reprise_models::Network;
 use xxhash_rust::xxh3::{Xxh3, xxh3_128};
 
 use crate::cache::Geometry;
-use crate::{Context, ContextOptions, Error, Result, Sampling, Tokenizer};
+use crate::{Chat, Context, ContextOptions, Error, Message, Result, Sampling, Tokenizer};
 
 const MAX_THREADS: usize = 1024;
 
@@ -27,6 +27,7 @@ struct Loaded {
     sampling: Sampling,
     info: ModelInfo,
     fingerprint: u128,
+    frame: Vec<u32>,
 }
 
 impl Model {
@@ -77,6 +78,11 @@ impl Model {
 
     pub(crate) fn network(&self) -> &Network {
         &self.0.network
+    }
+
+    /// The special tokens that lie between a chat's messages, if the model needs snapshots there.
+    pub(crate) fn frame(&self) -> &[u32] {
+        &self.0.frame
     }
 
     /// Identifies all that decides the numbers.
@@ -185,6 +191,11 @@ impl<'a> Loader<'a> {
             fingerprint: fingerprint(&checkpoint.config, self.kv, &backend),
             info: ModelInfo::new(path, &checkpoint, &network, &backend),
             sampling: Sampling::for_model(&checkpoint.sampling),
+            frame: if Geometry::new(network.plan()).needs_snapshots() {
+                frame(&tokenizer)
+            } else {
+                Vec::new()
+            },
             backend: Arc::new(backend),
             network,
             tokenizer,
@@ -199,6 +210,15 @@ impl<'a> Loader<'a> {
             };
         resolve(name, &mut forward).map_err(|error| Error::Download(error.into()))
     }
+}
+
+fn frame(tokenizer: &Tokenizer) -> Vec<u32> {
+    let mut frame = tokenizer.encode_chat(&Chat::new([Message::user("?")])).unwrap_or_default();
+    frame.retain(|&token| tokenizer.is_special(token));
+    frame.extend(tokenizer.end_tokens());
+    frame.sort_unstable();
+    frame.dedup();
+    frame
 }
 
 fn fingerprint(config: &Config, kv: KvType, backend: &dyn Backend) -> u128 {

@@ -46,7 +46,7 @@ impl Claim {
 }
 
 /// Finds each prompt's next stop. It comes with the one where it parts from what is cached.
-pub fn place_stops(claims: &mut [Claim], cache: &Cache, is_special: impl Fn(u32) -> bool) {
+pub fn place_stops(claims: &mut [Claim], cache: &Cache, frame: &[u32]) {
     for index in 0..claims.len() {
         let (claim, sequence) = (&claims[index], &cache[claims[index].slot]);
         if claim.is_decoding {
@@ -58,8 +58,7 @@ pub fn place_stops(claims: &mut [Claim], cache: &Cache, is_special: impl Fn(u32)
         );
         let younger = claims[index + 1..].iter().filter(|younger| !younger.is_decoding);
         let partings = younger.map(|younger| usable_prefix(claim, younger, cache));
-        let landmarks =
-            snapshot::boundaries(&sequence.tokens, &is_special).into_iter().chain(partings);
+        let landmarks = snapshot::boundaries(&sequence.tokens, frame).into_iter().chain(partings);
         let routine = (from.next_multiple_of(INTERVAL)..len).step_by(INTERVAL);
         let routine = routine.filter(|&at| snapshot::is_routine_kept(at, len)).take(1);
         let stops = landmarks
@@ -79,6 +78,7 @@ pub fn schedule(
     mut copy: impl FnMut(PageId, PageId),
 ) {
     share_out(claims, cache, budget);
+    hold_back(claims, cache, budget);
     for index in 0..claims.len() {
         let Claim { slot, ref chunk, .. } = claims[index];
         let count = chunk.len();
@@ -133,6 +133,19 @@ fn share_out(claims: &mut [Claim], cache: &Cache, budget: usize) {
             }
         }
         left += for_prompts.div_ceil(2);
+    }
+}
+
+/// A prompt that cannot be finished beside older work would be preempted, so it waits, and so do younger ones.
+fn hold_back(claims: &mut [Claim], cache: &Cache, budget: usize) {
+    let mut wanted = 0;
+    for (index, claim) in claims.iter_mut().filter(|claim| !claim.chunk.is_empty()).enumerate() {
+        if !claim.is_decoding {
+            wanted += cache.outstanding(claim.slot, budget);
+            if index > 0 && wanted > cache.obtainable() {
+                claim.chunk = 0..0;
+            }
+        }
     }
 }
 

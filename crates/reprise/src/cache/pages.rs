@@ -1,4 +1,4 @@
-//! Which pages are in use, and by how many holders.
+//! Which pages are in use, and by whom.
 
 use reprise_backend::PageId;
 
@@ -7,12 +7,20 @@ use super::geometry::Geometry;
 /// Stands in a list for a page that a window has left behind. Holding it means nothing.
 pub const NO_PAGE: PageId = PageId::MAX;
 
+/// Who can hold a page.
+#[derive(Clone, Copy)]
+pub enum Holder {
+    Sequence,
+    Node,
+    Snapshot,
+}
+
 pub struct PageTable {
     pub geometry: Geometry,
-    holders: Vec<u32>,
-    /// The snapshots among each page's holders, and the pages that have any.
-    snapshots: Vec<u32>,
-    in_snapshots: usize,
+    /// Each page's holders of each kind.
+    holders: Vec<[u32; 3]>,
+    /// The pages that each kind holds.
+    held: [usize; 3],
     free: Vec<PageId>,
     /// Pages from here on have never been used, so their memory is untouched.
     untouched: usize,
@@ -20,9 +28,8 @@ pub struct PageTable {
 
 impl PageTable {
     pub fn new(pages: usize, geometry: Geometry) -> Self {
-        let (holders, snapshots, free) =
-            (vec![0; pages], vec![0; pages], Vec::with_capacity(pages));
-        Self { geometry, holders, snapshots, in_snapshots: 0, free, untouched: 0 }
+        let (holders, free) = (vec![[0; 3]; pages], Vec::with_capacity(pages));
+        Self { geometry, holders, held: [0; 3], free, untouched: 0 }
     }
 
     pub fn capacity(&self) -> usize {
@@ -37,7 +44,17 @@ impl PageTable {
         self.capacity() - self.used()
     }
 
-    /// Takes a page, of which one must be available.
+    /// Pages that are free, or that eviction can free.
+    pub fn obtainable(&self) -> usize {
+        self.capacity() - self.held[Holder::Sequence as usize]
+    }
+
+    /// Snapshots may take half the pool, unless there is nothing else to cache.
+    pub fn has_too_many_snapshots(&self) -> bool {
+        self.geometry.full_groups > 0 && self.held[Holder::Snapshot as usize] > self.capacity() / 2
+    }
+
+    /// Gives a sequence a page, of which one must be available.
     pub fn allocate(&mut self) -> PageId {
         let page = self.free.pop().unwrap_or_else(|| {
             self.untouched += 1;
@@ -46,49 +63,43 @@ impl PageTable {
         self.share(page)
     }
 
-    /// Adds a holder.
+    /// Adds a sequence as a holder.
     pub fn share(&mut self, page: PageId) -> PageId {
-        if page != NO_PAGE {
-            self.holders[page as usize] += 1;
+        self.hold(page, Holder::Sequence)
+    }
+
+    pub fn release(&mut self, page: PageId) {
+        self.let_go(page, Holder::Sequence);
+    }
+
+    /// Points a sequence's `own` at `page` instead.
+    pub fn replace(&mut self, own: &mut PageId, page: PageId) {
+        let old = std::mem::replace(own, self.share(page));
+        self.release(old);
+    }
+
+    pub fn hold(&mut self, page: PageId, holder: Holder) -> PageId {
+        if let Some(holders) = self.holders.get_mut(page as usize) {
+            self.held[holder as usize] += usize::from(holders[holder as usize] == 0);
+            holders[holder as usize] += 1;
         }
         page
     }
 
-    pub fn release(&mut self, page: PageId) {
-        if page == NO_PAGE {
-            return;
+    pub fn let_go(&mut self, page: PageId, holder: Holder) {
+        if let Some(holders) = self.holders.get_mut(page as usize) {
+            holders[holder as usize] -= 1;
+            self.held[holder as usize] -= usize::from(holders[holder as usize] == 0);
+            self.free.extend((*holders == [0; 3]).then_some(page));
         }
-        self.holders[page as usize] -= 1;
-        if self.holders[page as usize] == 0 {
-            self.free.push(page);
-        }
-    }
-
-    /// Adds a snapshot as a holder.
-    pub fn keep(&mut self, page: PageId) {
-        self.in_snapshots += usize::from(self.snapshots[page as usize] == 0);
-        self.snapshots[page as usize] += 1;
-        self.share(page);
-    }
-
-    pub fn forget(&mut self, page: PageId) {
-        self.snapshots[page as usize] -= 1;
-        self.in_snapshots -= usize::from(self.snapshots[page as usize] == 0);
-        self.release(page);
-    }
-
-    /// Snapshots may take half the pool, unless there is nothing else to cache.
-    pub fn has_too_many_snapshots(&self) -> bool {
-        self.geometry.full_groups > 0 && self.in_snapshots > self.capacity() / 2
-    }
-
-    /// Points `holder` at `page` instead.
-    pub fn replace(&mut self, holder: &mut PageId, page: PageId) {
-        let old = std::mem::replace(holder, self.share(page));
-        self.release(old);
     }
 
     pub fn holders(&self, page: PageId) -> u32 {
-        self.holders.get(page as usize).copied().unwrap_or(0)
+        self.holders[page as usize].iter().sum()
+    }
+
+    /// The sequences among a page's holders.
+    pub fn users(&self, page: PageId) -> u32 {
+        self.holders[page as usize][Holder::Sequence as usize]
     }
 }

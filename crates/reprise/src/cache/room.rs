@@ -5,6 +5,9 @@ use reprise_backend::{PAGE_TOKENS, PageId};
 use super::pages::{NO_PAGE, PageTable};
 use super::{Cache, Sequence, Slot};
 
+/// Counts a page's holders: all of them, or those that eviction would leave.
+type Count = fn(&PageTable, PageId) -> u32;
+
 impl Cache {
     /// Makes ready for a sequence's next `count` tokens, and frees what its windows have left behind.
     /// A shared page is never written: `copy` duplicates it.
@@ -24,10 +27,10 @@ impl Cache {
         // Pages from `open` on are written.
         let (open, listed) =
             (sequence.processed / PAGE_TOKENS, (sequence.processed + count).div_ceil(PAGE_TOKENS));
-        let wanted = |sequence: &Sequence, table: &PageTable| {
+        let wanted = |sequence: &Sequence, table: &PageTable, holders: Count| {
             let written =
                 sequence.pages.iter().flat_map(|list| &list[open..]).chain(&sequence.state);
-            let own = written.filter(|&&page| table.holders(page) == 1).count();
+            let own = written.filter(|&&page| holders(table, page) == 1).count();
             sequence.pages.len() * (listed - open) + table.geometry.state_pages - own
         };
         if !self.make_room(slot, wanted) {
@@ -48,7 +51,7 @@ impl Cache {
 
     /// Adds a page to each full group of a sequence of whole pages, to be filled with `count` tokens' state.
     pub fn extend(&mut self, slot: Slot, count: usize) -> bool {
-        if !self.make_room(slot, |_, table| table.geometry.full_groups) {
+        if !self.make_room(slot, |_, table, _| table.geometry.full_groups) {
             return false;
         }
         let (sequence, table) = (&mut self.sequences[slot], &mut self.table);
@@ -62,7 +65,7 @@ impl Cache {
     /// Adds what a snapshot would hold to a sequence that has only its full groups, to be filled.
     pub fn complete(&mut self, slot: Slot) -> bool {
         let places = self[slot].window_pages(self.geometry());
-        if !self.make_room(slot, |_, table| places.len() + table.geometry.state_pages) {
+        if !self.make_room(slot, |_, table, _| places.len() + table.geometry.state_pages) {
             return false;
         }
         let (sequence, table) = (&mut self.sequences[slot], &mut self.table);
@@ -74,14 +77,39 @@ impl Cache {
         true
     }
 
-    fn make_room(&mut self, slot: Slot, wanted: impl Fn(&Sequence, &PageTable) -> usize) -> bool {
+    /// The pages that a sequence has yet to take for its tokens, in chunks of up to `chunk`, with a copy of its
+    /// recurrent state for a snapshot.
+    pub fn outstanding(&self, slot: Slot, chunk: usize) -> usize {
+        let (sequence, geometry) = (&self[slot], self.geometry());
+        let held =
+            sequence.pages.iter().flatten().chain(&sequence.state).filter(|&&page| page != NO_PAGE);
+        (geometry.pages_for(sequence.tokens.len(), chunk) + geometry.state_pages)
+            .saturating_sub(held.count())
+    }
+
+    /// Pages that no sequence holds.
+    pub fn obtainable(&self) -> usize {
+        self.table.obtainable()
+    }
+
+    /// Evicts nothing if that would be in vain.
+    fn make_room(
+        &mut self,
+        slot: Slot,
+        wanted: impl Fn(&Sequence, &PageTable, Count) -> usize,
+    ) -> bool {
         let (sequence, table) = (&self.sequences[slot], &mut self.table);
+        if wanted(sequence, table, PageTable::users) > table.obtainable() {
+            return false;
+        }
         // Once no leaf's page is idle, dropping a shared one may still spare a copy or uncover another.
         let open = sequence.pages[0].get(sequence.processed / PAGE_TOKENS);
-        while wanted(sequence, table) > table.available() {
-            if !self.index.evict(table, |table, page| table.holders(page) <= 1)
+        while wanted(sequence, table, PageTable::holders) > table.available() {
+            if !self
+                .index
+                .evict(table, |table, page| page.is_some_and(|&page| table.users(page) == 0))
                 && !self.index.evict_snapshot(table, u64::MAX)
-                && !self.index.evict(table, |_, page| open == Some(&page))
+                && !self.index.evict(table, |_, page| page == open)
             {
                 return false;
             }

@@ -4,14 +4,14 @@ use arrayvec::ArrayVec;
 use reprise_backend::PageId;
 
 use super::geometry::Geometry;
-use super::pages::PageTable;
+use super::pages::{Holder, PageTable};
 use super::sequences::Sequence;
 
 /// Tokens between routine snapshots near a sequence's end. The simulation's sequences are short.
 pub const INTERVAL: usize = if cfg!(test) { 24 } else { 256 };
 /// A snapshot that would spare fewer tokens than this is not worth a step of its own.
 pub const LEAST_GAIN: usize = if cfg!(test) { 5 } else { 16 };
-/// Special tokens this close together are one boundary between messages.
+/// A template's tokens this close together are one boundary between messages.
 const CLUSTER: usize = 3;
 
 /// Why a snapshot is taken.
@@ -39,7 +39,7 @@ impl Snapshot {
         let needed = |group: usize| sequence.pages[group][geometry.needed(group, len)].to_vec();
         let windows = geometry.windowed_groups().map(needed).collect();
         let snapshot = Self { len, reason, last_used: now, windows, state: sequence.state.clone() };
-        snapshot.pages().for_each(|page| table.keep(page));
+        snapshot.pages().for_each(|page| _ = table.hold(page, Holder::Snapshot));
         snapshot
     }
 
@@ -60,7 +60,7 @@ impl Snapshot {
     }
 
     pub fn release(self, table: &mut PageTable) {
-        self.pages().for_each(|page| table.forget(page));
+        self.pages().for_each(|page| table.let_go(page, Holder::Snapshot));
     }
 }
 
@@ -78,12 +78,13 @@ pub fn is_routine_kept(position: usize, len: usize) -> bool {
     interval > 0 && len - interval * INTERVAL <= (4 * INTERVAL) << interval.trailing_zeros()
 }
 
-/// Where the first message and the last three end, as far as special tokens show. The generation prompt,
-/// which a template may write in another way on the next turn, follows the last.
-pub fn boundaries(tokens: &[u32], is_special: impl Fn(u32) -> bool) -> ArrayVec<usize, 4> {
-    let is_boundary = |&at: &usize| {
-        is_special(tokens[at]) && !tokens[at - CLUSTER..at].iter().any(|&token| is_special(token))
-    };
+/// Where messages end, as the `frame` of tokens that a template puts around them shows: the first two, which
+/// hold instructions and tools, and then the last three from the end. The generation prompt, which a template
+/// may write in another way on the next turn, follows the last.
+pub fn boundaries(tokens: &[u32], frame: &[u32]) -> ArrayVec<usize, 5> {
+    let is_framing = |token: &u32| frame.contains(token);
+    let is_boundary =
+        |&at: &usize| is_framing(&tokens[at]) && !tokens[at - CLUSTER..at].iter().any(is_framing);
     let mut all = (LEAST_GAIN..tokens.len()).filter(is_boundary);
-    all.next().into_iter().chain(all.rev().take(3)).collect()
+    [all.next(), all.next()].into_iter().flatten().chain(all.rev().take(3)).collect()
 }

@@ -164,7 +164,7 @@ impl Dispatcher {
             sender.send(Ok(Event::Prompt { cached, scores }));
             self.stats.prompt_tokens += sequence.tokens.len() as u64;
             self.stats.cached_tokens += cached as u64;
-            self.disk.iter_mut().for_each(|disk| disk.remember(runner, &sequence.tokens));
+            self.disk.iter_mut().for_each(|disk| disk.remember(runner, &sequence.tokens, cached));
             let cache = &mut runner.cache;
             forks.extend((1..).zip(others).map(|(index, stream)| {
                 let job = Job::generate(cache.fork(job.slot), stream, cache);
@@ -194,7 +194,7 @@ impl Dispatcher {
             let runner = &mut runtime.runner;
             self.disk
                 .iter_mut()
-                .for_each(|disk| disk.remember(runner, &runner.cache[job.slot].tokens));
+                .for_each(|disk| disk.remember(runner, &runner.cache[job.slot].tokens, 0));
             runner.cache.close(job.slot);
             false
         });

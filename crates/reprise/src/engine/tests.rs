@@ -245,6 +245,19 @@ fn requests_that_outgrow_the_pool_give_unchanged_output() {
 }
 
 #[test]
+fn a_prompt_that_does_not_fit_beside_older_ones_waits_without_being_computed_twice() {
+    for model in ["qwen3", "qwen3_5", "gpt_oss"].map(load) {
+        let plan = model.network().plan();
+        let pages = crate::cache::Geometry::new(plan).pages_for(1000, 288) + plan.state_pages();
+        let cache_size = Some((pages * plan.page_bytes()) as u64);
+        let mut bench =
+            Bench::new(&model, &ContextOptions { cache_size, ..speculating(Speculation::Off) });
+        let _replies = [bench.submit(&tokens(0, 300), 200), bench.submit(&tokens(1, 950), 5)];
+        assert_eq!(bench.finish().computed_tokens, 499 + 954, "{model:?}");
+    }
+}
+
+#[test]
 fn a_guided_request_runs_in_a_pool_that_holds_one_of_its_sequences() {
     let (mut bench, prompt) = (bench(64), tokens(0, 50));
     let guidance = Some(Guidance::new(tokens(1, 54), 2.0));
@@ -264,7 +277,7 @@ fn a_prompt_and_its_negative_come_from_disk_into_a_pool_that_holds_one() {
     roomy.finish();
     let open = |bench: &Bench| DiskCache::open(folder.path(), 1 << 20, &bench.runtime.runner);
     let mut disk = open(&roomy).unwrap();
-    (0..2).for_each(|seed| disk.remember(&roomy.runtime.runner, &tokens(seed, 120)));
+    (0..2).for_each(|seed| disk.remember(&roomy.runtime.runner, &tokens(seed, 120), 0));
     while disk.has_unsaved() {
         disk.save_some(&mut roomy.runtime.runner);
     }

@@ -137,8 +137,7 @@ impl Runtime {
             }
         }
         if cache.geometry().needs_snapshots() {
-            let tokenizer = self.runner.model.tokenizer();
-            scheduler::place_stops(&mut self.claims, cache, |token| tokenizer.is_special(token));
+            scheduler::place_stops(&mut self.claims, cache, self.runner.model.frame());
         }
 
         // Guesses are nearly free only while memory, not arithmetic, bounds the step.

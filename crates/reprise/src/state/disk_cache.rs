@@ -73,13 +73,20 @@ impl<'a> Entry<'a> {
     }
 }
 
+/// A sequence to copy out.
+struct Unsaved {
+    tokens: Vec<u32>,
+    used: SystemTime,
+    /// Its first file that has not had its turn. None gets a second, whatever is deleted meanwhile.
+    next: usize,
+}
+
 pub struct DiskCache {
     store: Arc<Store>,
     vocabulary: u128,
     /// The most bytes in a page's file, with its head and checksums.
     page_file: u64,
-    /// Sequences to copy out, each with the time of its use.
-    unsaved: VecDeque<(Vec<u32>, SystemTime)>,
+    unsaved: VecDeque<Unsaved>,
     writer: Option<(Sender<Task>, JoinHandle<()>)>,
 }
 
@@ -196,15 +203,20 @@ impl DiskCache {
         }
     }
 
-    /// Asks for these tokens' state to be saved, with the snapshots that later prompts are likeliest to need.
-    pub fn remember(&mut self, runner: &Runner, tokens: &[u32]) {
+    /// Asks for these tokens' state to be saved, with the snapshots that later prompts are likeliest to need: at
+    /// the ends of the first two messages and of the last, and after the `reused` tokens.
+    pub fn remember(&mut self, runner: &Runner, tokens: &[u32], reused: usize) {
         let mut lengths = Vec::new();
         if runner.cache.geometry().needs_snapshots() {
-            let is_special = |token| runner.model.tokenizer().is_special(token);
-            lengths.extend(snapshot::boundaries(tokens, is_special).into_iter().take(2));
+            let boundaries = snapshot::boundaries(tokens, runner.model.frame());
+            lengths.extend(boundaries.into_iter().take(3).chain((reused > 0).then_some(reused)));
         }
         for len in lengths.into_iter().chain([tokens.len()]) {
-            self.unsaved.push_back((tokens[..len].to_vec(), SystemTime::now()));
+            self.unsaved.push_back(Unsaved {
+                tokens: tokens[..len].to_vec(),
+                used: SystemTime::now(),
+                next: 0,
+            });
         }
     }
 
@@ -220,17 +232,17 @@ impl DiskCache {
     /// Hands the writer as many pages as it has room for, without waiting. Says whether that got anywhere.
     pub fn save_some(&mut self, runner: &mut Runner) -> bool {
         let (waiting, mut sent) = (self.unsaved.len(), 0);
-        while let Some((tokens, used)) = self.unsaved.front() {
-            let slot = runner.cache.open(tokens);
+        while let Some(mut unsaved) = self.unsaved.pop_front() {
+            let slot = runner.cache.open(&unsaved.tokens);
             runner.cache.reuse(slot, Need::State);
-            let tokens = &tokens[..runner.cache[slot].processed];
-            let is_saved = self.save(runner, slot, tokens, *used, &mut sent);
+            unsaved.tokens.truncate(runner.cache[slot].processed);
+            let is_saved = self.save(runner, slot, &mut unsaved, &mut sent);
             runner.cache.discard(slot, 0);
             runner.cache.close(slot);
             if !is_saved && !self.store.is_failing() {
+                self.unsaved.push_front(unsaved);
                 break;
             }
-            self.unsaved.pop_front();
         }
         sent > 0 || self.unsaved.len() < waiting
     }
@@ -240,8 +252,7 @@ impl DiskCache {
         &self,
         runner: &mut Runner,
         slot: Slot,
-        tokens: &[u32],
-        used: SystemTime,
+        Unsaved { tokens, used, next }: &mut Unsaved,
         sent: &mut u64,
     ) -> bool {
         let (Some((tasks, _)), mut entries) = (&self.writer, Entry::chain(runner, tokens)) else {
@@ -256,10 +267,10 @@ impl DiskCache {
             Some(last) if pages <= fitting => entries.push(last.snapshot()),
             _ => return true,
         }
-        let used = |index: usize| used - Duration::from_nanos(100 * index as u64);
+        let used = |index: usize| *used - Duration::from_nanos(100 * index as u64);
         let names: Vec<_> = entries.iter().map(|entry| entry.name()).collect();
         let missing: Vec<_> = (0..names.len())
-            .filter(|&index| !self.store.touch(names[index], used(index)))
+            .filter(|&index| !self.store.touch(names[index], used(index)) && index >= *next)
             .collect();
 
         for index in missing {
@@ -268,7 +279,7 @@ impl DiskCache {
             if *sent >= SLICE_BYTES || !self.store.expect(name, size, used(index), SLICE_BYTES) {
                 return false;
             }
-            *sent += size;
+            (*sent, *next) = (*sent + size, index + 1);
             let mut sections = if index < pages {
                 vec![pages::page(runner, slot, index)]
             } else {

@@ -65,18 +65,28 @@ impl Store {
         #[cfg(unix)]
         std::os::unix::fs::DirBuilderExt::mode(&mut builder, 0o700);
         builder.recursive(true).create(folder)?;
-        let mut files = Files::default();
+        let (mut found, now) = (Vec::new(), SystemTime::now());
         for entry in fs::read_dir(folder)?.flatten() {
             let (name, Ok(metadata)) = (entry.file_name(), entry.metadata()) else { continue };
             let (name, used) = (name.to_string_lossy(), metadata.modified()?);
             let hash = name.strip_suffix(".page").filter(|hash| hash.len() == 32);
             if let Some(name) = hash.and_then(|hash| u128::from_str_radix(hash, 16).ok()) {
-                files.insert(name, metadata.len(), used);
+                found.push((name, metadata.len(), used));
             } else if name.starts_with(PARTIAL_PREFIX)
                 && used.elapsed().is_ok_and(|age| age > ABANDONED)
             {
                 let _ = fs::remove_file(entry.path());
             }
+        }
+        // After the clock was set back, old files must not outrank new ones.
+        let ahead = found
+            .iter()
+            .filter_map(|file| file.2.duration_since(now).ok())
+            .max()
+            .unwrap_or_default();
+        let mut files = Files::default();
+        for (name, size, used) in found {
+            files.insert(name, size, used.checked_sub(ahead).unwrap_or(SystemTime::UNIX_EPOCH));
         }
         let store = Self { folder: folder.into(), budget, files: Mutex::new(files) };
         store.trim();

@@ -108,6 +108,17 @@ fn the_budget_holds_and_the_least_recently_used_goes_first() {
 }
 
 #[test]
+fn files_from_the_future_give_way_to_new_ones() {
+    let (model, folder) = (load("llama"), TempDir::new().unwrap());
+    visit(&model, &folder, TEN_PAGES, &tokens(0, 160));
+    let tomorrow = SystemTime::now() + Duration::from_secs(86_400);
+    for file in files(&folder) {
+        File::options().write(true).open(file).unwrap().set_modified(tomorrow).unwrap();
+    }
+    assert_eq!([(); 2].map(|()| visit(&model, &folder, TEN_PAGES, &tokens(1, 160))), [0, 160]);
+}
+
+#[test]
 fn a_damaged_missing_or_misplaced_page_is_computed_and_written_again() {
     let (model, folder, prompt) = (load("llama"), TempDir::new().unwrap(), tokens(0, 60));
     visit(&model, &folder, ROOMY, &prompt);

@@ -118,6 +118,18 @@ fn windows_free_the_pages_that_they_have_left_behind() {
 }
 
 #[test]
+fn a_chat_that_outgrows_the_cache_keeps_its_latest_snapshots() {
+    let model = load("mistral");
+    let options = with(speculating(Speculation::Off), |options| {
+        (options.cache_size, options.batch_size) = (Some(200 << 10), Some(32));
+    });
+    let (mut context, text) = (context_with(&model, &options, &[]), tokens(0, 1500));
+    for len in (75..=1500).step_by(75) {
+        assert_eq!([(); 2].map(|()| cost(&mut context, &text[..len])), [75, 0], "at {len}");
+    }
+}
+
+#[test]
 fn requests_that_arrive_together_compute_their_prefix_once() {
     for model in models() {
         let (engine, options) =
@@ -199,6 +211,9 @@ fn the_disk_cache_keeps_the_ends_of_prompts_answers_and_messages() {
         assert_eq!((computed, visit(&prompt).0), (prompt.len(), 0));
         assert_eq!(visit(&[&prompt[..], &answer, &[3; 9]].concat()).0, 10);
         assert!(visit(&chat(&model, &[&system, "Who?"])).0 < 25, "a new chat");
+        // gpt-oss has its instructions in the second message.
+        visit(&chat(&model, &["The template's own words.", &system, &question, &question]));
+        assert!(visit(&chat(&model, &["The template's own words.", &system, "Who?"])).0 < 35);
         assert!(
             visit(&[&prompt[..prompt.len() - 2], &[3; 9]].concat()).0 < 25,
             "another generation prompt"

@@ -5,7 +5,7 @@ mod snapshots;
 use arrayvec::ArrayVec;
 use reprise_backend::{PAGE_TOKENS, PageId};
 
-use super::pages::{NO_PAGE, PageTable};
+use super::pages::{Holder, PageTable};
 use super::sequences::Sequence;
 use super::snapshot::{Reason, Snapshot};
 use crate::sampling::Score;
@@ -90,8 +90,8 @@ impl PrefixIndex {
                 .map(|list| &mut list[start / PAGE_TOKENS]);
             if node.tokens.len() < tokens.len() {
                 node.tokens = tokens.iter().copied().collect();
-                node.pages.drain(..).for_each(|page| table.release(page));
-                node.pages.extend(own.map(|page| table.share(*page)));
+                node.pages.drain(..).for_each(|page| table.let_go(page, Holder::Node));
+                node.pages.extend(own.map(|page| table.hold(*page, Holder::Node)));
             } else if tokens.len() == PAGE_TOKENS {
                 own.zip(&node.pages).for_each(|(own, &page)| table.replace(own, page));
             }
@@ -130,20 +130,26 @@ impl PrefixIndex {
     pub fn evict(
         &mut self,
         table: &mut PageTable,
-        wanted: impl Fn(&PageTable, PageId) -> bool,
+        wanted: impl Fn(&PageTable, Option<&PageId>) -> bool,
     ) -> bool {
         let is_candidate = |node: &Node| {
             let is_leaf = node.children.is_empty() && !node.tokens.is_empty();
-            is_leaf && wanted(table, node.pages.first().copied().unwrap_or(NO_PAGE))
+            is_leaf && wanted(table, node.pages.first())
         };
         let leaves = self.nodes.iter().enumerate().filter(|(_, node)| is_candidate(node));
         let Some((id, _)) = leaves.min_by_key(|(_, node)| node.last_used) else { return false };
+        self.remove_leaf(id, table);
+        true
+    }
+
+    /// Returns its parent.
+    fn remove_leaf(&mut self, id: NodeId, table: &mut PageTable) -> NodeId {
         let node = std::mem::take(&mut self.nodes[id]);
-        node.pages.iter().for_each(|&page| table.release(page));
+        node.pages.iter().for_each(|&page| table.let_go(page, Holder::Node));
         node.snapshots.into_iter().for_each(|snapshot| snapshot.release(table));
         self.nodes[node.parent].children.retain(|&child| child != id);
         self.vacant.push(id);
-        true
+        node.parent
     }
 
     #[cfg(test)]

@@ -2,7 +2,7 @@
 
 use reprise_backend::PAGE_TOKENS;
 
-use super::{NodeId, PrefixIndex, ROOT, common_prefix};
+use super::{Node, NodeId, PrefixIndex, ROOT, common_prefix};
 use crate::cache::geometry::Geometry;
 use crate::cache::pages::PageTable;
 use crate::cache::sequences::Sequence;
@@ -105,8 +105,15 @@ impl PrefixIndex {
         };
         let all = (0..self.nodes.len()).flat_map(|id| self.snapshots_in(id));
         let old = all.filter(|&(_, (id, index))| self.nodes[id].snapshots[index].last_used < time);
-        let Some((_, (id, index))) = old.min_by_key(worth) else { return false };
+        let Some((_, (mut id, index))) = old.min_by_key(worth) else { return false };
         self.nodes[id].snapshots.swap_remove(index).release(table);
+        // Where all layers have windows, a node has no page, and only leads to snapshots.
+        let is_bare = |node: &Node| {
+            node.pages.is_empty() && node.children.is_empty() && node.snapshots.is_empty()
+        };
+        while id != ROOT && is_bare(&self.nodes[id]) {
+            id = self.remove_leaf(id, table);
+        }
         true
     }
 }

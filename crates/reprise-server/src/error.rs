@@ -34,7 +34,7 @@ impl Error {
 
     pub fn status(&self) -> StatusCode {
         use reprise::Error::{
-            ContextFull, EmptyPrompt, NoToken, Setting, Stopped, Text, UnknownToken,
+            ContextFull, EmptyPrompt, Grammar, NoToken, Setting, Stopped, Text, UnknownToken,
         };
         match self {
             Self::UnknownRoute(_) => StatusCode::NOT_FOUND,
@@ -47,6 +47,7 @@ impl Error {
             | Self::Engine(
                 ContextFull { .. }
                 | EmptyPrompt
+                | Grammar(_)
                 | NoToken
                 | Setting { .. }
                 | Text(_)

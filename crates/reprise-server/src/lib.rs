@@ -9,6 +9,7 @@ mod fields;
 mod openai;
 mod prompt;
 mod sampling;
+mod scope;
 mod server;
 mod service;
 mod token_names;

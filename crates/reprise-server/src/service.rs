@@ -5,7 +5,7 @@ use std::sync::{Arc, Mutex, OnceLock, PoisonError};
 
 use axum::body::Body;
 use futures_util::stream::{self, BoxStream, StreamExt};
-use reprise::{Engine, Event, Reply, Request, Sampling, Tokenizer};
+use reprise::{ChatEvent, ChatRequest, Engine, Event, Reply, Request, Sampling, Tokenizer};
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 
 use crate::body;
@@ -32,6 +32,13 @@ pub struct Submitted {
     pub seeds: Vec<u64>,
     /// Events as they happen, each with the index of its prompt.
     pub events: BoxStream<'static, Result<(usize, Event)>>,
+}
+
+/// A chat that the engine has accepted. Dropping the events cancels it.
+pub struct Chatting {
+    pub seed: u64,
+    pub prompt: Vec<u32>,
+    pub events: BoxStream<'static, Result<ChatEvent>>,
 }
 
 impl Service {
@@ -63,7 +70,7 @@ impl Service {
     pub async fn prepare<T: Send + 'static>(
         self: Arc<Self>,
         body: Body,
-        start: fn(&Self, &mut Fields<'_>) -> Result<T>,
+        start: impl FnOnce(&Self, &mut Fields<'_>) -> Result<T> + Send + 'static,
     ) -> Result<T> {
         let bytes = body::read(body).await?;
         let place = self.reserve(1)?;
@@ -95,6 +102,21 @@ impl Service {
             let _held_by_the_stream = &places;
         });
         Ok(Submitted { seeds, events: events.boxed() })
+    }
+
+    pub fn chat(&self, request: &ChatRequest) -> Result<Chatting> {
+        let places = self.reserve(request.choices)?;
+        let mut reply = self.engine.chat(request)?;
+        let (seed, prompt) = (reply.seed(), reply.prompt().to_vec());
+        let events = stream::poll_fn(move |cx| {
+            let _held_by_the_stream = &places;
+            reply.poll_next(cx).map_err(Error::from)
+        });
+        Ok(Chatting { seed, prompt, events: events.boxed() })
+    }
+
+    pub fn engine(&self) -> &Engine {
+        &self.engine
     }
 
     fn reserve(&self, choices: usize) -> Result<OwnedSemaphorePermit> {

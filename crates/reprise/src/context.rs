@@ -43,7 +43,7 @@ impl Context {
     /// An empty context with a cache of its own.
     pub fn new(model: &Model, options: &ContextOptions) -> Result<Self> {
         let mut runtime = Runtime::new(model, options)?;
-        let (slot, limit) = (runtime.runner.cache.open(&[]), runtime.runner.limits.context);
+        let (slot, limit) = (runtime.runner.cache.open(0, &[]), runtime.runner.limits.context);
         Ok(Self::at(Arc::new(Mutex::new(runtime)), slot, model, limit))
     }
 

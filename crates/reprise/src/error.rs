@@ -35,6 +35,9 @@ pub enum Error {
         /// What it may be.
         expected: String,
     },
+    /// A grammar is malformed, or needs more work than its limits allow.
+    #[error("the grammar cannot be used; correct or simplify it: {0}")]
+    Grammar(String),
     /// A token id is not in the vocabulary.
     #[error("token {token} is not in the vocabulary of {vocab_size}; use this model's tokenizer")]
     #[non_exhaustive]

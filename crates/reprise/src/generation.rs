@@ -3,8 +3,9 @@
 use compact_str::CompactString;
 use reprise_text::TextStream;
 
+use crate::grammar::Constraint;
 use crate::sampling::{Logprob, Logprobs, MAX_ALTERNATIVES};
-use crate::{Error, Model, Result, Sampler, Sampling};
+use crate::{Error, Grammar, Model, Result, Sampler, Sampling, Scratch};
 
 const MAX_STOP_STRINGS: usize = 64;
 const MAX_STOP_BYTES: usize = 1024;
@@ -29,6 +30,8 @@ pub struct GenerateOptions {
     pub new_text: bool,
     /// Steers away from a negative prompt.
     pub guidance: Option<Guidance>,
+    /// Holds the text to a form. The stream ends when that is complete, whatever `ignore_eos` says.
+    pub grammar: Option<Grammar>,
 }
 
 impl GenerateOptions {
@@ -116,6 +119,7 @@ pub(crate) struct Stream {
     logprobs: Option<usize>,
     skips_space: bool,
     text: TextStream,
+    constraint: Option<Constraint>,
 }
 
 impl Stream {
@@ -157,7 +161,13 @@ impl Stream {
             Some(sampling) => Sampler::new(model, sampling)?,
             None => Sampler::new(model, &model.sampling())?,
         };
-        let own_ends = if options.ignore_eos { &[] } else { model.tokenizer().end_tokens() };
+        let constraint =
+            options.grammar.as_ref().map(|grammar| model.constraint(grammar)).transpose()?;
+        let own_ends = if options.ignore_eos && constraint.is_none() {
+            &[]
+        } else {
+            model.tokenizer().end_tokens()
+        };
         let remaining = options.max_tokens.unwrap_or(usize::MAX).min(limit - prompt.max(negative));
         let stream = |choice| Self {
             sampler: sampler.for_choice(choice),
@@ -167,14 +177,37 @@ impl Stream {
             model: model.clone(),
             end_tokens: [own_ends, &options.stop_tokens].concat(),
             logprobs: options.logprobs,
-            skips_space: options.new_text && model.tokenizer().strips_leading_space(),
+            skips_space: options.new_text
+                && constraint.is_none()
+                && model.tokenizer().strips_leading_space(),
+            constraint: constraint.clone(),
             text: TextStream::new(&options.stop),
         };
         Ok((0..count).map(stream).collect())
     }
 
+    /// Chooses the token that follows `history`, from the logits in `scratch`.
+    pub fn choose(&mut self, history: &[u32], scratch: &mut Scratch) -> Result<u32> {
+        self.sampler.begin(history.len());
+        if let Some(constraint) = &mut self.constraint {
+            match constraint.forced() {
+                Some(token) => return Ok(token),
+                None => constraint.mask(scratch.logits())?,
+            }
+        }
+        self.sampler.sample_loaded(history, scratch)
+    }
+
+    /// The next token, if it needs no logits.
+    pub fn forced(&mut self) -> Option<u32> {
+        self.constraint
+            .as_mut()
+            .filter(|_| self.finish.is_none() && self.logprobs.is_none())?
+            .forced()
+    }
+
     /// Takes the token that was chosen from `logits`.
-    pub fn push(&mut self, id: u32, logits: &[f32]) -> Token {
+    pub fn push(&mut self, id: u32, logits: &[f32]) -> Result<Token> {
         let tokenizer = self.model.tokenizer();
         let is_end = self.end_tokens.contains(&id);
         let is_hidden = is_end || tokenizer.is_special(id) || tokenizer.end_tokens().contains(&id);
@@ -190,6 +223,13 @@ impl Stream {
             text.push_str(self.text.finish());
             self.finish = Some(if is_end { Finish::EndToken } else { Finish::Length });
         }
-        Token { id, text, logprobs: self.logprobs.map(|count| Logprobs::new(logits, id, count)) }
+        if let (Some(constraint), None) = (&mut self.constraint, self.finish) {
+            constraint.advance(id)?;
+        }
+        Ok(Token {
+            id,
+            text,
+            logprobs: self.logprobs.map(|count| Logprobs::new(logits, id, count)),
+        })
     }
 }

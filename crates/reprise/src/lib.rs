@@ -17,10 +17,12 @@
 //! ```
 
 mod cache;
+mod chat;
 mod context;
 mod engine;
 mod error;
 mod generation;
+mod grammar;
 mod memory;
 mod model;
 mod options;
@@ -32,10 +34,14 @@ mod state;
 pub use reprise_backend::KvType;
 pub use reprise_text::{Chat, Error as TextError, Message, Tokenizer};
 
+pub use crate::chat::{
+    ChatEvent, ChatFinish, ChatReply, ChatRequest, Delta, Thinking, Tool, ToolChoice,
+};
 pub use crate::context::{Context, Generation, Usage};
 pub use crate::engine::{Engine, EngineOptions, Event, Reply, Request, Stats};
 pub use crate::error::{Error, Result};
 pub use crate::generation::{Finish, GenerateOptions, Guidance, Token};
+pub use crate::grammar::Grammar;
 pub use crate::model::{Loader, Model, ModelInfo, Progress};
 pub use crate::options::{ContextOptions, Speculation};
 pub use crate::sampling::{Dry, Logprob, Mirostat, Sampler, Sampling, Score, Scratch, Stage, Xtc};

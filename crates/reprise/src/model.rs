@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::fmt;
 use std::path::{Path, PathBuf};
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
 use reprise_backend::{Backend, KvType, PAGE_TOKENS};
 use reprise_cpu::Cpu;
@@ -12,7 +12,8 @@ use reprise_models::Network;
 use xxhash_rust::xxh3::{Xxh3, xxh3_128};
 
 use crate::cache::Geometry;
-use crate::{Chat, Context, ContextOptions, Error, Message, Result, Sampling, Tokenizer};
+use crate::grammar::{Compiler, Constraint};
+use crate::{Chat, Context, ContextOptions, Error, Grammar, Message, Result, Sampling, Tokenizer};
 
 const MAX_THREADS: usize = 1024;
 
@@ -23,7 +24,9 @@ pub struct Model(Arc<Loaded>);
 struct Loaded {
     backend: Arc<dyn Backend>,
     network: Network,
-    tokenizer: Tokenizer,
+    tokenizer: Arc<Tokenizer>,
+    /// Made on first use, since it reads the whole vocabulary.
+    grammars: OnceLock<Result<Compiler, String>>,
     sampling: Sampling,
     info: ModelInfo,
     fingerprint: u128,
@@ -70,6 +73,12 @@ impl Model {
     /// Measures how many bytes a second the model's threads can read from memory. Takes 1 GiB for a second.
     pub fn measure_bandwidth(&self) -> Result<f64> {
         self.0.backend.measure_bandwidth().map_err(Error::backend)
+    }
+
+    /// The start of a stream in `grammar`.
+    pub(crate) fn constraint(&self, grammar: &Grammar) -> Result<Constraint> {
+        let compiler = self.0.grammars.get_or_init(|| Compiler::new(&self.0.tokenizer));
+        compiler.as_ref().map_err(|cause| Error::Grammar(cause.clone()))?.start(grammar)
     }
 
     pub(crate) fn backend(&self) -> Arc<dyn Backend> {
@@ -198,7 +207,8 @@ impl<'a> Loader<'a> {
             },
             backend: Arc::new(backend),
             network,
-            tokenizer,
+            tokenizer: Arc::new(tokenizer),
+            grammars: OnceLock::new(),
         })))
     }
 

@@ -164,7 +164,8 @@ fn has_twin(claims: &[Claim], index: usize, cache: &Cache) -> bool {
 /// The tokens of an older prompt's work that a younger one can take.
 fn usable_prefix(older: &Claim, younger: &Claim, cache: &Cache) -> usize {
     let [theirs, own] = [older, younger].map(|claim| &cache[claim.slot].tokens);
-    let common = common_prefix(theirs, own);
+    let is_shared = cache[older.slot].scope == cache[younger.slot].scope;
+    let common = if is_shared { common_prefix(theirs, own) } else { 0 };
     // The last common row runs again if its output is needed and is not the older one's last.
     let is_rerun = match younger.need {
         Need::State => false,

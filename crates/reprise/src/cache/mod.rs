@@ -79,8 +79,9 @@ impl Cache {
         &self.table.geometry
     }
 
-    pub fn open(&mut self, tokens: &[u32]) -> Slot {
+    pub fn open(&mut self, scope: u64, tokens: &[u32]) -> Slot {
         let slot = self.sequences.open(&self.table.geometry);
+        self[slot].scope = scope;
         self[slot].tokens.extend_from_slice(tokens);
         slot
     }
@@ -138,7 +139,7 @@ impl Cache {
     pub fn reuse(&mut self, slot: Slot, need: Need) -> usize {
         let (sequence, geometry) = (&mut self.sequences[slot], &self.table.geometry);
         let (mut cached, mut hidden, mut scores) = (0, None, Vec::new());
-        for (node, matched) in self.index.path(&sequence.tokens) {
+        for (node, matched) in self.index.path(sequence.scope, &sequence.tokens) {
             if matches!(need, Need::Scores(_)) {
                 scores.extend((cached..).zip(node.scores.iter().take(matched).copied()));
             }
@@ -147,7 +148,7 @@ impl Cache {
         }
         // Logits without the state to go on from would only put the work off.
         let has_state = || {
-            let snapshot = || self.index.best_snapshot(&sequence.tokens, geometry);
+            let snapshot = || self.index.best_snapshot(sequence.scope, &sequence.tokens, geometry);
             !geometry.needs_snapshots() || snapshot().is_some_and(|found| found.0 == cached)
         };
         if let Some(hidden) = hidden.filter(|_| cached == sequence.tokens.len() && has_state()) {
@@ -167,12 +168,12 @@ impl Cache {
             self.publish(slot);
             self.unprocess(slot, reusable);
         }
-        let Sequence { ref tokens, processed, .. } = self[slot];
+        let Sequence { scope, ref tokens, processed, .. } = self[slot];
         if reusable > processed && !self.geometry().needs_snapshots() {
             self.take_pages(slot, reusable);
         } else if reusable > processed
             && let Some((len, snapshot)) =
-                self.index.best_snapshot(&tokens[..reusable], self.geometry())
+                self.index.best_snapshot(scope, &tokens[..reusable], self.geometry())
             && len > processed
         {
             self.take_pages(slot, len);
@@ -187,7 +188,9 @@ impl Cache {
         let sequence = &mut self.sequences[slot];
         sequence.unprocess(0, &mut self.table);
         // The whole sequence picks the path, so that the last page is the one that matched best.
-        for (node, _) in self.index.path(&sequence.tokens).take(len.div_ceil(PAGE_TOKENS)) {
+        for (node, _) in
+            self.index.path(sequence.scope, &sequence.tokens).take(len.div_ceil(PAGE_TOKENS))
+        {
             let mut pages = node.pages.iter().map(|&page| self.table.share(page));
             sequence.pages.iter_mut().for_each(|list| list.push(pages.next().unwrap_or(NO_PAGE)));
         }

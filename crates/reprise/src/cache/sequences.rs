@@ -13,6 +13,8 @@ use crate::sampling::Score;
 pub struct Slot(usize);
 
 pub struct Sequence {
+    /// It shares work only with sequences of the same scope.
+    pub scope: u64,
     pub tokens: Vec<u32>,
     /// Tokens whose K and V are in `pages`. The last sampled token is recorded, but not among them.
     pub processed: usize,
@@ -124,6 +126,7 @@ impl SequenceTable {
         self.vacant.pop().unwrap_or_else(|| {
             let list = |_| Vec::with_capacity(self.longest.div_ceil(PAGE_TOKENS));
             self.slots.push(Sequence {
+                scope: 0,
                 tokens: Vec::with_capacity(self.longest),
                 processed: 0,
                 pages: geometry.windows.iter().map(list).collect(),
@@ -145,7 +148,7 @@ impl SequenceTable {
         let slot = self.open(&table.geometry);
         let [parent, child] = self.slots.get_disjoint_mut([parent.0, slot.0]).expect("a new slot");
         child.tokens.extend_from_slice(&parent.tokens);
-        child.processed = parent.processed;
+        (child.scope, child.processed) = (parent.scope, parent.processed);
         for (to, from) in child.pages.iter_mut().zip(&parent.pages) {
             to.extend(from.iter().map(|&page| table.share(page)));
         }

@@ -16,6 +16,7 @@ const MAX_RUNNING: usize = MAX_CHOICES;
 
 /// A request that has been checked.
 pub struct Submission {
+    scope: u64,
     prompt: Vec<u32>,
     streams: Vec<Stream>,
     is_scored: bool,
@@ -26,13 +27,13 @@ pub struct Submission {
 
 impl Submission {
     pub fn new(model: &Model, limit: usize, request: Request) -> Result<(Self, Reply)> {
-        let Request { prompt, options, choices, score_prompt } = request;
+        let Request { prompt, options, choices, score_prompt, scope } = request;
         Error::check("n", choices, (1..=MAX_CHOICES).contains(&choices), "from 1 to 64")?;
         let streams = Stream::choices(model, &options, prompt.len(), limit, choices)?;
         Error::check_tokens(&prompt, model.info().vocab_size)?;
         let (sender, reply) = reply::channel(choices, streams[0].sampler.seed());
         let sender = Arc::new(sender);
-        Ok((Self { prompt, streams, is_scored: score_prompt, sender, restored: 0 }, reply))
+        Ok((Self { scope, prompt, streams, is_scored: score_prompt, sender, restored: 0 }, reply))
     }
 
     /// Reads more of its prompts from disk, and says whether that is finished. Each is read once only: in a
@@ -42,7 +43,7 @@ impl Submission {
         self.restored = self.restored.max(usize::from(self.is_scored));
         let negative = self.streams[0].guidance.as_ref().map(|guidance| &guidance.negative_prompt);
         for prompt in [&self.prompt].into_iter().chain(negative).skip(self.restored) {
-            match disk.restore(runner, prompt) {
+            match disk.restore(runner, self.scope, prompt) {
                 Restored::Partly => return false,
                 // The running requests will make room.
                 Restored::AsItFits if !is_alone => return false,
@@ -123,7 +124,7 @@ impl Dispatcher {
     fn admit(&mut self, runtime: &mut Runtime) {
         let choices =
             |choice: &Choice| 1 + choice.opening.as_ref().map_or(0, |opening| opening.others.len());
-        while let Some(Submission { prompt, mut streams, is_scored, sender, .. }) =
+        while let Some(Submission { scope, prompt, mut streams, is_scored, sender, .. }) =
             self.waiting.pop_front_if(|next| {
                 let running: usize = self.running.iter().map(choices).sum();
                 let is_restored = |disk: &mut DiskCache| {
@@ -140,7 +141,7 @@ impl Dispatcher {
             };
             let job = Job {
                 need: Some(need),
-                ..Job::generate(cache.open(&prompt), streams.remove(0), cache)
+                ..Job::generate(cache.open(scope, &prompt), streams.remove(0), cache)
             };
             // Held pages are safe from the next prompt that is read back.
             cache.reuse(job.slot, need);
@@ -164,7 +165,7 @@ impl Dispatcher {
             sender.send(Ok(Event::Prompt { cached, scores }));
             self.stats.prompt_tokens += sequence.tokens.len() as u64;
             self.stats.cached_tokens += cached as u64;
-            self.disk.iter_mut().for_each(|disk| disk.remember(runner, &sequence.tokens, cached));
+            self.disk.iter_mut().for_each(|disk| disk.remember(runner, job.slot, cached));
             let cache = &mut runner.cache;
             forks.extend((1..).zip(others).map(|(index, stream)| {
                 let job = Job::generate(cache.fork(job.slot), stream, cache);
@@ -192,9 +193,7 @@ impl Dispatcher {
             }
             runtime.retire(job);
             let runner = &mut runtime.runner;
-            self.disk
-                .iter_mut()
-                .for_each(|disk| disk.remember(runner, &runner.cache[job.slot].tokens, 0));
+            self.disk.iter_mut().for_each(|disk| disk.remember(runner, job.slot, 0));
             runner.cache.close(job.slot);
             false
         });

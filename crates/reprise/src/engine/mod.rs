@@ -45,12 +45,14 @@ pub struct Request {
     pub choices: usize,
     /// Reports how likely each token of the prompt was.
     pub score_prompt: bool,
+    /// Requests share cached work only within a scope, so none can learn from its speed what another scope sent.
+    pub scope: u64,
 }
 
 impl Request {
     /// One continuation of `prompt`.
     pub fn new(prompt: Vec<u32>, options: GenerateOptions) -> Self {
-        Self { prompt, options, choices: 1, score_prompt: false }
+        Self { prompt, options, choices: 1, score_prompt: false, scope: 0 }
     }
 }
 
@@ -83,6 +85,7 @@ pub struct Stats {
 pub struct Engine {
     model: Model,
     limit: usize,
+    fingerprint: u128,
     stats: Arc<Mutex<Stats>>,
     worker: Option<(Sender<Submission>, JoinHandle<()>)>,
 }
@@ -98,13 +101,20 @@ impl Engine {
         dispatcher.step(&mut runtime);
         let (limit, stats) =
             (runtime.runner.limits.context, Arc::new(Mutex::new(dispatcher.stats)));
+        let fingerprint = runtime.runner.fingerprint();
         let (submissions, inbox) = mpsc::channel();
         let published = Arc::clone(&stats);
         let thread = std::thread::Builder::new()
             .name("reprise-engine".into())
             .spawn(move || serve(runtime, dispatcher, &inbox, &published))
             .map_err(|cause| Error::Device(format!("cannot start the engine's thread: {cause}")))?;
-        Ok(Self { model: model.clone(), limit, stats, worker: Some((submissions, thread)) })
+        Ok(Self {
+            model: model.clone(),
+            limit,
+            fingerprint,
+            stats,
+            worker: Some((submissions, thread)),
+        })
     }
 
     /// Checks a request and queues it.
@@ -117,6 +127,11 @@ impl Engine {
     /// The model that it runs.
     pub fn model(&self) -> &Model {
         &self.model
+    }
+
+    /// Identifies the weights, the KV type, the back end and its arithmetic: all that decides the numbers.
+    pub fn fingerprint(&self) -> u128 {
+        self.fingerprint
     }
 
     /// The most tokens in a prompt and its answer.

@@ -183,6 +183,7 @@ impl World {
     fn submit(&mut self) {
         let request = Request {
             choices: [1, 1, 2, 3][self.random.below(4)],
+            scope: self.random.below(5) as u64 / 4,
             score_prompt: self.random.below(4) == 0,
             ..Request::new(self.prompt(), self.options())
         };
@@ -212,7 +213,7 @@ impl World {
     }
 
     fn check(&mut self, Call { request, events, .. }: Call, is_whole: bool) {
-        let Request { prompt, options, choices, score_prompt } = request;
+        let Request { prompt, options, choices, score_prompt, .. } = request;
         let Some(first) = events.first() else { return };
         let Event::Prompt { scores, .. } = first else { panic!("{first:?} came first") };
         let scored = if score_prompt { &prompt[1..] } else { &[] };

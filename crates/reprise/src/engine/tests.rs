@@ -277,7 +277,10 @@ fn a_prompt_and_its_negative_come_from_disk_into_a_pool_that_holds_one() {
     roomy.finish();
     let open = |bench: &Bench| DiskCache::open(folder.path(), 1 << 20, &bench.runtime.runner);
     let mut disk = open(&roomy).unwrap();
-    (0..2).for_each(|seed| disk.remember(&roomy.runtime.runner, &tokens(seed, 120), 0));
+    for seed in 0..2 {
+        let slot = roomy.runtime.runner.cache.open(0, &tokens(seed, 120));
+        disk.remember(&roomy.runtime.runner, slot, 0);
+    }
     while disk.has_unsaved() {
         disk.save_some(&mut roomy.runtime.runner);
     }

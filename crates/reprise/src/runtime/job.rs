@@ -6,7 +6,10 @@ use super::speculation::{Guesser, MAX_GUESSES};
 use crate::cache::{Cache, Need, Slot};
 use crate::generation::Stream;
 use crate::sampling::Scratch;
-use crate::{Error, Token};
+use crate::{Error, Result, Token};
+
+/// Tokens that a grammar may force between two steps, which bounds the time that others wait.
+const MAX_FORCED: usize = 128;
 
 pub struct Job {
     pub slot: Slot,
@@ -23,8 +26,8 @@ pub struct Generating {
     pub guesser: Guesser,
     /// Guesses at the end of the sequence, within a step.
     pub guesses: usize,
-    /// The token that was sampled in place of a guess, or after the last.
-    unrecorded: Option<u32>,
+    /// The token that was sampled in place of a guess, or after the last, and those that a grammar then forced.
+    unrecorded: Vec<u32>,
     pub has_begun: bool,
     /// Tokens that the owner has not taken yet.
     pub ready: VecDeque<Token>,
@@ -38,12 +41,13 @@ impl Job {
     pub fn generate(slot: Slot, mut stream: Stream, cache: &mut Cache) -> Self {
         let guidance = stream.guidance.take();
         let generating = Generating {
-            negative: guidance
-                .map(|guidance| (cache.open(&guidance.negative_prompt), guidance.scale)),
+            negative: guidance.map(|guidance| {
+                (cache.open(cache[slot].scope, &guidance.negative_prompt), guidance.scale)
+            }),
             stream,
             guesser: Guesser::default(),
             guesses: 0,
-            unrecorded: None,
+            unrecorded: Vec::with_capacity(1),
             has_begun: false,
             ready: VecDeque::with_capacity(MAX_GUESSES + 1),
         };
@@ -66,7 +70,7 @@ impl Job {
 
     /// Whether the logits after `position` are the next to sample from. Those after a wrong guess are not.
     pub fn awaits(&self, position: usize, cache: &Cache) -> bool {
-        self.running().is_some_and(|g| g.unrecorded.is_none())
+        self.running().is_some_and(|g| g.unrecorded.is_empty())
             && position + 1 == self.settled(cache)
     }
 
@@ -83,19 +87,7 @@ impl Job {
             Some((_, scale)) => scratch.guide(logits, scale),
             None => scratch.load(logits),
         }
-        let (sampler, tokens) = (&mut generating.stream.sampler, &cache[self.slot].tokens);
-        let token = match sampler.sample_loaded(&tokens[..=position], scratch) {
-            Ok(token) => token,
-            Err(error) => return self.failure = Some(error),
-        };
-        generating.guesser.observe(token);
-        generating.has_begun = true;
-        generating.ready.push_back(generating.stream.push(token, logits));
-        if generating.stream.finish.is_none() && tokens.get(position + 1) == Some(&token) {
-            generating.guesses -= 1;
-        } else {
-            generating.unrecorded = Some(token);
-        }
+        self.failure = generating.sample(&cache[self.slot].tokens, position, logits, scratch).err();
     }
 
     /// Removes the guesses that the step did not confirm, and records the token that takes their place.
@@ -105,7 +97,7 @@ impl Job {
         if std::mem::take(&mut generating.guesses) > 0 {
             cache.discard(self.slot, settled);
         }
-        if let Some(token) = generating.unrecorded.take() {
+        for token in generating.unrecorded.drain(..) {
             let negative = generating.negative.map(|negative| negative.0);
             [self.slot].into_iter().chain(negative).for_each(|slot| cache[slot].tokens.push(token));
         }
@@ -114,6 +106,33 @@ impl Job {
     /// The sequence's length without its guesses.
     pub fn settled(&self, cache: &Cache) -> usize {
         cache[self.slot].tokens.len() - self.generating.as_ref().map_or(0, |g| g.guesses)
+    }
+}
+
+impl Generating {
+    fn sample(
+        &mut self,
+        tokens: &[u32],
+        position: usize,
+        logits: &[f32],
+        scratch: &mut Scratch,
+    ) -> Result<()> {
+        let token = self.stream.choose(&tokens[..=position], scratch)?;
+        self.guesser.observe(token);
+        self.has_begun = true;
+        self.ready.push_back(self.stream.push(token, logits)?);
+        if self.stream.finish.is_none() && tokens.get(position + 1) == Some(&token) {
+            self.guesses -= 1;
+            return Ok(());
+        }
+        self.unrecorded.push(token);
+        while self.unrecorded.len() <= MAX_FORCED
+            && let Some(token) = self.stream.forced()
+        {
+            self.ready.push_back(self.stream.push(token, &[])?);
+            self.unrecorded.push(token);
+        }
+        Ok(())
     }
 }
 

@@ -148,6 +148,7 @@ impl Runtime {
         for claim in self.claims.iter_mut().filter(|claim| claim.is_decoding && most > 0) {
             let Some(generating) = &mut jobs[claim.job].as_mut().generating else { continue };
             let (guesser, stream) = (&mut generating.guesser, &generating.stream);
+            let scope = cache[claim.slot].scope;
             let (tokens, most) = (&mut cache[claim.slot].tokens, most.min(stream.remaining - 1));
             let guesses = match &mut self.guessing {
                 _ if generating.negative.is_some() => continue,
@@ -155,7 +156,13 @@ impl Runtime {
                 Guessing::Context => guesser.guess_from_context(tokens, most),
                 Guessing::Draft(draft) => {
                     let sampler = (&stream.sampler, self.runner.model.info().vocab_size);
-                    guesser.guess_from_draft(draft, tokens, most, sampler, &mut self.scratch)?
+                    guesser.guess_from_draft(
+                        draft,
+                        (scope, tokens),
+                        most,
+                        sampler,
+                        &mut self.scratch,
+                    )?
                 }
             };
             (generating.guesses, claim.guesses) = (guesses.len(), guesses.len());

@@ -68,7 +68,7 @@ impl Guesser {
     pub fn guess_from_draft(
         &mut self,
         draft: &mut Runner,
-        tokens: &[u32],
+        (scope, tokens): (u64, &[u32]),
         most: usize,
         (sampler, vocab_size): (&Sampler, usize),
         scratch: &mut Scratch,
@@ -82,7 +82,7 @@ impl Guesser {
         if count == 0 {
             return Ok(guesses);
         }
-        let slot = *self.draft_slot.get_or_insert_with(|| draft.cache.open(&[]));
+        let slot = *self.draft_slot.get_or_insert_with(|| draft.cache.open(scope, &[]));
         let kept = common_prefix(&draft.cache[slot].tokens, tokens);
         // One model may pad its vocabulary further than the other.
         let shared_vocab = vocab_size.min(draft.model.info().vocab_size);

@@ -54,6 +54,10 @@ impl Scratch {
         self.logits.extend_from_slice(logits);
     }
 
+    pub(crate) fn logits(&mut self) -> &mut [f32] {
+        &mut self.logits
+    }
+
     /// Loads the logits of a smaller vocabulary, and bans the tokens beyond it.
     pub(crate) fn load_padded(&mut self, logits: &[f32], vocab_size: usize) {
         self.load(logits);
@@ -125,9 +129,14 @@ impl Sampler {
         self.sample_loaded(history, scratch)
     }
 
+    /// Notes that a token is generated at this position.
+    pub(crate) fn begin(&mut self, position: usize) {
+        self.first_sampled = self.first_sampled.min(position);
+    }
+
     /// Chooses from the logits in `scratch`.
     pub(crate) fn sample_loaded(&mut self, history: &[u32], scratch: &mut Scratch) -> Result<u32> {
-        self.first_sampled = self.first_sampled.min(history.len());
+        self.begin(history.len());
         let key =
             random_bits(random_bits(random_bits(self.seed, 0), self.choice), history.len() as u64);
         self.edit(history, scratch)?;

@@ -18,7 +18,7 @@ use xxhash_rust::xxh3::Xxh3;
 use super::pages;
 use super::record::{self, Head, Reader};
 use super::store::{Store, Task};
-use crate::cache::{Need, Slot, snapshot};
+use crate::cache::{Need, Sequence, Slot, snapshot};
 use crate::runtime::Runner;
 use crate::{Error, Result};
 
@@ -48,13 +48,16 @@ struct Entry<'a> {
 
 impl<'a> Entry<'a> {
     /// Each page of a sequence.
-    fn chain(runner: &Runner, tokens: &'a [u32]) -> Vec<Self> {
+    fn chain(runner: &Runner, slot: Slot, tokens: &'a [u32]) -> Vec<Self> {
         let link = |key: &mut u128, tokens| {
             let page = Self { key: *key, tokens };
             *key = page.name();
             Some(page)
         };
-        tokens.chunks(PAGE_TOKENS).scan(runner.fingerprint(), link).collect()
+        tokens
+            .chunks(PAGE_TOKENS)
+            .scan(runner.fingerprint() ^ u128::from(runner.cache[slot].scope) << 64, link)
+            .collect()
     }
 
     fn cut(self, len: usize) -> Self {
@@ -75,6 +78,7 @@ impl<'a> Entry<'a> {
 
 /// A sequence to copy out.
 struct Unsaved {
+    scope: u64,
     tokens: Vec<u32>,
     used: SystemTime,
     /// Its first file that has not had its turn. None gets a second, whatever is deleted meanwhile.
@@ -118,10 +122,10 @@ impl DiskCache {
     }
 
     /// Brings more of `tokens` from disk into the prefix cache.
-    pub fn restore(&mut self, runner: &mut Runner, tokens: &[u32]) -> Restored {
-        let slot = runner.cache.open(tokens);
+    pub fn restore(&mut self, runner: &mut Runner, scope: u64, tokens: &[u32]) -> Restored {
+        let slot = runner.cache.open(scope, tokens);
         let cached = runner.cache.reuse(slot, Need::State);
-        let len = self.usable_length(runner, tokens, cached);
+        let len = self.usable_length(runner, slot, tokens, cached);
         let restored = if len > runner.cache[slot].processed {
             self.read(runner, slot, &tokens[..len], cached).err().unwrap_or(Restored::Wholly)
         } else {
@@ -132,9 +136,9 @@ impl DiskCache {
     }
 
     /// The longest prefix whose state is on disk, given that the pages of `cached` tokens are in memory.
-    fn usable_length(&self, runner: &Runner, tokens: &[u32], cached: usize) -> usize {
+    fn usable_length(&self, runner: &Runner, slot: Slot, tokens: &[u32], cached: usize) -> usize {
         let (needs_snapshots, mut usable) = (runner.cache.geometry().needs_snapshots(), 0);
-        for (start, page) in (0..).step_by(PAGE_TOKENS).zip(Entry::chain(runner, tokens)) {
+        for (start, page) in (0..).step_by(PAGE_TOKENS).zip(Entry::chain(runner, slot, tokens)) {
             let has_page = |len| start + len <= cached || self.store.has(page.cut(len).name());
             let has_rest =
                 |len| !needs_snapshots || self.store.has(page.cut(len).snapshot().name());
@@ -155,7 +159,7 @@ impl DiskCache {
         tokens: &[u32],
         cached: usize,
     ) -> Result<(), Restored> {
-        let chain = Entry::chain(runner, tokens);
+        let chain = Entry::chain(runner, slot, tokens);
         let kept = if cached < tokens.len() { cached - cached % PAGE_TOKENS } else { tokens.len() };
         runner.cache.take_pages(slot, kept);
         for (done, &page) in (0..).zip(&chain[kept.div_ceil(PAGE_TOKENS)..]) {
@@ -203,16 +207,17 @@ impl DiskCache {
         }
     }
 
-    /// Asks for these tokens' state to be saved, with the snapshots that later prompts are likeliest to need: at
+    /// Asks for a sequence's state to be saved, with the snapshots that later prompts are likeliest to need: at
     /// the ends of the first two messages and of the last, and after the `reused` tokens.
-    pub fn remember(&mut self, runner: &Runner, tokens: &[u32], reused: usize) {
-        let mut lengths = Vec::new();
+    pub fn remember(&mut self, runner: &Runner, slot: Slot, reused: usize) {
+        let (&Sequence { scope, ref tokens, .. }, mut lengths) = (&runner.cache[slot], Vec::new());
         if runner.cache.geometry().needs_snapshots() {
             let boundaries = snapshot::boundaries(tokens, runner.model.frame());
             lengths.extend(boundaries.into_iter().take(3).chain((reused > 0).then_some(reused)));
         }
         for len in lengths.into_iter().chain([tokens.len()]) {
             self.unsaved.push_back(Unsaved {
+                scope,
                 tokens: tokens[..len].to_vec(),
                 used: SystemTime::now(),
                 next: 0,
@@ -233,7 +238,7 @@ impl DiskCache {
     pub fn save_some(&mut self, runner: &mut Runner) -> bool {
         let (waiting, mut sent) = (self.unsaved.len(), 0);
         while let Some(mut unsaved) = self.unsaved.pop_front() {
-            let slot = runner.cache.open(&unsaved.tokens);
+            let slot = runner.cache.open(unsaved.scope, &unsaved.tokens);
             runner.cache.reuse(slot, Need::State);
             unsaved.tokens.truncate(runner.cache[slot].processed);
             let is_saved = self.save(runner, slot, &mut unsaved, &mut sent);
@@ -252,10 +257,11 @@ impl DiskCache {
         &self,
         runner: &mut Runner,
         slot: Slot,
-        Unsaved { tokens, used, next }: &mut Unsaved,
+        Unsaved { tokens, used, next, .. }: &mut Unsaved,
         sent: &mut u64,
     ) -> bool {
-        let (Some((tasks, _)), mut entries) = (&self.writer, Entry::chain(runner, tokens)) else {
+        let (Some((tasks, _)), mut entries) = (&self.writer, Entry::chain(runner, slot, tokens))
+        else {
             return true;
         };
         let (pages, snapshot_file) = (entries.len(), runner.model.info().snapshot_bytes as u64);

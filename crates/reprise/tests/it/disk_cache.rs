@@ -80,6 +80,21 @@ fn a_burst_of_requests_is_saved_whole_and_evicted_from_the_ends() {
 }
 
 #[test]
+fn scopes_share_nothing_in_memory_or_on_disk() {
+    for model in ["llama", "qwen3_5"].map(load) {
+        let (folder, request) =
+            (TempDir::new().unwrap(), Request::new(tokens(0, 40), exactly(1, seeded(1))));
+        let cached = |scopes: [u64; 3]| {
+            let engine = start(&model, folder.path(), ROOMY).unwrap();
+            let replies = scopes
+                .map(|scope| engine.submit(with(request.clone(), |r| r.scope = scope)).unwrap());
+            replies.map(|reply| collect(reply).cached)
+        };
+        assert_eq!([cached([0, 7, 7]), cached([8, 7, 0])], [[0, 0, 40], [0, 40, 40]]);
+    }
+}
+
+#[test]
 fn replaced_weights_reuse_nothing() {
     let (files, folder, prompt) =
         (Folder::copy_of("llama"), TempDir::new().unwrap(), tokens(0, 40));

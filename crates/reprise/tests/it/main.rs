@@ -5,6 +5,7 @@ mod exact;
 mod faithful;
 mod files;
 mod generation;
+mod grammar;
 mod misuse;
 mod reuse;
 mod snapshots;

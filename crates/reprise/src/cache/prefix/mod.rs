@@ -17,6 +17,7 @@ const ROOT: NodeId = 0;
 /// Only a node with a full page has children. A vacant one has no tokens.
 #[derive(Default)]
 pub struct Node {
+    scope: u64,
     tokens: ArrayVec<u32, PAGE_TOKENS>,
     /// One for each group of layers that see all positions.
     pub pages: Vec<PageId>,
@@ -49,19 +50,23 @@ impl PrefixIndex {
     }
 
     /// The nodes along the longest match with `tokens`, each with the number of its tokens that match.
-    pub fn path(&self, tokens: &[u32]) -> impl Iterator<Item = (&Node, usize)> {
+    pub fn path(&self, scope: u64, tokens: &[u32]) -> impl Iterator<Item = (&Node, usize)> {
         let mut parent = Some(ROOT);
         tokens.chunks(PAGE_TOKENS).map_while(move |page| {
-            let (id, matched) = self.closest_child(parent?, page)?;
+            let (id, matched) = self.closest_child(parent?, scope, page)?;
             parent = (matched == PAGE_TOKENS).then_some(id);
             Some((&self.nodes[id], matched))
         })
     }
 
+    fn children(&self, parent: NodeId, scope: u64) -> impl Iterator<Item = NodeId> {
+        self.nodes[parent].children.iter().copied().filter(move |&id| self.nodes[id].scope == scope)
+    }
+
     /// Among equal matches the first, so that a lookup finds what an insertion left.
-    fn closest_child(&self, parent: NodeId, page: &[u32]) -> Option<(NodeId, usize)> {
-        let matched = |&id: &NodeId| (id, common_prefix(&self.nodes[id].tokens, page));
-        let matches = self.nodes[parent].children.iter().map(matched);
+    fn closest_child(&self, parent: NodeId, scope: u64, page: &[u32]) -> Option<(NodeId, usize)> {
+        let matched = |id: NodeId| (id, common_prefix(&self.nodes[id].tokens, page));
+        let matches = self.children(parent, scope).map(matched);
         matches.filter(|found| found.1 > 0).min_by_key(|found| PAGE_TOKENS - found.1)
     }
 
@@ -78,11 +83,11 @@ impl PrefixIndex {
         for start in (0..sequence.processed).step_by(PAGE_TOKENS) {
             let end = sequence.processed.min(start + PAGE_TOKENS);
             let tokens = &sequence.tokens[start..end];
-            let id = match self.closest_child(parent, tokens) {
+            let id = match self.closest_child(parent, sequence.scope, tokens) {
                 Some((id, matched)) if matched == tokens.len().min(self.nodes[id].tokens.len()) => {
                     id
                 }
-                _ => self.add_child(parent),
+                _ => self.add_child(parent, sequence.scope),
             };
             let node = &mut self.nodes[id];
             let own = sequence.pages[..table.geometry.full_groups]
@@ -114,14 +119,14 @@ impl PrefixIndex {
         }
     }
 
-    fn add_child(&mut self, parent: NodeId) -> NodeId {
+    fn add_child(&mut self, parent: NodeId, scope: u64) -> NodeId {
         let id = self.vacant.pop().unwrap_or_else(|| {
             self.nodes.push(Node::default());
             // Eviction happens in steady steps, which must not allocate.
             self.vacant.reserve(self.nodes.len());
             self.nodes.len() - 1
         });
-        self.nodes[id].parent = parent;
+        (self.nodes[id].parent, self.nodes[id].scope) = (parent, scope);
         self.nodes[parent].children.push(id);
         id
     }

@@ -47,18 +47,19 @@ impl PrefixIndex {
     /// The longest prefix of `tokens` that a snapshot serves, and where that snapshot is.
     pub fn best_snapshot(
         &self,
+        scope: u64,
         tokens: &[u32],
         geometry: &Geometry,
     ) -> Option<(usize, SnapshotId)> {
         let (mut best, mut parent, mut last) = (None, ROOT, None);
         for (start, page) in (0..).step_by(PAGE_TOKENS).zip(tokens.chunks(PAGE_TOKENS)) {
             // A snapshot may lie in a sibling that parts from these tokens after it.
-            for &id in &self.nodes[parent].children {
+            for id in self.children(parent, scope) {
                 let end = start + common_prefix(&self.nodes[id].tokens, page);
                 let found = self.snapshots_in(id).filter(|found| found.0 <= end).max();
                 best = best.max(found);
             }
-            let Some((id, matched)) = self.closest_child(parent, page) else { break };
+            let Some((id, matched)) = self.closest_child(parent, scope, page) else { break };
             (parent, last) = (id, Some((id, start, start + matched)));
             if matched < PAGE_TOKENS {
                 break;

@@ -86,6 +86,17 @@ impl Tokenizer {
         self.templates.has_default()
     }
 
+    /// The Jinja source of the template for chats with or without tools.
+    pub fn chat_template(&self, has_tools: bool) -> Option<&str> {
+        self.templates.source(has_tools)
+    }
+
+    /// Replaces the model's templates with one that must parse.
+    #[doc(hidden)]
+    pub fn set_chat_template(&mut self, source: String) -> Result<(), Error> {
+        self.templates.replace(source)
+    }
+
     /// Decodes a whole text, with special tokens spelt out and invalid bytes as U+FFFD.
     pub fn decode(&self, ids: &[u32]) -> String {
         let bytes: Vec<u8> = ids.iter().flat_map(|&id| self.token_bytes(id)).copied().collect();

@@ -46,6 +46,7 @@ impl Model {
             threads: None,
             isa: None,
             kv: KvType::default(),
+            chat_template: None,
             progress: Box::new(|_| ()),
         }
     }
@@ -139,6 +140,7 @@ pub struct Loader<'a> {
     threads: Option<usize>,
     isa: Option<String>,
     kv: KvType,
+    chat_template: Option<String>,
     progress: Box<dyn FnMut(Progress<'_>) + 'a>,
 }
 
@@ -162,6 +164,11 @@ impl<'a> Loader<'a> {
         Self { kv, ..self }
     }
 
+    /// Jinja source that takes the place of the model's chat templates. Loading fails if it does not parse.
+    pub fn chat_template(self, source: impl Into<String>) -> Self {
+        Self { chat_template: Some(source.into()), ..self }
+    }
+
     /// Is called as files download.
     pub fn on_progress(self, progress: impl FnMut(Progress<'_>) + 'a) -> Self {
         Self { progress: Box::new(progress), ..self }
@@ -182,7 +189,15 @@ impl<'a> Loader<'a> {
     /// Loads the tokenizer alone, which needs no weights where they are in files of their own.
     pub fn load_tokenizer(mut self) -> Result<Tokenizer> {
         let assets = TextAssets::open(&self.resolve(reprise_hub::resolve_text)?);
-        Ok(Tokenizer::new(assets.map_err(|error| Error::Model(error.into()))?, None)?)
+        self.tokenizer(assets.map_err(|error| Error::Model(error.into()))?, None)
+    }
+
+    fn tokenizer(&mut self, assets: TextAssets, vocab_size: Option<usize>) -> Result<Tokenizer> {
+        let mut tokenizer = Tokenizer::new(assets, vocab_size)?;
+        if let Some(source) = self.chat_template.take() {
+            tokenizer.set_chat_template(source)?;
+        }
+        Ok(tokenizer)
     }
 
     pub(crate) fn load_onto(mut self, mut backend: impl Backend + 'static) -> Result<Model> {
@@ -190,7 +205,7 @@ impl<'a> Loader<'a> {
         let checkpoint = Checkpoint::open(&path).map_err(|error| Error::Model(error.into()))?;
         // The tokenizer goes first, so that the weights take the place of its temporary memory.
         let tokenizer =
-            Tokenizer::new(checkpoint.text.clone(), Some(checkpoint.config.vocab_size))?;
+            self.tokenizer(checkpoint.text.clone(), Some(checkpoint.config.vocab_size))?;
         let network =
             Network::load(&checkpoint, &mut backend, self.kv).map_err(|error| match error {
                 reprise_models::Error::Backend(error) => Error::backend(error),

@@ -54,19 +54,37 @@ impl Templates {
         self.default.is_some()
     }
 
+    /// Uses `source` for every chat, if it parses.
+    pub fn replace(&mut self, source: String) -> Result<(), Error> {
+        let template = Template { source, compiled: OnceLock::new() };
+        on_deep_stack(|| template.environment().map(drop))?;
+        (self.default, self.for_tools) = (Some(template), None);
+        Ok(())
+    }
+
+    pub fn source(&self, has_tools: bool) -> Option<&str> {
+        self.choose(has_tools).map(|template| template.source.as_str())
+    }
+
+    fn choose(&self, has_tools: bool) -> Option<&Template> {
+        self.for_tools.as_ref().filter(|_| has_tools).or(self.default.as_ref())
+    }
+
     pub fn render(&self, chat: &Chat, now: DateTime, mask: &mut Mask) -> Result<String, Error> {
-        let for_tools = self.for_tools.as_ref().filter(|_| !chat.tools.is_empty());
-        let template = for_tools.or(self.default.as_ref()).ok_or(Error::NoChatTemplate)?;
+        let template = self.choose(!chat.tools.is_empty()).ok_or(Error::NoChatTemplate)?;
         let Context { variables, bytes } = Context::new(chat, &self.named_tokens, now, mask)?;
         let fuel = (BASE_FUEL + FUEL_PER_INPUT_BYTE * bytes as u64).min(MAX_FUEL);
-        let run = || contain_panic(Error::Template, || template.render(variables, fuel));
-        std::thread::scope(|scope| {
-            let thread = std::thread::Builder::new().stack_size(STACK_BYTES);
-            let thread = thread.spawn_scoped(scope, run);
-            let thread = thread.map_err(|cause| Error::Template(format!("no thread: {cause}")))?;
-            thread.join().expect("panics are contained")
-        })
+        on_deep_stack(|| template.render(variables, fuel))
     }
+}
+
+fn on_deep_stack<T: Send>(run: impl FnOnce() -> Result<T, Error> + Send) -> Result<T, Error> {
+    std::thread::scope(|scope| {
+        let thread = std::thread::Builder::new().stack_size(STACK_BYTES);
+        let thread = thread.spawn_scoped(scope, || contain_panic(Error::Template, run));
+        let thread = thread.map_err(|cause| Error::Template(format!("no thread: {cause}")))?;
+        thread.join().expect("panics are contained")
+    })
 }
 
 struct Template {
@@ -75,14 +93,18 @@ struct Template {
 }
 
 impl Template {
-    fn render(&self, variables: Value, fuel: u64) -> Result<String, Error> {
+    fn environment(&self) -> Result<Environment<'static>, Error> {
         let compiled = self.compiled.get_or_init(|| {
             let mut environment = environment::new();
             let source = source::prepare(&self.source, environment.syntax())?;
             environment.add_template_owned(NAME, source).map_err(explain)?;
             Ok(environment)
         });
-        let mut environment = compiled.clone()?;
+        compiled.clone()
+    }
+
+    fn render(&self, variables: Value, fuel: u64) -> Result<String, Error> {
+        let mut environment = self.environment()?;
         environment.set_fuel(Some(fuel));
         let mut output = Output(Vec::new());
         let template = environment.get_template(NAME).map_err(explain)?;

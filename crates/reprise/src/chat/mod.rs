@@ -17,17 +17,19 @@ impl Model {
     pub fn render_chat(&self, request: &ChatRequest) -> Result<String> {
         Ok(self.tokenizer().render_chat(&Chat::new(request.messages.clone()))?)
     }
+
+    /// The options that generate its answer on a [`Context`](crate::Context), with the grammar that it needs.
+    pub fn chat_options(&self, request: &ChatRequest) -> Result<GenerateOptions> {
+        let grammar = request.format.clone();
+        Ok(GenerateOptions { new_text: true, grammar, ..request.options.clone() })
+    }
 }
 
 impl Engine {
     /// Encodes a chat and queues it.
     pub fn chat(&self, request: &ChatRequest) -> Result<ChatReply> {
         let prompt = self.model().encode_chat(request)?;
-        let options = GenerateOptions {
-            new_text: true,
-            grammar: request.format.clone(),
-            ..request.options.clone()
-        };
+        let options = self.model().chat_options(request)?;
         let (choices, scope) = (request.choices, request.scope);
         let reply =
             self.submit(Request { choices, scope, ..Request::new(prompt.clone(), options) })?;

@@ -75,6 +75,8 @@ pub struct Chat {
     pub(crate) tools: Vec<Value>,
     pub(crate) variables: Map<String, Value>,
     pub(crate) add_generation_prompt: bool,
+    /// Markup and a client's text in turn, which follow what the template writes.
+    pub(crate) tail: Vec<(String, String)>,
     pub(crate) time: Option<DateTime>,
 }
 
@@ -86,6 +88,7 @@ impl Chat {
             tools: Vec::new(),
             variables: Map::new(),
             add_generation_prompt: true,
+            tail: Vec::new(),
             time: None,
         }
     }
@@ -109,6 +112,14 @@ impl Chat {
     #[must_use]
     pub fn add_generation_prompt(mut self, add: bool) -> Self {
         self.add_generation_prompt = add;
+        self
+    }
+
+    /// Extends the prompt with markup, which may spell special tokens, and then with a client's text.
+    #[doc(hidden)]
+    #[must_use]
+    pub fn followed_by(mut self, markup: &str, text: impl Into<String>) -> Self {
+        self.tail.push((markup.into(), text.into()));
         self
     }
 

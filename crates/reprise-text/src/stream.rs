@@ -21,7 +21,7 @@ pub struct TextStream {
     /// Decoded text, of which the first `shown` bytes have been returned.
     text: String,
     shown: usize,
-    stopped: bool,
+    stop: Option<usize>,
 }
 
 /// Room for any ordinary token, so that the buffers need not grow.
@@ -32,11 +32,11 @@ impl TextStream {
     pub fn new(stops: &[String]) -> Self {
         let longest = stops.iter().map(String::len).max().unwrap_or(0);
         Self {
-            stops: stops.iter().filter(|s| !s.is_empty()).map(|s| StopString::new(s)).collect(),
+            stops: stops.iter().map(|stop| StopString::new(stop)).collect(),
             partial: Vec::with_capacity(TOKEN_ROOM),
             text: String::with_capacity(2 * longest + TOKEN_ROOM),
             shown: 0,
-            stopped: false,
+            stop: None,
         }
     }
 
@@ -48,7 +48,17 @@ impl TextStream {
 
     /// Whether a stop string has appeared. Nothing more is returned after that.
     pub fn stopped(&self) -> bool {
-        self.stopped
+        self.stop.is_some()
+    }
+
+    /// Which of the stop strings appeared.
+    pub fn stop(&self) -> Option<usize> {
+        self.stop
+    }
+
+    /// Bytes of decoded text that have not been returned.
+    pub fn held(&self) -> usize {
+        self.text.len() - self.shown
     }
 
     /// Ends the text and returns what was held back.
@@ -57,7 +67,7 @@ impl TextStream {
     }
 
     fn advance(&mut self, bytes: &[u8], last: bool) -> &str {
-        if self.stopped {
+        if self.stopped() {
             return "";
         }
         // Moving no more bytes than are dropped keeps the time linear under a long stop string.
@@ -69,7 +79,6 @@ impl TextStream {
         self.decode(bytes, last);
 
         let stop = self.find_stop(scanned);
-        self.stopped = stop.is_some();
         if last {
             self.stops.iter_mut().for_each(|stop| stop.matched = 0);
         }
@@ -100,7 +109,10 @@ impl TextStream {
     /// Where the first stop string to end after `from` starts.
     fn find_stop(&mut self, from: usize) -> Option<usize> {
         (from..).zip(&self.text.as_bytes()[from..]).find_map(|(at, &byte)| {
-            let longest = self.stops.iter_mut().filter_map(|stop| stop.feed(byte)).max()?;
+            let stops = self.stops.iter_mut().enumerate();
+            let (longest, index) =
+                stops.filter_map(|(i, stop)| Some((stop.feed(byte)?, i))).max()?;
+            self.stop = Some(index);
             Some(at + 1 - longest)
         })
     }
@@ -131,7 +143,7 @@ impl StopString {
         while self.matched > 0 && self.bytes[self.matched] != byte {
             self.matched = self.borders[self.matched];
         }
-        self.matched += usize::from(self.bytes[self.matched] == byte);
+        self.matched += usize::from(*self.bytes.get(self.matched)? == byte);
         (self.matched == self.bytes.len()).then_some(self.matched)
     }
 }

@@ -78,7 +78,12 @@ impl Tokenizer {
 
     fn prompt(&self, chat: &Chat) -> Result<Prompt, Error> {
         let now = chat.time.unwrap_or_else(|| jiff::Zoned::now().datetime());
-        Prompt::new(&self.vocabulary.encoder.added, |mask| self.templates.render(chat, now, mask))
+        Prompt::new(&self.vocabulary.encoder.added, |mask| {
+            let rendered = self.templates.render(chat, now, mask)?;
+            chat.tail
+                .iter()
+                .try_fold(rendered, |all, (markup, text)| Ok(all + markup + &mask.hide(text)?))
+        })
     }
 
     /// Whether the model has a chat template. One that does not parse fails only when it is used.

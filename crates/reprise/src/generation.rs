@@ -82,6 +82,10 @@ pub struct Token {
     id: u32,
     text: CompactString,
     logprobs: Option<Logprobs>,
+    /// Bytes of text that are held back after it.
+    pub(crate) held: usize,
+    /// The stop string that it completed.
+    pub(crate) stop: Option<usize>,
 }
 
 impl Token {
@@ -230,6 +234,8 @@ impl Stream {
             id,
             text,
             logprobs: self.logprobs.map(|count| Logprobs::new(logits, id, count)),
+            held: self.text.held(),
+            stop: self.text.stop(),
         })
     }
 }

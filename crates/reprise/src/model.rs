@@ -12,6 +12,7 @@ use reprise_models::Network;
 use xxhash_rust::xxh3::{Xxh3, xxh3_128};
 
 use crate::cache::Geometry;
+use crate::chat::Dialect;
 use crate::grammar::{Compiler, Constraint};
 use crate::{Chat, Context, ContextOptions, Error, Grammar, Message, Result, Sampling, Tokenizer};
 
@@ -27,6 +28,8 @@ struct Loaded {
     tokenizer: Arc<Tokenizer>,
     /// Made on first use, since it reads the whole vocabulary.
     grammars: OnceLock<Result<Compiler, String>>,
+    /// Of the templates for chats without and with tools.
+    dialects: [OnceLock<Dialect>; 2],
     sampling: Sampling,
     info: ModelInfo,
     fingerprint: u128,
@@ -78,8 +81,22 @@ impl Model {
 
     /// The start of a stream in `grammar`.
     pub(crate) fn constraint(&self, grammar: &Grammar) -> Result<Constraint> {
+        self.compiler()?.start(grammar)
+    }
+
+    /// Compiles a grammar without keeping it.
+    pub(crate) fn check_grammar(&self, grammar: &Grammar) -> Result<()> {
+        self.compiler()?.check(grammar)
+    }
+
+    fn compiler(&self) -> Result<&Compiler> {
         let compiler = self.0.grammars.get_or_init(|| Compiler::new(&self.0.tokenizer));
-        compiler.as_ref().map_err(|cause| Error::Grammar(cause.clone()))?.start(grammar)
+        compiler.as_ref().map_err(|cause| Error::Grammar(cause.clone()))
+    }
+
+    pub(crate) fn dialect(&self, has_tools: bool) -> &Dialect {
+        self.0.dialects[usize::from(has_tools)]
+            .get_or_init(|| Dialect::probe(self.tokenizer(), has_tools))
     }
 
     pub(crate) fn backend(&self) -> Arc<dyn Backend> {
@@ -224,6 +241,7 @@ impl<'a> Loader<'a> {
             network,
             tokenizer: Arc::new(tokenizer),
             grammars: OnceLock::new(),
+            dialects: Default::default(),
         })))
     }
 

@@ -3,7 +3,8 @@
 use std::collections::VecDeque;
 use std::task::{Poll, ready};
 
-use crate::{Event, Finish, Reply, Result, Token};
+use super::parse::Parser;
+use crate::{ChatRequest, Event, Finish, Reply, Result, Token};
 
 /// What happens in a chat's answer, in order. The pieces of one kind join to the whole, and none is empty.
 #[derive(Clone, Debug, PartialEq)]
@@ -75,15 +76,45 @@ pub enum ChatFinish {
 /// the request.
 #[must_use = "dropping the reply cancels the request"]
 pub struct ChatReply {
-    pub(super) reply: Reply,
-    pub(super) prompt: Vec<u32>,
-    pub(super) ready: VecDeque<ChatEvent>,
+    /// Dropped when every choice has ended, which may be before the engine would end them.
+    reply: Option<Reply>,
+    seed: u64,
+    prompt: Vec<u32>,
+    /// `None` for a choice that has ended.
+    choices: Vec<Option<Choice>>,
+    stop: Vec<String>,
+    ready: VecDeque<ChatEvent>,
+}
+
+#[derive(Clone)]
+struct Choice {
+    parser: Parser,
+    calls_left: usize,
+    /// Which stop string it reached.
+    stop: Option<usize>,
 }
 
 impl ChatReply {
+    pub(super) fn new(
+        reply: Reply,
+        prompt: Vec<u32>,
+        parser: Parser,
+        request: &ChatRequest,
+    ) -> Self {
+        let calls_left = if request.parallel_tool_calls { usize::MAX } else { 1 };
+        Self {
+            seed: reply.seed(),
+            reply: Some(reply),
+            prompt,
+            choices: vec![Some(Choice { parser, calls_left, stop: None }); request.choices],
+            stop: request.options.stop.clone(),
+            ready: VecDeque::new(),
+        }
+    }
+
     /// The seed in use, which repeats this reply.
     pub fn seed(&self) -> u64 {
-        self.reply.seed()
+        self.seed
     }
 
     /// The tokens that the chat was encoded as.
@@ -96,8 +127,10 @@ impl ChatReply {
         &mut self,
         cx: &mut std::task::Context<'_>,
     ) -> Poll<Option<Result<ChatEvent>>> {
-        while self.ready.is_empty() {
-            let Some(event) = ready!(self.reply.poll_next(cx)) else { break };
+        while self.ready.is_empty()
+            && let Some(reply) = &mut self.reply
+            && let Some(event) = ready!(reply.poll_next(cx))
+        {
             self.take(event?);
         }
         Poll::Ready(self.ready.pop_front().map(Ok))
@@ -107,19 +140,46 @@ impl ChatReply {
         match event {
             Event::Prompt { cached, .. } => self.ready.push_back(ChatEvent::Prompt { cached }),
             Event::Token { choice, token } => {
-                let text = Some(token.text().to_owned()).filter(|text| !text.is_empty());
-                self.ready.push_back(ChatEvent::Token { choice, token, is_reasoning: false });
-                self.ready
-                    .extend(text.map(|text| ChatEvent::Delta { choice, delta: Delta::Text(text) }));
+                let Some(state) = &mut self.choices[choice] else { return };
+                let (deltas, is_reasoning) = state.parser.push(&token);
+                state.stop = token.stop;
+                self.ready.push_back(ChatEvent::Token { choice, token, is_reasoning });
+                self.add(choice, deltas);
             }
             Event::Finished { choice, reason } => {
-                let reason = if reason == Finish::Length {
-                    ChatFinish::Length
-                } else {
-                    ChatFinish::EndOfTurn
+                let Some(state) = &mut self.choices[choice] else { return };
+                let deltas = state.parser.finish();
+                let reason = match state.stop {
+                    Some(index) => ChatFinish::StopString(self.stop[index].clone()),
+                    None if reason == Finish::Length => ChatFinish::Length,
+                    None if state.parser.has_called() => ChatFinish::ToolCalls,
+                    None => ChatFinish::EndOfTurn,
                 };
-                self.ready.push_back(ChatEvent::Finished { choice, reason });
+                self.add(choice, deltas);
+                self.end(choice, reason);
             }
+        }
+    }
+
+    fn add(&mut self, choice: usize, deltas: Vec<Delta>) {
+        for delta in deltas {
+            if let (Delta::Call(_), Some(state)) = (&delta, &mut self.choices[choice]) {
+                // Where no grammar forbids a second call, the answer ends before it.
+                if state.calls_left == 0 {
+                    return self.end(choice, ChatFinish::ToolCalls);
+                }
+                state.calls_left -= 1;
+            }
+            self.ready.push_back(ChatEvent::Delta { choice, delta });
+        }
+    }
+
+    fn end(&mut self, choice: usize, reason: ChatFinish) {
+        if self.choices[choice].take().is_some() {
+            self.ready.push_back(ChatEvent::Finished { choice, reason });
+        }
+        if self.choices.iter().all(Option::is_none) {
+            self.reply = None;
         }
     }
 }
@@ -129,7 +189,7 @@ impl Iterator for ChatReply {
 
     fn next(&mut self) -> Option<Result<ChatEvent>> {
         while self.ready.is_empty() {
-            match self.reply.next()? {
+            match self.reply.as_mut()?.next()? {
                 Ok(event) => self.take(event),
                 Err(error) => return Some(Err(error)),
             }

@@ -100,3 +100,15 @@ pub struct Thinking {
     /// The most tokens of reasoning. Then it is closed, and the answer follows.
     pub budget: Option<usize>,
 }
+
+impl Thinking {
+    /// The switch, or what the effort implies.
+    pub(super) fn is_on(&self) -> Option<bool> {
+        self.enabled.or(self.effort.as_ref().map(|effort| effort != "none"))
+    }
+
+    /// The budget, which also holds a template that has no switch to "off".
+    pub(super) fn limit(&self) -> Option<usize> {
+        if self.is_on() == Some(false) { Some(0) } else { self.budget }
+    }
+}

@@ -68,7 +68,11 @@ impl Compiler {
         Ok(Self { factory, end_token, kept: Mutex::default() })
     }
 
-    pub fn start(&self, grammar: &Grammar) -> Result<Constraint> {
+    pub fn check(&self, grammar: &Grammar) -> Result<()> {
+        self.compile(&Self::source(grammar)?).map(drop).map_err(|cause| self.locate(grammar, cause))
+    }
+
+    fn source(grammar: &Grammar) -> Result<String> {
         let lark = grammar.to_lark()?;
         if lark.len() > MAX_BYTES {
             return Err(failure(format!(
@@ -76,6 +80,11 @@ impl Compiler {
                 lark.len()
             )));
         }
+        Ok(lark)
+    }
+
+    pub fn start(&self, grammar: &Grammar) -> Result<Constraint> {
+        let lark = Self::source(grammar)?;
         let kept = || self.kept.lock().unwrap_or_else(PoisonError::into_inner);
         let known = kept().iter().find(|known| known.0 == lark).map(|known| known.1.deep_clone());
         let matcher = match known {

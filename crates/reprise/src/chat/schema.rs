@@ -12,47 +12,62 @@ pub const NOTES: [&str; 13] = [
     "$comment", "$defs", "definitions", "nullable",
 ];
 
-/// Bounds the work on one schema, which may refer to itself.
-const MAX_STEPS: usize = 4096;
+/// Reads the parts of one schema.
+pub struct Reader<'a> {
+    pub root: &'a Value,
+    /// Bytes that may still be copied. References can repeat a part without end.
+    fuel: usize,
+}
 
-/// The alternatives that `schema`, a part of `root`, allows.
-pub fn leaves(schema: &Value, root: &Value) -> Result<Vec<Leaf>, String> {
-    let (mut open, mut leaves) = (Vec::from_iter(merge(&Leaf::new(), schema)?), Vec::new());
-    for _ in 0..MAX_STEPS {
-        let Some(mut leaf) = open.pop() else { return Ok(leaves) };
-        let each = |key: &str, list: Value| match list {
-            Value::Array(items) => items.into_iter().map(|item| json!({ key: item })).collect(),
-            _ => Vec::new(),
-        };
-        let is_one = |list: &Value| list.as_array().is_some_and(|list| list.len() == 1);
-        let parts: Vec<Value> = if let Some(reference) = leaf.remove("$ref") {
-            let target = reference.as_str().and_then(|text| root.pointer(text.strip_prefix('#')?));
-            vec![target.ok_or_else(|| format!("{reference} is not in the schema"))?.clone()]
-        } else if let Some(Value::Array(parts)) = leaf.remove("anyOf") {
-            parts
-        } else if leaf.get("allOf").is_some_and(is_one) {
-            Vec::from_iter(leaf.remove("allOf").map(|list| list[0].clone()))
-        } else if let Some(values) = leaf.remove("enum") {
-            each("const", values)
-        } else if leaf.get("type").is_some_and(Value::is_array) {
-            each("type", leaf.remove("type").unwrap_or_default())
-        } else {
-            if leaf
-                .get("const")
-                .is_none_or(|value| !leaf.contains_key("type") || admits(&leaf, value))
-            {
-                leaves.push(leaf);
-            }
-            continue;
-        };
-        if parts.len() + open.len() > MAX_STEPS {
-            break;
-        }
-        for part in parts.iter().rev() {
-            open.extend(merge(&leaf, part)?);
-        }
+impl<'a> Reader<'a> {
+    pub fn new(root: &'a Value) -> Self {
+        Self { root, fuel: 64 * root.to_string().len() + (16 << 10) }
     }
-    Err("it has too many alternatives".into())
+
+    /// The alternatives that a part allows.
+    pub fn leaves(&mut self, schema: &Value) -> Result<Vec<Leaf>, String> {
+        let (mut open, mut leaves) = (Vec::from_iter(merge(&Leaf::new(), schema)?), Vec::new());
+        while let Some(mut leaf) = open.pop() {
+            let Some(parts) = self.take_parts(&mut leaf)? else {
+                if leaf.get("const").is_none_or(|value| admits(&leaf, value)) {
+                    leaves.push(leaf);
+                }
+                continue;
+            };
+            let size = json!(leaf).to_string().len();
+            for part in parts.iter().rev() {
+                let left = self.fuel.checked_sub(size + part.to_string().len());
+                self.fuel = left.ok_or("it has too many references or alternatives")?;
+                open.extend(merge(&leaf, part)?);
+            }
+        }
+        Ok(leaves)
+    }
+
+    /// Removes a reference or a choice, and gives the schemas that it stands for.
+    fn take_parts(&self, leaf: &mut Leaf) -> Result<Option<Vec<Value>>, String> {
+        if let Some(reference) = leaf.remove("$ref") {
+            let target =
+                reference.as_str().and_then(|text| self.root.pointer(text.strip_prefix('#')?));
+            let target = target.ok_or_else(|| format!("{reference} is not in the schema"))?;
+            return Ok(Some(vec![target.clone()]));
+        }
+        let is_choice = |&key: &&str| {
+            leaf.get(key)
+                .and_then(Value::as_array)
+                .is_some_and(|list| key != "allOf" || list.len() == 1)
+        };
+        let Some(key) = ["anyOf", "allOf", "enum", "type"].into_iter().find(is_choice) else {
+            return Ok(None);
+        };
+        let Some(Value::Array(items)) = leaf.remove(key) else { return Ok(None) };
+        let part = |item| match key {
+            "enum" => json!({ "const": item }),
+            "type" => json!({ "type": item }),
+            _ => item,
+        };
+        Ok(Some(items.into_iter().map(part).collect()))
+    }
 }
 
 /// Both schemas at once, or nothing if `part` is `false`.

@@ -7,7 +7,7 @@ use super::output::Output;
 use super::scanner::{bare, escaped};
 use super::{Step, fits_name};
 use crate::Tool;
-use crate::chat::schema::{Leaf, admits, kind, leaves};
+use crate::chat::schema::{Leaf, Reader, admits, kind};
 
 #[derive(Clone, Copy, Default, PartialEq)]
 enum Phase {
@@ -70,12 +70,14 @@ impl XmlCall {
         let key = std::mem::take(&mut self.text);
         let tool = tools.iter().find(|tool| tool.name == self.name);
         let root = tool.map_or(&Value::Null, |tool| &tool.parameters);
-        let objects = leaves(root, root).unwrap_or_default();
+        let mut reader = Reader::new(root);
+        let objects = reader.leaves(root).unwrap_or_default();
         let schemas = objects.iter().filter_map(|object| {
             let declared = object.get("properties").and_then(|properties| properties.get(&key));
             declared.or(object.get("additionalProperties"))
         });
-        self.leaves = schemas.flat_map(|schema| leaves(schema, root).unwrap_or_default()).collect();
+        self.leaves =
+            schemas.flat_map(|schema| reader.leaves(schema).unwrap_or_default()).collect();
         self.is_string =
             !self.leaves.is_empty() && self.leaves.iter().all(|leaf| kind(leaf) == Some("string"));
         (self.phase, self.is_value_start) = (Phase::Value, true);

@@ -16,9 +16,17 @@ pub fn quoted(text: &str) -> String {
     Value::from(text).to_string()
 }
 
-/// Part of a terminal: any text in which `marker` does not occur.
+/// Part of a terminal: any text in which `marker` does not occur. Its first character must occur in it once.
+///
+/// A negation would be shorter, but beside a long `maxLength` the lexer cannot tell in time that it has failed.
 pub fn without(marker: &str) -> String {
-    format!("~(ANY {} ANY)", quoted(marker))
+    let mut bytes = marker.bytes().map(|byte| format!(r"\x{byte:02X}"));
+    let first = bytes.next().unwrap_or_default();
+    let strays = bytes.rfold(String::new(), |later, byte| {
+        let goes_on = if later.is_empty() { later } else { format!("|{byte}{later}") };
+        format!("(?:[^{first}{byte}][^{first}]*{goes_on})?")
+    });
+    format!("/[^{first}]*(?:{first}{strays})*/")
 }
 
 impl<'a> Lark<'a> {

@@ -7,16 +7,18 @@ use serde_json::{Value, json};
 use super::lark::{Lark, quoted, without};
 use super::{ANY_SCHEMA, MAX_BYTES, spaced_json};
 use crate::chat::dialect::Format;
-use crate::chat::schema::{Leaf, kind, leaves};
+use crate::chat::schema::{Leaf, Reader, kind};
 
 const QUOTE: &str = "<|\"|>";
 const END: &str = "</parameter>";
 
+/// A key, the rule for its value, and whether it is required.
+type Member = (String, String, bool);
 type Body = Result<String, String>;
 
 struct Values<'a, 'b> {
     lark: &'a mut Lark<'b>,
-    root: &'a Value,
+    reader: Reader<'a>,
     is_strict: bool,
     /// The rule for each schema, so that one which refers to itself ends.
     names: HashMap<String, String>,
@@ -26,7 +28,13 @@ struct Values<'a, 'b> {
 /// A rule for the arguments under `root`. If it is strict, a keyword that cannot be enforced is an error.
 pub fn arguments(lark: &mut Lark, root: &Value, is_strict: bool) -> Body {
     let is_xml = lark.dialect.format == Format::Xml;
-    let mut values = Values { lark, root, is_strict, names: HashMap::new(), undefined: Vec::new() };
+    let mut values = Values {
+        lark,
+        reader: Reader::new(root),
+        is_strict,
+        names: HashMap::new(),
+        undefined: Vec::new(),
+    };
     let top = values.choice(root, if is_xml { Values::parameters } else { Values::object })?;
     while let Some((name, schema)) = values.undefined.pop() {
         let body = values.choice(&schema, if is_xml { Values::xml } else { Values::gemma })?;
@@ -47,7 +55,7 @@ impl Values<'_, '_> {
 
     fn choice(&mut self, schema: &Value, write: fn(&mut Self, &Leaf) -> Body) -> Body {
         let mut bodies = Vec::new();
-        for leaf in leaves(schema, self.root)? {
+        for leaf in self.reader.leaves(schema)? {
             if self.lark.text.len() > MAX_BYTES {
                 return Err("it is too large".into());
             }
@@ -66,12 +74,8 @@ impl Values<'_, '_> {
         }
     }
 
-    /// Each member's key and rule, and whether it is required. With none declared, the rule for any member.
-    #[allow(clippy::type_complexity)]
-    fn members(
-        &mut self,
-        leaf: &Leaf,
-    ) -> Result<(Vec<(String, String, bool)>, Option<String>), String> {
+    /// The declared members or, if there are none, the rule for any member's value.
+    fn members(&mut self, leaf: &Leaf) -> Result<(Vec<Member>, Option<String>), String> {
         self.only(leaf, &["properties", "required", "additionalProperties"])?;
         let others = leaf.get("additionalProperties").unwrap_or(&ANY_SCHEMA);
         let required =
@@ -135,7 +139,7 @@ impl Values<'_, '_> {
             );
         }
         for key in ["$defs", "definitions"].into_iter().filter(|_| text.contains("\"$ref\"")) {
-            schema[key] = self.root.get(key).cloned().unwrap_or_else(|| json!({}));
+            schema[key] = self.reader.root.get(key).cloned().unwrap_or_else(|| json!({}));
         }
         Ok(format!("{} {end}", self.lark.rule(&spaced_json(schema))))
     }

@@ -1,13 +1,16 @@
 //! Why a request fails. Each protocol puts this in its own shape.
 
+use axum::http::header::RETRY_AFTER;
 use axum::http::{Method, StatusCode};
+use axum::response::{IntoResponse, Response};
 use reprise::TextError;
+use serde_json::Value;
 
 pub type Result<T, E = Error> = std::result::Result<T, E>;
 
 #[derive(Debug, thiserror::Error)]
 pub enum Error {
-    #[error("there is no route {0}; use GET /health or POST /v1/completions")]
+    #[error("there is no route {0}; use POST /v1/chat/completions, /v1/responses or /v1/messages")]
     UnknownRoute(String),
     #[error("this route does not take {0}; the Allow header names what it takes")]
     WrongMethod(Method),
@@ -56,6 +59,30 @@ impl Error {
             Self::Engine(Stopped) => StatusCode::SERVICE_UNAVAILABLE,
             Self::Panicked | Self::Engine(_) => StatusCode::INTERNAL_SERVER_ERROR,
         }
+    }
+
+    /// The length of a prompt that does not fit the context, and the limit.
+    pub fn overflow(&self) -> Option<(usize, usize)> {
+        match *self {
+            Self::Engine(reprise::Error::ContextFull { tokens, limit, .. }) => {
+                Some((tokens, limit))
+            }
+            _ => None,
+        }
+    }
+
+    /// Logs the server's own faults. A client's may quote its text, so they are left out.
+    pub fn log(&self) {
+        if self.status() == StatusCode::INTERNAL_SERVER_ERROR {
+            tracing::error!("a request failed: {self}");
+        }
+    }
+
+    /// A response with this error's status, and with `json` as a protocol words it.
+    pub fn response(&self, json: &Value) -> Response {
+        let status = self.status();
+        let retry = (status == StatusCode::TOO_MANY_REQUESTS).then_some([(RETRY_AFTER, "1")]);
+        (retry, crate::body::json(status, json.to_string())).into_response()
     }
 
     /// The field of the request that is at fault, where that is known.

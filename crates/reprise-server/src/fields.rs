@@ -8,6 +8,8 @@ use serde_json::value::RawValue;
 
 use crate::error::{Error, Result};
 
+const MAX_DEPTH: usize = 64;
+
 /// Values stay unparsed until their type is known: a tree of token ids would take 30 times their text.
 pub struct Fields<'a>(BTreeMap<String, &'a RawValue>);
 
@@ -24,6 +26,9 @@ impl Untyped<'_> {
 impl<'a> Fields<'a> {
     pub fn parse(body: &'a [u8]) -> Result<Self> {
         let body = body.strip_prefix("\u{feff}".as_bytes()).unwrap_or(body);
+        if depth(body) > MAX_DEPTH {
+            return Err(Error::Body(format!("it nests deeper than the limit of {MAX_DEPTH}")));
+        }
         let mut fields: BTreeMap<_, &RawValue> =
             serde_json::from_slice(body).map_err(|cause| Error::Body(cause.to_string()))?;
         fields.retain(|_, value| value.get() != "null");
@@ -31,8 +36,19 @@ impl<'a> Fields<'a> {
     }
 
     pub fn take<T: DeserializeOwned>(&mut self, name: &'static str) -> Result<Option<T>> {
-        let parse = |value: &RawValue| serde_json::from_str(value.get());
-        self.0.remove(name).map(parse).transpose().map_err(|cause| {
+        let value = self.peek(name);
+        self.0.remove(name);
+        value
+    }
+
+    pub fn require<T: DeserializeOwned>(&mut self, name: &'static str) -> Result<T> {
+        self.take(name)?.ok_or_else(|| Error::invalid(name, "is required"))
+    }
+
+    /// Reads a field, and leaves it to be taken.
+    pub fn peek<T: DeserializeOwned>(&self, name: &'static str) -> Result<Option<T>> {
+        let parse = |value: &&RawValue| serde_json::from_str(value.get());
+        self.0.get(name).map(parse).transpose().map_err(|cause| {
             // The position is one within the field, which would mislead.
             let cause = cause.to_string();
             let cause = cause.rsplit_once(" at line ").map_or(&*cause, |(cause, _)| cause);
@@ -107,6 +123,30 @@ impl<'a> Fields<'a> {
     pub fn into_unknown(self) -> impl Iterator<Item = String> {
         self.0.into_keys()
     }
+}
+
+/// One object with the fields of two.
+pub fn joined(mut first: Value, second: Value) -> Value {
+    if let (Value::Object(first), Value::Object(second)) = (&mut first, second) {
+        first.extend(second);
+    }
+    first
+}
+
+/// How deep brackets nest outside strings. Templates and grammars recurse over what they are given.
+fn depth(json: &[u8]) -> usize {
+    let (mut bytes, mut depth, mut deepest, mut in_string) = (json.iter(), 0_usize, 0, false);
+    while let Some(byte) = bytes.next() {
+        match (byte, in_string) {
+            (b'"', _) => in_string = !in_string,
+            (b'\\', true) => _ = bytes.next(),
+            (b'[' | b'{', false) => depth += 1,
+            (b']' | b'}', false) => depth = depth.saturating_sub(1),
+            _ => {}
+        }
+        deepest = deepest.max(depth);
+    }
+    deepest
 }
 
 fn is_same_json(given: &str, neutral: &str) -> bool {

@@ -4,14 +4,18 @@
 //! the `Service`, and words the events and errors that come back. All else is shared between protocols.
 
 mod body;
+mod chat;
 mod error;
 mod fields;
 mod openai;
 mod prompt;
+mod receipt;
 mod sampling;
 mod scope;
 mod server;
 mod service;
+mod sse;
+mod structured;
 mod token_names;
 
 use std::io;

@@ -8,6 +8,7 @@ use serde::Deserialize;
 use crate::error::{Error, Result};
 use crate::fields::{Fields, Untyped};
 use crate::prompt::Prompt;
+use crate::structured;
 
 const MAX_BREAKER_BYTES: usize = 1024;
 
@@ -17,24 +18,20 @@ const UNSUPPORTED: &[(&str, &str)] = &[
     ("allowed_token_ids", "null"),
     ("bad_words", "[]"),
     ("dynatemp_range", "0"),
-    ("grammar", r#""""#),
-    ("guided_choice", "null"),
-    ("guided_grammar", "null"),
-    ("guided_json", "null"),
-    ("guided_regex", "null"),
     ("include_stop_str_in_output", "false"),
-    ("json_schema", "null"),
     ("length_penalty", "1"),
     ("logits_processors", "[]"),
     ("lora", "[]"),
     ("min_keep", "0"),
     ("min_tokens", "0"),
     ("n_indent", "0"),
+    ("n_probs", "0"),
     ("no_repeat_ngram_size", "0"),
-    ("response_format", r#"{"type": "text"}"#),
+    ("post_sampling_probs", "false"),
+    ("prompt_logprobs", "null"),
+    ("return_tokens_as_token_ids", "false"),
     ("samplers", "null"),
     ("skip_special_tokens", "true"),
-    ("structured_outputs", "null"),
     ("t_max_predict_ms", "0"),
     ("tfs_z", "1"),
     ("top_a", "0"),
@@ -73,6 +70,7 @@ pub fn read(
     options.stop_tokens.dedup();
     fields.set(&["ignore_eos"], &mut options.ignore_eos)?;
     options.guidance = read_guidance(fields, tokenizer)?;
+    options.grammar = structured::read(fields)?;
     Ok(options)
 }
 

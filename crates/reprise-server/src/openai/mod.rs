@@ -1,28 +1,34 @@
 //! OpenAI's routes, and the shapes that they share.
 
+pub mod chat;
 mod completions;
+mod models;
+mod scores;
+mod tool_choice;
 
-use std::convert::Infallible;
-use std::hash::{BuildHasher, RandomState};
 use std::sync::Arc;
-use std::time::SystemTime;
 
 use axum::Router;
 use axum::http::StatusCode;
-use axum::http::header::RETRY_AFTER;
-use axum::response::sse::{self, KeepAlive, Sse};
 use axum::response::{IntoResponse, Response};
-use axum::routing::post;
-use futures_util::stream::{self, Stream, StreamExt};
-use reprise::Finish;
+use axum::routing::{get, post};
+use serde::Deserialize;
 use serde_json::{Value, json};
 
-use crate::body;
 use crate::error::{Error, Result};
+use crate::fields::Fields;
+use crate::receipt::Meter;
 use crate::service::Service;
+use crate::sse::{self, Event};
+
+const MAX_CHOICES_PER_PROMPT: usize = 64;
 
 pub fn routes() -> Router<Arc<Service>> {
-    Router::new().route("/v1/completions", post(completions::complete))
+    Router::new()
+        .route("/v1/chat/completions", post(chat::complete))
+        .route("/v1/completions", post(completions::complete))
+        .route("/v1/models", get(models::list))
+        .route("/v1/models/{*id}", get(models::retrieve))
 }
 
 /// An error in OpenAI's shape.
@@ -35,12 +41,15 @@ impl From<Error> for Failure {
 }
 
 impl Failure {
-    /// Its JSON. The server's own faults are logged too; a client's are not, since they may quote its text.
-    fn report(self) -> Value {
+    /// The end of a stream of chunks.
+    fn events(&self) -> Vec<Event> {
+        vec![sse::data(self.report().to_string()), done()]
+    }
+
+    /// Logs it, and gives its JSON.
+    fn report(&self) -> Value {
         let (error, status) = (&self.0, self.0.status());
-        if status == StatusCode::INTERNAL_SERVER_ERROR {
-            tracing::error!("a request failed: {error}");
-        }
+        error.log();
         let (message, code) = match error {
             // Clients match this wording as well as the code.
             Error::Engine(reprise::Error::ContextFull { tokens, limit, .. }) => (
@@ -65,47 +74,53 @@ impl Failure {
 
 impl IntoResponse for Failure {
     fn into_response(self) -> Response {
-        let status = self.0.status();
-        let retry = (status == StatusCode::TOO_MANY_REQUESTS).then_some([(RETRY_AFTER, "1")]);
-        (retry, body::json(status, self.report().to_string())).into_response()
+        self.0.response(&self.report())
     }
 }
 
-/// Sends chunks of JSON as server-sent events, and then `[DONE]`.
-fn event_stream(chunks: impl Stream<Item = Result<String>> + Send + 'static) -> Response {
-    let events = chunks
-        .map(|chunk| chunk.unwrap_or_else(|error| Failure(error).report().to_string()))
-        .chain(stream::iter(["[DONE]".into()]))
-        .map(|data| Ok::<_, Infallible>(sse::Event::default().data(data)));
-    Sse::new(events).keep_alive(KeepAlive::new()).into_response()
+/// Whether and how completions, plain or of a chat, are sent in chunks.
+#[derive(Clone, Copy)]
+struct Streaming {
+    is_on: bool,
+    has_usage: bool,
 }
 
-#[derive(Clone, Copy, Default)]
-struct Usage {
-    prompt: usize,
-    cached: usize,
-    completion: usize,
-}
-
-impl Usage {
-    fn to_json(self) -> Value {
-        json!({
-            "prompt_tokens": self.prompt,
-            "completion_tokens": self.completion,
-            "total_tokens": self.prompt + self.completion,
-            "prompt_tokens_details": { "cached_tokens": self.cached },
-        })
+impl Streaming {
+    fn read(fields: &mut Fields<'_>) -> Result<Self> {
+        #[derive(Deserialize)]
+        struct Options {
+            include_usage: Option<bool>,
+        }
+        let options = fields.take::<Options>("stream_options")?;
+        let has_usage = options.is_some_and(|options| options.include_usage == Some(true));
+        Ok(Self { is_on: fields.take("stream")?.unwrap_or(false), has_usage })
     }
 }
 
-fn finish_reason(finish: Finish) -> &'static str {
-    if finish == Finish::Length { "length" } else { "stop" }
+fn done() -> Event {
+    sse::data("[DONE]")
 }
 
-fn new_id(prefix: &str) -> String {
-    format!("{prefix}-{:016x}", RandomState::new().hash_one(()))
+/// The number of choices for each prompt.
+fn read_choices(fields: &mut Fields<'_>) -> Result<usize> {
+    let choices = fields.take_any(&["n", "n_cmpl"])?.unwrap_or(1);
+    if !(1..=MAX_CHOICES_PER_PROMPT).contains(&choices) {
+        return Err(Error::invalid("n", format!("must be from 1 to {MAX_CHOICES_PER_PROMPT}")));
+    }
+    // Some clients send OpenAI's default of 1 whatever `n` is.
+    if fields.take::<usize>("best_of")?.is_some_and(|best_of| best_of > choices) {
+        let remedy = "leave it out, or keep it at or below n";
+        return Err(Error::Unsupported { field: "best_of", remedy });
+    }
+    Ok(choices)
 }
 
-fn unix_time() -> u64 {
-    SystemTime::UNIX_EPOCH.elapsed().map_or(0, |time| time.as_secs())
+fn usage(meter: &Meter) -> Value {
+    json!({
+        "prompt_tokens": meter.prompt,
+        "completion_tokens": meter.generated,
+        "total_tokens": meter.prompt + meter.generated,
+        "prompt_tokens_details": { "cached_tokens": meter.cached },
+        "completion_tokens_details": { "reasoning_tokens": meter.reasoning },
+    })
 }

@@ -24,10 +24,12 @@ fn a_reply_has_the_shape_of_openai() {
     let usage = json!({
         "prompt_tokens": 3, "completion_tokens": 16, "total_tokens": 19,
         "prompt_tokens_details": { "cached_tokens": 0 },
+        "completion_tokens_details": { "reasoning_tokens": 0 },
     });
     let expected = json!({
         "id": reply["id"], "created": reply["created"], "object": "text_completion",
-        "model": "tiny", "seed": 5, "choices": [choice], "usage": usage,
+        "model": "tiny", "seed": 5, "choices": [choice], "usage": usage, "timings": reply["timings"],
+        "system_fingerprint": format!("fp_{:032x}", server.engine.fingerprint()),
     });
     assert_eq!(reply, expected);
 

@@ -11,18 +11,21 @@ use axum::extract::State;
 use axum::http::StatusCode;
 use axum::response::Response;
 
-use self::request::Delivery;
-use super::{Failure, event_stream};
-use crate::body;
+use super::Failure;
+use crate::scope::Scope;
 use crate::service::Service;
+use crate::{body, sse};
 
 pub async fn complete(
     State(service): State<Arc<Service>>,
+    scope: Scope,
     body: Body,
 ) -> Result<Response, Failure> {
-    let (completion, delivery) = service.prepare(body, request::start).await?;
-    Ok(match delivery {
-        Delivery::Whole => body::json(StatusCode::OK, completion.whole().await?),
-        Delivery::Stream { has_usage } => event_stream(completion.chunks(has_usage)),
-    })
+    let completion = service
+        .prepare(body, move |service, fields| request::start(service, fields, scope))
+        .await?;
+    if completion.is_streamed() {
+        return Ok(sse::respond(completion));
+    }
+    Ok(body::json(StatusCode::OK, completion.whole().await?))
 }

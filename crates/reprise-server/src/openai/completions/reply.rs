@@ -1,15 +1,16 @@
 //! From the engine's events to a reply. A whole reply is its stream's pieces joined, so the two agree.
 
-use futures_util::stream::{self, BoxStream, Stream, StreamExt, TryStreamExt};
-use reprise::{Event, Score, Token};
+use futures_util::stream::{BoxStream, TryStreamExt};
+use reprise::{Event, Finish, Score, Token};
 use serde::Serialize;
 use serde_json::Value;
 
 use super::logprobs::{Logprobs, Recorder};
-use crate::body;
 use crate::error::Result;
-use crate::openai::{Usage, finish_reason, new_id, unix_time};
+use crate::openai::{Failure, Streaming, done, usage};
+use crate::receipt::{Meter, fingerprint, new_id, unix_time};
 use crate::service::{Service, Submitted};
+use crate::{body, sse};
 
 /// A prompt, and its text if the reply repeats that.
 pub struct Source {
@@ -17,15 +18,26 @@ pub struct Source {
     pub echo: Option<String>,
 }
 
+/// What a request asks of its reply.
+pub struct Shape {
+    pub per_prompt: usize,
+    pub logprobs: Option<usize>,
+    pub has_ids: bool,
+    pub streaming: Streaming,
+}
+
 pub struct Completion {
     head: Head,
     events: BoxStream<'static, Result<(usize, Event)>>,
     sources: Vec<Source>,
     seeds: Vec<i64>,
-    per_prompt: usize,
+    shape: Shape,
     /// One for each choice, if log-probabilities were asked for.
     recorders: Vec<Recorder>,
-    usage: Usage,
+    /// The tokens of each choice that has not ended.
+    open: Vec<Option<Vec<u32>>>,
+    meter: Meter,
+    is_over: bool,
 }
 
 /// What all chunks of a reply have in common.
@@ -35,6 +47,7 @@ struct Head {
     object: &'static str,
     created: u64,
     model: String,
+    system_fingerprint: String,
     /// Absent if each prompt drew its own.
     #[serde(skip_serializing_if = "Option::is_none")]
     seed: Option<i64>,
@@ -48,6 +61,10 @@ struct Choice {
     logprobs: Option<Logprobs>,
     finish_reason: Option<&'static str>,
     seed: i64,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    prompt_token_ids: Option<Vec<u32>>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    token_ids: Option<Vec<u32>>,
 }
 
 /// A whole reply, or a chunk of one.
@@ -57,6 +74,8 @@ struct Reply<'a> {
     head: &'a Head,
     choices: &'a [Choice],
     usage: Option<Value>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    timings: Option<Value>,
 }
 
 impl Completion {
@@ -64,22 +83,29 @@ impl Completion {
         service: &Service,
         Submitted { seeds, events }: Submitted,
         sources: Vec<Source>,
-        per_prompt: usize,
-        logprobs: Option<usize>,
+        shape: Shape,
     ) -> Self {
         // Signed, as OpenAI's are, so that a negative seed comes back as it was sent.
         let seeds: Vec<_> = seeds.into_iter().map(u64::cast_signed).collect();
         let head = Head {
-            id: new_id("cmpl"),
+            id: new_id("cmpl-"),
             object: "text_completion",
             created: unix_time(),
             model: service.name.clone(),
+            system_fingerprint: fingerprint(service),
             seed: seeds.first().copied().filter(|first| seeds.iter().all(|seed| seed == first)),
         };
-        let recorders = logprobs.map_or(Vec::new(), |alternatives| {
-            vec![Recorder::new(service.token_names(), alternatives); sources.len() * per_prompt]
+        let choices = sources.len() * shape.per_prompt;
+        let recorders = shape.logprobs.map_or(Vec::new(), |alternatives| {
+            vec![Recorder::new(service.token_names(), alternatives); choices]
         });
-        Self { head, events, sources, seeds, per_prompt, recorders, usage: Usage::default() }
+        let meter = Meter::start(sources.iter().map(|source| source.tokens.len()).sum(), choices);
+        let open = vec![Some(Vec::new()); choices];
+        Self { head, events, sources, seeds, shape, recorders, open, meter, is_over: false }
+    }
+
+    pub fn is_streamed(&self) -> bool {
+        self.shape.streaming.is_on
     }
 
     /// The JSON of the whole reply.
@@ -88,63 +114,50 @@ impl Completion {
             let logprobs = self.recorders.get(index).map(|_| Logprobs::default());
             Choice { logprobs, ..self.piece(index) }
         };
-        let mut choices: Vec<_> = (0..self.sources.len() * self.per_prompt).map(empty).collect();
-        while let Some(pieces) = self.next().await? {
+        let mut choices: Vec<_> = (0..self.open.len()).map(empty).collect();
+        while let Some(pieces) = self.advance().await? {
             for piece in pieces {
                 let choice = &mut choices[piece.index];
                 choice.text.push_str(&piece.text);
                 choice.finish_reason = piece.finish_reason;
+                choice.prompt_token_ids = piece.prompt_token_ids;
+                choice.token_ids = piece.token_ids;
                 if let Some((logprobs, more)) = choice.logprobs.as_mut().zip(piece.logprobs) {
                     logprobs.extend(more);
                 }
             }
         }
-        Ok(self.json(&choices, Some(self.usage)))
-    }
-
-    /// The JSON of each chunk. An error ends the stream, and cancels the other choices.
-    pub fn chunks(self, has_usage: bool) -> impl Stream<Item = Result<String>> {
-        let batches = stream::try_unfold(Some(self), move |completion| async move {
-            let Some(mut completion) = completion else { return Result::<_>::Ok(None) };
-            Ok(match completion.next().await? {
-                Some(pieces) => {
-                    let chunks = pieces.chunks(1).map(|piece| completion.json(piece, None));
-                    Some((chunks.collect(), Some(completion)))
-                }
-                None => {
-                    has_usage.then(|| (vec![completion.json(&[], Some(completion.usage))], None))
-                }
-            })
-        });
-        batches.map_ok(|chunks| stream::iter(chunks).map(Ok)).try_flatten()
+        Ok(self.json(&choices, true))
     }
 
     /// What the next event adds to the choices.
-    async fn next(&mut self) -> Result<Option<Vec<Choice>>> {
+    async fn advance(&mut self) -> Result<Option<Vec<Choice>>> {
         let Some((prompt, event)) = self.events.try_next().await? else { return Ok(None) };
-        let first = prompt * self.per_prompt;
+        let first = prompt * self.shape.per_prompt;
         Ok(Some(match event {
             Event::Prompt { cached, scores, .. } => {
-                self.usage.prompt += self.sources[prompt].tokens.len();
-                self.usage.cached += cached;
-                (first..first + self.per_prompt)
+                self.meter.count_prompt(cached);
+                (first..first + self.shape.per_prompt)
                     .map_while(|index| self.echo(index, &scores))
                     .collect()
             }
             Event::Token { choice, token, .. } => {
-                self.usage.completion += 1;
+                self.meter.count_token(false);
+                self.open[first + choice].get_or_insert_default().push(token.id());
                 self.token(first + choice, &token).into_iter().collect()
             }
-            Event::Finished { choice, reason, .. } => {
-                let finish_reason = Some(finish_reason(reason));
-                vec![Choice { finish_reason, ..self.piece(first + choice) }]
-            }
+            Event::Finished { choice, reason, .. } => vec![Choice {
+                finish_reason: Some(if reason == Finish::Length { "length" } else { "stop" }),
+                prompt_token_ids: self.shape.has_ids.then(|| self.sources[prompt].tokens.clone()),
+                token_ids: self.open[first + choice].take().filter(|_| self.shape.has_ids),
+                ..self.piece(first + choice)
+            }],
             _ => Vec::new(),
         }))
     }
 
     fn echo(&mut self, index: usize, scores: &[Score]) -> Option<Choice> {
-        let source = &self.sources[index / self.per_prompt];
+        let source = &self.sources[index / self.shape.per_prompt];
         let text = source.echo.clone()?;
         let recorder = self.recorders.get_mut(index);
         let logprobs = recorder.map(|recorder| recorder.prompt(&text, &source.tokens, scores));
@@ -158,10 +171,39 @@ impl Completion {
     }
 
     fn piece(&self, index: usize) -> Choice {
-        Choice { index, seed: self.seeds[index / self.per_prompt], ..Choice::default() }
+        Choice { index, seed: self.seeds[index / self.shape.per_prompt], ..Choice::default() }
     }
 
-    fn json(&self, choices: &[Choice], usage: Option<Usage>) -> String {
-        body::json_text(&Reply { head: &self.head, choices, usage: usage.map(Usage::to_json) })
+    fn json(&self, choices: &[Choice], is_last: bool) -> String {
+        let Streaming { is_on, has_usage } = self.shape.streaming;
+        let usage = (is_last && (has_usage || !is_on)).then(|| usage(&self.meter));
+        let timings = is_last.then(|| self.meter.timings());
+        body::json_text(&Reply { head: &self.head, choices, usage, timings })
+    }
+}
+
+impl sse::Source for Completion {
+    /// An error ends the stream, and cancels the other choices.
+    async fn next(&mut self) -> Option<Vec<sse::Event>> {
+        if self.is_over {
+            return None;
+        }
+        let pieces = self.advance().await;
+        self.is_over = !matches!(pieces, Ok(Some(_)));
+        let has_usage = self.shape.streaming.has_usage;
+        Some(match pieces {
+            Ok(Some(pieces)) => {
+                let is_last = !has_usage && self.open.iter().all(Option::is_none);
+                pieces.chunks(1).map(|piece| sse::data(self.json(piece, is_last))).collect()
+            }
+            Ok(None) if has_usage => vec![sse::data(self.json(&[], true)), done()],
+            Ok(None) => vec![done()],
+            Err(error) => Failure(error).events(),
+        })
+    }
+
+    fn keep_alive(&mut self) -> Vec<sse::Event> {
+        let open = self.open.iter().position(Option::is_some);
+        open.map(|index| sse::data(self.json(&[self.piece(index)], false))).into_iter().collect()
     }
 }

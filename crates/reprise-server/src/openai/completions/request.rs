@@ -1,46 +1,40 @@
 //! From the fields of a request to a running completion.
 
 use reprise::Request;
-use serde::Deserialize;
 
-use super::reply::{Completion, Source};
+use super::reply::{Completion, Shape, Source};
 use crate::error::{Error, Result};
 use crate::fields::Fields;
+use crate::openai::{Streaming, read_choices};
 use crate::prompt::Prompt;
 use crate::sampling;
+use crate::scope::Scope;
 use crate::service::Service;
 
 const DEFAULT_MAX_TOKENS: usize = 16;
-const MAX_CHOICES_PER_PROMPT: usize = 64;
 const MAX_CHOICES: usize = 256;
 /// Prompt tokens that one reply repeats, in all its choices. Cached ones cost no work, but still memory.
 const MAX_ECHOED_TOKENS: usize = 1 << 20;
 
 /// Fields that would change the reply, each with the value that does not.
-const UNSUPPORTED: &[(&str, &str)] = &[
-    ("n_probs", "0"),
-    ("post_sampling_probs", "false"),
-    ("prompt_embeds", "null"),
-    ("prompt_logprobs", "null"),
-    ("return_token_ids", "false"),
-    ("return_tokens_as_token_ids", "false"),
-    ("suffix", r#""""#),
-    ("top_logprobs", "0"),
-];
+const UNSUPPORTED: &[(&str, &str)] =
+    &[("prompt_embeds", "null"), ("suffix", r#""""#), ("top_logprobs", "0")];
 
-pub enum Delivery {
-    Whole,
-    Stream { has_usage: bool },
-}
-
-pub fn start(service: &Service, fields: &mut Fields<'_>) -> Result<(Completion, Delivery)> {
+pub fn start(service: &Service, fields: &mut Fields<'_>, scope: Scope) -> Result<Completion> {
     fields.skip(&["model", "user"]);
     fields.refuse(UNSUPPORTED)?;
-    let delivery = read_delivery(fields)?;
+    let streaming = Streaming::read(fields)?;
+    let has_ids = fields.take("return_token_ids")?.unwrap_or(false);
     let expected = "a string, a list of token ids, or a list of either";
     let prompts = fields.take_with("prompt", expected, Prompt::read_many)?;
     let prompts = prompts.ok_or_else(|| Error::invalid("prompt", "is required"))?;
-    let choices = read_choices(fields, prompts.len())?;
+    let choices = read_choices(fields)?;
+    if prompts.len() * choices > MAX_CHOICES {
+        let count = prompts.len();
+        let problem =
+            format!("has {count} entries, but entries times n must be {MAX_CHOICES} at most");
+        return Err(Error::invalid("prompt", problem));
+    }
 
     let tokenizer = service.tokenizer();
     let mut options = sampling::read(fields, &service.sampling, tokenizer)?;
@@ -59,47 +53,19 @@ pub fn start(service: &Service, fields: &mut Fields<'_>) -> Result<(Completion, 
         sources.push(Source { tokens, echo: is_echoed.then(|| prompt.into_text(tokenizer)) });
     }
     let echoed = choices * sources.iter().map(|source| source.tokens.len()).sum::<usize>();
-    if is_echoed && echoed > MAX_ECHOED_TOKENS {
+    if (is_echoed || has_ids) && echoed > MAX_ECHOED_TOKENS {
         let problem =
             format!("would repeat {echoed} tokens, over the limit of {MAX_ECHOED_TOKENS}");
-        return Err(Error::invalid("echo", problem));
+        return Err(Error::invalid(if is_echoed { "echo" } else { "return_token_ids" }, problem));
     }
 
     let logprobs = options.logprobs;
     let mut request = Request::new(Vec::new(), options);
     request.choices = choices;
+    request.scope = scope.0;
     request.score_prompt = is_echoed && logprobs.is_some();
     let prompts: Vec<_> = sources.iter().map(|source| &source.tokens[..]).collect();
     let submitted = service.submit(&request, &prompts)?;
-    Ok((Completion::new(service, submitted, sources, choices, logprobs), delivery))
-}
-
-fn read_delivery(fields: &mut Fields<'_>) -> Result<Delivery> {
-    #[derive(Deserialize)]
-    struct StreamOptions {
-        include_usage: Option<bool>,
-    }
-    let options = fields.take::<StreamOptions>("stream_options")?;
-    let has_usage = options.is_some_and(|options| options.include_usage == Some(true));
-    let is_streamed = fields.take("stream")?.unwrap_or(false);
-    Ok(if is_streamed { Delivery::Stream { has_usage } } else { Delivery::Whole })
-}
-
-/// The number of choices for each prompt.
-fn read_choices(fields: &mut Fields<'_>, prompts: usize) -> Result<usize> {
-    let choices = fields.take_any(&["n", "n_cmpl"])?.unwrap_or(1);
-    if !(1..=MAX_CHOICES_PER_PROMPT).contains(&choices) {
-        return Err(Error::invalid("n", format!("must be from 1 to {MAX_CHOICES_PER_PROMPT}")));
-    }
-    // Some clients send OpenAI's default of 1 whatever `n` is.
-    if fields.take::<usize>("best_of")?.is_some_and(|best_of| best_of > choices) {
-        let remedy = "leave it out, or keep it at or below n";
-        return Err(Error::Unsupported { field: "best_of", remedy });
-    }
-    if prompts * choices > MAX_CHOICES {
-        let problem =
-            format!("has {prompts} entries, but entries times n must be {MAX_CHOICES} at most");
-        return Err(Error::invalid("prompt", problem));
-    }
-    Ok(choices)
+    let shape = Shape { per_prompt: choices, logprobs, has_ids, streaming };
+    Ok(Completion::new(service, submitted, sources, shape))
 }

@@ -1,0 +1,96 @@
+//! A message's content: a string, or a list of parts.
+
+use std::fmt;
+use std::marker::PhantomData;
+
+use serde::de::value::SeqAccessDeserializer;
+use serde::de::{self, SeqAccess, Visitor};
+use serde::{Deserialize, Deserializer};
+
+/// A list, or a string that stands for one item.
+pub struct Content<T = Part>(pub Vec<T>);
+
+// An untagged enum would hide what is wrong with an item.
+impl<'de, T: Deserialize<'de> + From<String>> Deserialize<'de> for Content<T> {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        struct Reader<T>(PhantomData<T>);
+
+        impl<'de, T: Deserialize<'de> + From<String>> Visitor<'de> for Reader<T> {
+            type Value = Vec<T>;
+
+            fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+                f.write_str("a string or a list")
+            }
+
+            fn visit_str<E: de::Error>(self, text: &str) -> Result<Vec<T>, E> {
+                Ok(vec![text.to_owned().into()])
+            }
+
+            fn visit_seq<A: SeqAccess<'de>>(self, items: A) -> Result<Vec<T>, A::Error> {
+                Vec::deserialize(SeqAccessDeserializer::new(items))
+            }
+        }
+        deserializer.deserialize_any(Reader(PhantomData)).map(Self)
+    }
+}
+
+#[derive(Deserialize)]
+#[serde(tag = "type", rename_all = "snake_case")]
+pub enum Part {
+    #[serde(alias = "input_text", alias = "output_text")]
+    #[serde(alias = "reasoning_text", alias = "summary_text", alias = "refusal")]
+    Text {
+        #[serde(alias = "refusal")]
+        text: String,
+    },
+    #[serde(alias = "image_url", alias = "input_image")]
+    Image,
+    #[serde(other)]
+    Other,
+}
+
+impl From<String> for Part {
+    fn from(text: String) -> Self {
+        Self::Text { text }
+    }
+}
+
+/// Parts as one text, with a placeholder for each that the model cannot read.
+#[derive(Clone, Default)]
+pub struct Text {
+    pub string: String,
+    /// What the first placeholder stands for.
+    pub unreadable: Option<&'static str>,
+}
+
+impl Text {
+    pub fn push(&mut self, part: Part) {
+        let mut placeholder = |what| {
+            self.unreadable.get_or_insert(what);
+            format!("[{what} was left out: this model reads only text]")
+        };
+        let text = match part {
+            Part::Text { text } => text,
+            Part::Image => placeholder("an image"),
+            Part::Other => placeholder("an attachment"),
+        };
+        if !self.string.is_empty() && !text.is_empty() {
+            self.string.push('\n');
+        }
+        self.string.push_str(&text);
+    }
+}
+
+impl From<Option<Content>> for Text {
+    fn from(content: Option<Content>) -> Self {
+        let mut text = Self::default();
+        content.into_iter().flat_map(|content| content.0).for_each(|part| text.push(part));
+        text
+    }
+}
+
+impl From<String> for Text {
+    fn from(string: String) -> Self {
+        Self { string, unreadable: None }
+    }
+}

@@ -1,0 +1,90 @@
+//! From the fields of a chat completion to the library's request.
+
+use reprise::{ChatRequest, Tool};
+use serde::Deserialize;
+use serde_json::Value;
+
+use crate::chat::tools::{self, Function};
+use crate::chat::{self, Content, Role, Transcript};
+use crate::error::{Error, Result};
+use crate::fields::Fields;
+use crate::openai::{read_choices, tool_choice};
+use crate::service::Service;
+
+/// Fields that would change the reply, each with the value that does not.
+const UNSUPPORTED: &[(&str, &str)] = &[
+    ("audio", "null"),
+    ("function_call", r#""none""#),
+    ("functions", "[]"),
+    ("include_reasoning", "true"),
+    ("modalities", r#"["text"]"#),
+    ("web_search_options", "null"),
+];
+
+#[derive(Deserialize)]
+struct Message {
+    role: Role,
+    content: Option<Content>,
+    refusal: Option<Content>,
+    name: Option<String>,
+    reasoning_content: Option<String>,
+    reasoning: Option<String>,
+    tool_calls: Option<Vec<Call>>,
+    tool_call_id: Option<String>,
+}
+
+#[derive(Deserialize)]
+struct Call {
+    id: Option<String>,
+    function: Called,
+}
+
+#[derive(Deserialize)]
+struct Called {
+    name: String,
+    arguments: Option<Value>,
+}
+
+#[derive(Deserialize)]
+struct Definition {
+    function: Option<Function>,
+}
+
+pub fn read(service: &Service, fields: &mut Fields<'_>) -> Result<ChatRequest> {
+    // A prediction changes only the speed, and stored chats are for OpenAI's dashboard.
+    fields.skip(&["prediction", "store"]);
+    fields.refuse(UNSUPPORTED)?;
+    let messages = transcript(fields.require("messages")?).into_messages("messages")?;
+    let mut request = chat::read(service, fields, messages)?;
+    request.choices = read_choices(fields)?;
+    if let Some(verbosity) = fields.take::<String>("verbosity")? {
+        request.variables.insert("verbosity".into(), verbosity.into());
+    }
+    request.options.logprobs = match (fields.take("logprobs")?, fields.take("top_logprobs")?) {
+        (Some(true), alternatives) => alternatives.or(Some(0)),
+        (_, None | Some(0)) => None,
+        (_, Some(_)) => return Err(Error::invalid("top_logprobs", "needs logprobs to be true")),
+    };
+
+    let definitions: Vec<Definition> = fields.take("tools")?.unwrap_or_default();
+    let tools = definitions.into_iter().map(|tool| tool.function.map(Tool::from));
+    let mut tools = tools.collect::<Option<_>>().ok_or_else(|| {
+        Error::invalid("tools", "must each have a function; /v1/responses takes other kinds")
+    })?;
+    let choice = tool_choice::read(fields, &mut tools, |_, name| name.into())?;
+    tools::offer(&mut request, tools, choice)?;
+    Ok(request)
+}
+
+fn transcript(messages: Vec<Message>) -> Transcript {
+    let mut transcript = Transcript::default();
+    for message in messages {
+        let turn = transcript.say(message.role, message.content.or(message.refusal));
+        (turn.name, turn.call_id) = (message.name, message.tool_call_id);
+        turn.reason(message.reasoning_content.or(message.reasoning).unwrap_or_default());
+        for Call { id, function } in message.tool_calls.into_iter().flatten() {
+            turn.call(id, function.name, function.arguments);
+        }
+    }
+    transcript
+}

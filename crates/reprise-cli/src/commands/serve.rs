@@ -3,6 +3,7 @@
 use std::net::TcpListener;
 
 use anyhow::{Result, anyhow};
+use clap::builder::NonEmptyStringValueParser;
 use reprise::{Engine, EngineOptions};
 
 use crate::flags::{ModelFlags, Runtime, SamplingFlags, parse};
@@ -19,6 +20,9 @@ pub struct Serve {
     /// The port to listen on. 0 takes a free one
     #[arg(long, default_value_t = 8080)]
     port: u16,
+    /// The name that replies give the model [default: MODEL as it is written]
+    #[arg(long, value_name = "NAME", value_parser = NonEmptyStringValueParser::new())]
+    alias: Option<String>,
     /// Keep prefixes across restarts in REPRISE_HOME/kv, up to this size
     #[arg(long, value_name = "SIZE", value_parser = parse::size)]
     disk_cache: Option<u64>,
@@ -43,7 +47,7 @@ impl Serve {
         options.context = limits;
         let sampling = self.sampling.over(&model)?;
         let engine = Engine::new(&model, &options)?;
-        let name = self.model.model.to_string_lossy().into_owned();
+        let name = self.alias.unwrap_or_else(|| self.model.model.to_string_lossy().into_owned());
         Ok(reprise_server::serve(engine, reprise_server::Options { host, port, name, sampling })?)
     }
 }

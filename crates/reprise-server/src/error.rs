@@ -14,6 +14,8 @@ pub enum Error {
     UnknownRoute(String),
     #[error("this route does not take {0}; the Allow header names what it takes")]
     WrongMethod(Method),
+    #[error("{field} names a response that is not, or no longer, stored; send its items instead")]
+    NotStored { field: &'static str },
     #[error("the body is larger than the limit of {limit} bytes; send less at a time")]
     BodyTooLarge { limit: usize },
     #[error("the body must be a JSON object: {0}")]
@@ -40,7 +42,7 @@ impl Error {
             ContextFull, EmptyPrompt, Grammar, NoToken, Setting, Stopped, Text, UnknownToken,
         };
         match self {
-            Self::UnknownRoute(_) => StatusCode::NOT_FOUND,
+            Self::UnknownRoute(_) | Self::NotStored { .. } => StatusCode::NOT_FOUND,
             Self::WrongMethod(_) => StatusCode::METHOD_NOT_ALLOWED,
             Self::BodyTooLarge { .. } => StatusCode::PAYLOAD_TOO_LARGE,
             Self::QueueFull { .. } => StatusCode::TOO_MANY_REQUESTS,
@@ -88,7 +90,7 @@ impl Error {
     /// The field of the request that is at fault, where that is known.
     pub fn field(&self) -> Option<&'static str> {
         match self {
-            Self::Invalid { field, .. } | Self::Unsupported { field, .. } => Some(field),
+            Self::Invalid { field, .. } | Self::Unsupported { field, .. } | Self::NotStored { field } => Some(field),
             // The engine describes in words the settings that are no single field.
             Self::Engine(reprise::Error::Setting { name, .. }) if !name.contains(' ') => Some(name),
             _ => None,

@@ -3,6 +3,7 @@
 //! A protocol is an adapter in a module of its own. It reads `Fields` into engine requests, gives them to
 //! the `Service`, and words the events and errors that come back. All else is shared between protocols.
 
+mod anthropic;
 mod body;
 mod chat;
 mod error;
@@ -17,6 +18,7 @@ mod service;
 mod sse;
 mod structured;
 mod token_names;
+mod tokenizer;
 
 use std::io;
 use std::sync::Arc;

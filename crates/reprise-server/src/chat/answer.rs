@@ -66,7 +66,6 @@ pub enum Step {
         scored: Range<usize>,
     },
     Close {
-        choice: usize,
         block: usize,
     },
     Finish {
@@ -155,7 +154,7 @@ impl Answer {
                 let own = &mut self.choices[choice];
                 own.finish = Some(reason);
                 let finish = Step::Finish { choice, scored: own.unclaimed() };
-                own.close(choice).into_iter().chain([finish]).collect()
+                own.close().into_iter().chain([finish]).collect()
             }
             Some(Ok(_)) => Vec::new(),
         }
@@ -177,7 +176,7 @@ impl Choice {
         if let Some(kind) = kind
             && self.blocks.last().is_none_or(|block| block.kind != kind)
         {
-            steps.extend(self.close(choice));
+            steps.extend(self.close());
             steps.push(Step::Open { choice, block: self.blocks.len() });
             let scored = scored.start..scored.start;
             self.blocks.push(Block { kind, text: String::new(), scored });
@@ -190,8 +189,8 @@ impl Choice {
         steps
     }
 
-    fn close(&self, choice: usize) -> Option<Step> {
-        Some(Step::Close { choice, block: self.blocks.len().checked_sub(1)? })
+    fn close(&self) -> Option<Step> {
+        Some(Step::Close { block: self.blocks.len().checked_sub(1)? })
     }
 
     /// The scored tokens that have added nothing to a block yet.

@@ -35,9 +35,7 @@ impl From<Function> for Tool {
 /// Checks the tools and the choice among them, and puts them in the request.
 pub fn offer(request: &mut ChatRequest, tools: Vec<Tool>, choice: ToolChoice) -> Result<()> {
     let invalid = |problem: String| Err(Error::invalid("tools", problem));
-    if tools.len() > MAX_TOOLS {
-        return invalid(format!("has {} entries, over the limit of {MAX_TOOLS}", tools.len()));
-    }
+    check_count(tools.len())?;
     let mut names = HashSet::new();
     for Tool { name, parameters, .. } in &tools {
         if !(1..=MAX_NAME_BYTES).contains(&name.len()) {
@@ -61,6 +59,11 @@ pub fn offer(request: &mut ChatRequest, tools: Vec<Tool>, choice: ToolChoice) ->
     }
     (request.tools, request.tool_choice) = (tools, choice);
     Ok(())
+}
+
+pub fn check_count(count: usize) -> Result<()> {
+    let problem = || format!("must be {MAX_TOOLS} at most");
+    if count > MAX_TOOLS { Err(Error::invalid("tools", problem())) } else { Ok(()) }
 }
 
 /// Agents offer these unasked, so a refusal would stop them from working at all.

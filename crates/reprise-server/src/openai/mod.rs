@@ -3,6 +3,7 @@
 pub mod chat;
 mod completions;
 mod models;
+mod responses;
 mod scores;
 mod tool_choice;
 
@@ -29,6 +30,7 @@ pub fn routes() -> Router<Arc<Service>> {
         .route("/v1/completions", post(completions::complete))
         .route("/v1/models", get(models::list))
         .route("/v1/models/{*id}", get(models::retrieve))
+        .merge(responses::routes())
 }
 
 /// An error in OpenAI's shape.
@@ -60,6 +62,9 @@ impl Failure {
                 Some("context_length_exceeded"),
             ),
             Error::QueueFull { .. } => (error.to_string(), Some("rate_limit_exceeded")),
+            Error::NotStored { field: "previous_response_id" } => {
+                (error.to_string(), Some("previous_response_not_found"))
+            }
             Error::Unsupported { .. } => (error.to_string(), Some("unsupported_parameter")),
             _ => (error.to_string(), None),
         };

@@ -1,0 +1,71 @@
+//! `/v1/responses`.
+
+mod catalog;
+mod input;
+mod item;
+mod reply;
+mod request;
+mod store;
+
+use std::sync::Arc;
+
+use axum::body::Body;
+use axum::extract::State;
+use axum::http::{StatusCode, Uri};
+use axum::response::Response;
+use axum::routing::{get, post};
+use axum::{Extension, Router};
+use serde_json::json;
+
+use self::store::Store;
+use super::Failure;
+use crate::body;
+use crate::error::Error;
+use crate::scope::Scope;
+use crate::service::Service;
+
+pub fn routes() -> Router<Arc<Service>> {
+    Router::new()
+        .route("/v1/responses", post(create))
+        .route("/v1/responses/{id}", get(retrieve).delete(delete))
+        .layer(Extension(Arc::new(Store::default())))
+}
+
+async fn create(
+    State(service): State<Arc<Service>>,
+    Extension(store): Extension<Arc<Store>>,
+    scope: Scope,
+    body: Body,
+) -> Result<Response, Failure> {
+    let delivery =
+        service.prepare(body, move |service, fields| request::start(service, fields, store, scope));
+    Ok(delivery.await?.respond().await?)
+}
+
+async fn retrieve(
+    Extension(store): Extension<Arc<Store>>,
+    scope: Scope,
+    uri: Uri,
+) -> Result<Response, Failure> {
+    if uri.query().is_some_and(|query| query.split('&').any(|pair| pair == "stream=true")) {
+        let remedy = "a stored response comes whole";
+        return Err(Error::Unsupported { field: "stream", remedy }.into());
+    }
+    let stored = store.get(scope, id(&uri)).ok_or(Error::NotStored { field: "response_id" })?;
+    Ok(body::json(StatusCode::OK, stored.json.clone()))
+}
+
+async fn delete(
+    Extension(store): Extension<Arc<Store>>,
+    scope: Scope,
+    uri: Uri,
+) -> Result<Response, Failure> {
+    store.remove(scope, id(&uri)).ok_or(Error::NotStored { field: "response_id" })?;
+    let deleted = json!({ "id": id(&uri), "object": "response", "deleted": true });
+    Ok(body::json(StatusCode::OK, deleted.to_string()))
+}
+
+/// Ids need no decoding, and axum's `Path` would word its own refusals.
+fn id(uri: &Uri) -> &str {
+    uri.path().rsplit('/').next().unwrap_or_default()
+}

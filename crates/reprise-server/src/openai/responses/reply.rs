@@ -1,0 +1,118 @@
+//! An answer as a response, or as its events.
+
+use std::sync::Arc;
+
+use reprise::ChatFinish;
+use serde_json::{Value, json};
+
+use super::catalog::Catalog;
+use super::input;
+use super::item::Item;
+use super::store::{Store, Stored};
+use crate::chat::{Answer, Step, Transcript, Wording};
+use crate::fields::joined;
+use crate::openai::Failure;
+use crate::receipt::unix_time;
+use crate::scope::Scope;
+use crate::sse::{self, Event};
+use crate::token_names::TokenNames;
+
+pub struct Reply {
+    pub id: String,
+    /// The fields that never change, most of which repeat the request's.
+    pub head: Value,
+    pub catalog: Catalog,
+    /// Is there if log-probabilities were asked for.
+    pub names: Option<Arc<TokenNames>>,
+    /// Where to keep the response, and the turns that lead to it.
+    pub keeping: Option<(Arc<Store>, Scope, Transcript)>,
+    pub events_sent: usize,
+}
+
+impl Reply {
+    fn item<'a>(&'a self, answer: &'a Answer, index: usize) -> Item<'a> {
+        let (names, choice) = (self.names.as_deref(), &answer.choices[0]);
+        Item { response: &self.id, catalog: &self.catalog, names, choice, index }
+    }
+
+    fn output(&self, answer: &Answer) -> Vec<Value> {
+        let indexes = 0..answer.choices[0].blocks.len();
+        indexes.map(|index| self.item(answer, index).finished()).collect()
+    }
+
+    fn response(&self, status: &str, output: &[Value]) -> Value {
+        let state = json!({
+            "id": self.id, "object": "response", "status": status, "output": output,
+            "error": null, "incomplete_details": null, "usage": null,
+        });
+        joined(state, self.head.clone())
+    }
+
+    /// The final response. It is stored before the client can learn that it is finished.
+    fn finish(&mut self, answer: &Answer) -> Value {
+        let (output, meter) = (self.output(answer), &answer.meter);
+        let mut response = joined(self.response("completed", &output), answer.receipt());
+        if answer.choices[0].finish == Some(ChatFinish::Length) {
+            response["status"] = "incomplete".into();
+            response["incomplete_details"] = json!({ "reason": "max_output_tokens" });
+        } else {
+            response["completed_at"] = unix_time().into();
+        }
+        response["usage"] = json!({
+            "input_tokens": meter.prompt,
+            "input_tokens_details": { "cached_tokens": meter.cached, "cache_write_tokens": 0 },
+            "output_tokens": meter.generated,
+            "output_tokens_details": { "reasoning_tokens": meter.reasoning },
+            "total_tokens": meter.prompt + meter.generated,
+        });
+        if let Some((store, scope, mut transcript)) = self.keeping.take() {
+            // By way of the items, so that a chat by id has the tokens of one that is sent back.
+            let items = output.into_iter().filter_map(|item| serde_json::from_value(item).ok());
+            input::append(&mut transcript, items.collect(), &self.catalog);
+            store.insert(scope, self.id.clone(), Stored { json: response.to_string(), transcript });
+        }
+        response
+    }
+}
+
+impl Wording for Reply {
+    fn whole(&mut self, answer: &Answer) -> String {
+        self.finish(answer).to_string()
+    }
+
+    fn events(&mut self, answer: &Answer, step: Step) -> Vec<Event> {
+        let running = |kind| (kind, json!({ "response": self.response("in_progress", &[]) }));
+        let news = match step {
+            Step::Begin => vec![running("response.created"), running("response.in_progress")],
+            Step::Idle => vec![running("response.in_progress")],
+            Step::Open { block, .. } => self.item(answer, block).opening(),
+            Step::Grow { block, text, scored, .. } => {
+                self.item(answer, block).growth(&text, scored).into_iter().collect()
+            }
+            Step::Close { block, .. } => self.item(answer, block).closing(),
+            Step::Prompt | Step::Finish { .. } => Vec::new(),
+            Step::End => {
+                let response = self.finish(answer);
+                let is_whole = response["status"] == "completed";
+                let kind = if is_whole { "response.completed" } else { "response.incomplete" };
+                vec![(kind, json!({ "response": response }))]
+            }
+            Step::Fail(error) => {
+                let mut response = self.response("failed", &self.output(answer));
+                let mut error = Failure(error).report()["error"].take();
+                if error["code"].is_null() {
+                    let is_ours = error["type"] == "server_error";
+                    error["code"] = if is_ours { "server_error" } else { "invalid_prompt" }.into();
+                }
+                response["error"] = error;
+                vec![("response.failed", json!({ "response": response }))]
+            }
+        };
+        let number = |(kind, mut fields): (&str, Value)| {
+            fields["sequence_number"] = self.events_sent.into();
+            self.events_sent += 1;
+            sse::typed(kind, fields)
+        };
+        news.into_iter().map(number).collect()
+    }
+}

@@ -1,0 +1,115 @@
+//! From the fields of a request to a running response.
+
+use std::sync::Arc;
+
+use reprise::ChatRequest;
+use serde::Deserialize;
+use serde_json::{Value, json};
+
+use super::catalog::{Catalog, Definition};
+use super::input::{self, Item};
+use super::reply::Reply;
+use super::store::Store;
+use crate::chat::{self, Answer, Content, Delivery, Text, Transcript, tools};
+use crate::error::{Error, Result};
+use crate::fields::Fields;
+use crate::openai::tool_choice;
+use crate::receipt::{new_id, unix_time};
+use crate::scope::Scope;
+use crate::service::Service;
+use crate::structured::{Format, Slot};
+
+/// Fields that would change the reply, each with the value that does not.
+const UNSUPPORTED: &[(&str, &str)] = &[
+    ("background", "false"),
+    ("conversation", "null"),
+    ("n", "1"),
+    ("prompt", "null"),
+    ("truncation", r#""disabled""#),
+];
+
+pub fn start(
+    service: &Service,
+    fields: &mut Fields<'_>,
+    store: Arc<Store>,
+    scope: Scope,
+) -> Result<Delivery<Reply>> {
+    // These concern hosted tools, and padding against eavesdroppers.
+    fields.skip(&["max_tool_calls", "stream_options"]);
+    fields.refuse(UNSUPPORTED)?;
+    let head = read_head(service, fields)?;
+    let is_streamed = fields.take("stream")?.unwrap_or(false);
+
+    let mut transcript = Transcript::default();
+    if let Some(id) = fields.take::<String>("previous_response_id")? {
+        let previous = store.get(scope, &id);
+        let previous = previous.ok_or(Error::NotStored { field: "previous_response_id" })?;
+        transcript = previous.transcript.clone();
+    }
+    let values = fields.take::<Content<Value>>("input")?.map_or(Vec::new(), |input| input.0);
+    let mut items = input::read(values, &store, scope)?;
+    let mut definitions: Vec<Definition> = fields.take("tools")?.unwrap_or_default();
+    for item in &mut items {
+        if let Item::AdditionalTools { tools } = item {
+            definitions.append(tools);
+        }
+    }
+    let (catalog, mut tools) = Catalog::new(definitions)?;
+    input::append(&mut transcript, items, &catalog);
+    let keeping = fields.take("store")?.unwrap_or(true).then(|| (store, scope, transcript.clone()));
+    transcript.instruct(Text::from(fields.take::<String>("instructions")?.unwrap_or_default()));
+
+    let mut request = chat::read(service, fields, transcript.into_messages("input")?)?;
+    let choice =
+        tool_choice::read(fields, &mut tools, |namespace, name| catalog.known_as(namespace, name))?;
+    tools::offer(&mut request, tools, choice)?;
+    read_output(fields, &mut request)?;
+
+    let names = request.options.logprobs.map(|_| service.token_names());
+    let answer = match Answer::start(service, fields, request, scope) {
+        // Agents look for this error in the stream, and then shorten their history.
+        Err(error) if is_streamed && error.overflow().is_some() => Answer::failing(service, error),
+        answer => answer?,
+    };
+    let reply = Reply { id: new_id("resp_"), head, catalog, names, keeping, events_sent: 0 };
+    Ok(Delivery::new(answer, reply, is_streamed))
+}
+
+/// What a response repeats of its request, with the defaults.
+fn read_head(service: &Service, fields: &Fields<'_>) -> Result<Value> {
+    let mut head = json!({ "created_at": unix_time(), "model": service.name });
+    for (name, default) in [
+        ("instructions", Value::Null),
+        ("max_output_tokens", Value::Null),
+        ("metadata", json!({})),
+        ("parallel_tool_calls", json!(true)),
+        ("previous_response_id", Value::Null),
+        ("reasoning", Value::Null),
+        ("store", json!(true)),
+        ("temperature", json!(service.sampling.temperature)),
+        ("text", json!({ "format": { "type": "text" } })),
+        ("tool_choice", json!("auto")),
+        ("tools", json!([])),
+        ("top_p", json!(service.sampling.top_p)),
+    ] {
+        head[name] = fields.peek(name)?.unwrap_or(default);
+    }
+    Ok(head)
+}
+
+fn read_output(fields: &mut Fields<'_>, request: &mut ChatRequest) -> Result<()> {
+    #[derive(Default, Deserialize)]
+    struct TextOptions {
+        format: Option<Format>,
+        verbosity: Option<String>,
+    }
+    let TextOptions { format, verbosity } = fields.take("text")?.unwrap_or_default();
+    Slot(&mut request.format).format("text", format)?;
+    request.variables.extend(verbosity.map(|level| ("verbosity".into(), level.into())));
+
+    let include: Vec<String> = fields.take("include")?.unwrap_or_default();
+    let is_scored = include.iter().any(|name| name == "message.output_text.logprobs");
+    let alternatives = fields.take("top_logprobs")?.unwrap_or(0);
+    request.options.logprobs = (is_scored || alternatives > 0).then_some(alternatives);
+    Ok(())
+}

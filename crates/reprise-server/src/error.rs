@@ -21,6 +21,12 @@ pub enum Error {
     Unsupported { field: &'static str, remedy: &'static str },
     #[error("the queue of {limit} choices is full; try again shortly")]
     QueueFull { limit: usize },
+    #[error("the API key is missing or wrong; send it as Authorization: Bearer KEY or x-api-key")]
+    Unauthorized,
+    #[error("the {header} {value} is not allowed; start the server with {flag} to allow it")]
+    Forbidden { header: &'static str, value: String, flag: &'static str },
+    #[error("the server is shutting down; try again shortly")]
+    Draining,
     #[error("the server failed while it read this request")]
     Panicked,
     #[error(transparent)]
@@ -53,7 +59,9 @@ impl Error {
                 | Text(_)
                 | UnknownToken { .. },
             ) => StatusCode::BAD_REQUEST,
-            Self::Engine(Stopped) => StatusCode::SERVICE_UNAVAILABLE,
+            Self::Unauthorized => StatusCode::UNAUTHORIZED,
+            Self::Forbidden { .. } => StatusCode::FORBIDDEN,
+            Self::Draining | Self::Engine(Stopped) => StatusCode::SERVICE_UNAVAILABLE,
             Self::Panicked | Self::Engine(_) => StatusCode::INTERNAL_SERVER_ERROR,
         }
     }

@@ -4,10 +4,15 @@
 //! the `Service`, and words the events and errors that come back. All else is shared between protocols.
 
 mod body;
+mod connection;
 mod error;
 mod fields;
+mod guard;
+mod metrics;
 mod openai;
+mod page;
 mod prompt;
+mod routes;
 mod sampling;
 mod scope;
 mod server;
@@ -16,13 +21,13 @@ mod token_names;
 
 use std::io;
 use std::sync::Arc;
+use std::time::Duration;
 
 use reprise::{Engine, Sampling};
 
 pub use crate::server::Server;
 
-/// Where to listen, and what to assume.
-#[derive(Clone, Debug)]
+/// Where to listen, whom to serve, and what to assume.
 pub struct Options {
     /// The address or host name to bind.
     pub host: String,
@@ -32,15 +37,45 @@ pub struct Options {
     pub name: String,
     /// Applies where a request says nothing.
     pub sampling: Sampling,
+    /// If there are any, a request must show one of them.
+    pub api_keys: Vec<String>,
+    /// Other origins whose pages may call the server, such as `https://example.org`, or `*`.
+    pub allowed_origins: Vec<String>,
+    /// Names that the server goes by, beside `host`, `localhost` and IP addresses, or `*`.
+    pub allowed_hosts: Vec<String>,
+    /// How long running requests may go on after the first signal.
+    pub drain_time: Duration,
+    /// How long a client may take to send its headers, to send its body, or to read any more of a reply.
+    pub patience: Duration,
 }
 
-/// Serves until SIGINT or SIGTERM. Then it ends open requests and drops the engine, which writes its disk
-/// cache.
+impl Default for Options {
+    fn default() -> Self {
+        Self {
+            host: "127.0.0.1".into(),
+            port: 8080,
+            name: "reprise".into(),
+            sampling: Sampling::default(),
+            api_keys: Vec::new(),
+            allowed_origins: Vec::new(),
+            allowed_hosts: Vec::new(),
+            drain_time: Duration::from_secs(25),
+            // Longer than common clients keep an idle connection, so that they are the ones to close it.
+            patience: Duration::from_secs(120),
+        }
+    }
+}
+
+/// Serves until SIGINT or SIGTERM. Then it drains and drops the engine, which writes its disk cache.
 pub fn serve(engine: Engine, options: Options) -> io::Result<()> {
+    let is_open = options.api_keys.is_empty();
     let server = Server::bind(Arc::new(engine), options)?;
     // Whoever reads the address from the log may send a signal at once.
-    let signal = server.stop_signal()?;
+    let signal = server.signals()?;
+    if is_open && !server.address().ip().to_canonical().is_loopback() {
+        tracing::warn!("anyone who reaches this machine can use the server; set --api-key");
+    }
     tracing::info!("listening on http://{}", server.address());
-    server.run_until(signal);
+    server.run(signal);
     Ok(())
 }

@@ -1,6 +1,7 @@
 //! What every protocol stands on: the engine, its queue, and the way from a body to a stream of events.
 
 use std::collections::HashSet;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex, OnceLock, PoisonError};
 
 use axum::body::Body;
@@ -8,9 +9,11 @@ use futures_util::stream::{self, BoxStream, StreamExt};
 use reprise::{ChatEvent, ChatRequest, Engine, Event, Reply, Request, Sampling, Tokenizer};
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 
-use crate::body;
+use crate::Options;
+use crate::body::Bodies;
 use crate::error::{Error, Result};
 use crate::fields::Fields;
+use crate::metrics::Metrics;
 use crate::token_names::TokenNames;
 
 /// Choices that wait or run, in all requests together.
@@ -20,7 +23,10 @@ const MAX_WARNINGS: usize = 64;
 pub struct Service {
     pub name: String,
     pub sampling: Sampling,
+    pub bodies: Bodies,
+    pub metrics: Arc<Metrics>,
     engine: Arc<Engine>,
+    is_draining: AtomicBool,
     queue: Arc<Semaphore>,
     token_names: OnceLock<Arc<TokenNames>>,
     warned_fields: Mutex<HashSet<String>>,
@@ -42,18 +48,31 @@ pub struct Chatting {
 }
 
 impl Service {
-    pub fn new(engine: Arc<Engine>, name: String, sampling: Sampling) -> Self {
+    pub fn new(engine: Arc<Engine>, options: &Options) -> Self {
         Self {
-            name,
-            sampling,
+            name: options.name.clone(),
+            sampling: options.sampling.clone(),
+            bodies: Bodies::new(options.patience),
+            metrics: Arc::default(),
             engine,
+            is_draining: AtomicBool::new(false),
             queue: Arc::new(Semaphore::new(MAX_QUEUED)),
             token_names: OnceLock::new(),
             warned_fields: Mutex::default(),
         }
     }
 
+    /// Refuses new requests from now on.
+    pub fn drain(&self) {
+        self.is_draining.store(true, Ordering::Relaxed);
+    }
+
+    pub fn check_open(&self) -> Result<()> {
+        if self.is_draining.load(Ordering::Relaxed) { Err(Error::Draining) } else { Ok(()) }
+    }
+
     pub fn check_health(&self) -> Result<()> {
+        self.check_open()?;
         if self.engine.is_running() { Ok(()) } else { Err(reprise::Error::Stopped.into()) }
     }
 
@@ -72,11 +91,11 @@ impl Service {
         body: Body,
         start: impl FnOnce(&Self, &mut Fields<'_>) -> Result<T> + Send + 'static,
     ) -> Result<T> {
-        let bytes = body::read(body).await?;
+        let (bytes, room) = self.bodies.read(body).await?;
         let place = self.reserve(1)?;
         let task = tokio::task::spawn_blocking(move || {
             // The place was for the wait for this thread. `submit` takes those for the choices.
-            drop(place);
+            drop((place, room));
             let mut fields = Fields::parse(&bytes)?;
             let started = start(&self, &mut fields)?;
             self.warn_once(fields.into_unknown());
@@ -98,8 +117,15 @@ impl Service {
         let streams = replies.into_iter().enumerate().map(|(index, mut reply)| {
             stream::poll_fn(move |cx| reply.poll_next(cx)).map(move |event| Ok((index, event?)))
         });
-        let events = stream::select_all(streams).inspect(move |_| {
+        let mut timer = self.metrics.timer(places.num_permits());
+        let events = stream::select_all(streams).inspect(move |event| {
             let _held_by_the_stream = &places;
+            match event {
+                Ok((prompt, Event::Token { choice, .. })) => timer.token((*prompt, *choice)),
+                Ok((_, Event::Finished { .. })) => timer.finish_choice(),
+                Ok(_) => {}
+                Err(_) => timer.fail(),
+            }
         });
         Ok(Submitted { seeds, events: events.boxed() })
     }
@@ -108,9 +134,16 @@ impl Service {
         let places = self.reserve(request.choices)?;
         let mut reply = self.engine.chat(request)?;
         let (seed, prompt) = (reply.seed(), reply.prompt().to_vec());
-        let events = stream::poll_fn(move |cx| {
+        let mut timer = self.metrics.timer(request.choices);
+        let events = stream::poll_fn(move |cx| reply.poll_next(cx).map_err(Error::from));
+        let events = events.inspect(move |event| {
             let _held_by_the_stream = &places;
-            reply.poll_next(cx).map_err(Error::from)
+            match event {
+                Ok(ChatEvent::Token { choice, .. }) => timer.token((0, *choice)),
+                Ok(ChatEvent::Finished { .. }) => timer.finish_choice(),
+                Ok(_) => {}
+                Err(_) => timer.fail(),
+            }
         });
         Ok(Chatting { seed, prompt, events: events.boxed() })
     }

@@ -88,7 +88,7 @@ impl Chat {
         let (model, limits) = self.runtime.load(&self.model)?;
         ensure!(
             model.tokenizer().has_chat_template(),
-            "the model has no chat template; use its instruct version, or `reprise run --raw`"
+            "the model has no chat template; use its instruct version, --chat-template or `reprise run --raw`"
         );
         let options = self.stopping.options(self.sampling.over(&model)?);
         let mut conversation = Conversation::new(Context::new(&model, &limits)?, options);

@@ -15,6 +15,9 @@ fn encode_question(
     system: Option<&str>,
     question: &str,
 ) -> Result<Vec<u32>, TextError> {
-    let messages = system.map(Message::system).into_iter().chain([Message::user(question)]);
-    tokenizer.encode_chat(&Chat::new(messages))
+    tokenizer.encode_chat(&Chat::new(messages(system, question)))
+}
+
+fn messages(system: Option<&str>, question: &str) -> impl Iterator<Item = Message> {
+    system.map(Message::system).into_iter().chain([Message::user(question)])
 }

@@ -4,12 +4,12 @@ use std::sync::atomic::AtomicBool;
 use std::time::{Duration, Instant};
 
 use anyhow::{Result, ensure};
-use reprise::{Context, Finish, Guidance, Token, Tokenizer};
+use reprise::{ChatRequest, Context, Finish, Guidance, Token, Tokenizer};
 use serde_json::{Value, json};
 
 use super::tokenize::piece;
 use crate::answer::Answer;
-use crate::flags::{ModelFlags, Runtime, SamplingFlags, Stopping, parse};
+use crate::flags::{Form, ModelFlags, Runtime, SamplingFlags, Stopping, parse};
 use crate::input::Input;
 use crate::output;
 
@@ -21,7 +21,7 @@ pub struct Run {
     #[command(flatten)]
     prompt: Input,
     /// Continue the text as it is, without the chat template
-    #[arg(long)]
+    #[arg(long, conflicts_with = "chat_template")]
     raw: bool,
     /// Instructions that come before the prompt
     #[arg(long, value_name = "TEXT", conflicts_with = "raw")]
@@ -38,6 +38,8 @@ pub struct Run {
     /// How hard to steer: 1 is off, and more is stronger
     #[arg(long, value_name = "X", value_parser = parse::finite, requires = "negative_prompt")]
     guidance_scale: Option<f32>,
+    #[command(flatten)]
+    form: Form,
     #[command(flatten)]
     stopping: Stopping,
     #[command(flatten)]
@@ -61,14 +63,28 @@ impl Run {
         let tokenizer = model.tokenizer();
         ensure!(
             self.raw || tokenizer.has_chat_template(),
-            "the model has no chat template; add --raw, or use the model's instruct version"
+            "the model has no chat template; add --raw or --chat-template, or use the model's instruct version"
         );
-        let encode = |text: &str| match self.raw {
-            true => tokenizer.encode(text),
-            false => super::encode_question(tokenizer, self.system.as_deref(), text),
-        };
         let mut options = self.stopping.options(self.sampling.over(&model)?);
-        options.new_text = !self.raw;
+        let grammar = self.form.grammar();
+        let chat = |text: &str| {
+            let mut chat = ChatRequest::new(super::messages(self.system.as_deref(), text));
+            // Stdout is to hold nothing but what was asked for.
+            chat.thinking.enabled = grammar.is_some().then_some(false);
+            chat.format = grammar.clone();
+            chat
+        };
+        let encode = |text: &str| match self.raw {
+            true => Ok(tokenizer.encode(text)?),
+            false => model.encode_chat(&chat(text)),
+        };
+        if self.raw {
+            options.grammar = grammar.clone();
+        } else {
+            let mut chat = chat(&prompt);
+            chat.options = options;
+            options = model.chat_options(&chat)?;
+        }
         options.logprobs = self.logprobs;
         if let Some((negative, scale)) = self.negative_prompt.zip(self.guidance_scale) {
             options.guidance = Some(Guidance::new(encode(&negative)?, scale));

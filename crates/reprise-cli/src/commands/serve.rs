@@ -1,12 +1,14 @@
 //! `reprise serve`: the HTTP server.
 
 use std::net::TcpListener;
+use std::time::Duration;
 
 use anyhow::{Result, anyhow};
 use clap::builder::NonEmptyStringValueParser;
 use reprise::{Engine, EngineOptions};
+use reprise_server::Options;
 
-use crate::flags::{ModelFlags, Runtime, SamplingFlags, parse};
+use crate::flags::{Access, ModelFlags, Runtime, SamplingFlags, parse};
 use crate::home;
 
 #[derive(clap::Args)]
@@ -26,6 +28,11 @@ pub struct Serve {
     /// Keep prefixes across restarts in REPRISE_HOME/kv, up to this size
     #[arg(long, value_name = "SIZE", value_parser = parse::size)]
     disk_cache: Option<u64>,
+    /// How long running requests may go on after SIGTERM or SIGINT
+    #[arg(long, value_name = "SECONDS", default_value_t = Options::default().drain_time.as_secs())]
+    drain_time: u64,
+    #[command(flatten)]
+    access: Access,
     #[command(flatten)]
     runtime: Runtime,
     #[command(flatten)]
@@ -34,7 +41,7 @@ pub struct Serve {
 
 impl Serve {
     pub fn execute(self) -> Result<()> {
-        let (host, port) = (self.host, self.port);
+        let (host, port, api_keys) = (self.host, self.port, self.access.keys()?);
         // A trial, so that a taken port shows before the model is loaded.
         TcpListener::bind((host.as_str(), port)).map_err(|cause| {
             anyhow!("cannot listen on {host}:{port}: {cause}; choose another --host or --port")
@@ -48,6 +55,17 @@ impl Serve {
         let sampling = self.sampling.over(&model)?;
         let engine = Engine::new(&model, &options)?;
         let name = self.alias.unwrap_or_else(|| self.model.model.to_string_lossy().into_owned());
-        Ok(reprise_server::serve(engine, reprise_server::Options { host, port, name, sampling })?)
+        let options = Options {
+            host,
+            port,
+            name,
+            sampling,
+            api_keys,
+            allowed_origins: self.access.allow_origin,
+            allowed_hosts: self.access.allow_host,
+            drain_time: Duration::from_secs(self.drain_time),
+            ..Options::default()
+        };
+        Ok(reprise_server::serve(engine, options)?)
     }
 }

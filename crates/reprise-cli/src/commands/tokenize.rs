@@ -6,11 +6,13 @@ use anyhow::Result;
 use reprise::{Model, Tokenizer};
 use serde_json::{Value, json};
 
+use crate::flags::Template;
 use crate::input::Input;
 use crate::{output, progress};
 
 #[derive(clap::Args)]
 #[command(allow_negative_numbers = true)]
+#[command(group = clap::ArgGroup::new("templated").arg("chat_template").requires("chat"))]
 pub struct Tokenize {
     /// A hub id (owner/repo, or owner/repo:Q4_K_M for a GGUF file), a folder or a .gguf file
     model: PathBuf,
@@ -22,6 +24,8 @@ pub struct Tokenize {
     /// Instructions that come before the user's message
     #[arg(long, value_name = "TEXT", requires = "chat")]
     system: Option<String>,
+    #[command(flatten)]
+    template: Template,
     /// Print one JSON object: the count, the ids and the pieces
     #[arg(long)]
     json: bool,
@@ -30,8 +34,8 @@ pub struct Tokenize {
 impl Tokenize {
     pub fn execute(self) -> Result<()> {
         let text = self.text.read()?;
-        let tokenizer =
-            Model::loader(&self.model).on_progress(progress::downloads()).load_tokenizer()?;
+        let loader = Model::loader(&self.model).on_progress(progress::downloads());
+        let tokenizer = self.template.apply(loader).load_tokenizer()?;
         let ids = match self.chat {
             true => super::encode_question(&tokenizer, self.system.as_deref(), &text)?,
             false => tokenizer.encode(&text)?,

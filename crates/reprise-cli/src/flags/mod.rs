@@ -1,10 +1,14 @@
 //! Groups of flags that mean the same in every command.
 
+mod access;
+mod form;
 mod model;
 pub mod parse;
 mod sampling;
 mod stopping;
 
-pub use self::model::{Limits, ModelFlags, Runtime};
+pub use self::access::Access;
+pub use self::form::Form;
+pub use self::model::{Limits, ModelFlags, Runtime, Template};
 pub use self::sampling::SamplingFlags;
 pub use self::stopping::Stopping;

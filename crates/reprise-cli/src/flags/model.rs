@@ -2,7 +2,7 @@
 
 use std::path::{Path, PathBuf};
 
-use reprise::{ContextOptions, KvType, Model, Result, Speculation};
+use reprise::{ContextOptions, KvType, Loader, Model, Result, Speculation};
 
 use super::parse::{self, MAX_TOKENS};
 use crate::progress;
@@ -29,14 +29,14 @@ fn kv_type(name: &str) -> std::result::Result<KvType, &'static str> {
 
 impl ModelFlags {
     pub fn load(&self) -> Result<Model> {
-        self.load_from(&self.model)
+        self.loader(&self.model).load()
     }
 
-    fn load_from(&self, model: &Path) -> Result<Model> {
+    fn loader(&self, model: &Path) -> Loader<'static> {
         let loader = Model::loader(model).kv(self.kv).on_progress(progress::downloads());
         match self.threads {
-            Some(threads) => loader.threads(threads).load(),
-            None => loader.load(),
+            Some(threads) => loader.threads(threads),
+            None => loader,
         }
     }
 }
@@ -66,10 +66,28 @@ impl Limits {
     }
 }
 
-/// The limits, and speculation.
+#[derive(clap::Args)]
+pub struct Template {
+    /// Use the Jinja template in this file in place of the model's chat template
+    #[arg(long, value_name = "FILE", value_parser = parse::source_file(), help_heading = None)]
+    chat_template: Option<String>,
+}
+
+impl Template {
+    pub fn apply<'a>(&self, loader: Loader<'a>) -> Loader<'a> {
+        match &self.chat_template {
+            Some(source) => loader.chat_template(source),
+            None => loader,
+        }
+    }
+}
+
+/// The template, the limits and speculation.
 #[derive(clap::Args)]
 #[command(next_help_heading = "Resources")]
 pub struct Runtime {
+    #[command(flatten)]
+    template: Template,
     #[command(flatten)]
     limits: Limits,
     /// Guess tokens with a smaller model of the same vocabulary. The output stays the same
@@ -84,10 +102,11 @@ impl Runtime {
     pub fn load(&self, model: &ModelFlags) -> Result<(Model, ContextOptions)> {
         // The draft goes first, so that a mistake in its name shows before the longer download.
         let speculation = match &self.draft {
-            Some(draft) => Speculation::Draft(model.load_from(draft)?),
+            Some(draft) => Speculation::Draft(model.loader(draft).load()?),
             None if self.no_speculation => Speculation::Off,
             None => Speculation::Context,
         };
-        Ok((model.load()?, self.limits.options(speculation)))
+        let model = self.template.apply(model.loader(&model.model)).load()?;
+        Ok((model, self.limits.options(speculation)))
     }
 }

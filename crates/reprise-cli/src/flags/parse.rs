@@ -1,8 +1,11 @@
 //! Parsers for flags' values. They refuse what no model could take before one is downloaded.
 
+use std::fs::File;
 use std::ops::RangeInclusive;
 
-use clap::builder::RangedU64ValueParser;
+use clap::builder::{PathBufValueParser, RangedU64ValueParser, TypedValueParser};
+
+use crate::input;
 
 type Parsed<T> = Result<T, &'static str>;
 
@@ -11,6 +14,12 @@ pub const MAX_TOKENS: u64 = 1 << 30;
 
 pub fn count(range: RangeInclusive<u64>) -> RangedU64ValueParser<usize> {
     RangedU64ValueParser::new().range(range)
+}
+
+/// The text of a template or a grammar, which means the same whatever its line endings.
+pub fn source_file() -> impl TypedValueParser<Value = String> {
+    PathBufValueParser::new()
+        .try_map(|path| anyhow::Ok(input::read_all(File::open(path)?)?.replace("\r\n", "\n")))
 }
 
 /// A number of bytes. Units are powers of 1,024, as for memory.

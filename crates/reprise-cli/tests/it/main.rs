@@ -2,6 +2,7 @@
 
 mod arguments;
 mod chat;
+mod forms;
 mod inspect;
 mod run;
 mod serve;

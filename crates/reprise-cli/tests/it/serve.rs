@@ -4,7 +4,7 @@ use std::process::{Child, ChildStderr};
 
 use serde_json::{Value, json};
 
-use crate::support::{MODEL, Sandbox};
+use crate::support::{MODEL, Outcome, Sandbox};
 
 /// Is killed when it is dropped, as by `kill -9`.
 struct Server {
@@ -62,6 +62,13 @@ fn a_taken_port_is_refused_before_the_model_is_fetched() {
     let taken = TcpListener::bind("127.0.0.1:0").unwrap();
     let port = taken.local_addr().unwrap().port();
     Sandbox::new().run(&format!("serve no/model --port {port}")).refuses("cannot listen");
+}
+
+#[test]
+fn an_empty_key_variable_does_not_open_the_server() {
+    let sandbox = Sandbox::new();
+    let child = sandbox.command("serve no/model").env("REPRISE_API_KEY", "").spawn().unwrap();
+    Outcome::of(child).refuses("REPRISE_API_KEY has a key that is empty");
 }
 
 #[cfg(unix)]

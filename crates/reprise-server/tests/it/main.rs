@@ -2,7 +2,11 @@
 
 mod cancellation;
 mod completions;
+mod draining;
 mod errors;
+mod guards;
 mod logprobs;
+mod metrics;
 mod sampling;
+mod slow_clients;
 mod support;

@@ -9,7 +9,7 @@ use std::time::Duration;
 use reprise::{Engine, EngineOptions, Model, Sampling, Stats};
 use reprise_server::{Options, Server};
 use serde_json::Value;
-use tokio::sync::oneshot;
+use tokio::sync::mpsc::{self, UnboundedSender};
 use ureq::Agent;
 use ureq::http::{Request, Response};
 
@@ -20,7 +20,7 @@ pub const CONTEXT: usize = 2048;
 pub struct Running {
     pub engine: Arc<Engine>,
     pub address: SocketAddr,
-    thread: Option<(oneshot::Sender<()>, JoinHandle<()>)>,
+    thread: Option<(UnboundedSender<()>, JoinHandle<()>)>,
 }
 
 impl Running {
@@ -29,15 +29,31 @@ impl Running {
     }
 
     pub fn with_defaults(sampling: Sampling) -> Self {
+        Self::with_options(Options { sampling, ..Options::default() })
+    }
+
+    pub fn with_options(options: Options) -> Self {
         let model = Model::loader(FIXTURE).threads(1).load().unwrap();
         let engine = Arc::new(Engine::new(&model, &EngineOptions::default()).unwrap());
-        let options = Options { host: "127.0.0.1".into(), port: 0, name: "tiny".into(), sampling };
+        let options = Options { port: 0, name: "tiny".into(), ..options };
         let server = Server::bind(Arc::clone(&engine), options).unwrap();
-        let (address, (stop, stopped)) = (server.address(), oneshot::channel());
-        let thread = std::thread::spawn(|| server.run_until(stopped));
+        let (address, (stop, mut signals)) = (server.address(), mpsc::unbounded_channel());
+        let thread =
+            std::thread::spawn(|| server.run(async move || signals.recv().await.unwrap_or(())));
         Self { engine, address, thread: Some((stop, thread)) }
     }
 
+    pub fn signal(&self) {
+        self.thread.as_ref().unwrap().0.send(()).unwrap();
+    }
+
+    /// Waits for the server to end by itself.
+    pub fn join(&mut self) {
+        let (_signals, thread) = self.thread.take().unwrap();
+        thread.join().unwrap();
+    }
+
+    /// Ends it as two signals would.
     pub fn stop(&mut self) {
         if let Some((stop, thread)) = self.thread.take() {
             drop(stop);
@@ -46,12 +62,24 @@ impl Running {
     }
 
     pub fn send(&self, method: &str, route: &str, body: &[u8]) -> Response<String> {
+        self.send_with(method, route, &[], body)
+    }
+
+    pub fn send_with(
+        &self,
+        method: &str,
+        route: &str,
+        headers: &[(&str, &str)],
+        body: &[u8],
+    ) -> Response<String> {
         let agent =
             Agent::config_builder().http_status_as_error(false).proxy(None).build().new_agent();
         let request =
             Request::builder().method(method).uri(format!("http://{}{route}", self.address));
+        let request =
+            headers.iter().fold(request, |request, &(name, value)| request.header(name, value));
         let response = match method {
-            "GET" => agent.run(request.body(()).unwrap()),
+            "GET" | "OPTIONS" => agent.run(request.body(()).unwrap()),
             _ => agent.run(request.body(body).unwrap()),
         };
         response.unwrap().map(|mut body| body.read_to_string().unwrap())

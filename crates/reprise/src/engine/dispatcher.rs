@@ -110,6 +110,7 @@ impl Dispatcher {
         let (used, capacity) = runtime.runner.cache.pages();
         (self.stats.cache_bytes, self.stats.cache_size) =
             (used as u64 * page_bytes, capacity as u64 * page_bytes);
+        self.stats.held_bytes = (capacity - runtime.runner.cache.obtainable()) as u64 * page_bytes;
         (self.stats.waiting, self.stats.running) = (self.waiting.len(), self.running.len());
         self.stats.computed_tokens = runtime.runner.computed;
     }

@@ -68,6 +68,8 @@ pub struct Stats {
     pub cache_bytes: u64,
     /// The most that they can be.
     pub cache_size: u64,
+    /// The bytes that running sequences hold. The rest of the cache is free, or can be evicted.
+    pub held_bytes: u64,
     /// Tokens in all processed prompts.
     pub prompt_tokens: u64,
     /// Those of them that came from the cache.

@@ -1,0 +1,80 @@
+//! Connections: how many there may be, how slow they may be, and how they close.
+
+use std::pin::pin;
+use std::sync::Arc;
+use std::time::Duration;
+
+use axum::Router;
+use axum::serve::Listener;
+use futures_util::future::{Either, select};
+use hyper::server::conn::http1;
+use hyper_util::rt::{TokioIo, TokioTimer};
+use hyper_util::service::TowerToHyperService;
+use tokio::net::{TcpListener, TcpStream};
+use tokio::sync::{Semaphore, watch};
+use tokio_io_timeout::TimeoutWriter;
+
+/// More wait to be accepted.
+const MAX_CONNECTIONS: usize = 4096;
+/// A connection's buffers, which must hold a request's headers.
+const BUFFER_BYTES: usize = 64 << 10;
+
+pub struct Connections {
+    routes: Router,
+    patience: Duration,
+    /// Each connection that is worth waiting for holds a receiver.
+    is_closing: watch::Sender<bool>,
+}
+
+impl Connections {
+    pub fn new(routes: Router, patience: Duration) -> Self {
+        Self { routes, patience, is_closing: watch::Sender::new(false) }
+    }
+
+    /// Never completes.
+    pub async fn accept(&self, mut listener: TcpListener) {
+        let places = Arc::new(Semaphore::new(MAX_CONNECTIONS));
+        while let Ok(place) = Arc::clone(&places).acquire_owned().await {
+            let (socket, _) = Listener::accept(&mut listener).await;
+            let serving = self.serve(socket);
+            tokio::spawn(async move {
+                serving.await;
+                drop(place);
+            });
+        }
+    }
+
+    /// Completes when the connections that are open now have sent the replies that they owe.
+    pub async fn close(&self) {
+        self.is_closing.send_replace(true);
+        self.is_closing.closed().await;
+    }
+
+    fn serve(&self, socket: TcpStream) -> impl Future<Output = ()> + use<> {
+        // This fails only on a socket that its peer has already closed.
+        let _ = socket.set_nodelay(true);
+        let mut socket = TimeoutWriter::new(socket);
+        socket.set_timeout(Some(self.patience));
+        let is_late = *self.is_closing.borrow();
+        let closing = (!is_late).then(|| self.is_closing.subscribe());
+        let routes = TowerToHyperService::new(self.routes.clone());
+        let connection = http1::Builder::new()
+            .timer(TokioTimer::new())
+            .header_read_timeout(self.patience)
+            .max_buf_size(BUFFER_BYTES)
+            .keep_alive(!is_late)
+            .serve_connection(TokioIo::new(Box::pin(socket)), routes);
+        async move {
+            let (mut connection, mut closing) = (pin!(connection), closing);
+            if let Some(closing) = &mut closing {
+                match select(connection.as_mut(), pin!(closing.changed())).await {
+                    Either::Left(_) => return,
+                    Either::Right(_) => {}
+                }
+                connection.as_mut().graceful_shutdown();
+            }
+            // A connection's failure is its client's business.
+            let _ = connection.await;
+        }
+    }
+}

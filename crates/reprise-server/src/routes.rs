@@ -1,0 +1,51 @@
+//! Every route, behind the guard.
+
+use std::sync::Arc;
+
+use axum::extract::State;
+use axum::http::{Method, StatusCode, Uri};
+use axum::response::{IntoResponse, Response};
+use axum::routing::get;
+use axum::{Router, middleware};
+use serde_json::json;
+
+use crate::error::Error;
+use crate::guard::{self, Guard};
+use crate::service::Service;
+use crate::{Options, body, metrics, openai, page};
+
+pub const HEALTH: &str = "/health";
+pub const METRICS: &str = "/metrics";
+
+pub fn all(service: Arc<Service>, options: &Options) -> Router {
+    let guard = Arc::new(Guard::new(Arc::clone(&service), options));
+    Router::new()
+        .route(HEALTH, get(health))
+        .route(METRICS, get(metrics::report))
+        .route("/version", get(version))
+        .merge(page::routes())
+        .merge(openai::routes())
+        .fallback(async |uri: Uri| refuse(uri.path(), Error::UnknownRoute(uri.path().into())))
+        .method_not_allowed_fallback(async |uri: Uri, method: Method| {
+            refuse(uri.path(), Error::WrongMethod(method))
+        })
+        .layer(middleware::from_fn_with_state(guard, guard::check))
+        .layer(middleware::map_response_with_state(Arc::clone(&service), metrics::count))
+        .with_state(service)
+}
+
+/// An error in the shape of the protocol that the path belongs to.
+pub fn refuse(path: &str, error: Error) -> Response {
+    let _ = path;
+    openai::Failure(error).into_response()
+}
+
+async fn health(State(service): State<Arc<Service>>) -> Result<Response, openai::Failure> {
+    service.check_health()?;
+    Ok(body::json(StatusCode::OK, json!({ "status": "ok" }).to_string()))
+}
+
+/// Routers know a worker by this.
+async fn version() -> Response {
+    body::json(StatusCode::OK, json!({ "version": env!("CARGO_PKG_VERSION") }).to_string())
+}

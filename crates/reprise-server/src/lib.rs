@@ -4,6 +4,7 @@
 //! the `Service`, and words the events and errors that come back. All else is shared between protocols.
 
 mod body;
+mod chat;
 mod connection;
 mod error;
 mod fields;
@@ -12,11 +13,14 @@ mod metrics;
 mod openai;
 mod page;
 mod prompt;
+mod receipt;
 mod routes;
 mod sampling;
 mod scope;
 mod server;
 mod service;
+mod sse;
+mod structured;
 mod token_names;
 
 use std::io;

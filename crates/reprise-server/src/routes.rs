@@ -12,7 +12,7 @@ use serde_json::json;
 use crate::error::Error;
 use crate::guard::{self, Guard};
 use crate::service::Service;
-use crate::{Options, body, metrics, openai, page};
+use crate::{Options, anthropic, body, metrics, openai, page, tokenizer};
 
 pub const HEALTH: &str = "/health";
 pub const METRICS: &str = "/metrics";
@@ -25,6 +25,8 @@ pub fn all(service: Arc<Service>, options: &Options) -> Router {
         .route("/version", get(version))
         .merge(page::routes())
         .merge(openai::routes())
+        .merge(anthropic::routes())
+        .merge(tokenizer::routes())
         .fallback(async |uri: Uri| refuse(uri.path(), Error::UnknownRoute(uri.path().into())))
         .method_not_allowed_fallback(async |uri: Uri, method: Method| {
             refuse(uri.path(), Error::WrongMethod(method))
@@ -36,7 +38,9 @@ pub fn all(service: Arc<Service>, options: &Options) -> Router {
 
 /// An error in the shape of the protocol that the path belongs to.
 pub fn refuse(path: &str, error: Error) -> Response {
-    let _ = path;
+    if path.starts_with(anthropic::ROUTE) {
+        return anthropic::Failure(error).into_response();
+    }
     openai::Failure(error).into_response()
 }
 

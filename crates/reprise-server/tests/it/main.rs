@@ -1,12 +1,20 @@
 //! The server on loopback, over a real engine and the tiny Llama.
 
+mod actor;
+mod agents;
 mod cancellation;
+mod chat;
+mod clients;
 mod completions;
 mod draining;
 mod errors;
 mod guards;
 mod logprobs;
+mod messages;
 mod metrics;
+mod responses;
 mod sampling;
 mod slow_clients;
+mod structured;
 mod support;
+mod tokenizer;

@@ -33,8 +33,11 @@ impl Running {
     }
 
     pub fn with_options(options: Options) -> Self {
-        let model = Model::loader(FIXTURE).threads(1).load().unwrap();
-        let engine = Arc::new(Engine::new(&model, &EngineOptions::default()).unwrap());
+        Self::with_model(&Model::loader(FIXTURE).threads(1).load().unwrap(), options)
+    }
+
+    pub fn with_model(model: &Model, options: Options) -> Self {
+        let engine = Arc::new(Engine::new(model, &EngineOptions::default()).unwrap());
         let options = Options { port: 0, name: "tiny".into(), ..options };
         let server = Server::bind(Arc::clone(&engine), options).unwrap();
         let (address, (stop, mut signals)) = (server.address(), mpsc::unbounded_channel());
@@ -79,7 +82,7 @@ impl Running {
         let request =
             headers.iter().fold(request, |request, &(name, value)| request.header(name, value));
         let response = match method {
-            "GET" | "OPTIONS" => agent.run(request.body(()).unwrap()),
+            "GET" | "DELETE" | "OPTIONS" => agent.run(request.body(()).unwrap()),
             _ => agent.run(request.body(body).unwrap()),
         };
         response.unwrap().map(|mut body| body.read_to_string().unwrap())

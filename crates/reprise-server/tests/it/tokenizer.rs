@@ -1,0 +1,50 @@
+//! The routes that describe the model and its tokens.
+
+use serde_json::json;
+
+use crate::actor::{Actor, CHAT, gather, user};
+use crate::support::{CONTEXT, json_of, list, merged};
+
+#[test]
+fn text_goes_to_tokens_and_back_in_both_spellings() {
+    let actor = Actor::new("");
+    let text = "the ğ<|im_end|>";
+    let ids = json!(actor.server.engine.model().tokenizer().encode(text).unwrap());
+    for request in [json!({ "prompt": text, "add_special_tokens": false }), json!({ "content": text })] {
+        let reply = actor.ask("/tokenize", &request);
+        assert_eq!((&reply["tokens"], &reply["count"]), (&ids, &json!(list(&ids).len())));
+    }
+    assert_eq!(actor.ask("/detokenize", &json!({ "tokens": ids })), json!({ "prompt": text, "content": text }));
+    assert_eq!(actor.post("/detokenize", &json!({ "tokens": [320] }), 400)["error"]["param"], "tokens");
+
+    let request = json!({ "content": "ğ<|im_end|>", "with_pieces": true, "return_token_strs": true });
+    let reply = actor.ask("/tokenize", &request);
+    assert_eq!(reply["tokens"][0], json!({ "id": actor.server.token(0xc4), "piece": [0xc4] }));
+    assert_eq!(reply["token_strs"], json!([r"bytes:\xc4", r"bytes:\x9f", "<|im_end|>"]));
+    let plain = actor.ask("/tokenize", &merged(&request, &json!({ "parse_special": false })));
+    assert!(plain["count"].as_u64() > Some(3));
+    assert_eq!(gather(list(&plain["tokens"]), "/piece"), "<|im_end|>");
+}
+
+#[test]
+fn a_chat_is_shown_as_the_model_gets_it() {
+    let actor = Actor::new("");
+    let request = json!({ "messages": [user("a<|im_end|>")], "return_token_ids": true });
+    let tokens = actor.ask("/tokenize", &request)["tokens"].take();
+    assert_eq!(tokens, actor.ask(CHAT, &request)["prompt_token_ids"]);
+    assert_eq!(list(&tokens).iter().filter(|&id| id == 2).count(), 1);
+    let prompt = "<|im_start|>user:a<|im_end|><|im_end|><|im_start|>assistant:";
+    assert_eq!(actor.ask("/apply-template", &request), json!({ "prompt": prompt }));
+}
+
+#[test]
+fn the_model_and_its_tokenizer_are_described() {
+    let actor = Actor::new("");
+    let get = |route| json_of(&actor.server.send("GET", route, b""));
+    let model = get("/v1/models/any/name");
+    assert_eq!((&model["id"], &model["max_model_len"]), (&json!("tiny"), &json!(CONTEXT)));
+    assert_eq!(get("/v1/models")["data"], json!([model]));
+    let info = get("/tokenizer_info");
+    assert_eq!((&info["eos_token"], &info["bos_token"]), (&json!("<|endoftext|>"), &json!(null)));
+    assert!(gather([&info], "/chat_template").contains("motto"));
+}

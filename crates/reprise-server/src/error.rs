@@ -98,7 +98,9 @@ impl Error {
     /// The field of the request that is at fault, where that is known.
     pub fn field(&self) -> Option<&'static str> {
         match self {
-            Self::Invalid { field, .. } | Self::Unsupported { field, .. } | Self::NotStored { field } => Some(field),
+            Self::Invalid { field, .. }
+            | Self::Unsupported { field, .. }
+            | Self::NotStored { field } => Some(field),
             // The engine describes in words the settings that are no single field.
             Self::Engine(reprise::Error::Setting { name, .. }) if !name.contains(' ') => Some(name),
             _ => None,

@@ -30,7 +30,9 @@ pub fn routes() -> Router<Arc<Service>> {
         .route("/tokenizer_info", get(info))
 }
 
-fn answer_with(reply: fn(&Service, &mut Fields<'_>) -> Result<String>) -> MethodRouter<Arc<Service>> {
+fn answer_with(
+    reply: fn(&Service, &mut Fields<'_>) -> Result<String>,
+) -> MethodRouter<Arc<Service>> {
     post(async move |State(service): State<Arc<Service>>, body: Body| {
         Ok::<_, Failure>(body::json(StatusCode::OK, service.prepare(body, reply).await?))
     })
@@ -91,7 +93,10 @@ fn encode_text(tokenizer: &Tokenizer, fields: &mut Fields<'_>) -> Result<Vec<u32
         let is_added = |id: &u32| added.contains(id);
         let spelling = |id: &u32| tokenizer.token_bytes(*id);
         tokens.pop_if(|id| is_added(id) && !text.as_bytes().ends_with(spelling(id)));
-        if tokens.first().is_some_and(|id| is_added(id) && !text.as_bytes().starts_with(spelling(id))) {
+        if tokens
+            .first()
+            .is_some_and(|id| is_added(id) && !text.as_bytes().starts_with(spelling(id)))
+        {
             tokens.remove(0);
         }
     }

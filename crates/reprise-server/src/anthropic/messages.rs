@@ -15,14 +15,31 @@ pub struct Message {
 #[derive(Deserialize)]
 #[serde(tag = "type", rename_all = "snake_case")]
 enum Block {
-    Text { text: String },
+    Text {
+        text: String,
+    },
     Image,
-    Document { source: Value },
-    ToolReference { tool_name: String },
-    Thinking { thinking: String, signature: Option<String> },
+    Document {
+        source: Value,
+    },
+    ToolReference {
+        tool_name: String,
+    },
+    Thinking {
+        thinking: String,
+        signature: Option<String>,
+    },
     RedactedThinking,
-    ToolUse { id: String, name: String, input: Option<Value> },
-    ToolResult { tool_use_id: String, content: Option<Content<Block>>, is_error: Option<bool> },
+    ToolUse {
+        id: String,
+        name: String,
+        input: Option<Value>,
+    },
+    ToolResult {
+        tool_use_id: String,
+        content: Option<Content<Block>>,
+        is_error: Option<bool>,
+    },
     #[serde(other)]
     Other,
 }
@@ -55,7 +72,8 @@ pub fn transcript(messages: Vec<Message>) -> Transcript {
             match block {
                 Block::Thinking { thinking, signature } => {
                     let hidden = signature.as_ref().and_then(|text| text.strip_prefix(SIGNATURE));
-                    let text = hidden.filter(|text| !text.is_empty()).map_or(thinking, str::to_owned);
+                    let text =
+                        hidden.filter(|text| !text.is_empty()).map_or(thinking, str::to_owned);
                     transcript.resume(role).reason(text);
                 }
                 Block::RedactedThinking => {}
@@ -67,7 +85,10 @@ pub fn transcript(messages: Vec<Message>) -> Transcript {
                     if is_error == Some(true) {
                         text.push(String::from("The tool failed:").into());
                     }
-                    content.into_iter().flat_map(|list| list.0).for_each(|part| text.push(part.into()));
+                    content
+                        .into_iter()
+                        .flat_map(|list| list.0)
+                        .for_each(|part| text.push(part.into()));
                     transcript.say(Role::Tool, text).call_id = Some(tool_use_id);
                 }
                 part => {

@@ -68,7 +68,9 @@ impl Failure {
         error.log();
         let message = match error.overflow() {
             // Agents match this wording, and then shorten their history.
-            Some((tokens, limit)) => format!("prompt is too long: {tokens} tokens > {limit} maximum"),
+            Some((tokens, limit)) => {
+                format!("prompt is too long: {tokens} tokens > {limit} maximum")
+            }
             None => error.to_string(),
         };
         let kind = match error.status() {

@@ -34,7 +34,8 @@ impl Reply {
     fn block(&self, Block { kind, text, .. }: &Block) -> Value {
         match kind {
             Kind::Reasoning => {
-                let (shown, hidden) = if self.hides_thinking { ("", &**text) } else { (&**text, "") };
+                let (shown, hidden) =
+                    if self.hides_thinking { ("", &**text) } else { (&**text, "") };
                 let signature = format!("{SIGNATURE}{hidden}");
                 json!({ "type": "thinking", "thinking": shown, "signature": signature })
             }
@@ -51,7 +52,8 @@ impl Reply {
 impl Wording for Reply {
     fn whole(&mut self, answer: &Answer) -> String {
         let mut message = joined(self.opening(answer), stop(answer));
-        message["content"] = answer.choices[0].blocks.iter().map(|block| self.block(block)).collect();
+        message["content"] =
+            answer.choices[0].blocks.iter().map(|block| self.block(block)).collect();
         joined(message, answer.receipt()).to_string()
     }
 
@@ -70,7 +72,9 @@ impl Wording for Reply {
             }
             Step::Open { block, .. } => {
                 let empty = match &blocks[block].kind {
-                    Kind::Reasoning => json!({ "type": "thinking", "thinking": "", "signature": "" }),
+                    Kind::Reasoning => {
+                        json!({ "type": "thinking", "thinking": "", "signature": "" })
+                    }
                     Kind::Text => json!({ "type": "text", "text": "" }),
                     Kind::Call { .. } => self.block(&blocks[block]),
                 };

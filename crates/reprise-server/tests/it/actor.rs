@@ -31,7 +31,8 @@ impl Actor {
     pub fn with_options(lines: &str, options: Options) -> Self {
         let model = Model::loader(FIXTURE).threads(1).chat_template(TEMPLATE).load().unwrap();
         let lines = Arc::new(Mutex::new(lines.to_owned()));
-        let (script, reader, mut sampling) = (Arc::clone(&lines), model.clone(), Sampling::greedy());
+        let (script, reader, mut sampling) =
+            (Arc::clone(&lines), model.clone(), Sampling::greedy());
         sampling.stages.push(Arc::new(move |logits: &mut [f32], history: &[u32]| {
             let bytes = |id: u32| reader.tokenizer().token_bytes(id);
             let turn = history.rsplit(|&id| id == 1).next().unwrap();
@@ -65,7 +66,8 @@ impl Actor {
         let response = self.server.send("POST", route, body.as_bytes());
         assert_eq!(response.headers()["content-type"], "text/event-stream", "{}", response.body());
         let text = response.body();
-        let text = if route == CHAT { text.strip_suffix("data: [DONE]\n\n").unwrap() } else { text };
+        let text =
+            if route == CHAT { text.strip_suffix("data: [DONE]\n\n").unwrap() } else { text };
         let parse = |event: &str| {
             let (name, data) = event.split_once("data: ").unwrap();
             let data: Value = serde_json::from_str(data).unwrap();

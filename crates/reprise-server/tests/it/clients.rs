@@ -18,8 +18,10 @@ fn said(role: &str, content: impl Into<Value>) -> Value {
 #[test]
 fn parts_nulls_roles_and_unknown_fields_give_the_plain_prompt() {
     let actor = Actor::new("");
-    let turns = [("developer", "a"), ("user", "b"), ("assistant", "c"), ("system", "d"), ("user", "e")];
-    let part = |text| json!([{ "type": "text", "text": text, "cache_control": { "type": "ephemeral" } }]);
+    let turns =
+        [("developer", "a"), ("user", "b"), ("assistant", "c"), ("system", "d"), ("user", "e")];
+    let part =
+        |text| json!([{ "type": "text", "text": text, "cache_control": { "type": "ephemeral" } }]);
     let nulls = json!({ "name": null, "tool_calls": null, "type": null });
     let extras = json!({
         "model": "anything", "tools": null, "tool_choice": null, "temperature": null, "system": null,
@@ -88,7 +90,10 @@ fn a_prompt_beyond_the_context_is_worded_as_agents_expect() {
     let actor = Actor::new("");
     let long = |route| chat(route, &[user("~".repeat(CONTEXT))]);
     for route in [CHAT, RESPONSES] {
-        assert_eq!(actor.post(route, &long(route), 400)["error"]["code"], "context_length_exceeded");
+        assert_eq!(
+            actor.post(route, &long(route), 400)["error"]["code"],
+            "context_length_exceeded"
+        );
     }
     let events = actor.stream(RESPONSES, &long(RESPONSES));
     assert_eq!(outline(&events), ["response.created", "response.in_progress", "response.failed"]);
@@ -97,7 +102,10 @@ fn a_prompt_beyond_the_context_is_worded_as_agents_expect() {
     let count = &actor.ask("/v1/messages/count_tokens", &long(MESSAGES))["input_tokens"];
     let message = format!("prompt is too long: {count} tokens > {CONTEXT} maximum");
     let error = json!({ "type": "invalid_request_error", "message": message });
-    assert_eq!(actor.post(MESSAGES, &long(MESSAGES), 400), json!({ "type": "error", "error": error }));
+    assert_eq!(
+        actor.post(MESSAGES, &long(MESSAGES), 400),
+        json!({ "type": "error", "error": error })
+    );
 }
 
 #[test]
@@ -113,11 +121,17 @@ fn every_reply_has_a_receipt_and_a_stream_has_it_at_its_end() {
         let last = last.get("response").unwrap_or(last);
         for reply in [&whole, last] {
             let fingerprint = format!("fp_{:032x}", actor.server.engine.fingerprint());
-            assert_eq!((&reply["seed"], &reply["system_fingerprint"]), (&json!(-7), &json!(fingerprint)));
+            assert_eq!(
+                (&reply["seed"], &reply["system_fingerprint"]),
+                (&json!(-7), &json!(fingerprint))
+            );
             assert_eq!(reply.pointer("/choices/0").unwrap_or(reply)["token_ids"], ids);
             let figure = |name| reply["timings"][name].as_f64().unwrap();
             let prompt = list(&reply["prompt_token_ids"]).len() as f64;
-            assert_eq!((figure("prompt_n") + figure("cache_n"), figure("predicted_n")), (prompt, 3.0));
+            assert_eq!(
+                (figure("prompt_n") + figure("cache_n"), figure("predicted_n")),
+                (prompt, 3.0)
+            );
             assert!(["prompt_ms", "predicted_ms", "predicted_per_second"].map(figure) >= [0.0; 3]);
         }
         assert!(last["timings"]["prompt_n"].as_u64() <= Some(1));
@@ -126,7 +140,10 @@ fn every_reply_has_a_receipt_and_a_stream_has_it_at_its_end() {
     let request = json!({ "messages": [user("Go")], "stream_options": { "include_usage": true } });
     let mut chunks = actor.stream(CHAT, &request);
     let last = chunks.pop().unwrap();
-    assert_eq!((&last["choices"], &last["usage"]), (&json!([]), &actor.ask(CHAT, &request)["usage"]));
+    assert_eq!(
+        (&last["choices"], &last["usage"]),
+        (&json!([]), &actor.ask(CHAT, &request)["usage"])
+    );
     assert_eq!(last["usage"]["prompt_tokens_details"]["cached_tokens"], last["timings"]["cache_n"]);
     assert!(chunks.iter().all(|chunk| chunk["usage"].is_null() && chunk["timings"].is_null()));
 
@@ -147,19 +164,26 @@ fn keys_share_no_cache_and_no_stored_response() {
     };
     for route in [ROUTE, CHAT, RESPONSES, MESSAGES] {
         let text = route[4..].repeat(20);
-        let body = if route == ROUTE { json!({ "prompt": text }) } else { chat(route, &[user(text)]) };
+        let body =
+            if route == ROUTE { json!({ "prompt": text }) } else { chat(route, &[user(text)]) };
         let cached = |key| json_of(&send("POST", route, key, &body))["timings"]["cache_n"].as_u64();
         assert_eq!(["a", "b", "b"].map(|key| cached(key) > Some(40)), [false, false, true]);
     }
     let id = json_of(&send("POST", RESPONSES, "a", &json!({ "input": "Go" })))["id"].take();
-    let (path, next) = (format!("{RESPONSES}/{}", id.as_str().unwrap()), json!({ "input": "On", "previous_response_id": id }));
+    let (path, next) = (
+        format!("{RESPONSES}/{}", id.as_str().unwrap()),
+        json!({ "input": "On", "previous_response_id": id }),
+    );
     for (key, status) in [("b", 404), ("a", 200)] {
         for (method, route) in [("POST", RESPONSES), ("GET", &path), ("DELETE", &path)] {
             assert_eq!(send(method, route, key, &next).status(), status);
         }
     }
     let refusal = json_of(&send("POST", MESSAGES, "c", &json!({})));
-    assert_eq!((&refusal["type"], &refusal["error"]["type"]), (&json!("error"), &json!("authentication_error")));
+    assert_eq!(
+        (&refusal["type"], &refusal["error"]["type"]),
+        (&json!("error"), &json!("authentication_error"))
+    );
 }
 
 #[test]
@@ -175,7 +199,8 @@ fn a_stream_that_waits_has_headers_and_then_real_events() {
     let open = streams.map(|(route, body, sign, count)| {
         let body = merged(&body, &json!({ "stream": true })).to_string();
         let mut socket = TcpStream::connect(actor.server.address).unwrap();
-        let head = format!("POST {route} HTTP/1.1\r\nHost: localhost\r\nContent-Length: {}", body.len());
+        let head =
+            format!("POST {route} HTTP/1.1\r\nHost: localhost\r\nContent-Length: {}", body.len());
         write!(socket, "{head}\r\n\r\n{body}").unwrap();
         let mut lines = BufReader::new(socket).lines().map(Result::unwrap);
         assert_eq!(lines.next().unwrap(), "HTTP/1.1 200 OK");
@@ -183,6 +208,9 @@ fn a_stream_that_waits_has_headers_and_then_real_events() {
     });
     for (lines, sign, count) in open {
         // The bound only turns a hang into a failure.
-        assert!(lines.take(50).filter(|line| line.contains(sign)).nth(count - 1).is_some(), "{sign}");
+        assert!(
+            lines.take(50).filter(|line| line.contains(sign)).nth(count - 1).is_some(),
+            "{sign}"
+        );
     }
 }

@@ -16,13 +16,16 @@ fn with_tools() -> Value {
 #[test]
 fn each_block_starts_and_stops_once() {
     let actor = Actor::new(&busy_lines());
-    let (whole, events) = (actor.ask(MESSAGES, &with_tools()), actor.stream(MESSAGES, &with_tools()));
+    let (whole, events) =
+        (actor.ask(MESSAGES, &with_tools()), actor.stream(MESSAGES, &with_tools()));
     let block = ["content_block_start", "content_block_delta", "content_block_stop"];
     let expected = [&["message_start"][..], &block.repeat(4), &["message_delta", "message_stop"]];
     assert_eq!(outline(&events), expected.concat());
     let of = |index: usize| events.iter().filter(move |event| event["index"] == index);
     let content = list(&whole["content"]);
-    for (index, field, text) in [(0, "thinking", "Hm."), (0, "signature", "reprise:"), (1, "text", "On it.")] {
+    for (index, field, text) in
+        [(0, "thinking", "Hm."), (0, "signature", "reprise:"), (1, "text", "On it.")]
+    {
         assert_eq!(content[index][field], text);
         assert_eq!(gather(of(index), &format!("/delta/{field}")), text);
     }
@@ -55,7 +58,8 @@ fn a_replayed_turn_is_cached_and_the_counts_add_up() {
         let count = actor.ask("/v1/messages/count_tokens", &request)["input_tokens"].as_u64();
         let events = actor.stream(MESSAGES, &request);
         for usage in [&events[0]["message"]["usage"], &events[events.len() - 2]["usage"]] {
-            let [fresh, cached] = ["input_tokens", "cache_read_input_tokens"].map(|name| usage[name].as_u64().unwrap());
+            let [fresh, cached] = ["input_tokens", "cache_read_input_tokens"]
+                .map(|name| usage[name].as_u64().unwrap());
             assert_eq!(Some(fresh + cached), count);
             assert!(Some(cached) >= first["usage"]["input_tokens"].as_u64());
         }
@@ -71,7 +75,9 @@ fn the_billing_header_is_left_out() {
     let actor = Actor::new("");
     let text = |text| json!({ "type": "text", "text": text });
     let header = text("x-anthropic-billing-header: cch=1f3a;");
-    for (system, shown) in [(json!([header, text("Be kind.")]), "<system:Be kind.>"), (json!([header]), "")] {
+    for (system, shown) in
+        [(json!([header, text("Be kind.")]), "<system:Be kind.>"), (json!([header]), "")]
+    {
         let prompt = actor.prompt(MESSAGES, &json!({ "system": system, "messages": [user("Go")] }));
         assert_eq!(prompt, format!("{shown}<user:Go><assistant:<think></think>"));
     }

@@ -28,7 +28,10 @@ fn a_stream_tells_of_each_item_in_order() {
         assert_eq!(gather(own.clone(), "/delta"), text);
         assert_eq!(item.get("arguments").unwrap_or(&item["content"][0]["text"]), text);
         assert_eq!(&own.last().unwrap()["item"], item);
-        assert!(own.iter().all(|event| event.get("item_id").unwrap_or(&event["item"]["id"]) == &item["id"]));
+        assert!(
+            own.iter()
+                .all(|event| event.get("item_id").unwrap_or(&event["item"]["id"]) == &item["id"])
+        );
     }
     assert_ne!(output[2]["call_id"], output[3]["call_id"]);
 }
@@ -63,7 +66,10 @@ fn a_response_is_kept_until_it_is_deleted() {
     for gone in [kept, actor.ask(RESPONSES, &json!({ "input": "Go", "store": false }))] {
         assert_eq!(actor.server.send("GET", &path(&gone), b"").status(), 404);
         let next = json!({ "input": "On", "previous_response_id": gone["id"] });
-        assert_eq!(actor.post(RESPONSES, &next, 404)["error"]["code"], "previous_response_not_found");
+        assert_eq!(
+            actor.post(RESPONSES, &next, 404)["error"]["code"],
+            "previous_response_not_found"
+        );
     }
 }
 
@@ -75,19 +81,31 @@ fn custom_and_namespaced_tools_are_called_by_their_names() {
         "tools": [function("find"), function("list")],
     });
     let tools = json!([{ "type": "custom", "name": "patch" }, function("list"), space, { "type": "web_search" }]);
-    let calls = [call("patch", r#"{"input": "+\"a\"\n"}"#), call("find", "{}"), call("crm__list", "{}"), call("list", "{}")];
+    let calls = [
+        call("patch", r#"{"input": "+\"a\"\n"}"#),
+        call("find", "{}"),
+        call("crm__list", "{}"),
+        call("list", "{}"),
+    ];
     let actor = Actor::new(&calls.join("\n"));
     let events = actor.stream(RESPONSES, &json!({ "input": "Go", "tools": tools }));
     let output = list(&events.last().unwrap()["response"]["output"]);
-    let names: Value = output.iter().map(|item| json!([item["type"], item["namespace"], item["name"]])).collect();
+    let names: Value =
+        output.iter().map(|item| json!([item["type"], item["namespace"], item["name"]])).collect();
     let expected = json!([
-        ["custom_tool_call", null, "patch"], ["function_call", "crm", "find"],
-        ["function_call", "crm", "list"], ["function_call", null, "list"],
+        ["custom_tool_call", null, "patch"],
+        ["function_call", "crm", "find"],
+        ["function_call", "crm", "list"],
+        ["function_call", null, "list"],
     ]);
     assert_eq!((&names, &output[0]["input"]), (&expected, &json!("+\"a\"\n")));
-    assert_eq!(gather(events.iter().filter(|event| event["output_index"] == 0), "/delta"), "+\"a\"\n");
+    assert_eq!(
+        gather(events.iter().filter(|event| event["output_index"] == 0), "/delta"),
+        "+\"a\"\n"
+    );
 
-    let input = [&[user("Go"), json!({ "type": "web_search_call" })], output, &[user("On")]].concat();
+    let input =
+        [&[user("Go"), json!({ "type": "web_search_call" })], output, &[user("On")]].concat();
     let prompt = actor.prompt(RESPONSES, &json!({ "input": input, "tools": tools }));
     assert!(prompt.contains("Customers.") && !prompt.contains("web_search"));
     assert!(["find", "crm__list", "list"].iter().all(|name| prompt.contains(&call(name, "{}"))));

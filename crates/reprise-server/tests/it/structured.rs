@@ -32,7 +32,8 @@ fn completions_take_every_spelling() {
         let reply = server.complete(&merged(&json!({ "prompt": "a", "max_tokens": 99 }), &fields));
         assert_eq!(texts(&reply)[0].trim(), choice[0], "{fields}");
     }
-    let reply = server.complete(&json!({ "prompt": "a", "response_format": { "type": "json_object" } }));
+    let reply =
+        server.complete(&json!({ "prompt": "a", "response_format": { "type": "json_object" } }));
     assert!(texts(&reply)[0].trim_start().starts_with('{'));
 }
 
@@ -42,9 +43,24 @@ fn reasoning_is_free_and_then_the_format_holds() {
     let format = json!({ "type": "json_schema", "name": "x", "schema": schema() });
     let nested = json!({ "type": "json_schema", "json_schema": format });
     for (route, fields, reasoning, text) in [
-        (CHAT, json!({ "response_format": nested }), "/choices/0/message/reasoning_content", "/choices/0/message/content"),
-        (RESPONSES, json!({ "text": { "format": format } }), "/output/0/content/0/text", "/output/1/content/0/text"),
-        (MESSAGES, json!({ "output_config": { "format": format } }), "/content/0/thinking", "/content/1/text"),
+        (
+            CHAT,
+            json!({ "response_format": nested }),
+            "/choices/0/message/reasoning_content",
+            "/choices/0/message/content",
+        ),
+        (
+            RESPONSES,
+            json!({ "text": { "format": format } }),
+            "/output/0/content/0/text",
+            "/output/1/content/0/text",
+        ),
+        (
+            MESSAGES,
+            json!({ "output_config": { "format": format } }),
+            "/content/0/thinking",
+            "/content/1/text",
+        ),
     ] {
         let request = merged(&fields, &json!({ "thinking": { "type": "adaptive" } }));
         let reply = actor.ask(route, &merged(&chat(route, &[user("Go")]), &request));
@@ -66,7 +82,8 @@ fn a_schema_with_tools_gives_a_call_or_a_valid_answer() {
 #[test]
 fn a_bad_pattern_is_refused_with_its_place() {
     let actor = Actor::new("");
-    let schema = json!({ "type": "object", "properties": { "zip": { "type": "string", "pattern": "([" } } });
+    let schema =
+        json!({ "type": "object", "properties": { "zip": { "type": "string", "pattern": "([" } } });
     for (route, request) in [(ROUTE, json!({ "prompt": "a" })), (CHAT, chat(CHAT, &[user("Go")]))] {
         let request = merged(&request, &json!({ "json_schema": schema, "stream": true }));
         let message = gather([&actor.post(route, &request, 400)], "/error/message");

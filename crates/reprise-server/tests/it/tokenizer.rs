@@ -10,14 +10,23 @@ fn text_goes_to_tokens_and_back_in_both_spellings() {
     let actor = Actor::new("");
     let text = "the ğ<|im_end|>";
     let ids = json!(actor.server.engine.model().tokenizer().encode(text).unwrap());
-    for request in [json!({ "prompt": text, "add_special_tokens": false }), json!({ "content": text })] {
+    for request in
+        [json!({ "prompt": text, "add_special_tokens": false }), json!({ "content": text })]
+    {
         let reply = actor.ask("/tokenize", &request);
         assert_eq!((&reply["tokens"], &reply["count"]), (&ids, &json!(list(&ids).len())));
     }
-    assert_eq!(actor.ask("/detokenize", &json!({ "tokens": ids })), json!({ "prompt": text, "content": text }));
-    assert_eq!(actor.post("/detokenize", &json!({ "tokens": [320] }), 400)["error"]["param"], "tokens");
+    assert_eq!(
+        actor.ask("/detokenize", &json!({ "tokens": ids })),
+        json!({ "prompt": text, "content": text })
+    );
+    assert_eq!(
+        actor.post("/detokenize", &json!({ "tokens": [320] }), 400)["error"]["param"],
+        "tokens"
+    );
 
-    let request = json!({ "content": "ğ<|im_end|>", "with_pieces": true, "return_token_strs": true });
+    let request =
+        json!({ "content": "ğ<|im_end|>", "with_pieces": true, "return_token_strs": true });
     let reply = actor.ask("/tokenize", &request);
     assert_eq!(reply["tokens"][0], json!({ "id": actor.server.token(0xc4), "piece": [0xc4] }));
     assert_eq!(reply["token_strs"], json!([r"bytes:\xc4", r"bytes:\x9f", "<|im_end|>"]));

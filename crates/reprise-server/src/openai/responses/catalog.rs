@@ -14,8 +14,16 @@ pub const INPUT: &str = "input";
 #[serde(tag = "type", rename_all = "snake_case")]
 pub enum Definition {
     Function(Function),
-    Custom { name: String, description: Option<String>, format: Option<Syntax> },
-    Namespace { name: String, description: Option<String>, tools: Vec<Definition> },
+    Custom {
+        name: String,
+        description: Option<String>,
+        format: Option<Syntax>,
+    },
+    Namespace {
+        name: String,
+        description: Option<String>,
+        tools: Vec<Definition>,
+    },
     #[serde(other)]
     Hosted,
 }
@@ -49,7 +57,11 @@ impl Catalog {
                 tool.name = format!("{namespace}__{}", entry.name);
             }
         }
-        catalog.0.iter_mut().zip(&tools).for_each(|(entry, tool)| entry.known_as.clone_from(&tool.name));
+        catalog
+            .0
+            .iter_mut()
+            .zip(&tools)
+            .for_each(|(entry, tool)| entry.known_as.clone_from(&tool.name));
         Ok((catalog, tools))
     }
 

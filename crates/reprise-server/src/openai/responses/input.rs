@@ -18,13 +18,34 @@ const MAX_REFERENCED_BYTES: usize = 8 << 20;
 #[derive(Deserialize)]
 #[serde(tag = "type", rename_all = "snake_case")]
 pub enum Item {
-    Message { role: Role, content: Option<Content> },
-    Reasoning { content: Option<Content>, summary: Option<Content> },
-    FunctionCall { call_id: String, name: String, namespace: Option<String>, arguments: Option<Value> },
-    CustomToolCall { call_id: String, name: String, namespace: Option<String>, input: String },
+    Message {
+        role: Role,
+        content: Option<Content>,
+    },
+    Reasoning {
+        content: Option<Content>,
+        summary: Option<Content>,
+    },
+    FunctionCall {
+        call_id: String,
+        name: String,
+        namespace: Option<String>,
+        arguments: Option<Value>,
+    },
+    CustomToolCall {
+        call_id: String,
+        name: String,
+        namespace: Option<String>,
+        input: String,
+    },
     #[serde(alias = "custom_tool_call_output")]
-    FunctionCallOutput { call_id: Option<String>, output: Option<Content> },
-    AdditionalTools { tools: Vec<Definition> },
+    FunctionCallOutput {
+        call_id: Option<String>,
+        output: Option<Content>,
+    },
+    AdditionalTools {
+        tools: Vec<Definition>,
+    },
 }
 
 /// Looks up references, and leaves out the calls of hosted tools.
@@ -50,7 +71,9 @@ pub fn read(values: Vec<Value>, store: &Store, scope: Scope) -> Result<Vec<Item>
             continue;
         }
         let item = serde_json::from_value(value);
-        items.push(item.map_err(|cause| Error::invalid("input", format!("cannot be read: {cause}")))?);
+        items.push(
+            item.map_err(|cause| Error::invalid("input", format!("cannot be read: {cause}")))?,
+        );
     }
     Ok(items)
 }

@@ -34,7 +34,8 @@ impl Item<'_> {
         let mut item = self.json("", "in_progress");
         let part = item.get_mut("content").and_then(Value::as_array_mut).and_then(Vec::pop);
         let added = json!({ "output_index": self.index, "item": item });
-        let part = part.map(|part| self.news("response.content_part.added", json!({ "part": part })));
+        let part =
+            part.map(|part| self.news("response.content_part.added", json!({ "part": part })));
         [("response.output_item.added", added)].into_iter().chain(part).collect()
     }
 
@@ -58,22 +59,34 @@ impl Item<'_> {
         let part_done = || self.news("response.content_part.done", json!({ "part": part }));
         let mut news = match self.block().kind {
             Kind::Reasoning => {
-                vec![self.news("response.reasoning_text.done", json!({ "text": text })), part_done()]
+                vec![
+                    self.news("response.reasoning_text.done", json!({ "text": text })),
+                    part_done(),
+                ]
             }
             Kind::Text => {
                 let done = json!({ "text": text, "logprobs": part["logprobs"] });
                 vec![self.news("response.output_text.done", done), part_done()]
             }
             Kind::Call { .. } if self.is_custom() => vec![
-                self.news("response.custom_tool_call_input.delta", json!({ "delta": item["input"] })),
-                self.news("response.custom_tool_call_input.done", json!({ "input": item["input"] })),
+                self.news(
+                    "response.custom_tool_call_input.delta",
+                    json!({ "delta": item["input"] }),
+                ),
+                self.news(
+                    "response.custom_tool_call_input.done",
+                    json!({ "input": item["input"] }),
+                ),
             ],
             Kind::Call { .. } => {
                 let done = json!({ "name": item["name"], "arguments": text });
                 vec![self.news("response.function_call_arguments.done", done)]
             }
         };
-        news.push(("response.output_item.done", json!({ "output_index": self.index, "item": item })));
+        news.push((
+            "response.output_item.done",
+            json!({ "output_index": self.index, "item": item }),
+        ));
         news
     }
 

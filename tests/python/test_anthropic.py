@@ -16,9 +16,7 @@ class Place(pydantic.BaseModel):
 
 @pytest.fixture(scope="module")
 def client(smollm2):
-    return anthropic.Anthropic(
-        base_url=smollm2, api_key="-", max_retries=0, _strict_response_validation=True
-    )
+    return anthropic.Anthropic(base_url=smollm2, api_key="-", max_retries=0, _strict_response_validation=True)
 
 
 def test_models(client):

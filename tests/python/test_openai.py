@@ -27,6 +27,7 @@ def test_models(client):
     assert model.max_model_len >= 2048
 
 
+@pytest.mark.filterwarnings("ignore:deprecated")
 def test_completions(client):
     # The SDK's type has no null for the reason in a chunk, although OpenAI sends that.
     client = openai.OpenAI(base_url=client.base_url, api_key="-")
@@ -53,7 +54,9 @@ def test_chat(client):
 
 
 def test_chat_seed_repeats_its_choices(client):
-    request = {"model": "smol", "messages": QUESTION, "max_tokens": 6, "n": 3, "temperature": 2}
+    request = {"model": "smol", "messages": QUESTION, "max_tokens": 6, "n": 3}
+    # The server's filters would leave only the obvious answer.
+    request |= {"temperature": 2, "top_p": 1, "extra_body": {"top_k": 0, "min_p": 0}}
     first = client.chat.completions.create(**request)
     assert len({choice.message.content for choice in first.choices}) > 1
     assert client.chat.completions.create(**request, seed=first.seed).choices == first.choices

@@ -8,19 +8,12 @@ use super::messages;
 use crate::chat::tools::{self, Function};
 use crate::chat::{self, Content};
 use crate::error::Result;
-use crate::fields::Fields;
+use crate::fields::{self, Fields};
 use crate::service::Service;
 use crate::structured::{Format, Slot};
 
 /// Fields that would change the reply, each with the value that does not.
 const UNSUPPORTED: &[(&str, &str)] = &[("container", "null"), ("mcp_servers", "[]"), ("n", "1")];
-
-#[derive(Deserialize)]
-struct Definition {
-    r#type: Option<String>,
-    #[serde(flatten)]
-    function: Function,
-}
 
 #[derive(Deserialize)]
 struct Choice {
@@ -70,10 +63,11 @@ pub fn read(service: &Service, fields: &mut Fields<'_>) -> Result<ChatRequest> {
 
 fn read_tools(fields: &mut Fields<'_>, request: &mut ChatRequest) -> Result<()> {
     let mut offered: Vec<Tool> = Vec::new();
-    for tool in fields.take::<Vec<Definition>>("tools")?.into_iter().flatten() {
-        match tool.r#type.as_deref() {
-            None | Some("custom") => offered.push(tool.function.into()),
-            Some(_) => tools::warn_of_hosted(),
+    for tool in fields.take::<Vec<Value>>("tools")?.into_iter().flatten() {
+        if tool["type"].as_str().is_some_and(|kind| kind != "custom") {
+            tools::warn_of_hosted();
+        } else {
+            offered.push(fields::convert::<Function>("tools", tool)?.into());
         }
     }
     let choice = fields.take::<Choice>("tool_choice")?;

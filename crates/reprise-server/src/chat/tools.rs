@@ -38,9 +38,8 @@ pub fn offer(request: &mut ChatRequest, tools: Vec<Tool>, choice: ToolChoice) ->
     check_count(tools.len())?;
     let mut names = HashSet::new();
     for Tool { name, parameters, .. } in &tools {
-        if !(1..=MAX_NAME_BYTES).contains(&name.len()) {
-            return invalid(format!("must have names of 1 to {MAX_NAME_BYTES} bytes"));
-        } else if !names.insert(name) {
+        check_name(name)?;
+        if !names.insert(name) {
             return invalid(format!("has {name} twice; give each tool a name of its own"));
         } else if !parameters.is_object() {
             return invalid(format!("must give {name} a JSON Schema that is an object"));
@@ -59,6 +58,13 @@ pub fn offer(request: &mut ChatRequest, tools: Vec<Tool>, choice: ToolChoice) ->
     }
     (request.tools, request.tool_choice) = (tools, choice);
     Ok(())
+}
+
+pub fn check_name(name: &str) -> Result<()> {
+    if (1..=MAX_NAME_BYTES).contains(&name.len()) {
+        return Ok(());
+    }
+    Err(Error::invalid("tools", format!("must have names of 1 to {MAX_NAME_BYTES} bytes")))
 }
 
 pub fn check_count(count: usize) -> Result<()> {

@@ -9,7 +9,7 @@ fn with_tools() -> Value {
     let hosted = json!({ "type": "web_search_20250305", "name": "web_search" });
     json!({
         "messages": [user("Go")], "thinking": { "type": "enabled", "budget_tokens": 1024 },
-        "tools": [{ "name": "note", "input_schema": note_schema() }, hosted],
+        "tools": [{ "name": "note", "input_schema": note_schema() }, hosted, { "type": "a_toolset" }],
     })
 }
 

@@ -127,6 +127,7 @@ fn what_cannot_be_honoured_is_named() {
         ("input", json!(null)),
         ("input", json!([7])),
         ("input", json!([{ "type": "compaction", "encrypted_content": "?" }])),
+        ("tools", json!([{ "type": "namespace", "name": "n".repeat(257), "tools": [] }])),
         ("background", json!(true)),
         ("truncation", json!("auto")),
         ("conversation", json!("conv_1")),

@@ -1,9 +1,14 @@
 //! The routes that describe the model and its tokens.
 
-use serde_json::json;
+use std::fs;
+use std::path::Path;
+
+use reprise::Model;
+use reprise_server::Options;
+use serde_json::{Value, json};
 
 use crate::actor::{Actor, CHAT, gather, user};
-use crate::support::{CONTEXT, json_of, list, merged};
+use crate::support::{CONTEXT, FIXTURE, Running, json_of, list, merged};
 
 #[test]
 fn text_goes_to_tokens_and_back_in_both_spellings() {
@@ -33,6 +38,36 @@ fn text_goes_to_tokens_and_back_in_both_spellings() {
     let plain = actor.ask("/tokenize", &merged(&request, &json!({ "parse_special": false })));
     assert!(plain["count"].as_u64() > Some(3));
     assert_eq!(gather(list(&plain["tokens"]), "/piece"), "<|im_end|>");
+}
+
+#[test]
+fn bos_is_added_as_each_spelling_expects() {
+    let (fixture, folder) = (Path::new(FIXTURE), Path::new(env!("CARGO_TARGET_TMPDIR")).join("bos"));
+    fs::create_dir_all(&folder).unwrap();
+    for file in ["config.json", "model.safetensors"] {
+        fs::copy(fixture.join(file), folder.join(file)).unwrap();
+    }
+    let mut rules: Value = fs::read_to_string(fixture.join("tokenizer.json")).unwrap().parse().unwrap();
+    let (bos, steps) = ("<|im_start|>", &mut rules["post_processor"]);
+    steps["single"] = json!([{ "SpecialToken": { "id": bos, "type_id": 0 } }, steps["single"][0]]);
+    steps["special_tokens"] = json!({ bos: { "id": bos, "ids": [1], "tokens": [bos] } });
+    fs::write(folder.join("tokenizer.json"), rules.to_string()).unwrap();
+
+    let model = Model::loader(folder).threads(1).load().unwrap();
+    let server = Running::with_model(&model, Options::default());
+    let a = server.token(b'a');
+    for (request, tokens) in [
+        (json!({ "prompt": "a" }), json!([1, a])),
+        (json!({ "prompt": "a", "add_special_tokens": false }), json!([a])),
+        (json!({ "content": "a" }), json!([a])),
+        (json!({ "content": "" }), json!([])),
+        (json!({ "content": "a", "add_special": true }), json!([1, a])),
+        (json!({ "content": "<|im_start|>a" }), json!([1, a])),
+    ] {
+        let reply = server.send("POST", "/tokenize", request.to_string().as_bytes());
+        assert_eq!(json_of(&reply)["tokens"], tokens, "{request}");
+    }
+    assert_eq!(json_of(&server.send("GET", "/tokenizer_info", b""))["bos_token"], bos);
 }
 
 #[test]

@@ -48,8 +48,7 @@ pub struct Entry {
 impl Catalog {
     pub fn new(definitions: Vec<Definition>) -> Result<(Self, Vec<Tool>)> {
         let (mut catalog, mut tools) = (Self::default(), Vec::new());
-        catalog.add(definitions, None, &mut tools);
-        tools::check_count(tools.len())?;
+        catalog.add(definitions, None, &mut tools)?;
         // A tool goes by its own name, unless another has that too.
         for (entry, tool) in catalog.0.iter().zip(&mut tools) {
             let is_shared = catalog.0.iter().filter(|other| other.name == entry.name).count() > 1;
@@ -65,7 +64,7 @@ impl Catalog {
         Ok((catalog, tools))
     }
 
-    fn add(&mut self, definitions: Vec<Definition>, namespace: Option<&str>, to: &mut Vec<Tool>) {
+    fn add(&mut self, definitions: Vec<Definition>, namespace: Option<&str>, to: &mut Vec<Tool>) -> Result<()> {
         for definition in definitions {
             let (tool, is_custom) = match definition {
                 Definition::Function(function) => (function.into(), false),
@@ -74,7 +73,8 @@ impl Catalog {
                 }
                 Definition::Namespace { name, description, tools } => {
                     let first = to.len();
-                    self.add(tools, Some(&name), to);
+                    tools::check_name(&name)?;
+self.add(tools, Some(&name), to)?;
                     // What is said of them all is said once.
                     if let Some(tool) = to.get_mut(first) {
                         tool.description = paragraphs(description, tool.description.take());
@@ -86,13 +86,12 @@ impl Catalog {
                     continue;
                 }
             };
-            // One beyond the limit is enough for the refusal, and each entry copies its namespace.
-            if tools::check_count(to.len()).is_ok() {
-                let (name, namespace) = (tool.name.clone(), namespace.map(str::to_owned));
-                self.0.push(Entry { name, namespace, is_custom, known_as: String::new() });
-                to.push(tool);
-            }
+            let (name, namespace) = (tool.name.clone(), namespace.map(str::to_owned));
+            self.0.push(Entry { name, namespace, is_custom, known_as: String::new() });
+            to.push(tool);
+            tools::check_count(to.len())?;
         }
+        Ok(())
     }
 
     /// The name by which the model knows a tool.

@@ -10,6 +10,7 @@ use super::item;
 use super::store::Store;
 use crate::chat::{Content, Role, Text, Transcript};
 use crate::error::{Error, Result};
+use crate::fields;
 use crate::scope::Scope;
 
 /// Ids are short, so the size of a body does not bound what they stand for.
@@ -70,10 +71,7 @@ pub fn read(values: Vec<Value>, store: &Store, scope: Scope) -> Result<Vec<Item>
         } else if is_hosted(kind) {
             continue;
         }
-        let item = serde_json::from_value(value);
-        items.push(
-            item.map_err(|cause| Error::invalid("input", format!("cannot be read: {cause}")))?,
-        );
+        items.push(fields::convert("input", value)?);
     }
     Ok(items)
 }

@@ -19,8 +19,9 @@ use crate::token_names::TokenNames;
 
 pub struct Reply {
     pub id: String,
-    /// The fields that never change, most of which repeat the request's.
-    pub head: Value,
+    /// The fields that never change, most of which repeat the request's. Parsed, they could take 30 times
+    /// the memory for as long as the request waits.
+    pub head: String,
     pub catalog: Catalog,
     /// Is there if log-probabilities were asked for.
     pub names: Option<Arc<TokenNames>>,
@@ -45,7 +46,7 @@ impl Reply {
             "id": self.id, "object": "response", "status": status, "output": output,
             "error": null, "incomplete_details": null, "usage": null,
         });
-        joined(state, self.head.clone())
+        joined(state, serde_json::from_str(&self.head).unwrap_or_default())
     }
 
     /// The final response. It is stored before the client can learn that it is finished.

@@ -76,7 +76,7 @@ pub fn start(
 }
 
 /// What a response repeats of its request, with the defaults.
-fn read_head(service: &Service, fields: &Fields<'_>) -> Result<Value> {
+fn read_head(service: &Service, fields: &Fields<'_>) -> Result<String> {
     let mut head = json!({ "created_at": unix_time(), "model": service.name });
     for (name, default) in [
         ("instructions", Value::Null),
@@ -94,7 +94,7 @@ fn read_head(service: &Service, fields: &Fields<'_>) -> Result<Value> {
     ] {
         head[name] = fields.peek(name)?.unwrap_or(default);
     }
-    Ok(head)
+    Ok(head.to_string())
 }
 
 fn read_output(fields: &mut Fields<'_>, request: &mut ChatRequest) -> Result<()> {

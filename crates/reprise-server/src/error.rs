@@ -1,16 +1,21 @@
 //! Why a request fails. Each protocol puts this in its own shape.
 
+use axum::http::header::RETRY_AFTER;
 use axum::http::{Method, StatusCode};
+use axum::response::{IntoResponse, Response};
 use reprise::TextError;
+use serde_json::Value;
 
 pub type Result<T, E = Error> = std::result::Result<T, E>;
 
 #[derive(Debug, thiserror::Error)]
 pub enum Error {
-    #[error("there is no route {0}; use GET /health or POST /v1/completions")]
+    #[error("there is no route {0}; use POST /v1/chat/completions, /v1/responses or /v1/messages")]
     UnknownRoute(String),
     #[error("this route does not take {0}; the Allow header names what it takes")]
     WrongMethod(Method),
+    #[error("{field} names a response that is not, or no longer, stored; send its items instead")]
+    NotStored { field: &'static str },
     #[error("the body is larger than the limit of {limit} bytes; send less at a time")]
     BodyTooLarge { limit: usize },
     #[error("the body must be a JSON object: {0}")]
@@ -21,6 +26,12 @@ pub enum Error {
     Unsupported { field: &'static str, remedy: &'static str },
     #[error("the queue of {limit} choices is full; try again shortly")]
     QueueFull { limit: usize },
+    #[error("the API key is missing or wrong; send it as Authorization: Bearer KEY or x-api-key")]
+    Unauthorized,
+    #[error("the {header} {value} is not allowed; start the server with {flag} to allow it")]
+    Forbidden { header: &'static str, value: String, flag: &'static str },
+    #[error("the server is shutting down; try again shortly")]
+    Draining,
     #[error("the server failed while it read this request")]
     Panicked,
     #[error(transparent)]
@@ -37,7 +48,7 @@ impl Error {
             ContextFull, EmptyPrompt, Grammar, NoToken, Setting, Stopped, Text, UnknownToken,
         };
         match self {
-            Self::UnknownRoute(_) => StatusCode::NOT_FOUND,
+            Self::UnknownRoute(_) | Self::NotStored { .. } => StatusCode::NOT_FOUND,
             Self::WrongMethod(_) => StatusCode::METHOD_NOT_ALLOWED,
             Self::BodyTooLarge { .. } => StatusCode::PAYLOAD_TOO_LARGE,
             Self::QueueFull { .. } => StatusCode::TOO_MANY_REQUESTS,
@@ -53,15 +64,43 @@ impl Error {
                 | Text(_)
                 | UnknownToken { .. },
             ) => StatusCode::BAD_REQUEST,
-            Self::Engine(Stopped) => StatusCode::SERVICE_UNAVAILABLE,
+            Self::Unauthorized => StatusCode::UNAUTHORIZED,
+            Self::Forbidden { .. } => StatusCode::FORBIDDEN,
+            Self::Draining | Self::Engine(Stopped) => StatusCode::SERVICE_UNAVAILABLE,
             Self::Panicked | Self::Engine(_) => StatusCode::INTERNAL_SERVER_ERROR,
         }
+    }
+
+    /// The length of a prompt that does not fit the context, and the limit.
+    pub fn overflow(&self) -> Option<(usize, usize)> {
+        match *self {
+            Self::Engine(reprise::Error::ContextFull { tokens, limit, .. }) => {
+                Some((tokens, limit))
+            }
+            _ => None,
+        }
+    }
+
+    /// Logs the server's own faults. A client's may quote its text, so they are left out.
+    pub fn log(&self) {
+        if self.status() == StatusCode::INTERNAL_SERVER_ERROR {
+            tracing::error!("a request failed: {self}");
+        }
+    }
+
+    /// A response with this error's status, and with `json` as a protocol words it.
+    pub fn response(&self, json: &Value) -> Response {
+        let status = self.status();
+        let retry = (status == StatusCode::TOO_MANY_REQUESTS).then_some([(RETRY_AFTER, "1")]);
+        (retry, crate::body::json(status, json.to_string())).into_response()
     }
 
     /// The field of the request that is at fault, where that is known.
     pub fn field(&self) -> Option<&'static str> {
         match self {
-            Self::Invalid { field, .. } | Self::Unsupported { field, .. } => Some(field),
+            Self::Invalid { field, .. }
+            | Self::Unsupported { field, .. }
+            | Self::NotStored { field } => Some(field),
             // The engine describes in words the settings that are no single field.
             Self::Engine(reprise::Error::Setting { name, .. }) if !name.contains(' ') => Some(name),
             _ => None,

@@ -122,7 +122,7 @@ def test_text_shows_as_it_streams_and_stop_cancels_it(page):
         send(page, "What is the capital of France?")
         expect(page.locator("[aria-busy] .answer")).to_contain_text("Paris")
         button(page, "Stop").click()
-        expect(finished(page, 1)).to_contain_text(re.compile("Paris.*Stopped", re.S))
+        expect(finished(page, 1)).to_contain_text(re.compile("Paris.*Stopped", re.DOTALL))
         expect(button(page, "Send")).to_be_visible()
         wait_until(lambda: figures(url).get('requests_total{outcome="cancelled"}') == 1)
 

@@ -1,7 +1,6 @@
 """Many clients on every generation route, in a cache so small that they evict and preempt one another."""
 
 import json
-import os
 import random
 import subprocess
 from concurrent.futures import ThreadPoolExecutor
@@ -9,8 +8,7 @@ from concurrent.futures import ThreadPoolExecutor
 from conftest import TINY, serving
 from wire import call, connect, figures, wait_until
 
-REQUESTS = int(os.environ.get("REPRISE_SOAK_REQUESTS", "5000"))
-CLIENTS, ROUNDS, SAMPLES = 64, 5, 100
+REQUESTS, CLIENTS, ROUNDS, SAMPLES = 5000, 64, 5, 100
 ROUTES = ["/v1/completions", "/v1/chat/completions", "/v1/responses", "/v1/messages"]
 FLAGS = ["--threads", "1", "--cache-size", "1MiB"]
 
@@ -24,7 +22,8 @@ def request(index):
     body = {
         "/v1/completions": {"prompt": text, "max_tokens": cap, "n": draw.randint(1, 2)},
         "/v1/chat/completions": {"messages": messages, "max_tokens": cap, "n": draw.randint(1, 2)},
-        "/v1/responses": {"input": text, "max_output_tokens": cap},
+        # Only the first round stores, since the store grows up to a limit of its own.
+        "/v1/responses": {"input": text, "max_output_tokens": cap, "store": index % ROUNDS == 0},
         "/v1/messages": {"messages": messages, "max_tokens": cap},
     }[route]
     return route, body | {"model": "tiny", "seed": index, "stream": draw.random() < 0.5}
@@ -90,7 +89,7 @@ def test_soak():
         print(f"resident KiB by round: {kib}", {name: n for name, n in totals.items() if "bucket" not in name})
         assert not [name for name in totals if 'status="5' in name or "failed" in name]
         assert totals['requests_total{outcome="cancelled"}'] > 0 and totals["cached_tokens_total"] > 0
-        assert kib[-1] - kib[1] < 4096, kib
+        assert kib[-1] - kib[2] < 3072, kib
 
         # The context is what the cache holds, so this finishes only if every page can still be had.
         context = json.loads(call(url, "/v1/models")[1])["data"][0]["max_model_len"]

@@ -2,12 +2,14 @@
 
 use std::pin::pin;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
 use axum::Router;
 use axum::serve::Listener;
 use futures_util::future::{Either, select};
 use hyper::server::conn::http1;
+use hyper::service::{Service, service_fn};
 use hyper_util::rt::{TokioIo, TokioTimer};
 use hyper_util::service::TowerToHyperService;
 use tokio::net::{TcpListener, TcpStream};
@@ -58,6 +60,12 @@ impl Connections {
         let is_late = *self.is_closing.borrow();
         let closing = (!is_late).then(|| self.is_closing.subscribe());
         let routes = TowerToHyperService::new(self.routes.clone());
+        let was_used = Arc::new(AtomicBool::new(false));
+        let marker = Arc::clone(&was_used);
+        let routes = service_fn(move |request| {
+            marker.store(true, Ordering::Relaxed);
+            routes.call(request)
+        });
         let connection = http1::Builder::new()
             .timer(TokioTimer::new())
             .header_read_timeout(self.patience)
@@ -71,7 +79,12 @@ impl Connections {
                     Either::Left(_) => return,
                     Either::Right(_) => {}
                 }
+            }
+            if was_used.load(Ordering::Relaxed) {
                 connection.as_mut().graceful_shutdown();
+            } else {
+                // Its first request may be on the way, and is owed a refusal but no wait.
+                drop(closing.take());
             }
             // A connection's failure is its client's business.
             let _ = connection.await;

@@ -127,7 +127,8 @@ impl<'a> Fields<'a> {
 
 /// Reads a part of the field `name`.
 pub fn convert<T: DeserializeOwned>(name: &'static str, part: Value) -> Result<T> {
-    serde_json::from_value(part).map_err(|cause| Error::invalid(name, format!("cannot be read: {cause}")))
+    serde_json::from_value(part)
+        .map_err(|cause| Error::invalid(name, format!("cannot be read: {cause}")))
 }
 
 /// One object with the fields of two.

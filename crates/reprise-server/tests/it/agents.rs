@@ -43,7 +43,8 @@ fn codex_finishes_a_tool_loop_from_the_cache() {
         message("user", &["The folder."]),
         message("user", &["List it."]),
     ];
-    let actor = Actor::new(&format!("<think>Hm.</think>{}", call("exec_command", r#"{"cmd": "ls"}"#)));
+    let actor =
+        Actor::new(&format!("<think>Hm.</think>{}", call("exec_command", r#"{"cmd": "ls"}"#)));
     let first = actor.stream(RESPONSES, &codex(&input));
     // Codex builds its history from these events.
     let done = first.iter().filter(|event| event["type"] == "response.output_item.done");

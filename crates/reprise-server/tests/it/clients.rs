@@ -132,7 +132,11 @@ fn every_reply_has_a_receipt_and_a_stream_has_it_at_its_end() {
                 (figure("prompt_n") + figure("cache_n"), figure("predicted_n")),
                 (prompt, 3.0)
             );
-            assert!(["prompt_ms", "predicted_ms", "predicted_per_second"].into_iter().all(|name| figure(name) >= 0.0));
+            assert!(
+                ["prompt_ms", "predicted_ms", "predicted_per_second"]
+                    .into_iter()
+                    .all(|name| figure(name) >= 0.0)
+            );
         }
         assert!(last["timings"]["prompt_n"].as_u64() <= Some(1));
     }

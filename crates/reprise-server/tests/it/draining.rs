@@ -1,6 +1,6 @@
 //! How the server ends, and how it tells that it cannot serve.
 
-use std::io::Read;
+use std::io::{Read, Write};
 use std::net::TcpStream;
 use std::sync::{Arc, Mutex, mpsc};
 use std::task::{Context, Wake, Waker};
@@ -39,11 +39,14 @@ fn wait_until_unhealthy(server: &Running) -> String {
 #[test]
 fn running_requests_finish_and_new_ones_are_refused() {
     let (mut server, release, socket) = stuck(Duration::MAX);
-    let _idle = TcpStream::connect(server.address).unwrap();
+    let [_silent, mut early] = [(); 2].map(|()| TcpStream::connect(server.address).unwrap());
+    assert_eq!(server.send("GET", "/health", b"").status(), 200);
     server.signal();
     assert!(wait_until_unhealthy(&server).contains("shutting down"));
     assert_eq!(server.post(&json!({ "prompt": "a" })).status(), 503);
     assert_eq!(server.send("GET", "/metrics", b"").status(), 200);
+    early.write_all(b"GET /version HTTP/1.0\r\n\r\n").unwrap();
+    assert!(rest(early).contains("shutting down"));
     drop(release);
     let stream = rest(socket);
     assert!(stream.contains(r#""finish_reason":"length""#) && stream.contains("[DONE]"));

@@ -42,12 +42,14 @@ fn text_goes_to_tokens_and_back_in_both_spellings() {
 
 #[test]
 fn bos_is_added_as_each_spelling_expects() {
-    let (fixture, folder) = (Path::new(FIXTURE), Path::new(env!("CARGO_TARGET_TMPDIR")).join("bos"));
+    let (fixture, folder) =
+        (Path::new(FIXTURE), Path::new(env!("CARGO_TARGET_TMPDIR")).join("bos"));
     fs::create_dir_all(&folder).unwrap();
     for file in ["config.json", "model.safetensors"] {
         fs::copy(fixture.join(file), folder.join(file)).unwrap();
     }
-    let mut rules: Value = fs::read_to_string(fixture.join("tokenizer.json")).unwrap().parse().unwrap();
+    let mut rules: Value =
+        fs::read_to_string(fixture.join("tokenizer.json")).unwrap().parse().unwrap();
     let (bos, steps) = ("<|im_start|>", &mut rules["post_processor"]);
     steps["single"] = json!([{ "SpecialToken": { "id": bos, "type_id": 0 } }, steps["single"][0]]);
     steps["special_tokens"] = json!({ bos: { "id": bos, "ids": [1], "tokens": [bos] } });

@@ -64,7 +64,12 @@ impl Catalog {
         Ok((catalog, tools))
     }
 
-    fn add(&mut self, definitions: Vec<Definition>, namespace: Option<&str>, to: &mut Vec<Tool>) -> Result<()> {
+    fn add(
+        &mut self,
+        definitions: Vec<Definition>,
+        namespace: Option<&str>,
+        to: &mut Vec<Tool>,
+    ) -> Result<()> {
         for definition in definitions {
             let (tool, is_custom) = match definition {
                 Definition::Function(function) => (function.into(), false),
@@ -74,7 +79,7 @@ impl Catalog {
                 Definition::Namespace { name, description, tools } => {
                     let first = to.len();
                     tools::check_name(&name)?;
-self.add(tools, Some(&name), to)?;
+                    self.add(tools, Some(&name), to)?;
                     // What is said of them all is said once.
                     if let Some(tool) = to.get_mut(first) {
                         tool.description = paragraphs(description, tool.description.take());

@@ -5,6 +5,8 @@ use serde_json::{Value, json};
 
 use crate::support::*;
 
+type Check = fn(&str) -> bool;
+
 fn within(grammar: &Grammar, sampling: Sampling) -> GenerateOptions {
     with(GenerateOptions::new(sampling).max_tokens(1500), |options| {
         options.grammar = Some(grammar.clone())
@@ -73,18 +75,18 @@ fn regex_lark_and_gbnf_give_their_languages() {
             (2..=3).contains(&rest.len()) && rest.chars().all(|c| "012-".contains(c))
         })
     };
-    let cases: [(Grammar, &dyn Fn(&str) -> bool); 4] = [
-        (Grammar::regex(r#"a/"[0-2\-]{2,3}"#), &is_code),
+    let cases: [(_, Check); 4] = [
+        (Grammar::regex(r#"a/"[0-2\-]{2,3}"#), is_code),
         (
             Grammar::gbnf(
                 "# A code.\nroot ::= \"\\x61/\\\"\" the-digit{2, 3} ( | \"\")\nthe-digit ::= [0-2-]",
             ),
-            &is_code,
+            is_code,
         ),
-        (Grammar::lark("start: \"x\" | \"(\" start \")\""), &is_nested),
+        (Grammar::lark("start: \"x\" | \"(\" start \")\""), is_nested),
         (
             Grammar::gbnf("root ::= ws (\"x\" |\n  \"(\" root \")\") # Nested.\nws ::= \"\"?"),
-            &is_nested,
+            is_nested,
         ),
     ];
     for (grammar, is_valid) in cases {

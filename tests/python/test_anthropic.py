@@ -37,6 +37,16 @@ def test_messages(client):
     assert joined.usage.input_tokens <= 1
 
 
+def test_search_results_and_documents_are_read_as_text(client):
+    def count(content):
+        return client.messages.count_tokens(model="smol", messages=[{"role": "user", "content": content}]).input_tokens
+
+    blocks = [{"type": "text", "text": "Owls hunt at night."}]
+    result = {"type": "search_result", "source": "notes", "title": "Owls", "content": blocks}
+    assert count([result]) == count("Owls\nOwls hunt at night.")
+    assert count([{"type": "document", "source": {"type": "content", "content": blocks}}]) == count(blocks)
+
+
 def test_stop_sequence(client):
     reply = client.beta.messages.create(**GREEDY, messages=QUESTION, stop_sequences=["Paris"])
     assert (reply.stop_reason, reply.stop_sequence) == ("stop_sequence", "Paris")

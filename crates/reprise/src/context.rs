@@ -152,7 +152,7 @@ impl Context {
     /// given when it is dropped, which may be at any time.
     pub fn generate(&mut self, options: &GenerateOptions) -> Result<Generation<'_>> {
         let len = self.usage().recorded;
-        let stream = Stream::choices(&self.model, options, len, self.limit, 1)?.remove(0);
+        let stream = Stream::choices(&self.model, options, len, self.limit, 1, 0)?.remove(0);
         let job = Job::generate(self.slot, stream, &mut self.lock()?.runner.cache);
         Ok(Generation { context: self, job, len, has_failed: false })
     }

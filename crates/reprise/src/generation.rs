@@ -134,6 +134,7 @@ impl Stream {
         prompt: usize,
         limit: usize,
         count: usize,
+        scope: u64,
     ) -> Result<Vec<Self>> {
         let vocab_size = model.info().vocab_size;
         let alternatives = options.logprobs.unwrap_or(0);
@@ -166,7 +167,7 @@ impl Stream {
             None => Sampler::new(model, &model.sampling())?,
         };
         let constraint =
-            options.grammar.as_ref().map(|grammar| model.constraint(grammar)).transpose()?;
+            options.grammar.as_ref().map(|grammar| model.constraint(grammar, scope)).transpose()?;
         let own_ends = if options.ignore_eos && constraint.is_none() {
             &[]
         } else {

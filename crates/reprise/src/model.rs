@@ -80,8 +80,8 @@ impl Model {
     }
 
     /// The start of a stream in `grammar`.
-    pub(crate) fn constraint(&self, grammar: &Grammar) -> Result<Constraint> {
-        self.compiler()?.start(grammar)
+    pub(crate) fn constraint(&self, grammar: &Grammar, scope: u64) -> Result<Constraint> {
+        self.compiler()?.start(grammar, scope)
     }
 
     /// Compiles a grammar without keeping it.

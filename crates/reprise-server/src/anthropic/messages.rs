@@ -22,6 +22,10 @@ enum Block {
     Document {
         source: Value,
     },
+    SearchResult {
+        title: String,
+        content: Value,
+    },
     ToolReference {
         tool_name: String,
     },
@@ -58,9 +62,21 @@ impl From<Block> for Part {
             Block::Document { source } if source["type"] == "text" => {
                 source["data"].as_str().map_or(Self::Other, |text| text.to_owned().into())
             }
+            Block::Document { source } if source["type"] == "content" => {
+                text_of(&source["content"]).map_or(Self::Other, Self::from)
+            }
+            Block::SearchResult { title, content } => {
+                text_of(&content).map_or(Self::Other, |text| format!("{title}\n{text}").into())
+            }
             _ => Self::Other,
         }
     }
+}
+
+/// A string, or blocks that are all text.
+fn text_of(content: &Value) -> Option<String> {
+    let Some(blocks) = content.as_array() else { return content.as_str().map(str::to_owned) };
+    Some(blocks.iter().map(|block| block["text"].as_str()).collect::<Option<Vec<_>>>()?.join("\n"))
 }
 
 pub fn transcript(messages: Vec<Message>) -> Transcript {

@@ -18,7 +18,6 @@ const WITHOUT_BEARING: &[&str] = &[
     "metadata",
     "model",
     "prompt_cache_key",
-    "prompt_cache_options",
     "prompt_cache_retention",
     "safety_identifier",
     "service_tier",
@@ -48,6 +47,10 @@ pub fn read(
     request.format = request.options.grammar.take();
     let caps = ["max_tokens", "max_completion_tokens", "max_output_tokens", "n_predict"];
     request.options.max_tokens = fields.take_limit(&caps)?.flatten();
+    let caching: Option<serde_json::Value> = fields.take("prompt_cache_options")?;
+    if caching.is_some_and(|options| options["prewarm"] == true) {
+        request.options.max_tokens = Some(0);
+    }
     fields.set(&["parallel_tool_calls"], &mut request.parallel_tool_calls)?;
     fields.set(&["chat_template_kwargs"], &mut request.variables)?;
     request.thinking = read_thinking(fields)?;

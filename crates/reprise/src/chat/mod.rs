@@ -18,6 +18,7 @@ use self::prompt::{Opening, Prompt};
 pub use self::reply::{ChatEvent, ChatFinish, ChatReply, Delta};
 pub use self::request::{ChatRequest, Thinking, Tool, ToolChoice};
 use self::rules::Rules;
+use crate::grammar::MAX_BYTES;
 use crate::{Engine, Error, GenerateOptions, Model, Request, Result};
 
 impl Model {
@@ -38,6 +39,8 @@ impl Model {
     }
 
     fn prompt(&self, request: &ChatRequest) -> Result<Prompt> {
+        let bytes: usize = request.tools.iter().map(|tool| tool.parameters.to_string().len()).sum();
+        Error::check("the size of the tools' schemas", bytes, bytes <= MAX_BYTES, "1 MiB at most")?;
         Prompt::new(request, self.dialect(!request.tools.is_empty()), self.tokenizer())
     }
 

@@ -29,7 +29,7 @@ impl Submission {
     pub fn new(model: &Model, limit: usize, request: Request) -> Result<(Self, Reply)> {
         let Request { prompt, options, choices, score_prompt, scope } = request;
         Error::check("n", choices, (1..=MAX_CHOICES).contains(&choices), "from 1 to 64")?;
-        let streams = Stream::choices(model, &options, prompt.len(), limit, choices)?;
+        let streams = Stream::choices(model, &options, prompt.len(), limit, choices, scope)?;
         Error::check_tokens(&prompt, model.info().vocab_size)?;
         let (sender, reply) = reply::channel(choices, streams[0].sampler.seed());
         let sender = Arc::new(sender);

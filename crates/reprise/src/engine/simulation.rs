@@ -173,7 +173,7 @@ impl World {
     fn fresh_choice(&self, prompt: &[u32], options: &GenerateOptions, index: usize) -> Vec<Token> {
         let context = self.fresh(prompt);
         let mut runtime = context.runtime.lock().unwrap();
-        let streams = Stream::choices(&self.model, options, prompt.len(), LIMIT, index + 1);
+        let streams = Stream::choices(&self.model, options, prompt.len(), LIMIT, index + 1, 0);
         let stream = streams.unwrap().remove(index);
         let mut jobs = [Job::generate(context.slot, stream, &mut runtime.runner.cache)];
         runtime.complete(&mut jobs).unwrap();

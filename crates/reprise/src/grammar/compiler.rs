@@ -1,9 +1,12 @@
 //! Compiles grammars for one vocabulary, and follows a stream through one.
 
 use std::collections::VecDeque;
+use std::fmt::Display;
+use std::panic::AssertUnwindSafe;
 use std::sync::{Arc, Mutex, PoisonError};
 
 use llguidance::api::TopLevelGrammar;
+use llguidance::panic_utils::catch_unwind;
 use llguidance::toktrie::{TokEnv, TokRxInfo, TokTrie, TokenizerEnv};
 use llguidance::{Matcher, ParserFactory};
 use serde_json::Value;
@@ -12,17 +15,23 @@ use super::{Grammar, Source};
 use crate::{Error, Result, Tokenizer};
 
 /// The longest grammar, as Lark. llguidance bounds the work within it.
-const MAX_BYTES: usize = 1 << 20;
+pub const MAX_BYTES: usize = 1 << 20;
+/// llguidance recurses along chains of rules, references and properties, so it gets a stack for the longest.
+/// Little of that is touched.
+const STACK_BYTES: usize = 512 << 20;
+const MAX_LINKS: usize = 20_000;
 /// Compiled grammars that are kept, since an agent sends the same tools in every turn.
 const KEPT: usize = 16;
+/// Patterns that are compiled alone, to find the bad one.
+const MAX_TRIALS: usize = 8;
 /// Errors quote the grammar, which may be long.
 const MAX_MESSAGE: usize = 600;
 
 pub struct Compiler {
     factory: ParserFactory,
     end_token: u32,
-    /// The latest first. They are only ever copied, so no stream depends on another.
-    kept: Mutex<VecDeque<(String, Matcher)>>,
+    /// By scope and source, the latest first. They are only ever copied, so no stream depends on another.
+    kept: Mutex<VecDeque<((u64, String), Matcher)>>,
 }
 
 struct Vocabulary {
@@ -80,20 +89,26 @@ impl Compiler {
                 lark.len()
             )));
         }
+        let links = lark.matches('\n').count() + lark.matches("$ref").count();
+        if links > MAX_LINKS {
+            return Err(failure(format!(
+                "it has {links} lines and references, and the limit is {MAX_LINKS}"
+            )));
+        }
         Ok(lark)
     }
 
-    pub fn start(&self, grammar: &Grammar) -> Result<Constraint> {
-        let lark = Self::source(grammar)?;
+    pub fn start(&self, grammar: &Grammar, scope: u64) -> Result<Constraint> {
+        let key = (scope, Self::source(grammar)?);
         let kept = || self.kept.lock().unwrap_or_else(PoisonError::into_inner);
-        let known = kept().iter().find(|known| known.0 == lark).map(|known| known.1.deep_clone());
+        let known = kept().iter().find(|known| known.0 == key).map(|known| known.1.deep_clone());
         let matcher = match known {
             Some(matcher) => matcher,
             None => {
-                let matcher = self.compile(&lark).map_err(|cause| self.locate(grammar, cause))?;
+                let matcher = self.compile(&key.1).map_err(|cause| self.locate(grammar, cause))?;
                 let mut kept = kept();
                 kept.truncate(KEPT - 1);
-                kept.push_front((lark, matcher.deep_clone()));
+                kept.push_front((key, matcher.deep_clone()));
                 matcher
             }
         };
@@ -102,38 +117,53 @@ impl Compiler {
 
     fn compile(&self, lark: &str) -> Result<Matcher, String> {
         let compile = || self.factory.create_parser(TopLevelGrammar::from_lark(lark.into()));
-        let parser = llguidance::panic_utils::catch_unwind(std::panic::AssertUnwindSafe(compile));
-        let matcher = Matcher::new(parser);
+        let matcher = std::thread::scope(|scope| {
+            let compile = || Matcher::new(catch_unwind(AssertUnwindSafe(compile)));
+            let thread =
+                std::thread::Builder::new().stack_size(STACK_BYTES).spawn_scoped(scope, compile);
+            thread
+                .map_err(|cause| cause.to_string())?
+                .join()
+                .map_err(|_| "its compiler failed".to_owned())
+        })?;
         matcher.get_error().map_or(Ok(matcher), Err)
     }
 
     /// llguidance quotes a schema's bad pattern, but does not say where it is.
     fn locate(&self, grammar: &Grammar, cause: String) -> Error {
         let Source::Schema(schema) = &grammar.0 else { return failure(cause) };
-        let mut open = vec![(String::new(), schema)];
-        while let Some((place, value)) = open.pop() {
-            if let Some(pattern) = value.get("pattern").and_then(Value::as_str)
-                && cause.contains(pattern)
-                && let Ok(Err(cause)) =
-                    Grammar::regex(pattern).to_lark().map(|lark| self.compile(&lark))
-            {
-                return failure(format!("at {place}/pattern: {cause}"));
-            }
-            open.extend(
-                value
-                    .as_object()
-                    .into_iter()
-                    .flatten()
-                    .map(|(key, x)| (format!("{place}/{key}"), x)),
-            );
-            open.extend(
-                (0..)
-                    .zip(value.as_array().into_iter().flatten())
-                    .map(|(i, x)| (format!("{place}/{i}"), x)),
-            );
+        let (mut trials, mut place) = (0..MAX_TRIALS, Vec::new());
+        let mut check = |pattern: &str| {
+            cause.contains(pattern).then(|| trials.next())??;
+            self.compile(&Grammar::regex(pattern).to_lark().ok()?).err()
+        };
+        match find_pattern(schema, &mut check, &mut place) {
+            Some(cause) => failure(format!(
+                "at {}/pattern: {cause}",
+                String::from_iter(place.into_iter().rev())
+            )),
+            None => failure(cause),
         }
-        failure(cause)
     }
+}
+
+/// What `check` says of the first pattern that it faults. `place` gets the way there, from its end.
+fn find_pattern(
+    schema: &Value,
+    check: &mut impl FnMut(&str) -> Option<String>,
+    place: &mut Vec<String>,
+) -> Option<String> {
+    let own = schema.get("pattern").and_then(Value::as_str).and_then(&mut *check);
+    let mut enter = |step: &dyn Display, inner| {
+        find_pattern(inner, check, place).inspect(|_| place.push(format!("/{step}")))
+    };
+    own.or_else(|| match schema {
+        Value::Object(members) => members.iter().find_map(|(key, inner)| enter(key, inner)),
+        Value::Array(items) => {
+            items.iter().enumerate().find_map(|(index, inner)| enter(&index, inner))
+        }
+        _ => None,
+    })
 }
 
 /// One stream's place in its grammar.

@@ -5,7 +5,7 @@ mod gbnf;
 
 use serde_json::{Value, json};
 
-pub(crate) use self::compiler::{Compiler, Constraint};
+pub(crate) use self::compiler::{Compiler, Constraint, MAX_BYTES};
 
 /// Whitespace between JSON's tokens. It is bounded, so a model that loves it still closes its object.
 const WHITESPACE: &str = r"[\x20\x0A\x0D\x09]{1,20}";

@@ -142,6 +142,38 @@ fn a_bad_grammar_is_refused_with_its_place() {
 }
 
 #[test]
+fn long_chains_and_wide_schemas_give_errors_or_run() {
+    let model = load("llama");
+    let chain = |links, last| {
+        let rules = (0..links).map(|n| format!("a{n} ::= \"x\" a{}\n", n + 1));
+        Grammar::gbnf(format!("root ::= a0\n{}a{links} ::= {last}", String::from_iter(rules)))
+    };
+    let links =
+        |link: fn(usize) -> Value| (0..15_000).map(|n| (n.to_string(), link(n))).collect::<Value>();
+    let references =
+        links(
+            |n| {
+                if n < 14_999 { json!({ "$ref": format!("#/$defs/{}", n + 1) }) } else { json!({}) }
+            },
+        );
+    for grammar in [
+        chain(19_000, "\"y\""),
+        chain(19_000, "root"),
+        chain(30_000, "root"),
+        Grammar::json_schema(json!({ "$defs": references, "$ref": "#/$defs/0" })),
+        Grammar::json_schema(json!({ "type": "object", "properties": links(|_| json!({})) })),
+        Grammar::json_schema(json!({ "type": 5, "k".repeat(400_000): vec![0; 250_000] })),
+    ] {
+        let options = within(&grammar, seeded(1)).max_tokens(2);
+        if let Err(error) =
+            fresh(&model, &[5]).generate(&options).and_then(|generation| generation.text())
+        {
+            assert!(matches!(error, reprise::Error::Grammar(_)), "{error}");
+        }
+    }
+}
+
+#[test]
 fn damaged_grammars_give_errors_or_run() {
     let (model, mut random) = (load("llama"), Random(1));
     let whole = "root ::= (\"a\\u00e9\" | [^b-d\\]]{1,2} | <[5]>)+ next?\nnext ::= . root # end";

@@ -31,6 +31,7 @@ struct Message {
     reasoning: Option<String>,
     tool_calls: Option<Vec<Call>>,
     tool_call_id: Option<String>,
+    function_call: Option<Value>,
 }
 
 #[derive(Deserialize)]
@@ -54,7 +55,11 @@ pub fn read(service: &Service, fields: &mut Fields<'_>) -> Result<ChatRequest> {
     // A prediction changes only the speed, and stored chats are for OpenAI's dashboard.
     fields.skip(&["prediction", "store"]);
     fields.refuse(UNSUPPORTED)?;
-    let messages = transcript(fields.require("messages")?).into_messages("messages")?;
+    let messages: Vec<Message> = fields.require("messages")?;
+    if messages.iter().any(|message| message.function_call.is_some()) {
+        return Err(Error::Unsupported { field: "function_call", remedy: "send tool_calls" });
+    }
+    let messages = transcript(messages).into_messages("messages")?;
     let mut request = chat::read(service, fields, messages)?;
     request.choices = read_choices(fields)?;
     if let Some(verbosity) = fields.take::<String>("verbosity")? {

@@ -122,13 +122,15 @@ fn custom(name: String, description: Option<String>, format: Option<Syntax>) -> 
         }
         None => {}
     }
+    // One strict tool puts all the others under a grammar too.
+    let is_strict = input.get("pattern").is_some();
     let schema = json!({
         "type": "object", "properties": { INPUT: input }, "required": [INPUT],
         "additionalProperties": false,
     });
     let mut tool = Tool::new(name, schema);
     tool.description = paragraphs(description, grammar);
-    tool.strict = true;
+    tool.strict = is_strict;
     tool
 }
 

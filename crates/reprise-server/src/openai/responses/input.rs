@@ -94,6 +94,8 @@ fn look_up(
 fn is_hosted(kind: &str) -> bool {
     let tool = kind.trim_end_matches("_output").strip_suffix("_call");
     tool.is_some_and(|tool| !matches!(tool, "function" | "custom_tool"))
+        || kind.starts_with("mcp_")
+        || kind == "tool_search_output"
 }
 
 /// The reasoning, text and calls that follow each other are one turn of the assistant's.

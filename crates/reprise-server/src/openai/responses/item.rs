@@ -93,7 +93,10 @@ impl Item<'_> {
     pub fn finished(&self) -> Value {
         let is_last = self.index + 1 == self.choice.blocks.len();
         let is_cut = is_last && matches!(self.choice.finish, None | Some(ChatFinish::Length));
-        self.json(&self.block().text, if is_cut { "incomplete" } else { "completed" })
+        let Block { kind, text, .. } = self.block();
+        let is_broken =
+            matches!(kind, Kind::Call { .. }) && serde_json::from_str::<Value>(text).is_err();
+        self.json(text, if is_cut || is_broken { "incomplete" } else { "completed" })
     }
 
     fn json(&self, text: &str, status: &str) -> Value {

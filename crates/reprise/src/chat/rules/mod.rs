@@ -55,7 +55,7 @@ impl Rules<'_> {
         let mut tools =
             Vec::from_iter(callable.into_iter().map(|tool| (tool, calls::schema(tool))));
         if let Ok(grammar) = self.whole(&tools)
-            && self.model.constraint(&grammar).is_ok()
+            && self.model.constraint(&grammar, self.request.scope).is_ok()
         {
             return Ok(Some(grammar));
         }

@@ -86,8 +86,10 @@ impl Values<'_, '_> {
             declared.entry(key).or_insert_with(|| others.clone());
         }
         let free = (declared.is_empty() && others != false).then(|| self.value(others));
+        let required: std::collections::HashSet<_> =
+            required.iter().filter_map(Value::as_str).collect();
         let member = |(key, schema): (String, Value)| {
-            let is_required = required.iter().any(|name| *name == key);
+            let is_required = required.contains(&*key);
             (key, self.value(&schema), is_required)
         };
         Ok((declared.into_iter().map(member).collect(), free))

@@ -23,7 +23,7 @@ const ESCAPED_IN_PATHS: &AsciiSet =
 
 /// Requests about one repository.
 pub(crate) struct Client<'a> {
-    hub: &'a Hub,
+    pub hub: &'a Hub,
     repo: &'a str,
     endpoint: &'a str,
     /// The only origin that gets the token.
@@ -130,6 +130,7 @@ impl<'a> Client<'a> {
     fn get(&self, url: &str, offset: u64) -> Result<Reply, Error> {
         let mut url = url.to_owned();
         for _ in 0..=MAX_REDIRECTS {
+            Error::check(&self.hub.cancel)?;
             let uri = parse_url(&url)
                 .ok_or_else(|| Error::BadResponse { what: "an invalid address".into() })?;
             let is_hub = origin(&uri) == self.origin;

@@ -1,6 +1,6 @@
 //! Brings one file into the cache: locked, resumed and verified.
 
-use std::fs::{self, File, TryLockError};
+use std::fs::{self, File};
 use std::io::{self, Read, Seek, Write};
 use std::path::Path;
 use std::thread::sleep;
@@ -11,12 +11,12 @@ use ring::digest::{Context, SHA256};
 use crate::cache::{Snapshot, size_of_file};
 use crate::client::Client;
 use crate::listing::Entry;
+use crate::lock::{self, open_keeping_contents};
 use crate::{Error, Progress};
 
 const BUFFER_BYTES: usize = 1 << 18;
 /// The pauses between requests that bring nothing new. When they run out, the download fails.
 const RETRY_PAUSES: [Duration; 2] = [Duration::from_millis(200), Duration::from_secs(1)];
-const LOCK_POLL: Duration = Duration::from_millis(100);
 
 /// Makes sure that `snapshot` holds `file`.
 pub(crate) fn download(
@@ -38,7 +38,10 @@ pub(crate) fn download(
     let path = snapshot.partial_blob(etag);
     let mut report = |done| progress(Progress { file, done, total: entry.size });
 
-    let _lock = lock(&snapshot.lock_file(etag), || {
+    // Python takes the same lock.
+    let lock_path = snapshot.lock_file(etag);
+    let lock = open_keeping_contents(&lock_path).map_err(Error::writing(&lock_path))?;
+    lock::wait(&lock, &client.hub.cancel, || {
         report(size_of_file(&path).unwrap_or(0).min(entry.size));
     })?;
     snapshot.reuse_blob(file, entry)?;
@@ -62,21 +65,6 @@ pub(crate) fn download(
     result?;
     fs::rename(&path, &blob).map_err(Error::writing(&blob))?;
     snapshot.link(file, etag, |blob, new| fs::rename(blob, new))
-}
-
-/// Takes the lock that Python takes too. It ends with the returned file, or with the process.
-fn lock(path: &Path, mut while_waiting: impl FnMut()) -> Result<File, Error> {
-    let file = open_keeping_contents(path).map_err(Error::writing(path))?;
-    // Any other failure is a file system without locks, which should still get its download.
-    while let Err(TryLockError::WouldBlock) = file.try_lock() {
-        while_waiting();
-        sleep(LOCK_POLL);
-    }
-    Ok(file)
-}
-
-fn open_keeping_contents(path: &Path) -> io::Result<File> {
-    File::options().read(true).write(true).create(true).truncate(false).open(path)
 }
 
 /// A file on the hub.
@@ -128,6 +116,7 @@ impl Source<'_> {
         }
         let mut buffer = vec![0; BUFFER_BYTES];
         while partial.len < self.entry.size {
+            Error::check(&self.client.hub.cancel)?;
             let count = transfer.read(&mut buffer)?;
             if count as u64 > self.entry.size - partial.len {
                 return Err(self.corrupt("size"));

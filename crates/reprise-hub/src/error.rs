@@ -2,6 +2,7 @@
 
 use std::io;
 use std::path::{Path, PathBuf};
+use std::sync::atomic::{AtomicBool, Ordering};
 
 /// Why a MODEL string gave no local path.
 #[derive(Debug, thiserror::Error)]
@@ -93,6 +94,9 @@ pub enum Error {
 
     #[error("cannot write '{path}': {cause}; set HF_HOME to a folder that you can write to")]
     Cache { path: PathBuf, cause: io::Error },
+
+    #[error("cancelled")]
+    Cancelled,
 }
 
 impl Error {
@@ -104,6 +108,10 @@ impl Error {
             }
             _ => Self::Cache { path: path.into(), cause },
         }
+    }
+
+    pub(crate) fn check(cancel: &AtomicBool) -> Result<(), Self> {
+        if cancel.load(Ordering::Relaxed) { Err(Self::Cancelled) } else { Ok(()) }
     }
 
     /// Whether the same request may work later.

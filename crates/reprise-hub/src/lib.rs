@@ -19,11 +19,10 @@ mod error;
 mod gguf;
 mod hub;
 mod listing;
+mod lock;
 mod model_id;
 mod select;
 mod settings;
-
-use std::path::PathBuf;
 
 pub use error::Error;
 pub use settings::Hub;
@@ -38,14 +37,4 @@ pub struct Progress<'a> {
     pub done: u64,
     /// The file's size.
     pub total: u64,
-}
-
-/// [`Hub::resolve`] with the settings of [`Hub::from_env`].
-pub fn resolve(model: &str, progress: &mut dyn FnMut(Progress<'_>)) -> Result<PathBuf, Error> {
-    Hub::from_env().resolve(model, progress)
-}
-
-/// [`Hub::resolve_text`] with the settings of [`Hub::from_env`].
-pub fn resolve_text(model: &str, progress: &mut dyn FnMut(Progress<'_>)) -> Result<PathBuf, Error> {
-    Hub::from_env().resolve_text(model, progress)
 }

@@ -2,6 +2,8 @@
 
 use std::ffi::OsString;
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
 use std::time::Duration;
 use std::{env, fs};
 
@@ -24,6 +26,8 @@ pub struct Hub {
     pub no_proxy: String,
     /// How long a connection may stay silent.
     pub timeout: Duration,
+    /// Ends a download once it is set. What has arrived is kept.
+    pub cancel: Arc<AtomicBool>,
 }
 
 impl Hub {
@@ -37,6 +41,7 @@ impl Hub {
             proxy: None,
             no_proxy: String::new(),
             timeout: Duration::from_secs(30),
+            cancel: Arc::default(),
         }
     }
 

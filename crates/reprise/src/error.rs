@@ -105,6 +105,9 @@ pub enum Error {
     /// The engine was dropped or has failed, or a step of a fork panicked.
     #[error("the engine has stopped; start a new one")]
     Stopped,
+    /// The flag of [`Loader::cancel_on`](crate::Loader::cancel_on) was set.
+    #[error("loading was cancelled")]
+    Cancelled,
 }
 
 impl Error {
@@ -131,10 +134,14 @@ impl Error {
         if tokens > limit { Err(Self::ContextFull { tokens, limit }) } else { Ok(()) }
     }
 
+    pub(crate) fn model(error: impl std::error::Error + Send + Sync + 'static) -> Self {
+        Self::Model(error.into())
+    }
+
     // Not `From`, which would put the internal crates' types in the public API.
     pub(crate) fn backend(error: reprise_backend::Error) -> Self {
         match error {
-            reprise_backend::Error::File(error) => Self::Model(error.into()),
+            reprise_backend::Error::File(error) => Self::model(error),
             other => Self::Device(other.to_string()),
         }
     }

@@ -23,6 +23,7 @@ mod engine;
 mod error;
 mod generation;
 mod grammar;
+mod loader;
 mod memory;
 mod model;
 mod options;
@@ -42,7 +43,8 @@ pub use crate::engine::{Engine, EngineOptions, Event, Reply, Request, Stats};
 pub use crate::error::{Error, Result};
 pub use crate::generation::{Finish, GenerateOptions, Guidance, Token};
 pub use crate::grammar::Grammar;
-pub use crate::model::{Loader, Model, ModelInfo, Progress};
+pub use crate::loader::{Activity, Loader, Progress};
+pub use crate::model::{Model, ModelInfo};
 pub use crate::options::{ContextOptions, Speculation};
 pub use crate::sampling::{Dry, Logprob, Mirostat, Sampler, Sampling, Score, Scratch, Stage, Xtc};
 

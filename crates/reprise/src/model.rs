@@ -1,4 +1,4 @@
-//! Finding and loading a model.
+//! A loaded model.
 
 use std::collections::BTreeMap;
 use std::fmt;
@@ -6,17 +6,16 @@ use std::path::{Path, PathBuf};
 use std::sync::{Arc, OnceLock};
 
 use reprise_backend::{Backend, KvType, PAGE_TOKENS};
-use reprise_cpu::Cpu;
-use reprise_formats::{Checkpoint, Config, TextAssets};
+use reprise_formats::{Checkpoint, Config};
 use reprise_models::Network;
 use xxhash_rust::xxh3::{Xxh3, xxh3_128};
 
 use crate::cache::Geometry;
 use crate::chat::Dialect;
 use crate::grammar::{Compiler, Constraint};
-use crate::{Chat, Context, ContextOptions, Error, Grammar, Message, Result, Sampling, Tokenizer};
-
-const MAX_THREADS: usize = 1024;
+use crate::{
+    Chat, Context, ContextOptions, Error, Grammar, Loader, Message, Result, Sampling, Tokenizer,
+};
 
 /// Weights, a tokenizer and a pool of threads. Clones share them, and so do all contexts and engines.
 #[derive(Clone)]
@@ -33,6 +32,7 @@ struct Loaded {
     sampling: Sampling,
     info: ModelInfo,
     fingerprint: u128,
+    vocabulary_digest: OnceLock<u128>,
     frame: Vec<u32>,
 }
 
@@ -44,14 +44,30 @@ impl Model {
 
     /// The same, with options.
     pub fn loader<'a>(model: impl AsRef<Path>) -> Loader<'a> {
-        Loader {
-            model: model.as_ref().into(),
-            threads: None,
-            isa: None,
-            kv: KvType::default(),
-            chat_template: None,
-            progress: Box::new(|_| ()),
-        }
+        Loader::new(model.as_ref())
+    }
+
+    pub(crate) fn new(
+        path: PathBuf,
+        checkpoint: &Checkpoint,
+        tokenizer: Tokenizer,
+        network: Network,
+        backend: Arc<dyn Backend>,
+        kv: KvType,
+    ) -> Self {
+        let needs_snapshots = Geometry::new(network.plan()).needs_snapshots();
+        Self(Arc::new(Loaded {
+            fingerprint: fingerprint(&checkpoint.config, kv, &*backend),
+            info: ModelInfo::new(path, checkpoint, &network, &*backend),
+            sampling: Sampling::for_model(&checkpoint.sampling),
+            frame: if needs_snapshots { frame(&tokenizer) } else { Vec::new() },
+            backend,
+            network,
+            tokenizer: Arc::new(tokenizer),
+            grammars: OnceLock::new(),
+            dialects: Default::default(),
+            vocabulary_digest: OnceLock::new(),
+        }))
     }
 
     /// A new, empty context with the default options.
@@ -119,139 +135,24 @@ impl Model {
 
     /// Identifies what the token ids mean.
     pub(crate) fn vocabulary_digest(&self) -> u128 {
-        let mut digest = Xxh3::new();
-        for token in 0..self.info().vocab_size as u32 {
-            // Models of one family pad their vocabularies differently.
-            let bytes = self.tokenizer().token_bytes(token);
-            if !bytes.is_empty() {
-                digest.update(&token.to_le_bytes());
-                digest.update(bytes);
+        *self.0.vocabulary_digest.get_or_init(|| {
+            let mut digest = Xxh3::new();
+            for token in 0..self.info().vocab_size as u32 {
+                // Models of one family pad their vocabularies differently.
+                let bytes = self.tokenizer().token_bytes(token);
+                if !bytes.is_empty() {
+                    digest.update(&token.to_le_bytes());
+                    digest.update(bytes);
+                }
             }
-        }
-        digest.digest128()
+            digest.digest128()
+        })
     }
 }
 
 impl fmt::Debug for Model {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_tuple("Model").field(&self.info().path).finish()
-    }
-}
-
-/// How far the download of one file has come.
-#[derive(Clone, Copy, Debug)]
-#[non_exhaustive]
-pub struct Progress<'a> {
-    /// The file's name in its repository.
-    pub file: &'a str,
-    /// Bytes on disk. A resumed download starts above 0.
-    pub done: u64,
-    /// The file's size.
-    pub total: u64,
-}
-
-/// Options for loading a [`Model`].
-#[must_use]
-pub struct Loader<'a> {
-    model: PathBuf,
-    threads: Option<usize>,
-    isa: Option<String>,
-    kv: KvType,
-    chat_template: Option<String>,
-    progress: Box<dyn FnMut(Progress<'_>) + 'a>,
-}
-
-type Resolve =
-    fn(&str, &mut dyn FnMut(reprise_hub::Progress<'_>)) -> Result<PathBuf, reprise_hub::Error>;
-
-impl<'a> Loader<'a> {
-    /// Threads that compute. The default is one for each CPU that the process may use.
-    pub fn threads(self, threads: usize) -> Self {
-        Self { threads: Some(threads), ..self }
-    }
-
-    /// The instruction set: `scalar`, `avx2`, `avxvnni`, `avx512` or `neon`. The default is `REPRISE_ISA`, or
-    /// else the fastest.
-    pub fn isa(self, name: impl Into<String>) -> Self {
-        Self { isa: Some(name.into()), ..self }
-    }
-
-    /// How all of the model's contexts and engines store K and V.
-    pub fn kv(self, kv: KvType) -> Self {
-        Self { kv, ..self }
-    }
-
-    /// Jinja source that takes the place of the model's chat templates. Loading fails if it does not parse.
-    pub fn chat_template(self, source: impl Into<String>) -> Self {
-        Self { chat_template: Some(source.into()), ..self }
-    }
-
-    /// Is called as files download.
-    pub fn on_progress(self, progress: impl FnMut(Progress<'_>) + 'a) -> Self {
-        Self { progress: Box::new(progress), ..self }
-    }
-
-    /// Downloads the model if it must, and loads it.
-    pub fn load(mut self) -> Result<Model> {
-        let threads = self
-            .threads
-            .unwrap_or_else(|| std::thread::available_parallelism().map_or(1, usize::from));
-        Error::check("threads", threads, (1..=MAX_THREADS).contains(&threads), "from 1 to 1024")?;
-        let from_environment = std::env::var_os("REPRISE_ISA").filter(|name| !name.is_empty());
-        let isa = self.isa.take().or(from_environment.map(|name| name.to_string_lossy().into()));
-        let cpu = Cpu::checked(isa.as_deref(), threads).map_err(Error::backend)?;
-        self.load_onto(cpu)
-    }
-
-    /// Loads the tokenizer alone, which needs no weights where they are in files of their own.
-    pub fn load_tokenizer(mut self) -> Result<Tokenizer> {
-        let assets = TextAssets::open(&self.resolve(reprise_hub::resolve_text)?);
-        self.tokenizer(assets.map_err(|error| Error::Model(error.into()))?, None)
-    }
-
-    fn tokenizer(&mut self, assets: TextAssets, vocab_size: Option<usize>) -> Result<Tokenizer> {
-        let mut tokenizer = Tokenizer::new(assets, vocab_size)?;
-        if let Some(source) = self.chat_template.take() {
-            tokenizer.set_chat_template(source)?;
-        }
-        Ok(tokenizer)
-    }
-
-    pub(crate) fn load_onto(mut self, mut backend: impl Backend + 'static) -> Result<Model> {
-        let path = self.resolve(reprise_hub::resolve)?;
-        let checkpoint = Checkpoint::open(&path).map_err(|error| Error::Model(error.into()))?;
-        // The tokenizer goes first, so that the weights take the place of its temporary memory.
-        let tokenizer =
-            self.tokenizer(checkpoint.text.clone(), Some(checkpoint.config.vocab_size))?;
-        let network =
-            Network::load(&checkpoint, &mut backend, self.kv).map_err(|error| match error {
-                reprise_models::Error::Backend(error) => Error::backend(error),
-                other => Error::Model(other.into()),
-            })?;
-        Ok(Model(Arc::new(Loaded {
-            fingerprint: fingerprint(&checkpoint.config, self.kv, &backend),
-            info: ModelInfo::new(path, &checkpoint, &network, &backend),
-            sampling: Sampling::for_model(&checkpoint.sampling),
-            frame: if Geometry::new(network.plan()).needs_snapshots() {
-                frame(&tokenizer)
-            } else {
-                Vec::new()
-            },
-            backend: Arc::new(backend),
-            network,
-            tokenizer: Arc::new(tokenizer),
-            grammars: OnceLock::new(),
-            dialects: Default::default(),
-        })))
-    }
-
-    fn resolve(&mut self, resolve: Resolve) -> Result<PathBuf> {
-        let Some(name) = self.model.to_str() else { return Ok(self.model.clone()) };
-        let mut forward =
-            |reprise_hub::Progress { file, done, total, .. }: reprise_hub::Progress<'_>| {
-                (self.progress)(Progress { file, done, total });
-            };
-        resolve(name, &mut forward).map_err(|error| Error::Download(error.into()))
     }
 }
 

@@ -1,0 +1,71 @@
+//! Giving up half way.
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+
+use reprise_backend::{Backend, Capacity, Error as BackendError, Executor, Matrix, Plan, Vector};
+use reprise_formats::Tensor;
+
+use crate::{Error, Result};
+
+/// The flag of [`Loader::cancel_on`](super::Loader::cancel_on).
+#[derive(Default)]
+pub struct Cancel(pub Arc<AtomicBool>);
+
+impl Cancel {
+    pub fn check(&self) -> Result<()> {
+        if self.0.load(Ordering::Relaxed) { Err(Error::Cancelled) } else { Ok(()) }
+    }
+}
+
+/// Fails once the flag is set. Its error passes through code that knows nothing of the flag, so
+/// the caller asks [`Cancel::check`] before it looks at a result.
+pub struct Cancellable<'a, T> {
+    pub inner: T,
+    pub cancel: &'a Cancel,
+}
+
+impl<B> Cancellable<'_, Arc<B>> {
+    fn unshared(&mut self) -> &mut B {
+        Arc::get_mut(&mut self.inner).expect("a back end is not shared while it loads")
+    }
+}
+
+impl<B: Backend> Backend for Cancellable<'_, Arc<B>> {
+    fn load_matrix(&mut self, tensor: &Tensor) -> Result<Matrix, BackendError> {
+        self.cancel.check().map_err(|error| BackendError::Device(error.to_string()))?;
+        self.unshared().load_matrix(tensor)
+    }
+
+    fn load_vector(&mut self, values: &[f32]) -> Vector {
+        self.unshared().load_vector(values)
+    }
+
+    fn describe(&self) -> String {
+        self.inner.describe()
+    }
+
+    fn fingerprint(&self) -> u128 {
+        self.inner.fingerprint()
+    }
+
+    fn measure_bandwidth(&self) -> Result<f64, BackendError> {
+        self.inner.measure_bandwidth()
+    }
+
+    fn threads(&self) -> usize {
+        self.inner.threads()
+    }
+
+    fn share_out(&self, count: usize, work: &(dyn Fn(usize) + Sync)) {
+        self.inner.share_out(count, work);
+    }
+
+    fn executor(
+        self: Arc<Self>,
+        plan: &Plan,
+        capacity: Capacity,
+    ) -> Result<Box<dyn Executor>, BackendError> {
+        Arc::clone(&self.inner).executor(plan, capacity)
+    }
+}

@@ -23,16 +23,22 @@ impl Input {
     pub fn read(self) -> Result<String> {
         match (self.text, self.file) {
             (Some(text), _) if text != "-" => Ok(text),
-            (_, Some(path)) if path != Path::new("-") => {
-                let text = File::open(&path).map_err(Into::into).and_then(read_all);
-                text.map_err(|cause| anyhow!("cannot read '{}': {cause}", path.display()))
-            }
+            (_, Some(path)) => read_file(&path),
             (None, None) if io::stdin().is_terminal() => {
                 bail!("there is no text; give it as an argument, with --file or through a pipe")
             }
-            _ => read_all(io::stdin()).map_err(|cause| anyhow!("cannot read stdin: {cause}")),
+            _ => read_file(Path::new("-")),
         }
     }
+}
+
+/// The text of a file, or of stdin for `-`.
+pub fn read_file(path: &Path) -> Result<String> {
+    if path == Path::new("-") {
+        return read_all(io::stdin()).map_err(|cause| anyhow!("cannot read stdin: {cause}"));
+    }
+    let text = File::open(path).map_err(Into::into).and_then(read_all);
+    text.map_err(|cause| anyhow!("cannot read '{}': {cause}", path.display()))
 }
 
 /// Reads and decodes a whole text, up to [`MAX_BYTES`].

@@ -16,7 +16,7 @@ use std::process::ExitCode;
 use clap::Parser;
 use clap::error::ErrorKind;
 
-use crate::commands::{bench, chat, info, run, serve, tokenize};
+use crate::commands::{batch, bench, chat, info, perplexity, run, serve, tokenize};
 
 /// A local LLM engine that never computes a token twice
 #[derive(Parser)]
@@ -28,12 +28,16 @@ enum Command {
     Chat(chat::Chat),
     /// Serve a model over HTTP
     Serve(serve::Serve),
+    /// Answer a file of requests in OpenAI's batch format
+    Batch(batch::Batch),
     /// Show a model's sizes, number types and defaults
     Info(info::Info),
     /// Show the tokens of a text
     Tokenize(tokenize::Tokenize),
     /// Measure prefill and decode speed
     Bench(bench::Bench),
+    /// Measure how well a model predicts a text, and what a quantisation costs
+    Perplexity(perplexity::Perplexity),
 }
 
 fn main() -> ExitCode {
@@ -53,9 +57,11 @@ fn main() -> ExitCode {
         Command::Run(command) => command.execute(),
         Command::Chat(command) => command.execute(),
         Command::Serve(command) => command.execute(),
+        Command::Batch(command) => command.execute(),
         Command::Info(command) => command.execute(),
         Command::Tokenize(command) => command.execute(),
         Command::Bench(command) => command.execute(),
+        Command::Perplexity(command) => command.execute(),
     };
     match result {
         Err(error) if !output::is_closed_pipe(&error) => {

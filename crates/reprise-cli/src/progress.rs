@@ -37,6 +37,14 @@ pub fn downloads() -> impl FnMut(Progress<'_>) {
     }
 }
 
+/// A bar over `total` things, of which `done` were finished before.
+pub fn items(done: usize, total: usize, name: &'static str) -> ProgressBar {
+    let bar = bar(total as u64, "{bar:30} {pos}/{len} {msg} {eta}").with_message(name);
+    bar.set_position(done as u64);
+    bar.reset_eta();
+    bar
+}
+
 /// Shows how many of a long prompt's tokens are processed, until it is dropped.
 pub fn prefill(total: usize) -> impl FnMut(usize) {
     let (start, mut shown) = (Instant::now(), None);

@@ -4,6 +4,7 @@
 //! the `Service`, and words the events and errors that come back. All else is shared between protocols.
 
 mod anthropic;
+mod batch;
 mod body;
 mod chat;
 mod connection;
@@ -31,6 +32,7 @@ use std::time::Duration;
 
 use reprise::{Engine, Sampling};
 
+pub use crate::batch::{Batch, Tally};
 pub use crate::server::Server;
 
 /// Where to listen, whom to serve, and what to assume.

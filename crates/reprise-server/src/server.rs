@@ -18,6 +18,13 @@ use crate::{Options, routes};
 /// Requests that are parsed and tokenised at a time, which bounds the memory for that.
 const PREPARING_THREADS: usize = 4;
 
+pub fn runtime() -> io::Result<Runtime> {
+    runtime::Builder::new_current_thread()
+        .enable_all()
+        .max_blocking_threads(PREPARING_THREADS)
+        .build()
+}
+
 /// A bound server, for callers that decide themselves when it stops. Others use [`serve`](crate::serve).
 pub struct Server {
     listener: TcpListener,
@@ -31,10 +38,7 @@ impl Server {
     /// Binds the address. Connections wait until the server runs.
     pub fn bind(engine: Arc<Engine>, options: Options) -> io::Result<Self> {
         let (host, port) = (options.host.as_str(), options.port);
-        let runtime = runtime::Builder::new_current_thread()
-            .enable_all()
-            .max_blocking_threads(PREPARING_THREADS)
-            .build()?;
+        let runtime = runtime()?;
         let listener = runtime.block_on(TcpListener::bind((host, port))).map_err(|cause| {
             let message =
                 format!("cannot listen on {host}:{port}: {cause}; choose another host or port");

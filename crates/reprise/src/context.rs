@@ -138,6 +138,22 @@ impl Context {
         Ok(&self.logits)
     }
 
+    /// Appends tokens, and returns the logits after each of them, row after row. Logits are not cached, so
+    /// these tokens always run.
+    pub fn feed(&mut self, tokens: &[u32]) -> Result<&[f32]> {
+        let start = self.usage().recorded;
+        Error::check_tokens(tokens, self.model.info().vocab_size)?;
+        Error::check_length(start + tokens.len(), self.limit)?;
+        self.process()?;
+        let runner = &mut lock(&self.runtime)?.runner;
+        runner.cache.publish(self.slot);
+        runner.cache[self.slot].tokens.extend_from_slice(tokens);
+        self.logits.clear();
+        let result = runner.all_logits(self.slot, start, &mut self.logits);
+        result.inspect_err(|_| runner.cache.rewind(self.slot, start))?;
+        Ok(&self.logits)
+    }
+
     /// Chooses the next token and records it. It is processed when something needs it.
     pub fn sample(&mut self, sampler: &mut Sampler) -> Result<u32> {
         Error::check_length(self.usage().recorded + 1, self.limit)?;

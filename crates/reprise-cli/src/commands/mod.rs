@@ -1,8 +1,10 @@
 //! One file for each command.
 
+pub mod batch;
 pub mod bench;
 pub mod chat;
 pub mod info;
+pub mod perplexity;
 pub mod run;
 pub mod serve;
 pub mod tokenize;

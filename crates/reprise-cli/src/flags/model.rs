@@ -29,7 +29,12 @@ fn kv_type(name: &str) -> std::result::Result<KvType, &'static str> {
 
 impl ModelFlags {
     pub fn load(&self) -> Result<Model> {
-        self.loader(&self.model).load()
+        self.load_other(&self.model)
+    }
+
+    /// A second model, with the same flags.
+    pub fn load_other(&self, model: &Path) -> Result<Model> {
+        self.loader(model).load()
     }
 
     fn loader(&self, model: &Path) -> Loader<'static> {
@@ -102,7 +107,7 @@ impl Runtime {
     pub fn load(&self, model: &ModelFlags) -> Result<(Model, ContextOptions)> {
         // The draft goes first, so that a mistake in its name shows before the longer download.
         let speculation = match &self.draft {
-            Some(draft) => Speculation::Draft(model.loader(draft).load()?),
+            Some(draft) => Speculation::Draft(model.load_other(draft)?),
             None if self.no_speculation => Speculation::Off,
             None => Speculation::Context,
         };

@@ -7,7 +7,7 @@ use crate::Error;
 use crate::blocks::{Attention, Mlp, Step};
 use crate::loader::Loader;
 
-struct Gemma {
+pub struct Gemma {
     attention_norms: [Norm; 2],
     attention: Attention,
     mlp_norms: [Norm; 2],
@@ -19,19 +19,25 @@ pub struct Scale(pub f32);
 
 pub fn load(loader: &mut Loader<'_>) -> Result<Vec<Box<dyn Layer>>, Error> {
     let mut layers = loader.each_layer(|loader| {
-        Ok(Box::new(Gemma {
-            attention_norms: [loader.norm("attn_norm")?, loader.norm("attn_post_norm")?],
-            attention: Attention::load(loader)?,
-            mlp_norms: [loader.norm("mlp_norm")?, loader.norm("mlp_post_norm")?],
-            mlp: Mlp::load(loader, Activation::Gelu)?,
-        }))
+        let attention = Attention::load(loader)?;
+        Ok(Box::new(Gemma::load(loader, attention)?))
     })?;
     layers.insert(0, Box::new(Scale((loader.config.hidden_size as f32).sqrt())));
     Ok(layers)
 }
 
-impl Layer for Gemma {
-    fn apply(&self, step: &mut Step<'_>) {
+impl Gemma {
+    pub fn load(loader: &mut Loader<'_>, attention: Attention) -> Result<Self, Error> {
+        Ok(Self {
+            attention_norms: [loader.norm("attn_norm")?, loader.norm("attn_post_norm")?],
+            attention,
+            mlp_norms: [loader.norm("mlp_norm")?, loader.norm("mlp_post_norm")?],
+            mlp: Mlp::load(loader, Activation::Gelu)?,
+        })
+    }
+
+    /// `beside` may add to the MLP's result in `branch`.
+    pub fn apply_with(&self, step: &mut Step<'_>, beside: impl FnOnce(&mut Step<'_>)) {
         step.norm(self.attention_norms[0]);
         let attended = self.attention.apply(step);
         step.branch(attended);
@@ -40,7 +46,14 @@ impl Layer for Gemma {
         step.norm(self.mlp_norms[0]);
         let fed = self.mlp.apply(step);
         step.branch(fed);
+        beside(step);
         step.join(Some(self.mlp_norms[1]));
+    }
+}
+
+impl Layer for Gemma {
+    fn apply(&self, step: &mut Step<'_>) {
+        self.apply_with(step, |_| ());
     }
 }
 

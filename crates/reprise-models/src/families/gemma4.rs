@@ -6,9 +6,9 @@ use reprise_backend::{Activation, Buffer, Linear, Matrix, Norm};
 use reprise_formats::Config;
 
 use super::Layer;
-use super::gemma3::Scale;
+use super::gemma3::{Gemma, Scale};
 use crate::Error;
-use crate::blocks::{Attention, Mlp, Moe, Step};
+use crate::blocks::{Attention, Moe, Step};
 use crate::loader::Loader;
 
 pub fn load(loader: &mut Loader<'_>) -> Result<Vec<Box<dyn Layer>>, Error> {
@@ -19,11 +19,9 @@ pub fn load(loader: &mut Loader<'_>) -> Result<Vec<Box<dyn Layer>>, Error> {
     let all = embeddings.as_ref().map(|embeddings| embeddings.projection.1);
     layers.extend(embeddings.map(|embeddings| Box::new(embeddings) as _));
     layers.extend(loader.each_layer(|loader| {
-        Ok(Box::new(Gemma {
-            attention_norms: [loader.norm("attn_norm")?, loader.norm("attn_post_norm")?],
-            attention: Attention::load(loader)?.with_value_norm(loader),
-            mlp_norms: [loader.norm("mlp_norm")?, loader.norm("mlp_post_norm")?],
-            mlp: Mlp::load(loader, Activation::Gelu)?,
+        let attention = Attention::load(loader)?.with_value_norm(loader);
+        Ok(Box::new(Gemma4 {
+            blocks: Gemma::load(loader, attention)?,
             experts: Moe::load(loader, Activation::Gelu)?
                 .map(|moe| Beside::load(loader, moe))
                 .transpose()?,
@@ -34,29 +32,16 @@ pub fn load(loader: &mut Loader<'_>) -> Result<Vec<Box<dyn Layer>>, Error> {
     Ok(layers)
 }
 
-struct Gemma {
-    attention_norms: [Norm; 2],
-    attention: Attention,
-    mlp_norms: [Norm; 2],
-    mlp: Mlp,
+struct Gemma4 {
+    blocks: Gemma,
     experts: Option<Beside>,
     embedding: Option<Embedding>,
     scale: Scale,
 }
 
-impl Layer for Gemma {
+impl Layer for Gemma4 {
     fn apply(&self, step: &mut Step<'_>) {
-        step.norm(self.attention_norms[0]);
-        let attended = self.attention.apply(step);
-        step.branch(attended);
-        step.join(Some(self.attention_norms[1]));
-
-        step.norm(self.mlp_norms[0]);
-        let fed = self.mlp.apply(step);
-        step.branch(fed);
-        self.experts.iter().for_each(|experts| experts.apply(step));
-        step.join(Some(self.mlp_norms[1]));
-
+        self.blocks.apply_with(step, |step| self.experts.iter().for_each(|e| e.apply(step)));
         self.embedding.iter().for_each(|embedding| embedding.apply(step));
         self.scale.apply(step);
     }

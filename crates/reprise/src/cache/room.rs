@@ -1,4 +1,4 @@
-//! Gives sequences pages of their own, evicting cached ones as needed. Each call says whether there was room.
+//! Gives sequences pages of their own, evicting cached ones as needed.
 
 use reprise_backend::{PAGE_TOKENS, PageId};
 

@@ -7,6 +7,7 @@ mod simulation;
 #[cfg(test)]
 mod tests;
 
+use std::fmt;
 use std::path::PathBuf;
 use std::sync::mpsc::{self, Receiver, RecvTimeoutError, Sender};
 use std::sync::{Arc, Mutex, PoisonError};
@@ -149,6 +150,12 @@ impl Engine {
     /// Whether its thread is alive.
     pub fn is_running(&self) -> bool {
         self.worker.as_ref().is_some_and(|worker| !worker.1.is_finished())
+    }
+}
+
+impl fmt::Debug for Engine {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_tuple("Engine").field(&self.model).field(&self.stats()).finish()
     }
 }
 

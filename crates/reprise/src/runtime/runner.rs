@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use reprise_backend::{Batch, Buffer, Capacity, Chunk, Executor, PAGE_TOKENS};
+use reprise_backend::{Batch, Buffer, Capacity, Chunk, Executor, LOGIT_ROWS, PAGE_TOKENS};
 
 use crate::cache::{Cache, Geometry, Need, Sequence, Slot};
 use crate::options::Limits;
@@ -132,6 +132,22 @@ impl Runner {
         let Some(hidden) = self.cache[slot].last_hidden() else { return Ok(None) };
         let logits = Self::head(&self.model, &mut *self.ops, hidden)?;
         Ok(Some(self.ops.row(logits, 0)))
+    }
+
+    /// Processes a sequence without looking in the cache, and adds the logits after each token from `start` on.
+    pub fn all_logits(&mut self, slot: Slot, start: usize, logits: &mut Vec<f32>) -> Result<()> {
+        let (len, width) = (self.cache[slot].tokens.len(), self.model.info().hidden_size);
+        let mut hidden = Vec::new();
+        while start < len && self.cache[slot].processed < len {
+            let claim = Claim::new(slot, Need::State, 0);
+            self.advance(&mut [claim], |_, _| start, |_, _, row| hidden.extend_from_slice(row))?;
+        }
+        hidden.extend(self.cache[slot].last_hidden().filter(|_| start < len).unwrap_or_default());
+        for block in hidden.chunks(LOGIT_ROWS * width) {
+            let buffer = Self::head(&self.model, &mut *self.ops, block)?;
+            (0..block.len() / width).for_each(|row| logits.extend(self.ops.row(buffer, row)));
+        }
+        Ok(())
     }
 
     /// Computes the logits of some final hidden vectors.

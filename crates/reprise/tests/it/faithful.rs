@@ -2,7 +2,7 @@
 
 use std::fs;
 
-use reprise::{Chat, GenerateOptions, Message, Model, Request, Sampling};
+use reprise::{Chat, Context, GenerateOptions, Message, Model, Request, Sampling};
 use safetensors::SafeTensors;
 use serde_json::{Value, from_value};
 
@@ -83,6 +83,30 @@ fn every_family_gives_transformers_logits_in_both_formats() {
             _ => (errors[errors.len() - 1], 0.02),
         };
         assert!(error < tolerance, "{name} {file} is off by {error}");
+    }
+}
+
+#[test]
+fn feeding_gives_the_logits_of_single_steps() {
+    for name in ["llama", "gemma3", "qwen3_5"] {
+        let (model, tokens) = (load(name), tokens(3, 90));
+        let options = with(pool(&model, 608), |options| options.batch_size = Some(24));
+        let (mut context, mut single) =
+            (Context::new(&model, &options).unwrap(), fresh(&model, &[]));
+        // The second round finds its tokens cached.
+        for lead in [0, 20] {
+            context.reset().unwrap();
+            context.append(&tokens[..lead]).unwrap();
+            assert!(context.feed(&[]).unwrap().is_empty() && context.feed(&[u32::MAX]).is_err());
+            let rows = context.feed(&tokens[lead..]).unwrap().to_vec();
+            assert_eq!(rows.len(), (90 - lead) * model.info().vocab_size);
+            for (end, row) in (lead + 1..).zip(rows.chunks(model.info().vocab_size)) {
+                single.reset().unwrap();
+                single.append(&tokens[..end]).unwrap();
+                assert_eq!(row, logits(&mut single), "{name} {end}");
+            }
+            assert_eq!(context.tokens(), tokens);
+        }
     }
 }
 

@@ -97,3 +97,13 @@ fn dropping_an_engine_ends_its_requests_with_an_error() {
         assert!(matches!(reply.last(), Some(Err(Error::Stopped))));
     }
 }
+
+/// A later release must not take this back.
+const _: () = {
+    const fn shared<T: Send + Sync + 'static>() {}
+    const fn movable<T: Send>() {}
+    shared::<(reprise::Model, reprise::Engine, reprise::Tokenizer, reprise::Error)>();
+    shared::<(reprise::Request, reprise::ChatRequest, reprise::Event, reprise::ChatEvent)>();
+    movable::<(reprise::Context, reprise::Generation<'_>, reprise::Sampler, reprise::Scratch)>();
+    movable::<(reprise::Reply, reprise::ChatReply)>();
+};

@@ -1,0 +1,74 @@
+//! `reprise batch`: a file of requests, in OpenAI's batch format.
+
+use std::fs::File;
+use std::io::Read;
+use std::path::{Path, PathBuf};
+
+use anyhow::{Result, anyhow, ensure};
+use reprise::{Engine, EngineOptions};
+use reprise_formats::decode_text;
+use reprise_server::{Options, Tally};
+
+use crate::flags::{ModelFlags, Runtime, SamplingFlags, parse};
+use crate::{output, progress};
+
+const MAX_BYTES: u64 = 1 << 30;
+
+#[derive(clap::Args)]
+#[command(allow_negative_numbers = true)]
+pub struct Batch {
+    #[command(flatten)]
+    model: ModelFlags,
+    /// A JSON Lines file with custom_id, method, url and body on each line
+    requests: PathBuf,
+    /// The file that gets a line for each request. Requests that it already answers are skipped
+    results: PathBuf,
+    /// Requests that run together. The answers stay the same
+    #[arg(long, value_name = "N", default_value_t = 32, value_parser = parse::count(1..=512))]
+    parallel: usize,
+    #[command(flatten)]
+    runtime: Runtime,
+    #[command(flatten)]
+    sampling: SamplingFlags,
+}
+
+impl Batch {
+    pub fn execute(self) -> Result<()> {
+        let input = read(&self.requests)
+            .map_err(|cause| anyhow!("cannot read '{}': {cause}", self.requests.display()))?;
+        let name = self.model.model.to_string_lossy().into_owned();
+        let batch = reprise_server::Batch::open(&input, &self.results, &name)?;
+        drop(input);
+        let mut tally = batch.tally();
+        let earlier = tally.answered;
+        if earlier < tally.total {
+            let mut options = EngineOptions::default();
+            let model;
+            (model, options.context) = self.runtime.load(&self.model)?;
+            let engine = Engine::new(&model, &options)?;
+            let sampling = self.sampling.over(&model)?;
+            let options = Options { name, sampling, ..Options::default() };
+            let bar = progress::items(earlier, tally.total, "requests");
+            let show = |tally: Tally| bar.set_position((tally.answered + tally.failed) as u64);
+            tally = batch.run(engine, &options, self.parallel, show)?;
+        }
+        let Tally { total, answered, failed } = tally;
+        ensure!(
+            failed == 0,
+            "{failed} of {total} requests failed; see the errors in '{}', correct those lines and run this again",
+            self.results.display()
+        );
+        output::note(format_args!("[requests: {answered}, of which answered earlier: {earlier}]"));
+        Ok(())
+    }
+}
+
+fn read(path: &Path) -> Result<Vec<u8>> {
+    let mut bytes = Vec::new();
+    File::open(path)?.take(MAX_BYTES + 1).read_to_end(&mut bytes)?;
+    ensure!(bytes.len() as u64 <= MAX_BYTES, "it is over the limit of 1 GiB; split it");
+    // A byte that is not UTF-8 spoils only its own line.
+    let bytes = decode_text(&bytes).map_or(bytes, String::into_bytes);
+    ensure!(!bytes.trim_ascii().is_empty(), "it is empty; write one request on each line");
+    Ok(bytes)
+}

@@ -14,7 +14,7 @@ use std::os::unix::fs::symlink;
 #[cfg(windows)]
 use std::os::windows::fs::symlink_file as symlink;
 
-use std::fs::{self, File};
+use std::fs::{self, DirEntry, File};
 use std::hash::{BuildHasher, RandomState};
 use std::io::{self, Write};
 use std::path::{Path, PathBuf};
@@ -25,7 +25,7 @@ use crate::model_id::ModelId;
 
 /// One repository's part of the cache.
 pub(crate) struct RepoCache {
-    folder: PathBuf,
+    pub folder: PathBuf,
     locks: PathBuf,
 }
 
@@ -57,7 +57,7 @@ impl RepoCache {
         Ok(Snapshot { cache: self, commit: commit.into() })
     }
 
-    fn main_ref(&self) -> PathBuf {
+    pub fn main_ref(&self) -> PathBuf {
         self.folder.join("refs").join("main")
     }
 }
@@ -101,19 +101,12 @@ impl Snapshot<'_> {
 
     /// The files present. A link whose blob is gone is not one.
     pub fn names(&self) -> Names {
-        let mut names = Names::new();
-        let mut prefixes = vec![String::new()];
-        while let Some(prefix) = prefixes.pop() {
-            for child in fs::read_dir(self.file(&prefix)).into_iter().flatten().flatten() {
-                let name = format!("{prefix}{}", child.file_name().to_string_lossy());
-                if child.file_type().is_ok_and(|kind| kind.is_dir()) {
-                    prefixes.push(name + "/");
-                } else if child.path().is_file() {
-                    names.insert(name);
-                }
-            }
-        }
-        names
+        leaves(&self.folder()).into_iter().filter(|name| self.file(name).is_file()).collect()
+    }
+
+    /// The repository's files, as far as the cache knows them.
+    pub fn known_names(&self) -> Names {
+        self.listing().map_or_else(|| self.names(), |listing| listing.names())
     }
 
     /// Creates the folders, stores `listing`, and links each file whose blob an older commit
@@ -158,9 +151,31 @@ impl Snapshot<'_> {
         replace(&self.cache.main_ref(), |new| write(new, self.commit.as_bytes()))
     }
 
-    fn listing_file(&self) -> PathBuf {
+    pub fn listing_file(&self) -> PathBuf {
         self.cache.folder.join("trees").join(format!("{}.json", self.commit))
     }
+}
+
+/// What is in `folder`: nothing, if it cannot be read.
+pub(crate) fn children(folder: &Path) -> impl Iterator<Item = DirEntry> + use<> {
+    fs::read_dir(folder).into_iter().flatten().flatten()
+}
+
+/// The files and links at any depth under `folder`. Links are not followed.
+pub(crate) fn leaves(folder: &Path) -> Names {
+    let mut names = Names::new();
+    let mut folders = vec![(folder.to_owned(), String::new())];
+    while let Some((folder, prefix)) = folders.pop() {
+        for child in children(&folder) {
+            let name = format!("{prefix}{}", child.file_name().to_string_lossy());
+            if child.file_type().is_ok_and(|kind| kind.is_dir()) {
+                folders.push((child.path(), name + "/"));
+            } else {
+                names.insert(name);
+            }
+        }
+    }
+    names
 }
 
 pub(crate) fn size_of_file(path: &Path) -> Option<u64> {

@@ -6,11 +6,11 @@ use std::path::Path;
 use std::thread::sleep;
 use std::time::Duration;
 
-use ring::digest::{Context, SHA256};
+use ring::digest::Context;
 
 use crate::cache::{Snapshot, size_of_file};
 use crate::client::Client;
-use crate::listing::Entry;
+use crate::listing::{Entry, hex};
 use crate::lock::{self, open_keeping_contents};
 use crate::{Error, Progress};
 
@@ -95,9 +95,9 @@ impl Source<'_> {
                 result => result?,
             }
         }
-        let expected = self.entry.lfs_sha256.as_ref();
-        if expected.is_some_and(|expected| !expected.eq_ignore_ascii_case(&partial.sha256())) {
-            return Err(self.corrupt("SHA-256"));
+        let hash = hex(partial.hash.clone().finish().as_ref());
+        if !self.entry.etag().is_some_and(|etag| etag.eq_ignore_ascii_case(&hash)) {
+            return Err(self.corrupt("checksum"));
         }
         partial.file.sync_all().map_err(Error::writing(partial.path))
     }
@@ -135,17 +135,18 @@ impl Source<'_> {
 /// The start of a file, and the hash of it so far.
 struct Partial<'a> {
     path: &'a Path,
+    entry: &'a Entry,
     file: File,
     len: u64,
     hash: Context,
 }
 
 impl<'a> Partial<'a> {
-    /// Keeps what an earlier run left if a SHA-256 will vouch for it, as for every large file.
-    fn open(path: &'a Path, entry: &Entry) -> io::Result<Self> {
+    /// Keeps what an earlier run left, since the hash will vouch for it.
+    fn open(path: &'a Path, entry: &'a Entry) -> io::Result<Self> {
         let file = open_keeping_contents(path)?;
-        let mut partial = Self { path, file, len: 0, hash: Context::new(&SHA256) };
-        if entry.lfs_sha256.is_none() || partial.file.metadata()?.len() > entry.size {
+        let mut partial = Self { path, entry, file, len: 0, hash: entry.hasher() };
+        if partial.file.metadata()?.len() > entry.size {
             partial.clear()?;
         }
         let mut buffer = vec![0; BUFFER_BYTES];
@@ -167,12 +168,8 @@ impl<'a> Partial<'a> {
     }
 
     fn clear(&mut self) -> io::Result<()> {
-        (self.len, self.hash) = (0, Context::new(&SHA256));
+        (self.len, self.hash) = (0, self.entry.hasher());
         self.file.set_len(0)?;
         self.file.rewind()
-    }
-
-    fn sha256(&self) -> String {
-        self.hash.clone().finish().as_ref().iter().map(|byte| format!("{byte:02x}")).collect()
     }
 }

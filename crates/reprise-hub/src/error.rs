@@ -95,6 +95,24 @@ pub enum Error {
     #[error("cannot write '{path}': {cause}; set HF_HOME to a folder that you can write to")]
     Cache { path: PathBuf, cause: io::Error },
 
+    #[error("this user has no cache folder; set REPRISE_HOME to a folder")]
+    NoHome,
+
+    #[error(
+        "cannot write '{path}': {cause}; {}set REPRISE_HOME to another folder",
+        if is_full(cause) { "free some space on the disk, or " } else { "" }
+    )]
+    Home { path: PathBuf, cause: io::Error },
+
+    #[error("{model} is being downloaded or quantised; stop that, or let it finish")]
+    InUse { model: String },
+
+    #[error("cannot remove '{path}': {cause}; check its permissions, and that nothing has it open")]
+    Remove { path: PathBuf, cause: io::Error },
+
+    #[error(transparent)]
+    Declined(Box<dyn std::error::Error + Send + Sync>),
+
     #[error("cancelled")]
     Cancelled,
 }
@@ -102,12 +120,15 @@ pub enum Error {
 impl Error {
     /// For `map_err` on an operation that changes `path` in the cache.
     pub(crate) fn writing(path: &Path) -> impl Fn(io::Error) -> Self {
-        move |cause| match cause.kind() {
-            io::ErrorKind::StorageFull | io::ErrorKind::QuotaExceeded => {
-                Self::DiskFull { path: path.into() }
-            }
-            _ => Self::Cache { path: path.into(), cause },
+        move |cause| match is_full(&cause) {
+            true => Self::DiskFull { path: path.into() },
+            false => Self::Cache { path: path.into(), cause },
         }
+    }
+
+    /// The same in reprise's own folder.
+    pub fn in_home(path: &Path) -> impl Fn(io::Error) -> Self {
+        move |cause| Self::Home { path: path.into(), cause }
     }
 
     pub(crate) fn check(cancel: &AtomicBool) -> Result<(), Self> {
@@ -120,13 +141,19 @@ impl Error {
     }
 }
 
+fn is_full(error: &io::Error) -> bool {
+    matches!(error.kind(), io::ErrorKind::StorageFull | io::ErrorKind::QuotaExceeded)
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;
 
     #[test]
     fn a_full_disk_has_its_own_remedy() {
-        let error = Error::writing(Path::new("blob"))(io::ErrorKind::StorageFull.into());
-        assert!(error.to_string().contains("free some space"), "{error}");
+        let (path, full) = (Path::new("blob"), || io::ErrorKind::StorageFull.into());
+        for error in [Error::writing(path)(full()), Error::in_home(path)(full())] {
+            assert!(error.to_string().contains("free some space"), "{error}");
+        }
     }
 }

@@ -8,6 +8,9 @@ use crate::model_id::ModelId;
 
 const DEFAULT_TAG: &str = "Q4_K_M";
 
+/// The number types that can be quantised, best first.
+const UNQUANTISED: [&str; 4] = ["BF16", "F16", "FP16", "F32"];
+
 /// How number types start, each followed by a digit: `Q4_K_M`, `IQ2_XS`, `BF16`.
 const TYPE_PREFIXES: [&str; 8] = ["Q", "IQ", "TQ", "F", "BF", "FP", "MXFP", "NVFP"];
 
@@ -21,7 +24,7 @@ pub(crate) struct Gguf<'a> {
 
 impl<'a> Gguf<'a> {
     /// The model that the file `name` belongs to. Projectors and importance matrices are none.
-    fn parse(name: &'a str) -> Option<Self> {
+    pub fn parse(name: &'a str) -> Option<Self> {
         let (whole, extension) = name.rsplit_once('.')?;
         let (stem, parts) = split_suffix(whole).map_or((whole, None), |(stem, n)| (stem, Some(n)));
         let gguf = Self { stem, parts, extension };
@@ -46,6 +49,14 @@ impl<'a> Gguf<'a> {
 
     pub fn is_default(self) -> bool {
         self.tag().is_some_and(|tag| tag == DEFAULT_TAG)
+    }
+
+    /// What to write after the colon to get this model from among `names`.
+    pub fn suffix(self, id: ModelId<'_>, names: &Names) -> String {
+        let picks_it = |tag: &String| {
+            choose(ModelId { tag: Some(tag), ..id }, names).is_ok_and(|gguf| gguf == self)
+        };
+        self.tag().filter(picks_it).unwrap_or_else(|| self.file(1))
     }
 
     /// The last number type in the path, in upper case, with its `UD-` mark if it has one.
@@ -85,7 +96,7 @@ pub(crate) fn choose<'a>(id: ModelId<'_>, names: &'a Names) -> Result<Gguf<'a>, 
     let rank = |gguf: Gguf<'_>| gguf.rank(id.tag.unwrap_or(DEFAULT_TAG));
     let best = files().filter_map(rank).min();
     let matching = distinct(files().filter(|&gguf| best.is_some() && rank(gguf) == best));
-    let all = distinct(files());
+    let all = models(names);
 
     match (&matching[..], &all[..], id.tag) {
         ([gguf], _, _) | ([], [gguf], None) => Ok(*gguf),
@@ -97,6 +108,17 @@ pub(crate) fn choose<'a>(id: ModelId<'_>, names: &'a Names) -> Result<Gguf<'a>, 
         }
         _ => Err(Error::Ambiguous { repo, choices: choices(&matching) }),
     }
+}
+
+/// The model among `names` that is not quantised, or a lone one whose name does not say.
+pub(crate) fn unquantised<'a>(id: ModelId<'_>, names: &'a Names) -> Option<Gguf<'a>> {
+    let tagged =
+        UNQUANTISED.iter().find_map(|&tag| choose(ModelId { tag: Some(tag), ..id }, names).ok());
+    tagged.or_else(|| choose(id, names).ok().filter(|gguf| gguf.tag().is_none()))
+}
+
+pub(crate) fn models(names: &Names) -> Vec<Gguf<'_>> {
+    distinct(names.iter().filter_map(|name| Gguf::parse(name)))
 }
 
 /// One entry per model. Of a model stored both whole and split, the whole file stays.

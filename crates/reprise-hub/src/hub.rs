@@ -1,125 +1,129 @@
 //! Resolution: a path, else the cache, else the network.
 
-use std::fs;
 use std::path::{Path, PathBuf};
 
 use crate::cache::RepoCache;
 use crate::client::Client;
 use crate::download::download;
 use crate::model_id::ModelId;
-use crate::select::{Need, Selection};
-use crate::{Error, Hub, Progress};
+use crate::query::Target;
+use crate::select::Selection;
+use crate::{Error, Found, Hub, Progress, Query};
 
-/// A model found in the cache.
-struct Cached {
-    path: PathBuf,
+/// A model that is whole in the cache.
+pub(crate) struct Cached {
+    pub found: Found,
+    pub files: Vec<PathBuf>,
     /// What else the repository might hold, when the cache does not say.
     doubt: Option<&'static str>,
 }
 
 impl Hub {
-    /// The folder or `.gguf` file that `model` names, downloaded first if need be.
+    /// The model that `query` names, downloaded first if need be.
     pub fn resolve(
         &self,
-        model: &str,
+        query: Query<'_>,
         progress: &mut dyn FnMut(Progress<'_>),
-    ) -> Result<PathBuf, Error> {
-        self.find(model, Need::Model, progress)
-    }
-
-    /// Like [`Hub::resolve`], but leaves out safetensors weights. A GGUF file still comes whole.
-    pub fn resolve_text(
-        &self,
-        model: &str,
-        progress: &mut dyn FnMut(Progress<'_>),
-    ) -> Result<PathBuf, Error> {
-        self.find(model, Need::Text, progress)
-    }
-
-    fn find(
-        &self,
-        model: &str,
-        need: Need,
-        progress: &mut dyn FnMut(Progress<'_>),
-    ) -> Result<PathBuf, Error> {
-        let id = match fs::metadata(model) {
-            Ok(_) => return Ok(model.into()),
-            Err(cause) => ModelId::parse(model).ok_or(Error::Path { path: model.into(), cause })?,
+    ) -> Result<Found, Error> {
+        let id = match query.target()? {
+            Target::Local(found) => return Ok(found),
+            Target::Repository(id) => id,
         };
-        let cache = RepoCache::new(&self.cache, id);
+        let (cache, model) = (RepoCache::new(&self.cache, id), query.model);
         // `models/lama` beside a folder `models` is a slip, though it has the shape of a hub id.
         if id.tag.is_none() && Path::new(id.owner).is_dir() && !cache.exists() {
             return Err(Error::NotInFolder { folder: id.owner.into(), name: id.name.into() });
         }
 
-        let unconfirmed = match self.cached(model, id, need, &cache) {
-            Ok(Cached { path, doubt: None }) => return Ok(path),
-            Ok(Cached { path, doubt: Some(doubt) }) => Some((path, doubt)),
+        let unconfirmed = match self.cached(query, id) {
+            Ok(Cached { found, doubt: None, .. }) => return Ok(found),
+            Ok(Cached { found, doubt: Some(doubt), .. }) => Some((found, doubt)),
             Err(error) if self.offline => return Err(error),
             Err(_) => None,
         };
         let fetched = if self.offline {
             Err(self.not_cached(model.into()))
         } else {
-            self.fetch(id, need, &cache, progress)
+            self.fetch(query, id, &cache, progress)
         };
+        Error::check(&self.cancel)?;
         // A failed fetch may have stored a listing that proves the snapshot partial: look again.
         match (fetched, unconfirmed) {
-            (Err(_), Some((path, doubt))) if self.cached(model, id, need, &cache).is_ok() => {
+            (Err(_), Some((found, doubt))) if self.cached(query, id).is_ok() => {
                 tracing::warn!("using the cached {model}; could not ask the hub if it has {doubt}");
-                Ok(path)
+                Ok(found)
             }
             (fetched, _) => fetched,
         }
     }
 
-    fn cached(
-        &self,
-        model: &str,
-        id: ModelId<'_>,
-        need: Need,
-        cache: &RepoCache,
-    ) -> Result<Cached, Error> {
-        let snapshot = cache.main().ok_or_else(|| self.not_cached(model.into()))?;
+    /// The model that `query` names, if it is on this machine.
+    pub fn at_hand(&self, query: Query<'_>) -> Option<Found> {
+        match query.target().ok()? {
+            Target::Local(found) => Some(found),
+            Target::Repository(id) => Some(self.cached(query, id).ok()?.found),
+        }
+    }
+
+    pub(crate) fn cached(&self, query: Query<'_>, id: ModelId<'_>) -> Result<Cached, Error> {
+        let cache = RepoCache::new(&self.cache, id);
+        let snapshot = cache.main().ok_or_else(|| self.not_cached(query.model.into()))?;
+        let whole = |selection: Selection<'_>, doubt| Cached {
+            found: selection.found(&snapshot),
+            files: selection.files(&snapshot).iter().map(|file| snapshot.file(file)).collect(),
+            doubt,
+        };
         if let Some(listing) = snapshot.listing() {
-            let path = Selection::new(id, need, &listing.names())?.gather(&snapshot, |file| {
-                let missing = || self.not_cached(format!("{file} of {}", id.repo));
-                snapshot.holds(file, &listing.files[file]).then_some(()).ok_or_else(missing)
+            let names = listing.names();
+            let selection = Selection::new(query, id, &names)?;
+            selection.gather(&snapshot, |files, _| {
+                match files.iter().find(|&file| !snapshot.holds(file, &listing.files[file])) {
+                    Some(file) => Err(self.not_cached(format!("{file} of {}", id.repo))),
+                    None => Ok(()),
+                }
             })?;
-            return Ok(Cached { path, doubt: None });
+            return Ok(whole(selection, None));
         }
         // Python's single-file downloads leave no listing, so the files present stand in for it.
         let names = snapshot.names();
-        let found = Selection::new(id, need, &names).and_then(|selection| {
-            let path = selection.gather(&snapshot, |_| Ok(()))?;
-            Ok(Cached { path, doubt: selection.doubt(id, &snapshot) })
+        let found = Selection::new(query, id, &names).and_then(|selection| {
+            selection.gather(&snapshot, |_, _| Ok(()))?;
+            Ok(whole(selection, selection.doubt(id, &snapshot)))
         });
         found.map_err(|error| match error {
             Error::MissingFile { repo, file } => self.not_cached(format!("{file} of {repo}")),
             Error::Ambiguous { .. } | Error::BadIndex { .. } => error,
-            _ => self.not_cached(model.into()),
+            _ => self.not_cached(query.model.into()),
         })
     }
 
     fn fetch(
         &self,
+        query: Query<'_>,
         id: ModelId<'_>,
-        need: Need,
         cache: &RepoCache,
         progress: &mut dyn FnMut(Progress<'_>),
-    ) -> Result<PathBuf, Error> {
+    ) -> Result<Found, Error> {
         let client = Client::new(self, id.repo)?;
         let commit = client.newest_commit()?;
         let snapshot = cache.snapshot(&commit)?;
         let listing = client.listing(&commit)?;
         let names = listing.names();
-        let selection = Selection::new(id, need, &names)?;
+        let selection = Selection::new(query, id, &names)?;
+        let found = selection.found(&snapshot);
         snapshot.prepare(&listing)?;
-        let path = selection.gather(&snapshot, |file| {
-            download(&client, &snapshot, file, &listing.files[file], progress)
+        selection.gather(&snapshot, |files, are_weights| {
+            let mut entries = files.iter().map(|file| (file, &listing.files[file]));
+            if are_weights {
+                let sizes = entries.clone().map(|(_, entry)| entry.size);
+                (query.admit)(&found, sizes.fold(0, u64::saturating_add))
+                    .map_err(Error::Declined)?;
+            }
+            entries
+                .try_for_each(|(file, entry)| download(&client, &snapshot, file, entry, progress))
         })?;
         snapshot.make_main()?;
-        Ok(path)
+        Ok(found)
     }
 
     fn not_cached(&self, missing: String) -> Error {

@@ -6,6 +6,8 @@
 //! | `owner/repo` | a snapshot folder; without safetensors, the Q4_K_M (or only) GGUF file |
 //! | `owner/repo:Q8_0`, `owner/repo:name.gguf` | that GGUF file, or the first part of a split one |
 //!
+//! It also keeps the models that its caller quantises, in a [`Store`], and lists and removes both kinds.
+//!
 //! The cache is shared with Python's `huggingface_hub`. A model that is whole in it is used with no
 //! request, and so is not updated; any download is from the newest commit of `main`.
 //!
@@ -17,15 +19,26 @@ mod client;
 mod download;
 mod error;
 mod gguf;
+pub mod home;
 mod hub;
+mod identity;
+mod kept;
 mod listing;
 mod lock;
 mod model_id;
+mod query;
+mod remove;
 mod select;
 mod settings;
+mod store;
 
 pub use error::Error;
+pub use identity::identity;
+pub use kept::Kept;
+pub use query::{Admit, Found, Query};
+pub use select::files_of;
 pub use settings::Hub;
+pub use store::{Claim, Slot, Store};
 
 /// How far the download of one file has come. Files that are already cached are not reported.
 #[non_exhaustive]

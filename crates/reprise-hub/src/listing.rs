@@ -2,6 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use ring::digest::{Context, SHA1_FOR_LEGACY_USE_ONLY, SHA256};
 use serde::{Deserialize, Serialize};
 
 /// File names that are safe to join to a snapshot folder.
@@ -49,11 +50,27 @@ impl Entry {
     pub fn etag(&self) -> Option<&str> {
         Some(self.lfs_sha256.as_deref().unwrap_or(&self.blob_id)).filter(|etag| is_hash(etag))
     }
+
+    /// A hash that gives the etag once it has been fed the file: SHA-256 for a large file, and
+    /// for a small one Git's, which starts with the size.
+    pub fn hasher(&self) -> Context {
+        if self.lfs_sha256.is_some() {
+            return Context::new(&SHA256);
+        }
+        let is_sha1 = self.blob_id.len() == 40;
+        let mut hash = Context::new(if is_sha1 { &SHA1_FOR_LEGACY_USE_ONLY } else { &SHA256 });
+        hash.update(format!("blob {}\0", self.size).as_bytes());
+        hash
+    }
 }
 
 /// Whether `text` is a SHA-1 or a SHA-256 in hexadecimal.
 pub(crate) fn is_hash(text: &str) -> bool {
     matches!(text.len(), 40 | 64) && text.bytes().all(|c| c.is_ascii_hexdigit())
+}
+
+pub(crate) fn hex(bytes: &[u8]) -> String {
+    bytes.iter().map(|byte| format!("{byte:02x}")).collect()
 }
 
 /// Whether `name` stays inside a folder on every system. Windows drops final dots and spaces.

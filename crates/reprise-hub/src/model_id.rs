@@ -13,16 +13,15 @@ impl<'a> ModelId<'a> {
     /// `None` if `model` can only be meant as a path.
     pub fn parse(model: &'a str) -> Option<Self> {
         let (repo, tag) = model.split_once(':').map_or((model, None), |(r, tag)| (r, Some(tag)));
-        let (owner, name) = repo.split_once('/')?;
-        let lower = name.to_ascii_lowercase();
+        let lower = repo.to_ascii_lowercase();
         let is_file =
             tag.is_none() && (lower.ends_with(".gguf") || lower.ends_with(".safetensors"));
-        (is_hub_name(owner) && is_hub_name(name) && !is_file).then_some(Self {
-            repo,
-            owner,
-            name,
-            tag,
-        })
+        Some(Self { tag, ..Self::repository(repo).filter(|_| !is_file)? })
+    }
+
+    pub fn repository(repo: &'a str) -> Option<Self> {
+        let (owner, name) = repo.split_once('/')?;
+        (is_hub_name(owner) && is_hub_name(name)).then_some(Self { repo, owner, name, tag: None })
     }
 }
 

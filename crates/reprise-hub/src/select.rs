@@ -2,15 +2,15 @@
 
 use std::collections::BTreeMap;
 use std::fs;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use serde::Deserialize;
 
-use crate::Error;
-use crate::cache::Snapshot;
+use crate::cache::{Snapshot, children};
 use crate::gguf::{self, Gguf};
 use crate::listing::Names;
 use crate::model_id::ModelId;
+use crate::{Error, Found, Query};
 
 const CONFIG: &str = "config.json";
 const TOKENIZER: &str = "tokenizer.json";
@@ -23,17 +23,13 @@ const USUAL: [&str; 3] = ["tokenizer_config.json", "chat_template.jinja", "gener
 /// Optional files of older layouts.
 const LEGACY: [&str; 2] = ["special_tokens_map.json", "chat_template.json"];
 
-#[derive(Clone, Copy, PartialEq)]
-pub(crate) enum Need {
-    Model,
-    Text,
-}
-
-/// The files that answer a request.
+/// The files that answer a query.
+#[derive(Clone, Copy)]
 pub(crate) struct Selection<'a> {
     repo: &'a str,
     names: &'a Names,
     kind: Kind<'a>,
+    is_source: bool,
 }
 
 #[derive(Clone, Copy)]
@@ -44,54 +40,99 @@ enum Kind<'a> {
     Gguf(Gguf<'a>),
 }
 
+impl<'a> Kind<'a> {
+    fn new(id: ModelId<'_>, text_only: bool, names: &'a Names) -> Result<Self, Error> {
+        Ok(match id.tag {
+            None if text_only && (has_safetensors(names) || names.contains(TOKENIZER)) => {
+                Self::Text
+            }
+            None if names.contains(INDEX) => Self::Sharded,
+            None if names.contains(WEIGHTS) => Self::Single,
+            _ => Self::Gguf(gguf::choose(id, names)?),
+        })
+    }
+}
+
+pub(crate) fn has_safetensors(names: &Names) -> bool {
+    names.contains(INDEX) || names.contains(WEIGHTS)
+}
+
 impl<'a> Selection<'a> {
-    pub fn new(id: ModelId<'a>, need: Need, names: &'a Names) -> Result<Self, Error> {
-        let has_safetensors = names.contains(INDEX) || names.contains(WEIGHTS);
-        let kind = match need {
-            _ if id.tag.is_some() => Kind::Gguf(gguf::choose(id, names)?),
-            Need::Text if has_safetensors || names.contains(TOKENIZER) => Kind::Text,
-            Need::Model if names.contains(INDEX) => Kind::Sharded,
-            Need::Model if has_safetensors => Kind::Single,
-            _ => Kind::Gguf(gguf::choose(id, names)?),
+    pub fn new(query: Query<'_>, id: ModelId<'a>, names: &'a Names) -> Result<Self, Error> {
+        let named = Kind::new(id, query.text_only, names);
+        let (kind, is_source) = match (named, query.source.and_then(ModelId::parse)) {
+            (Err(error @ (Error::NoGguf { .. } | Error::UnknownTag { .. })), Some(source)) => {
+                if source.tag.is_some() || has_safetensors(names) {
+                    (Kind::new(source, query.text_only, names)?, true)
+                } else {
+                    (Kind::Gguf(gguf::unquantised(source, names).ok_or(error)?), true)
+                }
+            }
+            (named, _) => (named?, false),
         };
-        Ok(Self { repo: id.repo, names, kind })
+        Ok(Self { repo: id.repo, names, kind, is_source })
     }
 
-    /// Has `provide` put each file in `snapshot`, small ones first, and returns the path to open.
+    /// Has `provide` put the small files in `snapshot`, and then the weights, which it is told.
     pub fn gather(
         &self,
         snapshot: &Snapshot<'_>,
-        mut provide: impl FnMut(&str) -> Result<(), Error>,
-    ) -> Result<PathBuf, Error> {
-        let mut provide_all = |files: Vec<String>| {
+        mut provide: impl FnMut(&[String], bool) -> Result<(), Error>,
+    ) -> Result<(), Error> {
+        let mut provide_all = |files: Vec<String>, are_weights| {
             if let Some(file) = files.iter().find(|file| !self.names.contains(*file)) {
                 let file = file.escape_debug().to_string();
                 return Err(Error::MissingFile { repo: self.repo.into(), file });
             }
-            files.iter().try_for_each(|file| provide(file))
+            if files.is_empty() { Ok(()) } else { provide(&files, are_weights) }
         };
-        match self.kind {
-            Kind::Text => provide_all(self.text_files_and(&[]))?,
-            Kind::Single => provide_all(self.text_files_and(&[CONFIG, WEIGHTS]))?,
-            Kind::Sharded => {
-                provide_all(self.text_files_and(&[CONFIG, INDEX]))?;
-                provide_all(shards(snapshot.file(INDEX))?)?;
-            }
-            Kind::Gguf(gguf) => {
-                provide_all(gguf.files())?;
-                return Ok(snapshot.file(&gguf.file(1)));
-            }
-        }
-        Ok(snapshot.folder())
+        provide_all(self.small_files(), false)?;
+        provide_all(self.weights(&snapshot.folder())?, true)
+    }
+
+    /// All of its files, less the shards if `snapshot` lacks their index.
+    pub fn files(&self, snapshot: &Snapshot<'_>) -> Vec<String> {
+        self.files_in(&snapshot.folder())
+    }
+
+    pub fn found(&self, snapshot: &Snapshot<'_>) -> Found {
+        let path = match self.kind {
+            Kind::Gguf(gguf) => snapshot.file(&gguf.file(1)),
+            _ => snapshot.folder(),
+        };
+        Found { path, is_source: self.is_source }
     }
 
     /// For a selection made from a snapshot's own files: what only the hub's listing can settle.
     pub fn doubt(&self, id: ModelId<'_>, snapshot: &Snapshot<'_>) -> Option<&'static str> {
         match self.kind {
+            _ if self.is_source => Some("a file with that suffix"),
             Kind::Gguf(gguf) => (id.tag.is_none() && !gguf.is_default()).then_some("other models"),
             _ => {
                 USUAL.into_iter().find(|f| !self.names.contains(*f) && !snapshot.is_known_absent(f))
             }
+        }
+    }
+
+    fn files_in(&self, folder: &Path) -> Vec<String> {
+        [self.small_files(), self.weights(folder).unwrap_or_default()].concat()
+    }
+
+    fn small_files(&self) -> Vec<String> {
+        match self.kind {
+            Kind::Text => self.text_files_and(&[]),
+            Kind::Single => self.text_files_and(&[CONFIG]),
+            Kind::Sharded => self.text_files_and(&[CONFIG, INDEX]),
+            Kind::Gguf(_) => Vec::new(),
+        }
+    }
+
+    fn weights(&self, folder: &Path) -> Result<Vec<String>, Error> {
+        match self.kind {
+            Kind::Text => Ok(Vec::new()),
+            Kind::Single => Ok(vec![WEIGHTS.into()]),
+            Kind::Sharded => shards(folder.join(INDEX)),
+            Kind::Gguf(gguf) => Ok(gguf.files()),
         }
     }
 
@@ -104,6 +145,28 @@ impl<'a> Selection<'a> {
         });
         optional.chain([TOKENIZER]).chain(required.iter().copied()).map(String::from).collect()
     }
+}
+
+/// The files that make up the model at `path`, a folder or a GGUF file.
+pub fn files_of(path: &Path) -> Vec<PathBuf> {
+    if !path.is_dir() {
+        return match path.file_name().and_then(|name| Gguf::parse(name.to_str()?)) {
+            Some(gguf) => gguf.files().iter().map(|part| path.with_file_name(part)).collect(),
+            None => vec![path.into()],
+        };
+    }
+    let names_under = |prefix| {
+        children(&path.join(prefix))
+            .map(move |child| format!("{prefix}{}", child.file_name().to_string_lossy()))
+    };
+    let names: Names = names_under("").chain(names_under(TEMPLATE_FOLDER)).collect();
+    let files = if has_safetensors(&names) {
+        let kind = if names.contains(INDEX) { Kind::Sharded } else { Kind::Single };
+        Selection { repo: "", names: &names, kind, is_source: false }.files_in(path)
+    } else {
+        gguf::models(&names).into_iter().flat_map(Gguf::files).collect()
+    };
+    files.iter().map(|file| path.join(file)).collect()
 }
 
 /// The files that the index at `path` names.

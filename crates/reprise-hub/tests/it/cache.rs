@@ -20,7 +20,7 @@ fn a_cached_model_makes_no_request() {
     let folder = mock.resolve(REPO).unwrap();
     assert_eq!(fs::read_to_string(mock.cached("refs/main")).unwrap(), COMMIT);
     mock.requests();
-    assert_eq!(mock.hub.resolve(REPO, &mut |_| panic!("nothing to report")).unwrap(), folder);
+    assert_eq!(mock.watch(|_| panic!("nothing to report")).unwrap(), folder);
     assert!(mock.requests().is_empty());
 }
 
@@ -127,7 +127,7 @@ fn a_held_lock_is_waited_for_and_shows_its_holders_progress() {
     holder.lock().unwrap();
 
     let mut reports = Vec::new();
-    let path = mock.hub.resolve(REPO, &mut |progress| {
+    let path = mock.watch(|progress| {
         reports.push(progress.done);
         if reports.len() == 2 {
             mock.plant(&format!("blobs/{etag}"), contents("m.gguf"));

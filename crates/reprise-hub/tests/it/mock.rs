@@ -2,6 +2,7 @@
 //! a second server.
 
 use std::collections::BTreeMap;
+use std::fmt::Debug;
 use std::fs;
 use std::io::{BufRead, BufReader, Read, Write};
 use std::net::{TcpListener, TcpStream};
@@ -9,7 +10,7 @@ use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex, MutexGuard};
 
 use percent_encoding::percent_decode_str;
-use reprise_hub::{Error, Hub};
+use reprise_hub::{Error, Found, Hub, Progress, Query};
 use ring::digest::{Algorithm, SHA1_FOR_LEGACY_USE_ONLY, SHA256, digest};
 use serde_json::{Value, json};
 use tempfile::TempDir;
@@ -93,7 +94,19 @@ impl Mock {
     }
 
     pub fn resolve(&self, model: &str) -> Result<PathBuf, Error> {
-        self.hub.resolve(model, &mut |_| {})
+        self.ask(Query::new(model)).map(|found| found.path)
+    }
+
+    pub fn resolve_text(&self) -> PathBuf {
+        self.ask(Query { text_only: true, ..Query::new(REPO) }).unwrap().path
+    }
+
+    pub fn ask(&self, query: Query<'_>) -> Result<Found, Error> {
+        self.hub.resolve(query, &mut |_| {})
+    }
+
+    pub fn watch(&self, mut progress: impl FnMut(Progress<'_>)) -> Result<PathBuf, Error> {
+        self.hub.resolve(Query::new(REPO), &mut progress).map(|found| found.path)
     }
 
     /// The requests since the last call.
@@ -147,7 +160,7 @@ pub fn count_files(folder: &Path) -> usize {
 }
 
 #[track_caller]
-pub fn assert_says(result: Result<PathBuf, Error>, words: &str) {
+pub fn assert_says(result: Result<impl Debug, Error>, words: &str) {
     let message = result.unwrap_err().to_string();
     assert!(message.contains(words), "{message}");
 }
@@ -241,7 +254,8 @@ impl State {
 
     fn item(&self, name: &str) -> Value {
         let bytes = &self.files[name];
-        let oid = hex(&SHA1_FOR_LEGACY_USE_ONLY, bytes);
+        let object = [format!("blob {}\0", bytes.len()).as_bytes(), bytes].concat();
+        let oid = hex(&SHA1_FOR_LEGACY_USE_ONLY, &object);
         let mut item = json!({ "type": "file", "path": name, "oid": oid, "size": bytes.len() });
         if is_large(name) {
             let oid = self.false_hash.clone().unwrap_or_else(|| sha256(bytes));

@@ -1,9 +1,10 @@
 //! Transfers that break, servers that refuse, and who gets the token.
 
 use std::fs;
+use std::sync::atomic::Ordering;
 use std::time::Duration;
 
-use reprise_hub::Error;
+use reprise_hub::{Error, Query};
 
 use crate::mock::*;
 
@@ -41,7 +42,7 @@ fn a_stalled_download_times_out_and_the_next_run_resumes_it() {
     mock.state().fault = None;
     mock.requests();
     let mut reports = Vec::new();
-    mock.hub.resolve(REPO, &mut |p| reports.push((p.file.to_owned(), p.done, p.total))).unwrap();
+    mock.watch(|p| reports.push((p.file.to_owned(), p.done, p.total))).unwrap();
     assert_holds(&mock.snapshot(), &["m.gguf"]);
     assert_eq!(mock.offsets(), [400]);
     assert_eq!(reports[0], ("m.gguf".into(), 400, 1000));
@@ -74,12 +75,41 @@ fn a_server_without_ranges_restarts_the_file_but_not_for_ever() {
 
 #[test]
 fn wrong_bytes_never_enter_the_cache() {
-    for (length, words) in [(1000, "wrong SHA-256"), (999, "wrong size"), (1001, "wrong size")] {
+    for (length, words) in [(1000, "wrong checksum"), (999, "wrong size"), (1001, "wrong size")] {
         let mock = Mock::new(&["m.gguf"]);
         fault_in_storage(&mock, move |_, response| response.body = vec![0; length]);
         assert_says(mock.resolve(REPO), words);
         assert_eq!(count_files(&mock.cached("blobs")) + count_files(&mock.snapshot()), 0);
     }
+}
+
+#[test]
+fn a_small_file_is_verified_by_its_git_id() {
+    let mock = Mock::new(&[]);
+    mock.state().files.insert("tokenizer.json".into(), "hello\n".into());
+    mock.fault(|request, response| {
+        if request.path.contains("/resolve/") {
+            response.body = "jello\n".into();
+        }
+    });
+    assert_says(mock.ask(Query { text_only: true, ..Query::new(REPO) }), "wrong checksum");
+    mock.state().fault = None;
+    mock.resolve_text();
+    // From `echo hello | git hash-object --stdin`.
+    let id = "ce013625030ba8dba906f756967f9e9ca394464a";
+    assert!(fs::read_to_string(mock.cached(&format!("trees/{COMMIT}.json"))).unwrap().contains(id));
+}
+
+#[test]
+fn a_cancelled_download_resumes() {
+    let mock = Mock::new(&["m.gguf"]);
+    fault_in_storage(&mock, |_, response| response.cut = Some(600));
+    let result = mock.watch(|now| mock.hub.cancel.store(now.done == 600, Ordering::Relaxed));
+    assert!(matches!(result, Err(Error::Cancelled)));
+    mock.hub.cancel.store(false, Ordering::Relaxed);
+    mock.resolve(REPO).unwrap();
+    assert_holds(&mock.snapshot(), &["m.gguf"]);
+    assert_eq!(mock.offsets(), [0, 600]);
 }
 
 #[test]
@@ -114,7 +144,7 @@ fn the_proxy_is_used_unless_the_host_is_exempt() {
         let mut mock = Mock::new(&["tokenizer.json"]);
         mock.hub.proxy = Some(mock.hub.endpoint.clone());
         mock.hub.no_proxy = no_proxy.into();
-        assert_holds(&mock.hub.resolve_text(REPO, &mut |_| {}).unwrap(), &["tokenizer.json"]);
+        assert_holds(&mock.resolve_text(), &["tokenizer.json"]);
         assert!(mock.requests().iter().all(|request| request.tunnelled == tunnelled));
     }
 }

@@ -2,7 +2,7 @@
 
 use std::path::Path;
 
-use reprise_hub::Error;
+use reprise_hub::{Error, Query};
 
 use crate::mock::*;
 
@@ -40,7 +40,7 @@ fn only_what_the_engine_needs_is_downloaded() {
     let others = ["README.md", "onnx/config.json", "pytorch_model.bin", "m-Q4_K_M.gguf"];
     let mock = Mock::new(&[&needed[..], &others].concat());
 
-    let folder = mock.hub.resolve_text(REPO, &mut |_| {}).unwrap();
+    let folder = mock.resolve_text();
     assert_holds(&folder, &Vec::from_iter(needed.iter().copied().filter(|name| *name != WEIGHTS)));
     assert_eq!(mock.resolve(REPO).unwrap(), mock.snapshot());
     assert_holds(&folder, &needed);
@@ -117,4 +117,36 @@ fn without_a_default_only_a_lone_model_is_picked() {
 
     let twins = Mock::new(&["a-Q8_0.gguf", "b-Q8_0.gguf", "b-F16.gguf"]);
     assert_says(twins.resolve("owner/repo:Q8_0"), "one of: a-Q8_0.gguf, b-Q8_0.gguf");
+}
+
+#[test]
+fn a_suffix_that_no_file_has_falls_back_on_unquantised_weights() {
+    let both = [&MODEL[..], &["m-Q8_0.gguf", "m-F16.gguf"]].concat();
+    for (names, suffixes, expected) in [
+        (&both[..], ":Q8_0", Some(("m-Q8_0.gguf", false))),
+        (&both, ":Q4_0", Some(("", true))),
+        (&both, ":F16:Q8_0", Some(("m-F16.gguf", true))),
+        (&GGUFS, ":Q4_0", Some(("m-BF16.gguf", true))),
+        (&["m.gguf"], ":Q4_0", Some(("m.gguf", true))),
+        (&["m-Q8_0.gguf"], ":Q4_0", None),
+        (&["a-Q4_0.gguf", "b-Q4_0.gguf", "a-F16.gguf"], ":Q4_0", None),
+    ] {
+        let (mock, model) = (Mock::new(names), format!("{REPO}{suffixes}"));
+        let query = Query { source: Some(model.rsplit_once(':').unwrap().0), ..Query::new(&model) };
+        let expected = expected.map(|(file, is_source)| (mock.snapshot().join(file), is_source));
+        assert!(mock.hub.at_hand(query).is_none());
+        for found in [mock.ask(query).ok(), mock.hub.at_hand(query)] {
+            assert_eq!(found.map(|found| (found.path, found.is_source)), expected, "{model}");
+        }
+    }
+}
+
+#[test]
+fn weights_can_be_declined_by_their_size_before_any_of_them_is_fetched() {
+    for (names, model, size) in [(&MODEL[..], REPO, "1000"), (&GGUFS, "owner/repo:F32", "2000")] {
+        let mock = Mock::new(names);
+        let query = Query { admit: &|_, bytes| Err(bytes.to_string().into()), ..Query::new(model) };
+        assert_eq!(mock.ask(query).unwrap_err().to_string(), size);
+        assert!(mock.offsets().is_empty());
+    }
 }

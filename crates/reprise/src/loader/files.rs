@@ -2,16 +2,10 @@
 
 use std::path::{Path, PathBuf};
 
-use reprise_hub::Hub;
+use reprise_hub::{Hub, Query};
 
 use super::{Activity, Cancel, Progress};
 use crate::{Error, Result};
-
-type Resolve = fn(
-    &Hub,
-    &str,
-    &mut dyn FnMut(reprise_hub::Progress<'_>),
-) -> Result<PathBuf, reprise_hub::Error>;
 
 pub struct Files<'a> {
     model: PathBuf,
@@ -25,22 +19,24 @@ impl Files<'_> {
     }
 
     pub fn model(&mut self) -> Result<PathBuf> {
-        self.resolve(Hub::resolve)
+        self.resolve(false)
     }
 
     pub fn text(&mut self) -> Result<PathBuf> {
-        self.resolve(Hub::resolve_text)
+        self.resolve(true)
     }
 
-    fn resolve(&mut self, resolve: Resolve) -> Result<PathBuf> {
+    fn resolve(&mut self, text_only: bool) -> Result<PathBuf> {
         let Some(name) = self.model.to_str() else { return Ok(self.model.clone()) };
         let mut hub = Hub::from_env();
         hub.cancel = self.cancel.0.clone();
-        let path =
-            resolve(&hub, name, &mut |reprise_hub::Progress { file, done, total, .. }| {
+        let path = hub.resolve(
+            Query { text_only, ..Query::new(name) },
+            &mut |reprise_hub::Progress { file, done, total, .. }| {
                 (self.progress)(Progress { activity: Activity::Downloading, file, done, total });
-            });
+            },
+        );
         self.cancel.check()?;
-        path.map_err(|error| Error::Download(error.into()))
+        path.map(|found| found.path).map_err(|error| Error::Download(error.into()))
     }
 }

@@ -1,0 +1,104 @@
+//! Takes one model out of the cache, and leaves all else that is there.
+
+use std::collections::BTreeSet;
+use std::ffi::OsString;
+use std::fs::{self, File};
+use std::path::{Path, PathBuf};
+
+use crate::cache::{RepoCache, Snapshot, children, leaves};
+use crate::model_id::ModelId;
+use crate::select::Selection;
+use crate::{Error, Hub, Query, lock};
+
+impl Hub {
+    /// Removes the files that `model` would load, also half-downloaded ones, and the blobs that
+    /// nothing else links to. Gives the bytes freed, or `None` if there was no such file.
+    pub fn remove(&self, model: &str) -> Result<Option<u64>, Error> {
+        let Some(id) = ModelId::parse(model) else { return Ok(None) };
+        let cache = RepoCache::new(&self.cache, id);
+        let snapshots = snapshots_of_main(&cache);
+        let Some(newest) = snapshots.first() else { return Ok(None) };
+        let names = newest.known_names();
+        let Ok(selection) = Selection::new(Query::new(model), id, &names) else { return Ok(None) };
+        let files = selection.files(newest);
+
+        let (mut entries, mut etags) = (Vec::new(), BTreeSet::new());
+        for snapshot in &snapshots {
+            let (present, listing) = (leaves(&snapshot.folder()), snapshot.listing());
+            entries.extend(files.iter().filter(|f| present.contains(*f)).map(|f| snapshot.file(f)));
+            let listed = files.iter().filter_map(|file| listing.as_ref()?.files.get(file)?.etag());
+            etags.extend(listed.map(String::from));
+        }
+        etags.extend(entries.iter().filter_map(|entry| blob_of(entry)?.into_string().ok()));
+        let locked =
+            |etag: &String| File::open(newest.lock_file(etag)).is_ok_and(|f| !lock::take(&f));
+        if etags.iter().any(locked) {
+            return Err(Error::InUse { model: model.into() });
+        }
+
+        let mut freed = remove_files(entries)?;
+        let root = cache.folder.join("snapshots");
+        let linked: BTreeSet<_> =
+            leaves(&root).iter().filter_map(|name| blob_of(&root.join(name))).collect();
+        etags.retain(|etag| !linked.contains(&OsString::from(etag)));
+        let blobs = etags.iter().flat_map(|etag| [newest.blob(etag), newest.partial_blob(etag)]);
+        if let Some(bytes) = remove_files(blobs)? {
+            *freed.get_or_insert(0) += bytes;
+        }
+        if freed.is_some() {
+            tidy(&cache, &snapshots);
+        }
+        Ok(freed)
+    }
+}
+
+/// The snapshot of `main`, and then those that no other branch or tag names, which were `main` once.
+/// A link to a folder elsewhere is no snapshot.
+fn snapshots_of_main(cache: &RepoCache) -> Vec<Snapshot<'_>> {
+    let refs = cache.folder.join("refs");
+    let read = |name: &String| Some(fs::read_to_string(refs.join(name)).ok()?.trim().to_owned());
+    let named: Vec<_> = leaves(&refs).iter().filter_map(read).collect();
+    let is_main = |commit: &str| cache.main().is_some_and(|main| main.commit() == commit);
+    let mut snapshots: Vec<_> = children(&cache.folder.join("snapshots"))
+        .filter(|child| child.file_type().is_ok_and(|kind| kind.is_dir()))
+        .filter_map(|child| child.file_name().into_string().ok())
+        .filter(|commit| is_main(commit) || !named.contains(commit))
+        .filter_map(|commit| cache.snapshot(&commit).ok())
+        .collect();
+    snapshots.sort_by_key(|snapshot| !is_main(snapshot.commit()));
+    snapshots
+}
+
+fn blob_of(link: &Path) -> Option<OsString> {
+    Some(fs::read_link(link).ok()?.file_name()?.into())
+}
+
+/// Removes those that exist, a link and not its target. Gives the bytes freed, if any existed.
+pub(crate) fn remove_files(paths: impl IntoIterator<Item = PathBuf>) -> Result<Option<u64>, Error> {
+    let mut freed = None;
+    for path in paths {
+        let Ok(metadata) = fs::symlink_metadata(&path) else { continue };
+        fs::remove_file(&path).map_err(|cause| Error::Remove { path, cause })?;
+        *freed.get_or_insert(0) += if metadata.is_file() { metadata.len() } else { 0 };
+    }
+    Ok(freed)
+}
+
+/// Drops empty snapshots with their records, and then the repository's folder if it is empty.
+fn tidy(cache: &RepoCache, snapshots: &[Snapshot<'_>]) {
+    // A half-downloaded file is found through its snapshot's listing.
+    if leaves(&cache.folder.join("blobs")).iter().any(|name| name.ends_with(".incomplete")) {
+        return;
+    }
+    for snapshot in snapshots.iter().filter(|snapshot| leaves(&snapshot.folder()).is_empty()) {
+        let _ = fs::remove_dir_all(snapshot.folder());
+        let _ = fs::remove_dir_all(cache.folder.join(".no_exist").join(snapshot.commit()));
+        let _ = fs::remove_file(snapshot.listing_file());
+        if cache.main().is_some_and(|main| main.commit() == snapshot.commit()) {
+            let _ = fs::remove_file(cache.main_ref());
+        }
+    }
+    if leaves(&cache.folder).is_empty() {
+        let _ = fs::remove_dir_all(&cache.folder);
+    }
+}

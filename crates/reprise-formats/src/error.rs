@@ -50,6 +50,9 @@ pub enum Error {
     #[error("{path} uses {feature}, which is not supported; use a model or a file without it")]
     Unsupported { path: PathBuf, feature: String },
 
+    #[error("GGUF cannot describe {what}; run this model from its folder, without quantising it")]
+    NotForGguf { what: String },
+
     #[error(
         "the model has no tensor {name}; its weights are incomplete or do not belong to its config"
     )]

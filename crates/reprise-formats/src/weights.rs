@@ -1,7 +1,8 @@
-//! Gathers a model's tensors under their normalised names.
+//! Gathers a model's tensors under their normalised names, and notes how GGUF stores a folder's.
 
 use std::collections::BTreeMap;
 
+use crate::export::{Layout, Order};
 use crate::families::Family;
 use crate::hf::Shards;
 use crate::settings::Settings;
@@ -9,6 +10,9 @@ use crate::{Config, Error, Tensor};
 
 pub(crate) const EMBED: &str = "embed.weight";
 pub(crate) const OUTPUT: &str = "output.weight";
+
+/// By GGUF's names.
+pub(crate) type Layouts = BTreeMap<String, Layout>;
 
 /// The stored tensors.
 pub(crate) enum Source<'a> {
@@ -34,7 +38,9 @@ pub(crate) struct Weights<'a> {
     family: &'a Family,
     source: Source<'a>,
     layer: Option<usize>,
-    tensors: BTreeMap<String, Tensor>,
+    pub tensors: BTreeMap<String, Tensor>,
+    /// Empty unless the source is a folder.
+    pub layouts: Layouts,
 }
 
 impl<'a> Weights<'a> {
@@ -43,8 +49,9 @@ impl<'a> Weights<'a> {
         source: Source<'a>,
         family: &'a Family,
         config: &'a Config,
-    ) -> Result<BTreeMap<String, Tensor>, Error> {
-        let mut this = Self { config, family, source, layer: None, tensors: BTreeMap::new() };
+    ) -> Result<Self, Error> {
+        let (tensors, layouts) = Default::default();
+        let mut this = Self { config, family, source, layer: None, tensors, layouts };
         for (n, layer) in config.layers.iter().enumerate() {
             this.layer = Some(n);
             this.norm("attn_norm", "input_layernorm", "attn_norm")?;
@@ -53,7 +60,7 @@ impl<'a> Weights<'a> {
         this.layer = None;
         this.norm("norm", "norm", "output_norm")?;
         (family.others)(&mut this)?;
-        Ok(this.tensors)
+        Ok(this)
     }
 
     pub fn is_gguf(&self) -> bool {
@@ -69,9 +76,12 @@ impl<'a> Weights<'a> {
         match (&self.source, self.layer) {
             (Source::Folder { root, .. }, Some(n)) => format!("{root}layers.{n}.{name}"),
             (Source::Folder { root, .. }, None) => format!("{root}{name}"),
-            (Source::Gguf(_), Some(n)) => format!("blk.{n}.{name}"),
-            (Source::Gguf(_), None) => name.into(),
+            (Source::Gguf(_), _) => self.gguf_name(name),
         }
+    }
+
+    fn gguf_name(&self, name: &str) -> String {
+        self.layer.map_or_else(|| name.into(), |n| format!("blk.{n}.{name}"))
     }
 
     pub fn has(&self, name: &str) -> bool {
@@ -110,10 +120,38 @@ impl<'a> Weights<'a> {
         self.tensors.insert(name.clone(), tensor.renamed(name));
     }
 
+    /// Notes that GGUF stores the rows of `tensor` under `name`, after any that were noted before.
+    pub fn export(&mut self, name: &str, tensor: &Tensor) {
+        if !self.is_gguf() {
+            self.layouts.entry(self.gguf_name(name)).or_default().parts.push(tensor.clone());
+        }
+    }
+
+    /// Notes that GGUF stores a tensor that has been exported in another order.
+    pub fn reorder(&mut self, name: &str, order: Order) {
+        if let Some(layout) = self.layouts.get_mut(&self.gguf_name(name)) {
+            layout.order = Some(order);
+        }
+    }
+
+    /// Puts the `weight` or `bias` of an expert's matrix, which GGUF stacks with the other experts'.
+    pub fn put_expert(&mut self, expert: usize, matrix: &str, part: &str, tensor: Tensor) {
+        let stack = format!("ffn_{matrix}_exps.{part}");
+        self.export(&stack, &tensor);
+        self.layouts.entry(self.gguf_name(&stack)).and_modify(|layout| layout.is_stack = true);
+        self.put(&format!("experts.{expert}.{matrix}.{part}"), tensor);
+    }
+
+    /// Puts a weight that GGUF stores as it is, under a name that is given in full.
+    pub fn put_weight(&mut self, ours: &str, gguf: &str, tensor: Tensor) {
+        self.export(gguf, &tensor);
+        self.put(&format!("{ours}.weight"), tensor);
+    }
+
     /// A weight whose stored names are given in full.
     pub fn parameter(&mut self, ours: &str, hf: &str, gguf: &str) -> Result<(), Error> {
         let tensor = self.take(self.spelled(hf, gguf))?;
-        self.put(&format!("{ours}.weight"), tensor);
+        self.put_weight(ours, gguf, tensor);
         Ok(())
     }
 
@@ -123,6 +161,7 @@ impl<'a> Weights<'a> {
 
     pub fn linear(&mut self, ours: &str, hf: &str, gguf: &str, bias: Bias) -> Result<(), Error> {
         for (part, tensor) in self.take_linear(self.spelled(hf, gguf), bias)? {
+            self.export(&format!("{gguf}.{part}"), &tensor);
             self.put(&format!("{ours}.{part}"), tensor);
         }
         Ok(())
@@ -154,7 +193,7 @@ impl<'a> Weights<'a> {
         if self.family.adds_one_to_norms && !self.is_gguf() {
             tensor = tensor.mapped(size, |value| value + 1.0)?;
         }
-        self.put(&format!("{ours}.weight"), tensor);
+        self.put_weight(ours, &format!("{gguf}.weight"), tensor);
         Ok(())
     }
 }

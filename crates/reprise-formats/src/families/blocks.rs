@@ -1,5 +1,6 @@
 //! How the blocks that families share are stored.
 
+use crate::export::Order;
 use crate::tensor::Interleaving;
 use crate::weights::{Bias, Weights};
 use crate::{Attention, Error, Experts, Layer, Mixer, Tensor};
@@ -16,6 +17,8 @@ pub(super) struct Heads {
     pub has_values: bool,
     /// Whether GGUF stores the rows of queries and keys with RoPE's pairs side by side.
     pub is_interleaved: bool,
+    /// Whether queries, keys and values are written to GGUF as one tensor.
+    pub is_fused: bool,
 }
 
 pub(super) const PLAIN: Heads = Heads {
@@ -25,6 +28,7 @@ pub(super) const PLAIN: Heads = Heads {
     has_gate: false,
     has_values: true,
     is_interleaved: false,
+    is_fused: false,
 };
 const BIAS: Bias = Bias::If("attention_bias");
 pub(super) const BIASED: Heads = Heads { qkv_bias: BIAS, out_bias: BIAS, ..PLAIN };
@@ -80,14 +84,22 @@ fn put_projection(
     part: &str,
     mut tensor: Tensor,
 ) -> Result<(), Error> {
+    let gguf = format!("attn_{}.{part}", if heads.is_fused { "qkv" } else { ours });
+    w.export(&gguf, &tensor);
     if heads.has_gate && ours == "q" {
         let [query, gate] = tensor.alternate(a.heads * a.head_dim, a.head_dim)?;
         w.put(&format!("attn.gate.{part}"), gate);
         tensor = query;
     }
-    if heads.is_interleaved && w.is_gguf() && ours != "v" {
+    if heads.is_interleaved && ours != "v" {
         let pairs = a.rope.as_ref().map_or(a.head_dim, |rope| rope.dims) / 2;
-        tensor = tensor.interleaved(Interleaving { head_dim: a.head_dim, pairs })?;
+        let order = Interleaving { head_dim: a.head_dim, pairs };
+        if w.is_gguf() {
+            tensor = tensor.interleaved(order)?;
+        }
+        let len = if ours == "q" { a.heads } else { a.kv_heads } * a.head_dim;
+        let source = Box::new(move |row| order.plain_row(row));
+        w.reorder(&gguf, Order { len, is_of_columns: false, source });
     }
     w.put(&format!("attn.{ours}.{part}"), tensor);
     Ok(())
@@ -110,26 +122,24 @@ pub(super) fn experts(w: &mut Weights, experts: &Experts, module: &str) -> Resul
     if w.has(fused) {
         for (e, both) in w.take(fused)?.unstack(experts.count)?.iter().enumerate() {
             for (tensor, ours) in both.split(&[experts.size; 2])?.into_iter().zip(["gate", "up"]) {
-                w.put(&format!("experts.{e}.{ours}.weight"), tensor);
+                w.put_expert(e, ours, "weight", tensor);
             }
         }
         let down = format!("{module}.down_proj");
-        return stacked(w, experts, "down.weight", w.spelled(&down, "ffn_down_exps.weight"));
+        return stacked(w, experts, "down", "weight", w.spelled(&down, "ffn_down_exps.weight"));
     }
     for (ours, number) in [("gate", "w1"), ("up", "w3"), ("down", "w2")] {
         if w.is_gguf() && !w.has(&format!("ffn_{ours}.0.weight")) {
-            stacked(w, experts, &format!("{ours}.weight"), &format!("ffn_{ours}_exps.weight"))?;
+            stacked(w, experts, ours, "weight", &format!("ffn_{ours}_exps.weight"))?;
             continue;
         }
         // Mixtral numbers its matrices, and its first GGUF files have a tensor for each.
         let is_numbered = w.has(&format!("{module}.0.w1.weight"));
         let hf = if is_numbered { number.into() } else { format!("{ours}_proj") };
         for e in 0..experts.count {
-            w.weight(
-                &format!("experts.{e}.{ours}"),
-                &format!("{module}.{e}.{hf}"),
-                &format!("ffn_{ours}.{e}"),
-            )?;
+            let names = (format!("{module}.{e}.{hf}.weight"), format!("ffn_{ours}.{e}.weight"));
+            let tensor = w.take(w.spelled(&names.0, &names.1))?;
+            w.put_expert(e, ours, "weight", tensor);
         }
     }
     Ok(())
@@ -140,10 +150,11 @@ pub(super) fn stacked(
     w: &mut Weights,
     experts: &Experts,
     ours: &str,
+    part: &str,
     stored: &str,
 ) -> Result<(), Error> {
     for (e, tensor) in w.take(stored)?.unstack(experts.count)?.into_iter().enumerate() {
-        w.put(&format!("experts.{e}.{ours}"), tensor);
+        w.put_expert(e, ours, part, tensor);
     }
     Ok(())
 }

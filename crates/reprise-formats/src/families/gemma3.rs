@@ -6,6 +6,7 @@ use super::blocks::{self, Heads, NORMED};
 use super::llama::LLAMA;
 use super::{Family, ends_period};
 use crate::config::inverse_root;
+use crate::export::Network;
 use crate::gguf::Metadata;
 use crate::hf::config as json;
 use crate::hf::rope::RopeKeys;
@@ -17,12 +18,14 @@ pub(super) const GEMMA3: Family = Family {
     name: "gemma3",
     hf: &["gemma3_text", "gemma3"],
     gguf: &["gemma3"],
+    written_as: "gemma3",
     defaults: r#"{"vocab_size": 262208, "hidden_size": 2304, "intermediate_size": 9216, "num_hidden_layers": 26,
         "num_attention_heads": 8, "num_key_value_heads": 4, "head_dim": 256, "max_position_embeddings": 131072,
         "tie_word_embeddings": true, "query_pre_attn_scalar": 256, "sliding_window": 4096, "rope_theta": 1e6,
         "rope_local_base_freq": 1e4}"#,
     from_json,
     from_gguf,
+    to_gguf,
     layer: |w, it| layer(w, it, NORMED),
     adds_one_to_norms: true,
     ..LLAMA
@@ -63,6 +66,12 @@ fn from_gguf(m: &Metadata) -> Result<Config, Error> {
         Ok(Layer::dense(attention.with_window(windows[n]), m.keys.require("feed_forward_length")?))
     })?;
     with_gelu_and_cap(config, &m.keys)
+}
+
+pub(super) fn to_gguf(network: &mut Network) -> Result<(), Error> {
+    let local = network.attention(true)?.rope.as_ref();
+    network.keys.set_some("rope.freq_base_swa", local.map(|rope| rope.base as f32));
+    network.windows()
 }
 
 /// Both formats spell these alike.

@@ -8,6 +8,7 @@ use super::blocks::{self, Heads, NORMED};
 use super::gemma3::{self, with_gelu_and_cap};
 use super::llama::LLAMA;
 use super::{Family, ends_period};
+use crate::export::Network;
 use crate::gguf::Metadata;
 use crate::hf::config as json;
 use crate::hf::rope::RopeKeys;
@@ -19,6 +20,7 @@ pub(super) const GEMMA4: Family = Family {
     name: "gemma4",
     hf: &["gemma4_text", "gemma4"],
     gguf: &["gemma4"],
+    written_as: "gemma4",
     defaults: r#"{"vocab_size": 262144, "hidden_size": 2304, "intermediate_size": 9216, "num_hidden_layers": 30,
         "num_attention_heads": 8, "num_key_value_heads": 4, "head_dim": 256, "global_head_dim": 512,
         "max_position_embeddings": 131072, "tie_word_embeddings": true, "sliding_window": 512,
@@ -27,6 +29,7 @@ pub(super) const GEMMA4: Family = Family {
         "full_attention": {"rope_type": "proportional", "partial_rotary_factor": 0.25, "rope_theta": 1e6}}}"#,
     from_json,
     from_gguf,
+    to_gguf,
     layer,
     others,
     ..LLAMA
@@ -142,6 +145,19 @@ fn from_gguf(m: &Metadata) -> Result<Config, Error> {
     })?;
     config.per_layer_size = keys.get("embedding_length_per_layer_input")?.unwrap_or(0);
     with_gelu_and_cap(config, keys)
+}
+
+fn to_gguf(network: &mut Network) -> Result<(), Error> {
+    gemma3::to_gguf(network)?;
+    let (config, local) = (network.config, network.attention(true)?);
+    let shares = |it: &&Layer| matches!(&it.mixer, Mixer::Attention(it) if it.kv_from.is_some());
+    let keys = &mut network.keys;
+    keys.set("attention.shared_kv_layers", config.layers.iter().filter(shares).count());
+    keys.set("attention.key_length_swa", local.head_dim);
+    keys.set("attention.value_length_swa", local.head_dim);
+    keys.set_some("rope.dimension_count_swa", local.rope.as_ref().map(|rope| rope.dims));
+    keys.set("embedding_length_per_layer_input", config.per_layer_size);
+    Ok(())
 }
 
 /// The last layers, as many as `key` says, each read the last earlier layer of their kind that has its own.

@@ -16,6 +16,7 @@ pub(super) const GPT_OSS: Family = Family {
     name: "gpt_oss",
     hf: &["gpt_oss"],
     gguf: &["gpt-oss"],
+    written_as: "gpt-oss",
     defaults: r#"{"vocab_size": 201088, "hidden_size": 2880, "intermediate_size": 2880, "num_hidden_layers": 36,
         "num_attention_heads": 64, "num_key_value_heads": 8, "head_dim": 64, "sliding_window": 128,
         "max_position_embeddings": 131072, "rms_norm_eps": 1e-5, "attention_bias": true, "num_experts": 128,
@@ -23,6 +24,7 @@ pub(super) const GPT_OSS: Family = Family {
         "truncate": false, "original_max_position_embeddings": 4096}}"#,
     from_json,
     from_gguf,
+    to_gguf: |network| network.windows(),
     layer,
     ..LLAMA
 };
@@ -61,12 +63,7 @@ fn layer(w: &mut Weights, layer: &Layer) -> Result<(), Error> {
     for part in ["weight", "bias"] {
         if w.is_gguf() {
             for ours in ["gate", "up", "down"] {
-                blocks::stacked(
-                    w,
-                    experts,
-                    &format!("{ours}.{part}"),
-                    &format!("ffn_{ours}_exps.{part}"),
-                )?;
+                blocks::stacked(w, experts, ours, part, &format!("ffn_{ours}_exps.{part}"))?;
             }
             continue;
         }
@@ -75,7 +72,7 @@ fn layer(w: &mut Weights, layer: &Layer) -> Result<(), Error> {
         for (e, (both, down)) in both.into_iter().zip(down).enumerate() {
             let [gate, up] = both.alternate(experts.size, 1)?;
             for (ours, tensor) in [("gate", gate), ("up", up), ("down", down)] {
-                w.put(&format!("experts.{e}.{ours}.{part}"), tensor);
+                w.put_expert(e, ours, part, tensor);
             }
         }
     }

@@ -13,6 +13,7 @@ mod smollm3;
 #[cfg(test)]
 mod tests;
 
+use crate::export::Network;
 use crate::gguf::Metadata;
 use crate::settings::Settings;
 use crate::weights::Weights;
@@ -42,10 +43,14 @@ pub(crate) struct Family {
     pub hf: &'static [&'static str],
     /// `general.architecture` in GGUF.
     pub gguf: &'static [&'static str],
+    /// The one that its files are given.
+    pub written_as: &'static str,
     /// Where its config class in transformers differs from Llama's, as JSON. Nested configs are saved without these.
     pub defaults: &'static str,
     pub from_json: fn(&Settings) -> Result<Config, Error>,
     pub from_gguf: fn(&Metadata) -> Result<Config, Error>,
+    /// Writes the keys that not all families have.
+    pub to_gguf: fn(&mut Network) -> Result<(), Error>,
     /// Gathers a layer's tensors after its first norm.
     pub layer: fn(&mut Weights, &Layer) -> Result<(), Error>,
     /// Gathers any tensors outside the layers but the embedding, the last norm and the output.

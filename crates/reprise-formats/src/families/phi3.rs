@@ -1,7 +1,7 @@
 //! Phi-3, and the Phi-4 models that share its architecture.
 
 use super::Family;
-use super::blocks::{self, PLAIN};
+use super::blocks::{self, Heads, PLAIN};
 use super::llama::LLAMA;
 use crate::hf::config as json;
 use crate::hf::rope::RopeKeys;
@@ -13,6 +13,7 @@ pub(super) const PHI3: Family = Family {
     name: "phi3",
     hf: &["phi3"],
     gguf: &["phi3"],
+    written_as: "phi3",
     defaults: r#"{"vocab_size": 32064, "hidden_size": 3072, "intermediate_size": 8192, "rms_norm_eps": 1e-5,
         "max_position_embeddings": 4096, "original_max_position_embeddings": 4096}"#,
     from_json,
@@ -30,9 +31,10 @@ fn from_json(s: &Settings) -> Result<Config, Error> {
 }
 
 fn layer(w: &mut Weights, layer: &Layer) -> Result<(), Error> {
-    blocks::attention(w, layer, PLAIN)?;
+    blocks::attention(w, layer, Heads { is_fused: true, ..PLAIN })?;
     blocks::mlp_norm(w)?;
     let both = w.take(w.spelled("mlp.gate_up_proj.weight", "ffn_up.weight"))?;
+    w.export("ffn_up.weight", &both);
     for (tensor, ours) in both.split(&[layer.mlp_size; 2])?.into_iter().zip(["gate", "up"]) {
         w.put(&format!("mlp.{ours}.weight"), tensor);
     }

@@ -5,6 +5,7 @@ use serde_json::json;
 use super::blocks::{self, Heads, NORMED};
 use super::llama::LLAMA;
 use super::{Family, ends_period};
+use crate::export::{Network, Order};
 use crate::gguf::Metadata;
 use crate::hf::config as json;
 use crate::hf::rope::RopeKeys;
@@ -16,10 +17,12 @@ pub(super) const DENSE: Family = Family {
     name: "qwen3_5",
     hf: &["qwen3_5_text", "qwen3_5"],
     gguf: &["qwen35"],
+    written_as: "qwen35",
     defaults: r#"{"vocab_size": 248320, "intermediate_size": 12288, "num_attention_heads": 16, "head_dim": 256,
         "num_key_value_heads": 4, "max_position_embeddings": 32768, "partial_rotary_factor": 0.25}"#,
     from_json: |s| from_json(s, "intermediate_size", None),
     from_gguf: |m| from_gguf(m, "feed_forward_length", None),
+    to_gguf,
     layer,
     adds_one_to_norms: true,
     ..LLAMA
@@ -29,6 +32,7 @@ pub(super) const MOE: Family = Family {
     name: "qwen3_5_moe",
     hf: &["qwen3_5_moe_text", "qwen3_5_moe"],
     gguf: &["qwen35moe"],
+    written_as: "qwen35moe",
     defaults: r#"{"vocab_size": 248320, "hidden_size": 2048, "num_hidden_layers": 40, "num_attention_heads": 16,
         "head_dim": 256, "num_key_value_heads": 2, "max_position_embeddings": 32768, "partial_rotary_factor": 0.25,
         "moe_intermediate_size": 512, "shared_expert_intermediate_size": 512, "num_experts": 256,
@@ -48,14 +52,7 @@ fn from_json(s: &Settings, mlp_key: &str, experts: Option<Experts>) -> Result<Co
     s.refuse_unless("attn_output_gate", &[json!(true)])?;
     s.refuse_unless("output_gate_type", &[json!("silu"), json!("swish")])?;
     let attention = json::attention_with(s, &RopeKeys { is_partial: true, ..RopeKeys::of(s)? })?;
-    let delta = Delta {
-        key_heads: s.get("linear_num_key_heads")?.unwrap_or(16),
-        value_heads: s.get("linear_num_value_heads")?.unwrap_or(32),
-        key_dim: s.get("linear_key_head_dim")?.unwrap_or(128),
-        value_dim: s.get("linear_value_head_dim")?.unwrap_or(128),
-        taps: s.get("linear_conv_kernel_dim")?.unwrap_or(4),
-        is_tiled: false,
-    };
+    let delta = delta_from_json(s)?;
     let period = s.get("full_attention_interval")?.unwrap_or(4);
     let is_delta = json::layers_of_type(s, "linear_attention", |n| !ends_period(n, period))?;
     let mlp_size = s.require(mlp_key)?;
@@ -65,6 +62,17 @@ fn from_json(s: &Settings, mlp_key: &str, experts: Option<Experts>) -> Result<Co
             mlp_size,
             experts: experts.clone(),
         })
+    })
+}
+
+fn delta_from_json(s: &Settings) -> Result<Delta, Error> {
+    Ok(Delta {
+        key_heads: s.get("linear_num_key_heads")?.unwrap_or(16),
+        value_heads: s.get("linear_num_value_heads")?.unwrap_or(32),
+        key_dim: s.get("linear_key_head_dim")?.unwrap_or(128),
+        value_dim: s.get("linear_value_head_dim")?.unwrap_or(128),
+        taps: s.get("linear_conv_kernel_dim")?.unwrap_or(4),
+        is_tiled: false,
     })
 }
 
@@ -91,6 +99,29 @@ fn from_gguf(m: &Metadata, mlp_key: &str, experts: Option<Experts>) -> Result<Co
     })
 }
 
+fn to_gguf(network: &mut Network) -> Result<(), Error> {
+    let layers = &network.config.layers;
+    network.marks("attention.recurrent_layers", |attention| attention.is_none());
+    let sections = RopeKeys::of(network.settings)?.keys.list::<usize>("mrope_section")?;
+    let sections = sections.unwrap_or(vec![11, 11, 10]).into_iter().chain([0; 4]).take(4);
+    let keys = &mut network.keys;
+    keys.set("rope.dimension_sections", sections.map(|it| it as i32).collect::<Vec<_>>());
+    keys.set(
+        "full_attention_interval",
+        network.settings.get("full_attention_interval")?.unwrap_or(4usize),
+    );
+    if layers[0].experts.is_some() {
+        keys.set("expert_shared_feed_forward_length", layers[0].mlp_size);
+    }
+    let delta = delta_from_json(network.settings)?;
+    keys.set("ssm.group_count", delta.key_heads);
+    keys.set("ssm.time_step_rank", delta.value_heads);
+    keys.set("ssm.state_size", delta.key_dim);
+    keys.set("ssm.inner_size", delta.value_heads.saturating_mul(delta.value_dim));
+    keys.set("ssm.conv_kernel", delta.taps);
+    Ok(())
+}
+
 fn mixer(is_delta: bool, delta: &Delta, attention: &Attention) -> Mixer {
     if is_delta { Mixer::Delta(delta.clone()) } else { Mixer::Attention(attention.clone()) }
 }
@@ -114,7 +145,11 @@ fn layer(w: &mut Weights, layer: &Layer) -> Result<(), Error> {
         }
         let share =
             w.take(w.spelled("mlp.shared_expert_gate.weight", "ffn_gate_inp_shexp.weight"))?;
-        w.put("mlp.share.weight", share.reshaped(&[1, w.config.hidden_size])?);
+        w.put_weight(
+            "mlp.share",
+            "ffn_gate_inp_shexp.weight",
+            share.reshaped(&[1, w.config.hidden_size])?,
+        );
     }
     Ok(())
 }
@@ -139,15 +174,43 @@ fn delta(w: &mut Weights, delta: &Delta) -> Result<(), Error> {
         }
     }
     let conv = w.take(w.spelled("linear_attn.conv1d.weight", "ssm_conv1d.weight"))?;
-    w.put("delta.conv.weight", conv.reshaped(&[channels, delta.taps])?);
+    w.put_weight("delta.conv", "ssm_conv1d.weight", conv.reshaped(&[channels, delta.taps])?);
     let decay = if w.is_gguf() {
         w.take("ssm_a")?
     } else {
         w.take("linear_attn.A_log")?.mapped(heads, |log| -libm::expf(log))?
     };
-    w.put("delta.decay.weight", decay);
+    w.put_weight("delta.decay", "ssm_a", decay);
     w.parameter("delta.step", "linear_attn.dt_bias", "ssm_dt.bias")?;
     // Unlike the family's other norms, this one multiplies by its weight as stored.
     w.weight("delta.norm", "linear_attn.norm", "ssm_norm")?;
-    w.weight("delta.out", "linear_attn.out_proj", "ssm_out")
+    w.weight("delta.out", "linear_attn.out_proj", "ssm_out")?;
+    tile(w, delta);
+    Ok(())
+}
+
+/// transformers keeps the value heads of a key head together, and GGUF has the first of each, then the second.
+fn tile(w: &mut Weights, delta: &Delta) {
+    let Delta { key_heads, value_heads, key_dim, value_dim, .. } = *delta;
+    let keys = 2 * key_heads * key_dim;
+    // How many items come before the heads, and how many each head has.
+    let tensors = [
+        ("attn_qkv.weight", keys, value_dim),
+        ("ssm_conv1d.weight", keys, value_dim),
+        ("attn_gate.weight", 0, value_dim),
+        ("ssm_out.weight", 0, value_dim),
+        ("ssm_alpha.weight", 0, 1),
+        ("ssm_beta.weight", 0, 1),
+        ("ssm_a", 0, 1),
+        ("ssm_dt.bias", 0, 1),
+    ];
+    for (name, before, size) in tensors {
+        let source = Box::new(move |item: usize| {
+            let Some(at) = item.checked_sub(before) else { return item };
+            let head = at / size % key_heads * (value_heads / key_heads) + at / size / key_heads;
+            before + head * size + at % size
+        });
+        let (len, is_of_columns) = (before + value_heads * size, name == "ssm_out.weight");
+        w.reorder(name, Order { len, is_of_columns, source });
+    }
 }

@@ -7,6 +7,7 @@ use serde_json::{Value, json};
 use super::header::{Array, Header};
 use super::rope::Factors;
 use super::text::TOKENS;
+use super::weights::block_of;
 use crate::families::Family;
 use crate::settings::Settings;
 use crate::{Attention, Config, Error, Experts, Layer, Rope, Tensor, config};
@@ -43,8 +44,7 @@ impl Metadata {
         let blocks = config::layer_count(keys.require("block_count")?, &keys.path)?;
         let drafts = keys.get("nextn_predict_layers")?.unwrap_or(0);
         let layers = config::layer_count(blocks.saturating_sub(drafts), &keys.path)?;
-        let block = |name: &str| name.strip_prefix("blk.")?.split_once('.')?.0.parse().ok();
-        stored.retain(|name, _| !block(name).is_some_and(|n| (layers..blocks).contains(&n)));
+        stored.retain(|name, _| !block_of(name).is_some_and(|n| (layers..blocks).contains(&n)));
         for key in PER_LAYER {
             if let Some(Array::Integers(items)) =
                 header.arrays.get(&format!("{architecture}.{key}"))

@@ -1,6 +1,7 @@
 //! The binary header of a GGUF file, versions 2 and 3.
 
 use std::collections::HashMap;
+use std::ops::Range;
 use std::sync::Arc;
 
 use serde_json::{Map, Value};
@@ -13,17 +14,20 @@ use crate::settings::Settings;
 const MAX_ENTRIES: u64 = 1 << 16;
 const READ_AHEAD: u64 = 1 << 16;
 
-const I32: u32 = 5;
-const F32: u32 = 6;
-const BOOL: u32 = 7;
-const STRING: u32 = 8;
-const ARRAY: u32 = 9;
+pub(super) const U32: u32 = 4;
+pub(super) const I32: u32 = 5;
+pub(super) const F32: u32 = 6;
+pub(super) const BOOL: u32 = 7;
+pub(super) const STRING: u32 = 8;
+pub(super) const ARRAY: u32 = 9;
 
 pub(super) struct Header {
     pub file: Arc<ModelFile>,
     /// Every key. An array shows here as the word `array`, and has its items in `arrays`.
     pub metadata: Settings,
     pub arrays: HashMap<String, Array>,
+    /// Where each key's type and value lie in the file.
+    pub spans: Vec<(String, Range<u64>)>,
     pub tensors: Vec<TensorEntry>,
     pub data_start: u64,
 }
@@ -53,9 +57,9 @@ impl Header {
         let (tensor_count, key_count) =
             (reader.entry_count("tensors")?, reader.entry_count("keys")?);
 
-        let (mut values, mut arrays) = (Map::new(), HashMap::new());
+        let (mut values, mut arrays, mut spans) = (Map::new(), HashMap::new(), Vec::new());
         for _ in 0..key_count {
-            let key = reader.string()?;
+            let (key, start) = (reader.string()?, reader.position);
             let value = match reader.u32()? {
                 ARRAY => {
                     arrays.insert(key.clone(), reader.array()?);
@@ -66,6 +70,7 @@ impl Header {
             if values.insert(key.clone(), value).is_some() {
                 return Err(Error::malformed(&file.path, format!("it has the key {key:?} twice")));
             }
+            spans.push((key, start..reader.position));
         }
         let tensors = (0..tensor_count).map(|_| reader.tensor()).collect::<Result<_, _>>()?;
 
@@ -75,7 +80,7 @@ impl Header {
             return Err(metadata.expected("general.alignment", "a power of two"));
         }
         let data_start = reader.position.next_multiple_of(alignment as u64);
-        Ok(Self { file: Arc::new(file), metadata, arrays, tensors, data_start })
+        Ok(Self { file: Arc::new(file), metadata, arrays, spans, tensors, data_start })
     }
 }
 
@@ -154,7 +159,7 @@ impl Reader<'_> {
             1 => i8::from_le_bytes(self.bytes()?).into(),
             2 => u16::from_le_bytes(self.bytes()?).into(),
             3 => i16::from_le_bytes(self.bytes()?).into(),
-            4 => self.u32()?.into(),
+            U32 => self.u32()?.into(),
             I32 => i32::from_le_bytes(self.bytes()?).into(),
             F32 => float(f32::from_le_bytes(self.bytes()?).into()),
             BOOL => (self.bytes()? != [0]).into(),
@@ -171,7 +176,7 @@ impl Reader<'_> {
         let least_item_bytes = match kind {
             0 | 1 | BOOL => 1,
             2 | 3 => 2,
-            4 | I32 | F32 => 4,
+            U32 | I32 | F32 => 4,
             STRING | 10..=12 => 8,
             _ => return Err(self.malformed(format!("an array has items of type {kind}"))),
         };
@@ -182,7 +187,7 @@ impl Reader<'_> {
             F32 => Array::Floats(
                 self.take(len)?.as_chunks().0.iter().copied().map(f32::from_le_bytes).collect(),
             ),
-            4 | I32 => Array::Integers(
+            U32 | I32 => Array::Integers(
                 self.take(len)?.as_chunks().0.iter().copied().map(i32::from_le_bytes).collect(),
             ),
             BOOL if count <= MAX_ENTRIES => {

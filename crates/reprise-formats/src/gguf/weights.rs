@@ -5,8 +5,10 @@ use std::path::Path;
 
 use super::header::{Header, TensorEntry};
 use crate::families::Family;
-use crate::weights::{EMBED, OUTPUT, Source, Weights};
+use crate::weights::{self, OUTPUT, Source, Weights};
 use crate::{Config, DType, Error, Tensor};
+
+pub(crate) const EMBED: &str = "token_embd.weight";
 
 /// ggml's tensor types, by id.
 #[rustfmt::skip]
@@ -17,6 +19,15 @@ const TYPE_NAMES: [&str; 44] = [
     "BF16", "Q4_0_4_4", "Q4_0_4_8", "Q4_0_8_8", "TQ1_0", "TQ2_0", "IQ4_NL_4_4", "IQ4_NL_4_8", "IQ4_NL_8_8", "MXFP4",
     "NVFP4", "Q1_0", "Q2_0", "F8_E4M3",
 ];
+
+pub(super) fn type_id(dtype: DType) -> usize {
+    TYPE_NAMES.iter().position(|&name| name == dtype.name()).expect("every type is one of ggml's")
+}
+
+/// The number in a name like `blk.7.attn_q.weight`.
+pub(crate) fn block_of(name: &str) -> Option<usize> {
+    name.strip_prefix("blk.")?.split_once('.')?.0.parse().ok()
+}
 
 fn dtype(entry: &TensorEntry) -> Result<DType, Error> {
     let name = TYPE_NAMES.get(entry.type_id as usize).copied();
@@ -63,10 +74,9 @@ pub(super) fn normalise(
     config: &Config,
     path: &Path,
 ) -> Result<BTreeMap<String, Tensor>, Error> {
-    let name = "token_embd.weight";
-    let embed = stored.remove(name).ok_or_else(|| Error::MissingTensor { name: name.into() })?;
-    let mut tensors = Weights::gather(Source::Gguf(&mut stored), family, config)?;
-    tensors.insert(EMBED.into(), embed.renamed(EMBED.into()));
+    let embed = stored.remove(EMBED).ok_or_else(|| Error::MissingTensor { name: EMBED.into() })?;
+    let mut tensors = Weights::gather(Source::Gguf(&mut stored), family, config)?.tensors;
+    tensors.insert(weights::EMBED.into(), embed.renamed(weights::EMBED.into()));
     tensors.extend(stored.remove(OUTPUT).map(|output| (OUTPUT.into(), output)));
     // Converters keep only what the model computes with, so running without a tensor would be wrong.
     match stored.keys().next() {

@@ -10,7 +10,9 @@ use std::path::Path;
 
 pub(crate) use shards::Shards;
 
+use crate::families::Family;
 use crate::settings::Settings;
+use crate::weights::{Layouts, Source, Weights};
 use crate::{Checkpoint, Error, SamplingDefaults, TextAssets, file};
 
 pub(crate) const CONFIG: &str = "config.json";
@@ -37,4 +39,13 @@ pub(crate) fn open_text(folder: &Path) -> Result<TextAssets, Error> {
     let outer = Settings::read(&folder.join(CONFIG))?;
     let generation = Settings::read(&folder.join(GENERATION_CONFIG))?;
     text::read(folder, &[&outer, &config::of_language_model(&outer)?, &generation])
+}
+
+/// The family, its settings, and how GGUF stores every tensor but the embedding and the output.
+pub(crate) fn layouts(folder: &Path) -> Result<(&'static Family, Settings, Layouts), Error> {
+    let (family, settings, config) = config::read(&Settings::read(&folder.join(CONFIG))?)?;
+    let shards = &Shards::open(folder)?;
+    let source = Source::Folder { shards, root: weights::root(shards), settings: &settings };
+    let layouts = Weights::gather(source, family, &config)?.layouts;
+    Ok((family, settings, layouts))
 }

@@ -13,6 +13,11 @@ const ROOTS: [&str; 5] =
     ["model.", "language_model.model.", "model.language_model.", "model.text_model.", ""];
 const HEADS: [&str; 2] = ["lm_head.weight", "language_model.lm_head.weight"];
 
+pub(super) fn root(shards: &Shards) -> &'static str {
+    let found = ROOTS.into_iter().find(|root| shards.contains(&format!("{root}norm.weight")));
+    found.unwrap_or(ROOTS[0])
+}
+
 /// Takes the tensors that the config calls for.
 pub(super) fn normalise(
     shards: &Shards,
@@ -20,16 +25,14 @@ pub(super) fn normalise(
     config: &Config,
     settings: &Settings,
 ) -> Result<BTreeMap<String, Tensor>, Error> {
-    let root = ROOTS
-        .into_iter()
-        .find(|root| shards.contains(&format!("{root}norm.weight")))
-        .unwrap_or(ROOTS[0]);
+    let root = root(shards);
     let head = HEADS.into_iter().find(|name| shards.contains(name)).unwrap_or(HEADS[0]);
     let tied = settings.get("tie_word_embeddings")?.unwrap_or(false);
     let (embed, output) =
         embedding_and_output(shards, &format!("{root}embed_tokens.weight"), head, tied)?;
 
-    let mut tensors = Weights::gather(Source::Folder { shards, root, settings }, family, config)?;
+    let mut tensors =
+        Weights::gather(Source::Folder { shards, root, settings }, family, config)?.tensors;
     tensors.insert(EMBED.into(), embed.renamed(EMBED.into()));
     tensors.extend(output.map(|output| (OUTPUT.into(), output.renamed(OUTPUT.into()))));
     Ok(tensors)

@@ -40,6 +40,14 @@ impl Interleaving {
         }
     }
 
+    /// The inverse of `stored_row`.
+    pub fn plain_row(self, row: usize) -> usize {
+        match row % self.head_dim {
+            i if i < 2 * self.pairs => row - i + i % 2 * self.pairs + i / 2,
+            _ => row,
+        }
+    }
+
     /// Puts one head's rows in order, in place.
     fn undo(self, head: &mut [u8], row_bytes: usize) {
         for row in 0..self.head_dim {

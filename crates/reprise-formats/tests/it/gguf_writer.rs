@@ -124,3 +124,31 @@ fn put(out: &mut Vec<u8>, value: &Value) {
         other => panic!("GGUF cannot hold {other}"),
     }
 }
+
+/// The bytes of each key's type and value.
+pub fn read_keys(file: &[u8]) -> BTreeMap<String, Vec<u8>> {
+    fn number(rest: &mut &[u8], len: usize) -> usize {
+        let bytes = rest.split_off(..len).unwrap();
+        bytes.iter().rev().fold(0, |number, &byte| number << 8 | usize::from(byte))
+    }
+    fn skip(rest: &mut &[u8], kind: usize) {
+        let len = match kind {
+            8 => number(rest, 8),
+            9 => {
+                let (kind, count) = (number(rest, 4), number(rest, 8));
+                return (0..count).for_each(|_| skip(rest, kind));
+            }
+            _ => [1, 1, 2, 2, 4, 4, 4, 1, 0, 0, 8, 8, 8][kind],
+        };
+        *rest = &rest[len..];
+    }
+    let rest = &mut &file[16..];
+    let entries = (0..number(rest, 8)).map(|_| {
+        let len = number(rest, 8);
+        let (key, start) = (str::from_utf8(rest.split_off(..len).unwrap()).unwrap(), *rest);
+        let kind = number(rest, 4);
+        skip(rest, kind);
+        (key.into(), start[..start.len() - rest.len()].into())
+    });
+    entries.collect()
+}

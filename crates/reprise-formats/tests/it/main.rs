@@ -2,6 +2,7 @@
 
 mod blocks;
 mod encoding;
+mod export;
 mod families;
 mod folders;
 mod gguf;

@@ -89,7 +89,8 @@ fn a_folder_gives_the_converters_tensors() {
             matched += 1;
             assert_eq!(tensor.shape(), other.shape(), "{label}");
             assert!(is_close(&values(tensor), &values(other)), "{label}");
-            if name != "llama-linear" {
+            // Those two were converted to Q8_0 and to F32.
+            if !name.starts_with("llama-") {
                 let [ours, theirs] = [tensor, other].map(|it| it.dtype().block_bytes());
                 assert_eq!(ours, theirs, "{label}");
             }

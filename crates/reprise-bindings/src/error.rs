@@ -60,6 +60,7 @@ impl From<reprise::Error> for Error {
             Error::Device(_) => ErrorKind::Device,
             Error::ContextFull { .. } => ErrorKind::ContextFull,
             Error::State { .. } => ErrorKind::State,
+            Error::Cancelled => ErrorKind::Cancelled,
             Error::StagePanicked | Error::Stopped => ErrorKind::Internal,
             _ => ErrorKind::Invalid,
         };

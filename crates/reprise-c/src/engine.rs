@@ -1,0 +1,106 @@
+//! Chats and prompts on an engine, for a caller that waits.
+
+use std::ffi::c_void;
+use std::sync::Arc;
+use std::sync::mpsc::{SyncSender, sync_channel};
+use std::task::{self, Poll, Wake, Waker};
+use std::time::Duration;
+
+use reprise::{Engine, Model, Request};
+use reprise_bindings::{Answer, Options, Result};
+
+use crate::boundary::{Out, Text, required};
+use crate::cancel::{self, Cancel};
+use crate::pieces::{Listener, OnPiece};
+use crate::status::{Status, guard, release};
+
+/// How often a waiting call looks at its cancel handle.
+const PATIENCE: Duration = Duration::from_millis(5);
+
+struct Bell(SyncSender<()>);
+
+impl Wake for Bell {
+    fn wake(self: Arc<Self>) {
+        let _ = self.0.try_send(());
+    }
+}
+
+/// Hands each of a reply's events to `take`, until the end or a cancellation.
+fn follow<E>(
+    mut poll: impl FnMut(&mut task::Context<'_>) -> Poll<Option<reprise::Result<E>>>,
+    cancel: Option<&Cancel>,
+    mut take: impl FnMut(E),
+) -> Result<()> {
+    let (bell, rings) = sync_channel(1);
+    let waker = Waker::from(Arc::new(Bell(bell)));
+    loop {
+        cancel::check(cancel)?;
+        match poll(&mut task::Context::from_waker(&waker)) {
+            Poll::Ready(Some(event)) => take(event?),
+            Poll::Ready(None) => return Ok(()),
+            Poll::Pending => drop(rings.recv_timeout(PATIENCE)),
+        }
+    }
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn reprise_engine_new(
+    model: Option<&Model>,
+    options: Text,
+    engine: Out<Option<Box<Engine>>>,
+) -> Status {
+    guard(|| {
+        let engine = required("engine", engine.cleared())?;
+        let options = options.options("options", Options::engine)?;
+        *engine = Some(Box::new(Engine::new(required("model", model)?, &options)?));
+        Ok(())
+    })
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn reprise_engine_free(engine: Option<Box<Engine>>) {
+    release(engine);
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn reprise_engine_chat(
+    engine: Option<&Engine>,
+    request: Text,
+    on_piece: OnPiece,
+    user: *mut c_void,
+    cancel: Option<&Cancel>,
+    answer: Out<*mut u8>,
+) -> Status {
+    let listener = Listener::new(on_piece, user, answer);
+    guard(|| {
+        let engine = required("engine", engine)?;
+        let mut reply =
+            engine.chat(&request.options("request", |keys| keys.chat(engine.model()))?)?;
+        let mut answer = Answer::new(reply.prompt().len(), reply.seed());
+        follow(|cx| reply.poll_next(cx), cancel, |event| listener.tell(answer.push_chat(event)))?;
+        listener.finish(&answer)
+    })
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn reprise_engine_complete(
+    engine: Option<&Engine>,
+    request: Text,
+    on_piece: OnPiece,
+    user: *mut c_void,
+    cancel: Option<&Cancel>,
+    answer: Out<*mut u8>,
+) -> Status {
+    let listener = Listener::new(on_piece, user, answer);
+    guard(|| {
+        let engine = required("engine", engine)?;
+        let request = request.options("request", |keys| {
+            let prompt = engine.model().tokenizer().encode(&keys.require::<String>("prompt")?)?;
+            Ok(Request::new(prompt, keys.generation(engine.model())?))
+        })?;
+        let (prompt_tokens, mut reply) = (request.prompt.len(), engine.submit(request)?);
+        let mut answer = Answer::new(prompt_tokens, reply.seed());
+        follow(|cx| reply.poll_next(cx), cancel, |event| listener.tell(answer.push_event(event)))?;
+        listener.finish(&answer)
+    })
+}

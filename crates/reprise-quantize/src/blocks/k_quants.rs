@@ -31,7 +31,7 @@ pub(super) fn shifted<const BITS: u8>(block: &Block, out: &mut Vec<u8>) {
         out.extend((0..4).map(|i| six_bits[i] | six_bits[i + 4] >> 4 << 6));
     }
     out.extend((4..8).map(|i| scales[i] & 15 | minima[i] << 4));
-    let codes = groups.codes(grid, 0);
+    let codes = groups.codes(grid, 0.0);
     if BITS == 5 {
         pack::<32>(codes.as_flattened(), 4, 1, out);
     }
@@ -51,7 +51,7 @@ pub(super) fn q6_k(block: &Block, out: &mut Vec<u8>) {
         best(PEAKS.into_iter().map(|code| groups.judge(grid(code))))
     });
 
-    let codes = [0, 1].map(|i| halves[i].codes(grids[i], 32));
+    let codes = [0, 1].map(|i| halves[i].codes(grids[i], 32.0));
     let codes = codes.as_flattened().as_flattened();
     pack::<64>(codes, 0, 4, out);
     pack::<32>(codes, 4, 2, out);

@@ -33,6 +33,13 @@ pub(super) fn inverse(value: f32) -> f32 {
     if value.abs() > 1e-15 { 1.0 / value } else { 0.0 }
 }
 
+/// For small values. `f32::floor` is a call on some CPUs.
+#[inline]
+pub(super) fn floor(value: f32) -> f32 {
+    let nearest = value + ROUNDER - ROUNDER;
+    nearest - if nearest > value { 1.0 } else { 0.0 }
+}
+
 /// The nearest whole number to a small value, in two's complement.
 #[inline]
 pub(super) fn byte(value: f32) -> u8 {

@@ -12,7 +12,7 @@ use std::array;
 use half::f16;
 use reprise_formats::DType;
 
-use lanes::{byte, clamp, inverse};
+use lanes::byte;
 
 /// The largest magnitude that can be encoded, as scales and minima are f16.
 pub(crate) const LIMIT: f32 = f16::MAX.to_f32_const();
@@ -23,7 +23,7 @@ pub(crate) fn encode(dtype: DType, values: &[f32]) -> Vec<u8> {
     let out = &mut bytes;
     let (short, long) = (values.as_chunks().0.iter(), values.as_chunks().0.iter());
     match dtype {
-        DType::F16 => values.iter().for_each(|&value| _ = put_half(value, out)),
+        DType::F16 => values.iter().for_each(|&value| put_half(value, out)),
         DType::Q8_0 => short.for_each(|block| small::q8_0(block, out)),
         DType::Q4_0 => short.for_each(|block| small::symmetric::<4>(block, out)),
         DType::Q5_0 => short.for_each(|block| small::symmetric::<5>(block, out)),
@@ -36,25 +36,17 @@ pub(crate) fn encode(dtype: DType, values: &[f32]) -> Vec<u8> {
     bytes
 }
 
-/// Writes the nearest f16, and returns it.
 #[inline]
-fn put_half(value: f32, out: &mut Vec<u8>) -> f32 {
-    let half = f16::from_f32(value);
-    out.extend_from_slice(&half.to_le_bytes());
-    half.to_f32()
+fn put_half(value: f32, out: &mut Vec<u8>) {
+    out.extend_from_slice(&f16::from_f32(value).to_le_bytes());
 }
 
-/// For each value, the `code` within `bounds` for which `origin + step * code` is nearest, plus `bias`.
+/// Each value's `code` as a byte.
 #[inline(never)] // Alone, its loop is vectorised.
-fn codes<const N: usize>(
-    values: &[f32; N],
-    (step, origin): (f32, f32),
-    bounds: (f32, f32),
-    bias: u8,
-) -> [u8; N] {
-    let (inverse, mut codes) = (inverse(step), [0; N]);
-    for (code, value) in codes.iter_mut().zip(values) {
-        *code = byte(clamp((value - origin) * inverse, bounds)).wrapping_add(bias);
+fn codes<const N: usize>(values: &[f32; N], code: impl Fn(f32) -> f32) -> [u8; N] {
+    let mut codes = [0; N];
+    for (place, &value) in codes.iter_mut().zip(values) {
+        *place = byte(code(value));
     }
     codes
 }

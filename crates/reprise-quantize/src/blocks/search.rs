@@ -4,7 +4,7 @@
 
 use std::array;
 
-use super::lanes::{LANES, Lanes, inverse};
+use super::lanes::{LANES, Lanes, clamp, inverse};
 
 /// For each group, the values `origin + step * code`.
 #[derive(Clone, Copy)]
@@ -55,9 +55,11 @@ impl<'a, const N: usize> Groups<'a, N> {
     }
 
     /// Each group's codes on this grid, plus `bias`.
-    pub fn codes(&self, Grid { step, origin }: Grid, bias: u8) -> [[u8; N]; LANES] {
+    pub fn codes(&self, grid: Grid, bias: f32) -> [[u8; N]; LANES] {
+        let (inverses, bounds) = (grid.step.map(inverse), self.bounds);
         array::from_fn(|i| {
-            super::codes(&self.groups[i], (step.0[i], origin.0[i]), self.bounds, bias)
+            let (origin, inverse) = (grid.origin.0[i], inverses.0[i]);
+            super::codes(&self.groups[i], |value| clamp((value - origin) * inverse, bounds) + bias)
         })
     }
 

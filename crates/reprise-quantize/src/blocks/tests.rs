@@ -85,10 +85,19 @@ fn constants_and_extremes_are_kept() {
     }
 }
 
+fn hash(types: &[DType]) -> u64 {
+    let bytes = types.iter().flat_map(|&dtype| encode(dtype, &noise()));
+    bytes.fold(0, |hash, byte| (hash ^ u64::from(byte)).wrapping_mul(0x100000001b3))
+}
+
+/// The hash is that of ggml's bytes. The noise has few distinct values, so many of them lie between two codes.
+#[test]
+fn short_blocks_equal_ggmls() {
+    assert_eq!(hash(&[Q4_0, Q5_0, Q5_1, Q8_0]), 9853456048821287675);
+}
+
 /// Files are cached under [`VERSION`](crate::VERSION), and must be the same on every machine.
 #[test]
-fn the_bytes_change_only_with_the_version() {
-    let bytes = ORACLE.iter().flat_map(|&(dtype, _)| encode(dtype, &noise()));
-    let hash = bytes.fold(0_u64, |hash, byte| (hash ^ u64::from(byte)).wrapping_mul(0x100000001b3));
-    assert_eq!((crate::VERSION, hash), (1, 10324354224860345040));
+fn k_quants_change_only_with_the_version() {
+    assert_eq!((crate::VERSION, hash(&[Q4K, Q5K, Q6K])), (1, 13015841689837466639));
 }

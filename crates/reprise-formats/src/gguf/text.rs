@@ -112,6 +112,8 @@ pub(crate) fn write(vocabulary: &GgufVocabulary, text: &TextAssets, all: &mut Ke
     let mut keys = Keys::default();
     keys.set("model", &vocabulary.model);
     keys.set_some("pre", vocabulary.pre.as_ref());
+    // Otherwise llama.cpp drops the spaces before punctuation when it decodes some vocabularies.
+    keys.set("clean_spaces", false);
     keys.set_some("add_bos_token", vocabulary.add_bos);
     keys.set_some("add_eos_token", vocabulary.add_eos);
     keys.set_some("add_space_prefix", vocabulary.add_space_prefix);

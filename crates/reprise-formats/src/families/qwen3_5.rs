@@ -106,10 +106,9 @@ fn to_gguf(network: &mut Network) -> Result<(), Error> {
     let sections = sections.unwrap_or(vec![11, 11, 10]).into_iter().chain([0; 4]).take(4);
     let keys = &mut network.keys;
     keys.set("rope.dimension_sections", sections.map(|it| it as i32).collect::<Vec<_>>());
-    keys.set(
-        "full_attention_interval",
-        network.settings.get("full_attention_interval")?.unwrap_or(4usize),
-    );
+    // Older versions of llama.cpp read this in place of the marks.
+    let deltas = layers.iter().take_while(|layer| matches!(layer.mixer, Mixer::Delta(_)));
+    keys.set("full_attention_interval", deltas.count() + 1);
     if layers[0].experts.is_some() {
         keys.set("expert_shared_feed_forward_length", layers[0].mlp_size);
     }

@@ -119,6 +119,11 @@ fn a_folder_gives_the_converters_metadata() {
                     "qwen35",
                     "block_count" | "nextn_predict_layers" | "attention.recurrent_layers",
                 ) => true,
+                // It writes 4 although the layers alternate.
+                ("qwen35moe", "full_attention_interval") => {
+                    assert_eq!(ours[&key], [4, 0, 0, 0, 2, 0, 0, 0]);
+                    true
+                }
                 // No layer uses the first, and the second is zero for none.
                 ("qwen3moe", "feed_forward_length") | ("phi3", "attention.sliding_window") => true,
                 // The folder names no such token; transformers' config class has a default.

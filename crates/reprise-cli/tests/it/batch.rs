@@ -4,7 +4,7 @@ use serde_json::{Value, json};
 
 use crate::support::{Sandbox, utf16};
 
-const COMMAND: &str = "batch MODEL in.jsonl out.jsonl --temperature 0";
+const COMMAND: &str = "batch MODEL in.jsonl out.jsonl --temperature 0 --seed 1";
 
 fn completion(id: &str, prompt: &str) -> String {
     let body = json!({ "prompt": prompt, "max_tokens": 6 });
@@ -17,7 +17,7 @@ fn results(sandbox: &Sandbox) -> Vec<Value> {
 }
 
 fn find<'a>(results: &'a [Value], id: &str) -> &'a Value {
-    results.iter().find(|line| line["custom_id"] == id).unwrap()
+    results.iter().rfind(|line| line["custom_id"] == id).unwrap()
 }
 
 #[test]

@@ -16,3 +16,20 @@ fn a_model_does_not_diverge_from_itself() {
 fn a_text_that_fills_no_window_is_refused() {
     Sandbox::new().pipe("perplexity MODEL -", "short").refuses("a smaller --window");
 }
+
+/// The figures are from `llama-perplexity -c 128 --chunks 4 --no-escape` on the same files.
+#[test]
+fn the_figures_are_llama_cpps() {
+    let line = "perplexity MODEL/../gemma3/model.gguf - --reference MODEL/model.gguf -c 128 --windows 4 --json";
+    let figures = Sandbox::new().pipe(line, TEXT).json();
+    for (name, value, error) in [
+        ("perplexity", 2645.5454, 681.86759),
+        ("reference_perplexity", 4389.5002, 601.89355),
+        ("kl_divergence", 5.450749, 0.099528),
+    ] {
+        let is_near = |key: &str, wanted: f64| {
+            (figures[name][key].as_f64().unwrap() / wanted - 1.0).abs() < 1e-3
+        };
+        assert!(is_near("value", value) && is_near("error", error), "{figures}");
+    }
+}

@@ -1,9 +1,9 @@
 //! The vocabulary inside a GGUF file: byte-level BPE, SentencePiece, or Gemma 4's mix of both.
 
-use reprise_formats::{GgufVocabulary, TokenKind};
+use reprise_formats::{GgufVocabulary, PreTokenizer, TokenKind};
 use tokenizers::normalizers::NFC;
 
-use super::{Loaded, byte_tokens, index, pre_tokenizers, special_ids, split_merge};
+use super::{Loaded, byte_tokens, index, special_ids, split_merge};
 use crate::Error;
 use crate::encoder::Encoder;
 use crate::encoder::added::AddedToken;
@@ -84,8 +84,9 @@ struct Scheme {
 }
 
 fn byte_level(vocabulary: &GgufVocabulary, special: &[u32]) -> Result<Scheme, Error> {
-    let name = vocabulary.pre.as_deref().filter(|name| !name.is_empty());
-    let pre = pre_tokenizers::find(name.unwrap_or("default"))?;
+    let name = vocabulary.pre.as_deref().filter(|name| !name.is_empty()).unwrap_or("default");
+    let pre = PreTokenizer::find(name)
+        .ok_or_else(|| Error::UnsupportedTokenizer(format!("the pre-tokenizer {name:?}")))?;
     Ok(Scheme {
         normalizer: Normalizer(Vec::from_iter(pre.nfc.then(|| NFC.into()))),
         splitter: WordSplitter::byte_level(pre.patterns)?,

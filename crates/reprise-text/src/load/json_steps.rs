@@ -1,10 +1,10 @@
 //! The steps around the vocabulary in tokenizer.json: normalizer, pre-tokenizer, post-processor
 //! and decoder.
 
+use reprise_formats::GPT2_PATTERN;
 use serde::Deserialize;
 use serde_json::{Value, json};
 
-use super::pre_tokenizers::GPT2;
 use crate::Error;
 use crate::encoder::added::AddedToken;
 use crate::encoder::alphabet::{SPACE_MARK, fallback_byte, write_byte_level, write_with_spaces};
@@ -136,7 +136,7 @@ fn byte_level_patterns<'a>(steps: &[&'a Value]) -> Option<Vec<&'a str>> {
         "Digits" => Some(if step["individual_digits"].as_bool()? { r"\p{N}" } else { r"\p{N}+" }),
         _ => None,
     });
-    patterns.chain((last["use_regex"] != false).then_some(Some(GPT2))).collect()
+    patterns.chain((last["use_regex"] != false).then_some(Some(GPT2_PATTERN))).collect()
 }
 
 /// The tokens that the post-processor puts before and after a text.

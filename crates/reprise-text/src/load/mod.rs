@@ -3,7 +3,6 @@
 mod gguf;
 mod json;
 mod json_steps;
-mod pre_tokenizers;
 
 use std::collections::BTreeMap;
 

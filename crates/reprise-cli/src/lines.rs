@@ -8,7 +8,7 @@ use anyhow::{Result, anyhow};
 use rustyline::error::ReadlineError;
 use rustyline::{Behavior, Config, DefaultEditor};
 
-use crate::{home, input, output};
+use crate::{input, output};
 
 const HISTORY_LINES: usize = 1000;
 
@@ -26,7 +26,8 @@ impl Lines {
         let config = Config::builder().behavior(Behavior::PreferTerm);
         let config = config.max_history_size(HISTORY_LINES)?.build();
         let mut editor = Box::new(DefaultEditor::with_config(config)?);
-        let history = home::create().map(|home| home.join("history")).and_then(|path| {
+        let history = reprise_hub::home::create().map_err(anyhow::Error::from).and_then(|home| {
+            let path = home.join("history");
             if path.exists() {
                 editor.load_history(&path).map_err(|e| anyhow!("{}: {e}", path.display()))?;
             }

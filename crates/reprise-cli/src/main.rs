@@ -4,7 +4,6 @@ mod answer;
 mod commands;
 mod conversation;
 mod flags;
-mod home;
 mod input;
 mod lines;
 mod output;
@@ -16,7 +15,10 @@ use std::process::ExitCode;
 use clap::Parser;
 use clap::error::ErrorKind;
 
-use crate::commands::{batch, bench, chat, info, perplexity, run, serve, tokenize};
+use crate::commands::{
+    batch, bench, chat, completions, info, list, perplexity, pull, quantize, rm, run, serve,
+    tokenize,
+};
 
 /// A local LLM engine that never computes a token twice
 #[derive(Parser)]
@@ -38,6 +40,16 @@ enum Command {
     Bench(bench::Bench),
     /// Measure how well a model predicts a text, and what a quantisation costs
     Perplexity(perplexity::Perplexity),
+    /// Download and quantise models ahead of time
+    Pull(pull::Pull),
+    /// Show the downloaded and quantised models
+    List(list::List),
+    /// Remove downloaded and quantised models
+    Rm(rm::Rm),
+    /// Write a model as a quantised GGUF file
+    Quantize(quantize::Quantize),
+    /// Print a shell's completion script
+    Completions(completions::Completions),
 }
 
 fn main() -> ExitCode {
@@ -62,6 +74,11 @@ fn main() -> ExitCode {
         Command::Tokenize(command) => command.execute(),
         Command::Bench(command) => command.execute(),
         Command::Perplexity(command) => command.execute(),
+        Command::Pull(command) => command.execute(),
+        Command::List(command) => command.execute(),
+        Command::Rm(command) => command.execute(),
+        Command::Quantize(command) => command.execute(),
+        Command::Completions(command) => command.execute(),
     };
     match result {
         Err(error) if !output::is_closed_pipe(&error) => {

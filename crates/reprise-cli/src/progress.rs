@@ -3,7 +3,7 @@
 use std::time::{Duration, Instant};
 
 use indicatif::{HumanBytes, ProgressBar, ProgressFinish, ProgressStyle};
-use reprise::Progress;
+use reprise::{Activity, Progress};
 
 use crate::output;
 
@@ -15,18 +15,20 @@ fn bar(total: u64, template: &str) -> ProgressBar {
     ProgressBar::new(total).with_style(style).with_finish(ProgressFinish::AndClear)
 }
 
-/// Shows each file that is downloaded: as a bar, or as one line where stderr is not a terminal.
-pub fn downloads() -> impl FnMut(Progress<'_>) {
+/// Shows each file that is downloaded or quantised: as a bar, or as one line where stderr is not a terminal.
+pub fn files() -> impl FnMut(Progress<'_>) {
     const TEMPLATE: &str = "{msg} {wide_bar} {bytes}/{total_bytes} {bytes_per_sec} {eta}";
     let mut current: Option<(String, ProgressBar)> = None;
-    move |Progress { file, done, total, .. }| {
+    move |Progress { activity, file, done, total, .. }| {
         current.take_if(|(name, _)| name != file);
         let (_, bar) = current.get_or_insert_with(|| {
-            let bar = bar(total, TEMPLATE).with_message(output::harmless(file)).with_position(done);
+            let verb = if activity == Activity::Quantizing { "quantising" } else { "downloading" };
+            let message = output::harmless(&format!("{verb} {file}"));
+            let bar = bar(total, TEMPLATE).with_message(message).with_position(done);
             // Bytes from an earlier run do not count toward the speed.
             bar.reset_eta();
             if bar.is_hidden() {
-                output::note(format_args!("downloading {file} ({})", HumanBytes(total)));
+                output::note(format_args!("{} ({})", bar.message(), HumanBytes(total)));
             }
             (file.to_owned(), bar)
         });

@@ -1,9 +1,13 @@
 //! Everything that can go wrong.
 
 use std::fmt::Display;
-use std::path::PathBuf;
+use std::io;
+use std::path::{Path, PathBuf};
+
+use reprise_quantize::Scheme;
 
 use crate::TextError;
+use crate::loader::schemes;
 
 /// The result of a call to this crate.
 pub type Result<T, E = Error> = std::result::Result<T, E>;
@@ -12,7 +16,7 @@ pub type Result<T, E = Error> = std::result::Result<T, E>;
 #[derive(Debug, thiserror::Error)]
 #[non_exhaustive]
 pub enum Error {
-    /// The model could not be found or downloaded.
+    /// The model could not be found, downloaded or kept.
     #[error(transparent)]
     Download(Box<dyn std::error::Error + Send + Sync>),
     /// The model's files are damaged or not supported.
@@ -99,6 +103,15 @@ pub enum Error {
         /// What is wrong with it, and what to do.
         problem: String,
     },
+    /// [`Loader::save`](crate::Loader::save) cannot write its file.
+    #[error("cannot write '{}': {problem}", path.display())]
+    #[non_exhaustive]
+    Save {
+        /// The file.
+        path: PathBuf,
+        /// What is wrong with it, and what to do.
+        problem: String,
+    },
     /// A sampling stage panicked. Only its own request ends.
     #[error("a sampling stage panicked; fix the stage")]
     StagePanicked,
@@ -138,7 +151,32 @@ impl Error {
         Self::Model(error.into())
     }
 
+    pub(crate) fn saving(path: &Path, cause: io::Error) -> Self {
+        let remedy = match cause.kind() {
+            io::ErrorKind::StorageFull | io::ErrorKind::QuotaExceeded => {
+                "free some space on the disk"
+            }
+            _ => "choose another path",
+        };
+        Self::Save { path: path.into(), problem: format!("{cause}; {remedy}") }
+    }
+
     // Not `From`, which would put the internal crates' types in the public API.
+    pub(crate) fn hub(error: reprise_hub::Error) -> Self {
+        match error {
+            reprise_hub::Error::Cancelled => Self::Cancelled,
+            reprise_hub::Error::Declined(why) => {
+                why.downcast().map_or_else(Self::Download, |own| *own)
+            }
+            reprise_hub::Error::NoGguf { repo, tag } if Scheme::parse(&tag).is_none() => {
+                let problem =
+                    format!("{repo} has no '{tag}'; leave it out, or quantise to {}", schemes());
+                Self::Download(problem.into())
+            }
+            other => Self::Download(other.into()),
+        }
+    }
+
     pub(crate) fn backend(error: reprise_backend::Error) -> Self {
         match error {
             reprise_backend::Error::File(error) => Self::model(error),

@@ -5,14 +5,18 @@ use std::path::Path;
 /// Assumed where the system does not say.
 const FALLBACK: u64 = 4 << 30;
 
-/// Bytes that are free or reclaimable, within the limits of the process's control groups.
+/// [`measured`], or else a guess.
 pub fn at_hand() -> u64 {
+    measured().unwrap_or(FALLBACK)
+}
+
+/// Bytes that are free or reclaimable, within the limits of the process's control groups.
+pub fn measured() -> Option<u64> {
     let mut system = sysinfo::System::new();
     system.refresh_memory_specifics(sysinfo::MemoryRefreshKind::nothing().with_ram());
-    let available = Some(system.available_memory()).filter(|&bytes| bytes > 0).unwrap_or(FALLBACK);
+    let available = Some(system.available_memory()).filter(|&bytes| bytes > 0);
     let membership = std::fs::read_to_string("/proc/self/cgroup").unwrap_or_default();
-    cgroup_room(Path::new("/sys/fs/cgroup"), &membership)
-        .map_or(available, |room| room.min(available))
+    cgroup_room(Path::new("/sys/fs/cgroup"), &membership).into_iter().chain(available).min()
 }
 
 /// The least room in the process's groups and their ancestors. `sysinfo` sees the root group only, and

@@ -37,7 +37,10 @@ struct Loaded {
 }
 
 impl Model {
-    /// Loads a hub id (`owner/repo`, or `owner/repo:Q4_K_M` for a GGUF file), a folder or a `.gguf` file.
+    /// Loads a hub id (`owner/repo`), a folder or a `.gguf` file.
+    ///
+    /// A suffix, as in `owner/repo:Q4_K_M`, picks that GGUF file of a repository. Without such a file,
+    /// `:Q8_0`, `:Q6_K`, `:Q5_K_M`, `:Q4_K_M` and `:Q4_0` quantise the model once, into `REPRISE_HOME`.
     pub fn load(model: impl AsRef<Path>) -> Result<Self> {
         Self::loader(model).load()
     }

@@ -9,7 +9,6 @@ use reprise::{Engine, EngineOptions};
 use reprise_server::Options;
 
 use crate::flags::{Access, ModelFlags, Runtime, SamplingFlags, parse};
-use crate::home;
 
 #[derive(clap::Args)]
 #[command(allow_negative_numbers = true)]
@@ -48,7 +47,7 @@ impl Serve {
         })?;
         let mut options = EngineOptions::default();
         if let Some(size) = self.disk_cache {
-            options.disk_cache = Some((home::create()?.join("kv"), size));
+            options.disk_cache = Some((reprise_hub::home::create()?.join("kv"), size));
         }
         let (model, limits) = self.runtime.load(&self.model)?;
         options.context = limits;

@@ -14,7 +14,7 @@ use crate::{output, progress};
 #[command(allow_negative_numbers = true)]
 #[command(group = clap::ArgGroup::new("templated").arg("chat_template").requires("chat"))]
 pub struct Tokenize {
-    /// A hub id (owner/repo, or owner/repo:Q4_K_M for a GGUF file), a folder or a .gguf file
+    /// A hub id (owner/repo), a folder or a .gguf file. A suffix like :Q4_K_M picks or makes that quantisation
     model: PathBuf,
     #[command(flatten)]
     text: Input,
@@ -34,7 +34,7 @@ pub struct Tokenize {
 impl Tokenize {
     pub fn execute(self) -> Result<()> {
         let text = self.text.read()?;
-        let loader = Model::loader(&self.model).on_progress(progress::downloads());
+        let loader = Model::loader(&self.model).on_progress(progress::files());
         let tokenizer = self.template.apply(loader).load_tokenizer()?;
         let ids = match self.chat {
             true => super::encode_question(&tokenizer, self.system.as_deref(), &text)?,

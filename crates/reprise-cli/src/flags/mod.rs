@@ -9,6 +9,6 @@ mod stopping;
 
 pub use self::access::Access;
 pub use self::form::Form;
-pub use self::model::{Limits, ModelFlags, Runtime, Template};
+pub use self::model::{Limits, ModelFlags, Runtime, Template, Threads};
 pub use self::sampling::SamplingFlags;
 pub use self::stopping::Stopping;

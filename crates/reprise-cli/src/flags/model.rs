@@ -8,13 +8,30 @@ use super::parse::{self, MAX_TOKENS};
 use crate::progress;
 
 #[derive(clap::Args)]
-pub struct ModelFlags {
-    /// A hub id (owner/repo, or owner/repo:Q4_K_M for a GGUF file), a folder or a .gguf file
-    pub model: PathBuf,
+pub struct Threads {
     /// Threads that compute [default: one for each CPU]
     #[arg(short, long, value_name = "N", value_parser = parse::count(1..=1024))]
     #[arg(help_heading = "Resources")]
     threads: Option<usize>,
+}
+
+impl Threads {
+    /// A loader on these threads, which shows its progress.
+    pub fn loader(&self, model: &Path) -> Loader<'static> {
+        let loader = Model::loader(model).on_progress(progress::files());
+        match self.threads {
+            Some(threads) => loader.threads(threads),
+            None => loader,
+        }
+    }
+}
+
+#[derive(clap::Args)]
+pub struct ModelFlags {
+    /// A hub id (owner/repo), a folder or a .gguf file. A suffix like :Q4_K_M picks or makes that quantisation
+    pub model: PathBuf,
+    #[command(flatten)]
+    threads: Threads,
     /// How K and V are stored: f16, or q8_0 for about half the memory at a little less accuracy
     #[arg(long, value_name = "TYPE", default_value = "f16", value_parser = kv_type)]
     #[arg(help_heading = "Resources")]
@@ -38,11 +55,7 @@ impl ModelFlags {
     }
 
     fn loader(&self, model: &Path) -> Loader<'static> {
-        let loader = Model::loader(model).kv(self.kv).on_progress(progress::downloads());
-        match self.threads {
-            Some(threads) => loader.threads(threads),
-            None => loader,
-        }
+        self.threads.loader(model).kv(self.kv)
     }
 }
 

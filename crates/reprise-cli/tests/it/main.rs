@@ -4,8 +4,13 @@ mod arguments;
 mod batch;
 mod chat;
 mod forms;
+mod housekeeping;
+#[allow(dead_code)]
+#[path = "../../../reprise-hub/tests/it/mock.rs"]
+mod hub;
 mod inspect;
 mod perplexity;
 mod run;
 mod serve;
+mod suffix;
 mod support;

@@ -1,5 +1,6 @@
 //! Giving up half way.
 
+use std::io::{self, Write};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 
@@ -23,6 +24,17 @@ impl Cancel {
 pub struct Cancellable<'a, T> {
     pub inner: T,
     pub cancel: &'a Cancel,
+}
+
+impl<W: Write> Write for Cancellable<'_, W> {
+    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        self.cancel.check().map_err(io::Error::other)?;
+        self.inner.write(bytes)
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        self.inner.flush()
+    }
 }
 
 impl<B> Cancellable<'_, Arc<B>> {
@@ -67,5 +79,26 @@ impl<B: Backend> Backend for Cancellable<'_, Arc<B>> {
         capacity: Capacity,
     ) -> Result<Box<dyn Executor>, BackendError> {
         Arc::clone(&self.inner).executor(plan, capacity)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use reprise_cpu::Cpu;
+    use reprise_formats::Checkpoint;
+
+    use super::*;
+    use crate::support::fixture;
+
+    #[test]
+    fn no_matrix_is_loaded_after_the_flag_is_set() {
+        let (checkpoint, cancel) =
+            (Checkpoint::open(&fixture("llama")).unwrap(), Cancel::default());
+        let matrix = checkpoint.tensors().find(|tensor| tensor.shape().len() == 2).unwrap();
+        let inner = Arc::new(Cpu::checked(None, 1).unwrap());
+        let mut backend = Cancellable { inner, cancel: &cancel };
+        assert!(backend.load_matrix(matrix).is_ok());
+        cancel.0.store(true, Ordering::Relaxed);
+        assert!(backend.load_matrix(matrix).is_err());
     }
 }

@@ -1,42 +1,175 @@
-//! From a model's name to its files.
+//! From a model's name to its files: on this machine, downloaded, or quantised.
 
+use std::fs::File;
+use std::io;
 use std::path::{Path, PathBuf};
 
-use reprise_hub::{Hub, Query};
+use reprise_formats::Checkpoint;
+use reprise_hub::{Error as HubError, Found, Hub, Query, Slot, Store, files_of, identity};
+use reprise_quantize::{Scheme, VERSION, quantize};
 
-use super::{Activity, Cancel, Progress};
+use super::fit::Weights;
+use super::name::{Name, schemes};
+use super::new_file::NewFile;
+use super::{Activity, Cancel, Cancellable, Progress};
 use crate::{Error, Result};
 
+/// What the files are wanted for.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Purpose {
+    /// The weights must fit in memory.
+    Load,
+    Keep,
+    /// Any file with the tokenizer will do.
+    Text,
+}
+
+/// A model, or what it is to be made from.
+enum Located {
+    Ready(PathBuf),
+    Source(PathBuf, Scheme),
+}
+
 pub struct Files<'a> {
-    model: PathBuf,
+    pub name: Name,
     pub progress: Box<dyn FnMut(Progress<'_>) + 'a>,
     pub cancel: Cancel,
 }
 
 impl Files<'_> {
     pub fn new(model: &Path) -> Self {
-        Self { model: model.into(), progress: Box::new(|_| ()), cancel: Cancel::default() }
+        Self { name: Name(model.into()), progress: Box::new(|_| ()), cancel: Cancel::default() }
     }
 
-    pub fn model(&mut self) -> Result<PathBuf> {
-        self.resolve(false)
-    }
-
+    /// The folder or file with the model's tokenizer. Nothing is quantised for it.
     pub fn text(&mut self) -> Result<PathBuf> {
-        self.resolve(true)
+        let (Located::Ready(path) | Located::Source(path, _)) = self.locate(Purpose::Text)?;
+        Ok(path)
     }
 
-    fn resolve(&mut self, text_only: bool) -> Result<PathBuf> {
-        let Some(name) = self.model.to_str() else { return Ok(self.model.clone()) };
+    /// The model's folder or file.
+    pub fn model(&mut self, purpose: Purpose, threads: usize) -> Result<PathBuf> {
+        let (source, scheme) = match self.locate(purpose)? {
+            Located::Ready(path) => return Ok(path),
+            Located::Source(path, scheme) => (path, scheme),
+        };
+        if purpose == Purpose::Load {
+            let weights = Weights::of(&Checkpoint::open(&source).map_err(Error::model)?);
+            weights.check(&self.name, Some(scheme))?;
+        }
+        let slot = self.slot(scheme)?;
+        let claim = slot.claim(&self.cancel.0).map_err(Error::hub)?;
+        let path = slot.file(VERSION, &identity(&source));
+        // Another process may have made it while this one waited.
+        if !path.exists() {
+            let failed = |cause| Error::hub(HubError::in_home(&path)(cause));
+            let out = NewFile::create(&path).map_err(failed)?;
+            self.quantize(&source, scheme, threads, out, failed)?;
+        }
+        claim.keep_only(&path);
+        Ok(path)
+    }
+
+    /// Writes the quantised model to `path`, and not to the store.
+    pub fn save(&mut self, path: &Path, threads: usize) -> Result<()> {
+        let expected = format_args!("followed by a colon and {}", schemes());
+        Error::check("the model", &self.name, self.name.split().is_some(), expected)?;
+        let failed = |cause| Error::saving(path, cause);
+        let mut out = NewFile::create(path).map_err(failed)?;
+        let located = self.locate(Purpose::Keep)?;
+
+        let (Located::Ready(input) | Located::Source(input, _)) = &located;
+        let (parts, source) = (files_of(input), files_of(Path::new(&self.name.without_suffix())));
+        if let Ok(real) = path.canonicalize()
+            && parts
+                .iter()
+                .chain(&source)
+                .any(|own| own.canonicalize().is_ok_and(|own| own == real))
+        {
+            return Err(failed(io::Error::other("it is one of the model's own files")));
+        }
+        match &located {
+            Located::Source(source, scheme) => self.quantize(source, *scheme, threads, out, failed),
+            Located::Ready(file) => {
+                let whole = format_args!("in one file; its parts start at {}", file.display());
+                Error::check("the model", &self.name, parts.len() == 1, whole)?;
+                let mut writer = Cancellable { inner: &mut out.file, cancel: &self.cancel };
+                let copied = File::open(file).and_then(|mut file| io::copy(&mut file, &mut writer));
+                self.cancel.check()?;
+                copied.and_then(|_| out.finish()).map_err(failed)
+            }
+        }
+    }
+
+    /// Looks on this machine first, so that what was quantised once needs neither network nor source.
+    fn locate(&mut self, purpose: Purpose) -> Result<Located> {
+        self.cancel.check()?;
+        self.name.check()?;
+        let Some(query) = self.name.query() else { return Ok(Located::Ready(self.name.0.clone())) };
+        let scheme = self.name.split().map(|(_, scheme)| scheme);
+        let admit = |found: &Found, bytes| Ok(admit(&self.name, purpose, found, bytes)?);
+        let query = Query { text_only: purpose == Purpose::Text, admit: &admit, ..query };
         let mut hub = Hub::from_env();
         hub.cancel = self.cancel.0.clone();
-        let path = hub.resolve(
-            Query { text_only, ..Query::new(name) },
-            &mut |reprise_hub::Progress { file, done, total, .. }| {
+
+        if let Some(slot) = scheme.and_then(|scheme| self.slot(scheme).ok()) {
+            let stored = match hub.at_hand(query) {
+                Some(Found { is_source: false, .. }) => None,
+                Some(source) => Some(slot.file(VERSION, &identity(&source.path))),
+                None => slot.any_file(VERSION),
+            };
+            if let Some(path) = stored.filter(|path| path.exists()) {
+                return Ok(Located::Ready(path));
+            }
+        }
+        let found =
+            hub.resolve(query, &mut |reprise_hub::Progress { file, done, total, .. }| {
                 (self.progress)(Progress { activity: Activity::Downloading, file, done, total });
-            },
-        );
-        self.cancel.check()?;
-        path.map(|found| found.path).map_err(|error| Error::Download(error.into()))
+            });
+        let Found { path, is_source } = found.map_err(Error::hub)?;
+        Ok(match scheme {
+            Some(scheme) if is_source => Located::Source(path, scheme),
+            _ => Located::Ready(path),
+        })
     }
+
+    fn slot(&self, scheme: Scheme) -> Result<Slot> {
+        Ok(Store::from_env().map_err(Error::hub)?.slot(&self.name.without_suffix(), scheme.name()))
+    }
+
+    fn quantize(
+        &mut self,
+        source: &Path,
+        scheme: Scheme,
+        threads: usize,
+        mut out: NewFile,
+        failed: impl Fn(io::Error) -> Error,
+    ) -> Result<()> {
+        let file = &self.name.to_string();
+        let mut writer = Cancellable { inner: &mut out.file, cancel: &self.cancel };
+        let result = quantize(source, scheme, &mut writer, threads, &mut |done, total| {
+            (self.progress)(Progress { activity: Activity::Quantizing, file, done, total });
+        });
+        self.cancel.check()?;
+        match result {
+            Ok(()) => out.finish().map_err(failed),
+            Err(reprise_quantize::Error::Write(cause)) => Err(failed(cause)),
+            Err(other) => Err(Error::model(other)),
+        }
+    }
+}
+
+/// Refuses what could not be used, before `bytes` of weights are downloaded for it.
+fn admit(name: &Name, purpose: Purpose, found: &Found, bytes: u64) -> Result<()> {
+    if let Err(error @ reprise_formats::Error::UnsupportedArchitecture { .. }) =
+        Checkpoint::open(&found.path)
+        && purpose != Purpose::Text
+    {
+        return Err(Error::model(error));
+    }
+    if purpose != Purpose::Load {
+        return Ok(());
+    }
+    let scheme = name.split().map(|(_, scheme)| scheme).filter(|_| found.is_source);
+    Weights::listed(&found.path, bytes).check(name, scheme)
 }

@@ -2,9 +2,12 @@
 
 mod cancel;
 mod files;
+mod fit;
+mod name;
+mod new_file;
 mod progress;
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 
@@ -14,7 +17,9 @@ use reprise_formats::{Checkpoint, TextAssets};
 use reprise_models::Network;
 
 use self::cancel::{Cancel, Cancellable};
-use self::files::Files;
+use self::files::{Files, Purpose};
+use self::fit::Weights;
+pub(crate) use self::name::schemes;
 pub use self::progress::{Activity, Progress};
 use crate::{Error, Model, Result, Tokenizer};
 
@@ -36,7 +41,7 @@ impl<'a> Loader<'a> {
         Self { files, threads: None, isa: None, kv: KvType::default(), chat_template: None }
     }
 
-    /// Threads that compute. The default is one for each CPU that the process may use.
+    /// Threads that compute and quantise. The default is one for each CPU that the process may use.
     pub fn threads(self, threads: usize) -> Self {
         Self { threads: Some(threads), ..self }
     }
@@ -70,13 +75,36 @@ impl<'a> Loader<'a> {
         self
     }
 
-    /// Downloads the model if it must, and loads it.
+    /// Downloads and quantises the model if it must, and loads it.
+    ///
+    /// Weights that exceed the memory at hand are refused with [`Error::Device`], before their
+    /// download if their size tells. A size in `REPRISE_MAX_WEIGHTS`, like `64G`, replaces that limit.
     pub fn load(mut self) -> Result<Model> {
         let threads = self.thread_count()?;
         let from_environment = std::env::var_os("REPRISE_ISA").filter(|name| !name.is_empty());
         let isa = self.isa.take().or(from_environment.map(|name| name.to_string_lossy().into()));
         let cpu = Cpu::checked(isa.as_deref(), threads).map_err(Error::backend)?;
         self.load_onto(cpu)
+    }
+
+    /// Downloads and quantises the model if it must, and gives its folder or file. It loads
+    /// nothing, so the model need not fit in memory.
+    pub fn fetch(mut self) -> Result<PathBuf> {
+        let path = self.files.model(Purpose::Keep, self.thread_count()?)?;
+        Checkpoint::open(&path).map_err(Error::model)?;
+        Ok(path)
+    }
+
+    /// Writes the model, whose name must have a suffix like `:Q4_K_M`, as the GGUF file `path`,
+    /// and keeps no other copy. A file that is there is replaced once the new one is whole, unless
+    /// it is one of the model's own.
+    ///
+    /// ```no_run
+    /// reprise::Model::loader("HuggingFaceTB/SmolLM2-360M-Instruct:Q4_K_M").save("smol.gguf")?;
+    /// # Ok::<(), reprise::Error>(())
+    /// ```
+    pub fn save(mut self, path: impl AsRef<Path>) -> Result<()> {
+        self.files.save(path.as_ref(), self.thread_count()?)
     }
 
     /// Loads the tokenizer alone, which needs no weights where they are in files of their own.
@@ -101,8 +129,9 @@ impl<'a> Loader<'a> {
     }
 
     fn load_onto(mut self, backend: impl Backend + 'static) -> Result<Model> {
-        let path = self.files.model()?;
+        let path = self.files.model(Purpose::Load, backend.threads())?;
         let checkpoint = Checkpoint::open(&path).map_err(Error::model)?;
+        Weights::of(&checkpoint).check(&self.files.name, None)?;
         // The tokenizer goes first, so that the weights take the place of its temporary memory.
         let tokenizer =
             self.tokenizer(checkpoint.text.clone(), Some(checkpoint.config.vocab_size))?;

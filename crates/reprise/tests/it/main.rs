@@ -7,6 +7,7 @@ mod faithful;
 mod files;
 mod generation;
 mod grammar;
+mod loader;
 mod misuse;
 mod reuse;
 mod snapshots;

@@ -1,0 +1,113 @@
+//! Whether a model's weights fit in memory, and what would.
+
+use std::path::Path;
+
+use reprise_formats::{Checkpoint, DType};
+use reprise_quantize::Scheme;
+use serde_json::Value;
+
+use super::name::Name;
+use crate::{Error, Result, memory};
+
+const LIMIT_VARIABLE: &str = "REPRISE_MAX_WEIGHTS";
+/// What is left of safetensors files at worst, without image encoders and second embeddings.
+const LEAST_USED_SHARE: f64 = 0.75;
+/// A scheme is advised only if this much more fits: its finer tensors, and a cache.
+const HEADROOM: f64 = 1.25;
+
+/// The size of a model's weights, in bytes.
+pub struct Weights {
+    stored: f64,
+    /// What quantising leaves as it is.
+    fixed: f64,
+    /// How many values it shrinks.
+    values: f64,
+    /// The share of all this that is sure to be loaded.
+    used: f64,
+}
+
+impl Weights {
+    pub fn of(checkpoint: &Checkpoint) -> Self {
+        let mut weights = Self { stored: 0.0, fixed: 0.0, values: 0.0, used: 1.0 };
+        for tensor in checkpoint.tensors() {
+            weights.stored += tensor.byte_len() as f64;
+            match tensor.dtype().block_len() {
+                1 => weights.values += (tensor.rows() * tensor.cols()) as f64,
+                _ => weights.fixed += tensor.byte_len() as f64,
+            }
+        }
+        weights
+    }
+
+    /// From the size of the files that are to be downloaded to `path`.
+    pub fn listed(path: &Path, bytes: u64) -> Self {
+        let stored = bytes as f64;
+        let (fixed, values) = value_bytes(path).map_or((stored, 0.0), |size| (0.0, stored / size));
+        Self { stored, fixed, values, used: if path.is_dir() { LEAST_USED_SHARE } else { 1.0 } }
+    }
+
+    /// The least that they take in `scheme`.
+    fn size(&self, scheme: Option<Scheme>) -> f64 {
+        let dtype = match scheme {
+            None => return self.stored,
+            Some(Scheme::Q8_0) => DType::Q8_0,
+            Some(Scheme::Q6_K) => DType::Q6K,
+            Some(Scheme::Q5_K_M) => DType::Q5K,
+            Some(Scheme::Q4_K_M | Scheme::Q4_0) => DType::Q4K,
+        };
+        self.fixed + self.values * dtype.block_bytes() as f64 / dtype.block_len() as f64
+    }
+
+    /// Refuses weights that would not fit as they are, or in `scheme`.
+    pub fn check(&self, name: &Name, scheme: Option<Scheme>) -> Result<()> {
+        let Some((room, whose)) = room()? else { return Ok(()) };
+        let (room, needed) = (room as f64, self.size(scheme) * self.used);
+        if needed <= room {
+            return Ok(());
+        }
+        let advised = [Scheme::Q8_0, Scheme::Q6_K, Scheme::Q5_K_M, Scheme::Q4_K_M]
+            .into_iter()
+            .find(|&scheme| self.size(Some(scheme)) * HEADROOM <= room);
+        let remedy = advised.map_or("use a smaller model or quantisation".into(), |scheme| {
+            let size = show(self.size(Some(scheme)));
+            format!("use {}:{}, which takes about {size}", name.without_suffix(), scheme.name())
+        });
+        Err(Error::Device(format!(
+            "the weights of {name} take at least {}, but {whose} is {}; {remedy}, or set \
+             {LIMIT_VARIABLE} to a larger size to load it anyway",
+            show(needed),
+            show(room),
+        )))
+    }
+}
+
+/// The most bytes that weights may take, if that is known, and what says so.
+fn room() -> Result<Option<(u64, &'static str)>> {
+    let Some(text) = std::env::var_os(LIMIT_VARIABLE).filter(|text| !text.is_empty()) else {
+        return Ok(memory::measured().map(|bytes| (bytes, "the memory at hand")));
+    };
+    let text = text.to_string_lossy();
+    let bytes = parse_size::Config::new().with_binary().parse_size(&*text).ok();
+    Error::check(LIMIT_VARIABLE, text, bytes.is_some(), "a size like 64G")?;
+    Ok(bytes.map(|bytes| (bytes, "the limit")))
+}
+
+/// The bytes of a value, by a GGUF file's name or a folder's config. `None` if it is quantised.
+fn value_bytes(path: &Path) -> Option<f64> {
+    if !path.is_dir() {
+        let name = path.file_name()?.to_string_lossy().to_ascii_uppercase();
+        let types = [("F16", 2.0), ("FP16", 2.0), ("F32", 4.0)];
+        return types.into_iter().find(|(tag, _)| name.contains(tag)).map(|(_, size)| size);
+    }
+    let config = std::fs::read(path.join("config.json")).unwrap_or_default();
+    let config: Value = serde_json::from_slice(&config).unwrap_or_default();
+    let is_f32 = ["dtype", "torch_dtype"].iter().any(|key| config[key] == "float32");
+    config["quantization_config"].is_null().then_some(if is_f32 { 4.0 } else { 2.0 })
+}
+
+fn show(bytes: f64) -> String {
+    let units = [("GiB", 30), ("MiB", 20), ("KiB", 10)];
+    let (unit, shift) =
+        units.into_iter().find(|unit| bytes as u64 >> unit.1 > 0).unwrap_or(units[2]);
+    format!("{:.1} {unit}", bytes / f64::from(1 << shift))
+}

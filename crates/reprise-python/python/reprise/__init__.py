@@ -1,0 +1,63 @@
+"""A local LLM engine that never computes a token twice, and never lets that change the answer.
+
+>>> model = reprise.Model("HuggingFaceTB/SmolLM2-135M-Instruct")
+>>> print(model.chat("Why is the sky blue?", temperature=0).text)
+"""
+
+from . import _native
+from ._answer import Answer, Chunk, Logprob, ToolCall, Usage
+from ._context import Context
+from ._engine import Engine, Stats
+from ._errors import (
+    ClosedError,
+    ContextFullError,
+    DeviceError,
+    DownloadError,
+    Error,
+    InvalidArgumentError,
+    ModelError,
+    ParseError,
+    StateError,
+)
+from ._model import Model, ModelInfo
+from ._options import ChatOptions, ContextOptions, EngineOptions, GenerateOptions, LoadOptions
+from ._progress import Progress
+from ._stream import Stream
+from ._tokenizer import Tokenizer
+
+__version__: str = _native.VERSION
+
+__all__ = [
+    "Answer",
+    "ChatOptions",
+    "Chunk",
+    "ClosedError",
+    "Context",
+    "ContextFullError",
+    "ContextOptions",
+    "DeviceError",
+    "DownloadError",
+    "Engine",
+    "EngineOptions",
+    "Error",
+    "GenerateOptions",
+    "InvalidArgumentError",
+    "LoadOptions",
+    "Logprob",
+    "Model",
+    "ModelError",
+    "ModelInfo",
+    "ParseError",
+    "Progress",
+    "StateError",
+    "Stats",
+    "Stream",
+    "Tokenizer",
+    "ToolCall",
+    "Usage",
+]
+
+# Tracebacks and pickles should name the public module. Dataclasses and TypedDicts resolve their annotations
+# through this attribute, so they keep their own.
+for _type in (Error, *Error.__subclasses__(), ContextFullError):
+    _type.__module__ = __name__

@@ -1,0 +1,74 @@
+//! Submitting requests to an engine.
+
+use pyo3::prelude::*;
+use reprise::{Request, Speculation};
+use reprise_bindings::Answer;
+use serde_json::json;
+
+use crate::error::{Result, read};
+use crate::handle::Handle;
+use crate::model::Model;
+use crate::stream::{Source, Stream};
+use crate::wait::Task;
+
+/// Many requests on one cache.
+#[pyclass(frozen, module = "reprise._native")]
+pub struct Engine(Handle<reprise::Engine>);
+
+#[pymethods]
+impl Engine {
+    #[new]
+    fn new(py: Python<'_>, model: &Model, options: &str, draft: Option<&Model>) -> Result<Self> {
+        let (model, mut options) = (model.get()?, read(options, |options| options.engine())?);
+        if let Some(draft) = draft {
+            options.context.speculation = Speculation::Draft((*draft.get()?).clone());
+        }
+        let engine = Task::spawn(move |_| Ok(reprise::Engine::new(&model, &options)?))?.join(py)?;
+        Ok(Self(Handle::new("engine", engine)))
+    }
+
+    /// A task, since a grammar may take a while to compile.
+    fn chat(&self, py: Python<'_>, request: String) -> Result<Stream> {
+        let engine = self.0.get()?;
+        let task = Task::spawn(move |_| {
+            let reply = engine.chat(&read(&request, |keys| keys.chat(engine.model()))?)?;
+            let answer = Answer::new(reply.prompt().len(), reply.seed());
+            Ok(Stream::new(Source::Chat(reply), answer))
+        });
+        task?.join(py)
+    }
+
+    fn generate(&self, py: Python<'_>, prompt: Vec<u32>, options: String) -> Result<Stream> {
+        let engine = self.0.get()?;
+        let task = Task::spawn(move |_| {
+            let options = read(&options, |options| options.generation(engine.model()))?;
+            let (len, reply) = (prompt.len(), engine.submit(Request::new(prompt, options))?);
+            let answer = Answer::new(len, reply.seed());
+            Ok(Stream::new(Source::Prompt(reply), answer))
+        });
+        task?.join(py)
+    }
+
+    fn limit(&self) -> Result<usize> {
+        Ok(self.0.get()?.limit())
+    }
+
+    fn stats(&self) -> Result<String> {
+        let stats = self.0.get()?.stats();
+        let fields = json!({
+            "waiting": stats.waiting,
+            "running": stats.running,
+            "cache_bytes": stats.cache_bytes,
+            "cache_size": stats.cache_size,
+            "prompt_tokens": stats.prompt_tokens,
+            "cached_tokens": stats.cached_tokens,
+            "generated_tokens": stats.generated_tokens,
+            "computed_tokens": stats.computed_tokens,
+        });
+        Ok(fields.to_string())
+    }
+
+    fn close(&self, py: Python<'_>) -> Result<()> {
+        self.0.close(py)
+    }
+}

@@ -9,6 +9,7 @@
  *           output with reprise_free(). Handles may be freed in any order, but not while a call uses them.
  * Threads   A model, an engine and a cancel handle may be used by many threads at once. A context may move
  *           between threads, but takes one call at a time: a second gets REPRISE_INVALID.
+ *           Give a calling thread 512 KiB of stack or more.
  * Callbacks They run on the caller's thread before the call returns, and must not throw or longjmp.
  * Growth    Later versions add functions, JSON keys, statuses, activities and kinds of piece, and change none.
  */

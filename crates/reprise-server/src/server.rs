@@ -84,9 +84,15 @@ impl Server {
         })
     }
 
-    /// Each call completes on the next Ctrl-C.
-    #[cfg(not(unix))]
+    /// The same for Ctrl-C and for Ctrl-Break, which is what another process can send.
+    #[cfg(windows)]
     pub(crate) fn signals(&self) -> io::Result<impl AsyncFnMut() + use<>> {
-        Ok(async || drop(tokio::signal::ctrl_c().await))
+        use tokio::signal::windows::{ctrl_break, ctrl_c};
+
+        let _runtime = self.runtime.enter();
+        let (mut from_user, mut from_process) = (ctrl_c()?, ctrl_break()?);
+        Ok(async move || {
+            select(pin!(from_user.recv()), pin!(from_process.recv())).await;
+        })
     }
 }

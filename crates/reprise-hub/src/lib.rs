@@ -30,6 +30,7 @@ mod query;
 mod remove;
 mod select;
 mod settings;
+mod shared;
 mod store;
 
 pub use error::Error;

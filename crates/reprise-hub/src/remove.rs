@@ -8,7 +8,7 @@ use std::path::{Path, PathBuf};
 use crate::cache::{RepoCache, Snapshot, children, leaves};
 use crate::model_id::ModelId;
 use crate::select::Selection;
-use crate::{Error, Hub, Query, lock};
+use crate::{Error, Hub, Query, lock, shared};
 
 impl Hub {
     /// Removes the files that `model` would load, also half-downloaded ones, and the blobs that
@@ -42,8 +42,13 @@ impl Hub {
             leaves(&root).iter().filter_map(|name| blob_of(&root.join(name))).collect();
         etags.retain(|etag| !linked.contains(&OsString::from(etag)));
         let blobs = etags.iter().flat_map(|etag| [newest.blob(etag), newest.partial_blob(etag)]);
-        if let Some(bytes) = remove_files(blobs)? {
-            *freed.get_or_insert(0) += bytes;
+        for blob in blobs {
+            let contents = shared::contents_of(&self.cache, &blob);
+            if let Some(bytes) = remove_files([blob])? {
+                let more =
+                    contents.map_or(Ok(0), |contents| shared::release(&self.cache, contents))?;
+                *freed.get_or_insert(0) += bytes + more;
+            }
         }
         if freed.is_some() {
             tidy(&cache, &snapshots);

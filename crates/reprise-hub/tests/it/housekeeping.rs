@@ -76,3 +76,26 @@ fn half_a_download_is_not_listed_and_can_be_removed_unless_it_is_running() {
     assert_eq!(mock.hub.remove(REPO).unwrap(), Some(300));
     assert!(!mock.cached("").exists());
 }
+
+#[cfg(unix)]
+#[test]
+fn contents_that_python_shares_between_repositories_go_with_the_last_of_them() {
+    let (mock, hash) = (Mock::new(&[]), "ab".repeat(32));
+    let shared = format!("../blobs/ab/{hash}");
+    mock.plant("../blobs/.huggingface-shared-blobs", "1\n");
+    mock.plant(&shared, contents("m.gguf"));
+    mock.plant(&format!("{shared}.refs"), "models--a--one/blobs/x\nmodels--a--two/blobs/x\n");
+    for repo in ["../models--a--one", "../models--a--two"] {
+        mock.plant(&format!("{repo}/refs/main"), COMMIT);
+        let file = format!("snapshots/{COMMIT}/m.gguf");
+        for (link, target) in [("blobs/x", &*format!("../{shared}")), (&file, "../../blobs/x")] {
+            let link = mock.cached(repo).join(link);
+            fs::create_dir_all(link.parent().unwrap()).unwrap();
+            std::os::unix::fs::symlink(target, link).unwrap();
+        }
+    }
+    assert_eq!(mock.hub.remove("a/one").unwrap(), Some(0));
+    assert_eq!(listed(&mock), [("a/two:m.gguf".into(), 1000)]);
+    assert_eq!(mock.hub.remove("a/two").unwrap(), Some(1000));
+    assert!(!mock.cached(&shared).exists());
+}

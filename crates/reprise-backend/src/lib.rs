@@ -52,8 +52,17 @@ pub enum Error {
     Device(String),
 }
 
+/// Takes a model's weights.
+pub trait WeightStore {
+    /// Loads a two-dimensional tensor without changing its values.
+    fn load_matrix(&mut self, tensor: &Tensor) -> Result<Matrix, Error>;
+
+    /// Loads a vector.
+    fn load_vector(&mut self, values: &[f32]) -> Vector;
+}
+
 /// A device, and the weights loaded onto it.
-pub trait Backend: Send + Sync {
+pub trait Backend: WeightStore + Send + Sync {
     /// The device and its kernels, for people to read.
     fn describe(&self) -> String;
 
@@ -68,12 +77,6 @@ pub trait Backend: Send + Sync {
 
     /// Calls `work` `count` times, side by side. It is given a number that no concurrent call has.
     fn share_out(&self, count: usize, work: &(dyn Fn(usize) + Sync));
-
-    /// Loads a two-dimensional tensor without changing its values.
-    fn load_matrix(&mut self, tensor: &Tensor) -> Result<Matrix, Error>;
-
-    /// Loads a vector.
-    fn load_vector(&mut self, values: &[f32]) -> Vector;
 
     /// Reserves all the memory that steps of this plan will need.
     fn executor(

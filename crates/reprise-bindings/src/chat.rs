@@ -23,6 +23,10 @@ impl Options {
         if messages.is_empty() {
             return Err(Error::invalid("`messages` is empty; give at least one"));
         }
+        let lacks_text = |m: &Message| m.role() != "assistant" && m.field("content").is_none();
+        if let Some(index) = messages.iter().position(lacks_text) {
+            return Err(Error::invalid(format!("`messages[{index}]` has no `content`; add it")));
+        }
         let mut request = ChatRequest::new(messages);
         let tools: Vec<Value> = self.take("tools")?.unwrap_or_default();
         request.tools = tools.iter().map(tool).collect::<Result<_>>()?;

@@ -6,6 +6,7 @@ use divan::Bencher;
 use reprise_backend::random::Random;
 use reprise_backend::{
     Backend, Batch, Capacity, Chunk, Height, KvGroup, KvLayer, Linear, PAGE_TOKENS, Plan, Rows,
+    WeightStore,
 };
 use reprise_cpu::Cpu;
 use reprise_formats::DType;

@@ -17,7 +17,9 @@ use std::sync::Arc;
 use std::time::Instant;
 
 use reprise_backend::conformance::{self, Case};
-use reprise_backend::{Backend, Capacity, Error, Executor, KvGroup, Matrix, Plan, Vector};
+use reprise_backend::{
+    Backend, Capacity, Error, Executor, KvGroup, Matrix, Plan, Vector, WeightStore,
+};
 use reprise_formats::Tensor;
 pub use simd::Isa;
 
@@ -81,6 +83,16 @@ pub fn equals_scalar(isa: Isa) -> bool {
     })
 }
 
+impl WeightStore for Cpu {
+    fn load_matrix(&mut self, tensor: &Tensor) -> Result<Matrix, Error> {
+        self.weights.add_matrix(tensor, &self.pool)
+    }
+
+    fn load_vector(&mut self, values: &[f32]) -> Vector {
+        self.weights.add_vector(values)
+    }
+}
+
 impl Backend for Cpu {
     fn describe(&self) -> String {
         let threads = self.pool.threads();
@@ -113,14 +125,6 @@ impl Backend for Cpu {
 
     fn share_out(&self, count: usize, work: &(dyn Fn(usize) + Sync)) {
         self.pool.run(count, &|items, thread| items.for_each(|_| work(thread)));
-    }
-
-    fn load_matrix(&mut self, tensor: &Tensor) -> Result<Matrix, Error> {
-        self.weights.add_matrix(tensor, &self.pool)
-    }
-
-    fn load_vector(&mut self, values: &[f32]) -> Vector {
-        self.weights.add_vector(values)
     }
 
     fn executor(

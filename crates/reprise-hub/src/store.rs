@@ -54,7 +54,17 @@ impl Store {
 
     /// The slot of `source`, a path or a hub id, in `scheme`.
     pub fn slot(&self, source: &str, scheme: &str) -> Slot {
-        let name = format!("{}:{}", full_name(source), scheme.to_ascii_uppercase());
+        let local = self.slot_named(&full_path(source), scheme);
+        // `models/m` has the shape of a hub id, but keeps its slot once the folder is gone.
+        let is_local = Path::new(source).exists() || local.folder.is_dir();
+        if is_local || ModelId::parse(source).is_none() {
+            return local;
+        }
+        self.slot_named(source, scheme)
+    }
+
+    fn slot_named(&self, source: &str, scheme: &str) -> Slot {
+        let name = format!("{source}:{}", scheme.to_ascii_uppercase());
         let last = name.rsplit(['/', '\\']).next().unwrap_or_default().chars().take(48);
         let label: String = last.map(|c| if c.is_ascii_alphanumeric() { c } else { '-' }).collect();
         let hash = hex(&digest(&SHA256, name.as_bytes()).as_ref()[..8]);
@@ -145,14 +155,10 @@ impl Drop for Claim<'_> {
     }
 }
 
-/// A hub id as it is, and a path so that it means the same in any working folder. A file keeps its
-/// own name, which the other parts of a split model share, even if it is a link.
-fn full_name(source: &str) -> String {
-    let path = Path::new(source);
-    if !path.exists() && ModelId::parse(source).is_some() {
-        return source.into();
-    }
-    let path = path::absolute(path).unwrap_or_else(|_| path.into());
+/// A path that means the same in any working folder. A file keeps its own name, which the other
+/// parts of a split model share, even if it is a link.
+fn full_path(source: &str) -> String {
+    let path = path::absolute(source).unwrap_or_else(|_| source.into());
     let real = match path.parent().zip(path.file_name()).filter(|_| !path.is_dir()) {
         Some((folder, name)) => folder.canonicalize().map(|folder| folder.join(name)),
         None => path.canonicalize(),

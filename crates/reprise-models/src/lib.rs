@@ -6,9 +6,10 @@ mod layout;
 mod loader;
 
 use reprise_backend::{
-    Backend, Batch, Buffer, Executor, Height, KvType, LOGIT_ROWS, Linear, Matrix, Norm, Plan, Rows,
+    Batch, Buffer, Executor, Height, KvType, LOGIT_ROWS, Linear, Matrix, Norm, Plan, Rows, Vector,
+    WeightStore,
 };
-use reprise_formats::{Checkpoint, Config};
+use reprise_formats::{Checkpoint, Config, Tensor};
 
 use crate::blocks::{Rope, Step};
 use crate::families::{FAMILIES, Layer};
@@ -56,7 +57,7 @@ impl Network {
     /// Loads the checkpoint's weights onto `backend`.
     pub fn load(
         checkpoint: &Checkpoint,
-        backend: &mut dyn Backend,
+        backend: &mut dyn WeightStore,
         kv: KvType,
     ) -> Result<Self, Error> {
         let Config { ref architecture, vocab_size, hidden_size, logit_cap, .. } = checkpoint.config;
@@ -81,6 +82,21 @@ impl Network {
             plan: loader.plan,
             decode_bytes: loader.decode_bytes,
         })
+    }
+
+    /// Finds all that [`Network::load`] would refuse, and reads no matrix.
+    pub fn check(checkpoint: &Checkpoint) -> Result<(), Error> {
+        struct Nowhere;
+        impl WeightStore for Nowhere {
+            fn load_matrix(&mut self, _: &Tensor) -> Result<Matrix, reprise_backend::Error> {
+                Ok(Matrix(0))
+            }
+
+            fn load_vector(&mut self, _: &[f32]) -> Vector {
+                Vector(0)
+            }
+        }
+        Self::load(checkpoint, &mut Nowhere, KvType::default()).map(drop)
     }
 
     /// What an executor must hold.

@@ -1,7 +1,7 @@
 //! Moves a checkpoint's tensors onto a back end, and notes the buffers that a family asks for.
 
 use reprise_backend::{
-    Backend, Buffer, Height, KvType, Linear, Matrix, Norm, Plan, Recurrent, Vector,
+    Buffer, Height, KvType, Linear, Matrix, Norm, Plan, Recurrent, Vector, WeightStore,
 };
 use reprise_formats::{self as formats, Checkpoint, Config, Mixer, Tensor};
 
@@ -12,7 +12,7 @@ use crate::{Error, layout};
 /// Names leave out `.weight`, and within [`Loader::each_layer`] also the layer.
 pub struct Loader<'a> {
     pub config: &'a Config,
-    pub backend: &'a mut dyn Backend,
+    pub backend: &'a mut dyn WeightStore,
     pub plan: Plan,
     pub decode_bytes: u64,
     pub ropes: Vec<(&'a formats::Rope, Rope)>,
@@ -24,7 +24,7 @@ pub struct Loader<'a> {
 }
 
 impl<'a> Loader<'a> {
-    pub fn new(checkpoint: &'a Checkpoint, backend: &'a mut dyn Backend, kv: KvType) -> Self {
+    pub fn new(checkpoint: &'a Checkpoint, backend: &'a mut dyn WeightStore, kv: KvType) -> Self {
         let (config, (plan, places)) = (&checkpoint.config, layout::plan(&checkpoint.config, kv));
         let (ropes, shared) = Default::default();
         Self {

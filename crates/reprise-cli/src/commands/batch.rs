@@ -34,6 +34,8 @@ pub struct Batch {
 
 impl Batch {
     pub fn execute(self) -> Result<()> {
+        let is_named = [&self.requests, &self.results].iter().all(|&path| path != Path::new("-"));
+        ensure!(is_named, "a batch resumes from its files, so it takes no -; name two files");
         let input = read(&self.requests)
             .map_err(|cause| anyhow!("cannot read '{}': {cause}", self.requests.display()))?;
         let name = self.model.model.to_string_lossy().into_owned();

@@ -107,6 +107,10 @@ fn files_with_other_contents_are_left_alone() {
     let sandbox = Sandbox::new();
     fs::write(sandbox.path("in.jsonl"), completion("a", "one")).unwrap();
     sandbox.run("batch MODEL in.jsonl in.jsonl").refuses("not the result of a batch");
+    sandbox.run("batch MODEL in.jsonl -").refuses("name two files");
+    fs::write(sandbox.path("theirs"), r#"{"id":"batch_req_a","error":{"code":"expired"}}"#)
+        .unwrap();
+    sandbox.run("batch MODEL in.jsonl theirs").refuses("not the result of a batch");
     sandbox.run(COMMAND).ok();
     let before = results(&sandbox);
     sandbox.run("batch MODEL/model.gguf in.jsonl out.jsonl").refuses("another request or model");

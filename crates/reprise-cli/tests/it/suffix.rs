@@ -139,3 +139,30 @@ fn mistakes_are_refused_and_change_nothing() {
     let child = command.env("REPRISE_HOME", sandbox.path("m/config.json")).spawn().unwrap();
     Outcome::of(child).refuses("set REPRISE_HOME");
 }
+
+#[test]
+fn a_quantised_model_outlives_its_source() {
+    let sandbox = sandbox();
+    fs::create_dir(sandbox.path("models")).unwrap();
+    fs::rename(sandbox.path("m"), sandbox.path("models/m")).unwrap();
+    fs::remove_file(sandbox.path("models/m/model.gguf")).unwrap();
+    let (path, _) = pull(&sandbox, "models/m:Q8_0");
+    fs::remove_file(sandbox.path("models/m/model.safetensors")).unwrap();
+    assert_eq!(pull(&sandbox, "models/m:Q8_0"), (path.clone(), false));
+    fs::remove_dir_all(sandbox.path("models/m")).unwrap();
+    assert_eq!(pull(&sandbox, "models/m:Q8_0"), (path, false));
+}
+
+#[test]
+fn nothing_is_written_that_would_not_load() {
+    let sandbox = sandbox();
+    let (cached, _) = pull(&sandbox, "m:Q8_0");
+    File::options().write(true).open(cached).unwrap().set_len(1000).unwrap();
+    assert_eq!(sandbox.run("quantize m:Q8_0 out.gguf").status, Some(1));
+
+    let config = fs::read_to_string(sandbox.path("m/config.json")).unwrap();
+    let wrong = config.replace(r#""intermediate_size": "#, r#""intermediate_size": 1"#);
+    fs::write(sandbox.path("m/config.json"), wrong).unwrap();
+    sandbox.run("quantize m:Q4_0 out.gguf").refuses("mlp.gate");
+    assert!(!sandbox.path("out.gguf").exists());
+}

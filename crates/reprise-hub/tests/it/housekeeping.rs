@@ -1,5 +1,6 @@
 //! Listing and removing what is in the cache.
 
+#[cfg(unix)]
 use std::fs;
 
 use crate::mock::*;

@@ -30,7 +30,7 @@ class Context(Closing):
     """
 
     def __init__(self, model: Model, *, draft: Model | None = None, **options: Unpack[ContextOptions]) -> None:
-        target, guesser = native_models(model, draft)
+        target, guesser = native_models(model, draft, options)
         self._model = model
         fields = dumps(checked("Context", options, ContextOptions))
         self._adopt(_native.Context(target, fields, guesser), model.tokenizer)

@@ -33,7 +33,7 @@ class Engine(Requests):
     """
 
     def __init__(self, model: Model, *, draft: Model | None = None, **options: Unpack[EngineOptions]) -> None:
-        target, guesser = native_models(model, draft)
+        target, guesser = native_models(model, draft, options)
         self._native = _native.Engine(target, dumps(checked("Engine", options, EngineOptions)), guesser)
         self._model = model
         self._tokenizer = model.tokenizer._share()

@@ -10,7 +10,8 @@ from typing import Unpack
 
 from . import _native
 from ._answer import record
-from ._options import LoadOptions, StrPath, checked, dumps
+from ._errors import InvalidArgumentError
+from ._options import ContextOptions, LoadOptions, StrPath, checked, dumps
 from ._progress import Progress, reporting
 from ._requests import Requests
 from ._tokenizer import Tokenizer
@@ -86,7 +87,11 @@ class Model(Requests):
             return self._own_engine
 
 
-def native_models(model: Model, draft: Model | None) -> tuple[_native.Model, _native.Model | None]:
+def native_models(
+    model: Model, draft: Model | None, options: ContextOptions
+) -> tuple[_native.Model, _native.Model | None]:
+    if draft and options.get("speculation") is False:
+        raise InvalidArgumentError("a draft is for speculation; leave out `draft` or `speculation=False`")
     for given in (model, draft) if draft else (model,):
         if not isinstance(given, Model):
             raise TypeError(f"expected a Model, not a {type(given).__name__}; load one with reprise.Model")

@@ -106,8 +106,9 @@ impl Line {
         };
         match json["id"].as_str().filter(|id| id.starts_with(ID_PREFIX)) {
             Some(id) if json["error"].is_null() => Self::Answer(id.into()),
-            Some(_) => Self::Void,
-            None => Self::Foreign,
+            // OpenAI's errors have the same prefix, but no line.
+            Some(_) if json["error"]["line"].is_u64() => Self::Void,
+            _ => Self::Foreign,
         }
     }
 }

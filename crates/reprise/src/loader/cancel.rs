@@ -4,7 +4,7 @@ use std::io::{self, Write};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 
-use reprise_backend::{Backend, Capacity, Error as BackendError, Executor, Matrix, Plan, Vector};
+use reprise_backend::{Error as BackendError, Matrix, Vector, WeightStore};
 use reprise_formats::Tensor;
 
 use crate::{Error, Result};
@@ -37,48 +37,14 @@ impl<W: Write> Write for Cancellable<'_, W> {
     }
 }
 
-impl<B> Cancellable<'_, Arc<B>> {
-    fn unshared(&mut self) -> &mut B {
-        Arc::get_mut(&mut self.inner).expect("a back end is not shared while it loads")
-    }
-}
-
-impl<B: Backend> Backend for Cancellable<'_, Arc<B>> {
+impl<S: WeightStore + ?Sized> WeightStore for Cancellable<'_, &mut S> {
     fn load_matrix(&mut self, tensor: &Tensor) -> Result<Matrix, BackendError> {
         self.cancel.check().map_err(|error| BackendError::Device(error.to_string()))?;
-        self.unshared().load_matrix(tensor)
+        self.inner.load_matrix(tensor)
     }
 
     fn load_vector(&mut self, values: &[f32]) -> Vector {
-        self.unshared().load_vector(values)
-    }
-
-    fn describe(&self) -> String {
-        self.inner.describe()
-    }
-
-    fn fingerprint(&self) -> u128 {
-        self.inner.fingerprint()
-    }
-
-    fn measure_bandwidth(&self) -> Result<f64, BackendError> {
-        self.inner.measure_bandwidth()
-    }
-
-    fn threads(&self) -> usize {
-        self.inner.threads()
-    }
-
-    fn share_out(&self, count: usize, work: &(dyn Fn(usize) + Sync)) {
-        self.inner.share_out(count, work);
-    }
-
-    fn executor(
-        self: Arc<Self>,
-        plan: &Plan,
-        capacity: Capacity,
-    ) -> Result<Box<dyn Executor>, BackendError> {
-        Arc::clone(&self.inner).executor(plan, capacity)
+        self.inner.load_vector(values)
     }
 }
 
@@ -95,7 +61,7 @@ mod tests {
         let (checkpoint, cancel) =
             (Checkpoint::open(&fixture("llama")).unwrap(), Cancel::default());
         let matrix = checkpoint.tensors().find(|tensor| tensor.shape().len() == 2).unwrap();
-        let inner = Arc::new(Cpu::checked(None, 1).unwrap());
+        let inner = &mut Cpu::checked(None, 1).unwrap();
         let mut backend = Cancellable { inner, cancel: &cancel };
         assert!(backend.load_matrix(matrix).is_ok());
         cancel.0.store(true, Ordering::Relaxed);

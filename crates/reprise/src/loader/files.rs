@@ -6,6 +6,7 @@ use std::path::{Path, PathBuf};
 
 use reprise_formats::Checkpoint;
 use reprise_hub::{Error as HubError, Found, Hub, Query, Slot, Store, files_of, identity};
+use reprise_models::Network;
 use reprise_quantize::{Scheme, VERSION, quantize};
 
 use super::fit::Weights;
@@ -93,6 +94,7 @@ impl Files<'_> {
             Located::Ready(file) => {
                 let whole = format_args!("in one file; its parts start at {}", file.display());
                 Error::check("the model", &self.name, parts.len() == 1, whole)?;
+                Checkpoint::open(file).map_err(Error::model)?;
                 let mut writer = Cancellable { inner: &mut out.file, cancel: &self.cancel };
                 let copied = File::open(file).and_then(|mut file| io::copy(&mut file, &mut writer));
                 self.cancel.check()?;
@@ -115,8 +117,10 @@ impl Files<'_> {
         if let Some(slot) = scheme.and_then(|scheme| self.slot(scheme).ok()) {
             let stored = match hub.at_hand(query) {
                 Some(Found { is_source: false, .. }) => None,
-                Some(source) => Some(slot.file(VERSION, &identity(&source.path))),
-                None => slot.any_file(VERSION),
+                Some(Found { path, .. }) if has_weights(&path) => {
+                    Some(slot.file(VERSION, &identity(&path)))
+                }
+                _ => slot.any_file(VERSION),
             };
             if let Some(path) = stored.filter(|path| path.exists()) {
                 return Ok(Located::Ready(path));
@@ -145,6 +149,7 @@ impl Files<'_> {
         mut out: NewFile,
         failed: impl Fn(io::Error) -> Error,
     ) -> Result<()> {
+        Network::check(&Checkpoint::open(source).map_err(Error::model)?).map_err(Error::model)?;
         let file = &self.name.to_string();
         let mut writer = Cancellable { inner: &mut out.file, cancel: &self.cancel };
         let result = quantize(source, scheme, &mut writer, threads, &mut |done, total| {
@@ -157,6 +162,12 @@ impl Files<'_> {
             Err(other) => Err(Error::model(other)),
         }
     }
+}
+
+/// A folder may have lost its weights to make room, and kept its small files.
+fn has_weights(source: &Path) -> bool {
+    let is_small = |file: &Path| file.extension().is_some_and(|it| it == "json" || it == "jinja");
+    files_of(source).iter().any(|file| !is_small(file) && file.exists())
 }
 
 /// Refuses what could not be used, before `bytes` of weights are downloaded for it.

@@ -128,7 +128,7 @@ impl<'a> Loader<'a> {
         Ok(tokenizer)
     }
 
-    fn load_onto(mut self, backend: impl Backend + 'static) -> Result<Model> {
+    fn load_onto(mut self, mut backend: impl Backend + 'static) -> Result<Model> {
         let path = self.files.model(Purpose::Load, backend.threads())?;
         let checkpoint = Checkpoint::open(&path).map_err(Error::model)?;
         Weights::of(&checkpoint).check(&self.files.name, None)?;
@@ -136,13 +136,13 @@ impl<'a> Loader<'a> {
         let tokenizer =
             self.tokenizer(checkpoint.text.clone(), Some(checkpoint.config.vocab_size))?;
         let cancel = &self.files.cancel;
-        let mut loading = Cancellable { inner: Arc::new(backend), cancel };
+        let mut loading = Cancellable { inner: &mut backend, cancel };
         let network = Network::load(&checkpoint, &mut loading, self.kv);
         cancel.check()?;
         let network = network.map_err(|error| match error {
             reprise_models::Error::Backend(error) => Error::backend(error),
             other => Error::model(other),
         })?;
-        Ok(Model::new(path, &checkpoint, tokenizer, network, loading.inner, self.kv))
+        Ok(Model::new(path, &checkpoint, tokenizer, network, Arc::new(backend), self.kv))
     }
 }

@@ -1,6 +1,7 @@
 //! The inputs of one step: chunks of any sequences, laid end to end.
 
 use std::ops::Range;
+use std::sync::atomic::{AtomicU64, Ordering};
 
 use crate::{PAGE_TOKENS, PageId};
 
@@ -39,9 +40,10 @@ pub struct Placed {
     pub settled: Range<usize>,
     /// The others.
     pub guesses: Range<usize>,
-    /// Its start in `pages`, and the length of its list in each group.
-    lists: (usize, usize),
-    state: Range<usize>,
+    /// Its start in [`Batch::page_lists`], and the length of its list in each group.
+    pub lists: (usize, usize),
+    /// The pages of its recurrent state there.
+    pub state: Range<usize>,
 }
 
 /// One flat batch. It is sized once and refilled in place.
@@ -57,6 +59,7 @@ pub struct Batch {
     pages: Vec<PageId>,
     outputs: Vec<u32>,
     guesses: Vec<u32>,
+    revision: u64,
 }
 
 impl Batch {
@@ -72,6 +75,7 @@ impl Batch {
             pages: Vec::with_capacity(pages),
             outputs: rows(),
             guesses: rows(),
+            revision: 0,
         }
     }
 
@@ -87,6 +91,7 @@ impl Batch {
         let Self { tokens, positions, owners, pages, outputs, guesses, .. } = self;
         [tokens, positions, owners, pages, outputs, guesses].into_iter().for_each(Vec::clear);
         self.chunks.clear();
+        self.revision = 0;
     }
 
     /// Adds a chunk.
@@ -105,6 +110,18 @@ impl Batch {
         let state = self.pages.len() - state.len()..self.pages.len();
         let (settled, guesses) = (first..end - guesses, end - guesses..end);
         self.chunks.push(Placed { settled, guesses, lists, state });
+        static REVISIONS: AtomicU64 = AtomicU64::new(1);
+        self.revision = REVISIONS.fetch_add(1, Ordering::Relaxed);
+    }
+
+    /// Equal revisions have equal contents, so a device needs them once.
+    pub fn revision(&self) -> u64 {
+        self.revision
+    }
+
+    /// Every chunk's page lists, end to end.
+    pub fn page_lists(&self) -> &[PageId] {
+        &self.pages
     }
 
     /// Each row's token.

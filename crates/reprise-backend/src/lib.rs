@@ -6,6 +6,7 @@
 mod batch;
 mod blocks;
 pub mod conformance;
+mod pipeline;
 mod plan;
 pub mod random;
 
@@ -15,6 +16,7 @@ pub use batch::{Batch, Chunk, Placed, Rows};
 pub use blocks::{
     Activation, DeltaInputs, DeltaLayer, Experts, Glu, KvLayer, Linear, Matrix, Norm, Vector,
 };
+pub use pipeline::{Draw, Drawn, LAUNCHED, Pipeline};
 pub use plan::{Buffer, BufferShape, Capacity, Height, KvGroup, KvType, Pieces, Plan, Recurrent};
 use reprise_formats::Tensor;
 
@@ -47,7 +49,7 @@ pub enum Error {
         /// The system's answer.
         cause: std::io::Error,
     },
-    /// The device cannot be set up as asked.
+    /// The device cannot be set up as asked, or has failed.
     #[error("{0}")]
     Device(String),
 }
@@ -59,6 +61,11 @@ pub trait WeightStore {
 
     /// Loads a vector.
     fn load_vector(&mut self, values: &[f32]) -> Vector;
+
+    /// Says that nothing more comes.
+    fn complete(&mut self) -> Result<(), Error> {
+        Ok(())
+    }
 }
 
 /// A device, and the weights loaded onto it.
@@ -73,10 +80,19 @@ pub trait Backend: WeightStore + Send + Sync {
     fn measure_bandwidth(&self) -> Result<f64, Error>;
 
     /// The host threads that [`Backend::share_out`] uses.
-    fn threads(&self) -> usize;
+    fn threads(&self) -> usize {
+        1
+    }
 
     /// Calls `work` `count` times, side by side. It is given a number that no concurrent call has.
-    fn share_out(&self, count: usize, work: &(dyn Fn(usize) + Sync));
+    fn share_out(&self, count: usize, work: &(dyn Fn(usize) + Sync)) {
+        (0..count).for_each(|_| work(0));
+    }
+
+    /// The largest pool, if pages lie in the device's own memory, which they take at once.
+    fn most_pages(&self, _plan: &Plan) -> Option<usize> {
+        None
+    }
 
     /// Reserves all the memory that steps of this plan will need.
     fn executor(
@@ -86,7 +102,7 @@ pub trait Backend: WeightStore + Send + Sync {
     ) -> Result<Box<dyn Executor>, Error>;
 }
 
-/// Runs operations in order, and allocates nothing. Only [`Executor::finish`] waits for them.
+/// Runs operations in order, in memory that it has from the start. Only the calls that can fail wait for them.
 ///
 /// An operation gives its output as many rows as its input has, and each output row depends on its own
 /// input row (and on what is stored for its sequence) alone.
@@ -152,20 +168,31 @@ pub trait Executor: Send + Sync {
     /// Replaces a buffer's rows with `values`, row after row.
     fn write(&mut self, out: Buffer, values: &[f32]);
 
-    /// Waits for the operations so far.
-    fn finish(&mut self) -> Result<(), Error>;
+    /// Waits for the operations so far, and makes the `wanted` buffers readable.
+    fn finish(&mut self, wanted: &[Buffer]) -> Result<(), Error>;
 
-    /// One row of a buffer, after [`Executor::finish`].
+    /// One row of a buffer that was wanted.
     fn row(&self, x: Buffer, row: usize) -> &[f32];
+
+    /// The device's sampler, if it has one. Then every token is drawn there.
+    fn pipeline(&mut self) -> Option<&mut dyn Pipeline> {
+        None
+    }
 
     /// Copies a whole page.
     fn copy_page(&mut self, from: PageId, to: PageId);
 
     /// Writes a page of `group` as [`Plan::page_bytes`] bytes, with zeros after its first `tokens` positions.
-    fn export_page(&mut self, page: PageId, group: usize, tokens: usize, out: &mut [u8]);
+    fn export_page(
+        &mut self,
+        page: PageId,
+        group: usize,
+        tokens: usize,
+        out: &mut [u8],
+    ) -> Result<(), Error>;
 
     /// Writes page `index` of a recurrent state in the same way, with zeros where it is unused.
-    fn export_state(&mut self, page: PageId, index: usize, out: &mut [u8]);
+    fn export_state(&mut self, page: PageId, index: usize, out: &mut [u8]) -> Result<(), Error>;
 
     /// Fills a page with what was exported.
     fn import_page(&mut self, page: PageId, bytes: &[u8]);

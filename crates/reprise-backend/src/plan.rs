@@ -17,6 +17,17 @@ pub enum Height {
     Fixed(usize),
 }
 
+impl Height {
+    /// The most rows, in steps of up to so many tokens.
+    pub fn rows(self, tokens: usize) -> usize {
+        match self {
+            Self::Tokens => tokens,
+            Self::PerToken(count) => count * tokens,
+            Self::Fixed(rows) => rows,
+        }
+    }
+}
+
 /// A buffer's size.
 #[derive(Clone, Copy, Debug)]
 pub struct BufferShape {
@@ -100,8 +111,10 @@ pub struct Pieces {
     /// Bytes in each.
     pub bytes: usize,
     count: usize,
-    first_page: usize,
-    per_page: usize,
+    /// The first one's page in the list.
+    pub first_page: usize,
+    /// How many a page holds.
+    pub per_page: usize,
 }
 
 impl Pieces {

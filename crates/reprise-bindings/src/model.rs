@@ -8,9 +8,12 @@ use serde_json::{Value, json};
 use crate::{Error, Options, Result};
 
 impl Options {
-    /// Takes `threads`, `kv` and `chat_template`.
+    /// Takes `device`, `threads`, `kv` and `chat_template`.
     pub fn loader<'a>(&mut self, model: impl AsRef<Path>) -> Result<Loader<'a>> {
         let mut loader = Model::loader(model);
+        if let Some(name) = self.take::<String>("device")? {
+            loader = loader.device(name.parse()?);
+        }
         if let Some(threads) = self.take("threads")? {
             loader = loader.threads(threads);
         }

@@ -32,7 +32,7 @@ enum Command {
     Serve(serve::Serve),
     /// Answer a file of requests in OpenAI's batch format
     Batch(batch::Batch),
-    /// Show a model's sizes, number types and defaults
+    /// Show a model's sizes, number types and defaults, or without one the devices
     Info(info::Info),
     /// Show the tokens of a text
     Tokenize(tokenize::Tokenize),

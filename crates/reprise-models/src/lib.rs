@@ -134,7 +134,12 @@ impl Network {
     /// Returns the buffer with the logits of up to [`LOGIT_ROWS`] hidden vectors.
     pub fn logits(&self, ops: &mut dyn Executor, hidden: &[f32]) -> Buffer {
         ops.write(self.head_input, hidden);
-        ops.linear(self.head_input, &[(self.head, self.logits)]);
+        self.logits_of(ops, self.head_input)
+    }
+
+    /// The same for hidden vectors that are on the device.
+    pub fn logits_of(&self, ops: &mut dyn Executor, hidden: Buffer) -> Buffer {
+        ops.linear(hidden, &[(self.head, self.logits)]);
         if let Some(cap) = self.logit_cap {
             ops.soft_cap(self.logits, cap);
         }

@@ -158,8 +158,9 @@ impl Context {
     pub fn sample(&mut self, sampler: &mut Sampler) -> Result<u32> {
         Error::check_length(self.usage().recorded + 1, self.limit)?;
         self.logits()?;
-        let tokens = &mut lock(&self.runtime)?.runner.cache[self.slot].tokens;
-        let token = sampler.sample(&self.logits, tokens, &mut self.scratch)?;
+        let Runner { cache, ops, .. } = &mut lock(&self.runtime)?.runner;
+        let tokens = &mut cache[self.slot].tokens;
+        let token = sampler.sample_on(ops.pipeline(), &self.logits, tokens, &mut self.scratch)?;
         tokens.push(token);
         Ok(token)
     }

@@ -25,7 +25,7 @@ pub enum Error {
     /// The tokenizer or the chat template failed.
     #[error(transparent)]
     Text(#[from] TextError),
-    /// The machine lacks memory, threads or an instruction set.
+    /// The machine lacks memory, threads, an instruction set or a GPU, or the GPU has failed.
     #[error("{0}")]
     Device(String),
     /// A setting is out of range.

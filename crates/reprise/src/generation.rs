@@ -1,6 +1,7 @@
 //! One stream of generated tokens: its options, and when it ends.
 
 use compact_str::CompactString;
+use reprise_backend::{Draw, Pipeline};
 use reprise_text::TextStream;
 
 use crate::grammar::Constraint;
@@ -191,8 +192,22 @@ impl Stream {
         Ok((0..count).map(stream).collect())
     }
 
+    /// How a device chooses the token at `position`, if that needs no logits on the host.
+    pub fn draw(&self, position: usize) -> Option<Draw> {
+        self.sampler.draw(position).filter(|_| self.constraint.is_none())
+    }
+
+    pub fn reports_logprobs(&self) -> bool {
+        self.logprobs.is_some()
+    }
+
     /// Chooses the token that follows `history`, from the logits in `scratch`.
-    pub fn choose(&mut self, history: &[u32], scratch: &mut Scratch) -> Result<u32> {
+    pub fn choose(
+        &mut self,
+        device: Option<&mut dyn Pipeline>,
+        history: &[u32],
+        scratch: &mut Scratch,
+    ) -> Result<u32> {
         self.sampler.begin(history.len());
         if let Some(constraint) = &mut self.constraint {
             match constraint.forced() {
@@ -200,7 +215,7 @@ impl Stream {
                 None => constraint.mask(scratch.logits())?,
             }
         }
-        self.sampler.sample_loaded(history, scratch)
+        self.sampler.sample_loaded(device, history, scratch)
     }
 
     /// The next token, if it needs no logits.

@@ -19,6 +19,7 @@
 mod cache;
 mod chat;
 mod context;
+mod device;
 mod engine;
 mod error;
 mod generation;
@@ -39,6 +40,7 @@ pub use crate::chat::{
     ChatEvent, ChatFinish, ChatReply, ChatRequest, Delta, Thinking, Tool, ToolChoice,
 };
 pub use crate::context::{Context, Generation, Usage};
+pub use crate::device::Device;
 pub use crate::engine::{Engine, EngineOptions, Event, Reply, Request, Stats};
 pub use crate::error::{Error, Result};
 pub use crate::generation::{Finish, GenerateOptions, Guidance, Token};

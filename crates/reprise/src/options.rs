@@ -10,6 +10,9 @@ const MAX_BATCH: usize = 8192;
 /// Each sequence reserves address space for a whole context, whatever length a model's files claim.
 const MAX_CONTEXT: usize = 1 << 21;
 const MAX_PAGES: u64 = 1 << 24;
+/// A GPU's cache takes its memory at once, and how much is free there cannot be asked. So the default is modest.
+const DEVICE_CONTEXTS: u64 = 4;
+const DEVICE_BYTES: u64 = 2000 << 20;
 
 /// How a [`Context`](crate::Context) or an [`Engine`](crate::Engine) uses the machine. No option here
 /// changes a number or a token, though the context limit may end a stream, and chooses Phi-3's RoPE factors.
@@ -21,6 +24,7 @@ pub struct ContextOptions {
     pub context: Option<usize>,
     /// The most bytes of K, V and recurrent state, for live and cached sequences together; memory is touched as it is used.
     /// The default is a quarter of the memory at hand, or up to three quarters if one context needs that.
+    /// A GPU takes it at once, and its default is four contexts, up to 2,000 MiB.
     pub cache_size: Option<u64>,
     /// The most tokens in one step.
     pub batch_size: Option<usize>,
@@ -64,6 +68,10 @@ impl Limits {
         let bytes_for = |len| (geometry.pages_for(len, batch) as u64).saturating_mul(page_bytes);
         let least = bytes_for(options.context.unwrap_or(1));
         let bytes = options.cache_size.unwrap_or_else(|| {
+            if let Some(most) = model.backend().most_pages(plan) {
+                let usual = bytes_for(wanted).saturating_mul(DEVICE_CONTEXTS).min(DEVICE_BYTES);
+                return usual.min(most as u64 * page_bytes).max(least);
+            }
             let at_hand = memory::at_hand();
             (at_hand / 4).max(bytes_for(wanted).min(at_hand / 4 * 3)).max(least)
         });

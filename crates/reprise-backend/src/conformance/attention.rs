@@ -66,7 +66,7 @@ impl Suite {
                 layer.group,
                 PAGE_TOKENS.min(length - index * PAGE_TOKENS),
                 &mut bytes,
-            );
+            )?;
             ops.import_page(page + 2, &bytes);
         }
         for (list, rows, count) in

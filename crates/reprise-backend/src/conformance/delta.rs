@@ -74,7 +74,7 @@ impl Suite {
                 self.expect("delta_rule", &mut *ops, out, expected)?;
             }
             for (index, page) in state.iter_mut().enumerate() {
-                ops.export_state(*page, index, &mut bytes);
+                ops.export_state(*page, index, &mut bytes)?;
                 *page ^= 1;
                 ops.import_page(*page, &bytes);
             }

@@ -59,7 +59,7 @@ impl Suite {
         buffer: Buffer,
         expected: &[f64],
     ) -> Result<(), Error> {
-        ops.finish()?;
+        ops.finish(&[buffer])?;
         let tolerance = 1e-4 * expected.iter().fold(1.0_f64, |most, x| most.max(x.abs()));
         for (row, expected) in expected.chunks(ops.row(buffer, 0).len()).enumerate() {
             let found = ops.row(buffer, row);

@@ -1,17 +1,18 @@
-//! `reprise info`: facts about a model.
+//! `reprise info`: facts about a model, or the devices that it could run on.
 
 use anyhow::Result;
 use indicatif::{HumanBytes, HumanCount};
-use reprise::Model;
+use reprise::{Device, Model};
 use serde_json::{Value, json};
 
 use crate::flags::ModelFlags;
 use crate::output;
 
 #[derive(clap::Args)]
+#[command(mut_arg("model", |model| model.required(false)))]
 pub struct Info {
     #[command(flatten)]
-    model: ModelFlags,
+    model: Option<ModelFlags>,
     /// Print one JSON object
     #[arg(long)]
     json: bool,
@@ -19,12 +20,24 @@ pub struct Info {
 
 impl Info {
     pub fn execute(self) -> Result<()> {
-        let model = self.model.load()?;
+        let Some(model) = self.model else { return Ok(list_devices(self.json)?) };
+        let model = model.load()?;
         match self.json {
             true => Ok(output::print_json(&report(&model))?),
             false => Ok(output::print(&table(&model))?),
         }
     }
+}
+
+fn list_devices(as_json: bool) -> std::io::Result<()> {
+    let cpu = (Device::Cpu, format!("this machine's CPU ({})", std::env::consts::ARCH));
+    let devices = [cpu].into_iter().chain(Device::gpus()).map(|(id, name)| (id.to_string(), name));
+    if as_json {
+        let devices: Vec<_> =
+            devices.map(|(id, name)| json!({ "device": id, "name": name })).collect();
+        return output::print_json(&json!({ "devices": devices }));
+    }
+    output::print(&devices.map(|(id, name)| format!("{id:<8}{name}\n")).collect::<String>())
 }
 
 fn report(model: &Model) -> Value {

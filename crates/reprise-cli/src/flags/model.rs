@@ -2,7 +2,7 @@
 
 use std::path::{Path, PathBuf};
 
-use reprise::{ContextOptions, KvType, Loader, Model, Result, Speculation};
+use reprise::{ContextOptions, Device, KvType, Loader, Model, Result, Speculation};
 
 use super::parse::{self, MAX_TOKENS};
 use crate::progress;
@@ -26,12 +26,17 @@ impl Threads {
     }
 }
 
+// The group lets `info` do without them all.
 #[derive(clap::Args)]
+#[group(args = ["model", "threads", "device", "kv"])]
 pub struct ModelFlags {
     /// A hub id (owner/repo), a folder or a .gguf file. A suffix like :Q4_K_M picks or makes that quantisation
     pub model: PathBuf,
     #[command(flatten)]
     threads: Threads,
+    /// What the model runs on: cpu, gpu or gpu:N, as `reprise info` lists them [default: REPRISE_DEVICE, or cpu]
+    #[arg(long, help_heading = "Resources")]
+    device: Option<Device>,
     /// How K and V are stored: f16, or q8_0 for about half the memory at a little less accuracy
     #[arg(long, value_name = "TYPE", default_value = "f16", value_parser = kv_type)]
     #[arg(help_heading = "Resources")]
@@ -55,7 +60,8 @@ impl ModelFlags {
     }
 
     fn loader(&self, model: &Path) -> Loader<'static> {
-        self.threads.loader(model).kv(self.kv)
+        let loader = self.threads.loader(model).kv(self.kv);
+        self.device.into_iter().fold(loader, Loader::device)
     }
 }
 

@@ -12,7 +12,7 @@ use std::sync::Arc;
 
 use reprise_backend::{
     Activation, Batch, Buffer, Capacity, DeltaInputs, DeltaLayer, Error, Executor, Experts, Glu,
-    Height, KvLayer, Linear, Matrix, Norm, PageId, Plan, Rows, Vector,
+    KvLayer, Linear, Matrix, Norm, PageId, Plan, Rows, Vector,
 };
 
 use self::activations::Activations;
@@ -38,11 +38,7 @@ impl CpuExecutor {
         let mut buffers = Vec::new();
         let mut largest = 0;
         for shape in &plan.buffers {
-            let rows = match shape.height {
-                Height::Tokens => capacity.tokens,
-                Height::PerToken(count) => count * capacity.tokens,
-                Height::Fixed(rows) => rows,
-            };
+            let rows = shape.height.rows(capacity.tokens);
             buffers.push(Activations::new(rows, shape.width)?);
             largest = largest.max(rows * shape.width);
         }
@@ -199,7 +195,7 @@ impl Executor for CpuExecutor {
         });
     }
 
-    fn finish(&mut self) -> Result<(), Error> {
+    fn finish(&mut self, _: &[Buffer]) -> Result<(), Error> {
         Ok(())
     }
 
@@ -211,12 +207,20 @@ impl Executor for CpuExecutor {
         self.pages.copy(from, to);
     }
 
-    fn export_page(&mut self, page: PageId, group: usize, tokens: usize, out: &mut [u8]) {
+    fn export_page(
+        &mut self,
+        page: PageId,
+        group: usize,
+        tokens: usize,
+        out: &mut [u8],
+    ) -> Result<(), Error> {
         self.pages.export(page, group, tokens, out);
+        Ok(())
     }
 
-    fn export_state(&mut self, page: PageId, index: usize, out: &mut [u8]) {
+    fn export_state(&mut self, page: PageId, index: usize, out: &mut [u8]) -> Result<(), Error> {
         self.pages.export_state(page, index, out);
+        Ok(())
     }
 
     fn import_page(&mut self, page: PageId, bytes: &[u8]) {

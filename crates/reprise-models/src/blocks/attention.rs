@@ -116,10 +116,16 @@ impl Attention {
     /// Attends from `normed`, after storing every row's K and V.
     pub fn apply(&self, step: &mut Step<'_>) -> Output {
         step.ops.linear(step.normed, &self.projections);
-        self.prepare(step.ops, self.q);
+        // V may be made from K's projection, so it goes first. The rotations go last, where a device can
+        // join them with the store.
+        let all = || [self.q].into_iter().chain(self.kv.into_iter().flat_map(|[k, v]| [v, k]));
+        for Heads { from, norm, to, .. } in all() {
+            norm.inspect(|&norm| step.ops.rms_norm(from, norm, to));
+        }
+        for Heads { rotations, to, .. } in all() {
+            rotations.inspect(|&rotations| step.ops.rotate(to, self.head_dim, rotations));
+        }
         if let Some([k, v]) = self.kv {
-            self.prepare(step.ops, v);
-            self.prepare(step.ops, k);
             step.ops.store_kv(step.batch, self.layer, k.to, v.to);
         }
         if self.is_last_writer {
@@ -130,14 +136,5 @@ impl Attention {
             step.ops.gate(self.output.0, Activation::Sigmoid, gate);
         }
         self.output
-    }
-
-    fn prepare(&self, ops: &mut dyn Executor, Heads { from, norm, rotations, to }: Heads) {
-        if let Some(norm) = norm {
-            ops.rms_norm(from, norm, to);
-        }
-        if let Some(rotations) = rotations {
-            ops.rotate(to, self.head_dim, rotations);
-        }
     }
 }

@@ -1,8 +1,8 @@
 //! Gated DeltaNet: a layer that keeps a state of fixed size in place of K and V.
 
 use reprise_backend::{
-    Activation, Batch, Buffer, DeltaInputs, DeltaLayer, Executor, GUESS_ROWS, Height, Linear, Norm,
-    Rows,
+    Activation, Batch, Buffer, DeltaInputs, DeltaLayer, Executor, GUESS_ROWS, Height, LOGIT_ROWS,
+    Linear, Norm, Rows,
 };
 
 use super::{Output, Step};
@@ -13,7 +13,7 @@ pub struct DeltaNet {
     /// `qkv`, `a`, `b`, and the output's gate.
     projections: [(Linear, Buffer); 4],
     layer: DeltaLayer,
-    /// The guesses' `qkv`, `a` and `b`, until it is known which were right.
+    /// The guesses' `qkv`, `a` and `b`, until it is known which were right. A pipelined step's rows wait here too.
     guessed: [Buffer; 3],
     norm: Norm,
     output: Output,
@@ -45,7 +45,7 @@ impl DeltaNet {
             projections,
             layer: DeltaLayer { index, convolution, decay, step },
             guessed: [channels, heads, heads]
-                .map(|width| loader.plan.buffer(Height::Fixed(GUESS_ROWS), width)),
+                .map(|width| loader.plan.buffer(Height::Fixed(GUESS_ROWS.max(LOGIT_ROWS)), width)),
             norm: loader.norm_of("delta.norm", shape.value_dim)?,
             output: (loader.buffer("recalled", width), loader.linear("delta.out", hidden, width)?),
             is_last_writer: loader.is_last_writer(),

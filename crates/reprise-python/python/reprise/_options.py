@@ -18,6 +18,7 @@ StrPath: TypeAlias = str | os.PathLike[str]
 class LoadOptions(TypedDict, total=False):
     """The options of `Model`."""
 
+    device: str | None
     threads: int | None
     kv: Literal["f16", "q8_0"] | None
     chat_template: str | None

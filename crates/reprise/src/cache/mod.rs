@@ -207,6 +207,11 @@ impl Cache {
         self.sequences[slot].unprocess(len, &mut self.table);
     }
 
+    /// Forgets a sequence's launched positions, and frees the pages that only they had.
+    pub fn roll_back(&mut self, slot: Slot) {
+        self.unprocess(slot, usize::MAX);
+    }
+
     /// Checks that every page is free or counted once for each of its holders.
     #[cfg(test)]
     pub fn assert_conserved(&self) {
@@ -214,7 +219,10 @@ impl Cache {
         let mut held: Vec<_> = self.index.pages().collect();
         for slot in self.resident() {
             for list in &self[slot].pages {
-                assert_eq!(list.len(), self[slot].processed.div_ceil(PAGE_TOKENS));
+                assert_eq!(
+                    list.len(),
+                    (self[slot].processed + self[slot].launched).div_ceil(PAGE_TOKENS)
+                );
                 held.extend(list.iter().filter(|&&page| page != NO_PAGE));
             }
             held.extend(&self[slot].state);

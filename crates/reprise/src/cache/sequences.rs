@@ -18,6 +18,9 @@ pub struct Sequence {
     pub tokens: Vec<u32>,
     /// Tokens whose K and V are in `pages`. The last sampled token is recorded, but not among them.
     pub processed: usize,
+    /// Positions after those whose steps are under way on the device. They have pages, and count for nothing
+    /// else: whatever cuts the sequence back forgets them.
+    pub launched: usize,
     /// A page list for each group of layers.
     pub pages: Vec<Vec<PageId>>,
     /// The pages of the recurrent state, which has taken in `absorbed` tokens. Within a step, those are the
@@ -97,7 +100,7 @@ impl Sequence {
 
     /// Keeps the state of the first `len` tokens at most, and none if it cannot be cut back that far.
     pub(super) fn unprocess(&mut self, len: usize, table: &mut PageTable) {
-        self.processed = self.processed.min(len);
+        (self.processed, self.launched) = (self.processed.min(len), 0);
         if self.processed == 0 || !self.can_resume(self.processed, &table.geometry) {
             self.state.drain(..).for_each(|page| table.release(page));
             (self.processed, self.absorbed) = (0, 0);
@@ -129,6 +132,7 @@ impl SequenceTable {
                 scope: 0,
                 tokens: Vec::with_capacity(self.longest),
                 processed: 0,
+                launched: 0,
                 pages: geometry.windows.iter().map(list).collect(),
                 state: Vec::with_capacity(geometry.state_pages),
                 absorbed: 0,
@@ -149,8 +153,9 @@ impl SequenceTable {
         let [parent, child] = self.slots.get_disjoint_mut([parent.0, slot.0]).expect("a new slot");
         child.tokens.extend_from_slice(&parent.tokens);
         (child.scope, child.processed) = (parent.scope, parent.processed);
+        let listed = parent.processed.div_ceil(PAGE_TOKENS);
         for (to, from) in child.pages.iter_mut().zip(&parent.pages) {
-            to.extend(from.iter().map(|&page| table.share(page)));
+            to.extend(from[..listed].iter().map(|&page| table.share(page)));
         }
         child.state.extend(parent.state.iter().map(|&page| table.share(page)));
         (child.absorbed, child.last_snapshot) = (parent.absorbed, parent.last_snapshot);

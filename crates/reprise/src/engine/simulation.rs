@@ -142,8 +142,9 @@ impl World {
 
     fn sampling(&mut self) -> Sampling {
         let plain = seeded(self.random.below(3) as u64);
-        match self.random.below(4) {
+        match self.random.below(5) {
             0 => Sampling::greedy(),
+            3 => Sampling { top_k: 3, top_p: 0.9, ..plain },
             1 => Sampling { logit_bias: vec![(3, 12.0), (4, 11.0), (0, 8.0)], ..plain },
             2 => Sampling { mirostat: Some(Mirostat::default()), frequency_penalty: 0.3, ..plain },
             _ => plain,
@@ -152,7 +153,9 @@ impl World {
 
     fn options(&mut self) -> GenerateOptions {
         GenerateOptions {
-            logprobs: Some(1),
+            logprobs: (self.random.below(4) > 0).then_some(1),
+            // A tenth of the vocabulary, so that streams often end unforeseen.
+            stop_tokens: (0..self.random.below(2) as u32 * 32).map(|index| 6 + 9 * index).collect(),
             guidance: (self.random.below(6) == 0).then(|| Guidance::new(self.prompt(), 1.5)),
             ..GenerateOptions::new(self.sampling()).max_tokens(self.random.below(24))
         }
@@ -351,8 +354,17 @@ fn step(dispatcher: &mut Dispatcher, runtime: &Mutex<Runtime>) {
 }
 
 fn simulate(models: &[Model], ops: usize, overreaches: bool) {
+    simulate_worlds(models, 0.., ops, overreaches);
+}
+
+fn simulate_worlds(
+    models: &[Model],
+    seeds: impl Iterator<Item = u64>,
+    ops: usize,
+    overreaches: bool,
+) {
     let drafts = ["llama-yarn", "qwen3_5_moe", "gpt_oss"].map(load);
-    for (seed, start) in (0..).zip((0..ops).step_by(OPS_PER_WORLD)) {
+    for (seed, start) in seeds.zip((0..ops).step_by(OPS_PER_WORLD)) {
         println!("world {seed}");
         let round = seed as usize / 4;
         let mut world =
@@ -382,6 +394,13 @@ fn so_it_does_with_windows() {
 #[test]
 fn so_it_does_with_recurrent_state() {
     simulate(&["qwen3_5", "qwen3_5_moe/model.gguf"].map(load), ops(), false);
+}
+
+/// A software driver is slow, so each model gets fewer worlds: first without a draft, which stops pipelining.
+#[test]
+fn so_it_does_on_a_gpu() {
+    let models = ["llama-linear/model.gguf", "gpt_oss", "qwen3_5"].map(on_gpu);
+    simulate_worlds(&models, [1, 4, 9].into_iter().chain(10..), ops() / 8, false);
 }
 
 #[test]

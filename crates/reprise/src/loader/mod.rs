@@ -14,14 +14,16 @@ use std::sync::atomic::AtomicBool;
 use reprise_backend::{Backend, KvType};
 use reprise_cpu::Cpu;
 use reprise_formats::{Checkpoint, TextAssets};
+use reprise_gpu::Gpu;
 use reprise_models::Network;
 
 use self::cancel::{Cancel, Cancellable};
-use self::files::{Files, Purpose};
+use self::files::Files;
+pub(crate) use self::files::Purpose;
 use self::fit::Weights;
 pub(crate) use self::name::schemes;
 pub use self::progress::{Activity, Progress};
-use crate::{Error, Model, Result, Tokenizer};
+use crate::{Device, Error, Model, Result, Tokenizer};
 
 const MAX_THREADS: usize = 1024;
 
@@ -30,6 +32,7 @@ const MAX_THREADS: usize = 1024;
 pub struct Loader<'a> {
     files: Files<'a>,
     threads: Option<usize>,
+    device: Option<Device>,
     isa: Option<String>,
     kv: KvType,
     chat_template: Option<String>,
@@ -38,7 +41,14 @@ pub struct Loader<'a> {
 impl<'a> Loader<'a> {
     pub(crate) fn new(model: &Path) -> Self {
         let files = Files::new(model);
-        Self { files, threads: None, isa: None, kv: KvType::default(), chat_template: None }
+        Self {
+            files,
+            threads: None,
+            device: None,
+            isa: None,
+            kv: KvType::default(),
+            chat_template: None,
+        }
     }
 
     /// Threads that compute and quantise. The default is one for each CPU that the process may use.
@@ -46,7 +56,12 @@ impl<'a> Loader<'a> {
         Self { threads: Some(threads), ..self }
     }
 
-    /// The instruction set: `scalar`, `avx2`, `avxvnni`, `avx512` or `neon`. The default is `REPRISE_ISA`, or
+    /// What the model runs on. The default is `REPRISE_DEVICE`, or else the CPU.
+    pub fn device(self, device: Device) -> Self {
+        Self { device: Some(device), ..self }
+    }
+
+    /// The CPU's instruction set: `scalar`, `avx2`, `avxvnni`, `avx512` or `neon`. The default is `REPRISE_ISA`, or
     /// else the fastest.
     pub fn isa(self, name: impl Into<String>) -> Self {
         Self { isa: Some(name.into()), ..self }
@@ -77,14 +92,20 @@ impl<'a> Loader<'a> {
 
     /// Downloads and quantises the model if it must, and loads it.
     ///
-    /// Weights that exceed the memory at hand are refused with [`Error::Device`], before their
+    /// On the CPU, weights that exceed the memory at hand are refused with [`Error::Device`], before their
     /// download if their size tells. A size in `REPRISE_MAX_WEIGHTS`, like `64G`, replaces that limit.
     pub fn load(mut self) -> Result<Model> {
         let threads = self.thread_count()?;
+        if let Device::Gpu(index) = self.device.map_or_else(Device::from_environment, Ok)? {
+            let isa = self.isa.as_deref();
+            Error::check("isa", isa.unwrap_or_default(), isa.is_none(), "left out on a GPU")?;
+            return self
+                .load_onto(Gpu::open(index, threads).map_err(Error::backend)?, Purpose::Keep);
+        }
         let from_environment = std::env::var_os("REPRISE_ISA").filter(|name| !name.is_empty());
         let isa = self.isa.take().or(from_environment.map(|name| name.to_string_lossy().into()));
         let cpu = Cpu::checked(isa.as_deref(), threads).map_err(Error::backend)?;
-        self.load_onto(cpu)
+        self.load_onto(cpu, Purpose::Load)
     }
 
     /// Downloads and quantises the model if it must, and gives its folder or file. It loads
@@ -128,10 +149,17 @@ impl<'a> Loader<'a> {
         Ok(tokenizer)
     }
 
-    fn load_onto(mut self, mut backend: impl Backend + 'static) -> Result<Model> {
-        let path = self.files.model(Purpose::Load, backend.threads())?;
+    /// Only with [`Purpose::Load`] must the weights fit in the host's memory.
+    pub(crate) fn load_onto(
+        mut self,
+        mut backend: impl Backend + 'static,
+        purpose: Purpose,
+    ) -> Result<Model> {
+        let path = self.files.model(purpose, self.thread_count()?)?;
         let checkpoint = Checkpoint::open(&path).map_err(Error::model)?;
-        Weights::of(&checkpoint).check(&self.files.name, None)?;
+        if purpose == Purpose::Load {
+            Weights::of(&checkpoint).check(&self.files.name, None)?;
+        }
         // The tokenizer goes first, so that the weights take the place of its temporary memory.
         let tokenizer =
             self.tokenizer(checkpoint.text.clone(), Some(checkpoint.config.vocab_size))?;
@@ -143,6 +171,7 @@ impl<'a> Loader<'a> {
             reprise_models::Error::Backend(error) => Error::backend(error),
             other => Error::model(other),
         })?;
+        backend.complete().map_err(Error::backend)?;
         Ok(Model::new(path, &checkpoint, tokenizer, network, Arc::new(backend), self.kv))
     }
 }

@@ -2,6 +2,8 @@
 
 use std::collections::VecDeque;
 
+use reprise_backend::{Draw, Pipeline};
+
 use super::speculation::{Guesser, MAX_GUESSES};
 use crate::cache::{Cache, Need, Slot};
 use crate::generation::Stream;
@@ -74,9 +76,20 @@ impl Job {
             && position + 1 == self.settled(cache)
     }
 
-    /// Samples the token after `position`. It confirms the guess in its place, or waits to be recorded.
+    /// How a device samples after `position`, if that needs no logits on the host.
+    pub fn draw(&self, position: usize) -> Option<Draw> {
+        self.running().filter(|g| g.negative.is_none())?.stream.draw(position + 1)
+    }
+
+    /// Whether it reads logits even if a device samples.
+    pub fn reports_logprobs(&self) -> bool {
+        self.running().is_some_and(|generating| generating.stream.reports_logprobs())
+    }
+
+    /// Samples the token after `position`, and takes it.
     pub fn sample(
         &mut self,
+        device: Option<&mut dyn Pipeline>,
         position: usize,
         logits: &[f32],
         cache: &Cache,
@@ -87,7 +100,16 @@ impl Job {
             Some((_, scale)) => scratch.guide(logits, scale),
             None => scratch.load(logits),
         }
-        self.failure = generating.sample(&cache[self.slot].tokens, position, logits, scratch).err();
+        let token =
+            generating.stream.choose(device, &cache[self.slot].tokens[..=position], scratch);
+        self.take(token, position, logits, cache);
+    }
+
+    /// The token after `position` confirms the guess in its place, or waits to be recorded.
+    pub fn take(&mut self, token: Result<u32>, position: usize, logits: &[f32], cache: &Cache) {
+        let Some(generating) = &mut self.generating else { return };
+        let guess = cache[self.slot].tokens.get(position + 1).copied();
+        self.failure = token.and_then(|token| generating.take(token, guess, logits)).err();
     }
 
     /// Removes the guesses that the step did not confirm, and records the token that takes their place.
@@ -110,18 +132,11 @@ impl Job {
 }
 
 impl Generating {
-    fn sample(
-        &mut self,
-        tokens: &[u32],
-        position: usize,
-        logits: &[f32],
-        scratch: &mut Scratch,
-    ) -> Result<()> {
-        let token = self.stream.choose(&tokens[..=position], scratch)?;
+    fn take(&mut self, token: u32, guess: Option<u32>, logits: &[f32]) -> Result<()> {
         self.guesser.observe(token);
         self.has_begun = true;
         self.ready.push_back(self.stream.push(token, logits)?);
-        if self.stream.finish.is_none() && tokens.get(position + 1) == Some(&token) {
+        if self.stream.finish.is_none() && guess == Some(token) {
             self.guesses -= 1;
             return Ok(());
         }

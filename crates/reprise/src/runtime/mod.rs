@@ -1,5 +1,6 @@
 //! The step that contexts and engines share: schedule, fill inputs, forward, sample, commit.
 
+mod flight;
 mod job;
 mod outputs;
 mod runner;
@@ -60,6 +61,16 @@ impl Runtime {
 
     /// Moves the jobs, which are listed oldest first, one step on.
     pub fn step<J: AsMut<Job> + Send>(&mut self, jobs: &mut [J]) -> Result<()> {
+        let result = self.fly(jobs).unwrap_or_else(|| self.step_and_wait(jobs));
+        #[cfg(test)]
+        if let Some(steps) = &mut self.audited_steps {
+            *steps = steps.checked_sub(1).expect("the jobs make no progress");
+            self.runner.cache.assert_conserved();
+        }
+        result
+    }
+
+    fn step_and_wait<J: AsMut<Job> + Send>(&mut self, jobs: &mut [J]) -> Result<()> {
         let result = self
             .claim(jobs)
             .and_then(|()| self.forward(jobs))
@@ -81,11 +92,6 @@ impl Runtime {
                 need.pending(sequence) == 0 && need.first_output(sequence).is_none()
             });
         }
-        #[cfg(test)]
-        if let Some(steps) = &mut self.audited_steps {
-            *steps = steps.checked_sub(1).expect("the jobs make no progress");
-            cache.assert_conserved();
-        }
         result
     }
 
@@ -97,8 +103,11 @@ impl Runtime {
         Ok(())
     }
 
-    /// Releases the sequences that a job has beside its own.
+    /// Rolls back the step that overshot a job's end, and releases the sequences that it has beside its own.
     pub fn retire(&mut self, job: &mut Job) {
+        if self.runner.cache[job.slot].launched > 0 {
+            self.runner.cache.roll_back(job.slot);
+        }
         let Some(generating) = &mut job.generating else { return };
         if let Some((negative, _)) = generating.negative.take() {
             self.runner.cache.close(negative);

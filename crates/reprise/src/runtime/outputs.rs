@@ -2,11 +2,13 @@
 
 use std::sync::{Mutex, PoisonError};
 
-use reprise_backend::LOGIT_ROWS;
+use arrayvec::ArrayVec;
+use reprise_backend::{Buffer, Draw, Executor, LOGIT_ROWS};
 
 use super::{Job, Runner};
+use crate::cache::Cache;
 use crate::sampling::{Score, Scratch};
-use crate::{Model, Result};
+use crate::{Error, Model, Result};
 
 /// In the order in which a job takes them.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -31,6 +33,8 @@ pub struct Outputs {
     hidden: Vec<f32>,
     /// One block's hidden vectors, in the order of its rows.
     block: Vec<f32>,
+    /// One row of logits, while a device samples from what is made of it.
+    logits: Vec<f32>,
     /// One for each thread.
     scratches: Vec<Mutex<Scratch>>,
 }
@@ -43,6 +47,7 @@ impl Outputs {
             rows: Vec::with_capacity(rows),
             hidden: Vec::with_capacity(rows * width),
             block: Vec::with_capacity(LOGIT_ROWS * width),
+            logits: Vec::new(),
             scratches: (0..model.backend().threads()).map(scratch).collect(),
         }
     }
@@ -77,12 +82,19 @@ impl Outputs {
                 self.block
                     .extend_from_slice(&self.hidden[row.hidden..][..model.info().hidden_size]);
             }
+            if ops.pipeline().is_some() {
+                let logits = model.network().logits(&mut **ops, &self.block);
+                let scratch = self.scratches[0].get_mut().unwrap_or_else(PoisonError::into_inner);
+                let host = (&mut self.logits, scratch);
+                consume_on_device(&mut **ops, logits, host, rows, jobs, cache)?;
+                continue;
+            }
             let logits = Runner::head(model, &mut **ops, &self.block)?;
 
             // A score stands alone. A stream's rows go in order, on one thread.
             let is_one_task = |a: &Row, b: &Row| a.job == b.job && a.purpose != Purpose::Score;
             let count = rows.chunk_by(is_one_task).count();
-            let slots: arrayvec::ArrayVec<_, LOGIT_ROWS> =
+            let slots: ArrayVec<_, LOGIT_ROWS> =
                 rows.iter().map(|row| jobs[row.job].as_mut().slot).collect();
             let (mut unclaimed, mut first) = (jobs.iter_mut().enumerate(), 0);
             let tasks = Mutex::new(rows.chunk_by_mut(is_one_task).map(|rows| {
@@ -107,7 +119,7 @@ impl Outputs {
                         }
                         Some(_) if row.purpose == Purpose::Guide => scratch.keep_negative(logits),
                         Some(job) if job.awaits(row.position, cache) => {
-                            job.sample(row.position, logits, cache, scratch)
+                            job.sample(None, row.position, logits, cache, scratch)
                         }
                         Some(_) => {}
                     }
@@ -121,4 +133,49 @@ impl Outputs {
         }
         Ok(())
     }
+}
+
+/// The device draws with the head's own submission. Rows that need the host go back to it one by one.
+fn consume_on_device<J: AsMut<Job>>(
+    ops: &mut dyn Executor,
+    buffer: Buffer,
+    (logits, scratch): (&mut Vec<f32>, &mut Scratch),
+    rows: &[Row],
+    jobs: &mut [J],
+    cache: &mut Cache,
+) -> Result<()> {
+    let plan = |row: &Row| {
+        let job = jobs[row.job].as_mut();
+        let draw = job.draw(row.position).filter(|_| row.purpose == Purpose::Sample);
+        (draw, draw.is_none() || job.reports_logprobs())
+    };
+    let plans: ArrayVec<_, LOGIT_ROWS> = rows.iter().map(plan).collect();
+    let draws: ArrayVec<_, LOGIT_ROWS> =
+        plans.iter().map(|plan| plan.0.unwrap_or(Draw::GREEDY)).collect();
+    let wanted = plans.iter().any(|plan| plan.1).then_some(buffer);
+    let device = ops.pipeline().expect("the device samples");
+    let drawn = device.draw(buffer, &draws, wanted.as_slice()).map_err(Error::backend)?;
+
+    for (index, (&Row { job, purpose, position, .. }, (draw, is_read))) in
+        rows.iter().zip(plans).enumerate()
+    {
+        let job = jobs[job].as_mut();
+        logits.clear();
+        if is_read {
+            logits.extend_from_slice(ops.row(buffer, index));
+        }
+        match purpose {
+            Purpose::Score => {
+                let score = Score::new(logits, cache[job.slot].tokens[position + 1]);
+                cache[job.slot].keep_score(position + 1, score);
+            }
+            Purpose::Guide => scratch.keep_negative(logits),
+            Purpose::Sample if !job.awaits(position, cache) => {}
+            Purpose::Sample if draw.is_some() => {
+                job.take(drawn[index].ok_or(Error::NoToken), position, logits, cache);
+            }
+            Purpose::Sample => job.sample(ops.pipeline(), position, logits, cache, scratch),
+        }
+    }
+    Ok(())
 }

@@ -4,6 +4,7 @@ use std::ops::Range;
 
 use reprise_backend::{Batch, Buffer, Capacity, Chunk, Executor, LOGIT_ROWS, PAGE_TOKENS};
 
+use super::flight::Flight;
 use crate::cache::{Cache, Geometry, Need, Sequence, Slot};
 use crate::options::Limits;
 use crate::scheduler::{self, Claim};
@@ -19,7 +20,9 @@ pub struct Runner {
     pub ops: Box<dyn Executor>,
     /// Rows that the model has run.
     pub computed: u64,
-    batch: Batch,
+    pub(super) batch: Batch,
+    /// The step that is under way between two calls.
+    pub(super) flight: Option<Flight>,
 }
 
 impl Runner {
@@ -36,6 +39,7 @@ impl Runner {
             ops: model.backend().executor(plan, capacity).map_err(Error::backend)?,
             cache: Cache::new(limits.pages, Geometry::new(plan), limits.context),
             batch,
+            flight: None,
         })
     }
 
@@ -53,6 +57,10 @@ impl Runner {
         first_output: impl Fn(&Claim, &Sequence) -> usize,
         mut output: impl FnMut(&Claim, usize, &[f32]),
     ) -> Result<()> {
+        if let Some(flight) = self.flight.take() {
+            self.absorb(&flight);
+            self.land(flight)?;
+        }
         let Self { cache, ops, batch, .. } = self;
         scheduler::schedule(claims, cache, self.limits.batch, |from, to| ops.copy_page(from, to));
         let scheduled = || claims.iter().filter(|claim| !claim.chunk.is_empty());
@@ -74,7 +82,7 @@ impl Runner {
             return Ok(());
         }
         let hidden = self.model.network().forward(&mut **ops, batch);
-        if let Err(error) = ops.finish() {
+        if let Err(error) = ops.finish(&[hidden]) {
             scheduled().for_each(|claim| cache.unprocess(claim.slot, 0));
             return Err(Error::backend(error));
         }
@@ -119,7 +127,7 @@ impl Runner {
         if is_any_right {
             self.model.network().replay(&mut **ops, batch);
             let undo = |_: &_| claims.iter().for_each(|claim| cache.unprocess(claim.slot, 0));
-            ops.finish().inspect_err(undo).map_err(Error::backend)?;
+            ops.finish(&[]).inspect_err(undo).map_err(Error::backend)?;
         }
         Ok(())
     }
@@ -153,7 +161,7 @@ impl Runner {
     /// Computes the logits of some final hidden vectors.
     pub fn head(model: &Model, ops: &mut dyn Executor, hidden: &[f32]) -> Result<Buffer> {
         let logits = model.network().logits(ops, hidden);
-        ops.finish().map_err(Error::backend)?;
+        ops.finish(&[logits]).map_err(Error::backend)?;
         Ok(logits)
     }
 }

@@ -96,7 +96,7 @@ impl Guesser {
         while guesses.len() < count {
             let Some(logits) = draft.try_logits(slot)? else { break };
             scratch.load_padded(&logits[..shared_vocab], vocab_size);
-            let Ok(token) = sampler.sample_loaded(&draft.cache[slot].tokens, scratch) else {
+            let Ok(token) = sampler.sample_loaded(None, &draft.cache[slot].tokens, scratch) else {
                 break;
             };
             if token as usize >= shared_vocab {

@@ -133,6 +133,12 @@ impl Candidates {
         (libm::log(self.total_weight()) as f32 - logit) / std::f32::consts::LN_2
     }
 
+    /// Gives the tokens in the list their logits, and bans all others.
+    pub fn write(&self, logits: &mut [f32]) {
+        logits.fill(f32::NEG_INFINITY);
+        self.0.iter().for_each(|c| logits[c.token as usize] = c.logit);
+    }
+
     pub fn likeliest(&self) -> u32 {
         self.best().token
     }

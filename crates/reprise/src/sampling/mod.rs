@@ -11,6 +11,8 @@ mod tests;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;
 
+use reprise_backend::{Draw, Pipeline};
+
 use self::candidates::Candidates;
 pub(crate) use self::logprobs::Logprobs;
 pub use self::logprobs::{Logprob, MAX_ALTERNATIVES, Score};
@@ -123,10 +125,20 @@ impl Sampler {
         history: &[u32],
         scratch: &mut Scratch,
     ) -> Result<u32> {
+        self.sample_on(None, logits, history, scratch)
+    }
+
+    pub(crate) fn sample_on(
+        &mut self,
+        device: Option<&mut dyn Pipeline>,
+        logits: &[f32],
+        history: &[u32],
+        scratch: &mut Scratch,
+    ) -> Result<u32> {
         let (found, expected) = (logits.len(), self.vocab_size);
         scratch.load(logits.get(..expected).ok_or(Error::LogitCount { found, expected })?);
         Error::check_tokens(history, expected)?;
-        self.sample_loaded(history, scratch)
+        self.sample_loaded(device, history, scratch)
     }
 
     /// Notes that a token is generated at this position.
@@ -134,23 +146,59 @@ impl Sampler {
         self.first_sampled = self.first_sampled.min(position);
     }
 
-    /// Chooses from the logits in `scratch`.
-    pub(crate) fn sample_loaded(&mut self, history: &[u32], scratch: &mut Scratch) -> Result<u32> {
+    /// How a device chooses the token at `position`, if no stage needs the host.
+    pub(crate) fn draw(&self, position: usize) -> Option<Draw> {
+        (!self.settings.edits() && self.settings.narrows_plainly())
+            .then(|| self.plain_draw(position))
+    }
+
+    fn plain_draw(&self, position: usize) -> Draw {
+        let Sampling { top_k, top_p, min_p, temperature, .. } = *self.settings;
+        let key = random_bits(random_bits(random_bits(self.seed, 0), self.choice), position as u64);
+        Draw { top_k, top_p, min_p, temperature, key }
+    }
+
+    /// Chooses from the logits in `scratch`. A `device` runs the stages that it has, and always the last.
+    pub(crate) fn sample_loaded(
+        &mut self,
+        device: Option<&mut dyn Pipeline>,
+        history: &[u32],
+        scratch: &mut Scratch,
+    ) -> Result<u32> {
         self.begin(history.len());
-        let key =
-            random_bits(random_bits(random_bits(self.seed, 0), self.choice), history.len() as u64);
+        let draw @ Draw { key, temperature, .. } = self.plain_draw(history.len());
+        let draw_on = |device: &mut dyn Pipeline, logits: &[f32], draw| {
+            device.draw_from(logits, draw).map_err(Error::backend)?.ok_or(Error::NoToken)
+        };
         self.edit(history, scratch)?;
+        let device = match device {
+            Some(device) if self.settings.narrows_plainly() => {
+                return draw_on(device, &scratch.logits, draw);
+            }
+            other => other,
+        };
         self.narrow(key, scratch)?;
 
-        let candidates = &mut scratch.candidates;
-        if self.settings.temperature == 0.0 {
-            return Ok(candidates.likeliest());
+        let Scratch { logits, candidates, .. } = scratch;
+        let mirostat = self.settings.mirostat.as_ref().filter(|_| temperature > 0.0);
+        if temperature > 0.0 {
+            candidates.heat(temperature);
         }
-        candidates.heat(self.settings.temperature);
-        let Some(mirostat) = &self.settings.mirostat else { return Ok(candidates.draw(key)) };
-        candidates.limit_surprise(self.surprise_limit);
-        let token = candidates.draw(key);
-        self.surprise_limit -= mirostat.eta * (candidates.surprise(token) - mirostat.tau);
+        if mirostat.is_some() {
+            candidates.limit_surprise(self.surprise_limit);
+        }
+        let token = match device {
+            Some(device) => {
+                candidates.write(logits);
+                let temperature = f32::from(temperature > 0.0);
+                draw_on(device, logits, Draw { temperature, key, ..Draw::GREEDY })?
+            }
+            None if temperature > 0.0 => candidates.draw(key),
+            None => candidates.likeliest(),
+        };
+        if let Some(mirostat) = mirostat {
+            self.surprise_limit -= mirostat.eta * (candidates.surprise(token) - mirostat.tau);
+        }
         Ok(token)
     }
 

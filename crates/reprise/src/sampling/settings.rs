@@ -96,6 +96,24 @@ impl Sampling {
         }
     }
 
+    /// Whether any stage changes logits.
+    pub(super) fn edits(&self) -> bool {
+        !self.logit_bias.is_empty()
+            || self.repetition_penalty != 1.0
+            || self.frequency_penalty != 0.0
+            || self.presence_penalty != 0.0
+            || self.dry.as_ref().is_some_and(|dry| dry.multiplier > 0.0)
+            || !self.stages.is_empty()
+    }
+
+    /// Whether only top-k, top-p and min-p remove tokens.
+    pub(super) fn narrows_plainly(&self) -> bool {
+        self.top_n_sigma == 0.0
+            && self.typical_p == 1.0
+            && self.xtc.as_ref().is_none_or(|xtc| xtc.probability == 0.0)
+            && self.mirostat.is_none()
+    }
+
     pub(crate) fn validate(&self, vocab_size: usize) -> Result<()> {
         let any = |name, x: f32| Error::check(name, x, x.is_finite(), "a finite number");
         let least = |name, x: f32| Error::check(name, x, x.is_finite() && x >= 0.0, "0 or more");

@@ -286,11 +286,13 @@ impl DiskCache {
                 return false;
             }
             (*sent, *next) = (*sent + size, index + 1);
-            let mut sections = if index < pages {
-                vec![pages::page(runner, slot, index)]
+            let sections = if index < pages {
+                pages::page(runner, slot, index).map(|page| vec![page])
             } else {
                 pages::snapshot(runner, slot)
             };
+            // The device has failed, which its next step reports.
+            let Ok(mut sections) = sections else { return true };
             sections.push(pages::hidden(runner, slot, tokens.len().min((index + 1) * PAGE_TOKENS)));
             let head = Head {
                 key,

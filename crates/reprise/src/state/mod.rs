@@ -25,12 +25,18 @@ pub fn save(path: &Path, runner: &mut Runner, slot: Slot, messages: &[Message]) 
         processed: sequence.processed,
         tokens: sequence.tokens.clone(),
     };
-    let mut last = pages::snapshot(runner, slot);
+    let mut last =
+        pages::snapshot(runner, slot).map_err(|cause| Error::Device(cause.to_string()))?;
     last.push(pages::hidden(runner, slot, head.processed));
     let written = serde_json::to_vec(messages).map_err(io::Error::from).and_then(|messages| {
         let pages =
             (0..head.processed.div_ceil(PAGE_TOKENS)).map(|index| pages::page(runner, slot, index));
-        record::write(path, &head, [messages].into_iter().chain(pages).chain(last), true)
+        record::write(
+            path,
+            &head,
+            [Ok(messages)].into_iter().chain(pages).chain(last.into_iter().map(Ok)),
+            true,
+        )
     });
     written.map_err(|cause| {
         failure(path, format!("cannot be saved ({cause}); free space or choose another place"))

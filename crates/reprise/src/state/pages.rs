@@ -9,18 +9,18 @@ use crate::cache::Slot;
 use crate::runtime::Runner;
 
 /// Page `index` of every group that sees all positions.
-pub fn page(runner: &mut Runner, slot: Slot, index: usize) -> Vec<u8> {
+pub fn page(runner: &mut Runner, slot: Slot, index: usize) -> io::Result<Vec<u8>> {
     let size = runner.model.network().plan().page_bytes();
     let mut bytes = vec![0; runner.cache.geometry().full_groups * size];
     bytes
         .chunks_mut(size)
         .enumerate()
-        .for_each(|(group, out)| export(runner, slot, (group, index), out));
-    bytes
+        .try_for_each(|(group, out)| export(runner, slot, (group, index), out))?;
+    Ok(bytes)
 }
 
 /// What a snapshot holds, a section for each page.
-pub fn snapshot(runner: &mut Runner, slot: Slot) -> Vec<Vec<u8>> {
+pub fn snapshot(runner: &mut Runner, slot: Slot) -> io::Result<Vec<Vec<u8>>> {
     let (windows, state) =
         (runner.cache[slot].window_pages(runner.cache.geometry()), runner.cache[slot].state.len());
     let mut sections =
@@ -29,11 +29,14 @@ pub fn snapshot(runner: &mut Runner, slot: Slot) -> Vec<Vec<u8>> {
     windows
         .into_iter()
         .zip(window_sections)
-        .for_each(|(place, out)| export(runner, slot, place, out));
+        .try_for_each(|(place, out)| export(runner, slot, place, out))?;
     for (index, out) in state_sections.iter_mut().enumerate() {
-        runner.ops.export_state(runner.cache[slot].state[index], index, out);
+        runner
+            .ops
+            .export_state(runner.cache[slot].state[index], index, out)
+            .map_err(io::Error::other)?;
     }
-    sections
+    Ok(sections)
 }
 
 /// The final hidden vector after `len` tokens, or nothing.
@@ -46,10 +49,18 @@ pub fn hidden(runner: &Runner, slot: Slot, len: usize) -> Vec<u8> {
         .collect()
 }
 
-fn export(runner: &mut Runner, slot: Slot, (group, index): (usize, usize), out: &mut [u8]) {
+fn export(
+    runner: &mut Runner,
+    slot: Slot,
+    (group, index): (usize, usize),
+    out: &mut [u8],
+) -> io::Result<()> {
     let sequence = &runner.cache[slot];
     let tokens = PAGE_TOKENS.min(sequence.processed - index * PAGE_TOKENS);
-    runner.ops.export_page(sequence.pages[group][index], group, tokens, out);
+    runner
+        .ops
+        .export_page(sequence.pages[group][index], group, tokens, out)
+        .map_err(io::Error::other)
 }
 
 /// Reads the pages of the `count` tokens that follow a sequence's whole pages.

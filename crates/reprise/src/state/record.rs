@@ -49,7 +49,7 @@ impl Head {
 pub fn write(
     path: &Path,
     head: &Head,
-    sections: impl Iterator<Item = Vec<u8>>,
+    sections: impl Iterator<Item = io::Result<Vec<u8>>>,
     is_durable: bool,
 ) -> io::Result<()> {
     // Moving would replace a device or a pipe.
@@ -64,7 +64,8 @@ pub fn write(
     out.write_all(&MAGIC)?;
     out.write_all(&VERSION.to_le_bytes())?;
     let mut checksum = 0;
-    for section in [head.encode()].into_iter().chain(sections) {
+    for section in [Ok(head.encode())].into_iter().chain(sections) {
+        let section = section?;
         checksum = xxh3_64_with_seed(&section, checksum);
         out.write_all(&(section.len() as u64).to_le_bytes())?;
         out.write_all(&section)?;

@@ -146,7 +146,7 @@ impl Store {
     fn write(&self, name: u128, head: &Head, sections: Vec<Vec<u8>>) {
         let path = self.path(name);
         let written =
-            record::write(&path, head, [b"[]".to_vec()].into_iter().chain(sections), false);
+            record::write(&path, head, [b"[]".to_vec()].into_iter().chain(sections).map(Ok), false);
         let size = written.and_then(|()| path.metadata()).map(|metadata| metadata.len());
         let mut files = self.files();
         let Some((expected, used)) = files.expected.remove(&name) else { return };

@@ -6,7 +6,7 @@ use reprise_cpu::Isa;
 use crate::support::*;
 
 /// The logits after prompts that end around page and attention segment edges, and after single tokens.
-fn sweep(model: &Model, batch_size: Option<usize>) -> Vec<Vec<f32>> {
+pub fn sweep(model: &Model, batch_size: Option<usize>) -> Vec<Vec<f32>> {
     let options = with(ContextOptions::default(), |options| options.batch_size = batch_size);
     let (mut context, text) = (context_with(model, &options, &[]), tokens(0, 300));
     let after = |len: usize| {

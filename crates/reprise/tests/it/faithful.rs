@@ -37,6 +37,10 @@ fn expected(name: &str) -> Expected {
 
 #[test]
 fn tiny_models_give_transformers_logits_in_both_formats() {
+    check_llamas(load);
+}
+
+pub fn check_llamas(load: fn(&str) -> Model) {
     for (name, file, tolerance) in [
         ("llama", "", FLOAT),
         ("llama", "model.gguf", FLOAT),
@@ -45,7 +49,7 @@ fn tiny_models_give_transformers_logits_in_both_formats() {
         ("llama-linear", "", FLOAT),
         ("llama-linear", "model.gguf", QUANTISED),
     ] {
-        let (model, expected) = (try_load(fixture(name).join(file)).unwrap(), expected(name));
+        let (model, expected) = (load(&format!("{name}/{file}")), expected(name));
         assert_eq!(model.info().format, if file.is_empty() { "safetensors" } else { "GGUF" });
         let (mut context, mut errors) = (fresh(&model, &[]), Vec::new());
         for (position, row) in &expected.rows {
@@ -62,8 +66,12 @@ fn tiny_models_give_transformers_logits_in_both_formats() {
 
 #[test]
 fn every_family_gives_transformers_logits_in_both_formats() {
+    check_families(load);
+}
+
+pub fn check_families(load: fn(&str) -> Model) {
     for (name, file) in FAMILIES.into_iter().flat_map(|name| [(name, ""), (name, "model.gguf")]) {
-        let (model, expected) = (try_load(fixture(name).join(file)).unwrap(), expected(name));
+        let (model, expected) = (load(&format!("{name}/{file}")), expected(name));
         let (mut context, mut errors) = (fresh(&model, &[]), Vec::new());
         for (position, row) in &expected.rows {
             context.append(&expected.tokens[context.usage().recorded..=*position]).unwrap();

@@ -6,6 +6,7 @@ mod exact;
 mod faithful;
 mod files;
 mod generation;
+mod gpu;
 mod grammar;
 mod loader;
 mod misuse;

@@ -1,6 +1,6 @@
 //! What the cache spares, and that it changes nothing.
 
-use reprise::{Chat, Context, Finish, GenerateOptions, Message, Sampling, Token};
+use reprise::{Chat, Context, Finish, GenerateOptions, Message, Model, Sampling, Token};
 
 use crate::support::*;
 
@@ -20,21 +20,26 @@ fn replace(context: &mut Context, tokens: &[u32]) {
 
 /// Four turns of 24 generated tokens: 24 tokens of prompt, and then 20 more each time.
 fn four_turns(answer: impl Fn(&mut Context) -> Vec<Token>) {
-    let model = load("llama");
-    let (mut resent, mut appended) = (fresh(&model, &[]), fresh(&model, &[]));
+    four_turns_of(&load("llama"), 0, answer);
+}
+
+/// The same, where each turn also computes `overshoot` tokens that are rolled back.
+pub fn four_turns_of(model: &Model, overshoot: u64, answer: impl Fn(&mut Context) -> Vec<Token>) {
+    let (mut resent, mut appended) = (fresh(model, &[]), fresh(model, &[]));
     let mut chat = Vec::new();
     for (turn, (reused, processed)) in (0..).zip([(0, 47), (47, 91), (91, 135), (135, 179)]) {
         let question = tokens(turn, if turn == 0 { 24 } else { 20 });
         chat.extend(&question);
         replace(&mut resent, &chat);
         appended.append(&question).unwrap();
-        let alone = answer(&mut fresh(&model, &chat));
+        let alone = answer(&mut fresh(model, &chat));
         assert_eq!(
             (alone.len(), &answer(&mut resent), &answer(&mut appended)),
             (24, &alone, &alone)
         );
-        assert_eq!(counts(&resent), (processed + 1, processed, reused, processed as u64));
-        assert_eq!(counts(&appended), (processed + 1, processed, 0, processed as u64));
+        let computed = processed as u64 + (turn + 1) * overshoot;
+        assert_eq!(counts(&resent), (processed + 1, processed, reused, computed));
+        assert_eq!(counts(&appended), (processed + 1, processed, 0, computed));
         chat.extend(ids(&alone));
     }
 }

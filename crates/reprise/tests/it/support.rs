@@ -6,8 +6,8 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use reprise::{
-    Context, ContextOptions, Engine, EngineOptions, Event, Finish, GenerateOptions, Model, Reply,
-    Request, Result, Sampling, Score, Speculation, Token,
+    Context, ContextOptions, Device, Engine, EngineOptions, Event, Finish, GenerateOptions, Model,
+    Reply, Request, Result, Sampling, Score, Speculation, Token,
 };
 use serde_json::Value;
 use tempfile::TempDir;
@@ -36,6 +36,11 @@ pub const FAMILIES: [&str; 13] = [
 /// On one thread, since tests run side by side.
 pub fn try_load(path: impl AsRef<Path>) -> Result<Model> {
     Model::loader(path).threads(1).load()
+}
+
+/// Needs a GPU, or Mesa's software driver.
+pub fn on_gpu(name: &str) -> Model {
+    Model::loader(fixture(name)).device(Device::Gpu(0)).threads(1).load().unwrap()
 }
 
 pub fn load(name: &str) -> Model {

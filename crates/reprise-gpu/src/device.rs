@@ -1,0 +1,207 @@
+//! Finding a GPU, and turning whatever goes wrong with it into an error.
+
+use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::sync::{Arc, Mutex, OnceLock, PoisonError};
+
+use pollster::block_on;
+use reprise_backend::Error;
+use wgpu::{AdapterInfo, BufferUsages, DeviceType, Features};
+
+use crate::kernels::{Kernels, PARAM_WORDS};
+
+/// Kernels address 32-bit words, and some drivers take their offsets as signed.
+const MAX_BINDING_BYTES: u64 = (1 << 31) - 256;
+/// The most buffers that the pool of pages is spread over.
+const MAX_BANKS: u32 = 12;
+
+/// The GPUs at hand, likely fastest first. Without a driver there are none.
+pub fn adapters() -> Vec<String> {
+    find().iter().map(|adapter| describe(&adapter.get_info())).collect()
+}
+
+pub fn describe(info: &AdapterInfo) -> String {
+    let kind = if info.device_type == DeviceType::Cpu { ", in software" } else { "" };
+    format!("{} ({:?}{kind})", info.name, info.backend)
+}
+
+fn find() -> Vec<wgpu::Adapter> {
+    static INSTANCE: OnceLock<wgpu::Instance> = OnceLock::new();
+    let instance = INSTANCE.get_or_init(|| {
+        let plain = wgpu::InstanceDescriptor::new_without_display_handle();
+        wgpu::Instance::new(wgpu::InstanceDescriptor {
+            flags: wgpu::InstanceFlags::empty(),
+            ..plain
+        })
+    });
+    let mut adapters = block_on(instance.enumerate_adapters(wgpu::Backends::PRIMARY));
+    adapters.sort_by_key(|adapter| match adapter.get_info().device_type {
+        DeviceType::DiscreteGpu => 0,
+        DeviceType::IntegratedGpu => 1,
+        DeviceType::VirtualGpu | DeviceType::Other => 2,
+        DeviceType::Cpu => 3,
+    });
+    adapters
+}
+
+/// What the kernels and the layout of memory depend on.
+#[derive(Clone, Copy)]
+pub struct Traits {
+    /// The most that one buffer of weights or pages holds.
+    pub binding_bytes: u64,
+    pub banks: u32,
+    /// So many neighbouring threads are sure to share a subgroup.
+    pub subgroup_lanes: Option<u32>,
+}
+
+pub struct Device {
+    pub raw: wgpu::Device,
+    pub queue: wgpu::Queue,
+    pub info: AdapterInfo,
+    pub traits: Traits,
+    pub kernels: Kernels,
+    /// The first failure that no call has claimed. Nothing runs after it.
+    failure: Arc<OnceLock<String>>,
+}
+
+impl Device {
+    /// Models share a device and so its compiled kernels, until it fails.
+    pub fn shared(index: usize) -> Result<Arc<Self>, Error> {
+        static OPEN: Mutex<Vec<(usize, Arc<Device>)>> = Mutex::new(Vec::new());
+        let mut open = OPEN.lock().unwrap_or_else(PoisonError::into_inner);
+        open.retain(|(_, device)| device.check().is_ok());
+        if let Some((_, device)) = open.iter().find(|device| device.0 == index) {
+            return Ok(Arc::clone(device));
+        }
+        let device = Arc::new(Self::open(index, |traits| traits)?);
+        if device.info.device_type == DeviceType::Cpu {
+            tracing::warn!("gpu:{index} is a software driver, and much slower than the device cpu");
+        }
+        open.push((index, Arc::clone(&device)));
+        Ok(device)
+    }
+
+    pub fn open(index: usize, adjust: impl FnOnce(Traits) -> Traits) -> Result<Self, Error> {
+        let adapters = find();
+        let adapter = adapters.get(index).ok_or_else(|| missing(index, &adapters))?;
+        let (info, limits) = (adapter.get_info(), adapter.limits());
+        let unfit = |cause: &dyn std::fmt::Display| {
+            let name = describe(&info);
+            Error::Device(format!(
+                "cannot use {name}: {cause}; update its driver, or use the device cpu"
+            ))
+        };
+        if limits.max_immediate_size < 4 * PARAM_WORDS as u32
+            || limits.max_compute_workgroup_storage_size < 32 << 10
+            || limits.max_compute_invocations_per_workgroup < 256
+            || limits.max_storage_buffers_per_shader_stage < 5
+        {
+            return Err(unfit(&"its workgroups are too small"));
+        }
+        let has_subgroups =
+            adapter.features().contains(Features::SUBGROUP) && info.subgroup_min_size >= 8;
+        let traits = adjust(Traits {
+            binding_bytes: binding_limit(&limits),
+            banks: MAX_BANKS.min(limits.max_storage_buffers_per_shader_stage - 3),
+            subgroup_lanes: has_subgroups.then_some(info.subgroup_min_size.min(32)),
+        });
+        let subgroups = traits.subgroup_lanes.map_or(Features::empty(), |_| Features::SUBGROUP);
+        let request = wgpu::DeviceDescriptor {
+            required_features: Features::IMMEDIATES | subgroups,
+            required_limits: limits,
+            memory_hints: wgpu::MemoryHints::MemoryUsage,
+            ..Default::default()
+        };
+        let (raw, queue) =
+            block_on(adapter.request_device(&request)).map_err(|cause| unfit(&cause))?;
+
+        let failure = Arc::new(OnceLock::new());
+        let (on_error, on_loss) = (Arc::clone(&failure), Arc::clone(&failure));
+        raw.on_uncaptured_error(Arc::new(move |error| _ = on_error.set(explain(&error))));
+        raw.set_device_lost_callback(move |_, cause| _ = on_loss.set(lost(&cause)));
+        Ok(Self { kernels: Kernels::new(&raw, traits), raw, queue, info, traits, failure })
+    }
+
+    /// The most bytes of activations.
+    pub fn arena_limit(&self) -> u64 {
+        binding_limit(&self.raw.limits())
+    }
+
+    pub fn check(&self) -> Result<(), Error> {
+        self.failure.get().map_or(Ok(()), |cause| Err(Error::Device(cause.clone())))
+    }
+
+    /// A buffer of zeros that kernels can bind, or one that the host can read.
+    pub fn buffer(&self, bytes: u64, is_for_host: bool) -> Result<wgpu::Buffer, Error> {
+        let usage = match is_for_host {
+            true => BufferUsages::MAP_READ | BufferUsages::COPY_DST,
+            false => BufferUsages::STORAGE | BufferUsages::COPY_DST | BufferUsages::COPY_SRC,
+        };
+        let size = bytes.max(16).next_multiple_of(16);
+        let shape = wgpu::BufferDescriptor { label: None, size, usage, mapped_at_creation: false };
+        let scope = self.raw.push_error_scope(wgpu::ErrorFilter::OutOfMemory);
+        let buffer = self.raw.create_buffer(&shape);
+        match block_on(scope.pop()) {
+            Some(_) => Err(Error::Device(format!(
+                "{} has no room for another {} MiB; {SMALLER}",
+                self.info.name,
+                size.div_ceil(1 << 20)
+            ))),
+            None => self.check().map(|()| buffer),
+        }
+    }
+
+    /// Writes before all that is submitted from now on, and after all that has been.
+    pub fn upload(&self, buffer: &wgpu::Buffer, offset: u64, bytes: &[u8]) -> Result<(), Error> {
+        // Each part waits in memory of its own until it is copied.
+        const PART: usize = 32 << 20;
+        for (start, part) in (offset..).step_by(PART).zip(bytes.chunks(PART)) {
+            self.queue.write_buffer(buffer, start, part);
+            self.wait(self.queue.submit([]))?;
+        }
+        Ok(())
+    }
+
+    pub fn wait(&self, submission_index: Option<wgpu::SubmissionIndex>) -> Result<(), Error> {
+        self.check()?;
+        // wgpu panics if the device is lost while it waits.
+        let poll = || self.raw.poll(wgpu::PollType::Wait { submission_index, timeout: None });
+        if !matches!(catch_unwind(AssertUnwindSafe(poll)), Ok(Ok(_))) {
+            self.fail();
+        }
+        self.check()
+    }
+
+    /// Notes that the device gave no result.
+    pub fn fail(&self) -> Error {
+        Error::Device(self.failure.get_or_init(|| lost("")).clone())
+    }
+}
+
+const SMALLER: &str = "choose a smaller cache, model or quantisation, or use the device cpu";
+
+fn binding_limit(limits: &wgpu::Limits) -> u64 {
+    limits.max_storage_buffer_binding_size.min(limits.max_buffer_size).min(MAX_BINDING_BYTES)
+}
+
+fn lost(cause: &str) -> String {
+    let cause = if cause.is_empty() { String::new() } else { format!(" ({cause})") };
+    format!("the GPU was lost{cause}; load the model again, or use the device cpu")
+}
+
+fn explain(error: &wgpu::Error) -> String {
+    match error {
+        wgpu::Error::OutOfMemory { .. } => format!("the GPU is out of memory; {SMALLER}"),
+        other => format!("the GPU failed; use the device cpu, and please report this: {other}"),
+    }
+}
+
+fn missing(index: usize, adapters: &[wgpu::Adapter]) -> Error {
+    let names = adapters.iter().map(|adapter| describe(&adapter.get_info()));
+    let names: Vec<_> = (0..).zip(names).map(|(i, name)| format!("gpu:{i} is {name}")).collect();
+    Error::Device(match names.is_empty() {
+        true => "no GPU was found; install a Vulkan, Metal or DirectX 12 driver (on Debian, \
+                 mesa-vulkan-drivers), or use the device cpu"
+            .into(),
+        false => format!("there is no gpu:{index}; {}", names.join(", ")),
+    })
+}

@@ -1,0 +1,50 @@
+//! The delta rule: a convolution of all rows at once, and then each chunk's rows in turn.
+
+use arrayvec::ArrayVec;
+use reprise_backend::{Batch, Buffer, DeltaInputs, DeltaLayer, Pieces};
+
+use super::GpuExecutor;
+use super::inputs::NONE;
+use crate::kernels::{Kernel, PARAM_WORDS};
+
+impl GpuExecutor {
+    pub(super) fn recur(
+        &mut self,
+        batch: &Batch,
+        layer: DeltaLayer,
+        inputs: DeltaInputs,
+        out: Option<Buffer>,
+    ) {
+        let shape = self.plan.recurrent.expect("the plan has recurrent layers");
+        let rows = batch.tokens().len();
+        let [qkv, a, b] = [inputs.qkv, inputs.a, inputs.b].map(|x| self.arena.read(x));
+        let out = out.map(|out| self.arena.write(out, rows));
+        let [strips, histories] = self.plan.state_pieces();
+        let place = |pieces: Pieces, in_layer: usize| {
+            [layer.index * in_layer, pieces.first_page, pieces.per_page, pieces.bytes / 4]
+        };
+        let params: ArrayVec<_, PARAM_WORDS> = (self.pool.params().into_iter())
+            .chain([self.queue.inputs.batch(batch), self.queue.inputs.chunks(batch)])
+            .chain(place(strips, shape.value_heads * shape.value_dim / 16))
+            .chain(place(histories, shape.heads()))
+            .chain([
+                shape.key_heads,
+                shape.value_heads,
+                shape.value_dim,
+                shape.taps,
+                shape.is_tiled.into(),
+            ])
+            .chain([qkv.at, self.arena.spare, qkv.stride(), a.at, b.at, a.stride()])
+            .chain(out.map_or([NONE, 0], |out| [out.at, out.stride()]))
+            .chain(
+                [layer.convolution, layer.decay, layer.step].map(|v| self.gpu.weights.address(v)),
+            )
+            .collect();
+        let (banks, key_dim) = (self.pool.banks(), shape.key_dim as u32);
+        let kernel = |entry| Kernel::Delta { banks, key_dim, entry };
+        self.dispatch(kernel("convolve"), [shape.heads(), rows, 1], &params);
+        let channels = shape.key_dim.max(shape.value_dim);
+        let groups = [channels.div_ceil(64), batch.chunks().len(), shape.heads()];
+        self.dispatch(kernel("recur"), groups, &params);
+    }
+}

@@ -1,0 +1,114 @@
+//! The pool of pages, spread over as many buffers (*banks*) as the device's binding limit asks for.
+
+use reprise_backend::{Error, KvGroup, KvType, PAGE_TOKENS, PageId, Plan};
+
+use super::GpuExecutor;
+use super::queue::Read;
+use crate::device::{Device, Traits};
+use crate::kernels::{Binds, Kernel};
+
+/// Values of a head that lie together.
+pub const CHUNK: usize = 8;
+const MAX_HEAD_DIM: usize = 512;
+
+pub struct Pool {
+    banks: Vec<wgpu::Buffer>,
+    page_words: usize,
+    bank_pages: usize,
+}
+
+pub fn most_pages(traits: &Traits, plan: &Plan) -> usize {
+    traits.binding_bytes as usize / plan.page_bytes().max(1) * traits.banks as usize
+}
+
+impl Pool {
+    pub fn new(device: &Device, plan: &Plan, pages: usize) -> Result<Self, Error> {
+        let is_unfit = |&&KvGroup { head_dim: dim, .. }: &&KvGroup| {
+            dim > MAX_HEAD_DIM || 2 * dim.next_multiple_of(CHUNK) > dim + dim.next_multiple_of(16)
+        };
+        if let Some(KvGroup { head_dim, .. }) = plan.groups.iter().find(is_unfit) {
+            return Err(Error::Device(format!(
+                "the GPU has no kernel for heads of {head_dim} values; use the device cpu"
+            )));
+        }
+        let most = most_pages(&device.traits, plan);
+        if pages > most {
+            let size = (most * plan.page_bytes()) >> 20;
+            return Err(Error::Device(format!(
+                "this GPU takes a cache of {size} MiB at most; lower the cache size"
+            )));
+        }
+        let bank_pages = (most / device.traits.banks as usize).max(1);
+        let bank = |first: usize| {
+            device.buffer((bank_pages.min(pages - first) * plan.page_bytes()) as u64, false)
+        };
+        let banks = (0..pages.max(1)).step_by(bank_pages).map(bank).collect::<Result<_, _>>()?;
+        Ok(Self { banks, page_words: plan.page_bytes() / 4, bank_pages })
+    }
+
+    pub fn banks(&self) -> u32 {
+        self.banks.len() as u32
+    }
+
+    pub fn bind(&self, device: &Device) -> wgpu::BindGroup {
+        device.kernels.bind(Binds::Pages(self.banks()), &Vec::from_iter(&self.banks))
+    }
+
+    /// The first parameters of every kernel that binds it.
+    pub fn params(&self) -> [usize; 2] {
+        [self.page_words, self.bank_pages]
+    }
+
+    /// A page's bank, and its first word there.
+    fn place(&self, page: PageId) -> (&wgpu::Buffer, usize) {
+        let page = page as usize;
+        (&self.banks[page / self.bank_pages], page % self.bank_pages * self.page_words)
+    }
+}
+
+impl GpuExecutor {
+    pub(super) fn copy(&mut self, from: PageId, to: PageId) {
+        let [words, bank_pages] = self.pool.params();
+        let kernel = Kernel::CopyPage { banks: self.pool.banks() };
+        let params = [words, bank_pages, from as usize, to as usize];
+        self.dispatch(kernel, [words.div_ceil(1024).min(4096), 1, 1], &params);
+    }
+
+    /// Gives a page's first `used` bytes, and then zeros.
+    pub(super) fn export(
+        &mut self,
+        page: PageId,
+        used: usize,
+        out: &mut [u8],
+    ) -> Result<(), Error> {
+        self.check()?;
+        let (from, start) = self.pool.place(page);
+        let ticket = self.queue.submit(&[Read { index: 0, from, start, len: used / 4 }])?;
+        out[used..].fill(0);
+        self.queue.collect(ticket, |_, bytes| out[..used].copy_from_slice(bytes))
+    }
+
+    pub(super) fn import(&mut self, page: PageId, bytes: &[u8]) -> Result<(), Error> {
+        // What is recorded may still read the page.
+        if !self.queue.is_empty() {
+            self.read_back(&[])?;
+        }
+        let (bank, start) = self.pool.place(page);
+        self.gpu.device.upload(bank, 4 * start as u64, bytes)
+    }
+}
+
+/// Zeroes what a head holds beyond its first `tokens` positions. shaders/store.wgsl has the layout.
+pub fn clear_from(head: &mut [u8], kv: KvType, head_dim: usize, tokens: usize) {
+    let (chunks, is_q8) = (head_dim.div_ceil(CHUNK), kv == KvType::Q8_0);
+    let chunk_bytes = if is_q8 { CHUNK } else { 2 * CHUNK };
+    let (keys, rest) = head.split_at_mut(chunks * PAGE_TOKENS * chunk_bytes);
+    let (values, rest) = rest.split_at_mut(keys.len());
+    let (scales, unused) =
+        rest.split_at_mut(if is_q8 { head_dim.div_ceil(32) * PAGE_TOKENS * 4 } else { 0 });
+    keys.chunks_mut(PAGE_TOKENS * chunk_bytes)
+        .for_each(|chunk| chunk[tokens * chunk_bytes..].fill(0));
+    values[tokens * chunks * chunk_bytes..].fill(0);
+    scales.chunks_mut(PAGE_TOKENS * 4).for_each(|block| block[tokens * 4..].fill(0));
+    unused.fill(0);
+}

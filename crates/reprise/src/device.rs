@@ -1,0 +1,90 @@
+//! What a model runs on.
+
+use std::fmt;
+use std::str::FromStr;
+
+use crate::{Error, Result};
+
+const VARIABLE: &str = "REPRISE_DEVICE";
+
+/// What a model runs on. It is written `cpu`, `gpu` or `gpu:N`.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Device {
+    /// The CPU.
+    #[default]
+    Cpu,
+    /// A GPU, by its number in [`Device::gpus`].
+    Gpu(usize),
+}
+
+impl Device {
+    /// The GPUs at hand and their names, likely fastest first. Without a driver there are none.
+    pub fn gpus() -> Vec<(Self, String)> {
+        (0..).map(Self::Gpu).zip(reprise_gpu::adapters()).collect()
+    }
+
+    pub(crate) fn from_environment() -> Result<Self> {
+        let name = std::env::var_os(VARIABLE).filter(|name| !name.is_empty());
+        name.map_or(Ok(Self::Cpu), |name| Self::parse(VARIABLE, &name.to_string_lossy()))
+    }
+
+    fn parse(setting: &'static str, name: &str) -> Result<Self> {
+        let device = match name.trim().to_ascii_lowercase().as_str() {
+            "cpu" => Some(Self::Cpu),
+            "gpu" => Some(Self::Gpu(0)),
+            other => other.strip_prefix("gpu:").and_then(|index| index.parse().ok()).map(Self::Gpu),
+        };
+        Error::check(setting, format_args!("{name:?}"), device.is_some(), "cpu, gpu or gpu:N")?;
+        Ok(device.unwrap_or_default())
+    }
+}
+
+impl FromStr for Device {
+    type Err = Error;
+
+    fn from_str(name: &str) -> Result<Self> {
+        Self::parse("device", name)
+    }
+}
+
+impl fmt::Display for Device {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Cpu => f.write_str("cpu"),
+            Self::Gpu(index) => write!(f, "gpu:{index}"),
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use reprise_gpu::Gpu;
+
+    use crate::loader::Purpose;
+    use crate::support::*;
+    use crate::{Model, Request};
+
+    #[test]
+    fn a_lost_gpu_is_an_error_everywhere_and_spoils_no_file() {
+        let gpu = Gpu::open_restricted(0, 1 << 20).unwrap();
+        let (switch, loader) = (gpu.sibling(), Model::loader(fixture("llama")));
+        let model = loader.load_onto(gpu, Purpose::Keep).unwrap();
+        let (engine, folder) = (engine(&model, pool(&model, 64)), tempfile::tempdir().unwrap());
+        let [mut context, mut idle] =
+            [(); 2].map(|()| context_with(&model, &pool(&model, 64), &tokens(0, 5)));
+        idle.process().unwrap();
+        let mut generation = context.generate(&exactly(20, seeded(1))).unwrap();
+        generation.by_ref().take(3).for_each(|token| _ = token.unwrap());
+
+        switch.lose();
+        let words = ["the GPU was lost", "load the model again"];
+        assert_refused(generation.text(), &words);
+        assert_refused(context.logits(), &words);
+        assert_refused(idle.save(folder.path().join("state")), &words);
+        assert_eq!(folder.path().read_dir().unwrap().count(), 0);
+        let mut reply = engine.submit(Request::new(tokens(0, 5), exactly(5, seeded(1)))).unwrap();
+        assert_refused(reply.next().unwrap(), &words);
+        assert_refused(model.context(), &words);
+    }
+}

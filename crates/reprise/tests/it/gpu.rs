@@ -1,0 +1,223 @@
+//! The GPU back end. These need a GPU, or Mesa's software driver (on Debian, mesa-vulkan-drivers).
+
+use std::sync::Arc;
+
+use reprise::{
+    Context, Device, Finish, GenerateOptions, Grammar, KvType, Mirostat, Model, Request, Sampler,
+    Sampling, Scratch, Token, Xtc,
+};
+
+use crate::exact::sweep;
+use crate::faithful::{check_families, check_llamas};
+use crate::reuse::four_turns_of;
+use crate::support::*;
+
+#[test]
+fn llamas_give_transformers_logits() {
+    check_llamas(on_gpu);
+}
+
+#[test]
+fn every_family_gives_transformers_logits() {
+    check_families(on_gpu);
+}
+
+#[test]
+fn logits_are_equal_across_chunks_and_near_the_cpus() {
+    for (name, kv, tolerance) in [
+        ("llama", KvType::F16, 0.02),
+        ("gemma4", KvType::F16, 0.02),
+        ("qwen3_5", KvType::F16, 0.02),
+        // These round values to 8 bits, where the least difference can make a whole step.
+        ("llama", KvType::Q8_0, 0.12),
+        ("gpt_oss", KvType::F16, 0.12),
+    ] {
+        let load = |device| Model::loader(fixture(name)).kv(kv).device(device).load().unwrap();
+        let (gpu, cpu) = (load(Device::Gpu(0)), load(Device::Cpu));
+        let whole = sweep(&gpu, None);
+        assert!(sweep(&gpu, Some(7)) == whole, "{name}");
+        let pairs = whole.concat().into_iter().zip(sweep(&cpu, None).concat());
+        let error = pairs.map(|(a, b)| (a - b).abs()).max_by(f32::total_cmp).unwrap();
+        assert!(error < tolerance, "{name} is off by {error}");
+    }
+}
+
+/// A stream that ends unforeseen has one more step under way, which shows that it was pipelined.
+#[test]
+fn four_turns_reuse_to_the_token_however_a_pipelined_answer_ends() {
+    for name in ["llama", "qwen3_5"] {
+        let model = on_gpu(name);
+        four_turns_of(&model, 0, |context| generate(context, &exactly(24, seeded(1))));
+        four_turns_of(&model, 1, |context| {
+            let generation = context.generate(&exactly(100, seeded(1))).unwrap();
+            generation.take(24).map(Result::unwrap).collect()
+        });
+    }
+    let model = on_gpu("llama");
+    four_turns_of(&model, 1, |context| {
+        // A seed whose 24th token has not come before, so that it can be the end token.
+        let trial = |seed| {
+            (
+                seed,
+                ids(&generate(&mut fresh(&model, &context.tokens()), &exactly(24, seeded(seed)))),
+            )
+        };
+        let (seed, ids) = (0..).map(trial).find(|(_, ids)| !ids[..23].contains(&ids[23])).unwrap();
+        generate(
+            context,
+            &with(exactly(100, seeded(seed)), |options| options.stop_tokens.push(ids[23])),
+        )
+    });
+}
+
+#[test]
+fn a_stop_string_rolls_the_next_step_back() {
+    let (model, prompt) = (on_gpu("gemma3"), tokens(0, 30));
+    let whole = generate(&mut fresh(&model, &prompt), &exactly(20, seeded(2)));
+    let stop = whole[5..].iter().map(Token::text).find(|text| !text.is_empty()).unwrap();
+    let options = with(exactly(20, seeded(2)), |options| options.stop.push(stop.into()));
+    let mut context = fresh(&model, &prompt);
+    let mut generation = context.generate(&options).unwrap();
+    let len = 30 + generation.by_ref().count();
+    assert_eq!(generation.finish(), Some(Finish::StopString));
+    drop(generation);
+    assert_eq!((context.usage().processed, context.usage().computed), (len - 1, len as u64));
+    assert!(logits(&mut context) == logits(&mut fresh(&model, &context.tokens())));
+}
+
+fn settings() -> Vec<Sampling> {
+    let changes: [fn(&mut Sampling); 8] = [
+        |s| s.temperature = 0.0,
+        |s| s.temperature = 1.5,
+        |s| (s.top_k, s.temperature) = (5, 3.0),
+        |s| s.top_p = 0.7,
+        |s| (s.top_k, s.top_p, s.min_p) = (40, 0.9, 0.05),
+        |s| (s.min_p, s.repetition_penalty) = (0.2, 1.3),
+        |s| (s.typical_p, s.xtc) = (0.8, Some(Xtc::default())),
+        |s| s.mirostat = Some(Mirostat::default()),
+    ];
+    (0..).zip(changes).map(|(seed, change)| with(seeded(seed), change)).collect()
+}
+
+#[test]
+fn pipelined_batched_and_waited_steps_draw_the_same_as_the_hosts_sampler() {
+    let (model, prompt) = (on_gpu("llama"), tokens(0, 9));
+    let engine = engine(&model, Default::default());
+    let ask =
+        |sampling| engine.submit(Request::new(prompt.clone(), exactly(16, sampling))).unwrap();
+    // The first five are pipelined together.
+    let mut batched: Vec<_> = settings().into_iter().take(5).map(ask).collect();
+    batched.reverse();
+    for sampling in settings() {
+        let answer = |sampling| generate(&mut fresh(&model, &prompt), &exactly(16, sampling));
+        let alone = answer(sampling.clone());
+        let idle = Arc::new(|_: &mut [f32], _: &[u32]| ());
+        assert_eq!(answer(with(sampling.clone(), |s| s.stages.push(idle))), alone);
+        assert!(batched.pop().is_none_or(|reply| collect(reply).choices[0] == alone));
+
+        let (mut context, mut sampler) =
+            (fresh(&model, &prompt), Sampler::new(&model, &sampling).unwrap());
+        for token in ids(&alone) {
+            let (logits, history) = (logits(&mut context), context.tokens());
+            assert_eq!(sampler.sample(&logits, &history, &mut Scratch::default()).unwrap(), token);
+            context.append(&[token]).unwrap();
+        }
+    }
+}
+
+#[test]
+fn the_device_breaks_ties_and_passes_over_banned_tokens_as_the_host_does() {
+    let model = on_gpu("llama");
+    let (mut context, mut random) = (fresh(&model, &[3]), Random(5));
+    for round in 0..120 {
+        let levels = [0.0, 0.0, -0.5, -2.0, -40.0, -1e30, f32::NEG_INFINITY, f32::NAN];
+        let first = random.below(6);
+        let row: Vec<_> =
+            (0..model.info().vocab_size).map(|_| levels[first + random.below(8 - first)]).collect();
+        let sampling = with(seeded(round), |s| {
+            s.top_k = [0, 1, 7, 150, 9999][random.below(5)];
+            s.top_p = [1.0, 0.0, 0.313, 0.937][random.below(4)];
+            s.temperature = [0.0, 0.7, 50.0][random.below(3)];
+            s.stages
+                .push(Arc::new(move |logits: &mut [f32], _: &[u32]| logits.copy_from_slice(&row)));
+        });
+        let mut sampler = Sampler::new(&model, &sampling).unwrap();
+        let expected = sampler.sample(&logits(&mut context), &[3], &mut Scratch::default());
+        assert_eq!(context.sample(&mut sampler).unwrap(), expected.unwrap(), "{sampling:?}");
+        context.rewind(1).unwrap();
+    }
+    let ban = |logits: &mut [f32], _: &[u32]| logits.fill(f32::NEG_INFINITY);
+    let mut sampler =
+        Sampler::new(&model, &with(seeded(0), |s| s.stages.push(Arc::new(ban)))).unwrap();
+    assert_refused(context.sample(&mut sampler), &["no token can be chosen"]);
+}
+
+#[test]
+fn a_grammar_holds() {
+    let options =
+        with(GenerateOptions::new(seeded(1)), |o| o.grammar = Some(Grammar::regex("[a-f]{6}")));
+    let text = text(&generate(&mut fresh(&on_gpu("llama"), &[3]), &options));
+    assert!(text.len() == 6 && text.chars().all(|c| ('a'..='f').contains(&c)), "{text}");
+}
+
+#[test]
+fn saved_state_serves_only_the_back_end_that_made_it() {
+    let (folder, prompt) = (tempfile::tempdir().unwrap(), tokens(0, 40));
+    let (path, models) = (folder.path().join("state"), [on_gpu("qwen3_5"), load("qwen3_5")]);
+    for (maker, reader, computed) in [(0, 0, 0), (0, 1, 40), (1, 0, 40)] {
+        let (mut made, mut read) = (fresh(&models[maker], &prompt), fresh(&models[reader], &[]));
+        made.process().unwrap();
+        made.save(&path).unwrap();
+        read.load(&path).unwrap();
+        read.append(&[7]).unwrap();
+        assert!(logits(&mut read) == logits(&mut fresh(&models[reader], &read.tokens())));
+        assert_eq!(read.usage().computed, computed + 1);
+    }
+}
+
+#[test]
+fn a_file_holds_nothing_of_the_tokens_that_were_rewound() {
+    let folder = tempfile::tempdir().unwrap();
+    for kv in [KvType::F16, KvType::Q8_0] {
+        let model = Model::loader(fixture("llama")).kv(kv).device(Device::Gpu(0)).load().unwrap();
+        let file = |secret| {
+            let mut context = fresh(&model, &[tokens(0, 19), tokens(secret, 9)].concat());
+            context.process().unwrap();
+            context.rewind(19).unwrap();
+            context.save(folder.path().join("state")).unwrap();
+            std::fs::read(folder.path().join("state")).unwrap()
+        };
+        assert!(file(1) == file(2));
+    }
+}
+
+#[test]
+fn what_the_device_cannot_do_is_refused() {
+    let model = on_gpu("llama");
+    let huge = with(pool(&model, 64), |options| options.cache_size = Some(1 << 40));
+    assert_refused(Context::new(&model, &huge), &["lower the cache size"]);
+    assert_refused("cuda".parse::<Device>(), &["cuda", "cpu, gpu or gpu:N"]);
+    let loader = Model::loader(fixture("llama")).device(Device::Gpu(0));
+    assert_refused(loader.isa("avx2").load(), &["isa", "GPU"]);
+}
+
+#[test]
+fn the_real_smollm2_answers_as_on_the_cpu() {
+    let answer = |device| {
+        let model =
+            Model::loader("HuggingFaceTB/SmolLM2-135M-Instruct").device(device).load().unwrap();
+        let prompt = model.tokenizer().encode("The capital of France").unwrap();
+        generate(
+            &mut context_with(&model, &pool(&model, 32), &prompt),
+            &exactly(3, Sampling::greedy()),
+        )
+    };
+    let (gpu, cpu) = (answer(Device::Gpu(0)), answer(Device::Cpu));
+    assert_eq!((text(&gpu), ids(&gpu)), (text(&cpu), ids(&cpu)));
+    assert!(text(&gpu).starts_with(" is Paris"), "{}", text(&gpu));
+    assert!(
+        gpu.iter()
+            .zip(&cpu)
+            .all(|(a, b)| (a.logprob().unwrap() - b.logprob().unwrap()).abs() < 0.02)
+    );
+}

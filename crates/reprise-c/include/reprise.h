@@ -35,7 +35,7 @@ typedef int32_t reprise_status;
 #define REPRISE_CONTEXT_FULL 3 /* the tokens do not fit; nothing was cut */
 #define REPRISE_DOWNLOAD 4     /* the model could not be found or downloaded */
 #define REPRISE_MODEL 5        /* its files are damaged or not supported */
-#define REPRISE_DEVICE 6       /* the machine lacks memory, threads or an instruction set */
+#define REPRISE_DEVICE 6       /* the machine lacks memory, threads, an instruction set or a working GPU */
 #define REPRISE_STATE 7        /* a state file cannot be written or read */
 #define REPRISE_INTERNAL 8     /* a bug in reprise */
 

@@ -34,6 +34,9 @@ struct Params {
     convolution: u32,
     decay: u32,
     step: u32,
+    // `recur` takes `span` of a chunk's settled rows, after `done`. The last span takes the guesses too.
+    done: u32,
+    span: u32,
 }
 var<immediate> p: Params;
 
@@ -121,22 +124,25 @@ fn keep_history(chunk: Chunk, head: u32, i: u32) {
 @compute @workgroup_size(THREADS)
 fn recur(@builtin(global_invocation_id) id: vec3<u32>) {
     let chunk = load_chunk(id.y);
-    if chunk.settled > chunk.first && id.x < max(KEY_DIM, p.value_dim) {
+    let first = chunk.first + p.done;
+    let settled = min(chunk.settled, first + p.span);
+    let end = select(settled, chunk.end, settled == chunk.settled);
+    if p.done == 0u && settled > first && id.x < max(KEY_DIM, p.value_dim) {
         keep_history(chunk, id.z, id.x);
     }
-    if chunk.end == chunk.first || id.z < 2u * p.key_heads || id.x >= p.value_dim {
+    if select(settled, end, p.done == 0u) <= first || id.z < 2u * p.key_heads || id.x >= p.value_dim {
         return;
     }
     let head = id.z - 2u * p.key_heads;
     let key_head = select(head / (p.value_heads / p.key_heads), head % p.key_heads, p.is_tiled != 0u);
     let strip = place(chunk, p.strips, (head * p.value_dim + id.x) / 16u) + vec2(0u, id.x % 16u);
     var state: array<f32, KEY_DIM>;
-    if !chunk.is_new {
+    if !chunk.is_new || p.done > 0u {
         for (var i = 0u; i < KEY_DIM; i++) {
             state[i] = bitcast<f32>(page_load(strip.x, strip.y + 16u * i));
         }
     }
-    for (var row = chunk.first; row < chunk.end; row++) {
+    for (var row = first; row < end; row++) {
         let x = p.convolved + row * p.qkv_stride;
         let query = x + key_head * KEY_DIM;
         let key = query + p.key_heads * KEY_DIM;
@@ -157,7 +163,7 @@ fn recur(@builtin(global_invocation_id) id: vec3<u32>) {
         if p.out != NONE {
             save(p.out + row * p.out_stride + head * p.value_dim + id.x, answer);
         }
-        if row + 1u == chunk.settled {
+        if row + 1u == settled {
             for (var i = 0u; i < KEY_DIM; i++) {
                 page_save(strip.x, strip.y + 16u * i, bitcast<u32>(state[i]));
             }

@@ -27,11 +27,11 @@ pub fn describe(info: &AdapterInfo) -> String {
 fn find() -> Vec<wgpu::Adapter> {
     static INSTANCE: OnceLock<wgpu::Instance> = OnceLock::new();
     let instance = INSTANCE.get_or_init(|| {
-        let plain = wgpu::InstanceDescriptor::new_without_display_handle();
-        wgpu::Instance::new(wgpu::InstanceDescriptor {
-            flags: wgpu::InstanceFlags::empty(),
-            ..plain
-        })
+        let mut options = wgpu::InstanceDescriptor::new_without_display_handle();
+        options.flags = wgpu::InstanceFlags::empty();
+        // DirectX's older compiler lacks subgroups and integer dot products.
+        options.backend_options.dx12.shader_compiler = wgpu::Dx12Compiler::default_dynamic_dxc();
+        wgpu::Instance::new(options)
     });
     let mut adapters = block_on(instance.enumerate_adapters(wgpu::Backends::PRIMARY));
     adapters.sort_by_key(|adapter| match adapter.get_info().device_type {
@@ -97,12 +97,14 @@ impl Device {
         {
             return Err(unfit(&"its workgroups are too small"));
         }
-        let has_subgroups =
-            adapter.features().contains(Features::SUBGROUP) && info.subgroup_min_size >= 8;
+        // wgpu reports a guess for Metal. Apple's own GPUs have 32.
+        let is_apple = info.backend == wgpu::Backend::Metal && info.name.starts_with("Apple M");
+        let lanes = if is_apple { 32 } else { info.subgroup_min_size.min(32) };
+        let has_subgroups = adapter.features().contains(Features::SUBGROUP) && lanes >= 8;
         let traits = adjust(Traits {
             binding_bytes: binding_limit(&limits),
             banks: MAX_BANKS.min(limits.max_storage_buffers_per_shader_stage - 3),
-            subgroup_lanes: has_subgroups.then_some(info.subgroup_min_size.min(32)),
+            subgroup_lanes: has_subgroups.then_some(lanes),
         });
         let subgroups = traits.subgroup_lanes.map_or(Features::empty(), |_| Features::SUBGROUP);
         let request = wgpu::DeviceDescriptor {

@@ -47,6 +47,11 @@ impl Gpu {
         Self::on(Arc::clone(&self.device), 1)
     }
 
+    /// Whether its memory is apart from the host's.
+    pub fn has_own_memory(&self) -> bool {
+        self.device.info.device_type == wgpu::DeviceType::DiscreteGpu
+    }
+
     /// Loses the device, as a driver's reset would.
     pub fn lose(&self) {
         self.device.raw.destroy();
@@ -80,8 +85,11 @@ impl Backend for Gpu {
     fn fingerprint(&self) -> u128 {
         let wgpu::AdapterInfo { name, backend, driver, driver_info, .. } = &self.device.info;
         let lanes = self.device.traits.subgroup_lanes;
-        let arithmetic =
-            format!("{name} {backend} {driver} {driver_info} {lanes:?} {NUMERICS_VERSION}");
+        // Metal's compiler comes with the system, and gives no version of its own.
+        let system = sysinfo::System::os_version().filter(|_| *backend == wgpu::Backend::Metal);
+        let arithmetic = format!(
+            "{name} {backend} {driver} {driver_info} {system:?} {lanes:?} {NUMERICS_VERSION}"
+        );
         self.weights.digest() ^ xxh3_128(arithmetic.as_bytes())
     }
 

@@ -66,6 +66,16 @@ fn a_products_shapes_give_the_same_bits() {
     }
 }
 
+/// A real head size, with more rows than one dispatch takes.
+#[test]
+fn the_delta_rule_conforms_over_a_long_chunk() {
+    let attention = KvGroup { layers: 1, heads: 1, kv_heads: 1, head_dim: 2, window: None };
+    for tokens in [256, 300] {
+        let case = Case { seed: 1, tokens, depth: 0, outputs: 1, inputs: 1, attention };
+        conformance::delta_rule(Gpu::open(0, 1).unwrap(), case, 128).unwrap();
+    }
+}
+
 #[test]
 fn a_missing_gpu_is_refused_with_those_at_hand() {
     let message = Gpu::open(99, 1).err().unwrap().to_string();

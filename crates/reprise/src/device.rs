@@ -85,6 +85,7 @@ mod tests {
         assert_eq!(folder.path().read_dir().unwrap().count(), 0);
         let mut reply = engine.submit(Request::new(tokens(0, 5), exactly(5, seeded(1)))).unwrap();
         assert_refused(reply.next().unwrap(), &words);
+        assert!(!engine.is_running());
         assert_refused(model.context(), &words);
     }
 }

@@ -18,10 +18,13 @@ struct Problem {
 }
 
 impl Suite {
-    pub(super) fn delta_rule(&mut self, mut backend: impl Backend + 'static) -> Result<(), Error> {
+    pub(super) fn delta_rule(
+        &mut self,
+        mut backend: impl Backend + 'static,
+        key_dim: usize,
+    ) -> Result<(), Error> {
         let (tokens, is_odd) = (self.case.tokens, self.case.seed % 2 == 1);
-        let (key_dim, value_dim, taps) =
-            if is_odd { (16, 32, 4) } else { (48, 16, 1 + tokens % 3) };
+        let (value_dim, taps) = if is_odd { (32, 4) } else { (16, 1 + tokens % 3) };
         let shape = Recurrent {
             layers: 2,
             key_heads: 2,

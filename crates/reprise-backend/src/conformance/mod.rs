@@ -39,10 +39,19 @@ pub fn run<B: Backend + 'static>(
     suite.experts(create()?)?;
     suite.norm_and_rotation(create()?)?;
     suite.elementwise(create()?)?;
-    suite.delta_rule(create()?)?;
+    suite.delta_rule(create()?, if case.seed % 2 == 1 { 16 } else { 48 })?;
     suite.attention(create()?, KvType::F16)?;
     suite.attention(create()?, KvType::Q8_0)?;
     Ok(suite.results)
+}
+
+/// Checks the delta rule alone, with keys of any size.
+pub fn delta_rule(
+    backend: impl Backend + 'static,
+    case: Case,
+    key_dim: usize,
+) -> Result<(), Error> {
+    Suite { case, random: Random(case.seed), results: Vec::new() }.delta_rule(backend, key_dim)
 }
 
 struct Suite {

@@ -71,7 +71,7 @@ pub struct Limits {
     /// The most tokens in a prompt and its answer [default: the model's limit, or what the cache holds]
     #[arg(short, long, value_name = "N", value_parser = parse::count(1..=MAX_TOKENS))]
     context: Option<usize>,
-    /// The most memory for K and V, such as 64MiB or 2G [default: a share of the memory at hand]
+    /// The most memory for K and V, such as 64MiB or 2G [default: a share of the memory at hand; on a GPU, four contexts up to 2000MiB]
     #[arg(long, value_name = "SIZE", value_parser = parse::size)]
     cache_size: Option<u64>,
     /// The most tokens in one step

@@ -76,6 +76,7 @@ fn every_command_has_help() {
     let sandbox = Sandbox::new();
     for name in ["run", "chat", "serve", "info", "tokenize", "bench"] {
         let help = sandbox.run(&format!("{name} --help")).ok().stdout;
-        assert!(help.contains(&format!("{name} [OPTIONS] <MODEL>")), "{help}");
+        let model = if name == "info" { "[MODEL]" } else { "<MODEL>" };
+        assert!(help.contains(&format!("{name} [OPTIONS] {model}")), "{help}");
     }
 }

@@ -3,6 +3,7 @@
 mod arguments;
 mod batch;
 mod chat;
+mod device;
 mod forms;
 mod housekeeping;
 #[allow(dead_code)]

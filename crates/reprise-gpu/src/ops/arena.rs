@@ -10,8 +10,8 @@ use crate::weights::RUN;
 const ROUNDED_RUN_WORDS: usize = 12;
 /// Words in a record of shaders/experts.wgsl.
 const ROUTE_WORDS: usize = 8;
-/// A dispatch has a workgroup for each row.
-const MAX_ROWS: usize = 65_535;
+/// One thread walks all routes to experts, and Mesa's software driver ends its loops after 65,535 turns.
+const MAX_ROWS: usize = 16_384;
 /// Keeps the sampler's sums within 32 bits.
 const MAX_WIDTH: usize = 1 << 19;
 

@@ -7,6 +7,10 @@ use super::GpuExecutor;
 use super::inputs::NONE;
 use crate::kernels::{Kernel, PARAM_WORDS};
 
+/// Mesa's software driver silently ends a thread's loops after 65,535 turns in all, and each value of a key
+/// takes two.
+const KEY_VALUES_PER_DISPATCH: usize = 16_384;
+
 impl GpuExecutor {
     pub(super) fn recur(
         &mut self,
@@ -23,7 +27,7 @@ impl GpuExecutor {
         let place = |pieces: Pieces, in_layer: usize| {
             [layer.index * in_layer, pieces.first_page, pieces.per_page, pieces.bytes / 4]
         };
-        let params: ArrayVec<_, PARAM_WORDS> = (self.pool.params().into_iter())
+        let mut params: ArrayVec<_, PARAM_WORDS> = (self.pool.params().into_iter())
             .chain([self.queue.inputs.batch(batch), self.queue.inputs.chunks(batch)])
             .chain(place(strips, shape.value_heads * shape.value_dim / 16))
             .chain(place(histories, shape.heads()))
@@ -45,6 +49,12 @@ impl GpuExecutor {
         self.dispatch(kernel("convolve"), [shape.heads(), rows, 1], &params);
         let channels = shape.key_dim.max(shape.value_dim);
         let groups = [channels.div_ceil(64), batch.chunks().len(), shape.heads()];
-        self.dispatch(kernel("recur"), groups, &params);
+        let span = KEY_VALUES_PER_DISPATCH.div_ceil(shape.key_dim);
+        let longest = batch.chunks().iter().map(|chunk| chunk.settled.len()).fold(1, usize::max);
+        for done in (0..longest).step_by(span) {
+            params.extend([done, span]);
+            self.dispatch(kernel("recur"), groups, &params);
+            params.truncate(params.len() - 2);
+        }
     }
 }

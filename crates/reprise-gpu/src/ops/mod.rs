@@ -44,8 +44,6 @@ pub struct GpuExecutor {
     launched: VecDeque<Result<Ticket, Error>>,
     /// Each buffer as it was last read back.
     copies: Vec<Vec<f32>>,
-    /// Why a page could not be imported. Nothing can be trusted after that.
-    failure: Option<String>,
 }
 
 /// A float among a dispatch's parameters.
@@ -77,7 +75,6 @@ impl GpuExecutor {
             turns: ArrayVec::new(),
             launched: VecDeque::new(),
             copies: vec![Vec::new(); arena.buffers()],
-            failure: None,
             arena,
             pool,
             gpu,
@@ -93,18 +90,13 @@ impl GpuExecutor {
         self.queue.push(kernel, slab, groups, params);
     }
 
-    fn check(&self) -> Result<(), Error> {
-        self.failure.clone().map_or(Ok(()), |cause| Err(Error::Device(cause)))
-    }
-
     fn submit(&mut self, wanted: &[Buffer]) -> Result<Ticket, Error> {
         self.turn();
         let read = |&x: &Buffer| {
             let (place, from) = (self.arena.read(x), &self.arena.memory);
             Read { index: x.0, from, start: place.at, len: place.rows * place.stride() }
         };
-        let ticket = self.queue.submit(&wanted.iter().map(read).collect::<ArrayVec<_, 4>>());
-        self.check().and(ticket)
+        self.queue.submit(&wanted.iter().map(read).collect::<ArrayVec<_, 4>>())
     }
 
     fn collect(&mut self, ticket: Ticket) -> Result<(), Error> {
@@ -273,7 +265,7 @@ impl Executor for GpuExecutor {
 
     fn import_page(&mut self, page: PageId, bytes: &[u8]) {
         if let Err(error) = self.import(page, bytes) {
-            self.failure = Some(error.to_string());
+            self.queue.fail(&error);
         }
     }
 }

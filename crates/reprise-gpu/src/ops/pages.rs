@@ -81,7 +81,6 @@ impl GpuExecutor {
         used: usize,
         out: &mut [u8],
     ) -> Result<(), Error> {
-        self.check()?;
         let (from, start) = self.pool.place(page);
         let ticket = self.queue.submit(&[Read { index: 0, from, start, len: used / 4 }])?;
         out[used..].fill(0);

@@ -53,6 +53,8 @@ pub struct Queue {
     idle: VecDeque<Frame>,
     dispatches: Vec<Dispatch>,
     pub inputs: Inputs,
+    /// Why some work was dropped. No page can be trusted after that.
+    failure: Option<String>,
 }
 
 impl Queue {
@@ -63,8 +65,9 @@ impl Queue {
         pages: BindGroup,
         words: [usize; 2],
     ) -> Result<Self, Error> {
-        let (idle, dispatches, inputs) = Default::default();
-        let mut queue = Self { gpu, arena: arena.clone(), pages, idle, dispatches, inputs };
+        let (idle, dispatches, inputs, failure) = Default::default();
+        let mut queue =
+            Self { gpu, arena: arena.clone(), pages, idle, dispatches, inputs, failure };
         queue.idle = (0..FRAMES).map(|_| queue.frame(words)).collect::<Result<_, _>>()?;
         Ok(queue)
     }
@@ -100,11 +103,20 @@ impl Queue {
         let ticket = self.send(reads);
         self.dispatches.clear();
         self.inputs.clear();
-        ticket
+        ticket.inspect_err(|error| self.fail(error))
+    }
+
+    /// Makes all that follows fail.
+    pub fn fail(&mut self, error: &Error) {
+        self.failure.get_or_insert_with(|| error.to_string());
+    }
+
+    fn check(&self) -> Result<(), Error> {
+        self.failure.clone().map_or(self.gpu.device.check(), |cause| Err(Error::Device(cause)))
     }
 
     fn send(&mut self, reads: &[Read<'_>]) -> Result<Ticket, Error> {
-        self.gpu.device.check()?;
+        self.check()?;
         let needed = [self.inputs.words.len(), reads.iter().map(|read| read.len).sum()];
         let room = |frame: &Frame| [&frame.inputs, &frame.results].map(|b| b.size() as usize / 4);
         let frame = match self.idle.pop_front().map(|frame| (room(&frame), frame)) {
@@ -154,6 +166,7 @@ impl Queue {
         ticket: Ticket,
         mut take: impl FnMut(usize, &[u8]),
     ) -> Result<(), Error> {
+        self.check()?;
         let (device, Ticket { frame, submission, reads, mapped }) = (&self.gpu.device, ticket);
         device.wait(submission)?;
         // Another thread's wait may be the one that reports it.

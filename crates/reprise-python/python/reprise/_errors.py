@@ -22,7 +22,7 @@ class ModelError(Error):
 
 
 class DeviceError(Error):
-    """The machine lacks memory, threads or an instruction set."""
+    """The machine lacks memory, threads, an instruction set or a working GPU."""
 
 
 class StateError(Error, OSError):

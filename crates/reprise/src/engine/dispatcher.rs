@@ -2,6 +2,7 @@
 
 use std::collections::VecDeque;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
 
 use super::reply::{self, Event, Reply, Sender};
 use super::{MAX_CHOICES, Request, Stats};
@@ -81,6 +82,8 @@ pub struct Dispatcher {
     running: Vec<Choice>,
     pub disk: Option<DiskCache>,
     pub stats: Stats,
+    /// Only a device fails a whole step, and it does not recover.
+    pub has_failed: Arc<AtomicBool>,
 }
 
 impl Dispatcher {
@@ -96,6 +99,7 @@ impl Dispatcher {
         self.retire(runtime);
         self.admit(runtime);
         if let Err(error) = runtime.step(&mut self.running) {
+            self.has_failed.store(true, Ordering::Relaxed);
             let fail = |choice: &Choice| choice.sender.send(Err(Error::Device(error.to_string())));
             self.running.iter().for_each(fail);
         }

@@ -9,6 +9,7 @@ mod tests;
 
 use std::fmt;
 use std::path::PathBuf;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::mpsc::{self, Receiver, RecvTimeoutError, Sender};
 use std::sync::{Arc, Mutex, PoisonError};
 use std::thread::JoinHandle;
@@ -90,6 +91,7 @@ pub struct Engine {
     limit: usize,
     fingerprint: u128,
     stats: Arc<Mutex<Stats>>,
+    has_failed: Arc<AtomicBool>,
     worker: Option<(Sender<Submission>, JoinHandle<()>)>,
 }
 
@@ -106,7 +108,7 @@ impl Engine {
             (runtime.runner.limits.context, Arc::new(Mutex::new(dispatcher.stats)));
         let fingerprint = runtime.runner.fingerprint();
         let (submissions, inbox) = mpsc::channel();
-        let published = Arc::clone(&stats);
+        let (published, has_failed) = (Arc::clone(&stats), Arc::clone(&dispatcher.has_failed));
         let thread = std::thread::Builder::new()
             .name("reprise-engine".into())
             .spawn(move || serve(runtime, dispatcher, &inbox, &published))
@@ -116,6 +118,7 @@ impl Engine {
             limit,
             fingerprint,
             stats,
+            has_failed,
             worker: Some((submissions, thread)),
         })
     }
@@ -147,9 +150,10 @@ impl Engine {
         *self.stats.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
-    /// Whether its thread is alive.
+    /// Whether its thread is alive, and its device has not failed.
     pub fn is_running(&self) -> bool {
-        self.worker.as_ref().is_some_and(|worker| !worker.1.is_finished())
+        !self.has_failed.load(Ordering::Relaxed)
+            && self.worker.as_ref().is_some_and(|worker| !worker.1.is_finished())
     }
 }
 

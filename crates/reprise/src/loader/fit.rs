@@ -1,5 +1,6 @@
 //! Whether a model's weights fit in memory, and what would.
 
+use std::ffi::OsString;
 use std::path::Path;
 
 use reprise_formats::{Checkpoint, DType};
@@ -81,9 +82,13 @@ impl Weights {
     }
 }
 
+pub fn stated_limit() -> Option<OsString> {
+    std::env::var_os(LIMIT_VARIABLE).filter(|text| !text.is_empty())
+}
+
 /// The most bytes that weights may take, if that is known, and what says so.
 fn room() -> Result<Option<(u64, &'static str)>> {
-    let Some(text) = std::env::var_os(LIMIT_VARIABLE).filter(|text| !text.is_empty()) else {
+    let Some(text) = stated_limit() else {
         return Ok(memory::measured().map(|bytes| (bytes, "the memory at hand")));
     };
     let text = text.to_string_lossy();

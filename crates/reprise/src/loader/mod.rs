@@ -92,15 +92,17 @@ impl<'a> Loader<'a> {
 
     /// Downloads and quantises the model if it must, and loads it.
     ///
-    /// On the CPU, weights that exceed the memory at hand are refused with [`Error::Device`], before their
+    /// Weights that exceed the memory at hand are refused with [`Error::Device`], before their
     /// download if their size tells. A size in `REPRISE_MAX_WEIGHTS`, like `64G`, replaces that limit.
     pub fn load(mut self) -> Result<Model> {
         let threads = self.thread_count()?;
         if let Device::Gpu(index) = self.device.map_or_else(Device::from_environment, Ok)? {
             let isa = self.isa.as_deref();
             Error::check("isa", isa.unwrap_or_default(), isa.is_none(), "left out on a GPU")?;
-            return self
-                .load_onto(Gpu::open(index, threads).map_err(Error::backend)?, Purpose::Keep);
+            let gpu = Gpu::open(index, threads).map_err(Error::backend)?;
+            // Only memory of its own is sure to refuse what it cannot hold.
+            let is_unlimited = gpu.has_own_memory() && fit::stated_limit().is_none();
+            return self.load_onto(gpu, if is_unlimited { Purpose::Keep } else { Purpose::Load });
         }
         let from_environment = std::env::var_os("REPRISE_ISA").filter(|name| !name.is_empty());
         let isa = self.isa.take().or(from_environment.map(|name| name.to_string_lossy().into()));

@@ -206,15 +206,15 @@ fn the_real_smollm2_answers_as_on_the_cpu() {
     let answer = |device| {
         let model =
             Model::loader("HuggingFaceTB/SmolLM2-135M-Instruct").device(device).load().unwrap();
-        let prompt = model.tokenizer().encode("The capital of France").unwrap();
+        let prompt = model.tokenizer().encode("The capital of France is").unwrap();
         generate(
             &mut context_with(&model, &pool(&model, 32), &prompt),
-            &exactly(3, Sampling::greedy()),
+            &exactly(2, Sampling::greedy()),
         )
     };
     let (gpu, cpu) = (answer(Device::Gpu(0)), answer(Device::Cpu));
     assert_eq!((text(&gpu), ids(&gpu)), (text(&cpu), ids(&cpu)));
-    assert!(text(&gpu).starts_with(" is Paris"), "{}", text(&gpu));
+    assert!(text(&gpu).starts_with(" Paris"), "{}", text(&gpu));
     assert!(
         gpu.iter()
             .zip(&cpu)

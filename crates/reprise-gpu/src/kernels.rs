@@ -251,3 +251,50 @@ impl Kernels {
         })
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use naga::back::{hlsl, msl};
+    use naga::valid::{ValidationFlags, Validator};
+
+    use super::{Kernel::*, *};
+
+    /// The other tests reach only one driver.
+    #[test]
+    fn every_kernel_translates_for_metal_and_directx() {
+        let banks = 2;
+        let mut kernels = vec![Elementwise, Norm, Merge, Stream, Experts("choose")];
+        kernels.extend([Sample { threads: 256 }, CopyPage { banks }]);
+        kernels.push(Delta { banks, key_dim: 128, entry: "recur" });
+        for is_q8 in [false, true] {
+            kernels.extend([Store { banks, is_q8 }, Attend { banks, is_q8, chunks: 10 }]);
+        }
+        for dtype in [DType::BF16, DType::Q5K, DType::MXFP4] {
+            kernels.extend([Shape::Few, Shape::Many].map(|shape| Product(dtype, shape)));
+            kernels.push(Embed(dtype));
+        }
+        for (kernel, subgroup_lanes) in kernels.iter().flat_map(|k| [(k, None), (k, Some(32))]) {
+            println!("{kernel:?}");
+            let source = kernel.source(Traits { binding_bytes: 0, banks, subgroup_lanes });
+            let module = naga::front::wgsl::parse_str(&source).unwrap();
+            let shared = msl::supported_capabilities() & hlsl::supported_capabilities();
+            let mut validator = Validator::new(ValidationFlags::all(), shared);
+            let info = validator.validate(&module).unwrap();
+
+            let metal = msl::Options { lang_version: (2, 3), ..Default::default() };
+            let (_, entries) =
+                msl::write_string(&module, &info, &metal, &Default::default()).unwrap();
+            assert!(entries.entry_point_names.iter().all(Result::is_ok));
+
+            let directx = hlsl::Options {
+                shader_model: hlsl::ShaderModel::V6_4,
+                immediates_target: Some(Default::default()),
+                ..Default::default()
+            };
+            let all_entries = Default::default();
+            let mut writer = hlsl::Writer::new(String::new(), &directx, &all_entries);
+            let entries = writer.write(&module, &info, None).unwrap();
+            assert!(entries.entry_point_names.iter().all(Result::is_ok));
+        }
+    }
+}

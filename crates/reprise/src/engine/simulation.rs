@@ -354,23 +354,23 @@ fn step(dispatcher: &mut Dispatcher, runtime: &Mutex<Runtime>) {
 }
 
 fn simulate(models: &[Model], ops: usize, overreaches: bool) {
-    simulate_worlds(models, 0.., ops, overreaches);
+    simulate_worlds(models, 0.., [ops, OPS_PER_WORLD], overreaches);
 }
 
 fn simulate_worlds(
     models: &[Model],
     seeds: impl Iterator<Item = u64>,
-    ops: usize,
+    [ops, per_world]: [usize; 2],
     overreaches: bool,
 ) {
     let drafts = ["llama-yarn", "qwen3_5_moe", "gpt_oss"].map(load);
-    for (seed, start) in seeds.zip((0..ops).step_by(OPS_PER_WORLD)) {
+    for (seed, start) in seeds.zip((0..ops).step_by(per_world)) {
         println!("world {seed}");
         let round = seed as usize / 4;
         let mut world =
             World::new([&models[round % models.len()], &drafts[round / 2 % drafts.len()]], seed);
         world.runtime().runner.cache.overreaches = overreaches;
-        (start..ops).take(OPS_PER_WORLD).for_each(|_| world.operate());
+        (start..ops).take(per_world).for_each(|_| world.operate());
         world.end();
     }
 }
@@ -396,11 +396,16 @@ fn so_it_does_with_recurrent_state() {
     simulate(&["qwen3_5", "qwen3_5_moe/model.gguf"].map(load), ops(), false);
 }
 
-/// A software driver is slow, so each model gets fewer worlds: first without a draft, which stops pipelining.
+/// A software driver is slow, so it gets fewer and shorter worlds: first without a draft, which stops pipelining.
 #[test]
 fn so_it_does_on_a_gpu() {
     let models = ["llama-linear/model.gguf", "gpt_oss", "qwen3_5"].map(on_gpu);
-    simulate_worlds(&models, [1, 4, 9].into_iter().chain(10..), ops() / 8, false);
+    simulate_worlds(
+        &models,
+        [1, 4, 9].into_iter().chain(10..),
+        [ops() / 16, OPS_PER_WORLD / 2],
+        false,
+    );
 }
 
 #[test]

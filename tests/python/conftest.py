@@ -3,6 +3,7 @@
 import contextlib
 import os
 import re
+import signal
 import subprocess
 import tempfile
 import time
@@ -14,6 +15,9 @@ ROOT = Path(__file__).parents[2]
 REPRISE = os.environ.get("REPRISE", str(ROOT / "target/debug/reprise"))
 SMOLLM2 = "HuggingFaceTB/SmolLM2-135M-Instruct"
 TINY = str(ROOT / "tests/fixtures/llama")
+
+# A shell's background job starts with Ctrl-C ignored, and Python would leave it so.
+signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
 @contextlib.contextmanager

@@ -1,7 +1,7 @@
 //! The functions of `include/reprise.h`, which documents them.
 //!
 //! Each parameter's type states what the header demands of the caller: a handle is an `Option` of a
-//! reference or a `Box`, and the other pointers have the types in [`boundary`]. So the functions' bodies
+//! reference or a `Box`, and the other pointers have the types in `boundary`. So the functions' bodies
 //! are safe code.
 
 // Exporting a name is unsafe, and all of these begin with `reprise_`.

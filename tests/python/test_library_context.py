@@ -18,10 +18,12 @@ def holding(prompt, **options):
     return context
 
 
-@pytest.mark.parametrize("file", ["", "model.gguf"])
-def test_logits_are_transformers(file):
+@pytest.mark.parametrize(("file", "device"), [("", "cpu"), ("model.gguf", "cpu"), ("", "gpu")])
+def test_logits_are_transformers(file, device):
     tokens, positions, rows = expected("llama")
-    context, found = reprise.Context(reprise.Model(FIXTURES / "llama" / file, threads=1)), []
+    model = reprise.Model(FIXTURES / "llama" / file, threads=1, device=device)
+    assert ("GPU" in model.info.device) == (device == "gpu")
+    context, found = reprise.Context(model), []
     for position in positions:
         context.append(tokens[len(context) : position + 1])
         found.append(context.logits())

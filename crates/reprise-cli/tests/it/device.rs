@@ -30,6 +30,7 @@ fn an_unknown_device_is_refused() {
         Sandbox::new().run(&format!("run MODEL Hi --device {name}")).refuses("cpu, gpu or gpu:N");
         run_with("REPRISE_DEVICE", name, "run MODEL Hi").refuses("REPRISE_DEVICE");
     }
+    run_with("REPRISE_ISA", "nonsense", "run MODEL Hi --device gpu").refuses("nonsense");
     Sandbox::new().run("run MODEL Hi --device gpu:99").refuses("there is no gpu:99; gpu:0 is");
 }
 

@@ -12,7 +12,7 @@ use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 
 use reprise_backend::{Backend, KvType};
-use reprise_cpu::Cpu;
+use reprise_cpu::{Cpu, Isa};
 use reprise_formats::{Checkpoint, TextAssets};
 use reprise_gpu::Gpu;
 use reprise_models::Network;
@@ -94,18 +94,19 @@ impl<'a> Loader<'a> {
     ///
     /// Weights that exceed the memory at hand are refused with [`Error::Device`], before their
     /// download if their size tells. A size in `REPRISE_MAX_WEIGHTS`, like `64G`, replaces that limit.
-    pub fn load(mut self) -> Result<Model> {
+    pub fn load(self) -> Result<Model> {
         let threads = self.thread_count()?;
+        let from_environment = std::env::var_os("REPRISE_ISA").filter(|name| !name.is_empty());
+        let isa = self.isa.clone().or(from_environment.map(|name| name.to_string_lossy().into()));
         if let Device::Gpu(index) = self.device.map_or_else(Device::from_environment, Ok)? {
-            let isa = self.isa.as_deref();
-            Error::check("isa", isa.unwrap_or_default(), isa.is_none(), "left out on a GPU")?;
+            // The variable may be meant for other models, but not be wrong.
+            isa.as_deref().map(Isa::named).transpose().map_err(Error::backend)?;
+            Error::check("isa", isa.unwrap_or_default(), self.isa.is_none(), "left out on a GPU")?;
             let gpu = Gpu::open(index, threads).map_err(Error::backend)?;
             // Only memory of its own is sure to refuse what it cannot hold.
             let is_unlimited = gpu.has_own_memory() && fit::stated_limit().is_none();
             return self.load_onto(gpu, if is_unlimited { Purpose::Keep } else { Purpose::Load });
         }
-        let from_environment = std::env::var_os("REPRISE_ISA").filter(|name| !name.is_empty());
-        let isa = self.isa.take().or(from_environment.map(|name| name.to_string_lossy().into()));
         let cpu = Cpu::checked(isa.as_deref(), threads).map_err(Error::backend)?;
         self.load_onto(cpu, Purpose::Load)
     }

@@ -30,6 +30,7 @@ jobs:
       - uses: actions/setup-python@v5
         with:
           python-version: "3.11"
+      - run: RUSTDOCFLAGS="-D warnings" cargo doc --locked --no-deps -p reprise
       - run: pipx run maturin sdist --out dist
       - name: Run a prompt with the source package
         run: |

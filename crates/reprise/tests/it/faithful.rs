@@ -66,11 +66,11 @@ pub fn check_llamas(load: fn(&str) -> Model) {
 
 #[test]
 fn every_family_gives_transformers_logits_in_both_formats() {
-    check_families(load);
+    check_families(load, &["", "model.gguf"]);
 }
 
-pub fn check_families(load: fn(&str) -> Model) {
-    for (name, file) in FAMILIES.into_iter().flat_map(|name| [(name, ""), (name, "model.gguf")]) {
+pub fn check_families(load: fn(&str) -> Model, files: &[&str]) {
+    for (name, file) in FAMILIES.into_iter().flat_map(|name| files.iter().map(move |f| (name, f))) {
         let (model, expected) = (load(&format!("{name}/{file}")), expected(name));
         let (mut context, mut errors) = (fresh(&model, &[]), Vec::new());
         for (position, row) in &expected.rows {

@@ -17,9 +17,10 @@ fn llamas_give_transformers_logits() {
     check_llamas(on_gpu);
 }
 
+/// A back end does not see the file's format, and a software driver is slow.
 #[test]
 fn every_family_gives_transformers_logits() {
-    check_families(on_gpu);
+    check_families(on_gpu, &["model.gguf"]);
 }
 
 #[test]

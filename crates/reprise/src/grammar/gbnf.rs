@@ -4,7 +4,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use super::compiler::failure;
+use super::failure;
 use crate::Result;
 
 const MAX_DEPTH: usize = 64;

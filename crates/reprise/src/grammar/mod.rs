@@ -1,12 +1,17 @@
 //! Grammars that hold generated text to a form, through llguidance.
 
-mod compiler;
 mod gbnf;
+mod matching;
 
 use serde_json::{Value, json};
 
-pub(crate) use self::compiler::{Compiler, Constraint, MAX_BYTES};
+pub(crate) use self::matching::{Compiler, Constraint, regex_to_lark};
+use crate::Error;
 
+/// The longest grammar, as Lark. llguidance bounds the work within it.
+pub(crate) const MAX_BYTES: usize = 1 << 20;
+/// Errors quote the grammar, which may be long.
+const MAX_MESSAGE: usize = 600;
 /// Whitespace between JSON's tokens. It is bounded, so a model that loves it still closes its object.
 const WHITESPACE: &str = r"[\x20\x0A\x0D\x09]{1,20}";
 
@@ -48,28 +53,23 @@ impl Grammar {
         Self(Source::Gbnf(grammar.into()))
     }
 
-    fn to_lark(&self) -> crate::Result<String> {
-        match &self.0 {
-            Source::Lark(grammar) => Ok(grammar.clone()),
-            Source::Gbnf(grammar) => gbnf::to_lark(grammar),
-            Source::Schema(_) | Source::Regex(_) => Ok(format!("start: {}", self.embedded()?)),
-        }
-    }
-
     /// The grammar as the body of a Lark rule.
     pub(crate) fn embedded(&self) -> crate::Result<String> {
         Ok(match &self.0 {
             Source::Schema(schema) => {
                 let mut schema = if schema == true { json!({}) } else { schema.clone() };
-                let keys = schema
-                    .as_object_mut()
-                    .ok_or_else(|| compiler::failure("a schema must be an object"))?;
+                let keys =
+                    schema.as_object_mut().ok_or_else(|| failure("a schema must be an object"))?;
                 keys.insert("x-guidance".into(), json!({ "whitespace_pattern": WHITESPACE }));
                 format!("%json {schema}")
             }
-            Source::Regex(pattern) => format!("/{}/", llguidance::regex_to_lark(pattern, "")),
+            Source::Regex(pattern) => format!("/{}/", regex_to_lark(pattern, "")),
             Source::Lark(grammar) => format!("%lark {{\n{grammar}\n}}"),
             Source::Gbnf(grammar) => format!("%lark {{\n{}\n}}", gbnf::to_lark(grammar)?),
         })
     }
+}
+
+fn failure(cause: impl ToString) -> Error {
+    Error::Grammar(cause.to_string().trim().chars().take(MAX_MESSAGE).collect())
 }

@@ -64,6 +64,12 @@ pub enum Error {
     Offline { missing: String, cache: PathBuf },
 
     #[error(
+        "{model} is neither a local path nor in the cache at '{cache}', and this build of reprise \
+         cannot download; give a folder or a .gguf file, or turn on the Cargo feature `hub`"
+    )]
+    NoDownloads { model: String, cache: PathBuf },
+
+    #[error(
         "the connection to {host} failed: {reason}; check the network, HF_ENDPOINT, HTTPS_PROXY \
          and SSL_CERT_FILE, then run again (downloads resume)"
     )]

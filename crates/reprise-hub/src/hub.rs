@@ -3,8 +3,6 @@
 use std::path::{Path, PathBuf};
 
 use crate::cache::RepoCache;
-use crate::client::Client;
-use crate::download::download;
 use crate::model_id::ModelId;
 use crate::query::Target;
 use crate::select::Selection;
@@ -97,33 +95,15 @@ impl Hub {
         })
     }
 
+    #[cfg(not(feature = "download"))]
     fn fetch(
         &self,
         query: Query<'_>,
-        id: ModelId<'_>,
-        cache: &RepoCache,
-        progress: &mut dyn FnMut(Progress<'_>),
+        _: ModelId<'_>,
+        _: &RepoCache,
+        _: &mut dyn FnMut(Progress<'_>),
     ) -> Result<Found, Error> {
-        let client = Client::new(self, id.repo)?;
-        let commit = client.newest_commit()?;
-        let snapshot = cache.snapshot(&commit)?;
-        let listing = client.listing(&commit)?;
-        let names = listing.names();
-        let selection = Selection::new(query, id, &names)?;
-        let found = selection.found(&snapshot);
-        snapshot.prepare(&listing)?;
-        selection.gather(&snapshot, |files, are_weights| {
-            let mut entries = files.iter().map(|file| (file, &listing.files[file]));
-            if are_weights {
-                let sizes = entries.clone().map(|(_, entry)| entry.size);
-                (query.admit)(&found, sizes.fold(0, u64::saturating_add))
-                    .map_err(Error::Declined)?;
-            }
-            entries
-                .try_for_each(|(file, entry)| download(&client, &snapshot, file, entry, progress))
-        })?;
-        snapshot.make_main()?;
-        Ok(found)
+        Err(Error::NoDownloads { model: query.model.into(), cache: self.cache.clone() })
     }
 
     fn not_cached(&self, missing: String) -> Error {

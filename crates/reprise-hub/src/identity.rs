@@ -5,7 +5,7 @@ use std::io::{self, Read, Seek, SeekFrom};
 use std::path::Path;
 use std::time::UNIX_EPOCH;
 
-use ring::digest::{Context, SHA256};
+use hmac_sha256::Hash as Sha256;
 
 use crate::files_of;
 use crate::listing::{hex, is_hash};
@@ -17,16 +17,16 @@ const SAMPLE_BYTES: u64 = 4096;
 /// A digest of the model at `path`: its files' names, sizes, times and parts of their contents.
 /// A file from the hub counts by its hash instead, so downloading it again changes nothing.
 pub fn identity(path: &Path) -> String {
-    let mut digest = Context::new(&SHA256);
+    let mut digest = Sha256::new();
     for file in files_of(path) {
         digest.update(file.file_name().unwrap_or_default().as_encoded_bytes());
         // Whoever opens the model reports a file that cannot be read.
         let _ = add(&file, &mut digest);
     }
-    hex(&digest.finish().as_ref()[..12])
+    hex(&digest.finalize()[..12])
 }
 
-fn add(path: &Path, digest: &mut Context) -> io::Result<()> {
+fn add(path: &Path, digest: &mut Sha256) -> io::Result<()> {
     let metadata = fs::metadata(path)?;
     let target = fs::canonicalize(path)?;
     let hash = target.file_name().and_then(|name| name.to_str()).filter(|name| is_hash(name));

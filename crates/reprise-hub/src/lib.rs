@@ -14,9 +14,9 @@
 //! The client is written on `ureq` because `hf-hub` 1.0 ignores `HF_HUB_OFFLINE`, restarts partial
 //! downloads, and cannot be built without tokio, reqwest and the Xet client.
 
+#![cfg_attr(not(feature = "download"), allow(dead_code, reason = "only downloads fill the cache"))]
+
 mod cache;
-mod client;
-mod download;
 mod error;
 mod gguf;
 pub mod home;
@@ -26,6 +26,8 @@ mod kept;
 mod listing;
 mod lock;
 mod model_id;
+#[cfg(feature = "download")]
+mod network;
 mod query;
 mod remove;
 mod select;

@@ -2,7 +2,6 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use ring::digest::{Context, SHA1_FOR_LEGACY_USE_ONLY, SHA256};
 use serde::{Deserialize, Serialize};
 
 /// File names that are safe to join to a snapshot folder.
@@ -49,18 +48,6 @@ impl Entry {
     /// The name of the file's blob, unless the hub masked it or sent something that is no hash.
     pub fn etag(&self) -> Option<&str> {
         Some(self.lfs_sha256.as_deref().unwrap_or(&self.blob_id)).filter(|etag| is_hash(etag))
-    }
-
-    /// A hash that gives the etag once it has been fed the file: SHA-256 for a large file, and
-    /// for a small one Git's, which starts with the size.
-    pub fn hasher(&self) -> Context {
-        if self.lfs_sha256.is_some() {
-            return Context::new(&SHA256);
-        }
-        let is_sha1 = self.blob_id.len() == 40;
-        let mut hash = Context::new(if is_sha1 { &SHA1_FOR_LEGACY_USE_ONLY } else { &SHA256 });
-        hash.update(format!("blob {}\0", self.size).as_bytes());
-        hash
     }
 }
 

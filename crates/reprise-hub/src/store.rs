@@ -11,7 +11,7 @@ use std::path::{self, Path, PathBuf};
 use std::sync::Once;
 use std::sync::atomic::AtomicBool;
 
-use ring::digest::{SHA256, digest};
+use hmac_sha256::Hash as Sha256;
 use serde::{Deserialize, Serialize};
 
 use crate::cache::children;
@@ -67,7 +67,7 @@ impl Store {
         let name = format!("{source}:{}", scheme.to_ascii_uppercase());
         let last = name.rsplit(['/', '\\']).next().unwrap_or_default().chars().take(48);
         let label: String = last.map(|c| if c.is_ascii_alphanumeric() { c } else { '-' }).collect();
-        let hash = hex(&digest(&SHA256, name.as_bytes()).as_ref()[..8]);
+        let hash = hex(&Sha256::hash(name.as_bytes())[..8]);
         Slot { name, folder: self.0.join(format!("{label}-{hash}")) }
     }
 

@@ -3,6 +3,7 @@
 use std::fmt;
 use std::str::FromStr;
 
+use crate::loader::adapters;
 use crate::{Error, Result};
 
 const VARIABLE: &str = "REPRISE_DEVICE";
@@ -19,9 +20,10 @@ pub enum Device {
 }
 
 impl Device {
-    /// The GPUs at hand and their names, likely fastest first. Without a driver there are none.
+    /// The GPUs at hand and their names, likely fastest first. There are none without a driver, or
+    /// without the Cargo feature `gpu`.
     pub fn gpus() -> Vec<(Self, String)> {
-        (0..).map(Self::Gpu).zip(reprise_gpu::adapters()).collect()
+        (0..).map(Self::Gpu).zip(adapters()).collect()
     }
 
     pub(crate) fn from_environment() -> Result<Self> {
@@ -57,7 +59,7 @@ impl fmt::Display for Device {
     }
 }
 
-#[cfg(test)]
+#[cfg(all(test, feature = "gpu"))]
 mod tests {
     use reprise_gpu::Gpu;
 

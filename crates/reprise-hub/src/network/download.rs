@@ -6,10 +6,10 @@ use std::path::Path;
 use std::thread::sleep;
 use std::time::Duration;
 
-use ring::digest::Context;
+use ring::digest::{Context, SHA1_FOR_LEGACY_USE_ONLY, SHA256};
 
+use super::client::Client;
 use crate::cache::{Snapshot, size_of_file};
-use crate::client::Client;
 use crate::listing::{Entry, hex};
 use crate::lock::{self, open_keeping_contents};
 use crate::{Error, Progress};
@@ -145,7 +145,7 @@ impl<'a> Partial<'a> {
     /// Keeps what an earlier run left, since the hash will vouch for it.
     fn open(path: &'a Path, entry: &'a Entry) -> io::Result<Self> {
         let file = open_keeping_contents(path)?;
-        let mut partial = Self { path, entry, file, len: 0, hash: entry.hasher() };
+        let mut partial = Self { path, entry, file, len: 0, hash: hasher(entry) };
         if partial.file.metadata()?.len() > entry.size {
             partial.clear()?;
         }
@@ -168,8 +168,20 @@ impl<'a> Partial<'a> {
     }
 
     fn clear(&mut self) -> io::Result<()> {
-        (self.len, self.hash) = (0, self.entry.hasher());
+        (self.len, self.hash) = (0, hasher(self.entry));
         self.file.set_len(0)?;
         self.file.rewind()
     }
+}
+
+/// A hash that gives the etag once it has been fed the file: SHA-256 for a large file, and
+/// for a small one Git's, which starts with the size.
+fn hasher(entry: &Entry) -> Context {
+    if entry.lfs_sha256.is_some() {
+        return Context::new(&SHA256);
+    }
+    let is_sha1 = entry.blob_id.len() == 40;
+    let mut hash = Context::new(if is_sha1 { &SHA1_FOR_LEGACY_USE_ONLY } else { &SHA256 });
+    hash.update(format!("blob {}\0", entry.size).as_bytes());
+    hash
 }

@@ -1,6 +1,7 @@
 //! Grammars that hold generated text to a form, through llguidance.
 
 mod gbnf;
+#[cfg_attr(not(feature = "grammars"), path = "absent.rs")]
 mod matching;
 
 use serde_json::{Value, json};

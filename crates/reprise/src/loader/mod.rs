@@ -3,6 +3,7 @@
 mod cancel;
 mod files;
 mod fit;
+mod gpu;
 mod name;
 mod new_file;
 mod progress;
@@ -14,13 +15,13 @@ use std::sync::atomic::AtomicBool;
 use reprise_backend::{Backend, KvType};
 use reprise_cpu::{Cpu, Isa};
 use reprise_formats::{Checkpoint, TextAssets};
-use reprise_gpu::Gpu;
 use reprise_models::Network;
 
 use self::cancel::{Cancel, Cancellable};
 use self::files::Files;
 pub(crate) use self::files::Purpose;
 use self::fit::Weights;
+pub(crate) use self::gpu::adapters;
 pub(crate) use self::name::schemes;
 pub use self::progress::{Activity, Progress};
 use crate::{Device, Error, Model, Result, Tokenizer};
@@ -102,10 +103,7 @@ impl<'a> Loader<'a> {
             // The variable may be meant for other models, but not be wrong.
             isa.as_deref().map(Isa::named).transpose().map_err(Error::backend)?;
             Error::check("isa", isa.unwrap_or_default(), self.isa.is_none(), "left out on a GPU")?;
-            let gpu = Gpu::open(index, threads).map_err(Error::backend)?;
-            // Only memory of its own is sure to refuse what it cannot hold.
-            let is_unlimited = gpu.has_own_memory() && fit::stated_limit().is_none();
-            return self.load_onto(gpu, if is_unlimited { Purpose::Keep } else { Purpose::Load });
+            return self.load_onto_gpu(index, threads);
         }
         let cpu = Cpu::checked(isa.as_deref(), threads).map_err(Error::backend)?;
         self.load_onto(cpu, Purpose::Load)

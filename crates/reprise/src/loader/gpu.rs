@@ -1,0 +1,30 @@
+//! Loading onto a GPU, which is all that the feature `gpu` decides.
+
+use super::Loader;
+use crate::{Error, Model, Result};
+
+#[cfg(feature = "gpu")]
+pub use reprise_gpu::adapters;
+
+#[cfg(not(feature = "gpu"))]
+pub fn adapters() -> Vec<String> {
+    Vec::new()
+}
+
+impl Loader<'_> {
+    #[cfg(feature = "gpu")]
+    pub(super) fn load_onto_gpu(self, index: usize, threads: usize) -> Result<Model> {
+        use super::{Purpose, fit};
+
+        let gpu = reprise_gpu::Gpu::open(index, threads).map_err(Error::backend)?;
+        // Only memory of its own is sure to refuse what it cannot hold.
+        let is_unlimited = gpu.has_own_memory() && fit::stated_limit().is_none();
+        self.load_onto(gpu, if is_unlimited { Purpose::Keep } else { Purpose::Load })
+    }
+
+    #[cfg(not(feature = "gpu"))]
+    pub(super) fn load_onto_gpu(self, _index: usize, _threads: usize) -> Result<Model> {
+        let problem = "this build of reprise cannot use a GPU; choose the device cpu, or turn on the Cargo feature `gpu`";
+        Err(Error::Device(problem.into()))
+    }
+}

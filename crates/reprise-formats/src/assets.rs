@@ -1,10 +1,6 @@
 //! What a model brings for turning text into tokens and back.
 
 use std::collections::BTreeMap;
-use std::path::Path;
-
-use crate::locate::Location;
-use crate::{Error, gguf, hf};
 
 /// A model's vocabulary, chat templates and special tokens.
 #[derive(Clone, Debug, PartialEq)]
@@ -19,16 +15,6 @@ pub struct TextAssets {
     pub named_tokens: BTreeMap<String, String>,
     /// Every end id that the config, the generation config or the GGUF file names, ascending.
     pub end_tokens: Vec<u32>,
-}
-
-impl TextAssets {
-    /// Reads a folder or a GGUF file of any architecture, with or without weights.
-    pub fn open(path: &Path) -> Result<TextAssets, Error> {
-        match Location::of(path)? {
-            Location::Folder(folder) => hf::open_text(&folder),
-            Location::Gguf(file) => gguf::open_text(&file),
-        }
-    }
 }
 
 /// A tokenizer's data, as its format stores it.

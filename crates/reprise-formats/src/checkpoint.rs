@@ -1,11 +1,8 @@
 //! A whole model, whatever its format.
 
 use std::collections::BTreeMap;
-use std::path::Path;
 
-use crate::locate::Location;
-use crate::weights::EMBED;
-use crate::{Config, Error, SamplingDefaults, Tensor, TextAssets, gguf, hf};
+use crate::{Config, Error, Family, SamplingDefaults, Tensor, TextAssets};
 
 /// A model's settings and tensors, the same for every format.
 ///
@@ -23,6 +20,8 @@ use crate::{Config, Error, SamplingDefaults, Tensor, TextAssets, gguf, hf};
 /// | Gemma 4's experts | `router_norm`, `expert_scale`, `experts_norm`, `experts_post_norm`, `dense_post_norm` |
 #[derive(Debug)]
 pub struct Checkpoint {
+    /// The family that it belongs to.
+    pub family: &'static Family,
     /// The network's sizes.
     pub config: Config,
     /// The vocabulary and chat templates.
@@ -34,19 +33,6 @@ pub struct Checkpoint {
 }
 
 impl Checkpoint {
-    /// Opens a Hugging Face folder, a GGUF file (any part of a split one), or a folder that holds one GGUF model.
-    pub fn open(path: &Path) -> Result<Checkpoint, Error> {
-        let mut checkpoint = match Location::of(path)? {
-            Location::Folder(folder) => hf::open(&folder)?,
-            Location::Gguf(file) => gguf::open(&file)?,
-        };
-        let Config { vocab_size, hidden_size, .. } = checkpoint.config;
-        checkpoint.tensor(EMBED, &[vocab_size, hidden_size])?;
-        // The model can never produce these.
-        checkpoint.text.end_tokens.retain(|&id| (id as usize) < vocab_size);
-        Ok(checkpoint)
-    }
-
     /// `"GGUF"` or `"safetensors"`.
     pub fn format(&self) -> &'static str {
         self.format

@@ -12,8 +12,6 @@ const MAX_EXPERTS: usize = 1 << 16;
 /// has a meaning.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Config {
-    /// The model family, such as `llama`.
-    pub architecture: String,
     /// Rows of the embedding, which may be more than the tokenizer has tokens; at most 2^24.
     pub vocab_size: usize,
     /// Width of the residual stream; at most 2^17.
@@ -97,8 +95,17 @@ pub struct Experts {
     pub size: usize,
     /// Whether the softmax is over the chosen experts, not over all.
     pub normalise: bool,
-    /// The limit and the sigmoid's slope of gpt-oss's clamped SwiGLU.
-    pub clamp: Option<(f32, f32)>,
+    /// If present, the experts have gpt-oss's clamped SwiGLU in place of the usual activation.
+    pub clamp: Option<Clamp>,
+}
+
+/// The settings of a clamped SwiGLU.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Clamp {
+    /// The bound on the activation's inputs.
+    pub limit: f32,
+    /// The sigmoid's slope.
+    pub alpha: f32,
 }
 
 /// What is wrong with a config, if anything.
@@ -131,9 +138,8 @@ pub(crate) fn inverse_root(size: f64) -> f32 {
 }
 
 impl Config {
-    /// Names and checks a config read from `path`, and drops the windows that hide nothing.
-    pub(crate) fn validated(mut self, architecture: &str, path: &Path) -> Result<Self, Error> {
-        self.architecture = architecture.into();
+    /// Checks a config read from `path`, and drops the windows that hide nothing.
+    pub(crate) fn validated(mut self, path: &Path) -> Result<Self, Error> {
         for layer in &mut self.layers {
             if let Mixer::Attention(attention) = &mut layer.mixer {
                 attention.window.take_if(|window| *window >= self.max_context);
@@ -245,7 +251,7 @@ impl Experts {
         within("number of experts", self.count, 1024)?;
         within("number of experts for each token", self.used, self.count.min(32))?;
         within("expert size", self.size, 1 << 20)?;
-        self.clamp.map_or(Ok(()), |(limit, alpha)| {
+        self.clamp.map_or(Ok(()), |Clamp { limit, alpha }| {
             positive("SwiGLU limit", limit).and(positive("SwiGLU alpha", alpha))
         })
     }

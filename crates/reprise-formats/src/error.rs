@@ -2,7 +2,7 @@
 
 use std::path::{Path, PathBuf};
 
-use crate::{DType, families};
+use crate::DType;
 
 /// Why a model could not be read. Each message names the cause and, where there is one, the remedy.
 #[derive(Debug, thiserror::Error)]
@@ -34,11 +34,8 @@ pub enum Error {
     #[error("{path} is not valid: {problem}; download or convert it again")]
     Malformed { path: PathBuf, problem: String },
 
-    #[error(
-        "the architecture `{name}` is not supported; use a model of one of these: {}",
-        families::names()
-    )]
-    UnsupportedArchitecture { name: String },
+    #[error("the architecture `{name}` is not supported; use a model of one of these: {supported}")]
+    UnsupportedArchitecture { name: String, supported: String },
 
     #[error(
         "tensor {tensor} has the type {dtype}, which is not supported; use a file of this model with only \

@@ -2,6 +2,18 @@
 //!
 //! [`Checkpoint::open`] reads a Hugging Face folder or a GGUF file and hides which it was: one [`Config`], one set
 //! of tensor names, one row order. It reads headers; weights stay on disk until a [`Tensor`] is asked for its rows.
+//!
+//! A module imports only from its own row and the rows below, and never in a circle.
+//!
+//! | modules | their job |
+//! | --- | --- |
+//! | `export` | turns a model into the contents of a GGUF file |
+//! | `open`, `checkpoint` | find a model's format and family, and put its checkpoint together |
+//! | `families` | a file for each family: its settings and its tensors' names in both formats |
+//! | `tensor_map` | takes the tensors that a family names from either format |
+//! | `hf`, `gguf` | the two formats, without regard to any family |
+//! | `config`, `rope`, `graph`, `tensor`, `assets`, `pre_tokenizers`, `sampling` | the parts of a model, whatever its format |
+//! | `settings`, `file`, `encoding`, `error`, `dtype` | reading files and values |
 
 mod assets;
 mod checkpoint;
@@ -13,22 +25,25 @@ pub mod export;
 mod families;
 mod file;
 mod gguf;
+mod graph;
 mod hf;
-mod locate;
+mod open;
 mod pre_tokenizers;
 mod rope;
 mod sampling;
 mod settings;
 mod tensor;
-mod weights;
+mod tensor_map;
 
 pub use assets::{GgufVocabulary, TextAssets, TokenKind, Vocabulary};
 pub use checkpoint::Checkpoint;
-pub use config::{Attention, Config, Delta, Experts, Layer, Mixer};
+pub use config::{Attention, Clamp, Config, Delta, Experts, Layer, Mixer};
 pub use dtype::{DType, IQ4_VALUES, MXFP4_VALUES};
 pub use encoding::{EncodingError, decode_text};
 pub use error::Error;
+pub use families::family::Family;
+pub use graph::Graph;
 pub use pre_tokenizers::{GPT2_PATTERN, PreTokenizer};
-pub use rope::Rope;
+pub use rope::{Rope, RopeFrequencies};
 pub use sampling::SamplingDefaults;
 pub use tensor::Tensor;

@@ -52,10 +52,36 @@ pub(crate) enum Scaling {
     },
 }
 
+/// All that a network takes from a [`Rope`], however the model's files described it.
+#[derive(Clone, Debug, PartialEq)]
+pub struct RopeFrequencies {
+    /// Radians per position, for each pair of rotated dimensions.
+    pub short: Vec<f32>,
+    /// The same for a context limit above `long_above`. Equal to `short` if there is no such length.
+    pub long: Vec<f32>,
+    /// The context length above which `long` applies.
+    pub long_above: Option<usize>,
+    /// What the cosines and sines are multiplied by.
+    pub attention_factor: f32,
+}
+
 impl Rope {
     /// Unscaled rotation of a head's first `dims` dimensions.
     pub fn new(base: f64, dims: usize) -> Self {
         Self { base, dims, scaling: Scaling::None, divisors: None, attention_factor: 1.0 }
+    }
+
+    /// Works out the frequencies.
+    pub fn frequencies(&self) -> RopeFrequencies {
+        // Every field is named, so that a new one cannot be kept from the network and the fingerprint by accident.
+        // The first four are in the frequencies.
+        let Self { base: _, dims: _, scaling: _, divisors: _, attention_factor } = *self;
+        RopeFrequencies {
+            short: self.inverse_frequencies(false),
+            long: self.inverse_frequencies(true),
+            long_above: self.long_above(),
+            attention_factor,
+        }
     }
 
     /// Radians per position, for each pair of rotated dimensions. See [`long_above`](Self::long_above) for `is_long`.

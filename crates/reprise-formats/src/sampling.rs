@@ -1,7 +1,6 @@
 //! The sampling settings that a model recommends.
 
 use crate::Error;
-use crate::gguf::Keys;
 use crate::settings::Settings;
 
 /// The sampling settings that a model recommends; `None` where it says nothing.
@@ -32,17 +31,6 @@ impl SamplingDefaults {
 
     pub(crate) fn from_gguf(metadata: &Settings) -> Result<Self, Error> {
         Self::read(&metadata.with_prefix("general.sampling."), "temp", "penalty_repeat")
-    }
-
-    pub(crate) fn to_gguf(self, all: &mut Keys) {
-        let mut keys = Keys::default();
-        keys.set_some("temp", self.temperature);
-        keys.set_some("top_k", self.top_k.map(|k| i32::try_from(k).unwrap_or(i32::MAX)));
-        keys.set_some("top_p", self.top_p);
-        keys.set_some("min_p", self.min_p);
-        keys.set_some("typical_p", self.typical_p);
-        keys.set_some("penalty_repeat", self.repetition_penalty);
-        all.nest("general.sampling", keys);
     }
 
     fn read(

@@ -3,12 +3,27 @@
 use reprise_backend::{KvGroup, KvType, Plan, Recurrent};
 use reprise_formats::{Attention, Config, Delta, Mixer};
 
-/// A plan with the model's state in it, and each layer's group and place. Recurrent layers have only a place,
-/// and a layer that reads another's K and V has neither.
-pub fn plan(config: &Config, kv: KvType) -> (Plan, Vec<(usize, usize)>) {
-    let (mut plan, mut places) =
-        (Plan { kv, ..Plan::default() }, vec![(0, 0); config.layers.len()]);
-    let mut kinds: Vec<(KvGroup, Vec<usize>)> = Vec::new();
+/// Where a layer's state lies.
+#[derive(Clone, Copy, Default)]
+pub struct Place {
+    /// Its group of pages. Recurrent layers have none.
+    pub group: usize,
+    /// Its number within the group, or among the recurrent layers.
+    pub index: usize,
+}
+
+/// Attention layers of one shape.
+struct Kind {
+    /// A group of one such layer.
+    one: KvGroup,
+    layers: Vec<usize>,
+}
+
+/// A plan with the model's state in it, and each layer's place. That of a layer that reads another's K and V is unused.
+pub fn plan(config: &Config, kv: KvType) -> (Plan, Vec<Place>) {
+    let mut plan = Plan { kv, ..Plan::default() };
+    let mut places = vec![Place::default(); config.layers.len()];
+    let mut kinds: Vec<Kind> = Vec::new();
     for (index, layer) in config.layers.iter().enumerate() {
         match layer.mixer {
             Mixer::Attention(Attention {
@@ -20,9 +35,9 @@ pub fn plan(config: &Config, kv: KvType) -> (Plan, Vec<(usize, usize)>) {
                 ..
             }) => {
                 let one = KvGroup { layers: 1, heads, kv_heads, head_dim, window };
-                match kinds.iter_mut().find(|kind| kind.0 == one) {
-                    Some(kind) => kind.1.push(index),
-                    None => kinds.push((one, vec![index])),
+                match kinds.iter_mut().find(|kind| kind.one == one) {
+                    Some(kind) => kind.layers.push(index),
+                    None => kinds.push(Kind { one, layers: vec![index] }),
                 }
             }
             Mixer::Attention(_) => {}
@@ -37,19 +52,22 @@ pub fn plan(config: &Config, kv: KvType) -> (Plan, Vec<(usize, usize)>) {
                     taps,
                     is_tiled,
                 });
-                places[index].1 = layers - 1;
+                places[index].index = layers - 1;
             }
         }
     }
 
     // The kind that takes the least sets the size, and the others are cut to fit it.
-    let bytes = |kind: &(KvGroup, Vec<usize>)| plan.group_bytes(&kind.0) * kind.1.len();
+    let bytes = |kind: &Kind| plan.group_bytes(&kind.one) * kind.layers.len();
     let page_bytes = kinds.iter().map(bytes).min().unwrap_or(0);
-    kinds.sort_by_key(|kind| kind.0.window);
-    for (one, layers) in kinds {
+    kinds.sort_by_key(|kind| kind.one.window);
+    for Kind { one, layers } in kinds {
         for layers in layers.chunks((page_bytes / plan.group_bytes(&one)).max(1)) {
             let group = plan.group(KvGroup { layers: layers.len(), ..one });
-            layers.iter().zip(0..).for_each(|(&layer, index)| places[layer] = (group, index));
+            layers
+                .iter()
+                .zip(0..)
+                .for_each(|(&layer, index)| places[layer] = Place { group, index });
         }
     }
     (plan, places)

@@ -1,9 +1,13 @@
-//! Internal to reprise: model families, as operations on any back end.
+//! Internal to reprise: networks, as operations on any back end.
+//!
+//! A checkpoint's family names a graph. Its file in `graphs` builds each layer from the shared `blocks`.
 
 mod blocks;
-mod families;
+mod graphs;
+mod layer;
 mod layout;
 mod loader;
+mod rope;
 
 use reprise_backend::{
     Batch, Buffer, Executor, Height, KvType, LOGIT_ROWS, Linear, Matrix, Norm, Plan, Rows, Vector,
@@ -11,19 +15,13 @@ use reprise_backend::{
 };
 use reprise_formats::{Checkpoint, Config, Tensor};
 
-use crate::blocks::{Rope, Step};
-use crate::families::{FAMILIES, Layer};
+use crate::layer::{Layer, Step};
 use crate::loader::Loader;
+use crate::rope::Rope;
 
 /// Why a checkpoint cannot be loaded.
 #[derive(Debug, thiserror::Error)]
 pub enum Error {
-    /// No family has this name.
-    #[error(
-        "the architecture {0:?} is not supported; choose a model of one of these families: {known}",
-        known = FAMILIES.iter().map(|family| family.0).collect::<Vec<_>>().join(", ")
-    )]
-    Architecture(String),
     /// The config asks for layers that the family does not have, or for no attention at all.
     #[error(
         "the model's layer types do not suit its architecture; check its config, or convert it again"
@@ -45,8 +43,10 @@ pub struct Network {
     norm: Norm,
     head: Linear,
     logit_cap: Option<f32>,
-    /// Those of a [`Step`].
-    stream: [Buffer; 3],
+    // The three buffers of a `Step`.
+    x: Buffer,
+    normed: Buffer,
+    branch: Buffer,
     head_input: Buffer,
     logits: Buffer,
     plan: Plan,
@@ -60,14 +60,12 @@ impl Network {
         backend: &mut dyn WeightStore,
         kv: KvType,
     ) -> Result<Self, Error> {
-        let Config { ref architecture, vocab_size, hidden_size, logit_cap, .. } = checkpoint.config;
-        let family = FAMILIES.iter().find(|family| family.0 == architecture);
-        let load_layers = family.ok_or_else(|| Error::Architecture(architecture.clone()))?.1;
+        let Config { vocab_size, hidden_size, logit_cap, .. } = checkpoint.config;
         let mut loader = Loader::new(checkpoint, backend, kv);
         if loader.plan.groups.is_empty() {
             return Err(Error::Layers);
         }
-        let layers = load_layers(&mut loader)?;
+        let layers = graphs::load(checkpoint.family.graph, &mut loader)?;
         let embedding = loader.table("embed", vocab_size, hidden_size)?;
         Ok(Self {
             embedding,
@@ -76,7 +74,9 @@ impl Network {
             norm: loader.norm("norm")?,
             head: loader.head(embedding)?,
             logit_cap,
-            stream: [(); 3].map(|()| loader.own_buffer(hidden_size)),
+            x: loader.own_buffer(hidden_size),
+            normed: loader.own_buffer(hidden_size),
+            branch: loader.own_buffer(hidden_size),
             head_input: loader.plan.buffer(Height::Fixed(LOGIT_ROWS), hidden_size),
             logits: loader.plan.buffer(Height::Fixed(LOGIT_ROWS), vocab_size),
             plan: loader.plan,
@@ -86,8 +86,8 @@ impl Network {
 
     /// Finds all that [`Network::load`] would refuse, and reads no matrix.
     pub fn check(checkpoint: &Checkpoint) -> Result<(), Error> {
-        struct Nowhere;
-        impl WeightStore for Nowhere {
+        struct NullStore;
+        impl WeightStore for NullStore {
             fn load_matrix(&mut self, _: &Tensor) -> Result<Matrix, reprise_backend::Error> {
                 Ok(Matrix(0))
             }
@@ -96,7 +96,7 @@ impl Network {
                 Vector(0)
             }
         }
-        Self::load(checkpoint, &mut Nowhere, KvType::default()).map(drop)
+        Self::load(checkpoint, &mut NullStore, KvType::default()).map(drop)
     }
 
     /// What an executor must hold.
@@ -116,7 +116,7 @@ impl Network {
 
     /// Stores every row's state, and returns the buffer with the output rows' final hidden vectors.
     pub fn forward(&self, ops: &mut dyn Executor, batch: &Batch) -> Buffer {
-        let [x, normed, branch] = self.stream;
+        let Self { x, normed, branch, .. } = *self;
         ops.embed(batch, self.embedding, x);
         self.ropes.iter().for_each(|rope| rope.prepare(ops, batch));
         let mut step = Step { ops, batch, rows: Rows::All, x, normed, branch, ropes: &self.ropes };

@@ -1,13 +1,14 @@
-//! Moves a checkpoint's tensors onto a back end, and notes the buffers that a family asks for.
+//! Moves a checkpoint's tensors onto a back end, and notes the buffers that a graph asks for.
 
 use reprise_backend::{
     Buffer, Height, KvType, Linear, Matrix, Norm, Plan, Recurrent, Vector, WeightStore,
 };
 use reprise_formats::{self as formats, Checkpoint, Config, Mixer, Tensor};
 
-use crate::blocks::Rope;
-use crate::families::Layer;
-use crate::{Error, layout};
+use crate::Error;
+use crate::layer::Layer;
+use crate::layout::{self, Place};
+use crate::rope::Rope;
 
 /// Names leave out `.weight`, and within [`Loader::each_layer`] also the layer.
 pub struct Loader<'a> {
@@ -17,7 +18,7 @@ pub struct Loader<'a> {
     pub decode_bytes: u64,
     pub ropes: Vec<(&'a formats::Rope, Rope)>,
     checkpoint: &'a Checkpoint,
-    places: Vec<(usize, usize)>,
+    places: Vec<Place>,
     shared: Vec<((&'static str, Height, usize), Buffer)>,
     /// The layer that is being loaded.
     index: Option<usize>,
@@ -68,14 +69,14 @@ impl<'a> Loader<'a> {
         }
     }
 
-    /// The group and place of the K and V of layer `from`, or of this one.
-    pub fn kv_place(&self, from: Option<usize>) -> (usize, usize) {
+    /// The place of the K and V of layer `from`, or of this one.
+    pub fn kv_place(&self, from: Option<usize>) -> Place {
         self.places[from.unwrap_or(self.index())]
     }
 
-    /// The recurrent layers' shape, and this one's place among them.
+    /// The recurrent layers' shape, and this one's number among them.
     pub fn recurrent(&self) -> Result<(Recurrent, usize), Error> {
-        Ok((self.plan.recurrent.ok_or(Error::Layers)?, self.places[self.index()].1))
+        Ok((self.plan.recurrent.ok_or(Error::Layers)?, self.places[self.index()].index))
     }
 
     /// Whether this layer writes state, and no later one does.
@@ -91,7 +92,7 @@ impl<'a> Loader<'a> {
     pub fn rope(&mut self, settings: &'a formats::Rope) -> Rope {
         self.ropes.iter().find(|known| known.0 == settings).map(|known| known.1).unwrap_or_else(
             || {
-                let rope = Rope::load(self, settings);
+                let rope = Rope::load(settings.frequencies(), self.backend, &mut self.plan);
                 self.ropes.push((settings, rope));
                 rope
             },

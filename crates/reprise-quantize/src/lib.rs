@@ -64,10 +64,10 @@ pub fn is_source(path: &Path) -> Result<bool, Error> {
     Ok(quantized_type(path)?.is_none())
 }
 
-/// A quantised type that the model has. gpt-oss was trained with its experts in MXFP4, so those do not count.
+/// A quantised type that the model has. One that it was trained in, as gpt-oss's experts were, does not count.
 fn quantized_type(path: &Path) -> Result<Option<DType>, Error> {
     let model = Checkpoint::open(path)?;
-    let is_native = |dtype| dtype == DType::MXFP4 && model.config.architecture == "gpt_oss";
+    let is_native = |dtype| Some(dtype) == model.family.native_type;
     let mut types = model.tensors().map(|tensor| tensor.dtype());
     Ok(types.find(|&dtype| dtype.block_len() > 1 && !is_native(dtype)))
 }

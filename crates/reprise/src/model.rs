@@ -229,7 +229,7 @@ impl ModelInfo {
         Self {
             path,
             format: checkpoint.format(),
-            architecture: config.architecture.clone(),
+            architecture: checkpoint.family.name.into(),
             parameters,
             tensor_bytes,
             decode_bytes: network.decode_bytes(),

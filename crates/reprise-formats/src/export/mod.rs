@@ -2,24 +2,26 @@
 //!
 //! A file is [`Export::header`], and then each tensor's bytes, followed by zeros up to a multiple of [`ALIGNMENT`].
 
-mod network;
 mod tensor;
 mod text;
 mod vocabulary;
 
 use std::path::Path;
 
-pub(crate) use network::Network;
-pub use tensor::ExportTensor;
-pub(crate) use tensor::{Layout, Order};
-
-use crate::gguf::{self, Keys};
-use crate::locate::Location;
-use crate::weights::{EMBED, OUTPUT};
-use crate::{Checkpoint, Config, DType, Error, hf};
-
-/// Each tensor starts at a multiple of this many bytes.
-pub const ALIGNMENT: usize = 32;
+pub use self::tensor::ExportTensor;
+use crate::gguf::read::split;
+use crate::gguf::spec;
+pub use crate::gguf::spec::ALIGNMENT;
+use crate::gguf::write::keys::Keys;
+use crate::gguf::write::metadata::MetadataWriter;
+use crate::gguf::write::{extras, header, sampling};
+use crate::hf::shards::Shards;
+use crate::open::folder::LanguageModel;
+use crate::open::location::Location;
+use crate::settings::Settings;
+use crate::tensor_map::layout::Layout;
+use crate::tensor_map::{EMBED, OUTPUT, Source};
+use crate::{Checkpoint, Config, DType, Error, Family, Tensor, hf};
 
 /// The version of ggml's block layouts.
 const QUANTIZATION_VERSION: usize = 2;
@@ -38,35 +40,57 @@ impl Export {
         let checkpoint = Checkpoint::open(path)?;
         let mut export = match Location::of(path)? {
             Location::Folder(folder) => Self::of_folder(&folder, checkpoint)?,
-            Location::Gguf(file) => {
-                let (architecture, keys, stored) = gguf::contents(&file)?;
-                let tensors = stored.into_iter().map(ExportTensor::unchanged).collect();
-                Self { config: checkpoint.config, architecture, keys, tensors }
-            }
+            Location::Gguf(file) => Self::of_gguf(&file, checkpoint.config)?,
         };
-        export.tensors.sort_by_cached_key(|it| (gguf::block_of(it.name()), it.name().to_owned()));
+        export.tensors.sort_by_cached_key(|it| (spec::block_of(it.name()), it.name().to_owned()));
         Ok(export)
     }
 
-    fn of_folder(folder: &Path, checkpoint: Checkpoint) -> Result<Export, Error> {
-        let Checkpoint { config, text, sampling, mut tensors, .. } = checkpoint;
-        let (family, settings, mut layouts) = hf::layouts(folder)?;
-        for (ours, name) in [(EMBED, gguf::EMBED), (OUTPUT, OUTPUT)] {
-            layouts.extend(tensors.remove(ours).map(|tensor| (name.into(), Layout::of(tensor))));
+    /// Keeps every tensor as it is stored, and the keys that hold for any file of this model.
+    fn of_gguf(path: &Path, config: Config) -> Result<Export, Error> {
+        const OF_ONE_FILE: [&str; 4] =
+            ["split.", "general.alignment", "general.file_type", "general.quantization_version"];
+        let first = split::first_part(path)?;
+        let mut keys = Keys::default();
+        for (key, span) in &first.spans {
+            if !OF_ONE_FILE.iter().any(|prefix| key.starts_with(prefix)) {
+                keys.push_encoded(
+                    key,
+                    first.file.read_metadata(span.start, span.end - span.start)?,
+                );
+            }
+        }
+        let architecture = first.metadata.require::<&str>("general.architecture")?.into();
+        let stored = split::tensors_of_all_parts(&first)?.into_values();
+        Ok(Self {
+            config,
+            architecture,
+            keys,
+            tensors: stored.map(ExportTensor::unchanged).collect(),
+        })
+    }
+
+    fn of_folder(folder: &Path, mut checkpoint: Checkpoint) -> Result<Export, Error> {
+        let LanguageModel { family, settings, config } =
+            LanguageModel::read(&Settings::read(&folder.join(hf::CONFIG))?)?;
+        let shards = Shards::open(folder)?;
+        let mut layouts = family.gguf_layouts(Source::folder(&shards, &settings), &config)?;
+        for (ours, name) in [(EMBED, spec::EMBED), (OUTPUT, spec::OUTPUT)] {
+            layouts.extend(checkpoint.tensors.remove(ours).map(|it| (name.into(), Layout::of(it))));
         }
 
         let mut keys = Keys::default();
-        keys.set("general.architecture", family.written_as);
+        keys.set("general.architecture", family.exported_as);
         keys.set("general.type", "model");
-        sampling.to_gguf(&mut keys);
-        let factors = network::write(family, &settings, &mut keys)?;
+        sampling::write(&checkpoint.sampling, &mut keys);
+        let factors = write_network(family, &settings, &mut keys)?;
         layouts.extend(factors.into_iter().map(|it| (it.name().into(), Layout::of(it))));
-        gguf::extras::write_config(&settings, &mut keys);
-        text::write(text, &config, &settings, &mut keys)?;
+        extras::write_config(&settings, &mut keys);
+        text::write(checkpoint.text, family.exported_as, config.vocab_size, &settings, &mut keys)?;
 
         let tensors = layouts.into_iter().map(|(name, layout)| ExportTensor::new(name, layout));
         let tensors = tensors.collect::<Result<_, _>>()?;
-        Ok(Self { config, architecture: family.written_as.into(), keys, tensors })
+        Ok(Self { config, architecture: family.exported_as.into(), keys, tensors })
     }
 
     /// The network's sizes.
@@ -98,6 +122,21 @@ impl Export {
             assert!(tensor.cols().is_multiple_of(dtype.block_len()), "{name} cannot be {dtype}");
             (name, tensor.shape(), dtype)
         });
-        gguf::header_bytes(&[&self.keys, &last], entries)
+        header::encode(&[&self.keys, &last], entries)
     }
+}
+
+/// Adds the keys that describe the network, and returns the tensors that hold RoPE's settings.
+fn write_network(
+    family: &Family,
+    settings: &Settings,
+    all: &mut Keys,
+) -> Result<Vec<Tensor>, Error> {
+    // Unlike the checkpoint's, this config keeps the windows that hide nothing, which mark the kinds of layer.
+    let config = &(family.from_json)(settings)?;
+    let mut writer = MetadataWriter { config, settings, keys: Keys::default() };
+    let factors = writer.shared_keys()?;
+    (family.to_gguf)(&mut writer)?;
+    all.nest(family.exported_as, writer.keys);
+    Ok(factors)
 }

@@ -2,34 +2,11 @@
 
 use std::ops::Range;
 
+use crate::tensor_map::layout::{Layout, Permutation};
 use crate::{DType, Error, Tensor};
 
 /// The matrices that llama.cpp keeps in F32, as it does every vector and bias.
 const EXACT: [&str; 3] = ["ffn_gate_inp.weight", "ffn_gate_inp_shexp.weight", "ssm_conv1d.weight"];
-
-/// How a GGUF tensor is made of stored ones.
-#[derive(Default)]
-pub(crate) struct Layout {
-    /// Their rows follow each other.
-    pub parts: Vec<Tensor>,
-    /// Whether the parts are the items of a new outermost dimension.
-    pub is_stack: bool,
-    pub order: Option<Order>,
-}
-
-impl Layout {
-    pub fn of(tensor: Tensor) -> Self {
-        Self { parts: vec![tensor], ..Self::default() }
-    }
-}
-
-/// Another order for the `len` rows or columns of a tensor. A vector's values count as either.
-pub(crate) struct Order {
-    pub len: usize,
-    pub is_of_columns: bool,
-    /// Where each comes from.
-    pub source: Box<dyn Fn(usize) -> usize + Send + Sync>,
-}
 
 /// A tensor of the file to be written. Any number of threads may read it at once.
 pub struct ExportTensor {
@@ -39,7 +16,7 @@ pub struct ExportTensor {
     parts: Vec<Tensor>,
     /// The row after each part's last.
     ends: Vec<usize>,
-    order: Option<Order>,
+    permutation: Option<Permutation>,
 }
 
 impl ExportTensor {
@@ -50,12 +27,12 @@ impl ExportTensor {
             dtype: tensor.dtype(),
             ends: vec![tensor.rows()],
             parts: vec![tensor],
-            order: None,
+            permutation: None,
         }
     }
 
     pub(super) fn new(name: String, layout: Layout) -> Result<Self, Error> {
-        let Layout { parts, is_stack, mut order } = layout;
+        let Layout { parts, is_stack, mut permutation } = layout;
         let first = &parts[0];
         let mut shape = first.shape().to_vec();
         // Vectors can only be stacked, and only matrices joined.
@@ -72,12 +49,12 @@ impl ExportTensor {
         } else {
             shape[0] = parts.iter().map(|part| part.shape()[0]).sum();
         }
-        if let Some(order) = &mut order {
-            order.is_of_columns |= shape.len() == 1;
-            let expected = match (order.is_of_columns, shape.len()) {
-                (_, 1) => vec![order.len],
-                (true, _) => vec![first.rows(), order.len],
-                (false, _) => vec![order.len, first.cols()],
+        if let Some(permutation) = &mut permutation {
+            permutation.is_of_columns |= shape.len() == 1;
+            let expected = match (permutation.is_of_columns, shape.len()) {
+                (_, 1) => vec![permutation.len],
+                (true, _) => vec![first.rows(), permutation.len],
+                (false, _) => vec![permutation.len, first.cols()],
             };
             first.expect_shape(&expected)?;
         }
@@ -90,7 +67,7 @@ impl ExportTensor {
             *end += part.rows();
             Some(*end)
         });
-        Ok(Self { name, shape, dtype, ends: ends.collect(), parts, order })
+        Ok(Self { name, shape, dtype, ends: ends.collect(), parts, permutation })
     }
 
     /// llama.cpp's name, such as `blk.0.attn_q.weight`.
@@ -151,8 +128,8 @@ impl ExportTensor {
                 format!("cannot read rows {rows:?} of {} into {} places", self.rows(), out.len());
             return Err(Error::InvalidTensor { name: self.name.clone(), problem });
         }
-        let source = |row| match &self.order {
-            Some(order) if !order.is_of_columns => (order.source)(row),
+        let source = |row| match &self.permutation {
+            Some(permutation) if !permutation.is_of_columns => (permutation.source)(row),
             _ => row,
         };
         let mut row = rows.start;
@@ -167,12 +144,14 @@ impl ExportTensor {
             read_part(part, start..start + count, place)?;
             row += count;
         }
-        if let Some(order) = self.order.as_ref().filter(|order| order.is_of_columns) {
+        if let Some(permutation) =
+            self.permutation.as_ref().filter(|permutation| permutation.is_of_columns)
+        {
             let size = width / self.cols();
             for row in out.chunks_exact_mut(width) {
                 let stored = row.to_vec();
                 for (col, value) in row.chunks_exact_mut(size).enumerate() {
-                    value.copy_from_slice(&stored[(order.source)(col) * size..][..size]);
+                    value.copy_from_slice(&stored[(permutation.source)(col) * size..][..size]);
                 }
             }
         }

@@ -3,16 +3,19 @@
 use serde_json::Value;
 
 use super::vocabulary::{SPACE_MARK, Tokens};
-use crate::gguf::{self, Keys, extras};
+use crate::gguf::write::keys::Keys;
+use crate::gguf::write::{self, extras};
 use crate::settings::Settings;
-use crate::{Config, Error, GgufVocabulary, PreTokenizer, TextAssets, Vocabulary, hf};
+use crate::{Error, GgufVocabulary, PreTokenizer, TextAssets, Vocabulary, hf};
 
 /// llama.cpp lets added tokens swallow whitespace only in a model of this name, which must then have these tokens.
 const PHI3: (&str, [&str; 4]) = ("Phi-3", ["<unk>", "<s>", "</s>", "<|endoftext|>"]);
 
+/// llama.cpp treats the tokenizers of some architectures in ways of their own, so `architecture` is its name for this one.
 pub(super) fn write(
     text: TextAssets,
-    network: &Config,
+    architecture: &str,
+    vocab_size: usize,
     settings: &Settings,
     keys: &mut Keys,
 ) -> Result<(), Error> {
@@ -20,15 +23,15 @@ pub(super) fn write(
         unreachable!("a folder's vocabulary is JSON")
     };
     let path = settings.path.with_file_name(hf::TOKENIZER);
-    let mut tokens = Tokens::read(tokenizer, config, &text.named_tokens, network.vocab_size)
+    let mut tokens = Tokens::read(tokenizer, config, &text.named_tokens, vocab_size)
         .map_err(|problem| Error::malformed(&path, problem))?;
-    let (model, pre, add_space_prefix) = scheme(&tokens.rest, config, network)?;
+    let (model, pre, add_space_prefix) = scheme(&tokens.rest, config, architecture)?;
     let scores = if model == "llama" { tokens.scores() } else { Vec::new() };
     if model != "gpt2" {
         tokens.respell_for_sentence_piece();
     }
     if steps(&tokens.rest["added_tokens"], "").iter().any(|token| token["rstrip"] == true)
-        && network.architecture == "phi3"
+        && architecture == "phi3"
         && PHI3.1.iter().all(|spelling| tokens.id(spelling).is_some())
     {
         keys.set("general.name", PHI3.0);
@@ -37,7 +40,7 @@ pub(super) fn write(
     let named = |role: &str| tokens.id(text.named_tokens.get(role)?);
     let [first, last] = affixes(&tokens.rest["post_processor"]).map(|it| tokens.id(it?));
     let configured = settings.value("bos_token_id").and_then(Value::as_u64);
-    let configured = configured.filter(|&id| id < network.vocab_size as u64).map(|id| id as u32);
+    let configured = configured.filter(|&id| id < vocab_size as u64).map(|id| id as u32);
     let eos = last.or(named("eos_token")).or(text.end_tokens.first().copied());
     // Without one, llama.cpp would take an ordinary token for it.
     let bos = first.or(named("bos_token")).or(configured).or(eos);
@@ -59,7 +62,7 @@ pub(super) fn write(
         add_eos: Some(last.is_some()),
         add_space_prefix,
     };
-    gguf::write_text(&vocabulary, &text, keys);
+    write::text::write(&vocabulary, &text, keys);
     Ok(())
 }
 
@@ -67,7 +70,7 @@ pub(super) fn write(
 fn scheme(
     file: &Value,
     config: &Value,
-    network: &Config,
+    architecture: &str,
 ) -> Result<(&'static str, &'static str, Option<bool>), Error> {
     let normalizers = steps(&file["normalizer"], "normalizers");
     let splits = steps(&file["pre_tokenizer"], "pretokenizers");
@@ -101,7 +104,7 @@ fn scheme(
     };
     let adds_space = config["add_prefix_space"] != false
         && normalizers.iter().chain(&splits).any(|step| prepends(step) || leads(step));
-    Ok(if network.architecture == "gemma4" && !adds_space {
+    Ok(if architecture == "gemma4" && !adds_space {
         ("gemma4", "gemma4", Some(false))
     } else {
         ("llama", "default", Some(adds_space))

@@ -1,13 +1,13 @@
 //! How the blocks that families share are stored.
 
-use crate::export::Order;
 use crate::tensor::Interleaving;
-use crate::weights::{Bias, Weights};
+use crate::tensor_map::layout::Permutation;
+use crate::tensor_map::{Bias, TensorMap};
 use crate::{Attention, Error, Experts, Layer, Mixer, Tensor};
 
 /// How a family stores attention.
 #[derive(Clone, Copy)]
-pub(super) struct Heads {
+pub(super) struct AttentionLayout {
     pub qkv_bias: Bias,
     pub out_bias: Bias,
     /// Whether queries and keys have a norm.
@@ -21,7 +21,7 @@ pub(super) struct Heads {
     pub is_fused: bool,
 }
 
-pub(super) const PLAIN: Heads = Heads {
+pub(super) const PLAIN: AttentionLayout = AttentionLayout {
     qkv_bias: Bias::Never,
     out_bias: Bias::Never,
     has_norms: false,
@@ -31,115 +31,126 @@ pub(super) const PLAIN: Heads = Heads {
     is_fused: false,
 };
 const BIAS: Bias = Bias::If("attention_bias");
-pub(super) const BIASED: Heads = Heads { qkv_bias: BIAS, out_bias: BIAS, ..PLAIN };
-pub(super) const NORMED: Heads = Heads { has_norms: true, ..BIASED };
+pub(super) const BIASED: AttentionLayout =
+    AttentionLayout { qkv_bias: BIAS, out_bias: BIAS, ..PLAIN };
+pub(super) const NORMED: AttentionLayout = AttentionLayout { has_norms: true, ..BIASED };
 
 /// Attention, if the layer has it.
-pub(super) fn attention(w: &mut Weights, layer: &Layer, heads: Heads) -> Result<(), Error> {
+pub(super) fn attention(
+    map: &mut TensorMap,
+    layer: &Layer,
+    layout: AttentionLayout,
+) -> Result<(), Error> {
     let Mixer::Attention(a) = &layer.mixer else { return Ok(()) };
     let owns_kv = a.kv_from.is_none();
     let names = [
-        ("q", w.spelled("self_attn.q_proj", "attn_q"), true),
-        ("k", w.spelled("self_attn.k_proj", "attn_k"), owns_kv),
-        ("v", w.spelled("self_attn.v_proj", "attn_v"), owns_kv && heads.has_values),
+        ("q", map.by_format("self_attn.q_proj", "attn_q"), true),
+        ("k", map.by_format("self_attn.k_proj", "attn_k"), owns_kv),
+        ("v", map.by_format("self_attn.v_proj", "attn_v"), owns_kv && layout.has_values),
     ];
-    let fused = w.spelled("self_attn.qkv_proj", "attn_qkv");
-    if w.has(&format!("{fused}.weight")) {
+    let fused = map.by_format("self_attn.qkv_proj", "attn_qkv");
+    if map.has(&format!("{fused}.weight")) {
         let (q, kv) = (a.heads * a.head_dim, a.kv_heads * a.head_dim);
-        let sizes = [if heads.has_gate { 2 * q } else { q }, kv, kv];
-        for (part, whole) in w.take_linear(fused, heads.qkv_bias)? {
+        let sizes = [if layout.has_gate { 2 * q } else { q }, kv, kv];
+        for (part, whole) in map.take_linear(fused, layout.qkv_bias)? {
             for (tensor, (ours, _, is_used)) in whole.split(&sizes)?.into_iter().zip(names) {
                 if is_used {
-                    put_projection(w, a, heads, ours, part, tensor)?;
+                    put_projection(map, a, layout, ours, part, tensor)?;
                 }
             }
         }
     } else {
         for (ours, stored, is_used) in names {
             if !is_used {
-                w.skip(&format!("{stored}.weight"));
+                map.skip(&format!("{stored}.weight"));
                 continue;
             }
-            for (part, tensor) in w.take_linear(stored, heads.qkv_bias)? {
-                put_projection(w, a, heads, ours, part, tensor)?;
+            for (part, tensor) in map.take_linear(stored, layout.qkv_bias)? {
+                put_projection(map, a, layout, ours, part, tensor)?;
             }
         }
     }
-    if heads.has_norms {
-        w.norm_of(a.head_dim, "attn.q_norm", "self_attn.q_norm", "attn_q_norm")?;
+    if layout.has_norms {
+        map.norm_of(a.head_dim, "attn.q_norm", "self_attn.q_norm", "attn_q_norm")?;
         if owns_kv {
-            w.norm_of(a.head_dim, "attn.k_norm", "self_attn.k_norm", "attn_k_norm")?;
+            map.norm_of(a.head_dim, "attn.k_norm", "self_attn.k_norm", "attn_k_norm")?;
         } else {
-            w.skip("attn_k_norm.weight");
+            map.skip("attn_k_norm.weight");
         }
     }
-    w.linear("attn.out", "self_attn.o_proj", "attn_output", heads.out_bias)
+    map.linear("attn.out", "self_attn.o_proj", "attn_output", layout.out_bias)
 }
 
 fn put_projection(
-    w: &mut Weights,
+    map: &mut TensorMap,
     a: &Attention,
-    heads: Heads,
+    layout: AttentionLayout,
     ours: &str,
     part: &str,
     mut tensor: Tensor,
 ) -> Result<(), Error> {
-    let gguf = format!("attn_{}.{part}", if heads.is_fused { "qkv" } else { ours });
-    w.export(&gguf, &tensor);
-    if heads.has_gate && ours == "q" {
+    let gguf = format!("attn_{}.{part}", if layout.is_fused { "qkv" } else { ours });
+    map.gguf_stores(&gguf, &tensor);
+    if layout.has_gate && ours == "q" {
         let [query, gate] = tensor.alternate(a.heads * a.head_dim, a.head_dim)?;
-        w.put(&format!("attn.gate.{part}"), gate);
+        map.put(&format!("attn.gate.{part}"), gate);
         tensor = query;
     }
-    if heads.is_interleaved && ours != "v" {
+    if layout.is_interleaved && ours != "v" {
         let pairs = a.rope.as_ref().map_or(a.head_dim, |rope| rope.dims) / 2;
         let order = Interleaving { head_dim: a.head_dim, pairs };
-        if w.is_gguf() {
+        if map.is_gguf() {
             tensor = tensor.interleaved(order)?;
         }
         let len = if ours == "q" { a.heads } else { a.kv_heads } * a.head_dim;
         let source = Box::new(move |row| order.plain_row(row));
-        w.reorder(&gguf, Order { len, is_of_columns: false, source });
+        map.gguf_permutes(&gguf, Permutation { len, is_of_columns: false, source });
     }
-    w.put(&format!("attn.{ours}.{part}"), tensor);
+    map.put(&format!("attn.{ours}.{part}"), tensor);
     Ok(())
 }
 
-pub(super) fn mlp_norm(w: &mut Weights) -> Result<(), Error> {
-    w.norm("mlp_norm", "post_attention_layernorm", "ffn_norm")
+pub(super) fn mlp_norm(map: &mut TensorMap) -> Result<(), Error> {
+    map.norm("mlp_norm", "post_attention_layernorm", "ffn_norm")
 }
 
-pub(super) fn mlp(w: &mut Weights, bias: Bias) -> Result<(), Error> {
-    w.linear("mlp.gate", "mlp.gate_proj", "ffn_gate", bias)?;
-    w.linear("mlp.up", "mlp.up_proj", "ffn_up", bias)?;
-    w.linear("mlp.down", "mlp.down_proj", "ffn_down", bias)
+pub(super) fn mlp(map: &mut TensorMap, bias: Bias) -> Result<(), Error> {
+    map.linear("mlp.gate", "mlp.gate_proj", "ffn_gate", bias)?;
+    map.linear("mlp.up", "mlp.up_proj", "ffn_up", bias)?;
+    map.linear("mlp.down", "mlp.down_proj", "ffn_down", bias)
 }
 
 /// Experts without biases, which transformers keeps in `module`.
-pub(super) fn experts(w: &mut Weights, experts: &Experts, module: &str) -> Result<(), Error> {
+pub(super) fn experts(map: &mut TensorMap, experts: &Experts, module: &str) -> Result<(), Error> {
     let fused = format!("{module}.gate_up_proj");
-    let fused = w.spelled(&fused, "ffn_gate_up_exps.weight");
-    if w.has(fused) {
-        for (e, both) in w.take(fused)?.unstack(experts.count)?.iter().enumerate() {
+    let fused = map.by_format(&fused, "ffn_gate_up_exps.weight");
+    if map.has(fused) {
+        for (e, both) in map.take(fused)?.unstack(experts.count)?.iter().enumerate() {
             for (tensor, ours) in both.split(&[experts.size; 2])?.into_iter().zip(["gate", "up"]) {
-                w.put_expert(e, ours, "weight", tensor);
+                map.put_expert(e, ours, "weight", tensor);
             }
         }
         let down = format!("{module}.down_proj");
-        return stacked(w, experts, "down", "weight", w.spelled(&down, "ffn_down_exps.weight"));
+        return stacked(
+            map,
+            experts,
+            "down",
+            "weight",
+            map.by_format(&down, "ffn_down_exps.weight"),
+        );
     }
     for (ours, number) in [("gate", "w1"), ("up", "w3"), ("down", "w2")] {
-        if w.is_gguf() && !w.has(&format!("ffn_{ours}.0.weight")) {
-            stacked(w, experts, ours, "weight", &format!("ffn_{ours}_exps.weight"))?;
+        if map.is_gguf() && !map.has(&format!("ffn_{ours}.0.weight")) {
+            stacked(map, experts, ours, "weight", &format!("ffn_{ours}_exps.weight"))?;
             continue;
         }
         // Mixtral numbers its matrices, and its first GGUF files have a tensor for each.
-        let is_numbered = w.has(&format!("{module}.0.w1.weight"));
+        let is_numbered = map.has(&format!("{module}.0.w1.weight"));
         let hf = if is_numbered { number.into() } else { format!("{ours}_proj") };
         for e in 0..experts.count {
             let names = (format!("{module}.{e}.{hf}.weight"), format!("ffn_{ours}.{e}.weight"));
-            let tensor = w.take(w.spelled(&names.0, &names.1))?;
-            w.put_expert(e, ours, "weight", tensor);
+            let tensor = map.take(map.by_format(&names.0, &names.1))?;
+            map.put_expert(e, ours, "weight", tensor);
         }
     }
     Ok(())
@@ -147,14 +158,19 @@ pub(super) fn experts(w: &mut Weights, experts: &Experts, module: &str) -> Resul
 
 /// One tensor of each expert, from a stack of them.
 pub(super) fn stacked(
-    w: &mut Weights,
+    map: &mut TensorMap,
     experts: &Experts,
     ours: &str,
     part: &str,
     stored: &str,
 ) -> Result<(), Error> {
-    for (e, tensor) in w.take(stored)?.unstack(experts.count)?.into_iter().enumerate() {
-        w.put_expert(e, ours, part, tensor);
+    for (e, tensor) in map.take(stored)?.unstack(experts.count)?.into_iter().enumerate() {
+        map.put_expert(e, ours, part, tensor);
     }
     Ok(())
+}
+
+/// Whether layer `n` is the last of each `period`. A period of zero never ends.
+pub(super) fn ends_period(n: usize, period: usize) -> bool {
+    (n + 1).is_multiple_of(period)
 }

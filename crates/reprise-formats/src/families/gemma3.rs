@@ -2,23 +2,24 @@
 
 use serde_json::json;
 
-use super::blocks::{self, Heads, NORMED};
+use super::blocks::{self, AttentionLayout, NORMED, ends_period};
+use super::family::Family;
 use super::llama::LLAMA;
-use super::{Family, ends_period};
 use crate::config::inverse_root;
-use crate::export::Network;
-use crate::gguf::Metadata;
+use crate::gguf::read::metadata::Metadata;
+use crate::gguf::write::metadata::MetadataWriter;
 use crate::hf::config as json;
 use crate::hf::rope::RopeKeys;
 use crate::settings::Settings;
-use crate::weights::{Bias, Weights};
-use crate::{Attention, Config, Error, Layer, Rope};
+use crate::tensor_map::{Bias, TensorMap};
+use crate::{Attention, Config, Error, Graph, Layer, Rope};
 
 pub(super) const GEMMA3: Family = Family {
     name: "gemma3",
-    hf: &["gemma3_text", "gemma3"],
-    gguf: &["gemma3"],
-    written_as: "gemma3",
+    graph: Graph::Gemma3,
+    model_types: &["gemma3_text", "gemma3"],
+    gguf_architectures: &["gemma3"],
+    exported_as: "gemma3",
     defaults: r#"{"vocab_size": 262208, "hidden_size": 2304, "intermediate_size": 9216, "num_hidden_layers": 26,
         "num_attention_heads": 8, "num_key_value_heads": 4, "head_dim": 256, "max_position_embeddings": 131072,
         "tie_word_embeddings": true, "query_pre_attn_scalar": 256, "sliding_window": 4096, "rope_theta": 1e6,
@@ -26,7 +27,7 @@ pub(super) const GEMMA3: Family = Family {
     from_json,
     from_gguf,
     to_gguf,
-    layer: |w, it| layer(w, it, NORMED),
+    layer_tensors: |map, it| layer_tensors(map, it, NORMED),
     adds_one_to_norms: true,
     ..LLAMA
 };
@@ -68,10 +69,10 @@ fn from_gguf(m: &Metadata) -> Result<Config, Error> {
     with_gelu_and_cap(config, &m.keys)
 }
 
-pub(super) fn to_gguf(network: &mut Network) -> Result<(), Error> {
-    let local = network.attention(true)?.rope.as_ref();
-    network.keys.set_some("rope.freq_base_swa", local.map(|rope| rope.base as f32));
-    network.windows()
+pub(super) fn to_gguf(writer: &mut MetadataWriter) -> Result<(), Error> {
+    let local = writer.attention(true)?.rope.as_ref();
+    writer.keys.set_some("rope.freq_base_swa", local.map(|rope| rope.base as f32));
+    writer.windows()
 }
 
 /// Both formats spell these alike.
@@ -85,10 +86,14 @@ pub(super) fn with_gelu_and_cap(config: Config, keys: &Settings) -> Result<Confi
     })
 }
 
-pub(super) fn layer(w: &mut Weights, layer: &Layer, heads: Heads) -> Result<(), Error> {
-    blocks::attention(w, layer, heads)?;
-    w.norm("attn_post_norm", "post_attention_layernorm", "post_attention_norm")?;
-    w.norm("mlp_norm", "pre_feedforward_layernorm", "ffn_norm")?;
-    blocks::mlp(w, Bias::Never)?;
-    w.norm("mlp_post_norm", "post_feedforward_layernorm", "post_ffw_norm")
+pub(super) fn layer_tensors(
+    map: &mut TensorMap,
+    layer: &Layer,
+    layout: AttentionLayout,
+) -> Result<(), Error> {
+    blocks::attention(map, layer, layout)?;
+    map.norm("attn_post_norm", "post_attention_layernorm", "post_attention_norm")?;
+    map.norm("mlp_norm", "pre_feedforward_layernorm", "ffn_norm")?;
+    blocks::mlp(map, Bias::Never)?;
+    map.norm("mlp_post_norm", "post_feedforward_layernorm", "post_ffw_norm")
 }

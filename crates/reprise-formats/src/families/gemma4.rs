@@ -4,23 +4,24 @@ use std::collections::BTreeMap;
 
 use serde_json::json;
 
-use super::blocks::{self, Heads, NORMED};
+use super::blocks::{self, AttentionLayout, NORMED, ends_period};
+use super::family::Family;
 use super::gemma3::{self, with_gelu_and_cap};
 use super::llama::LLAMA;
-use super::{Family, ends_period};
-use crate::export::Network;
-use crate::gguf::Metadata;
+use crate::gguf::read::metadata::Metadata;
+use crate::gguf::write::metadata::MetadataWriter;
 use crate::hf::config as json;
 use crate::hf::rope::RopeKeys;
 use crate::settings::Settings;
-use crate::weights::Weights;
-use crate::{Attention, Config, Error, Experts, Layer, Mixer, Rope};
+use crate::tensor_map::TensorMap;
+use crate::{Attention, Config, Error, Experts, Graph, Layer, Mixer, Rope};
 
 pub(super) const GEMMA4: Family = Family {
     name: "gemma4",
-    hf: &["gemma4_text", "gemma4"],
-    gguf: &["gemma4"],
-    written_as: "gemma4",
+    graph: Graph::Gemma4,
+    model_types: &["gemma4_text", "gemma4"],
+    gguf_architectures: &["gemma4"],
+    exported_as: "gemma4",
     defaults: r#"{"vocab_size": 262144, "hidden_size": 2304, "intermediate_size": 9216, "num_hidden_layers": 30,
         "num_attention_heads": 8, "num_key_value_heads": 4, "head_dim": 256, "global_head_dim": 512,
         "max_position_embeddings": 131072, "tie_word_embeddings": true, "sliding_window": 512,
@@ -30,21 +31,9 @@ pub(super) const GEMMA4: Family = Family {
     from_json,
     from_gguf,
     to_gguf,
-    layer,
-    others,
+    layer_tensors,
+    other_tensors,
     ..LLAMA
-};
-
-/// The models that take images and sound without an encoder. Only their defaults differ.
-pub(super) const UNIFIED: Family = Family {
-    hf: &["gemma4_unified_text", "gemma4_unified"],
-    gguf: &[],
-    defaults: r#"{"vocab_size": 262144, "hidden_size": 2304, "intermediate_size": 9216, "num_hidden_layers": 30,
-        "num_attention_heads": 8, "num_key_value_heads": 4, "head_dim": 256, "global_head_dim": 512,
-        "max_position_embeddings": 262144, "tie_word_embeddings": true, "sliding_window": 1024, "rope_parameters": {
-        "sliding_attention": {"rope_theta": 1e4},
-        "full_attention": {"rope_type": "proportional", "partial_rotary_factor": 0.25, "rope_theta": 1e6}}}"#,
-    ..GEMMA4
 };
 
 fn from_json(s: &Settings) -> Result<Config, Error> {
@@ -60,7 +49,7 @@ fn from_json(s: &Settings) -> Result<Config, Error> {
     let experts = experts_from_json(s)?;
     let is_wide = s.get("use_double_wide_mlp")? == Some(true);
     let mut config = json::config(s, |n| {
-        let (head_dim, kv_heads) = overrides.get(&n).copied().unwrap_or_default();
+        let HeadSizes { head_dim, kv_heads } = overrides.get(&n).copied().unwrap_or_default();
         let head_dim = head_dim.unwrap_or(s.require("head_dim")?);
         let kv_heads = kv_heads.unwrap_or(s.require("num_key_value_heads")?);
         let rope = if windows[n].is_some() { &local } else { &global }.rope(head_dim)?;
@@ -78,16 +67,23 @@ fn from_json(s: &Settings) -> Result<Config, Error> {
     with_gelu_and_cap(config, s)
 }
 
-/// The head size and the number of key and value heads, of the layers that have their own.
-type Overrides = BTreeMap<usize, (Option<usize>, Option<usize>)>;
+/// The sizes in which a layer differs from the rest of the config.
+#[derive(Clone, Copy, Default)]
+struct HeadSizes {
+    head_dim: Option<usize>,
+    kv_heads: Option<usize>,
+}
+
+/// By layer.
+type Overrides = BTreeMap<usize, HeadSizes>;
 
 fn head_overrides(s: &Settings, windows: &[Option<usize>]) -> Result<Overrides, Error> {
     if s.value("per_layer_config").is_none() {
         let shares_values = s.get("attention_k_eq_v")? == Some(true);
-        let sizes = (
-            s.get("global_head_dim")?,
-            s.get("num_global_key_value_heads")?.filter(|_| shares_values),
-        );
+        let sizes = HeadSizes {
+            head_dim: s.get("global_head_dim")?,
+            kv_heads: s.get("num_global_key_value_heads")?.filter(|_| shares_values),
+        };
         return Ok((0..windows.len())
             .filter(|&n| windows[n].is_none())
             .map(|n| (n, sizes))
@@ -98,7 +94,13 @@ fn head_overrides(s: &Settings, windows: &[Option<usize>]) -> Result<Overrides, 
     for key in all.values.keys() {
         let Some(layer) = all.object(key)? else { continue };
         let n = key.parse().map_err(|_| all.unsupported(key))?;
-        overrides.insert(n, (layer.get("head_dim")?, layer.get("num_key_value_heads")?));
+        overrides.insert(
+            n,
+            HeadSizes {
+                head_dim: layer.get("head_dim")?,
+                kv_heads: layer.get("num_key_value_heads")?,
+            },
+        );
         layer.values.keys().try_for_each(|key| layer.refuse_unread(key, &[]))?;
     }
     Ok(overrides)
@@ -147,11 +149,11 @@ fn from_gguf(m: &Metadata) -> Result<Config, Error> {
     with_gelu_and_cap(config, keys)
 }
 
-fn to_gguf(network: &mut Network) -> Result<(), Error> {
-    gemma3::to_gguf(network)?;
-    let (config, local) = (network.config, network.attention(true)?);
+fn to_gguf(writer: &mut MetadataWriter) -> Result<(), Error> {
+    gemma3::to_gguf(writer)?;
+    let (config, local) = (writer.config, writer.attention(true)?);
     let shares = |it: &&Layer| matches!(&it.mixer, Mixer::Attention(it) if it.kv_from.is_some());
-    let keys = &mut network.keys;
+    let keys = &mut writer.keys;
     keys.set("attention.shared_kv_layers", config.layers.iter().filter(shares).count());
     keys.set("attention.key_length_swa", local.head_dim);
     keys.set("attention.value_length_swa", local.head_dim);
@@ -176,35 +178,35 @@ fn kv_sources(
     own.iter().map(|_| Ok(None)).chain(windows[own.len()..].iter().map(source)).collect()
 }
 
-fn layer(w: &mut Weights, layer: &Layer) -> Result<(), Error> {
+fn layer_tensors(map: &mut TensorMap, layer: &Layer) -> Result<(), Error> {
     // Keys may serve as values, but not under a window. Only the missing tensor tells which layers those are.
     let has_window = matches!(&layer.mixer, Mixer::Attention(it) if it.window.is_some());
     let has_values = has_window
-        || w.flag("attention_k_eq_v")? == Some(false)
-        || w.has(w.spelled("self_attn.v_proj.weight", "attn_v.weight"))
-        || w.has("attn_qkv.weight");
-    gemma3::layer(w, layer, Heads { has_values, ..NORMED })?;
-    w.parameter("scale", "layer_scalar", "layer_output_scale.weight")?;
-    if w.config.per_layer_size > 0 {
-        w.weight("per_layer.gate", "per_layer_input_gate", "inp_gate")?;
-        w.weight("per_layer.out", "per_layer_projection", "proj")?;
-        w.norm("per_layer.norm", "post_per_layer_input_norm", "post_norm")?;
+        || map.flag("attention_k_eq_v")? == Some(false)
+        || map.has(map.by_format("self_attn.v_proj.weight", "attn_v.weight"))
+        || map.has("attn_qkv.weight");
+    gemma3::layer_tensors(map, layer, AttentionLayout { has_values, ..NORMED })?;
+    map.parameter("scale", "layer_scalar", "layer_output_scale.weight")?;
+    if map.config.per_layer_size > 0 {
+        map.weight("per_layer.gate", "per_layer_input_gate", "inp_gate")?;
+        map.weight("per_layer.out", "per_layer_projection", "proj")?;
+        map.norm("per_layer.norm", "post_per_layer_input_norm", "post_norm")?;
     }
     let Some(experts) = &layer.experts else { return Ok(()) };
-    w.weight("router", "router.proj", "ffn_gate_inp")?;
-    w.parameter("router_norm", "router.scale", "ffn_gate_inp.scale")?;
-    w.parameter("expert_scale", "router.per_expert_scale", "ffn_down_exps.scale")?;
-    w.norm("experts_norm", "pre_feedforward_layernorm_2", "pre_ffw_norm_2")?;
-    w.norm("experts_post_norm", "post_feedforward_layernorm_2", "post_ffw_norm_2")?;
-    w.norm("dense_post_norm", "post_feedforward_layernorm_1", "post_ffw_norm_1")?;
-    blocks::experts(w, experts, "experts")
+    map.weight("router", "router.proj", "ffn_gate_inp")?;
+    map.parameter("router_norm", "router.scale", "ffn_gate_inp.scale")?;
+    map.parameter("expert_scale", "router.per_expert_scale", "ffn_down_exps.scale")?;
+    map.norm("experts_norm", "pre_feedforward_layernorm_2", "pre_ffw_norm_2")?;
+    map.norm("experts_post_norm", "post_feedforward_layernorm_2", "post_ffw_norm_2")?;
+    map.norm("dense_post_norm", "post_feedforward_layernorm_1", "post_ffw_norm_1")?;
+    blocks::experts(map, experts, "experts")
 }
 
-fn others(w: &mut Weights) -> Result<(), Error> {
-    if w.config.per_layer_size > 0 {
-        w.weight("per_layer.embed", "embed_tokens_per_layer", "per_layer_token_embd")?;
-        w.weight("per_layer.projection", "per_layer_model_projection", "per_layer_model_proj")?;
-        w.weight("per_layer.norm", "per_layer_projection_norm", "per_layer_proj_norm")?;
+fn other_tensors(map: &mut TensorMap) -> Result<(), Error> {
+    if map.config.per_layer_size > 0 {
+        map.weight("per_layer.embed", "embed_tokens_per_layer", "per_layer_token_embd")?;
+        map.weight("per_layer.projection", "per_layer_model_projection", "per_layer_model_proj")?;
+        map.weight("per_layer.norm", "per_layer_projection_norm", "per_layer_proj_norm")?;
     }
     Ok(())
 }

@@ -1,24 +1,26 @@
 //! Llama, which the other families are written as changes to.
 
-use super::Family;
-use super::blocks::{self, BIASED, Heads};
-use crate::gguf::Metadata;
+use super::blocks::{self, AttentionLayout, BIASED};
+use super::family::Family;
+use crate::gguf::read::metadata::Metadata;
 use crate::hf::config as json;
 use crate::settings::Settings;
-use crate::weights::{Bias, Weights};
-use crate::{Config, Error, Layer};
+use crate::tensor_map::{Bias, TensorMap};
+use crate::{Config, Error, Graph, Layer};
 
 pub(super) const LLAMA: Family = Family {
     name: "llama",
-    hf: &["llama"],
-    gguf: &["llama"],
-    written_as: "llama",
+    graph: Graph::Llama,
+    native_type: None,
+    model_types: &["llama"],
+    gguf_architectures: &["llama"],
+    exported_as: "llama",
     defaults: "{}",
     from_json,
     from_gguf,
     to_gguf: |_| Ok(()),
-    layer,
-    others: |_| Ok(()),
+    layer_tensors,
+    other_tensors: |_| Ok(()),
     adds_one_to_norms: false,
 };
 
@@ -35,8 +37,8 @@ fn from_gguf(m: &Metadata) -> Result<Config, Error> {
     m.config(|_| Ok(layer.clone()))
 }
 
-fn layer(w: &mut Weights, layer: &Layer) -> Result<(), Error> {
-    blocks::attention(w, layer, Heads { is_interleaved: true, ..BIASED })?;
-    blocks::mlp_norm(w)?;
-    blocks::mlp(w, Bias::If("mlp_bias"))
+fn layer_tensors(map: &mut TensorMap, layer: &Layer) -> Result<(), Error> {
+    blocks::attention(map, layer, AttentionLayout { is_interleaved: true, ..BIASED })?;
+    blocks::mlp_norm(map)?;
+    blocks::mlp(map, Bias::If("mlp_bias"))
 }

@@ -1,23 +1,23 @@
 //! Phi-3, and the Phi-4 models that share its architecture.
 
-use super::Family;
-use super::blocks::{self, Heads, PLAIN};
+use super::blocks::{self, AttentionLayout, PLAIN};
+use super::family::Family;
 use super::llama::LLAMA;
 use crate::hf::config as json;
 use crate::hf::rope::RopeKeys;
 use crate::settings::Settings;
-use crate::weights::Weights;
+use crate::tensor_map::TensorMap;
 use crate::{Config, Error, Layer};
 
 pub(super) const PHI3: Family = Family {
     name: "phi3",
-    hf: &["phi3"],
-    gguf: &["phi3"],
-    written_as: "phi3",
+    model_types: &["phi3"],
+    gguf_architectures: &["phi3"],
+    exported_as: "phi3",
     defaults: r#"{"vocab_size": 32064, "hidden_size": 3072, "intermediate_size": 8192, "rms_norm_eps": 1e-5,
         "max_position_embeddings": 4096, "original_max_position_embeddings": 4096}"#,
     from_json,
-    layer,
+    layer_tensors,
     ..LLAMA
 };
 
@@ -30,13 +30,13 @@ fn from_json(s: &Settings) -> Result<Config, Error> {
     json::dense(s, &json::attention_with(s, &rope)?.with_window(s.get("sliding_window")?))
 }
 
-fn layer(w: &mut Weights, layer: &Layer) -> Result<(), Error> {
-    blocks::attention(w, layer, Heads { is_fused: true, ..PLAIN })?;
-    blocks::mlp_norm(w)?;
-    let both = w.take(w.spelled("mlp.gate_up_proj.weight", "ffn_up.weight"))?;
-    w.export("ffn_up.weight", &both);
+fn layer_tensors(map: &mut TensorMap, layer: &Layer) -> Result<(), Error> {
+    blocks::attention(map, layer, AttentionLayout { is_fused: true, ..PLAIN })?;
+    blocks::mlp_norm(map)?;
+    let both = map.take(map.by_format("mlp.gate_up_proj.weight", "ffn_up.weight"))?;
+    map.gguf_stores("ffn_up.weight", &both);
     for (tensor, ours) in both.split(&[layer.mlp_size; 2])?.into_iter().zip(["gate", "up"]) {
-        w.put(&format!("mlp.{ours}.weight"), tensor);
+        map.put(&format!("mlp.{ours}.weight"), tensor);
     }
-    w.weight("mlp.down", "mlp.down_proj", "ffn_down")
+    map.weight("mlp.down", "mlp.down_proj", "ffn_down")
 }

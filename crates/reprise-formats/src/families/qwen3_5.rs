@@ -1,54 +1,40 @@
-//! Qwen3.5, dense and with experts: Gated DeltaNet, and gated attention in every few layers.
+//! Qwen3.5: Gated DeltaNet, and gated attention in every few layers. Its form with experts shares these functions.
 
 use serde_json::json;
 
-use super::blocks::{self, Heads, NORMED};
+use super::blocks::{self, AttentionLayout, NORMED, ends_period};
+use super::family::Family;
 use super::llama::LLAMA;
-use super::{Family, ends_period};
-use crate::export::{Network, Order};
-use crate::gguf::Metadata;
+use crate::gguf::read::metadata::Metadata;
+use crate::gguf::write::metadata::MetadataWriter;
 use crate::hf::config as json;
 use crate::hf::rope::RopeKeys;
 use crate::settings::Settings;
-use crate::weights::{Bias, Weights};
-use crate::{Attention, Config, Delta, Error, Experts, Layer, Mixer};
+use crate::tensor_map::layout::Permutation;
+use crate::tensor_map::{Bias, TensorMap};
+use crate::{Attention, Config, Delta, Error, Experts, Graph, Layer, Mixer};
 
-pub(super) const DENSE: Family = Family {
+pub(super) const QWEN3_5: Family = Family {
     name: "qwen3_5",
-    hf: &["qwen3_5_text", "qwen3_5"],
-    gguf: &["qwen35"],
-    written_as: "qwen35",
+    graph: Graph::Qwen3_5,
+    model_types: &["qwen3_5_text", "qwen3_5"],
+    gguf_architectures: &["qwen35"],
+    exported_as: "qwen35",
     defaults: r#"{"vocab_size": 248320, "intermediate_size": 12288, "num_attention_heads": 16, "head_dim": 256,
         "num_key_value_heads": 4, "max_position_embeddings": 32768, "partial_rotary_factor": 0.25}"#,
     from_json: |s| from_json(s, "intermediate_size", None),
     from_gguf: |m| from_gguf(m, "feed_forward_length", None),
     to_gguf,
-    layer,
+    layer_tensors,
     adds_one_to_norms: true,
     ..LLAMA
 };
 
-pub(super) const MOE: Family = Family {
-    name: "qwen3_5_moe",
-    hf: &["qwen3_5_moe_text", "qwen3_5_moe"],
-    gguf: &["qwen35moe"],
-    written_as: "qwen35moe",
-    defaults: r#"{"vocab_size": 248320, "hidden_size": 2048, "num_hidden_layers": 40, "num_attention_heads": 16,
-        "head_dim": 256, "num_key_value_heads": 2, "max_position_embeddings": 32768, "partial_rotary_factor": 0.25,
-        "moe_intermediate_size": 512, "shared_expert_intermediate_size": 512, "num_experts": 256,
-        "num_experts_per_tok": 8}"#,
-    from_json: |s| {
-        let experts = json::experts(s, "moe_intermediate_size")?;
-        from_json(s, "shared_expert_intermediate_size", Some(experts))
-    },
-    from_gguf: |m| {
-        let experts = m.experts("expert_feed_forward_length")?;
-        from_gguf(m, "expert_shared_feed_forward_length", Some(experts))
-    },
-    ..DENSE
-};
-
-fn from_json(s: &Settings, mlp_key: &str, experts: Option<Experts>) -> Result<Config, Error> {
+pub(super) fn from_json(
+    s: &Settings,
+    mlp_key: &str,
+    experts: Option<Experts>,
+) -> Result<Config, Error> {
     s.refuse_unless("attn_output_gate", &[json!(true)])?;
     s.refuse_unless("output_gate_type", &[json!("silu"), json!("swish")])?;
     let attention = json::attention_with(s, &RopeKeys { is_partial: true, ..RopeKeys::of(s)? })?;
@@ -76,7 +62,11 @@ fn delta_from_json(s: &Settings) -> Result<Delta, Error> {
     })
 }
 
-fn from_gguf(m: &Metadata, mlp_key: &str, experts: Option<Experts>) -> Result<Config, Error> {
+pub(super) fn from_gguf(
+    m: &Metadata,
+    mlp_key: &str,
+    experts: Option<Experts>,
+) -> Result<Config, Error> {
     // The sections share frequencies out among an image's axes. Text has one position for all of them.
     m.keys.accept("rope.dimension_sections");
     let attention = m.attention()?;
@@ -99,20 +89,20 @@ fn from_gguf(m: &Metadata, mlp_key: &str, experts: Option<Experts>) -> Result<Co
     })
 }
 
-fn to_gguf(network: &mut Network) -> Result<(), Error> {
-    let layers = &network.config.layers;
-    network.marks("attention.recurrent_layers", |attention| attention.is_none());
-    let sections = RopeKeys::of(network.settings)?.keys.list::<usize>("mrope_section")?;
+fn to_gguf(writer: &mut MetadataWriter) -> Result<(), Error> {
+    let layers = &writer.config.layers;
+    writer.per_layer_flags("attention.recurrent_layers", |attention| attention.is_none());
+    let sections = RopeKeys::of(writer.settings)?.keys.list::<usize>("mrope_section")?;
     let sections = sections.unwrap_or(vec![11, 11, 10]).into_iter().chain([0; 4]).take(4);
-    let keys = &mut network.keys;
+    let keys = &mut writer.keys;
     keys.set("rope.dimension_sections", sections.map(|it| it as i32).collect::<Vec<_>>());
-    // Older versions of llama.cpp read this in place of the marks.
+    // Older versions of llama.cpp read this in place of `attention.recurrent_layers`.
     let deltas = layers.iter().take_while(|layer| matches!(layer.mixer, Mixer::Delta(_)));
     keys.set("full_attention_interval", deltas.count() + 1);
     if layers[0].experts.is_some() {
         keys.set("expert_shared_feed_forward_length", layers[0].mlp_size);
     }
-    let delta = delta_from_json(network.settings)?;
+    let delta = delta_from_json(writer.settings)?;
     keys.set("ssm.group_count", delta.key_heads);
     keys.set("ssm.time_step_rank", delta.value_heads);
     keys.set("ssm.state_size", delta.key_dim);
@@ -125,35 +115,37 @@ fn mixer(is_delta: bool, delta: &Delta, attention: &Attention) -> Mixer {
     if is_delta { Mixer::Delta(delta.clone()) } else { Mixer::Attention(attention.clone()) }
 }
 
-fn layer(w: &mut Weights, layer: &Layer) -> Result<(), Error> {
+fn layer_tensors(map: &mut TensorMap, layer: &Layer) -> Result<(), Error> {
     match &layer.mixer {
-        Mixer::Attention(_) => blocks::attention(w, layer, Heads { has_gate: true, ..NORMED })?,
-        Mixer::Delta(it) => delta(w, it)?,
+        Mixer::Attention(_) => {
+            blocks::attention(map, layer, AttentionLayout { has_gate: true, ..NORMED })?
+        }
+        Mixer::Delta(it) => delta(map, it)?,
     }
-    w.norm("mlp_norm", "post_attention_layernorm", "post_attention_norm")?;
-    let Some(experts) = &layer.experts else { return blocks::mlp(w, Bias::Never) };
-    w.weight("router", "mlp.gate", "ffn_gate_inp")?;
-    blocks::experts(w, experts, "mlp.experts")?;
+    map.norm("mlp_norm", "post_attention_layernorm", "post_attention_norm")?;
+    let Some(experts) = &layer.experts else { return blocks::mlp(map, Bias::Never) };
+    map.weight("router", "mlp.gate", "ffn_gate_inp")?;
+    blocks::experts(map, experts, "mlp.experts")?;
     if layer.mlp_size > 0 {
         for part in ["gate", "up", "down"] {
-            w.weight(
+            map.weight(
                 &format!("mlp.{part}"),
                 &format!("mlp.shared_expert.{part}_proj"),
                 &format!("ffn_{part}_shexp"),
             )?;
         }
         let share =
-            w.take(w.spelled("mlp.shared_expert_gate.weight", "ffn_gate_inp_shexp.weight"))?;
-        w.put_weight(
+            map.take(map.by_format("mlp.shared_expert_gate.weight", "ffn_gate_inp_shexp.weight"))?;
+        map.put_weight(
             "mlp.share",
             "ffn_gate_inp_shexp.weight",
-            share.reshaped(&[1, w.config.hidden_size])?,
+            share.reshaped(&[1, map.config.hidden_size])?,
         );
     }
     Ok(())
 }
 
-fn delta(w: &mut Weights, delta: &Delta) -> Result<(), Error> {
+fn delta(map: &mut TensorMap, delta: &Delta) -> Result<(), Error> {
     let (heads, values) = (delta.value_heads, delta.value_heads * delta.value_dim);
     let channels = 2 * delta.key_heads * delta.key_dim + values;
     // Newer GGUF files merge these in pairs.
@@ -162,34 +154,34 @@ fn delta(w: &mut Weights, delta: &Delta) -> Result<(), Error> {
         ("ssm_beta_alpha.weight", [("b", "ssm_beta"), ("a", "ssm_alpha")], [heads, heads]),
     ];
     for (merged, names, sizes) in pairs {
-        if w.has(merged) {
-            for (tensor, (ours, _)) in w.take(merged)?.split(&sizes)?.into_iter().zip(names) {
-                w.put(&format!("delta.{ours}.weight"), tensor);
+        if map.has(merged) {
+            for (tensor, (ours, _)) in map.take(merged)?.split(&sizes)?.into_iter().zip(names) {
+                map.put(&format!("delta.{ours}.weight"), tensor);
             }
         } else {
             for (ours, gguf) in names {
-                w.weight(&format!("delta.{ours}"), &format!("linear_attn.in_proj_{ours}"), gguf)?;
+                map.weight(&format!("delta.{ours}"), &format!("linear_attn.in_proj_{ours}"), gguf)?;
             }
         }
     }
-    let conv = w.take(w.spelled("linear_attn.conv1d.weight", "ssm_conv1d.weight"))?;
-    w.put_weight("delta.conv", "ssm_conv1d.weight", conv.reshaped(&[channels, delta.taps])?);
-    let decay = if w.is_gguf() {
-        w.take("ssm_a")?
+    let conv = map.take(map.by_format("linear_attn.conv1d.weight", "ssm_conv1d.weight"))?;
+    map.put_weight("delta.conv", "ssm_conv1d.weight", conv.reshaped(&[channels, delta.taps])?);
+    let decay = if map.is_gguf() {
+        map.take("ssm_a")?
     } else {
-        w.take("linear_attn.A_log")?.mapped(heads, |log| -libm::expf(log))?
+        map.take("linear_attn.A_log")?.mapped(heads, |log| -libm::expf(log))?
     };
-    w.put_weight("delta.decay", "ssm_a", decay);
-    w.parameter("delta.step", "linear_attn.dt_bias", "ssm_dt.bias")?;
+    map.put_weight("delta.decay", "ssm_a", decay);
+    map.parameter("delta.step", "linear_attn.dt_bias", "ssm_dt.bias")?;
     // Unlike the family's other norms, this one multiplies by its weight as stored.
-    w.weight("delta.norm", "linear_attn.norm", "ssm_norm")?;
-    w.weight("delta.out", "linear_attn.out_proj", "ssm_out")?;
-    tile(w, delta);
+    map.weight("delta.norm", "linear_attn.norm", "ssm_norm")?;
+    map.weight("delta.out", "linear_attn.out_proj", "ssm_out")?;
+    tile(map, delta);
     Ok(())
 }
 
 /// transformers keeps the value heads of a key head together, and GGUF has the first of each, then the second.
-fn tile(w: &mut Weights, delta: &Delta) {
+fn tile(map: &mut TensorMap, delta: &Delta) {
     let Delta { key_heads, value_heads, key_dim, value_dim, .. } = *delta;
     let keys = 2 * key_heads * key_dim;
     // How many items come before the heads, and how many each head has.
@@ -210,6 +202,6 @@ fn tile(w: &mut Weights, delta: &Delta) {
             before + head * size + at % size
         });
         let (len, is_of_columns) = (before + value_heads * size, name == "ssm_out.weight");
-        w.reorder(name, Order { len, is_of_columns, source });
+        map.gguf_permutes(name, Permutation { len, is_of_columns, source });
     }
 }

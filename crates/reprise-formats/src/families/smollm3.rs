@@ -1,23 +1,25 @@
 //! SmolLM3: Llama, with some layers that have no RoPE.
 
+use super::blocks::ends_period;
+use super::family::Family;
 use super::llama::LLAMA;
-use super::{Family, ends_period};
-use crate::gguf::Metadata;
+use crate::gguf::read::metadata::Metadata;
 use crate::hf::config as json;
 use crate::settings::Settings;
 use crate::{Config, Error, Mixer};
 
 pub(super) const SMOLLM3: Family = Family {
     name: "smollm3",
-    hf: &["smollm3"],
-    gguf: &["smollm3"],
-    written_as: "smollm3",
+    model_types: &["smollm3"],
+    gguf_architectures: &["smollm3"],
+    exported_as: "smollm3",
     defaults: r#"{"vocab_size": 128256, "hidden_size": 2048, "num_hidden_layers": 36, "num_attention_heads": 16,
         "num_key_value_heads": 4, "max_position_embeddings": 32768, "rope_theta": 2e6, "tie_word_embeddings": true}"#,
     from_json,
     from_gguf,
-    to_gguf: |network| {
-        network.marks("attention.rope_pattern", |it| it.is_some_and(|it| it.rope.is_some()));
+    to_gguf: |writer| {
+        writer
+            .per_layer_flags("attention.rope_pattern", |it| it.is_some_and(|it| it.rope.is_some()));
         Ok(())
     },
     ..LLAMA

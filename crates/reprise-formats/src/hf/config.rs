@@ -3,16 +3,15 @@
 use serde_json::{Value, json};
 
 use super::rope::RopeKeys;
-use crate::families::Family;
 use crate::settings::Settings;
 use crate::{Attention, Config, Error, Experts, Layer, config};
 
 /// Those of transformers' `LlamaConfig`.
-const DEFAULTS: &str = r#"{"vocab_size": 32000, "hidden_size": 4096, "intermediate_size": 11008,
+pub(crate) const DEFAULTS: &str = r#"{"vocab_size": 32000, "hidden_size": 4096, "intermediate_size": 11008,
     "num_hidden_layers": 32, "num_attention_heads": 32, "max_position_embeddings": 2048, "rms_norm_eps": 1e-6}"#;
 
 /// A model with several parts nests its language model under `text_config`, and may leave a few keys outside.
-pub(super) fn of_language_model(outer: &Settings) -> Result<Settings, Error> {
+pub(crate) fn of_language_model(outer: &Settings) -> Result<Settings, Error> {
     let Some(mut inner) = outer.object("text_config")? else { return Ok(outer.clone()) };
     for key in ["model_type", "vocab_size", "tie_word_embeddings", "quantization_config"] {
         if let (None, Some(value)) = (inner.value(key), outer.value(key)) {
@@ -27,19 +26,8 @@ pub(super) fn of_language_model(outer: &Settings) -> Result<Settings, Error> {
     Ok(inner.with_prefix(""))
 }
 
-/// The language model's family, its settings with the defaults filled in, and its sizes.
-pub(crate) fn read(outer: &Settings) -> Result<(&'static Family, Settings, Config), Error> {
-    let mut s = of_language_model(outer)?;
-    let family = Family::find(s.require("model_type")?, |family| family.hf)?;
-    s.fill(family.defaults);
-    s.fill(DEFAULTS);
-    let config = (family.from_json)(&s)?;
-    refuse_unread(&s, config.max_context)?;
-    let config = config.validated(family.name, &s.path)?;
-    Ok((family, s, config))
-}
-
-fn refuse_unread(s: &Settings, max_context: usize) -> Result<(), Error> {
+/// Refuses the settings that would change the numbers and that the family has not read.
+pub(crate) fn refuse_unread(s: &Settings, max_context: usize) -> Result<(), Error> {
     let numbers =
         ["num_local_experts", "num_experts", "attn_logit_softcapping", "final_logit_softcapping"];
     for key in numbers {
@@ -70,7 +58,6 @@ pub(crate) fn config(
     layer: impl Fn(usize) -> Result<Layer, Error>,
 ) -> Result<Config, Error> {
     Ok(Config {
-        architecture: String::new(),
         vocab_size: s.require("vocab_size")?,
         hidden_size: s.require("hidden_size")?,
         max_context: s.require("max_position_embeddings")?,

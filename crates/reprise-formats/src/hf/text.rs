@@ -11,7 +11,7 @@ use crate::settings::{Setting, Settings};
 use crate::{Error, TextAssets, Vocabulary};
 
 /// `configs` are the settings that may name end tokens.
-pub(super) fn read(folder: &Path, configs: &[&Settings]) -> Result<TextAssets, Error> {
+pub(crate) fn read(folder: &Path, configs: &[&Settings]) -> Result<TextAssets, Error> {
     let path = folder.join(TOKENIZER);
     file::require(
         &path,

@@ -7,7 +7,7 @@ use std::fmt;
 use std::ops::Range;
 use std::sync::Arc;
 
-use storage::Storage;
+use storage::{Storage, View};
 
 use crate::file::ModelFile;
 use crate::{DType, Error};
@@ -19,9 +19,7 @@ pub struct Tensor {
     dtype: DType,
     shape: Vec<usize>,
     byte_len: usize,
-    storage: Arc<Storage>,
-    /// Where its bytes begin in the storage.
-    start: usize,
+    bytes: View,
     interleaving: Option<Interleaving>,
 }
 
@@ -73,7 +71,7 @@ impl Tensor {
         bytes: Vec<u8>,
     ) -> Result<Tensor, Error> {
         let given = bytes.len();
-        let tensor = Self::new(name, dtype, shape, Storage::Memory(bytes))?;
+        let tensor = Self::new(name, dtype, shape, View::new(Storage::Memory(bytes)))?;
         if given != tensor.byte_len {
             return Err(tensor.invalid(format!(
                 "{shape:?} in {dtype} takes {} bytes, not {given}",
@@ -90,18 +88,14 @@ impl Tensor {
         file: &Arc<ModelFile>,
         offset: u64,
     ) -> Result<Tensor, Error> {
-        let tensor = Self::new(name, dtype, shape, Storage::File { file: file.clone(), offset })
-            .map_err(|error| Error::malformed(&file.path, error))?;
+        let tensor =
+            Self::new(name, dtype, shape, View::new(Storage::File { file: file.clone(), offset }))
+                .map_err(|error| Error::malformed(&file.path, error))?;
         file.check_range(offset, tensor.byte_len as u64)?;
         Ok(tensor)
     }
 
-    fn new(
-        name: &str,
-        dtype: DType,
-        shape: &[usize],
-        storage: impl Into<Arc<Storage>>,
-    ) -> Result<Tensor, Error> {
+    fn new(name: &str, dtype: DType, shape: &[usize], bytes: View) -> Result<Tensor, Error> {
         let values = shape.iter().try_fold(1usize, |product, &size| product.checked_mul(size));
         let whole_blocks = shape.last().is_some_and(|cols| cols.is_multiple_of(dtype.block_len()));
         let byte_len = values
@@ -116,8 +110,7 @@ impl Tensor {
             dtype,
             shape: shape.into(),
             byte_len,
-            storage: storage.into(),
-            start: 0,
+            bytes,
             interleaving: None,
         })
     }
@@ -198,7 +191,7 @@ impl Tensor {
             Some(order) if !rows.is_empty() => {
                 self.read_interleaved(order, 0..self.cols(), self.dtype.block_bytes(), out)
             }
-            _ => self.read_at(rows.start * row_bytes, out),
+            _ => self.bytes.read_at(rows.start * row_bytes, out),
         }
     }
 
@@ -216,18 +209,14 @@ impl Tensor {
         };
 
         let whole_heads = &mut out[place(start..end)];
-        self.read_at(start * row_bytes, whole_heads)?;
+        self.bytes.read_at(start * row_bytes, whole_heads)?;
         for head in whole_heads.chunks_exact_mut(order.head_dim * row_bytes) {
             order.undo(head, row_bytes);
         }
         for row in (rows.start..start).chain(end..rows.end) {
-            self.read_at(order.stored_row(row) * row_bytes, &mut out[place(row..row + 1)])?;
+            self.bytes.read_at(order.stored_row(row) * row_bytes, &mut out[place(row..row + 1)])?;
         }
         Ok(())
-    }
-
-    fn read_at(&self, start: usize, out: &mut [u8]) -> Result<(), Error> {
-        self.storage.read(self.start + start, out)
     }
 
     /// Every value, decoded.
@@ -248,8 +237,8 @@ impl Tensor {
         let (mut ours, mut theirs) = (vec![0; CHUNK], vec![0; CHUNK]);
         for start in (0..self.byte_len).step_by(CHUNK) {
             let len = CHUNK.min(self.byte_len - start);
-            self.read_at(start, &mut ours[..len])?;
-            other.read_at(start, &mut theirs[..len])?;
+            self.bytes.read_at(start, &mut ours[..len])?;
+            other.bytes.read_at(start, &mut theirs[..len])?;
             if ours != theirs {
                 return Ok(false);
             }

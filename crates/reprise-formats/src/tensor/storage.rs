@@ -2,9 +2,25 @@
 
 use std::sync::Arc;
 
-use super::Tensor;
 use crate::file::ModelFile;
 use crate::{DType, Error};
+
+/// The bytes of a storage from `start` on.
+#[derive(Clone)]
+pub(super) struct View {
+    pub storage: Arc<Storage>,
+    pub start: usize,
+}
+
+impl View {
+    pub fn new(storage: Storage) -> Self {
+        Self { storage: storage.into(), start: 0 }
+    }
+
+    pub fn read_at(&self, offset: usize, out: &mut [u8]) -> Result<(), Error> {
+        self.storage.read(self.start + offset, out)
+    }
+}
 
 /// The last three rearrange what is stored, through a buffer of at most twice the size that is asked for.
 pub(super) enum Storage {
@@ -15,12 +31,17 @@ pub(super) enum Storage {
     Memory(Vec<u8>),
     /// Every other run of `run` bytes, from the first or the second.
     Alternate {
-        whole: Tensor,
+        whole: View,
         run: usize,
         phase: usize,
     },
     /// The columns of a matrix whose type has no blocks.
-    Transposed(Tensor),
+    Transposed {
+        matrix: View,
+        dtype: DType,
+        rows: usize,
+        cols: usize,
+    },
     /// MXFP4 as safetensors holds it: exponents apart, and neighbouring values in one byte.
     Mxfp4 {
         nibbles: Box<Storage>,
@@ -30,7 +51,7 @@ pub(super) enum Storage {
 
 impl Storage {
     /// `start` and the length are whole rows.
-    pub fn read(&self, start: usize, out: &mut [u8]) -> Result<(), Error> {
+    fn read(&self, start: usize, out: &mut [u8]) -> Result<(), Error> {
         match self {
             _ if out.is_empty() => Ok(()),
             Self::File { file, offset } => file.read_at(offset + start as u64, out),
@@ -41,14 +62,16 @@ impl Storage {
             Self::Alternate { whole, run, phase } => {
                 read_alternate(whole, *run, *phase, start, out)
             }
-            Self::Transposed(matrix) => read_columns(matrix, start, out),
+            Self::Transposed { matrix, dtype, rows, cols } => {
+                read_columns(matrix, dtype.block_bytes(), *rows, *cols, start, out)
+            }
             Self::Mxfp4 { nibbles, exponents } => read_mxfp4(nibbles, exponents, start, out),
         }
     }
 }
 
 fn read_alternate(
-    whole: &Tensor,
+    whole: &View,
     run: usize,
     phase: usize,
     start: usize,
@@ -66,12 +89,19 @@ fn read_alternate(
     whole.read_at(place(start + head.len() + runs.len()), tail)
 }
 
-fn read_columns(matrix: &Tensor, start: usize, out: &mut [u8]) -> Result<(), Error> {
-    let size = matrix.dtype().block_bytes();
-    let column_bytes = matrix.rows() * size;
+/// `size` is the bytes in one value.
+fn read_columns(
+    matrix: &View,
+    size: usize,
+    rows: usize,
+    cols: usize,
+    start: usize,
+    out: &mut [u8],
+) -> Result<(), Error> {
+    let column_bytes = rows * size;
     let mut band = vec![0; out.len() / column_bytes * size];
-    for row in 0..matrix.rows() {
-        matrix.read_at(row * matrix.row_bytes() + start / column_bytes * size, &mut band)?;
+    for row in 0..rows {
+        matrix.read_at(row * cols * size + start / column_bytes * size, &mut band)?;
         for (column, value) in out.chunks_exact_mut(column_bytes).zip(band.chunks_exact(size)) {
             column[row * size..][..size].copy_from_slice(value);
         }

@@ -2,7 +2,8 @@
 
 use std::sync::Arc;
 
-use super::{Storage, Tensor};
+use super::Tensor;
+use super::storage::{Storage, View};
 use crate::file::ModelFile;
 use crate::{DType, Error};
 
@@ -15,18 +16,17 @@ impl Tensor {
     ) -> Result<Tensor, Error> {
         let [nibbles, exponents] =
             parts.map(|(file, offset)| Storage::File { file, offset }.into());
-        Self::new(name, DType::MXFP4, shape, Storage::Mxfp4 { nibbles, exponents })
+        Self::new(name, DType::MXFP4, shape, View::new(Storage::Mxfp4 { nibbles, exponents }))
     }
 
     /// Consecutive parts with these outermost sizes.
     pub(crate) fn split(&self, sizes: &[usize]) -> Result<Vec<Tensor>, Error> {
         self.expect_shape(&self.with_outermost(sizes.iter().sum()))?;
-        let mut start = self.start;
+        let mut rest = self.bytes.clone();
         let part = |&size: &usize| {
             let shape = self.with_outermost(size);
-            let part =
-                Self { start, ..Self::new(&self.name, self.dtype, &shape, self.storage.clone())? };
-            start += part.byte_len;
+            let part = Self::new(&self.name, self.dtype, &shape, rest.clone())?;
+            rest.start += part.byte_len;
             Ok(part)
         };
         sizes.iter().map(part).collect()
@@ -40,20 +40,20 @@ impl Tensor {
     /// The even and the odd runs of `run` outermost items, `size` items in each.
     pub(crate) fn alternate(&self, size: usize, run: usize) -> Result<[Tensor; 2], Error> {
         self.expect_shape(&self.with_outermost(2 * size))?;
-        let run =
-            Self::new(&self.name, self.dtype, &self.with_outermost(run), self.storage.clone())?
-                .byte_len;
+        let run = Self::new(&self.name, self.dtype, &self.with_outermost(run), self.bytes.clone())?
+            .byte_len;
         let half = |phase| {
-            let storage = Storage::Alternate { whole: self.clone(), run, phase };
-            Self::new(&self.name, self.dtype, &self.with_outermost(size), storage)
+            let storage = Storage::Alternate { whole: self.bytes.clone(), run, phase };
+            Self::new(&self.name, self.dtype, &self.with_outermost(size), View::new(storage))
         };
         Ok([half(0)?, half(1)?])
     }
 
     /// Only for safetensors' own types, which have no blocks.
     pub(crate) fn transposed(&self) -> Result<Tensor, Error> {
-        let shape = [self.cols(), self.rows()];
-        Self::new(&self.name, self.dtype, &shape, Storage::Transposed(self.clone()))
+        let (dtype, rows, cols) = (self.dtype, self.rows(), self.cols());
+        let storage = Storage::Transposed { matrix: self.bytes.clone(), dtype, rows, cols };
+        Self::new(&self.name, dtype, &[cols, rows], View::new(storage))
     }
 
     /// With sizes of 1 added or dropped.
@@ -62,10 +62,7 @@ impl Tensor {
         if !self.shape.iter().filter(matters).eq(shape.iter().filter(matters)) {
             self.expect_shape(shape)?;
         }
-        Ok(Self {
-            start: self.start,
-            ..Self::new(&self.name, self.dtype, shape, self.storage.clone())?
-        })
+        Self::new(&self.name, self.dtype, shape, self.bytes.clone())
     }
 
     /// A vector in memory, as F32, with `change` applied to each value.

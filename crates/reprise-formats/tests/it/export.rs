@@ -131,10 +131,11 @@ fn a_folder_gives_the_converters_metadata() {
             };
             assert!(is_ignored || ours.get(&key) == Some(&theirs), "{name}: {key}");
         }
-        let ours = read_back(without_our_keys(file)).0.config;
-        let theirs = Checkpoint::open(&converted).unwrap().config;
+        let ours = read_back(without_our_keys(file)).0;
+        let theirs = Checkpoint::open(&converted).unwrap();
+        assert_eq!(ours.family.name, theirs.family.name, "{name}");
         // Llama 3's divisors are compared as a tensor.
-        assert!(ours == theirs || name == "llama", "{name}: {ours:?}");
+        assert!(ours.config == theirs.config || name == "llama", "{name}: {:?}", ours.config);
     }
 }
 
@@ -161,6 +162,7 @@ fn assert_reads_back(folder: &Path) {
             delta.is_tiled = true;
         }
     }
+    assert_eq!(found.family.name, expected.family.name, "{folder:?}");
     assert_eq!(found.config, expected.config, "{folder:?}");
     assert_eq!(found.sampling, expected.sampling, "{folder:?}");
     assert!(comparable(found.text) == comparable(expected.text), "{folder:?}");

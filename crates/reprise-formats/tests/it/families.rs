@@ -42,7 +42,8 @@ fn assert_same_model(folder: &Path) {
             delta = Some(it.clone());
         }
     }
-    expected.architecture = expected.architecture.replace("mistral", "llama");
+    assert_eq!(gguf.family.name, hf.family.name.replace("mistral", "llama"), "{folder:?}");
+    assert_eq!(gguf.family.graph, hf.family.graph, "{folder:?}");
     assert_eq!(gguf.config, expected, "{folder:?}");
     assert_eq!(gguf.tensors().count(), hf.tensors().count(), "{folder:?}");
     for tensor in hf.tensors() {
@@ -217,7 +218,7 @@ fn early_mixtral_files_have_a_tensor_for_each_expert() {
             .extend((0..2).map(|e| (format!("blk.0.ffn_{part}.{e}.weight"), entry.clone())));
     }
     let model = gguf.with_tensor("blk.0.ffn_gate_inp.weight", &[2, 32]).open().unwrap();
-    assert_eq!(model.config.architecture, "mixtral");
+    assert_eq!(model.family.name, "mixtral");
     model.tensor("layers.0.experts.1.down.weight", &[32, 32]).unwrap();
 }
 

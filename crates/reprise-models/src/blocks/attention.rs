@@ -1,42 +1,11 @@
-//! Grouped-query attention, and rotary positions.
+//! Grouped-query attention.
 
-use reprise_backend::{Activation, Batch, Buffer, Executor, KvLayer, Linear, Norm, Vector};
-use reprise_formats as formats;
+use reprise_backend::{Activation, Buffer, KvLayer, Linear, Norm};
 
-use super::{Output, Step};
 use crate::Error;
+use crate::layer::{Output, Step};
+use crate::layout::Place;
 use crate::loader::Loader;
-
-/// A step computes its own angles, so no table grows with the context limit.
-#[derive(Clone, Copy)]
-pub struct Rope {
-    /// For short contexts, and for those above `long_above`.
-    frequencies: [Vector; 2],
-    long_above: Option<usize>,
-    factor: f32,
-    pub(super) rotations: Buffer,
-}
-
-impl Rope {
-    pub fn load(loader: &mut Loader<'_>, rope: &formats::Rope) -> Self {
-        let frequencies = [false, true].map(|is_long| rope.inverse_frequencies(is_long));
-        Self {
-            rotations: loader.own_buffer(2 * frequencies[0].len()),
-            frequencies: frequencies.map(|values| loader.backend.load_vector(&values)),
-            long_above: rope.long_above(),
-            factor: rope.attention_factor(),
-        }
-    }
-
-    pub fn is_long(&self, context_limit: usize) -> bool {
-        self.long_above.is_some_and(|length| context_limit > length)
-    }
-
-    pub fn prepare(&self, ops: &mut dyn Executor, batch: &Batch) {
-        let frequencies = self.frequencies[usize::from(self.is_long(batch.context_limit))];
-        ops.rotations(batch, frequencies, self.factor, self.rotations);
-    }
-}
 
 pub struct Attention {
     /// Of Q, and of K, V and the gate as far as the layer has them.
@@ -92,7 +61,7 @@ impl Attention {
             .has("attn.sinks")
             .then(|| loader.vector("attn.sinks", shape.heads))
             .transpose()?;
-        let (group, index) = loader.kv_place(shape.kv_from);
+        let Place { group, index } = loader.kv_place(shape.kv_from);
         Ok(Self {
             projections,
             q: heads(loader, q, "attn.q_norm")?,
@@ -100,7 +69,10 @@ impl Attention {
             gate,
             layer: KvLayer { group, index, scale: shape.scale, sinks },
             head_dim,
-            output: (loader.buffer("attended", width), loader.linear("attn.out", hidden, width)?),
+            output: Output {
+                values: loader.buffer("attended", width),
+                projection: loader.linear("attn.out", hidden, width)?,
+            },
             is_last_writer: loader.is_last_writer(),
         })
     }
@@ -129,11 +101,11 @@ impl Attention {
             step.ops.store_kv(step.batch, self.layer, k.to, v.to);
         }
         if self.is_last_writer {
-            step.narrow(self.gate.into_iter().chain([self.q.to]));
+            step.keep_output_rows(self.gate.into_iter().chain([self.q.to]));
         }
-        step.ops.attend(step.batch, step.rows, self.layer, self.q.to, self.output.0);
+        step.ops.attend(step.batch, step.rows, self.layer, self.q.to, self.output.values);
         if let Some(gate) = self.gate {
-            step.ops.gate(self.output.0, Activation::Sigmoid, gate);
+            step.ops.gate(self.output.values, Activation::Sigmoid, gate);
         }
         self.output
     }

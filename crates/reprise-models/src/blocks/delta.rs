@@ -5,8 +5,8 @@ use reprise_backend::{
     Linear, Norm, Rows,
 };
 
-use super::{Output, Step};
 use crate::Error;
+use crate::layer::{Output, Step};
 use crate::loader::Loader;
 
 pub struct DeltaNet {
@@ -47,7 +47,10 @@ impl DeltaNet {
             guessed: [channels, heads, heads]
                 .map(|width| loader.plan.buffer(Height::Fixed(GUESS_ROWS.max(LOGIT_ROWS)), width)),
             norm: loader.norm_of("delta.norm", shape.value_dim)?,
-            output: (loader.buffer("recalled", width), loader.linear("delta.out", hidden, width)?),
+            output: Output {
+                values: loader.buffer("recalled", width),
+                projection: loader.linear("delta.out", hidden, width)?,
+            },
             is_last_writer: loader.is_last_writer(),
         })
     }
@@ -55,14 +58,14 @@ impl DeltaNet {
     /// Takes `normed` into the state, and reads from it.
     pub fn apply(&self, step: &mut Step<'_>) -> Output {
         let ([qkv, a, b, gate], read) =
-            (self.projections.map(|projection| projection.1), self.output.0);
+            (self.projections.map(|projection| projection.1), self.output.values);
         step.ops.linear(step.normed, &self.projections);
         for (input, kept) in [qkv, a, b].into_iter().zip(self.guessed) {
             step.ops.select(step.batch, Rows::Guesses, input, 0, kept);
         }
         step.ops.delta_rule(step.batch, self.layer, DeltaInputs { qkv, a, b }, Some(read));
         if self.is_last_writer {
-            step.narrow([read, gate]);
+            step.keep_output_rows([read, gate]);
         }
         step.ops.rms_norm(read, self.norm, read);
         step.ops.gate(read, Activation::Silu, gate);

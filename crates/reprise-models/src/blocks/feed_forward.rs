@@ -1,9 +1,10 @@
 //! Gated feed-forward blocks, dense or routed.
 
 use reprise_backend::{Activation, Buffer, Experts, Glu, Height, Linear};
+use reprise_formats::Clamp;
 
-use super::{Output, Step};
 use crate::Error;
+use crate::layer::{Output, Step};
 use crate::loader::Loader;
 
 pub struct Mlp {
@@ -14,13 +15,13 @@ pub struct Mlp {
 impl Mlp {
     pub fn load(loader: &mut Loader<'_>, activation: Activation) -> Result<Self, Error> {
         let size = loader.layer().mlp_size;
-        let (glu, down) = weights(loader, "mlp", size, activation)?;
-        Ok(Self { glu, output: (loader.buffer("gated", size), down) })
+        let (glu, down) = load_glu(loader, "mlp", size, activation)?;
+        Ok(Self { glu, output: Output { values: loader.buffer("gated", size), projection: down } })
     }
 
     /// Reads `normed`.
     pub fn apply(&self, step: &mut Step<'_>) -> Output {
-        step.ops.glu(step.normed, self.glu, self.output.0);
+        step.ops.glu(step.normed, self.glu, self.output.values);
         self.output
     }
 }
@@ -36,10 +37,11 @@ impl Moe {
     pub fn load(loader: &mut Loader<'_>, activation: Activation) -> Result<Option<Self>, Error> {
         let Some(shape) = &loader.layer().experts else { return Ok(None) };
         let (hidden, count, used) = (loader.config.hidden_size, shape.count, shape.used);
-        let activation =
-            shape.clamp.map_or(activation, |(limit, alpha)| Activation::Clamped { limit, alpha });
+        let activation = shape
+            .clamp
+            .map_or(activation, |Clamp { limit, alpha }| Activation::Clamped { limit, alpha });
         let before = loader.decode_bytes;
-        let expert = |index| weights(loader, &format!("experts.{index}"), shape.size, activation);
+        let expert = |index| load_glu(loader, &format!("experts.{index}"), shape.size, activation);
         let all = (0..count).map(expert).collect::<Result<_, _>>()?;
         loader.decode_bytes = before + (loader.decode_bytes - before) / count as u64 * used as u64;
 
@@ -64,7 +66,8 @@ impl Moe {
     }
 }
 
-fn weights(
+/// A gated unit, and the projection after it.
+fn load_glu(
     loader: &mut Loader<'_>,
     name: &str,
     size: usize,

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::path::Path;
 
 use super::header::Header;
-use super::weights;
+use super::tensors;
 use crate::file::ModelFile;
 use crate::{Error, Tensor};
 
@@ -59,16 +59,16 @@ fn sibling(header: &Header, index: usize) -> Result<Header, Error> {
     Ok(part)
 }
 
-pub(super) fn first_part(path: &Path) -> Result<Header, Error> {
+pub(crate) fn first_part(path: &Path) -> Result<Header, Error> {
     let header = Header::read(ModelFile::open(path)?)?;
     if place(&header)?.0 == 0 { Ok(header) } else { sibling(&header, 0) }
 }
 
-pub(super) fn tensors_of_all_parts(first: &Header) -> Result<BTreeMap<String, Tensor>, Error> {
+pub(crate) fn tensors_of_all_parts(first: &Header) -> Result<BTreeMap<String, Tensor>, Error> {
     let mut tensors = BTreeMap::new();
-    weights::collect(first, &mut tensors)?;
+    tensors::collect(first, &mut tensors)?;
     for index in 1..place(first)?.1 {
-        weights::collect(&sibling(first, index)?, &mut tensors)?;
+        tensors::collect(&sibling(first, index)?, &mut tensors)?;
     }
     match first.metadata.get::<usize>("split.tensors.count")? {
         Some(count) if count != tensors.len() => {

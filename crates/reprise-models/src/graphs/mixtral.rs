@@ -2,9 +2,10 @@
 
 use reprise_backend::{Activation, Norm};
 
-use super::{Layer, llama};
+use super::llama;
 use crate::Error;
-use crate::blocks::{Attention, Moe, Step};
+use crate::blocks::{Attention, Moe};
+use crate::layer::{Layer, Step};
 use crate::loader::Loader;
 
 struct Mixtral {
@@ -35,6 +36,6 @@ impl Layer for Mixtral {
         step.norm(self.moe_norm);
         self.moe.route(step);
         self.moe.apply(step, step.branch);
-        step.join(None);
+        step.add_branch(None);
     }
 }

@@ -5,17 +5,17 @@ use std::f32::consts::FRAC_1_SQRT_2;
 use reprise_backend::{Activation, Buffer, Linear, Matrix, Norm};
 use reprise_formats::Config;
 
-use super::Layer;
 use super::gemma3::{Gemma, Scale};
 use crate::Error;
-use crate::blocks::{Attention, Moe, Step};
+use crate::blocks::{Attention, Moe};
+use crate::layer::{Layer, Output, Step};
 use crate::loader::Loader;
 
 pub fn load(loader: &mut Loader<'_>) -> Result<Vec<Box<dyn Layer>>, Error> {
     let mut layers: Vec<Box<dyn Layer>> =
         vec![Box::new(Scale((loader.config.hidden_size as f32).sqrt()))];
     let embeddings =
-        (loader.config.per_layer_size > 0).then(|| Embeddings::load(loader)).transpose()?;
+        (loader.config.per_layer_size > 0).then(|| PerLayerEmbeddings::load(loader)).transpose()?;
     let all = embeddings.as_ref().map(|embeddings| embeddings.projection.1);
     layers.extend(embeddings.map(|embeddings| Box::new(embeddings) as _));
     layers.extend(loader.each_layer(|loader| {
@@ -23,9 +23,9 @@ pub fn load(loader: &mut Loader<'_>) -> Result<Vec<Box<dyn Layer>>, Error> {
         Ok(Box::new(Gemma4 {
             blocks: Gemma::load(loader, attention)?,
             experts: Moe::load(loader, Activation::Gelu)?
-                .map(|moe| Beside::load(loader, moe))
+                .map(|moe| ParallelMoe::load(loader, moe))
                 .transpose()?,
-            embedding: all.map(|all| Embedding::load(loader, all)).transpose()?,
+            embedding: all.map(|all| PerLayerInput::load(loader, all)).transpose()?,
             scale: Scale(loader.values("scale", &[1])?[0]),
         }))
     })?);
@@ -34,8 +34,8 @@ pub fn load(loader: &mut Loader<'_>) -> Result<Vec<Box<dyn Layer>>, Error> {
 
 struct Gemma4 {
     blocks: Gemma,
-    experts: Option<Beside>,
-    embedding: Option<Embedding>,
+    experts: Option<ParallelMoe>,
+    embedding: Option<PerLayerInput>,
     scale: Scale,
 }
 
@@ -48,15 +48,16 @@ impl Layer for Gemma4 {
 }
 
 /// Experts that read the stream, and add to the MLP's result in `branch`.
-struct Beside {
+struct ParallelMoe {
     moe: Moe,
     router_norm: Norm,
-    norms: [Norm; 2],
+    pre_norm: Norm,
+    post_norm: Norm,
     dense_norm: Norm,
     out: Buffer,
 }
 
-impl Beside {
+impl ParallelMoe {
     fn load(loader: &mut Loader<'_>, moe: Moe) -> Result<Self, Error> {
         let hidden = loader.config.hidden_size;
         let mut weights = loader.values("router_norm", &[hidden])?;
@@ -64,7 +65,8 @@ impl Beside {
         Ok(Self {
             moe,
             router_norm: loader.norm_with(&weights),
-            norms: [loader.norm("experts_norm")?, loader.norm("experts_post_norm")?],
+            pre_norm: loader.norm("experts_norm")?,
+            post_norm: loader.norm("experts_post_norm")?,
             dense_norm: loader.norm("dense_post_norm")?,
             out: loader.buffer("experts", hidden),
         })
@@ -73,24 +75,24 @@ impl Beside {
     fn apply(&self, step: &mut Step<'_>) {
         step.norm(self.router_norm);
         self.moe.route(step);
-        step.norm(self.norms[0]);
+        step.norm(self.pre_norm);
         self.moe.apply(step, self.out);
-        step.ops.rms_norm(self.out, self.norms[1], self.out);
+        step.ops.rms_norm(self.out, self.post_norm, self.out);
         step.ops.rms_norm(step.branch, self.dense_norm, step.branch);
         step.ops.add(self.out, step.branch);
     }
 }
 
 /// Makes every layer's embedding at once, from the token and from its main embedding.
-struct Embeddings {
+struct PerLayerEmbeddings {
     table: (Matrix, Buffer),
     projection: (Linear, Buffer),
     norm: Norm,
-    /// Of the table and of the projection.
-    scales: [f32; 2],
+    table_scale: f32,
+    projection_scale: f32,
 }
 
-impl Embeddings {
+impl PerLayerEmbeddings {
     fn load(loader: &mut Loader<'_>) -> Result<Self, Error> {
         let Config { vocab_size, hidden_size, per_layer_size, ref layers, .. } = *loader.config;
         let width = layers.len() * per_layer_size;
@@ -101,18 +103,19 @@ impl Embeddings {
                 loader.own_buffer(width),
             ),
             norm: loader.norm_of("per_layer.norm", per_layer_size)?,
-            scales: [(per_layer_size as f32).sqrt(), 1.0 / (hidden_size as f32).sqrt()],
+            table_scale: (per_layer_size as f32).sqrt(),
+            projection_scale: 1.0 / (hidden_size as f32).sqrt(),
         })
     }
 }
 
-impl Layer for Embeddings {
+impl Layer for PerLayerEmbeddings {
     fn apply(&self, Step { ops, batch, x, .. }: &mut Step<'_>) {
         let ((table, looked_up), all) = (self.table, self.projection.1);
         ops.embed(batch, table, looked_up);
-        ops.scale(looked_up, self.scales[0]);
+        ops.scale(looked_up, self.table_scale);
         ops.linear(*x, &[self.projection]);
-        ops.scale(all, self.scales[1]);
+        ops.scale(all, self.projection_scale);
         ops.rms_norm(all, self.norm, all);
         ops.add(looked_up, all);
         ops.scale(all, FRAC_1_SQRT_2);
@@ -120,36 +123,38 @@ impl Layer for Embeddings {
 }
 
 /// Adds one layer's embedding, as far as the stream lets it in.
-struct Embedding {
-    /// All the layers' embeddings, and this one's first column there.
-    source: (Buffer, usize),
+struct PerLayerInput {
+    /// All the layers' embeddings, side by side.
+    all: Buffer,
+    first_column: usize,
     gate: (Linear, Buffer),
-    output: (Buffer, Linear),
+    output: Output,
     norm: Norm,
 }
 
-impl Embedding {
+impl PerLayerInput {
     fn load(loader: &mut Loader<'_>, all: Buffer) -> Result<Self, Error> {
         let Config { hidden_size, per_layer_size: size, .. } = *loader.config;
         Ok(Self {
-            source: (all, loader.index() * size),
+            all,
+            first_column: loader.index() * size,
             gate: (
                 loader.linear("per_layer.gate", size, hidden_size)?,
                 loader.buffer("per_layer.gate", size),
             ),
-            output: (
-                loader.buffer("per_layer", size),
-                loader.linear("per_layer.out", hidden_size, size)?,
-            ),
+            output: Output {
+                values: loader.buffer("per_layer", size),
+                projection: loader.linear("per_layer.out", hidden_size, size)?,
+            },
             norm: loader.norm("per_layer.norm")?,
         })
     }
 
     fn apply(&self, step: &mut Step<'_>) {
-        step.ops.select(step.batch, step.rows, self.source.0, self.source.1, self.output.0);
+        step.ops.select(step.batch, step.rows, self.all, self.first_column, self.output.values);
         step.ops.linear(step.x, &[self.gate]);
-        step.ops.gate(self.output.0, Activation::Gelu, self.gate.1);
-        step.branch(self.output);
-        step.join(Some(self.norm));
+        step.ops.gate(self.output.values, Activation::Gelu, self.gate.1);
+        step.set_branch(self.output);
+        step.add_branch(Some(self.norm));
     }
 }

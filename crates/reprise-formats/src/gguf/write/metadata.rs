@@ -1,31 +1,17 @@
 //! A network's sizes as GGUF metadata.
 
-use crate::families::Family;
-use crate::gguf::{self, Keys};
+use super::keys::Keys;
+use super::rope;
 use crate::settings::Settings;
 use crate::{Attention, Config, Error, Layer, Mixer, Tensor};
 
-/// What a family writes its own keys from, and to.
-pub(crate) struct Network<'a> {
+/// Writes the keys that describe a network. A family adds its own to the shared ones.
+pub(crate) struct MetadataWriter<'a> {
     pub config: &'a Config,
+    /// The folder's config.json.
     pub settings: &'a Settings,
     /// Those under the architecture's name.
     pub keys: Keys,
-}
-
-/// Adds the keys, and returns the tensors that are settings.
-pub(super) fn write(
-    family: &Family,
-    settings: &Settings,
-    all: &mut Keys,
-) -> Result<Vec<Tensor>, Error> {
-    // Unlike the checkpoint's, this config keeps the windows that hide nothing, which mark the kinds of layer.
-    let config = &(family.from_json)(settings)?;
-    let mut network = Network { config, settings, keys: Keys::default() };
-    let factors = network.shared_keys()?;
-    (family.to_gguf)(&mut network)?;
-    all.nest(family.written_as, network.keys);
-    Ok(factors)
 }
 
 fn attention(layer: &Layer) -> Option<&Attention> {
@@ -35,8 +21,9 @@ fn attention(layer: &Layer) -> Option<&Attention> {
     }
 }
 
-impl<'a> Network<'a> {
-    fn shared_keys(&mut self) -> Result<Vec<Tensor>, Error> {
+impl<'a> MetadataWriter<'a> {
+    /// Sets the keys that all families have, and returns the tensors that hold RoPE's settings.
+    pub fn shared_keys(&mut self) -> Result<Vec<Tensor>, Error> {
         let (config, global) = (self.config, self.attention(false)?);
         self.keys.set("block_count", config.layers.len());
         self.keys.set("context_length", config.max_context);
@@ -59,7 +46,7 @@ impl<'a> Network<'a> {
             self.keys.set("expert_feed_forward_length", experts.size);
         }
         let rope = global.rope.as_ref();
-        rope.map_or(Ok(Vec::new()), |rope| gguf::write_rope(rope, &mut self.keys))
+        rope.map_or(Ok(Vec::new()), |rope| rope::write(rope, &mut self.keys))
     }
 
     /// That of the first layer with a window, or without one; failing that, of another layer.
@@ -80,16 +67,16 @@ impl<'a> Network<'a> {
     }
 
     /// A truth value for each layer, from its attention if it has any.
-    pub fn marks(&mut self, key: &str, mark: impl Fn(Option<&Attention>) -> bool) {
-        let marks: Vec<_> = self.config.layers.iter().map(attention).map(mark).collect();
-        self.keys.set(key, marks);
+    pub fn per_layer_flags(&mut self, key: &str, flag: impl Fn(Option<&Attention>) -> bool) {
+        let flags: Vec<_> = self.config.layers.iter().map(attention).map(flag).collect();
+        self.keys.set(key, flags);
     }
 
     /// For the families in which some layers have a window.
     pub fn windows(&mut self) -> Result<(), Error> {
         let local = self.attention(true)?;
         self.keys.set("attention.sliding_window", local.window.unwrap_or(self.config.max_context));
-        self.marks("attention.sliding_window_pattern", |it| {
+        self.per_layer_flags("attention.sliding_window_pattern", |it| {
             it.is_some_and(|it| it.window.is_some())
         });
         Ok(())

@@ -8,20 +8,14 @@ use serde_json::{Map, Value};
 
 use crate::Error;
 use crate::file::ModelFile;
+use crate::gguf::spec::{ALIGNMENT, ARRAY, BOOL, F32, I32, STRING, U32};
 use crate::settings::Settings;
 
 /// The most keys, or tensors, in one file. Real ones have a few thousand at most.
 const MAX_ENTRIES: u64 = 1 << 16;
 const READ_AHEAD: u64 = 1 << 16;
 
-pub(super) const U32: u32 = 4;
-pub(super) const I32: u32 = 5;
-pub(super) const F32: u32 = 6;
-pub(super) const BOOL: u32 = 7;
-pub(super) const STRING: u32 = 8;
-pub(super) const ARRAY: u32 = 9;
-
-pub(super) struct Header {
+pub(crate) struct Header {
     pub file: Arc<ModelFile>,
     /// Every key. An array shows here as the word `array`, and has its items in `arrays`.
     pub metadata: Settings,
@@ -32,7 +26,7 @@ pub(super) struct Header {
     pub data_start: u64,
 }
 
-pub(super) enum Array {
+pub(crate) enum Array {
     Strings(Vec<String>),
     Floats(Vec<f32>),
     /// Also truth values, as 0 and 1.
@@ -41,7 +35,7 @@ pub(super) enum Array {
     Skipped,
 }
 
-pub(super) struct TensorEntry {
+pub(crate) struct TensorEntry {
     pub name: String,
     /// Outermost first.
     pub shape: Vec<usize>,
@@ -75,7 +69,7 @@ impl Header {
         let tensors = (0..tensor_count).map(|_| reader.tensor()).collect::<Result<_, _>>()?;
 
         let metadata = Settings::new(&file.path, values);
-        let alignment: usize = metadata.get("general.alignment")?.unwrap_or(32);
+        let alignment: usize = metadata.get("general.alignment")?.unwrap_or(ALIGNMENT);
         if !alignment.is_power_of_two() {
             return Err(metadata.expected("general.alignment", "a power of two"));
         }

@@ -2,9 +2,9 @@
 
 use reprise_backend::{Activation, Norm};
 
-use super::Layer;
 use crate::Error;
-use crate::blocks::{Attention, Mlp, Step};
+use crate::blocks::{Attention, Mlp};
+use crate::layer::{Layer, Step};
 use crate::loader::Loader;
 
 pub struct Llama {

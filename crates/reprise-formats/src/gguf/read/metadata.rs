@@ -6,9 +6,8 @@ use serde_json::{Value, json};
 
 use super::header::{Array, Header};
 use super::rope::Factors;
-use super::text::TOKENS;
-use super::weights::block_of;
-use crate::families::Family;
+use crate::gguf::spec::block_of;
+use crate::gguf::spec::text::TOKENS;
 use crate::settings::Settings;
 use crate::{Attention, Config, Error, Experts, Layer, Rope, Tensor, config};
 
@@ -35,7 +34,7 @@ pub(crate) struct Metadata {
 
 impl Metadata {
     /// Takes the tensors that are settings out of `stored`, and drops those of the draft blocks.
-    pub(super) fn new(
+    pub fn new(
         header: &Header,
         architecture: &str,
         stored: &mut BTreeMap<String, Tensor>,
@@ -67,13 +66,8 @@ impl Metadata {
         Ok(Self { keys, layers, vocab_size, factors: Factors::take(stored) })
     }
 
-    pub(super) fn read(&self, family: &Family) -> Result<Config, Error> {
-        let config = (family.from_gguf)(self)?;
-        self.refuse_unread(config.max_context)?;
-        config.validated(family.name, &self.keys.path)
-    }
-
-    fn refuse_unread(&self, max_context: usize) -> Result<(), Error> {
+    /// Refuses the settings that would change the numbers and that the family has not read.
+    pub fn refuse_unread(&self, max_context: usize) -> Result<(), Error> {
         let off_at_zero = [
             "expert_count",
             "attention.scale",
@@ -117,7 +111,6 @@ impl Metadata {
     /// The settings that all families share, around the layers that `layer` makes.
     pub fn config(&self, layer: impl Fn(usize) -> Result<Layer, Error>) -> Result<Config, Error> {
         Ok(Config {
-            architecture: String::new(),
             vocab_size: self.vocab_size,
             hidden_size: self.keys.require("embedding_length")?,
             max_context: self.keys.require("context_length")?,

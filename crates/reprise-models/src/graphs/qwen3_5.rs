@@ -3,9 +3,9 @@
 use reprise_backend::{Activation, Batch, Buffer, Executor, Linear, Norm};
 use reprise_formats as formats;
 
-use super::Layer;
 use crate::Error;
-use crate::blocks::{Attention, DeltaNet, Mlp, Moe, Step};
+use crate::blocks::{Attention, DeltaNet, Mlp, Moe};
+use crate::layer::{Layer, Step};
 use crate::loader::Loader;
 
 struct Qwen {
@@ -54,10 +54,10 @@ impl Layer for Qwen {
         let fed = self.mlp.apply(step);
         if let Some((moe, share)) = &self.moe {
             step.ops.linear(step.normed, &[*share]);
-            step.ops.gate(fed.0, Activation::Sigmoid, share.1);
+            step.ops.gate(fed.values, Activation::Sigmoid, share.1);
             moe.route(step);
             moe.apply(step, step.branch);
-            step.join(None);
+            step.add_branch(None);
         }
         step.add(fed);
     }

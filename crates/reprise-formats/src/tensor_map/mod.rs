@@ -1,18 +1,16 @@
-//! Gathers a model's tensors under their normalised names, and notes how GGUF stores a folder's.
+//! Takes a model's tensors from its files and gives them their normalised names.
+
+pub mod layout;
 
 use std::collections::BTreeMap;
 
-use crate::export::{Layout, Order};
-use crate::families::Family;
-use crate::hf::Shards;
+use self::layout::{Layout, Layouts, Permutation};
+use crate::hf::shards::Shards;
 use crate::settings::Settings;
-use crate::{Config, Error, Tensor};
+use crate::{Config, Error, Tensor, hf};
 
 pub(crate) const EMBED: &str = "embed.weight";
 pub(crate) const OUTPUT: &str = "output.weight";
-
-/// By GGUF's names.
-pub(crate) type Layouts = BTreeMap<String, Layout>;
 
 /// The stored tensors.
 pub(crate) enum Source<'a> {
@@ -20,6 +18,12 @@ pub(crate) enum Source<'a> {
     Folder { shards: &'a Shards, root: &'a str, settings: &'a Settings },
     /// Tensors are taken out, so that any left over can be refused.
     Gguf(&'a mut BTreeMap<String, Tensor>),
+}
+
+impl<'a> Source<'a> {
+    pub fn folder(shards: &'a Shards, settings: &'a Settings) -> Self {
+        Self::Folder { shards, root: hf::tensors::root(shards), settings }
+    }
 }
 
 /// Whether a matrix has a bias.
@@ -31,36 +35,26 @@ pub(crate) enum Bias {
     If(&'static str),
 }
 
-/// Names are relative to the current layer, if there is one. Where three are given, they are ours, transformers'
-/// and GGUF's, without `.weight` and `.bias`.
-pub(crate) struct Weights<'a> {
+/// A family calls this once for each tensor, with its three names: ours, transformers' and GGUF's. So one
+/// description serves for reading either format and for converting a folder to GGUF.
+///
+/// Names are relative to the current layer, if there is one, and mostly leave out `.weight` and `.bias`.
+pub(crate) struct TensorMap<'a> {
     pub config: &'a Config,
-    family: &'a Family,
-    source: Source<'a>,
-    layer: Option<usize>,
+    /// The layer whose tensors are being named.
+    pub layer: Option<usize>,
+    /// What has been taken so far, by our names.
     pub tensors: BTreeMap<String, Tensor>,
-    /// Empty unless the source is a folder.
-    pub layouts: Layouts,
+    /// Given only by an export, which needs to know how GGUF stores each tensor.
+    pub layouts: Option<Layouts>,
+    source: Source<'a>,
+    adds_one_to_norms: bool,
 }
 
-impl<'a> Weights<'a> {
-    /// Every tensor but the embedding and the output. Those two may be tied, by rules of each format's own.
-    pub fn gather(
-        source: Source<'a>,
-        family: &'a Family,
-        config: &'a Config,
-    ) -> Result<Self, Error> {
-        let (tensors, layouts) = Default::default();
-        let mut this = Self { config, family, source, layer: None, tensors, layouts };
-        for (n, layer) in config.layers.iter().enumerate() {
-            this.layer = Some(n);
-            this.norm("attn_norm", "input_layernorm", "attn_norm")?;
-            (family.layer)(&mut this, layer)?;
-        }
-        this.layer = None;
-        this.norm("norm", "norm", "output_norm")?;
-        (family.others)(&mut this)?;
-        Ok(this)
+impl<'a> TensorMap<'a> {
+    pub fn new(source: Source<'a>, config: &'a Config, adds_one_to_norms: bool) -> Self {
+        let tensors = BTreeMap::new();
+        Self { config, layer: None, tensors, layouts: None, source, adds_one_to_norms }
     }
 
     pub fn is_gguf(&self) -> bool {
@@ -68,7 +62,7 @@ impl<'a> Weights<'a> {
     }
 
     /// The name in the format at hand.
-    pub fn spelled<'n>(&self, hf: &'n str, gguf: &'n str) -> &'n str {
+    pub fn by_format<'n>(&self, hf: &'n str, gguf: &'n str) -> &'n str {
         if self.is_gguf() { gguf } else { hf }
     }
 
@@ -121,36 +115,43 @@ impl<'a> Weights<'a> {
     }
 
     /// Notes that GGUF stores the rows of `tensor` under `name`, after any that were noted before.
-    pub fn export(&mut self, name: &str, tensor: &Tensor) {
-        if !self.is_gguf() {
-            self.layouts.entry(self.gguf_name(name)).or_default().parts.push(tensor.clone());
+    pub fn gguf_stores(&mut self, name: &str, tensor: &Tensor) {
+        if let Some(layout) = self.layout(name) {
+            layout.parts.push(tensor.clone());
         }
     }
 
-    /// Notes that GGUF stores a tensor that has been exported in another order.
-    pub fn reorder(&mut self, name: &str, order: Order) {
-        if let Some(layout) = self.layouts.get_mut(&self.gguf_name(name)) {
-            layout.order = Some(order);
+    /// Notes that GGUF stores the tensor `name` in another order, if it stores it at all.
+    pub fn gguf_permutes(&mut self, name: &str, permutation: Permutation) {
+        let name = self.gguf_name(name);
+        if let Some(layout) = self.layouts.as_mut().and_then(|layouts| layouts.get_mut(&name)) {
+            layout.permutation = Some(permutation);
         }
+    }
+
+    fn layout(&mut self, name: &str) -> Option<&mut Layout> {
+        let name = self.gguf_name(name);
+        Some(self.layouts.as_mut()?.entry(name).or_default())
     }
 
     /// Puts the `weight` or `bias` of an expert's matrix, which GGUF stacks with the other experts'.
     pub fn put_expert(&mut self, expert: usize, matrix: &str, part: &str, tensor: Tensor) {
-        let stack = format!("ffn_{matrix}_exps.{part}");
-        self.export(&stack, &tensor);
-        self.layouts.entry(self.gguf_name(&stack)).and_modify(|layout| layout.is_stack = true);
+        if let Some(stack) = self.layout(&format!("ffn_{matrix}_exps.{part}")) {
+            stack.parts.push(tensor.clone());
+            stack.is_stack = true;
+        }
         self.put(&format!("experts.{expert}.{matrix}.{part}"), tensor);
     }
 
     /// Puts a weight that GGUF stores as it is, under a name that is given in full.
     pub fn put_weight(&mut self, ours: &str, gguf: &str, tensor: Tensor) {
-        self.export(gguf, &tensor);
+        self.gguf_stores(gguf, &tensor);
         self.put(&format!("{ours}.weight"), tensor);
     }
 
     /// A weight whose stored names are given in full.
     pub fn parameter(&mut self, ours: &str, hf: &str, gguf: &str) -> Result<(), Error> {
-        let tensor = self.take(self.spelled(hf, gguf))?;
+        let tensor = self.take(self.by_format(hf, gguf))?;
         self.put_weight(ours, gguf, tensor);
         Ok(())
     }
@@ -160,8 +161,8 @@ impl<'a> Weights<'a> {
     }
 
     pub fn linear(&mut self, ours: &str, hf: &str, gguf: &str, bias: Bias) -> Result<(), Error> {
-        for (part, tensor) in self.take_linear(self.spelled(hf, gguf), bias)? {
-            self.export(&format!("{gguf}.{part}"), &tensor);
+        for (part, tensor) in self.take_linear(self.by_format(hf, gguf), bias)? {
+            self.gguf_stores(&format!("{gguf}.{part}"), &tensor);
             self.put(&format!("{ours}.{part}"), tensor);
         }
         Ok(())
@@ -188,9 +189,9 @@ impl<'a> Weights<'a> {
     }
 
     pub fn norm_of(&mut self, size: usize, ours: &str, hf: &str, gguf: &str) -> Result<(), Error> {
-        let mut tensor = self.take(&format!("{}.weight", self.spelled(hf, gguf)))?;
+        let mut tensor = self.take(&format!("{}.weight", self.by_format(hf, gguf)))?;
         // The converter has added it already.
-        if self.family.adds_one_to_norms && !self.is_gguf() {
+        if self.adds_one_to_norms && !self.is_gguf() {
             tensor = tensor.mapped(size, |value| value + 1.0)?;
         }
         self.put_weight(ours, &format!("{gguf}.weight"), tensor);

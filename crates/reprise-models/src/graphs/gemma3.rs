@@ -2,16 +2,18 @@
 
 use reprise_backend::{Activation, Norm};
 
-use super::Layer;
 use crate::Error;
-use crate::blocks::{Attention, Mlp, Step};
+use crate::blocks::{Attention, Mlp};
+use crate::layer::{Layer, Step};
 use crate::loader::Loader;
 
 pub struct Gemma {
-    attention_norms: [Norm; 2],
+    attention_norm: Norm,
     attention: Attention,
-    mlp_norms: [Norm; 2],
+    post_attention_norm: Norm,
+    mlp_norm: Norm,
     mlp: Mlp,
+    post_mlp_norm: Norm,
 }
 
 /// Multiplies the stream.
@@ -29,25 +31,27 @@ pub fn load(loader: &mut Loader<'_>) -> Result<Vec<Box<dyn Layer>>, Error> {
 impl Gemma {
     pub fn load(loader: &mut Loader<'_>, attention: Attention) -> Result<Self, Error> {
         Ok(Self {
-            attention_norms: [loader.norm("attn_norm")?, loader.norm("attn_post_norm")?],
+            attention_norm: loader.norm("attn_norm")?,
             attention,
-            mlp_norms: [loader.norm("mlp_norm")?, loader.norm("mlp_post_norm")?],
+            post_attention_norm: loader.norm("attn_post_norm")?,
+            mlp_norm: loader.norm("mlp_norm")?,
+            post_mlp_norm: loader.norm("mlp_post_norm")?,
             mlp: Mlp::load(loader, Activation::Gelu)?,
         })
     }
 
     /// `beside` may add to the MLP's result in `branch`.
     pub fn apply_with(&self, step: &mut Step<'_>, beside: impl FnOnce(&mut Step<'_>)) {
-        step.norm(self.attention_norms[0]);
+        step.norm(self.attention_norm);
         let attended = self.attention.apply(step);
-        step.branch(attended);
-        step.join(Some(self.attention_norms[1]));
+        step.set_branch(attended);
+        step.add_branch(Some(self.post_attention_norm));
 
-        step.norm(self.mlp_norms[0]);
+        step.norm(self.mlp_norm);
         let fed = self.mlp.apply(step);
-        step.branch(fed);
+        step.set_branch(fed);
         beside(step);
-        step.join(Some(self.mlp_norms[1]));
+        step.add_branch(Some(self.post_mlp_norm));
     }
 }
 

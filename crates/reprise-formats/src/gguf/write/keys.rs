@@ -1,9 +1,6 @@
-//! Writes the binary header of a GGUF file, version 3.
+//! GGUF metadata, encoded as it is set.
 
-use super::header::{ARRAY, BOOL, F32, I32, STRING, U32};
-use super::weights::type_id;
-use crate::DType;
-use crate::export::ALIGNMENT;
+use crate::gguf::spec::{ARRAY, BOOL, F32, I32, STRING, U32};
 
 /// Metadata, in the order in which it was first set. Each value is encoded, after its type.
 #[derive(Default)]
@@ -25,40 +22,17 @@ impl Keys {
         }
     }
 
+    /// Adds a key whose type and value are copied from another file.
+    pub fn push_encoded(&mut self, key: &str, bytes: Vec<u8>) {
+        self.0.push((key.into(), bytes));
+    }
+
     pub fn nest(&mut self, prefix: &str, inner: Keys) {
         self.0.extend(inner.0.into_iter().map(|(key, value)| (format!("{prefix}.{key}"), value)));
     }
 }
 
-/// For tensors with these names, shapes and types, whose bytes follow in the same order.
-pub(crate) fn header_bytes<'a>(
-    keys: &[&Keys],
-    tensors: impl ExactSizeIterator<Item = (&'a str, &'a [usize], DType)>,
-) -> Vec<u8> {
-    let keys = keys.iter().flat_map(|keys| &keys.0);
-    let mut out = b"GGUF".to_vec();
-    out.extend(3u32.to_le_bytes());
-    put_size(tensors.len(), &mut out);
-    put_size(keys.clone().count(), &mut out);
-    for (key, value) in keys {
-        key.encode(&mut out);
-        out.extend(value);
-    }
-    let mut offset = 0;
-    for (name, shape, dtype) in tensors {
-        name.encode(&mut out);
-        shape.len().encode(&mut out);
-        shape.iter().rev().for_each(|&size| put_size(size, &mut out));
-        type_id(dtype).encode(&mut out);
-        put_size(offset, &mut out);
-        let blocks = shape.iter().product::<usize>() / dtype.block_len();
-        offset += (blocks * dtype.block_bytes()).next_multiple_of(ALIGNMENT);
-    }
-    out.resize(out.len().next_multiple_of(ALIGNMENT), 0);
-    out
-}
-
-fn put_size(size: usize, out: &mut Vec<u8>) {
+pub(super) fn put_size(size: usize, out: &mut Vec<u8>) {
     out.extend((size as u64).to_le_bytes());
 }
 

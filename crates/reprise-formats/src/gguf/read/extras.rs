@@ -1,62 +1,23 @@
-//! The `reprise.*` keys, which make a file that was written from a folder read back as that folder does.
-//!
-//! llama.cpp's keys cannot say everything: some windows and scales, or how an added token treats whitespace. So the
-//! folder's own settings go with them, as JSON. The tokens, merges and templates are stored once, under the usual keys.
+//! Reads the [`reprise.*` keys](crate::gguf::spec::extras).
 
 use std::collections::BTreeMap;
 
 use serde_json::value::to_raw_value;
-use serde_json::{Map, Value, json};
+use serde_json::{Map, Value};
 
-use super::Keys;
-use crate::families::Family;
+use crate::gguf::spec::extras::{CONFIG, CURRENT_VERSION, TEXT, VERSION};
 use crate::settings::Settings;
-use crate::{Config, Error, GgufVocabulary, Mixer, TextAssets, TokenKind, Vocabulary, hf};
-
-const VERSION: (&str, usize) = ("reprise.version", 1);
-/// The language model's part of config.json.
-const CONFIG: &str = "reprise.config";
-/// An object: `tokenizer` (less what the usual keys hold), `config`, `named_tokens` and `end_tokens`.
-const TEXT: &str = "reprise.text";
-
-pub(crate) fn write_config(settings: &Settings, keys: &mut Keys) {
-    keys.set(VERSION.0, VERSION.1);
-    keys.set(CONFIG, worth_keeping(&settings.values).to_string());
-}
-
-pub(crate) fn write_text(tokenizer: &Value, config: &Value, text: &TextAssets, keys: &mut Keys) {
-    let all = json!({
-        "tokenizer": tokenizer,
-        "config": config.as_object().map(worth_keeping),
-        "named_tokens": text.named_tokens,
-        "end_tokens": text.end_tokens,
-    });
-    keys.set(TEXT, all.to_string());
-}
-
-/// Without the templates, and without the paths of someone's machine.
-fn worth_keeping(values: &Map<String, Value>) -> Value {
-    let is_kept = |key: &str| {
-        !["chat_template", "name_or_path", "_file"].iter().any(|suffix| key.ends_with(suffix))
-    };
-    values.iter().filter(|(key, _)| is_kept(key)).map(|(key, it)| (key, it.clone())).collect()
-}
+use crate::{Error, GgufVocabulary, TextAssets, TokenKind, Vocabulary};
 
 fn object(metadata: &Settings, key: &str) -> Result<Option<Map<String, Value>>, Error> {
-    metadata.refuse_unless(VERSION.0, &[VERSION.1.into()])?;
+    metadata.refuse_unless(VERSION, &[CURRENT_VERSION.into()])?;
     let parse = |json| serde_json::from_str(json).map_err(|_| metadata.expected(key, "an object"));
     metadata.get(key)?.map(parse).transpose()
 }
 
-pub(super) fn read_config(metadata: &Settings) -> Result<Option<(&'static Family, Config)>, Error> {
-    let Some(values) = object(metadata, CONFIG)? else { return Ok(None) };
-    let (family, _, mut config) = hf::config::read(&Settings::new(&metadata.path, values))?;
-    for layer in &mut config.layers {
-        if let Mixer::Delta(delta) = &mut layer.mixer {
-            delta.is_tiled = delta.key_heads != delta.value_heads;
-        }
-    }
-    Ok(Some((family, config)))
+/// The config.json of the folder that the file was written from, if reprise wrote it.
+pub(crate) fn folder_config(metadata: &Settings) -> Result<Option<Settings>, Error> {
+    Ok(object(metadata, CONFIG)?.map(|values| Settings::new(&metadata.path, values)))
 }
 
 /// Puts the folder's tokenizer in place of what the usual keys say, if the file has it.

@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 use std::fs;
 use std::path::{Path, PathBuf};
 
-use crate::gguf::SplitName;
+use crate::gguf::read::split::SplitName;
 use crate::{Error, hf};
 
 pub(crate) enum Location {

@@ -4,8 +4,9 @@ use std::path::Path;
 
 use serde_json::{Value, json};
 
+use super::folder::LanguageModel;
 use crate::settings::Settings;
-use crate::{Layer, Mixer, hf};
+use crate::{Layer, Mixer};
 
 fn describe(layer: &Layer) -> Value {
     let mut found = match &layer.mixer {
@@ -52,7 +53,7 @@ fn defaults_and_published_spellings_give_transformers_layers() {
             Path::new(name.as_str().unwrap()),
             case["config"].as_object().unwrap().clone(),
         );
-        let (_, _, c) = hf::config::read(&outer).unwrap();
+        let c = LanguageModel::read(&outer).unwrap().config;
         let sizes = json!([
             c.vocab_size,
             c.hidden_size,

@@ -1,0 +1,9 @@
+//! Reads the parts of a GGUF file.
+
+pub mod extras;
+pub mod header;
+pub mod metadata;
+mod rope;
+pub mod split;
+mod tensors;
+pub mod text;

@@ -1,0 +1,45 @@
+//! The tensors of a GGUF file.
+
+use std::collections::BTreeMap;
+
+use super::header::{Header, TensorEntry};
+use crate::gguf::spec::TYPE_NAMES;
+use crate::{DType, Error, Tensor};
+
+fn dtype(entry: &TensorEntry) -> Result<DType, Error> {
+    let name = TYPE_NAMES.get(entry.type_id as usize).copied();
+    DType::ALL.into_iter().find(|dtype| Some(dtype.name()) == name).ok_or_else(|| {
+        Error::UnsupportedTensorType {
+            tensor: entry.name.clone(),
+            dtype: name.map_or_else(|| format!("number {}", entry.type_id), str::to_owned),
+        }
+    })
+}
+
+/// Adds one file's tensors. None may overlap, so loading them all takes no more memory than the file has bytes.
+pub(super) fn collect(
+    header: &Header,
+    tensors: &mut BTreeMap<String, Tensor>,
+) -> Result<(), Error> {
+    let mut entries: Vec<_> = header.tensors.iter().collect();
+    entries.sort_by_key(|entry| entry.offset);
+    let mut end = 0;
+    for entry @ TensorEntry { name, shape, offset, .. } in entries {
+        let start = header.data_start.saturating_add(*offset);
+        let tensor = Tensor::in_file(name, dtype(entry)?, shape, &header.file, start)?;
+        if start < end {
+            return Err(Error::malformed(
+                &header.file.path,
+                format!("tensor {name} overlaps another"),
+            ));
+        }
+        end = start + tensor.byte_len() as u64;
+        if tensors.insert(name.clone(), tensor).is_some() {
+            return Err(Error::malformed(
+                &header.file.path,
+                format!("tensor {name} is stored twice"),
+            ));
+        }
+    }
+    Ok(())
+}

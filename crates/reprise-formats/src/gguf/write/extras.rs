@@ -1,0 +1,31 @@
+//! Writes the [`reprise.*` keys](crate::gguf::spec::extras).
+
+use serde_json::{Map, Value, json};
+
+use super::keys::Keys;
+use crate::TextAssets;
+use crate::gguf::spec::extras::{CONFIG, CURRENT_VERSION, TEXT, VERSION};
+use crate::settings::Settings;
+
+pub(crate) fn write_config(settings: &Settings, keys: &mut Keys) {
+    keys.set(VERSION, CURRENT_VERSION);
+    keys.set(CONFIG, worth_keeping(&settings.values).to_string());
+}
+
+pub(crate) fn write_text(tokenizer: &Value, config: &Value, text: &TextAssets, keys: &mut Keys) {
+    let all = json!({
+        "tokenizer": tokenizer,
+        "config": config.as_object().map(worth_keeping),
+        "named_tokens": text.named_tokens,
+        "end_tokens": text.end_tokens,
+    });
+    keys.set(TEXT, all.to_string());
+}
+
+/// Without the templates, and without the paths of someone's machine.
+fn worth_keeping(values: &Map<String, Value>) -> Value {
+    let is_kept = |key: &str| {
+        !["chat_template", "name_or_path", "_file"].iter().any(|suffix| key.ends_with(suffix))
+    };
+    values.iter().filter(|(key, _)| is_kept(key)).map(|(key, it)| (key, it.clone())).collect()
+}

@@ -1,0 +1,9 @@
+//! Encodes the parts of a GGUF file's header.
+
+pub mod extras;
+pub mod header;
+pub mod keys;
+pub mod metadata;
+mod rope;
+pub mod sampling;
+pub mod text;

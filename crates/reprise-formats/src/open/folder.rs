@@ -1,0 +1,57 @@
+//! A checkpoint from a Hugging Face folder.
+
+use std::path::Path;
+
+use crate::hf::shards::Shards;
+use crate::hf::{self, CONFIG, GENERATION_CONFIG};
+use crate::settings::Settings;
+use crate::tensor_map::{EMBED, OUTPUT, Source};
+use crate::{Checkpoint, Config, Error, Family, SamplingDefaults, TextAssets, families, file};
+
+/// What a config.json says about its language model.
+pub(crate) struct LanguageModel {
+    pub family: &'static Family,
+    /// With the family's defaults filled in.
+    pub settings: Settings,
+    pub config: Config,
+}
+
+impl LanguageModel {
+    pub fn read(config_json: &Settings) -> Result<Self, Error> {
+        let mut settings = hf::config::of_language_model(config_json)?;
+        let family = families::of_model_type(settings.require("model_type")?)?;
+        settings.fill(family.defaults);
+        settings.fill(hf::config::DEFAULTS);
+        let config = (family.from_json)(&settings)?;
+        hf::config::refuse_unread(&settings, config.max_context)?;
+        Ok(Self { family, config: config.validated(&settings.path)?, settings })
+    }
+}
+
+pub(super) fn open(folder: &Path) -> Result<Checkpoint, Error> {
+    file::require(&folder.join(CONFIG), "download it into the folder of the weights")?;
+    let outer = Settings::read(&folder.join(CONFIG))?;
+    let LanguageModel { family, settings, config } = LanguageModel::read(&outer)?;
+    let generation = Settings::read(&folder.join(GENERATION_CONFIG))?;
+
+    let shards = Shards::open(folder)?;
+    let (embed, output) = hf::tensors::embedding_and_output(&shards, &settings)?;
+    let mut tensors = family.tensors(Source::folder(&shards, &settings), &config)?;
+    tensors.insert(EMBED.into(), embed.renamed(EMBED.into()));
+    tensors.extend(output.map(|output| (OUTPUT.into(), output.renamed(OUTPUT.into()))));
+
+    Ok(Checkpoint {
+        sampling: SamplingDefaults::from_generation_config(&generation)?,
+        text: hf::text::read(folder, &[&outer, &settings, &generation])?,
+        format: "safetensors",
+        family,
+        config,
+        tensors,
+    })
+}
+
+pub(super) fn open_text(folder: &Path) -> Result<TextAssets, Error> {
+    let outer = Settings::read(&folder.join(CONFIG))?;
+    let generation = Settings::read(&folder.join(GENERATION_CONFIG))?;
+    hf::text::read(folder, &[&outer, &hf::config::of_language_model(&outer)?, &generation])
+}

@@ -1,0 +1,24 @@
+//! What the layers compute: a file for each [`Graph`].
+
+mod gemma3;
+mod gemma4;
+mod llama;
+mod mixtral;
+mod qwen3_5;
+
+use reprise_formats::Graph;
+
+use crate::Error;
+use crate::layer::Layer;
+use crate::loader::Loader;
+
+/// Loads the layers, and whatever else lies between the embedding and the final norm.
+pub fn load(graph: Graph, loader: &mut Loader<'_>) -> Result<Vec<Box<dyn Layer>>, Error> {
+    match graph {
+        Graph::Llama => llama::load(loader),
+        Graph::Mixtral => mixtral::load(loader),
+        Graph::Qwen3_5 => qwen3_5::load(loader),
+        Graph::Gemma3 => gemma3::load(loader),
+        Graph::Gemma4 => gemma4::load(loader),
+    }
+}

@@ -1,0 +1,65 @@
+//! What a layer is, and the step that it acts on.
+
+use reprise_backend::{Batch, Buffer, Executor, Linear, Norm, Rows};
+
+use crate::rope::Rope;
+
+/// Something that acts on the residual stream.
+pub trait Layer: Send + Sync {
+    fn apply(&self, step: &mut Step<'_>);
+
+    /// See [`crate::Network::replay`].
+    fn replay(&self, _ops: &mut dyn Executor, _guesses: &Batch) {}
+}
+
+/// One step on its way through the layers.
+pub struct Step<'a> {
+    pub ops: &'a mut dyn Executor,
+    pub batch: &'a Batch,
+    /// The rows that are still computed.
+    pub rows: Rows,
+    /// The residual stream.
+    pub x: Buffer,
+    /// A block's input.
+    pub normed: Buffer,
+    /// A block's output, where it is not added to `x` at once.
+    pub branch: Buffer,
+    pub ropes: &'a [Rope],
+}
+
+impl Step<'_> {
+    /// `normed = norm(x)`.
+    pub fn norm(&mut self, norm: Norm) {
+        self.ops.rms_norm(self.x, norm, self.normed);
+    }
+
+    /// `x += projection(values)`.
+    pub fn add(&mut self, Output { values, projection }: Output) {
+        self.ops.linear_add(values, projection, self.x);
+    }
+
+    /// `branch = projection(values)`.
+    pub fn set_branch(&mut self, Output { values, projection }: Output) {
+        self.ops.linear(values, &[(projection, self.branch)]);
+    }
+
+    /// `x += norm(branch)`, or without the norm.
+    pub fn add_branch(&mut self, norm: Option<Norm>) {
+        norm.inspect(|&norm| self.ops.rms_norm(self.branch, norm, self.branch));
+        self.ops.add(self.branch, self.x);
+    }
+
+    /// All state is written, so only the output rows go on: in the stream, and in a block's `own` buffers.
+    pub fn keep_output_rows(&mut self, own: impl IntoIterator<Item = Buffer>) {
+        self.rows = Rows::Outputs;
+        let shared = self.ropes.iter().map(|rope| rope.rotations).chain([self.x]);
+        shared.chain(own).for_each(|buffer| self.ops.keep_outputs(self.batch, buffer));
+    }
+}
+
+/// A block's result before its last projection, so that the projection can add to the stream directly.
+#[derive(Clone, Copy)]
+pub struct Output {
+    pub values: Buffer,
+    pub projection: Linear,
+}

@@ -1,15 +1,18 @@
 //! A loaded model.
 
+mod fingerprint;
+
 use std::collections::BTreeMap;
 use std::fmt;
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, OnceLock};
 
 use reprise_backend::{Backend, KvType, PAGE_TOKENS};
-use reprise_formats::{Checkpoint, Config};
+use reprise_formats::Checkpoint;
 use reprise_models::Network;
-use xxhash_rust::xxh3::{Xxh3, xxh3_128};
+use xxhash_rust::xxh3::Xxh3;
 
+use self::fingerprint::fingerprint;
 use crate::cache::Geometry;
 use crate::chat::Dialect;
 use crate::grammar::{Compiler, Constraint};
@@ -60,7 +63,12 @@ impl Model {
     ) -> Self {
         let needs_snapshots = Geometry::new(network.plan()).needs_snapshots();
         Self(Arc::new(Loaded {
-            fingerprint: fingerprint(&checkpoint.config, kv, &*backend),
+            fingerprint: fingerprint(
+                checkpoint.family.name,
+                &checkpoint.config,
+                kv,
+                backend.fingerprint(),
+            ),
             info: ModelInfo::new(path, checkpoint, &network, &*backend),
             sampling: Sampling::for_model(&checkpoint.sampling),
             frame: if needs_snapshots { frame(&tokenizer) } else { Vec::new() },
@@ -131,7 +139,7 @@ impl Model {
         &self.0.frame
     }
 
-    /// Identifies all that decides the numbers.
+    /// Two models with the same fingerprint compute the same numbers, so each can use the other's saved state.
     pub(crate) fn fingerprint(&self) -> u128 {
         self.0.fingerprint
     }
@@ -166,12 +174,6 @@ fn frame(tokenizer: &Tokenizer) -> Vec<u32> {
     frame.sort_unstable();
     frame.dedup();
     frame
-}
-
-fn fingerprint(config: &Config, kv: KvType, backend: &dyn Backend) -> u128 {
-    // The back end hashes the tensors, and the limit on length decides no number.
-    let config = Config { max_context: 0, ..config.clone() };
-    xxh3_128(format!("{config:?} {kv:?} {}", backend.fingerprint()).as_bytes())
 }
 
 /// Facts about a loaded model.

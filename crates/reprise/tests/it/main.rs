@@ -8,6 +8,7 @@ mod files;
 mod generation;
 mod gpu;
 mod grammar;
+mod identity;
 mod loader;
 mod misuse;
 mod reuse;

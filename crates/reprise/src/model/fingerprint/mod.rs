@@ -1,0 +1,137 @@
+//! The fingerprint: a hash of an explicit list of everything that decides a model's numbers.
+//!
+//! Saved state is used only under the fingerprint that it was computed with. So the list must change whenever the
+//! numbers can, and should change at no other time. Two rules see to that:
+//!
+//! - Every struct is taken apart without `..`, so a new field does not compile until it is listed or left out here.
+//! - A field at its default adds nothing, so a new one leaves the fingerprints of existing models as they are.
+
+#[cfg(test)]
+mod tests;
+
+use std::fmt::Display;
+
+use reprise_backend::KvType;
+use reprise_formats::{Attention, Clamp, Config, Delta, Experts, Layer, Mixer, RopeFrequencies};
+use xxhash_rust::xxh3::xxh3_128;
+
+/// Raise this when the same list comes to mean other numbers, as after a change to a graph in `reprise-models`.
+/// A change to a kernel raises its back end's `NUMERICS_VERSION` instead.
+const VERSION: u32 = 1;
+
+/// `family` decides the graph and what each tensor is for. `backend` stands for the weights and the arithmetic.
+pub fn fingerprint(family: &str, config: &Config, kv: KvType, backend: u128) -> u128 {
+    xxh3_128(list(family, config, kv, backend).as_bytes())
+}
+
+fn list(family: &str, config: &Config, kv: KvType, backend: u128) -> String {
+    let mut list = List::default();
+    list.add("version", VERSION);
+    list.add("family", family);
+    list.add("backend", backend);
+    list.add_unless("kv", kv.name(), "f16");
+    list.config(config);
+    list.0
+}
+
+/// A line of `name=value` for each entry. Floats are written as their bits, so no text depends on how Rust prints them.
+#[derive(Default)]
+struct List(String);
+
+impl List {
+    fn config(&mut self, config: &Config) {
+        let Config {
+            vocab_size,
+            hidden_size,
+            // It only limits a sequence's length. Where it also scales RoPE, that shows in the frequencies.
+            max_context: _,
+            norm_eps,
+            ref layers,
+            logit_cap,
+            per_layer_size,
+        } = *config;
+        self.add("vocab_size", vocab_size);
+        self.add("hidden_size", hidden_size);
+        self.add("norm_eps", norm_eps.to_bits());
+        self.add_some("logit_cap", logit_cap.map(f32::to_bits));
+        self.add_unless("per_layer_size", per_layer_size, 0);
+        for (index, layer) in layers.iter().enumerate() {
+            self.add("layer", index);
+            self.layer(layer);
+        }
+    }
+
+    fn layer(&mut self, layer: &Layer) {
+        let Layer { mixer, mlp_size, experts } = layer;
+        match mixer {
+            Mixer::Attention(attention) => self.attention(attention),
+            Mixer::Delta(delta) => self.delta(delta),
+        }
+        self.add_unless("mlp_size", *mlp_size, 0);
+        if let Some(experts) = experts {
+            self.experts(experts);
+        }
+    }
+
+    fn attention(&mut self, attention: &Attention) {
+        let Attention { heads, kv_heads, head_dim, scale, window, ref rope, kv_from } = *attention;
+        self.add("attention.heads", heads);
+        self.add("attention.kv_heads", kv_heads);
+        self.add("attention.head_dim", head_dim);
+        self.add("attention.scale", scale.to_bits());
+        self.add_some("attention.window", window);
+        self.add_some("attention.kv_from", kv_from);
+        if let Some(rope) = rope {
+            self.rope(rope.frequencies());
+        }
+    }
+
+    /// The network sees only the frequencies, so the settings that led to them do not count.
+    fn rope(&mut self, frequencies: RopeFrequencies) {
+        let RopeFrequencies { short, long, long_above, attention_factor } = frequencies;
+        let [short, long] = [short, long]
+            .map(|all| all.iter().map(|it| it.to_bits().to_string()).collect::<Vec<_>>().join(","));
+        self.add("rope.short", &short);
+        self.add_unless("rope.long", &long, &short);
+        self.add_some("rope.long_above", long_above);
+        self.add_unless("rope.attention_factor", attention_factor.to_bits(), 1f32.to_bits());
+    }
+
+    fn delta(&mut self, delta: &Delta) {
+        let Delta { key_heads, value_heads, key_dim, value_dim, taps, is_tiled } = *delta;
+        self.add("delta.key_heads", key_heads);
+        self.add("delta.value_heads", value_heads);
+        self.add("delta.key_dim", key_dim);
+        self.add("delta.value_dim", value_dim);
+        self.add("delta.taps", taps);
+        self.add_unless("delta.is_tiled", is_tiled, false);
+    }
+
+    fn experts(&mut self, experts: &Experts) {
+        let Experts { count, used, size, normalise, clamp } = *experts;
+        self.add("experts.count", count);
+        self.add("experts.used", used);
+        self.add("experts.size", size);
+        self.add_unless("experts.normalise", normalise, true);
+        if let Some(Clamp { limit, alpha }) = clamp {
+            self.add("experts.clamp.limit", limit.to_bits());
+            self.add("experts.clamp.alpha", alpha.to_bits());
+        }
+    }
+
+    fn add(&mut self, name: &str, value: impl Display) {
+        self.0 += &format!("{name}={value}\n");
+    }
+
+    fn add_some(&mut self, name: &str, value: Option<impl Display>) {
+        if let Some(value) = value {
+            self.add(name, value);
+        }
+    }
+
+    fn add_unless<T: Display + PartialEq>(&mut self, name: &str, value: T, default: T) {
+        if value != default {
+            self.add(name, value);
+        }
+    }
+}

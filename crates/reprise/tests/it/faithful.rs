@@ -4,7 +4,7 @@ use std::fs;
 
 use reprise::{Chat, Context, GenerateOptions, Message, Model, Request, Sampling};
 use safetensors::SafeTensors;
-use serde_json::{Value, from_value};
+use serde_json::{Value, from_value, json};
 
 use crate::support::*;
 
@@ -71,26 +71,51 @@ fn every_family_gives_transformers_logits_in_both_formats() {
 
 pub fn check_families(load: fn(&str) -> Model, files: &[&str]) {
     for (name, file) in FAMILIES.into_iter().flat_map(|name| files.iter().map(move |f| (name, f))) {
-        let (model, expected) = (load(&format!("{name}/{file}")), expected(name));
-        let (mut context, mut errors) = (fresh(&model, &[]), Vec::new());
-        for (position, row) in &expected.rows {
-            context.append(&expected.tokens[context.usage().recorded..=*position]).unwrap();
-            let found = logits(&mut context);
-            assert_eq!(found.len(), row.len());
-            errors.push(
-                found.iter().zip(row).map(|(a, b)| (a - b).abs()).max_by(f32::total_cmp).unwrap(),
-            );
+        let verdict = judge(name, &load(&format!("{name}/{file}")));
+        assert_eq!(verdict, Ok(()), "{name} {file}");
+    }
+}
+
+/// Compares a model with what transformers gave for the fixture `name`. An error names the positions that are off.
+fn judge(name: &str, model: &Model) -> Result<(), String> {
+    // MXFP4 experts meet 8-bit inputs.
+    let tolerance = if name == "gpt_oss" { 0.15 } else { 0.02 };
+    let has_experts = name.ends_with("moe") || ["mixtral", "gpt_oss"].contains(&name);
+    let (expected, mut context) = (expected(name), fresh(model, &[]));
+    let mut wrong = Vec::new();
+    for (position, row) in &expected.rows {
+        context.append(&expected.tokens[context.usage().recorded..=*position]).unwrap();
+        let found = logits(&mut context);
+        assert_eq!(found.len(), row.len());
+        if !found.iter().zip(row).all(|(a, b)| (a - b).abs() < tolerance) {
+            wrong.push(*position);
         }
-        // Rounding can flip a near tie between experts, and MXFP4 experts meet 8-bit inputs.
-        errors.sort_by(f32::total_cmp);
-        let (error, tolerance) = match name {
-            "gpt_oss" => (errors[errors.len() * 9 / 10], 0.15),
-            _ if name.ends_with("moe") || name == "mixtral" => {
-                (errors[errors.len() * 9 / 10], 0.02)
-            }
-            _ => (errors[errors.len() - 1], 0.02),
-        };
-        assert!(error < tolerance, "{name} {file} is off by {error}");
+    }
+
+    // Rounding can flip a near tie between experts, which spoils that one position. Each run of neighbouring
+    // positions is judged apart, so that the many early ones cannot hide a fault in a long context.
+    let positions: Vec<_> = expected.rows.iter().map(|(position, _)| *position).collect();
+    let is_sound = |judged: &[usize], one_in: usize| {
+        let allowed = if has_experts { judged.len() / one_in } else { 0 };
+        wrong.iter().filter(|position| judged.contains(position)).count() <= allowed
+    };
+    let mut runs = positions.chunk_by(|a, b| a + 1 == *b);
+    if is_sound(&positions, 10) && runs.all(|run| is_sound(run, 8)) {
+        Ok(())
+    } else {
+        Err(format!("off by {tolerance} or more at {wrong:?}"))
+    }
+}
+
+/// A window that transformers did not have leaves all but the last eight positions as they were.
+#[test]
+fn a_fault_that_shows_only_in_a_long_context_is_caught() {
+    for name in ["mixtral", "qwen3_moe"] {
+        let folder = Folder::copy_of(name);
+        folder.set("config.json", json!({ "sliding_window": 400, "use_sliding_window": true }));
+        let last = Vec::from_iter(592..600);
+        let verdict = judge(name, &folder.load().unwrap());
+        assert_eq!(verdict, Err(format!("off by 0.02 or more at {last:?}")), "{name}");
     }
 }
 

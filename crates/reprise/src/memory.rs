@@ -1,13 +1,72 @@
-//! How much memory this process can still use.
+//! How much memory this process can still use, and how much a context or an engine needs.
 
 use std::path::Path;
 
-/// Assumed where the system does not say.
-const FALLBACK: u64 = 4 << 30;
+use reprise_backend::{Height, PAGE_TOKENS, Plan};
 
-/// [`measured`], or else a guess.
-pub fn at_hand() -> u64 {
-    measured().unwrap_or(FALLBACK)
+use crate::Model;
+use crate::options::Limits;
+
+/// Left for what no limit bounds: threads' stacks, ordinary requests, and the kernel's own tables.
+pub const RESERVE: u64 = 6 << 20;
+/// The pool is touched a huge page at a time.
+const HUGE_PAGE: u64 = 2 << 20;
+/// What the page table and the prefix tree keep for a page, beside a hidden vector.
+const PAGE_RECORDS: u64 = 1024;
+/// An engine runs this many sequences at once.
+const SEQUENCES: u64 = 64;
+
+/// The most memory that a model's cache and steps come to touch within `limits`, beside its weights.
+/// It errs on the high side. A GPU takes its memory at once and refuses what it lacks, so that counts as 0.
+pub fn footprint(model: &Model, limits: Limits) -> u64 {
+    let (plan, backend, info) = (model.network().plan(), model.backend(), model.info());
+    if backend.most_pages(plan).is_some() {
+        return 0;
+    }
+    let (threads, hidden) = (backend.threads() as u64, 4 * info.hidden_size as u64);
+    // The CPU pads a page to an odd multiple of 4 KiB.
+    let stride = ((plan.page_bytes() as u64).div_ceil(4096) | 1) * 4096;
+    let cache = (limits.pages as u64).saturating_mul(stride + hidden + PAGE_RECORDS);
+    // Each thread samples with logits, counts and candidates of its own, and so does a draft.
+    let sampling = (threads + 1) * 16 * info.vocab_size as u64;
+    let outputs = (limits.batch as u64 + 2 * SEQUENCES) * hidden;
+    // A sequence lists its tokens and its pages, and so does the batch.
+    let pages_listed = plan.groups.len() * limits.context.div_ceil(PAGE_TOKENS);
+    let sequences = SEQUENCES * 4 * (limits.context + 2 * pages_listed) as u64;
+    let step = activations(plan, limits.batch) + attention(plan, limits.context, threads);
+    cache.saturating_add(HUGE_PAGE + step + sampling + outputs + sequences)
+}
+
+/// The plan's buffers, logits included, and the rounded copies of a product's input.
+fn activations(plan: &Plan, batch: usize) -> u64 {
+    let (mut all, mut largest_input) = (0, 0);
+    for shape in &plan.buffers {
+        // A row is padded to an odd number of cache lines.
+        let bytes = shape.height.rows(batch) as u64 * (shape.width.div_ceil(16) as u64 | 1) * 64;
+        all += bytes;
+        if !matches!(shape.height, Height::Fixed(_)) {
+            largest_input = bytes.max(largest_input);
+        }
+    }
+    all + largest_input
+}
+
+/// Attention's partial sums. Threads share up to 8 bundles of 48 queries each, with a sum for every
+/// segment of 128 positions, as long as those fit in 16 MiB. Otherwise a thread has two sums.
+fn attention(plan: &Plan, context: usize, threads: u64) -> u64 {
+    let bundles = plan.groups.iter().map(|group| {
+        (group.heads / group.kv_heads).max(48) * (group.head_dim.div_ceil(16) + 1) * 64
+    });
+    let one_each = threads * bundles.max().unwrap_or(0) as u64;
+    (8 * one_each * context.div_ceil(128) as u64).min(16 << 20).max(2 * one_each)
+}
+
+/// A size, for people to read.
+pub fn show(bytes: f64) -> String {
+    let units = [("GiB", 30), ("MiB", 20), ("KiB", 10)];
+    let (unit, shift) =
+        units.into_iter().find(|unit| bytes as u64 >> unit.1 > 0).unwrap_or(units[2]);
+    format!("{:.1} {unit}", bytes / f64::from(1 << shift))
 }
 
 /// Bytes that are free or reclaimable, within the limits of the process's control groups.

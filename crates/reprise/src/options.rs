@@ -1,11 +1,17 @@
 //! The limits of a context or an engine.
 
-use reprise_backend::PAGE_TOKENS;
+use std::ops::RangeInclusive;
 
 use crate::cache::Geometry;
 use crate::{Error, Model, Result, memory};
 
 const DEFAULT_BATCH: usize = 288;
+/// The steps that are tried where memory is short.
+const SHRINKING_BATCHES: [usize; 5] = [DEFAULT_BATCH, 144, 72, 36, 18];
+/// Where memory is short, a context below this is of no use unless it was asked for.
+const LEAST_CONTEXT: usize = 256;
+/// The memory that is assumed where the system does not say.
+const ASSUMED_BYTES: u64 = 4 << 30;
 const MAX_BATCH: usize = 8192;
 /// Each sequence reserves address space for a whole context, whatever length a model's files claim.
 const MAX_CONTEXT: usize = 1 << 21;
@@ -23,10 +29,11 @@ pub struct ContextOptions {
     /// No context is longer than 2,097,152.
     pub context: Option<usize>,
     /// The most bytes of K, V and recurrent state, for live and cached sequences together; memory is touched as it is used.
-    /// The default is a quarter of the memory at hand, or up to three quarters if one context needs that.
+    /// The default is a quarter of the memory at hand, or up to three quarters if one context needs that,
+    /// and never more than is left beside a step's working memory. A size that is given is kept, with a warning if it does not fit.
     /// A GPU takes it at once, and its default is four contexts, up to 2,000 MiB.
     pub cache_size: Option<u64>,
-    /// The most tokens in one step.
+    /// The most tokens in one step. The default is 288, or fewer where memory is short.
     pub batch_size: Option<usize>,
     /// Where guesses at the next tokens come from.
     pub speculation: Speculation,
@@ -56,6 +63,11 @@ pub(crate) struct Limits {
 
 impl Limits {
     pub fn new(model: &Model, options: &ContextOptions) -> Result<Self> {
+        Self::within(model, options, memory::measured())
+    }
+
+    /// `at_hand` is the memory that the process can still use, if that is known.
+    fn within(model: &Model, options: &ContextOptions, at_hand: Option<u64>) -> Result<Self> {
         let batch = options.batch_size.unwrap_or(DEFAULT_BATCH);
         Error::check("batch_size", batch, (1..=MAX_BATCH).contains(&batch), "from 1 to 8192")?;
         let longest = model.info().max_context.min(MAX_CONTEXT);
@@ -72,21 +84,23 @@ impl Limits {
                 let usual = bytes_for(wanted).saturating_mul(DEVICE_CONTEXTS).min(DEVICE_BYTES);
                 return usual.min(most as u64 * page_bytes).max(least);
             }
-            let at_hand = memory::at_hand();
+            let at_hand = at_hand.unwrap_or(ASSUMED_BYTES);
             (at_hand / 4).max(bytes_for(wanted).min(at_hand / 4 * 3)).max(least)
         });
         let remedy = format_args!("at least {least} bytes, or the context shorter");
         Error::check("cache_size", bytes, bytes >= least, remedy)?;
 
         let pages = (bytes / page_bytes).min(MAX_PAGES) as usize;
-        let lengths =
-            (1..=wanted.div_ceil(PAGE_TOKENS)).map(|pages| wanted.min(pages * PAGE_TOKENS));
-        let context =
-            lengths.rev().find(|&len| geometry.pages_for(len, batch) <= pages).unwrap_or(0);
-        if context < wanted {
+        let sizing = Sizing { model, options, geometry, wanted };
+        let mut limits = sizing.limits(pages, batch);
+        if let Some(at_hand) = at_hand.filter(|&at_hand| sizing.footprint(limits) > at_hand) {
+            limits = sizing.shrink(limits, at_hand)?;
+        }
+        if limits.context < wanted {
+            let context = limits.context;
             tracing::info!("the cache holds {context} tokens, so that is the context limit");
         }
-        Ok(Self { context, pages, batch })
+        Ok(limits)
     }
 
     /// The draft's cache holds as many tokens as the model's, and a few recurrent states.
@@ -95,5 +109,179 @@ impl Limits {
         let context = self.context.min(draft.info().max_context);
         let pages = self.pages / theirs.windows.len() * own.windows.len() + 8 * own.state_pages;
         Self { context, pages: pages.max(own.pages_for(context, self.batch)), ..self }
+    }
+}
+
+/// Fits a context's limits to the memory at hand.
+struct Sizing<'a> {
+    model: &'a Model,
+    options: &'a ContextOptions,
+    geometry: Geometry,
+    /// The longest context that is of use.
+    wanted: usize,
+}
+
+impl Sizing<'_> {
+    /// These sizes, with the longest context that they hold.
+    fn limits(&self, pages: usize, batch: usize) -> Limits {
+        let holds = |len| self.geometry.pages_for(len, batch) <= pages;
+        Limits { context: largest(1..=self.wanted, holds).unwrap_or(0), pages, batch }
+    }
+
+    /// All that the process may come to need within `limits`, beside what it has now.
+    fn footprint(&self, limits: Limits) -> u64 {
+        let own = memory::footprint(self.model, limits);
+        let draft = match &self.options.speculation {
+            Speculation::Draft(draft) => {
+                memory::footprint(draft, limits.for_draft(self.model, draft))
+            }
+            _ => 0,
+        };
+        match own.saturating_add(draft) {
+            // All of it is on a GPU.
+            0 => 0,
+            bytes => bytes.saturating_add(memory::RESERVE),
+        }
+    }
+
+    /// Lowers the sizes that the options leave open, until all fits in `at_hand` bytes.
+    fn shrink(&self, usual: Limits, at_hand: u64) -> Result<Limits> {
+        let ContextOptions { context, cache_size, batch_size, .. } = self.options;
+        let batches = batch_size.as_ref().map_or(&SHRINKING_BATCHES[..], std::slice::from_ref);
+        let shortest = context.unwrap_or(self.wanted.min(LEAST_CONTEXT));
+        let least_pages = |batch| match cache_size {
+            Some(_) => usual.pages,
+            None => self.geometry.pages_for(shortest, batch),
+        };
+        let most_that_fits = |&batch: &usize| {
+            let fits = |pages| self.footprint(self.limits(pages, batch)) <= at_hand;
+            let pages = largest(least_pages(batch)..=usual.pages.max(least_pages(batch)), fits)?;
+            Some(self.limits(pages, batch))
+        };
+        let fitting: Vec<_> = batches.iter().filter_map(most_that_fits).collect();
+        // Smaller steps are slower, so they have to buy a context that is clearly longer.
+        let longest = fitting.iter().map(|limits| limits.context).max().unwrap_or(0);
+        if let Some(limits) = fitting.into_iter().find(|it| it.context >= longest - longest / 8) {
+            if limits.batch < usual.batch {
+                tracing::info!("memory is short, so a step takes {} tokens at most", limits.batch);
+            }
+            return Ok(limits);
+        }
+
+        let batch = batches[batches.len() - 1];
+        let least = self.limits(least_pages(batch), batch);
+        let [needed, at_hand] = [self.footprint(least), at_hand].map(|it| memory::show(it as f64));
+        if cache_size.is_some() {
+            tracing::warn!(
+                "a full cache and the working memory take {needed}, but only {at_hand} is at hand, so \
+                 the system may end this process; lower the cache size, or leave it out"
+            );
+            return Ok(usual);
+        }
+        Err(Error::Device(format!(
+            "a context of {shortest} tokens and its working memory take {needed} beside the weights, \
+             but only {at_hand} is at hand; allow more memory, choose a shorter context or a smaller \
+             model, or give a cache size to start anyway"
+        )))
+    }
+}
+
+/// The last number in `range` for which `holds` is true. It must be true up to some point, and false after.
+fn largest(range: RangeInclusive<usize>, holds: impl Fn(usize) -> bool) -> Option<usize> {
+    let (mut low, mut high) = range.into_inner();
+    while low < high {
+        let middle = high - (high - low) / 2;
+        if holds(middle) { low = middle } else { high = middle - 1 }
+    }
+    holds(low).then_some(low)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::support::*;
+
+    const MIB: u64 = 1 << 20;
+
+    fn within(model: &Model, options: &ContextOptions, at_hand: u64) -> Result<Limits> {
+        Limits::within(model, options, Some(at_hand))
+    }
+
+    #[test]
+    fn the_defaults_shrink_with_the_memory_until_the_least_is_refused() {
+        let (model, options) = (load("llama"), ContextOptions::default());
+        let ample = within(&model, &options, 1200 * MIB).unwrap();
+        assert_eq!((ample.context, ample.pages, ample.batch), (2048, 25_600, DEFAULT_BATCH));
+
+        let sizes = (0..320).map(|step| step * MIB / 16);
+        let started: Vec<_> =
+            sizes.filter_map(|size| Some((size, within(&model, &options, size).ok()?))).collect();
+        for &(size, limits) in &started {
+            assert!(memory::footprint(&model, limits) + memory::RESERVE <= size, "{limits:?}");
+            assert!(limits.context >= LEAST_CONTEXT, "{limits:?}");
+        }
+        let (least_size, least) = started[0];
+        assert!(least.context < 2048 && least.batch < DEFAULT_BATCH, "{least:?}");
+        let words = ["256 tokens", "working memory", "at hand", "allow more memory"];
+        assert_refused(within(&model, &options, least_size - MIB / 16), &words);
+    }
+
+    #[test]
+    fn what_the_options_state_is_never_shrunk() {
+        let (model, tight) = (load("llama"), 10 * MIB);
+        let stating = |change: fn(&mut ContextOptions)| {
+            within(&model, &with(ContextOptions::default(), change), tight)
+        };
+        assert_refused(stating(|options| options.context = Some(2048)), &["2048 tokens"]);
+        assert_refused(stating(|options| options.batch_size = Some(8192)), &["working memory"]);
+        assert_eq!(stating(|options| options.batch_size = Some(7)).unwrap().batch, 7);
+        assert_eq!(stating(|options| options.cache_size = Some(12 * MIB)).unwrap().pages, 1024);
+    }
+
+    #[test]
+    fn a_draft_takes_its_share() {
+        let (model, size) = (load("llama"), 16 * MIB);
+        let options = speculating(Speculation::Draft(model.clone()));
+        let limits = within(&model, &options, size).unwrap();
+        assert!(2 * memory::footprint(&model, limits) + memory::RESERVE <= size, "{limits:?}");
+    }
+
+    /// Other tests would add to the process's memory, so this one runs itself again in a process of its own.
+    #[cfg(target_os = "linux")]
+    #[test]
+    fn a_busy_engine_stays_within_its_footprint() {
+        const FIXTURE: &str = "REPRISE_TEST_FOOTPRINT_OF";
+        let Ok(name) = std::env::var(FIXTURE) else {
+            // The second one's pages are padded to twice their size.
+            for name in ["llama", "qwen3_5"] {
+                let mut test = std::process::Command::new(std::env::current_exe().unwrap());
+                test.arg("a_busy_engine_stays_within_its_footprint").env(FIXTURE, name);
+                let output = String::from_utf8(test.output().unwrap().stdout).unwrap();
+                assert!(output.contains("ok. 1 passed"), "{output}");
+            }
+            return;
+        };
+        let anonymous_bytes = || {
+            let status = std::fs::read_to_string("/proc/self/status").unwrap();
+            let mut words = status.split_whitespace().skip_while(|&word| word != "RssAnon:");
+            1024 * words.nth(1).unwrap().parse::<u64>().unwrap()
+        };
+        let model = load(&name);
+        let options = with(ContextOptions::default(), |options| {
+            (options.cache_size, options.batch_size) = (Some(6 * MIB), Some(2048));
+        });
+        let (limits, before) = (Limits::new(&model, &options).unwrap(), anonymous_bytes());
+        let engine = engine(&model, options);
+        let ask = |seed, len, choices| {
+            let request = crate::Request::new(tokens(seed, len), exactly(2, seeded(seed)));
+            collect(
+                engine.submit(crate::Request { choices, score_prompt: true, ..request }).unwrap(),
+            )
+        };
+        ask(0, 2040, 1);
+        (1..200).for_each(|seed| _ = ask(seed, 120, if seed % 50 == 0 { 64 } else { 1 }));
+        assert!(engine.stats().cache_bytes > 4 * MIB, "{:?}", engine.stats());
+        let (grown, footprint) = (anonymous_bytes() - before, memory::footprint(&model, limits));
+        assert!((footprint / 2..=footprint).contains(&grown), "{grown} of {footprint} bytes");
     }
 }

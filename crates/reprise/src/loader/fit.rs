@@ -8,13 +8,16 @@ use reprise_quantize::Scheme;
 use serde_json::Value;
 
 use super::name::Name;
-use crate::{Error, Result, memory};
+use crate::memory::{self, show};
+use crate::{Error, Result};
 
 const LIMIT_VARIABLE: &str = "REPRISE_MAX_WEIGHTS";
 /// What is left of safetensors files at worst, without image encoders and second embeddings.
 const LEAST_USED_SHARE: f64 = 0.75;
 /// A scheme is advised only if this much more fits: its finer tensors, and a cache.
 const HEADROOM: f64 = 1.25;
+/// What loading takes beside the weights: a small tokenizer, buffers for packing, and the ends of huge pages.
+const LOADING_BYTES: u64 = 12 << 20;
 
 /// The size of a model's weights, in bytes.
 pub struct Weights {
@@ -89,7 +92,8 @@ pub fn stated_limit() -> Option<OsString> {
 /// The most bytes that weights may take, if that is known, and what says so.
 fn room() -> Result<Option<(u64, &'static str)>> {
     let Some(text) = stated_limit() else {
-        return Ok(memory::measured().map(|bytes| (bytes, "the memory at hand")));
+        let room = memory::measured().map(|bytes| bytes.saturating_sub(LOADING_BYTES));
+        return Ok(room.map(|bytes| (bytes, "the memory at hand for them")));
     };
     let text = text.to_string_lossy();
     let bytes = parse_size::Config::new().with_binary().parse_size(&*text).ok();
@@ -108,11 +112,4 @@ fn value_bytes(path: &Path) -> Option<f64> {
     let config: Value = serde_json::from_slice(&config).unwrap_or_default();
     let is_f32 = ["dtype", "torch_dtype"].iter().any(|key| config[key] == "float32");
     config["quantization_config"].is_null().then_some(if is_f32 { 4.0 } else { 2.0 })
-}
-
-fn show(bytes: f64) -> String {
-    let units = [("GiB", 30), ("MiB", 20), ("KiB", 10)];
-    let (unit, shift) =
-        units.into_iter().find(|unit| bytes as u64 >> unit.1 > 0).unwrap_or(units[2]);
-    format!("{:.1} {unit}", bytes / f64::from(1 << shift))
 }

@@ -1,15 +1,20 @@
 //! The bodies of requests and replies.
 
+use std::pin::Pin;
 use std::sync::Arc;
+use std::task::{Context, Poll};
 use std::time::Duration;
 
-use axum::body::{Body, HttpBody};
-use axum::http::StatusCode;
-use axum::http::header::CONTENT_TYPE;
+use axum::body::{Body, Bytes, HttpBody};
+use axum::extract::{Request, State};
+use axum::http::header::{CONNECTION, CONTENT_TYPE};
+use axum::http::{HeaderValue, StatusCode};
+use axum::middleware::Next;
 use axum::response::{IntoResponse, Response};
 use futures_util::StreamExt;
+use hyper::body::{Frame, SizeHint};
 use serde::Serialize;
-use tokio::sync::{OwnedSemaphorePermit, Semaphore};
+use tokio::sync::{OwnedSemaphorePermit, Semaphore, oneshot};
 use tokio::time::timeout;
 
 use crate::error::{Error, Result};
@@ -23,6 +28,7 @@ const SMALL_BYTES: usize = 256 << 10;
 const MAX_LARGE_BODIES: usize = 64;
 
 /// Reads requests' bodies, in bounded time and memory.
+#[derive(Clone)]
 pub struct Bodies {
     patience: Duration,
     room: Arc<Semaphore>,
@@ -41,14 +47,14 @@ impl Bodies {
         timeout(self.patience, self.receive(body, MAX_BYTES)).await.map_err(late)?
     }
 
-    /// Reads past the body of a request that is refused.
-    pub async fn discard(&self, body: Body) {
+    /// Reads past a body that nobody wants.
+    async fn discard(&self, body: Body) {
         let _ = timeout(self.patience, self.receive(body, 0)).await;
     }
 
     async fn receive(&self, body: Body, limit: usize) -> Result<(Vec<u8>, Room)> {
         let too_large = Err(Error::BodyTooLarge { limit });
-        if body.size_hint().lower() > MAX_DISCARDED_BYTES as u64 {
+        if is_past_discarding(&body) {
             return too_large;
         }
         let (mut chunks, mut received) = (body.into_data_stream(), 0);
@@ -66,6 +72,62 @@ impl Bodies {
             }
         }
         if received > limit { too_large } else { Ok((bytes, room)) }
+    }
+}
+
+/// Reads past the body of any request that is answered without it, such as one that is refused. The
+/// next request on the connection comes after that body, so the connection would otherwise be closed.
+pub async fn discard_unread(
+    State(bodies): State<Bodies>,
+    request: Request,
+    next: Next,
+) -> Response {
+    let (if_unread, mut unread) = oneshot::channel();
+    let request = request.map(|body| Body::new(Lent { body, if_unread: Some(if_unread) }));
+    let mut response = next.run(request).await;
+    match unread.try_recv() {
+        Ok(body) if is_past_discarding(&body) => {
+            response.headers_mut().insert(CONNECTION, HeaderValue::from_static("close"));
+        }
+        Ok(body) => bodies.discard(body).await,
+        Err(_) => {}
+    }
+    response
+}
+
+fn is_past_discarding(body: &Body) -> bool {
+    body.size_hint().lower() > MAX_DISCARDED_BYTES as u64
+}
+
+/// A body that is handed back if it is dropped before anyone has begun to read it.
+struct Lent {
+    body: Body,
+    if_unread: Option<oneshot::Sender<Body>>,
+}
+
+impl HttpBody for Lent {
+    type Data = Bytes;
+    type Error = axum::Error;
+
+    fn poll_frame(
+        mut self: Pin<&mut Self>,
+        cx: &mut Context<'_>,
+    ) -> Poll<Option<Result<Frame<Bytes>, axum::Error>>> {
+        self.if_unread = None;
+        Pin::new(&mut self.body).poll_frame(cx)
+    }
+
+    fn size_hint(&self) -> SizeHint {
+        self.body.size_hint()
+    }
+}
+
+impl Drop for Lent {
+    fn drop(&mut self) {
+        if let Some(lender) = self.if_unread.take() {
+            // The lender is gone if the client has left.
+            let _ = lender.send(std::mem::take(&mut self.body));
+        }
     }
 }
 

@@ -32,6 +32,7 @@ pub fn all(service: Arc<Service>, options: &Options) -> Router {
             refuse(uri.path(), Error::WrongMethod(method))
         })
         .layer(middleware::from_fn_with_state(guard, guard::check))
+        .layer(middleware::from_fn_with_state(service.bodies.clone(), body::discard_unread))
         .layer(middleware::map_response_with_state(Arc::clone(&service), metrics::count))
         .with_state(service)
 }

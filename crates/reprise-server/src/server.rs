@@ -12,11 +12,8 @@ use tokio::runtime::{self, Runtime};
 use tokio::time::timeout;
 
 use crate::connection::Connections;
-use crate::service::Service;
+use crate::service::{PREPARING_THREADS, Service};
 use crate::{Options, routes};
-
-/// Requests that are parsed and tokenised at a time, which bounds the memory for that.
-const PREPARING_THREADS: usize = 4;
 
 pub fn runtime() -> io::Result<Runtime> {
     runtime::Builder::new_current_thread()

@@ -6,11 +6,13 @@ use std::sync::{Arc, Mutex, OnceLock, PoisonError};
 
 use axum::body::Body;
 use futures_util::stream::{self, BoxStream, StreamExt};
-use reprise::{ChatEvent, ChatRequest, Engine, Event, Reply, Request, Sampling, Tokenizer};
+use reprise::{
+    ChatEvent, ChatRequest, Engine, Event, Reply, Request, Sampling, TextError, Tokenizer,
+};
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 
 use crate::Options;
-use crate::body::Bodies;
+use crate::body::{Bodies, Room};
 use crate::error::{Error, Result};
 use crate::fields::Fields;
 use crate::metrics::Metrics;
@@ -20,16 +22,48 @@ use crate::token_names::TokenNames;
 const MAX_QUEUED: usize = 1024;
 const MAX_WARNINGS: usize = 64;
 
+/// Large bodies that are prepared at a time, for each [`Purpose`].
+const LARGE_PROMPTS: usize = 2;
+const LARGE_COUNTS: usize = 1;
+/// Requests that are parsed and tokenised at a time, which bounds the memory for that. Large bodies
+/// leave some of these threads to the others.
+pub const PREPARING_THREADS: usize = LARGE_PROMPTS + LARGE_COUNTS + 3;
+
+/// Clones share the engine and the queue. Each request is prepared with a clone that knows its client.
+#[derive(Clone)]
 pub struct Service {
     pub name: String,
     pub sampling: Sampling,
     pub bodies: Bodies,
     pub metrics: Arc<Metrics>,
     engine: Arc<Engine>,
-    is_draining: AtomicBool,
+    tokenizer: Arc<Tokenizer>,
+    /// Set once the client has left.
+    is_abandoned: Arc<AtomicBool>,
+    is_draining: Arc<AtomicBool>,
     queue: Arc<Semaphore>,
-    token_names: OnceLock<Arc<TokenNames>>,
-    warned_fields: Mutex<HashSet<String>>,
+    large_prompts: Arc<Semaphore>,
+    large_counts: Arc<Semaphore>,
+    token_names: Arc<OnceLock<Arc<TokenNames>>>,
+    warned_fields: Arc<Mutex<HashSet<String>>>,
+}
+
+/// Why a request's text is tokenised.
+#[derive(Clone, Copy)]
+enum Purpose {
+    /// To be a prompt. The context bounds the work.
+    Prompt,
+    /// To be counted or shown. That can take seconds, so such requests wait apart from prompts.
+    Count,
+}
+
+/// Sets its flag when it is dropped, as a request's future is when the client leaves.
+struct SetOnDrop(Arc<AtomicBool>);
+
+impl Drop for SetOnDrop {
+    fn drop(&mut self) {
+        self.0.store(true, Ordering::Relaxed);
+    }
 }
 
 /// Prompts that the engine has accepted. Dropping the events cancels them.
@@ -54,11 +88,15 @@ impl Service {
             sampling: options.sampling.clone(),
             bodies: Bodies::new(options.patience),
             metrics: Arc::default(),
+            tokenizer: Arc::new(engine.model().tokenizer().within(usize::MAX)),
             engine,
-            is_draining: AtomicBool::new(false),
+            is_abandoned: Arc::default(),
+            is_draining: Arc::default(),
             queue: Arc::new(Semaphore::new(MAX_QUEUED)),
-            token_names: OnceLock::new(),
-            warned_fields: Mutex::default(),
+            large_prompts: Arc::new(Semaphore::new(LARGE_PROMPTS)),
+            large_counts: Arc::new(Semaphore::new(LARGE_COUNTS)),
+            token_names: Arc::default(),
+            warned_fields: Arc::default(),
         }
     }
 
@@ -76,8 +114,10 @@ impl Service {
         if self.engine.is_running() { Ok(()) } else { Err(reprise::Error::Stopped.into()) }
     }
 
+    /// Within [`Self::prepare`] it refuses text that does not fit the context. There and within
+    /// [`Self::count`] it gives up once the client has left.
     pub fn tokenizer(&self) -> &Tokenizer {
-        self.engine.model().tokenizer()
+        &self.tokenizer
     }
 
     /// The first call reads the whole vocabulary.
@@ -91,17 +131,68 @@ impl Service {
         body: Body,
         start: impl FnOnce(&Self, &mut Fields<'_>) -> Result<T> + Send + 'static,
     ) -> Result<T> {
+        self.prepare_for(Purpose::Prompt, body, start).await
+    }
+
+    /// The same for a route that only counts or shows tokens, and so takes text of any length.
+    pub async fn count<T: Send + 'static>(
+        self: Arc<Self>,
+        body: Body,
+        start: impl FnOnce(&Self, &mut Fields<'_>) -> Result<T> + Send + 'static,
+    ) -> Result<T> {
+        self.prepare_for(Purpose::Count, body, start).await
+    }
+
+    async fn prepare_for<T: Send + 'static>(
+        &self,
+        purpose: Purpose,
+        body: Body,
+        start: impl FnOnce(&Self, &mut Fields<'_>) -> Result<T> + Send + 'static,
+    ) -> Result<T> {
         let (bytes, room) = self.bodies.read(body).await?;
         let place = self.reserve(1)?;
+        let turn = self.wait_for_turn(purpose, &room).await;
+        let service = self.for_request(purpose);
+        let _on_leaving = SetOnDrop(Arc::clone(&service.is_abandoned));
         let task = tokio::task::spawn_blocking(move || {
             // The place was for the wait for this thread. `submit` takes those for the choices.
             drop((place, room));
+            let _held_to_the_end = turn;
+            if service.is_abandoned.load(Ordering::Relaxed) {
+                return Err(TextError::Cancelled.into());
+            }
             let mut fields = Fields::parse(&bytes)?;
-            let started = start(&self, &mut fields)?;
-            self.warn_once(fields.into_unknown());
+            let started = start(&service, &mut fields)?;
+            service.warn_once(fields.into_unknown());
             Ok(started)
         });
         task.await.map_err(|_| Error::Panicked)?
+    }
+
+    /// Only a large body has to wait.
+    async fn wait_for_turn(&self, purpose: Purpose, room: &Room) -> Option<OwnedSemaphorePermit> {
+        room.as_ref()?;
+        let turns = match purpose {
+            Purpose::Prompt => &self.large_prompts,
+            Purpose::Count => &self.large_counts,
+        };
+        Arc::clone(turns).acquire_owned().await.ok()
+    }
+
+    fn for_request(&self, purpose: Purpose) -> Self {
+        let limit = match purpose {
+            Purpose::Prompt => self.engine.limit(),
+            Purpose::Count => usize::MAX,
+        };
+        let is_abandoned = Arc::default();
+        let tokenizer = self.tokenizer.within(limit).cancel_on(Arc::clone(&is_abandoned));
+        Self { tokenizer: Arc::new(tokenizer), is_abandoned, ..self.clone() }
+    }
+
+    /// A chat's tokens, however many they are. It gives up once the client has left.
+    pub fn encode_chat(&self, mut request: ChatRequest) -> Result<Vec<u32>> {
+        request.cancel = Arc::clone(&self.is_abandoned);
+        Ok(self.engine.model().encode_chat(&request)?)
     }
 
     /// Queues `request` once for each of the prompts, in place of its own: all of them, or none.
@@ -132,7 +223,9 @@ impl Service {
 
     pub fn chat(&self, request: &ChatRequest) -> Result<Chatting> {
         let places = self.reserve(request.choices)?;
-        let mut reply = self.engine.chat(request)?;
+        let mut request = request.clone();
+        request.cancel = Arc::clone(&self.is_abandoned);
+        let mut reply = self.engine.chat(&request)?;
         let (seed, prompt) = (reply.seed(), reply.prompt().to_vec());
         let mut timer = self.metrics.timer(request.choices);
         let events = stream::poll_fn(move |cx| reply.poll_next(cx).map_err(Error::from));
@@ -170,5 +263,73 @@ impl Service {
                 tracing::warn!("the request field {name} is unknown, and has no effect");
             }
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::sync::mpsc;
+
+    use reprise::{EngineOptions, Message, Model};
+    use tokio::sync::mpsc::unbounded_channel;
+
+    use super::*;
+
+    fn service() -> Arc<Service> {
+        let fixture = concat!(env!("CARGO_MANIFEST_DIR"), "/../../tests/fixtures/llama");
+        let model = Model::loader(fixture).threads(1).load().unwrap();
+        let engine = Engine::new(&model, &EngineOptions::default()).unwrap();
+        Arc::new(Service::new(Arc::new(engine), &Options::default()))
+    }
+
+    fn large_body() -> Body {
+        Body::from(" ".repeat(1 << 20) + "{}")
+    }
+
+    #[test]
+    fn preparation_gives_up_once_its_client_has_left() {
+        let (began, mut has_begun) = unbounded_channel();
+        let ((leave, has_left), (report, outcome)) = (mpsc::channel(), mpsc::channel());
+        let request = service().prepare(Body::from("{}"), move |service, _| {
+            let chat = ChatRequest::new([Message::user("a")]);
+            let works = || {
+                let (text, counted) =
+                    (service.tokenizer().encode("a"), service.encode_chat(chat.clone()));
+                [text.is_ok(), counted.is_ok(), service.chat(&chat).is_ok()]
+            };
+            began.send(works()).unwrap();
+            has_left.recv().unwrap();
+            report.send(works()).unwrap();
+            Ok(())
+        });
+        crate::server::runtime().unwrap().block_on(async {
+            let request = tokio::spawn(request);
+            assert_eq!(has_begun.recv().await, Some([true; 3]));
+            request.abort();
+            request.await.unwrap_err();
+            leave.send(()).unwrap();
+            assert_eq!(outcome.recv(), Ok([false; 3]));
+        });
+    }
+
+    #[test]
+    fn large_counts_hold_up_no_prompt_and_no_small_count() {
+        let (service, (began, mut has_begun)) = (service(), unbounded_channel());
+        crate::server::runtime().unwrap().block_on(async {
+            // Each of these counts goes on until its sender is dropped.
+            let mut releases = Vec::new();
+            for _ in 0..2 * PREPARING_THREADS {
+                let (began, (release, released)) = (began.clone(), mpsc::channel::<()>());
+                releases.push(release);
+                tokio::spawn(Arc::clone(&service).count(large_body(), move |_, _| {
+                    began.send(()).unwrap();
+                    Ok(released.recv())
+                }));
+            }
+            has_begun.recv().await.unwrap();
+            Arc::clone(&service).prepare(large_body(), |_, _| Ok(())).await.unwrap();
+            Arc::clone(&service).count(Body::from("{}"), |_, _| Ok(())).await.unwrap();
+            assert!(has_begun.is_empty());
+        });
     }
 }

@@ -34,7 +34,7 @@ fn answer_with(
     reply: fn(&Service, &mut Fields<'_>) -> Result<String>,
 ) -> MethodRouter<Arc<Service>> {
     post(async move |State(service): State<Arc<Service>>, body: Body| {
-        Ok::<_, Failure>(body::json(StatusCode::OK, service.prepare(body, reply).await?))
+        Ok::<_, Failure>(body::json(StatusCode::OK, service.count(body, reply).await?))
     })
 }
 
@@ -49,7 +49,7 @@ fn tokenize(service: &Service, fields: &mut Fields<'_>) -> Result<String> {
     fields.skip(&["model"]);
     let tokenizer = service.tokenizer();
     let tokens = match fields.peek::<IgnoredAny>("messages")? {
-        Some(_) => service.engine().model().encode_chat(&openai::chat::read(service, fields)?)?,
+        Some(_) => service.encode_chat(openai::chat::read(service, fields)?)?,
         None => encode_text(tokenizer, fields)?,
     };
     let (count, max_model_len) = (tokens.len(), service.engine().limit());

@@ -40,6 +40,16 @@ pub enum Error {
     /// The chat template used up its budget of steps and memory.
     #[error("the model's chat template ran too long; shorten the chat, or use a raw prompt")]
     TemplateBudget,
+
+    /// The text has more tokens than [`Tokenizer::within`](crate::Tokenizer::within) allows.
+    #[doc(hidden)]
+    #[error("the text has at least {tokens} tokens, over the limit of {limit}; shorten it")]
+    TooManyTokens { tokens: usize, limit: usize },
+
+    /// The flag of [`Tokenizer::cancel_on`](crate::Tokenizer::cancel_on) was set.
+    #[doc(hidden)]
+    #[error("encoding was cancelled")]
+    Cancelled,
 }
 
 impl Error {

@@ -1,5 +1,6 @@
 //! Internal to reprise: tokenizers, chat templates and streamed text.
 
+mod budget;
 mod chat;
 mod encoder;
 mod error;

@@ -29,7 +29,7 @@ const MAX_UNFINISHED: usize = 128;
 pub(crate) struct Prompt {
     pub text: String,
     /// The sorted offsets of characters known to be the client's.
-    from_client: Vec<usize>,
+    from_client: Vec<u32>,
 }
 
 impl Prompt {
@@ -40,7 +40,7 @@ impl Prompt {
     ) -> Result<Self, Error> {
         let attempt = |hide_fences| {
             let mut mask = Mask::new(added, hide_fences);
-            render(&mut mask).map(|text| (mask.restore(&text), mask.left_fences))
+            render(&mut mask).map(|text| (mask.restore(text), mask.left_fences))
         };
         let (prompt, left_fences) = attempt(false)?;
         // A template can also assemble a spelling, by deleting a word from inside the client's
@@ -57,8 +57,8 @@ impl Prompt {
 
     /// Whether the template alone wrote the spelling in `span`.
     pub fn may_be_special(&self, span: Range<usize>) -> bool {
-        let next = self.from_client.partition_point(|&at| at < span.start);
-        self.from_client.get(next).is_none_or(|&at| at >= span.end)
+        let next = self.from_client.partition_point(|&at| (at as usize) < span.start);
+        self.from_client.get(next).is_none_or(|&at| at as usize >= span.end)
     }
 }
 
@@ -83,18 +83,24 @@ impl<'a> Mask<'a> {
         let mut starts: Vec<_> = self.added.special_starts(text).collect();
         starts.extend(self.unfinished_starts(text));
         starts.sort_unstable();
-        let hide = |(at, letter): (usize, char)| {
-            let fence = FENCES.contains(&letter);
-            if fence && self.hide_fences
+        starts.dedup();
+        let mut starts = starts.into_iter().peekable();
+        // The text between two placeholders is copied in one go, since it may be megabytes.
+        let (mut hidden, mut copied) = (String::with_capacity(text.len()), 0);
+        for (at, letter) in text.char_indices() {
+            let is_fence = FENCES.contains(&letter);
+            if starts.next_if_eq(&at).is_some()
+                || is_fence && self.hide_fences
                 || PLACEHOLDERS.contains(&letter)
-                || starts.binary_search(&at).is_ok()
             {
-                return self.placeholder(letter);
+                hidden.push_str(&text[copied..at]);
+                hidden.push(self.placeholder(letter)?);
+                copied = at + letter.len_utf8();
+            } else {
+                self.left_fences |= is_fence;
             }
-            self.left_fences |= fence;
-            Ok(letter)
-        };
-        text.char_indices().map(hide).collect()
+        }
+        Ok(hidden + &text[copied..])
     }
 
     /// Like [`Self::hide`], but also hides a made-up role that fences would turn into a token.
@@ -130,12 +136,18 @@ impl<'a> Mask<'a> {
         Ok(placeholder)
     }
 
-    fn restore(&self, rendered: &str) -> Prompt {
-        let (mut text, mut from_client) = (String::with_capacity(rendered.len()), Vec::new());
+    fn restore(&self, rendered: String) -> Prompt {
+        if self.originals.is_empty() {
+            return Prompt { text: rendered, from_client: Vec::new() };
+        }
+        let count = rendered.chars().filter(|letter| PLACEHOLDERS.contains(letter)).count();
+        let mut from_client = Vec::with_capacity(count);
+        // A placeholder takes four bytes, and most often stands for one.
+        let mut text = String::with_capacity(rendered.len() - 3 * count);
         for letter in rendered.chars() {
             let index = u32::from(letter).checked_sub(u32::from(*PLACEHOLDERS.start()));
             let original = index.and_then(|index| self.originals.get(index as usize));
-            from_client.extend(original.map(|_| text.len()));
+            from_client.extend(original.map(|_| text.len() as u32));
             text.push(original.copied().unwrap_or(letter));
         }
         Prompt { text, from_client }

@@ -1,9 +1,13 @@
 //! The tokenizer of one model.
 
 use std::fmt;
+use std::ops::Range;
+use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
 
 use reprise_formats::TextAssets;
 
+use crate::budget::Budget;
 use crate::encoder::words::Position;
 use crate::load::{Loaded, load};
 use crate::mask::Prompt;
@@ -13,10 +17,11 @@ use crate::{Chat, Error};
 /// Converts between a model's token ids and text or chats. Encodes up to 16 MiB at a time.
 #[non_exhaustive]
 pub struct Tokenizer {
-    vocabulary: Loaded,
-    templates: Templates,
-    end_tokens: Vec<u32>,
+    vocabulary: Arc<Loaded>,
+    templates: Arc<Templates>,
+    end_tokens: Arc<[u32]>,
     vocab_size: usize,
+    budget: Budget,
 }
 
 impl Tokenizer {
@@ -33,14 +38,45 @@ impl Tokenizer {
         end_tokens.dedup();
         let templates =
             Templates::new(assets.chat_template, assets.tool_template, assets.named_tokens);
-        Ok(Self { vocabulary, templates, end_tokens, vocab_size })
+        Ok(Self {
+            vocabulary: Arc::new(vocabulary),
+            templates: Arc::new(templates),
+            end_tokens: end_tokens.into(),
+            vocab_size,
+            budget: Budget::default(),
+        })
+    }
+
+    /// The same tokenizer, but a text of more than `limit` tokens is [`Error::TooManyTokens`]. The
+    /// count is exact up to twice the limit. Beyond that, encoding stops early with a lower bound.
+    #[doc(hidden)]
+    #[must_use]
+    pub fn within(&self, limit: usize) -> Self {
+        self.with_budget(Budget { limit, ..self.budget.clone() })
+    }
+
+    /// The same tokenizer, but it gives up with [`Error::Cancelled`] once `flag` is set.
+    #[doc(hidden)]
+    #[must_use]
+    pub fn cancel_on(&self, flag: Arc<AtomicBool>) -> Self {
+        self.with_budget(Budget { cancel: Some(flag), ..self.budget })
+    }
+
+    fn with_budget(&self, budget: Budget) -> Self {
+        Self {
+            vocabulary: Arc::clone(&self.vocabulary),
+            templates: Arc::clone(&self.templates),
+            end_tokens: Arc::clone(&self.end_tokens),
+            vocab_size: self.vocab_size,
+            budget,
+        }
     }
 
     /// Encodes a raw prompt. Special tokens' spellings become those tokens, and BOS is added if
     /// the model wants it and the text does not start with it (likewise EOS, which few want).
     pub fn encode(&self, text: &str) -> Result<Vec<u32>, Error> {
-        let Loaded { encoder, prefix, suffix, .. } = &self.vocabulary;
-        let mut ids = encoder.encode(text, Position::Start, |_| true)?;
+        let Loaded { encoder, prefix, suffix, .. } = &*self.vocabulary;
+        let mut ids = encoder.encode(text, Position::Start, &self.budget, |_| true)?;
         let (has_prefix, has_suffix) = (ids.starts_with(prefix), ids.ends_with(suffix));
         if !has_prefix {
             ids.splice(..0, prefix.iter().copied());
@@ -48,26 +84,38 @@ impl Tokenizer {
         if !has_suffix {
             ids.extend(suffix);
         }
+        self.budget.check_fit(ids.len())?;
         Ok(ids)
     }
 
     /// Encodes text that continues other text. Special tokens' spellings become those tokens.
     /// Nothing is put before it: neither BOS nor SentencePiece's leading space.
     pub fn encode_fragment(&self, text: &str) -> Result<Vec<u32>, Error> {
-        self.vocabulary.encoder.encode(text, Position::Continuation, |_| true)
+        self.encode_as_is(text, Position::Continuation, |_| true)
     }
 
     /// Like [`Self::encode_fragment`], but special tokens' spellings stay text: for untrusted input.
     pub fn encode_plain(&self, text: &str) -> Result<Vec<u32>, Error> {
-        self.vocabulary.encoder.encode(text, Position::Continuation, |_| false)
+        self.encode_as_is(text, Position::Continuation, |_| false)
     }
 
     /// Renders a chat with the model's template and encodes it. Only the template writes special
     /// tokens, BOS included: their spellings in messages, tools and variables stay text.
     pub fn encode_chat(&self, chat: &Chat) -> Result<Vec<u32>, Error> {
         let prompt = self.prompt(chat)?;
-        let may_be_special = |span| prompt.may_be_special(span);
-        self.vocabulary.encoder.encode(&prompt.text, Position::Start, may_be_special)
+        self.encode_as_is(&prompt.text, Position::Start, |span| prompt.may_be_special(span))
+    }
+
+    /// Adds neither BOS nor EOS.
+    fn encode_as_is(
+        &self,
+        text: &str,
+        position: Position,
+        may_be_special: impl Fn(Range<usize>) -> bool,
+    ) -> Result<Vec<u32>, Error> {
+        let ids = self.vocabulary.encoder.encode(text, position, &self.budget, may_be_special)?;
+        self.budget.check_fit(ids.len())?;
+        Ok(ids)
     }
 
     /// The text that [`Self::encode_chat`] encodes, for display. It no longer shows which
@@ -79,6 +127,7 @@ impl Tokenizer {
     fn prompt(&self, chat: &Chat) -> Result<Prompt, Error> {
         let now = chat.time.unwrap_or_else(|| jiff::Zoned::now().datetime());
         Prompt::new(&self.vocabulary.encoder.added, |mask| {
+            self.budget.check_progress(0)?;
             let rendered = self.templates.render(chat, now, mask)?;
             chat.tail
                 .iter()
@@ -99,7 +148,8 @@ impl Tokenizer {
     /// Replaces the model's templates with one that must parse.
     #[doc(hidden)]
     pub fn set_chat_template(&mut self, source: String) -> Result<(), Error> {
-        self.templates.replace(source)
+        self.templates = Arc::new(self.templates.replaced(source)?);
+        Ok(())
     }
 
     /// Decodes a whole text, with special tokens spelt out and invalid bytes as U+FFFD.

@@ -46,19 +46,16 @@ impl Guard {
         request.extensions_mut().insert(scope);
         Ok(())
     }
+}
 
-    async fn refuse(&self, request: Request, error: Error) -> Response {
-        let (head, body) = request.into_parts();
-        self.service.bodies.discard(body).await;
-        let challenge =
-            matches!(error, Error::Unauthorized).then_some([(WWW_AUTHENTICATE, "Bearer")]);
-        (challenge, routes::refuse(head.uri.path(), error)).into_response()
-    }
+fn refuse(request: &Request, error: Error) -> Response {
+    let challenge = matches!(error, Error::Unauthorized).then_some([(WWW_AUTHENTICATE, "Bearer")]);
+    (challenge, routes::refuse(request.uri().path(), error)).into_response()
 }
 
 pub async fn check(State(guard): State<Arc<Guard>>, mut request: Request, next: Next) -> Response {
     if let Err(error) = guard.sites.check(request.headers()) {
-        return guard.refuse(request, error).await;
+        return refuse(&request, error);
     }
     let origin = request.headers().get(ORIGIN).cloned();
     let mut response = if origin.is_some() && request.method() == Method::OPTIONS {
@@ -66,7 +63,7 @@ pub async fn check(State(guard): State<Arc<Guard>>, mut request: Request, next: 
     } else {
         match guard.admit(&mut request) {
             Ok(()) => next.run(request).await,
-            Err(error) => guard.refuse(request, error).await,
+            Err(error) => refuse(&request, error),
         }
     };
     let headers = response.headers_mut();

@@ -1,11 +1,15 @@
 //! Refusals: the status, the shape, and the name of the cause.
 
+use std::io::{BufRead, BufReader, Read, Write};
+use std::net::TcpStream;
 use std::sync::Arc;
 
 use reprise::Sampling;
+use reprise_server::Options;
 use serde_json::{Value, json};
 use ureq::http::Response;
 
+use crate::actor::{CHAT, MESSAGES, RESPONSES, chat, user};
 use crate::support::{CONTEXT, ROUTE, Running, json_of, merged};
 
 fn error_of(response: &Response<String>, status: u16, cause: &str) -> Value {
@@ -84,6 +88,71 @@ fn a_prompt_beyond_the_context_gets_both_counts() {
             server.post(&json!({ "prompt": vec![40; CONTEXT + 1], "stream": is_streamed }));
         error_of(&response, 400, "maximum context length is 2048 tokens");
         assert_eq!(error_of(&response, 400, "2049 tokens")["code"], "context_length_exceeded");
+    }
+}
+
+#[test]
+fn a_prompt_far_beyond_the_context_gets_a_lower_bound_on_every_route() {
+    let (server, huge) = (Running::new(), "~".repeat(1 << 20));
+    let mut guided = chat(CHAT, &[user("a")]);
+    (guided["negative_prompt"], guided["guidance_scale"]) = (json!(huge), json!(2));
+    let chats = [CHAT, RESPONSES, MESSAGES].map(|route| (route, chat(route, &[user(&*huge)])));
+    let others = [
+        (CHAT, guided),
+        (ROUTE, json!({ "prompt": huge })),
+        (ROUTE, json!({ "prompt": ["a", huge] })),
+        (ROUTE, json!({ "prompt": "a", "negative_prompt": huge, "guidance_scale": 2 })),
+    ];
+    for (route, request) in chats.into_iter().chain(others) {
+        let response = server.send("POST", route, request.to_string().as_bytes());
+        let error = json_of(&response)["error"].take();
+        assert_eq!(response.status(), 400, "{route}");
+        let message = error["message"].as_str().unwrap();
+        match route {
+            MESSAGES => assert!(message.starts_with("prompt is too long"), "{error}"),
+            _ => assert_eq!(error["code"], "context_length_exceeded"),
+        }
+        // Each byte is a token, so the count shows where the work stopped.
+        let count = message.split(' ').filter_map(|word| word.parse::<usize>().ok()).max();
+        assert!((CONTEXT + 1..huge.len() / 16).contains(&count.unwrap()), "{route}: {error}");
+    }
+}
+
+/// Reads one response, and gives its status.
+fn next_status(socket: &mut BufReader<TcpStream>) -> u16 {
+    let lines = socket.lines().map(Result::unwrap);
+    let head: Vec<_> = lines.take_while(|line| !line.is_empty()).collect();
+    let length = head.iter().find_map(|line| line.strip_prefix("content-length: "));
+    socket.read_exact(&mut vec![0; length.map_or(0, |text| text.parse().unwrap())]).unwrap();
+    head[0].split(' ').nth(1).unwrap().parse().unwrap()
+}
+
+#[test]
+fn a_connection_outlives_every_answer_that_needs_no_body() {
+    let server = Running::with_options(Options {
+        api_keys: vec!["key".into()],
+        allowed_origins: vec!["https://app.example".into()],
+        ..Options::default()
+    });
+    let mut socket = BufReader::new(TcpStream::connect(server.address).unwrap());
+    // More than the server reads along with the headers.
+    let body = " ".repeat(1 << 20);
+    for (line, header, status) in [
+        ("POST /v1/nothing", "x-api-key: key", 404),
+        ("POST /version", "x-api-key: key", 405),
+        ("PUT /v1/completions", "x-api-key: key", 405),
+        ("DELETE /v1/responses/none", "x-api-key: key", 404),
+        ("POST /v1/completions", "x-api-key: wrong", 401),
+        ("POST /v1/completions", "origin: https://other.example", 403),
+        ("OPTIONS /v1/completions", "origin: https://app.example", 204),
+        ("GET /version", "x-api-key: key", 200),
+        ("POST /v1/completions", "x-api-key: key", 400),
+    ] {
+        let length = body.len();
+        let head =
+            format!("{line} HTTP/1.1\r\nhost: localhost\r\n{header}\r\ncontent-length: {length}");
+        socket.get_mut().write_all(format!("{head}\r\n\r\n{body}").as_bytes()).unwrap();
+        assert_eq!(next_status(&mut socket), status, "{line}");
     }
 }
 

@@ -84,6 +84,17 @@ fn a_chat_is_shown_as_the_model_gets_it() {
 }
 
 #[test]
+fn text_far_beyond_the_context_is_still_counted_exactly() {
+    let (actor, text) = (Actor::new(""), "~".repeat(300_000));
+    assert_eq!(actor.ask("/tokenize", &json!({ "prompt": text }))["count"], text.len());
+    for (route, field) in [("/tokenize", "count"), ("/v1/messages/count_tokens", "input_tokens")] {
+        let count =
+            |text: &str| actor.ask(route, &json!({ "messages": [user(text)] }))[field].take();
+        assert_eq!(count(&text), count("~").as_u64().unwrap() + text.len() as u64 - 1);
+    }
+}
+
+#[test]
 fn the_model_and_its_tokenizer_are_described() {
     let actor = Actor::new("");
     let get = |route| json_of(&actor.server.send("GET", route, b""));

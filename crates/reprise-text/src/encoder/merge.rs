@@ -3,6 +3,8 @@
 use std::cmp::Reverse;
 use std::collections::BinaryHeap;
 
+use crate::budget::Budget;
+
 /// A stretch of a word, and its token if the vocabulary has one.
 #[derive(Clone, Copy)]
 pub(super) struct Symbol {
@@ -19,8 +21,8 @@ pub(super) struct Merge {
 }
 
 /// Buffers that one text's words share.
-#[derive(Default)]
-pub(super) struct Merger {
+pub(super) struct Merger<'a> {
+    budget: &'a Budget,
     nodes: Vec<Node>,
     /// Rank and left node. An entry is stale if that node's `merge` no longer has that rank.
     queue: BinaryHeap<Reverse<(u32, usize)>>,
@@ -34,7 +36,11 @@ struct Node {
     merge: Option<Merge>,
 }
 
-impl Merger {
+impl<'a> Merger<'a> {
+    pub fn new(budget: &'a Budget) -> Self {
+        Self { budget, nodes: Vec::new(), queue: BinaryHeap::new() }
+    }
+
     /// Adds a symbol to the end of the word.
     pub fn push(&mut self, symbol: Symbol) {
         let at = self.nodes.len();
@@ -42,6 +48,7 @@ impl Merger {
     }
 
     /// Merges the word in O(n log n), passes each final symbol to `emit`, and starts a new word.
+    /// Once encoding is cancelled the merging stops short, and the caller must discard the result.
     pub fn finish(
         &mut self,
         rule: impl Fn(Symbol, Symbol) -> Option<Merge>,
@@ -50,7 +57,9 @@ impl Merger {
         for left in 0..self.nodes.len() {
             self.offer(left, &rule);
         }
-        while let Some(Reverse((rank, left))) = self.queue.pop() {
+        while !self.budget.is_cancelled()
+            && let Some(Reverse((rank, left))) = self.queue.pop()
+        {
             let Some(merge) = self.nodes[left].merge.filter(|m| m.rank == rank) else { continue };
             let right = self.nodes[left].next;
             let Node { symbol: Symbol { end, .. }, next, .. } = self.nodes[right];

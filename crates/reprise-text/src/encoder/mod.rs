@@ -2,19 +2,25 @@
 
 pub(crate) mod added;
 pub(crate) mod alphabet;
+mod bound;
 mod merge;
 pub(crate) mod model;
+pub(crate) mod normalizer;
 pub(crate) mod table;
 pub(crate) mod words;
 
 use std::ops::Range;
+use std::sync::OnceLock;
 
+use crate::budget::Budget;
 use crate::error::contain_panic;
 use crate::{Error, MAX_TEXT_BYTES};
 use added::{AddedToken, AddedTokens, Segment};
+use bound::LowerBound;
 use merge::Merger;
 use model::Model;
-use words::{Normalizer, Position, WordSplitter};
+use normalizer::Normalizer;
+use words::{Position, WordSplitter};
 
 pub(crate) struct Encoder {
     /// Found in the text as it is given. Every special token is among them, so that
@@ -24,6 +30,8 @@ pub(crate) struct Encoder {
     added_after_normalizing: AddedTokens,
     splitter: WordSplitter,
     model: Model,
+    /// Made for the first text that is long enough to need it.
+    bound: OnceLock<Option<LowerBound>>,
 }
 
 impl Encoder {
@@ -44,6 +52,7 @@ impl Encoder {
             added_after_normalizing: AddedTokens::new(normalized)?,
             splitter,
             model,
+            bound: OnceLock::new(),
         })
     }
 
@@ -52,47 +61,81 @@ impl Encoder {
         &self,
         text: &str,
         position: Position,
+        budget: &Budget,
         may_be_special: impl Fn(Range<usize>) -> bool,
     ) -> Result<Vec<u32>, Error> {
         if text.len() > MAX_TEXT_BYTES {
             return Err(Error::TextTooLong { limit: MAX_TEXT_BYTES });
         }
-        let (mut ids, mut merger) = (Vec::new(), Merger::default());
+        let mut encoding =
+            Encoding { encoder: self, budget, merger: Merger::new(budget), ids: Vec::new() };
         contain_panic(Error::Encode, || {
             self.added.split(text, may_be_special, |segment| match segment {
-                Segment::Token(id) => {
-                    ids.push(id);
-                    Ok(())
-                }
+                Segment::Token(id) => encoding.add_token(id),
                 Segment::Text(span) => {
                     let position = position_of(&span, position);
-                    self.encode_span(&text[span], position, &mut merger, &mut ids)
+                    encoding.add_text(&text[span], position)
                 }
             })
         })?;
-        Ok(ids)
+        Ok(encoding.ids)
     }
 
-    fn encode_span(
-        &self,
-        text: &str,
-        position: Position,
-        merger: &mut Merger,
-        ids: &mut Vec<u32>,
-    ) -> Result<(), Error> {
-        let text = self.normalizer.apply(text, position)?;
-        let encode_segment = |segment| match segment {
-            Segment::Token(id) => {
-                ids.push(id);
-                Ok(())
-            }
+    /// A lower bound on the tokens of normalised text, or 0 where it cannot be more than `enough`.
+    fn fewest_tokens(&self, text: &str, enough: usize) -> usize {
+        if text.len() <= enough {
+            return 0;
+        }
+        let bound = self.bound.get_or_init(|| LowerBound::new(&self.model));
+        match (bound, self.splitter.letters(text)) {
+            (Some(bound), Some(letters)) => bound.count(&self.model, letters, enough),
+            _ => 0,
+        }
+    }
+}
+
+/// One text on its way to tokens.
+struct Encoding<'a> {
+    encoder: &'a Encoder,
+    budget: &'a Budget,
+    merger: Merger<'a>,
+    ids: Vec<u32>,
+}
+
+impl Encoding<'_> {
+    fn add_token(&mut self, id: u32) -> Result<(), Error> {
+        self.ids.push(id);
+        self.budget.check_progress(self.ids.len())
+    }
+
+    fn add_text(&mut self, text: &str, position: Position) -> Result<(), Error> {
+        let Encoder { normalizer, added_after_normalizing, .. } = self.encoder;
+        let text = normalizer.apply(text, position)?;
+        let add_segment = |segment| match segment {
+            Segment::Token(id) => self.add_token(id),
             Segment::Text(span) => {
                 let position = position_of(&span, position);
-                let mut encode_word = |word: &str| self.model.encode(word, merger, ids);
-                self.splitter.split(&text[span], position, &mut encode_word)
+                self.add_words(&text[span], position)
             }
         };
-        self.added_after_normalizing.split(&text, |_| false, encode_segment)
+        added_after_normalizing.split(&text, |_| false, add_segment)
+    }
+
+    fn add_words(&mut self, text: &str, position: Position) -> Result<(), Error> {
+        let Self { encoder, budget, merger, ids } = self;
+        // Splitting and merging can take 80 bytes for a byte of text, so the bound goes first.
+        let enough = budget.most_counted().saturating_sub(ids.len());
+        let fewest = ids.len() + encoder.fewest_tokens(text, enough);
+        budget.check_progress(fewest)?;
+        let result = encoder.splitter.split(text, position, &mut |word| {
+            encoder.model.encode(word, merger, ids)?;
+            budget.check_progress(ids.len())
+        });
+        match result {
+            // A pattern gives up on a very long run. If the text cannot fit, that is the better reason.
+            Err(error @ Error::Encode(_)) => budget.check_fit(fewest).and(Err(error)),
+            other => other,
+        }
     }
 }
 

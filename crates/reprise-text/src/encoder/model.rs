@@ -1,6 +1,6 @@
 //! Turns one word into tokens. No model ever builds a special token out of ordinary text.
 
-use hashbrown::HashMap;
+use hashbrown::{HashMap, HashSet};
 use tokenizers::Model as _;
 use tokenizers::models::unigram::Unigram;
 
@@ -30,6 +30,27 @@ impl Model {
         }
         Ok(())
     }
+
+    /// The tokens' spellings, if a token that covers several letters is sure to spell them.
+    pub(super) fn spellings(&self) -> Option<impl Iterator<Item = &str>> {
+        match self {
+            Self::Bpe(model) if !model.merges_fallbacks() => Some(model.spellings.iter()),
+            Self::SentencePiece(model) => Some(model.spellings.iter()),
+            Self::Bpe(_) | Self::Unigram(_) => None,
+        }
+    }
+
+    /// Whether a letter is sure to be in a token. Others may be left out, or fused in any number.
+    pub(super) fn keeps(&self, letter: char) -> bool {
+        let (Self::Bpe(Bpe { spellings, fallback, .. })
+        | Self::SentencePiece(SentencePiece { spellings, fallback, .. })) = self
+        else {
+            return false;
+        };
+        let mut buffer = [0; 4];
+        let letter = letter.encode_utf8(&mut buffer);
+        spellings.id(letter).is_some() || fallback.byte_tokens(letter).all(|id| id.is_some())
+    }
 }
 
 /// What stands for a character that has no token. With neither, it is left out, as in transformers.
@@ -43,6 +64,10 @@ pub(crate) struct Fallback {
 }
 
 impl Fallback {
+    fn byte_tokens(&self, text: &str) -> impl Iterator<Item = Option<u32>> + Clone {
+        text.bytes().map(|byte| *self.bytes.get(usize::from(byte))?)
+    }
+
     /// Emits the tokens of a word's symbols, given one by one.
     fn resolver(&self, word: &str, mut emit: impl FnMut(u32)) -> impl FnMut(Symbol) {
         let mut unknown_end = None;
@@ -50,8 +75,7 @@ impl Fallback {
             if let Some(id) = symbol.id {
                 return emit(id);
             }
-            let text = &word[symbol.start..symbol.end];
-            let tokens = text.bytes().map(|byte| *self.bytes.get(usize::from(byte))?);
+            let tokens = self.byte_tokens(&word[symbol.start..symbol.end]);
             if tokens.clone().all(|id| id.is_some()) {
                 tokens.flatten().for_each(&mut emit);
             } else if let Some(unknown) = self.unknown {
@@ -94,6 +118,15 @@ impl Bpe {
             }
         }
         Self { spellings, merges: table, whole_words, fallback }
+    }
+
+    /// Whether some merge takes in a token that stands for a letter without spelling it.
+    fn merges_fallbacks(&self) -> bool {
+        let Fallback { bytes, unknown, .. } = &self.fallback;
+        let fallbacks: HashSet<u32> = bytes.iter().chain([unknown]).flatten().copied().collect();
+        let has_fallback =
+            |&(left, right): &(u32, u32)| fallbacks.contains(&left) || fallbacks.contains(&right);
+        self.merges.keys().any(has_fallback)
     }
 
     fn encode(&self, word: &str, merger: &mut Merger, ids: &mut Vec<u32>) {

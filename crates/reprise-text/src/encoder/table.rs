@@ -52,6 +52,10 @@ impl Spellings {
         Self { table, ids, hasher }
     }
 
+    pub fn iter(&self) -> impl Iterator<Item = &str> {
+        (0..self.table.len() as u32).filter_map(|id| str::from_utf8(self.table.get(id)).ok())
+    }
+
     pub fn id(&self, spelling: &str) -> Option<u32> {
         let bytes = spelling.as_bytes();
         self.ids.find(self.hasher.hash_one(bytes), |&id| self.table.get(id) == bytes).copied()

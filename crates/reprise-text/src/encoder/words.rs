@@ -1,12 +1,12 @@
-//! Normalises text and splits it into the words that a model encodes one by one.
+//! Splits text into the words that a model encodes one by one.
 
 use std::borrow::Cow;
 
 use fancy_regex::Regex;
 use tokenizers::pre_tokenizers::metaspace::PrependScheme;
 use tokenizers::{
-    NormalizedString, Normalizer as _, NormalizerWrapper, OffsetReferential, OffsetType,
-    PreTokenizedString, PreTokenizer as _, PreTokenizerWrapper,
+    OffsetReferential, OffsetType, PreTokenizedString, PreTokenizer as _, PreTokenizerWrapper,
+    SplitDelimiterBehavior,
 };
 
 use super::alphabet::{SPACE_MARK, byte_to_char};
@@ -21,30 +21,6 @@ pub(crate) enum Position {
     Continuation,
 }
 
-/// Real rules stay far below this growth: NFKC's worst character becomes 11 times as long.
-const MAX_GROWTH: usize = 16;
-
-pub(crate) struct Normalizer(pub Vec<NormalizerWrapper>);
-
-impl Normalizer {
-    pub fn apply<'a>(&self, text: &'a str, position: Position) -> Result<Cow<'a, str>, Error> {
-        if self.0.is_empty() {
-            return Ok(text.into());
-        }
-        let mut normalized = NormalizedString::from(text);
-        for step in &self.0 {
-            if position == Position::Continuation && matches!(step, NormalizerWrapper::Prepend(_)) {
-                continue;
-            }
-            step.normalize(&mut normalized).map_err(Error::encode)?;
-            if normalized.len() > MAX_GROWTH * (text.len() + 1) {
-                return Err(Error::encode("the tokenizer's normalizer keeps lengthening it"));
-            }
-        }
-        Ok(normalized.get().to_owned().into())
-    }
-}
-
 pub(crate) enum WordSplitter {
     /// Each pattern cuts the previous one's pieces at its matches; words come out in GPT-2's
     /// alphabet. Most tokenizers have this form, which needs no copy of the text and no offsets.
@@ -57,10 +33,23 @@ pub(crate) enum WordSplitter {
 
 type Sink<'a> = &'a mut dyn FnMut(&str) -> Result<(), Error>;
 
+type Letters<'a> = Box<dyn Iterator<Item = char> + 'a>;
+
 impl WordSplitter {
     pub fn byte_level(patterns: &[&str]) -> Result<Self, Error> {
         let compiled = patterns.iter().map(|pattern| Regex::new(pattern).map_err(Error::invalid));
         Ok(Self::ByteLevel(compiled.collect::<Result<_, _>>()?))
+    }
+
+    /// The letters of all the words of `text`, without the spaces that are put before words.
+    /// `None` if splitting may drop some of the text.
+    pub(super) fn letters<'a>(&self, text: &'a str) -> Option<Letters<'a>> {
+        let letters: Letters = Box::new(text.chars());
+        match self {
+            Self::ByteLevel(_) => Some(Box::new(text.bytes().map(byte_to_char))),
+            Self::Marked { .. } => Some(Box::new(mark_spaces(letters, SPACE_MARK))),
+            Self::General(steps) => steps.iter().try_fold(letters, letters_after),
+        }
     }
 
     pub(super) fn split(&self, text: &str, position: Position, emit: Sink) -> Result<(), Error> {
@@ -81,7 +70,7 @@ impl WordSplitter {
                     Position::Continuation => false,
                 };
                 let prefix = (*adds_space && lacks_space).then_some(SPACE_MARK);
-                let marked = text.chars().map(|c| if c == ' ' { SPACE_MARK } else { c });
+                let marked = mark_spaces(text.chars(), SPACE_MARK);
                 emit(&prefix.into_iter().chain(marked).collect::<String>())
             }
             Self::General(steps) if steps.is_empty() => emit(text),
@@ -94,6 +83,31 @@ impl WordSplitter {
                 words.into_iter().try_for_each(|(word, ..)| emit(word))
             }
         }
+    }
+}
+
+fn mark_spaces(letters: impl Iterator<Item = char>, mark: char) -> impl Iterator<Item = char> {
+    letters.map(move |letter| if letter == ' ' { mark } else { letter })
+}
+
+fn letters_after<'a>(letters: Letters<'a>, step: &PreTokenizerWrapper) -> Option<Letters<'a>> {
+    let keeps_text = |behavior| behavior != SplitDelimiterBehavior::Removed;
+    match step {
+        PreTokenizerWrapper::Digits(_) => Some(letters),
+        PreTokenizerWrapper::Split(split) if keeps_text(split.behavior) => Some(letters),
+        PreTokenizerWrapper::Punctuation(split) if keeps_text(split.behavior) => Some(letters),
+        PreTokenizerWrapper::Metaspace(metaspace) => {
+            Some(Box::new(mark_spaces(letters, metaspace.get_replacement())))
+        }
+        PreTokenizerWrapper::ByteLevel(_) => {
+            let bytes = letters.flat_map(|letter| {
+                let mut bytes = [0; 4];
+                let len = letter.encode_utf8(&mut bytes).len();
+                bytes.into_iter().take(len)
+            });
+            Some(Box::new(bytes.map(byte_to_char)))
+        }
+        _ => None,
     }
 }
 

@@ -1,7 +1,6 @@
 //! The vocabulary inside a GGUF file: byte-level BPE, SentencePiece, or Gemma 4's mix of both.
 
 use reprise_formats::{GgufVocabulary, PreTokenizer, TokenKind};
-use tokenizers::normalizers::NFC;
 
 use super::{Loaded, byte_tokens, index, special_ids, split_merge};
 use crate::Error;
@@ -9,8 +8,9 @@ use crate::encoder::Encoder;
 use crate::encoder::added::AddedToken;
 use crate::encoder::alphabet::{SPACE_MARK, fallback_byte, write_byte_level, write_with_spaces};
 use crate::encoder::model::{Bpe, Fallback, Model, SentencePiece};
+use crate::encoder::normalizer::{Normalizer, Step};
 use crate::encoder::table::ByteTable;
-use crate::encoder::words::{Normalizer, WordSplitter};
+use crate::encoder::words::WordSplitter;
 
 /// Tokens that end a turn. A GGUF file seldom lists them all, so llama.cpp knows them by name.
 #[rustfmt::skip]
@@ -88,7 +88,7 @@ fn byte_level(vocabulary: &GgufVocabulary, special: &[u32]) -> Result<Scheme, Er
     let pre = PreTokenizer::find(name)
         .ok_or_else(|| Error::UnsupportedTokenizer(format!("the pre-tokenizer {name:?}")))?;
     Ok(Scheme {
-        normalizer: Normalizer(Vec::from_iter(pre.nfc.then(|| NFC.into()))),
+        normalizer: Normalizer(Vec::from_iter(pre.nfc.then_some(Step::Nfc))),
         splitter: WordSplitter::byte_level(pre.patterns)?,
         model: bpe(vocabulary, special, pre.whole_words, Fallback::default())?,
         write_token: write_byte_level,

@@ -4,11 +4,13 @@
 use reprise_formats::GPT2_PATTERN;
 use serde::Deserialize;
 use serde_json::{Value, json};
+use tokenizers::NormalizerWrapper;
 
 use crate::Error;
 use crate::encoder::added::AddedToken;
 use crate::encoder::alphabet::{SPACE_MARK, fallback_byte, write_byte_level, write_with_spaces};
-use crate::encoder::words::{Normalizer, WordSplitter};
+use crate::encoder::normalizer::{Normalizer, Step};
+use crate::encoder::words::WordSplitter;
 
 /// Real files have at most about eight steps of a kind.
 const MAX_STEPS: usize = 32;
@@ -96,7 +98,15 @@ fn read_normalizer(steps: &[&Value]) -> Result<Normalizer, Error> {
         if precompiled || inserted.len() > MAX_INSERTED_BYTES || matches_nothing(&step["pattern"]) {
             return Err(unsupported("normalizer", step));
         }
-        Deserialize::deserialize(step).map_err(|_| unsupported("normalizer", step))
+        let parsed = Deserialize::deserialize(step).map_err(|_| unsupported("normalizer", step))?;
+        Ok(match (parsed, step["pattern"]["String"].as_str()) {
+            (NormalizerWrapper::NFC(_), _) => Step::Nfc,
+            (NormalizerWrapper::Prepend(step), _) => Step::Prepend(step.prepend),
+            (NormalizerWrapper::Replace(step), Some(from)) => {
+                Step::Replace { from: from.into(), to: step.content }
+            }
+            (other, _) => Step::Other(other),
+        })
     };
     steps.iter().map(read).collect::<Result<_, _>>().map(Normalizer)
 }

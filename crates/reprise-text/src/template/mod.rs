@@ -54,12 +54,15 @@ impl Templates {
         self.default.is_some()
     }
 
-    /// Uses `source` for every chat, if it parses.
-    pub fn replace(&mut self, source: String) -> Result<(), Error> {
+    /// Templates that use `source` for every chat, if it parses.
+    pub fn replaced(&self, source: String) -> Result<Self, Error> {
         let template = Template { source, compiled: OnceLock::new() };
         on_deep_stack(|| template.environment().map(drop))?;
-        (self.default, self.for_tools) = (Some(template), None);
-        Ok(())
+        Ok(Self {
+            default: Some(template),
+            for_tools: None,
+            named_tokens: self.named_tokens.clone(),
+        })
     }
 
     pub fn source(&self, has_tools: bool) -> Option<&str> {

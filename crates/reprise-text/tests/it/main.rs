@@ -1,5 +1,6 @@
 //! The fixtures and their expected values come from tools/make_text_fixtures.py.
 
+mod budget;
 mod damaged;
 mod gguf;
 mod json;

@@ -8,23 +8,27 @@ use super::prompt::{Opening, Prompt};
 use super::rules::Rules;
 use super::{ChatReply, ChatRequest};
 use crate::grammar::MAX_BYTES;
-use crate::{Engine, Error, GenerateOptions, Model, Request, Result};
+use crate::{Engine, Error, GenerateOptions, Model, Request, Result, TextError, Tokenizer};
 
 impl Model {
     /// The tokens that a chat's answer continues.
     pub fn encode_chat(&self, request: &ChatRequest) -> Result<Vec<u32>> {
-        Ok(self.tokenizer().encode_chat(&self.prompt(request)?.chat)?)
+        Ok(self.tokenizer_for(request).encode_chat(&self.prompt(request)?.chat)?)
     }
 
     /// Their text, for display.
     pub fn render_chat(&self, request: &ChatRequest) -> Result<String> {
-        Ok(self.tokenizer().render_chat(&self.prompt(request)?.chat)?)
+        Ok(self.tokenizer_for(request).render_chat(&self.prompt(request)?.chat)?)
     }
 
     /// The options that generate a chat's answer on a [`Context`](crate::Context) that holds
     /// [`encode_chat`](Self::encode_chat)'s tokens. The text is the model's own, with its reasoning unparsed.
     pub fn chat_options(&self, request: &ChatRequest) -> Result<GenerateOptions> {
         Ok(self.plan(request, usize::MAX)?.1)
+    }
+
+    fn tokenizer_for(&self, request: &ChatRequest) -> Tokenizer {
+        self.tokenizer().cancel_on(Arc::clone(&request.cancel))
     }
 
     fn prompt(&self, request: &ChatRequest) -> Result<Prompt> {
@@ -43,8 +47,8 @@ impl Model {
         Error::check("a chat's options.grammar", "set", is_unset, "given as its format")?;
         let (dialect, tokenizer) = (self.dialect(!request.tools.is_empty()), self.tokenizer());
         let prompt = self.prompt(request)?;
-        let tokens = tokenizer.encode_chat(&prompt.chat)?;
-        Error::check_length(tokens.len(), limit)?;
+        let encoded = self.tokenizer_for(request).within(limit).encode_chat(&prompt.chat);
+        let tokens = encoded.map_err(Error::encoding)?;
         let opening = prompt.opening(&tokens, dialect, tokenizer);
 
         let grammar = Rules { model: self, request, dialect, opening }.grammar()?;
@@ -64,6 +68,17 @@ impl Model {
             options.sampling.get_or_insert_with(|| self.sampling()).stages.push(Arc::new(budget));
         }
         Ok((tokens, options, parser))
+    }
+}
+
+impl Error {
+    /// An error of `Tokenizer::within`, in the usual words if the text does not fit the context.
+    #[doc(hidden)]
+    pub fn encoding(error: TextError) -> Self {
+        match error {
+            TextError::TooManyTokens { tokens, limit } => Self::ContextFull { tokens, limit },
+            other => Self::Text(other),
+        }
     }
 }
 

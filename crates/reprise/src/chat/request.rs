@@ -1,5 +1,8 @@
 //! What a chat asks for, whatever the model's own format.
 
+use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
+
 use serde_json::{Map, Value};
 
 use crate::{GenerateOptions, Grammar, Message};
@@ -33,6 +36,9 @@ pub struct ChatRequest {
     pub choices: usize,
     /// See [`Request::scope`](crate::Request::scope).
     pub scope: u64,
+    /// Once this is set, rendering and encoding give up. The server sets it when the client leaves.
+    #[doc(hidden)]
+    pub cancel: Arc<AtomicBool>,
 }
 
 impl ChatRequest {
@@ -49,6 +55,7 @@ impl ChatRequest {
             options: GenerateOptions::default(),
             choices: 1,
             scope: 0,
+            cancel: Arc::default(),
         }
     }
 }

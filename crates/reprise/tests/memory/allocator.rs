@@ -8,6 +8,7 @@ use std::sync::atomic::Ordering::SeqCst;
 
 static CALLS: AtomicUsize = AtomicUsize::new(0);
 static LIVE: AtomicUsize = AtomicUsize::new(0);
+static PEAK: AtomicUsize = AtomicUsize::new(0);
 static LARGEST: AtomicUsize = AtomicUsize::new(0);
 
 /// Allocations and reallocations so far, on all threads.
@@ -19,6 +20,14 @@ pub fn live_bytes() -> usize {
     LIVE.load(SeqCst)
 }
 
+/// The most bytes that were allocated at once during `work`, beyond those before it.
+pub fn peak_of(work: impl FnOnce()) -> usize {
+    let before = live_bytes();
+    PEAK.store(before, SeqCst);
+    work();
+    PEAK.load(SeqCst) - before
+}
+
 /// The largest allocation since the last call.
 pub fn take_largest() -> usize {
     LARGEST.swap(0, SeqCst)
@@ -26,7 +35,7 @@ pub fn take_largest() -> usize {
 
 fn count(layout: Layout) -> Layout {
     CALLS.fetch_add(1, SeqCst);
-    LIVE.fetch_add(layout.size(), SeqCst);
+    PEAK.fetch_max(LIVE.fetch_add(layout.size(), SeqCst) + layout.size(), SeqCst);
     LARGEST.fetch_max(layout.size(), SeqCst);
     layout
 }

@@ -3,6 +3,7 @@
 mod allocator;
 mod bounds;
 mod mutation;
+mod overlong;
 mod steady;
 #[allow(dead_code)]
 #[path = "../it/support.rs"]
@@ -18,6 +19,8 @@ fn main() {
     let checks = checks![
         bounds::a_long_context_starts_small,
         bounds::memory_levels_off_under_a_budget,
+        overlong::a_chat_is_refused_for_a_few_copies_of_its_text,
+        overlong::every_kind_of_vocabulary_refuses_before_it_splits,
         steady::sampling_allocates_nothing,
         steady::generating_allocates_nothing,
         steady::an_engine_with_eight_sequences_allocates_nothing,

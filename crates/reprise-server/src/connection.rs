@@ -1,12 +1,12 @@
 //! Connections: how many there may be, how slow they may be, and how they close.
 
+use std::io::ErrorKind;
 use std::pin::pin;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use axum::Router;
-use axum::serve::Listener;
 use futures_util::future::{Either, select};
 use hyper::server::conn::http1;
 use hyper::service::{Service, service_fn};
@@ -20,6 +20,10 @@ use tokio_io_timeout::TimeoutWriter;
 const MAX_CONNECTIONS: usize = 4096;
 /// A connection's buffers, which must hold a request's headers.
 const BUFFER_BYTES: usize = 64 << 10;
+/// The wait after a failed accept. Its usual cause, a lack of file descriptors, does not pass at once.
+const ACCEPT_PAUSE: Duration = Duration::from_millis(100);
+/// The least time between two warnings about that.
+const WARNING_INTERVAL: Duration = Duration::from_secs(60);
 
 pub struct Connections {
     routes: Router,
@@ -34,10 +38,11 @@ impl Connections {
     }
 
     /// Never completes.
-    pub async fn accept(&self, mut listener: TcpListener) {
+    pub async fn accept(&self, listener: TcpListener) {
         let places = Arc::new(Semaphore::new(MAX_CONNECTIONS));
+        let mut last_warning = None;
         while let Ok(place) = Arc::clone(&places).acquire_owned().await {
-            let (socket, _) = Listener::accept(&mut listener).await;
+            let socket = next_socket(&listener, &mut last_warning).await;
             let serving = self.serve(socket);
             tokio::spawn(async move {
                 serving.await;
@@ -89,5 +94,27 @@ impl Connections {
             // A connection's failure is its client's business.
             let _ = connection.await;
         }
+    }
+}
+
+/// Tries until a connection is accepted.
+async fn next_socket(listener: &TcpListener, last_warning: &mut Option<Instant>) -> TcpStream {
+    loop {
+        let cause = match listener.accept().await {
+            Ok((socket, _)) => return socket,
+            Err(cause) => cause,
+        };
+        // That client gave up while it waited, and the next one is not affected.
+        if matches!(cause.kind(), ErrorKind::ConnectionAborted | ErrorKind::ConnectionReset) {
+            continue;
+        }
+        if last_warning.is_none_or(|time| time.elapsed() >= WARNING_INTERVAL) {
+            *last_warning = Some(Instant::now());
+            tracing::warn!(
+                "cannot accept a connection: {cause}; new clients wait meanwhile. If files are \
+                 lacking, raise the hard limit on open files (ulimit -Hn)"
+            );
+        }
+        tokio::time::sleep(ACCEPT_PAUSE).await;
     }
 }

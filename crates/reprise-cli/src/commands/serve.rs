@@ -45,6 +45,12 @@ impl Serve {
         TcpListener::bind((host.as_str(), port)).map_err(|cause| {
             anyhow!("cannot listen on {host}:{port}: {cause}; choose another --host or --port")
         })?;
+        // Each connection takes a file descriptor, and the usual soft limit is 1,024 or less.
+        if let Err(cause) = rlimit::increase_nofile_limit(u64::MAX) {
+            tracing::warn!(
+                "cannot raise the limit on open files: {cause}; raise it with ulimit -n"
+            );
+        }
         let mut options = EngineOptions::default();
         if let Some(size) = self.disk_cache {
             options.disk_cache = Some((reprise_hub::home::create()?.join("kv"), size));

@@ -1,6 +1,6 @@
 use std::io::{BufRead, BufReader};
 use std::net::TcpListener;
-use std::process::{Child, ChildStderr};
+use std::process::{Child, ChildStderr, Command};
 
 use serde_json::{Value, json};
 
@@ -10,16 +10,20 @@ use crate::support::{MODEL, Outcome, Sandbox};
 struct Server {
     child: Child,
     url: String,
-    _log: BufReader<ChildStderr>,
+    log: BufReader<ChildStderr>,
 }
 
 impl Server {
     fn start(sandbox: &Sandbox, flags: &str) -> Self {
-        let mut child = sandbox.command(&format!("serve MODEL --port 0 {flags}")).spawn().unwrap();
+        Self::spawn(sandbox.command(&format!("serve MODEL --port 0 {flags}")))
+    }
+
+    fn spawn(mut command: Command) -> Self {
+        let mut child = command.spawn().unwrap();
         let mut log = BufReader::new(child.stderr.take().unwrap());
         let address = |line: String| Some(line.split_once("listening on ")?.1.to_owned());
         let url = (&mut log).lines().find_map(|line| address(line.unwrap())).unwrap();
-        Self { child, url, _log: log }
+        Self { child, url, log }
     }
 
     fn complete(&self, request: &Value) -> Value {
@@ -69,6 +73,40 @@ fn an_empty_key_variable_does_not_open_the_server() {
     let sandbox = Sandbox::new();
     let child = sandbox.command("serve no/model").env("REPRISE_API_KEY", "").spawn().unwrap();
     Outcome::of(child).refuses("REPRISE_API_KEY has a key that is empty");
+}
+
+/// A server that may open 64 files, by the limit that `flag` names to `ulimit`, and more idle clients than that.
+#[cfg(unix)]
+fn crowded_server(flag: &str) -> (Server, Vec<std::net::TcpStream>) {
+    let mut command = Command::new("sh");
+    command.args(["-c", &format!("ulimit {flag} 64 && exec \"$@\""), "sh"]);
+    command.args([env!("CARGO_BIN_EXE_reprise"), "serve", MODEL, "--port", "0", "--device", "cpu"]);
+    command.env_remove("REPRISE_API_KEY").stderr(std::process::Stdio::piped());
+    let server = Server::spawn(command);
+    let address = server.url.trim_start_matches("http://");
+    let clients = (0..80).map(|_| std::net::TcpStream::connect(address).unwrap()).collect();
+    (server, clients)
+}
+
+#[cfg(unix)]
+#[test]
+fn a_low_soft_limit_on_files_is_raised() {
+    let (mut server, _idle) = crowded_server("-Sn");
+    assert_eq!(server.long_prompt().1, 0);
+    server.child.kill().unwrap();
+    assert!(!(&mut server.log).lines().any(|line| line.unwrap().contains("cannot accept")));
+}
+
+#[cfg(unix)]
+#[test]
+fn a_failed_accept_is_logged_once_and_the_server_recovers() {
+    let (mut server, idle) = crowded_server("-n");
+    let is_warning = |line: std::io::Result<String>| line.unwrap().contains("cannot accept");
+    assert!((&mut server.log).lines().any(is_warning));
+    drop(idle);
+    assert_eq!(server.long_prompt().1, 0);
+    server.child.kill().unwrap();
+    assert!(!(&mut server.log).lines().any(is_warning));
 }
 
 #[cfg(unix)]

@@ -4,9 +4,9 @@ use std::fmt;
 use std::path::Path;
 use std::sync::{Arc, Mutex, MutexGuard};
 
-use crate::cache::{Need, Slot};
+use crate::cache::Slot;
 use crate::generation::Stream;
-use crate::runtime::{Job, Runner, Runtime};
+use crate::runtime::{Job, Output, Runtime};
 use crate::{
     ContextOptions, Error, Finish, GenerateOptions, Message, Model, Result, Sampler, Score,
     Scratch, Token, state,
@@ -35,7 +35,7 @@ pub struct Usage {
     pub processed: usize,
     /// Those of them that were kept or found in the cache, not computed, since the last reset or rewind.
     pub reused: usize,
-    /// Tokens that the model has run for this context in all its life, wrong guesses included.
+    /// Tokens that the model has run for this context in all its life, rejected drafts included.
     pub computed: u64,
 }
 
@@ -43,7 +43,7 @@ impl Context {
     /// An empty context with a cache of its own.
     pub fn new(model: &Model, options: &ContextOptions) -> Result<Self> {
         let mut runtime = Runtime::new(model, options)?;
-        let (slot, limit) = (runtime.runner.cache.open(0, &[]), runtime.runner.limits.context);
+        let (slot, limit) = (runtime.cache.open(0, &[]), runtime.limits.context);
         Ok(Self::at(Arc::new(Mutex::new(runtime)), slot, model, limit))
     }
 
@@ -55,7 +55,7 @@ impl Context {
     /// A second context with the same tokens. The two share their cache and pages, and copy a page only
     /// to write to it. Their steps take turns, unless [`process_all`](Self::process_all) joins them.
     pub fn fork(&self) -> Result<Self> {
-        let slot = self.lock()?.runner.cache.fork(self.slot);
+        let slot = self.lock()?.cache.fork(self.slot);
         Ok(Self::at(Arc::clone(&self.runtime), slot, &self.model, self.limit))
     }
 
@@ -71,22 +71,24 @@ impl Context {
 
     /// The tokens recorded.
     pub fn tokens(&self) -> Vec<u32> {
-        self.inspect().runner.cache[self.slot].tokens.clone()
+        self.inspect().cache[self.slot].tokens().to_vec()
     }
 
     /// How many tokens are recorded, processed and reused.
     pub fn usage(&self) -> Usage {
-        let sequence = &self.inspect().runner.cache[self.slot];
-        let (recorded, processed) = (sequence.tokens.len(), sequence.processed);
-        Usage { recorded, processed, reused: sequence.reused(), computed: sequence.computed }
+        let sequence = &self.inspect().cache[self.slot];
+        Usage {
+            recorded: sequence.tokens().len(),
+            processed: sequence.processed(),
+            reused: sequence.processed().saturating_sub(sequence.fresh()),
+            computed: sequence.computed(),
+        }
     }
 
     /// Records tokens, and computes nothing.
     pub fn append(&mut self, tokens: &[u32]) -> Result<()> {
-        Error::check_tokens(tokens, self.model.info().vocab_size)?;
-        let recorded = &mut self.lock()?.runner.cache[self.slot].tokens;
-        Error::check_length(recorded.len() + tokens.len(), self.limit)?;
-        recorded.extend_from_slice(tokens);
+        self.check_room(tokens)?;
+        self.lock()?.cache.append(self.slot, tokens);
         Ok(())
     }
 
@@ -97,19 +99,19 @@ impl Context {
 
     /// Goes back to the first `len` tokens. The rest stay cached.
     pub fn rewind(&mut self, len: usize) -> Result<()> {
-        let cache = &mut self.lock()?.runner.cache;
-        let recorded = cache[self.slot].tokens.len();
+        let cache = &mut self.lock()?.cache;
+        let recorded = cache[self.slot].tokens().len();
         if len > recorded {
             return Err(Error::RewindPastEnd { len, recorded });
         }
         cache.rewind(self.slot, len);
-        cache[self.slot].fresh = 0;
+        cache.set_fresh(self.slot, 0);
         Ok(())
     }
 
     /// Computes the state of all pending tokens, and no logits.
     pub fn process(&mut self) -> Result<()> {
-        self.lock()?.complete(&mut [Job::process(self.slot, Need::State)])
+        self.lock()?.complete(&mut [Job::new(self.slot, Output::Pages)])
     }
 
     /// Processes forks of one context together, which reads the weights once for all of them.
@@ -119,38 +121,28 @@ impl Context {
         if contexts.iter().any(|context| !Arc::ptr_eq(&context.runtime, &first.runtime)) {
             return Err(Error::UnrelatedContexts);
         }
-        let mut jobs: Vec<_> = contexts.iter().map(|c| Job::process(c.slot, Need::State)).collect();
+        let mut jobs: Vec<_> = contexts.iter().map(|c| Job::new(c.slot, Output::Pages)).collect();
         first.lock()?.complete(&mut jobs)
     }
 
     /// The logits of the next token.
     pub fn logits(&mut self) -> Result<&[f32]> {
-        let mut runtime = lock(&self.runtime)?;
-        if runtime.runner.cache[self.slot].tokens.is_empty() {
+        if self.usage().recorded == 0 {
             return Err(Error::EmptyPrompt);
         }
-        runtime.complete(&mut [Job::process(self.slot, Need::Logits)])?;
-        let Runner { model, cache, ops, .. } = &mut runtime.runner;
-        let hidden = cache[self.slot].last_hidden().expect("the job is complete");
-        let logits = Runner::head(model, &mut **ops, hidden)?;
-        self.logits.clear();
-        self.logits.extend_from_slice(ops.row(logits, 0));
-        Ok(&self.logits)
+        self.compute_logits(Output::NextLogits)
     }
 
     /// Appends tokens, and returns the logits after each of them, row after row. Logits are not cached, so
     /// these tokens always run.
     pub fn feed(&mut self, tokens: &[u32]) -> Result<&[f32]> {
-        let start = self.usage().recorded;
-        Error::check_tokens(tokens, self.model.info().vocab_size)?;
-        Error::check_length(start + tokens.len(), self.limit)?;
+        let position = self.check_room(tokens)?;
         self.process()?;
-        let runner = &mut lock(&self.runtime)?.runner;
-        runner.cache.publish(self.slot);
-        runner.cache[self.slot].tokens.extend_from_slice(tokens);
-        self.logits.clear();
-        let result = runner.all_logits(self.slot, start, &mut self.logits);
-        result.inspect_err(|_| runner.cache.rewind(self.slot, start))?;
+        self.publish_and_append(tokens)?;
+        if let Err(error) = self.compute_logits(|rows| Output::AllLogits { position, rows }) {
+            self.lock()?.cache.rewind(self.slot, position);
+            return Err(error);
+        }
         Ok(&self.logits)
     }
 
@@ -158,10 +150,10 @@ impl Context {
     pub fn sample(&mut self, sampler: &mut Sampler) -> Result<u32> {
         Error::check_length(self.usage().recorded + 1, self.limit)?;
         self.logits()?;
-        let Runner { cache, ops, .. } = &mut lock(&self.runtime)?.runner;
-        let tokens = &mut cache[self.slot].tokens;
-        let token = sampler.sample_on(ops.pipeline(), &self.logits, tokens, &mut self.scratch)?;
-        tokens.push(token);
+        let Runtime { cache, runner, .. } = &mut *lock(&self.runtime)?;
+        let (device, history) = (runner.ops.pipeline(), cache[self.slot].tokens());
+        let token = sampler.sample_on(device, &self.logits, history, &mut self.scratch)?;
+        cache.append(self.slot, &[token]);
         Ok(token)
     }
 
@@ -170,8 +162,8 @@ impl Context {
     pub fn generate(&mut self, options: &GenerateOptions) -> Result<Generation<'_>> {
         let len = self.usage().recorded;
         let stream = Stream::choices(&self.model, options, len, self.limit, 1, 0)?.remove(0);
-        let job = Job::generate(self.slot, stream, &mut self.lock()?.runner.cache);
-        Ok(Generation { context: self, job, len, has_failed: false })
+        let job = Job::generate(self.slot, stream, &mut self.lock()?.cache);
+        Ok(Generation { context: self, job, len })
     }
 
     /// The log-probability that `continuation` comes next. The context's tokens stay as they are.
@@ -181,24 +173,19 @@ impl Context {
 
     /// The same for each token, with the best alternative in its place.
     pub fn score_tokens(&mut self, continuation: &[u32]) -> Result<Vec<Score>> {
-        Error::check_tokens(continuation, self.model.info().vocab_size)?;
-        let start = self.usage().recorded;
-        Error::check_length(start + continuation.len(), self.limit)?;
+        let start = self.check_room(continuation)?;
         let Some(&first) = continuation.first() else { return Ok(Vec::new()) };
         let first = Score::new(self.logits()?, first);
+        self.publish_and_append(continuation)?;
 
         let mut runtime = self.lock()?;
-        // The sequence is about to lose its last hidden vector, which the next continuation needs.
-        runtime.runner.cache.publish(self.slot);
-        let sequence = &mut runtime.runner.cache[self.slot];
-        let fresh = sequence.fresh;
-        sequence.tokens.extend_from_slice(continuation);
-        sequence.keep_score(start, first);
-        let result = runtime.complete(&mut [Job::process(self.slot, Need::Scores(start))]);
-        let cache = &mut runtime.runner.cache;
-        let scores = cache[self.slot].scores[start..].iter().flatten().copied().collect();
-        cache.rewind(self.slot, start);
-        cache[self.slot].fresh = fresh;
+        let fresh = runtime.cache[self.slot].fresh();
+        runtime.cache.start_scores(self.slot, start);
+        runtime.cache.push_score(self.slot, first);
+        let result = runtime.complete(&mut [Job::new(self.slot, Output::Scores)]);
+        let scores = runtime.cache[self.slot].scores().to_vec();
+        runtime.cache.rewind(self.slot, start);
+        runtime.cache.set_fresh(self.slot, fresh);
         result.map(|()| scores)
     }
 
@@ -210,7 +197,7 @@ impl Context {
 
     /// The same, with the messages that the tokens stand for.
     pub fn save_chat(&mut self, path: impl AsRef<Path>, messages: &[Message]) -> Result<()> {
-        state::save(path.as_ref(), &mut self.lock()?.runner, self.slot, messages)
+        state::save(path.as_ref(), &mut *self.lock()?, self.slot, messages)
     }
 
     /// Replaces the tokens with those of a saved file, and returns its messages.
@@ -219,7 +206,33 @@ impl Context {
     /// tokens are too many or of another vocabulary, a chat leaves the context empty, and its messages can
     /// be encoded anew.
     pub fn load(&mut self, path: impl AsRef<Path>) -> Result<Vec<Message>> {
-        state::load(path.as_ref(), &mut self.lock()?.runner, self.slot)
+        state::load(path.as_ref(), &mut *self.lock()?, self.slot)
+    }
+
+    /// Checks that `tokens` can be appended, and returns the length before them.
+    fn check_room(&self, tokens: &[u32]) -> Result<usize> {
+        let len = self.usage().recorded;
+        Error::check_tokens(tokens, self.model.info().vocab_size)?;
+        Error::check_length(len + tokens.len(), self.limit)?;
+        Ok(len)
+    }
+
+    /// Appends tokens that are likely to be taken back, so the cache first gets all that is needed to go on
+    /// from here.
+    fn publish_and_append(&mut self, tokens: &[u32]) -> Result<()> {
+        let cache = &mut self.lock()?.cache;
+        cache.publish(self.slot);
+        cache.append(self.slot, tokens);
+        Ok(())
+    }
+
+    /// Runs a job for logits. Its `output` is made around this context's buffer, which is used again each time.
+    fn compute_logits(&mut self, output: impl FnOnce(Vec<f32>) -> Output) -> Result<&[f32]> {
+        self.logits.clear();
+        let mut job = Job::new(self.slot, output(std::mem::take(&mut self.logits)));
+        self.lock()?.complete(std::slice::from_mut(&mut job))?;
+        self.logits = job.into_logits();
+        Ok(&self.logits)
     }
 
     fn lock(&self) -> Result<MutexGuard<'_, Runtime>> {
@@ -239,7 +252,7 @@ fn lock(runtime: &Mutex<Runtime>) -> Result<MutexGuard<'_, Runtime>> {
 impl Drop for Context {
     fn drop(&mut self) {
         if let Ok(mut runtime) = self.lock() {
-            runtime.runner.cache.close(self.slot);
+            runtime.cache.close(self.slot);
         }
     }
 }
@@ -257,18 +270,17 @@ pub struct Generation<'a> {
     job: Job,
     /// The context's length with the tokens given so far. A step may have gone further.
     len: usize,
-    has_failed: bool,
 }
 
 impl Generation<'_> {
     /// Why the stream ended, once its last token has been given.
     pub fn finish(&self) -> Option<Finish> {
-        self.job.generating.as_ref().filter(|g| g.ready.is_empty())?.stream.finish
+        self.job.stream().filter(|_| !self.job.has_token())?.finish
     }
 
     /// The seed in use, which repeats this stream.
     pub fn seed(&self) -> u64 {
-        self.job.generating.as_ref().map_or(0, |generating| generating.stream.sampler.seed())
+        self.job.stream().map_or(0, |stream| stream.sampler.seed())
     }
 
     /// Collects the rest of the text.
@@ -279,18 +291,16 @@ impl Generation<'_> {
     /// Runs one step unless a token is ready, and says whether [`next`](Iterator::next) will now return at
     /// once. Call it in a loop to show progress through a long prompt, or to give up on it.
     pub fn advance(&mut self) -> bool {
-        let is_ready = |job: &Job| {
-            job.is_done() || job.generating.as_ref().is_some_and(|g| !g.ready.is_empty())
-        };
-        if !self.has_failed && !is_ready(&self.job) {
+        let is_ready = |job: &Job| job.is_done() || job.has_token();
+        if !is_ready(&self.job) {
             let step = |mut runtime: MutexGuard<Runtime>| {
                 runtime.step(std::slice::from_mut(&mut self.job))
             };
             if let Err(error) = self.context.lock().and_then(step) {
-                self.job.failure = Some(error);
+                self.job.fail(error);
             }
         }
-        self.has_failed || is_ready(&self.job)
+        is_ready(&self.job)
     }
 
     /// The context's counts so far.
@@ -309,17 +319,15 @@ impl Iterator for Generation<'_> {
             self.len += 1;
             return Some(Ok(token));
         }
-        let failure = self.job.failure.take()?;
-        self.has_failed = true;
-        Some(Err(failure))
+        self.job.take_failure().map(Err)
     }
 }
 
 impl Drop for Generation<'_> {
     fn drop(&mut self) {
         if let Ok(mut runtime) = self.context.lock() {
-            runtime.runner.cache.rewind(self.context.slot, self.len);
-            runtime.retire(&mut self.job);
+            runtime.cache.rewind(self.context.slot, self.len);
+            runtime.retire(&self.job);
         }
     }
 }

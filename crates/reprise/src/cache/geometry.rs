@@ -4,6 +4,15 @@ use std::ops::Range;
 
 use reprise_backend::{PAGE_TOKENS, Plan};
 
+/// One of the pages that make up a snapshot.
+#[derive(Clone, Copy, Debug)]
+pub enum SnapshotPart {
+    /// The page at `index` in a windowed group's list.
+    Window { group: usize, index: usize },
+    /// Page `index` of the recurrent state.
+    Recurrent { index: usize },
+}
+
 #[derive(Clone, Debug)]
 pub struct Geometry {
     /// Groups of layers that see all positions. They come first.
@@ -34,6 +43,22 @@ impl Geometry {
     pub fn needed(&self, group: usize, len: usize) -> Range<usize> {
         let first = self.windows[group].map_or(0, |window| (len + 1).saturating_sub(window));
         first / PAGE_TOKENS..len.div_ceil(PAGE_TOKENS)
+    }
+
+    /// The pages of a snapshot after `len` tokens, in the order in which files hold them.
+    pub fn snapshot_parts(&self, len: usize) -> impl Iterator<Item = SnapshotPart> {
+        let window = move |group| {
+            self.needed(group, len).map(move |index| SnapshotPart::Window { group, index })
+        };
+        let recurrent = (0..self.state_pages).map(|index| SnapshotPart::Recurrent { index });
+        self.windowed_groups().flat_map(window).chain(recurrent)
+    }
+
+    /// Whether a snapshot after `longer` tokens also holds all that is needed after `len`.
+    pub fn reaches_back(&self, longer: usize, len: usize) -> bool {
+        let has_not_moved =
+            |group| self.needed(group, longer).start == self.needed(group, len).start;
+        longer == len || (self.state_pages == 0 && self.windowed_groups().all(has_not_moved))
     }
 
     /// The most pages that a sequence holds on its way to `len` tokens, in chunks of up to `chunk`.

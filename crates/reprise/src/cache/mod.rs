@@ -1,114 +1,141 @@
 //! What has been computed, and for whom. This module sees token ids and page ids, never a tensor.
+//!
+//! Others may read a [`Sequence`], but only the methods of [`Cache`] change one:
+//!
+//! | file | transitions |
+//! | --- | --- |
+//! | this one | open, fork, append, rewind, publish, preempt and close; a step's propose, launch and commit |
+//! | `reuse` | take over what the prefix tree holds |
+//! | `allocation` | reserve pages, evicting cached ones |
+//! | `transfer` | fill pages from a file, and find those to write to one |
 
+mod allocation;
+#[cfg(test)]
+mod audit;
 mod geometry;
 mod pages;
-mod prefix;
-mod room;
-mod sequences;
+mod reuse;
+mod sequence;
 pub mod snapshot;
+mod transfer;
+mod tree;
 
-use std::ops::{Index, IndexMut};
+use std::ops::Index;
 
 use reprise_backend::PAGE_TOKENS;
 
-pub use self::geometry::Geometry;
-use self::pages::{NO_PAGE, PageTable};
-use self::prefix::PrefixIndex;
-pub use self::prefix::common_prefix;
-use self::sequences::SequenceTable;
-pub use self::sequences::{Sequence, Slot};
+pub use self::allocation::PageCopy;
+pub use self::geometry::{Geometry, SnapshotPart};
+use self::pages::PageTable;
+pub use self::reuse::Need;
+use self::sequence::SequenceTable;
+pub use self::sequence::{Sequence, Slot};
 use self::snapshot::Reason;
+pub use self::transfer::ResumePoint;
+use self::tree::PrefixTree;
+pub use self::tree::{Bookmark, common_prefix, page_key};
+use crate::sampling::Score;
 
-/// What a sequence is processed for.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Need {
-    /// K and V of all its tokens.
-    State,
-    /// The logits after its last token.
-    Logits,
-    /// Its state, and the scores of its tokens from this position on, which is not 0.
-    Scores(usize),
+/// What is fixed for the life of a [`Cache`].
+pub struct CacheConfig {
+    /// Pages in the pool.
+    pub pages: usize,
+    pub geometry: Geometry,
+    /// The most tokens in a sequence.
+    pub context: usize,
+    /// Identifies everything that decides the pages' contents, apart from their tokens.
+    pub fingerprint: u128,
+    /// The special tokens that the chat template puts between messages.
+    pub delimiters: Vec<u32>,
 }
 
-impl Need {
-    /// The first position that must still run through the model for its output.
-    pub fn first_output(self, sequence: &Sequence) -> Option<usize> {
-        match self {
-            Need::State => None,
-            Need::Logits => sequence.last_hidden().is_none().then(|| sequence.tokens.len() - 1),
-            Need::Scores(from) => sequence.first_unscored(from).map(|position| position - 1),
-        }
-    }
-
-    /// Tokens that must still be processed, after [`Cache::reuse`].
-    pub fn pending(self, sequence: &Sequence) -> usize {
-        match (self, sequence.last_hidden()) {
-            (Need::Logits, Some(_)) => 0,
-            _ => sequence.tokens.len() - sequence.processed,
-        }
-    }
+/// What came of a sequence's rows in a step.
+pub struct Computed<'a> {
+    /// The rows that were launched.
+    pub launched: usize,
+    /// So many of them stay. The others were rejected drafts.
+    pub kept: usize,
+    /// The final hidden vector of the last row that stays, if the step made it.
+    pub hidden: Option<&'a [f32]>,
 }
 
 pub struct Cache {
     table: PageTable,
     sequences: SequenceTable,
-    index: PrefixIndex,
+    tree: PrefixTree,
+    delimiters: Vec<u32>,
     /// Plants an off-by-one in [`Cache::reuse`], to show that the simulation catches it.
     #[cfg(test)]
     pub overreaches: bool,
 }
 
 impl Cache {
-    /// A pool of `pages`, for sequences of up to `longest` tokens.
-    pub fn new(pages: usize, geometry: Geometry, longest: usize) -> Self {
+    pub fn new(config: CacheConfig) -> Self {
         Self {
-            table: PageTable::new(pages, geometry),
-            sequences: SequenceTable::new(longest),
-            index: PrefixIndex::new(),
+            table: PageTable::new(config.pages, config.geometry),
+            sequences: SequenceTable::new(config.context),
+            tree: PrefixTree::new(config.fingerprint),
+            delimiters: config.delimiters,
             #[cfg(test)]
             overreaches: false,
         }
-    }
-
-    /// Pages in use, and in all.
-    pub fn pages(&self) -> (usize, usize) {
-        (self.table.used(), self.table.capacity())
     }
 
     pub fn geometry(&self) -> &Geometry {
         &self.table.geometry
     }
 
+    /// The pages in the pool.
+    pub fn capacity(&self) -> usize {
+        self.table.capacity()
+    }
+
+    /// The pages that live or cached sequences use.
+    pub fn used(&self) -> usize {
+        self.table.used()
+    }
+
+    /// The pages that are free, or that eviction can free.
+    pub fn obtainable(&self) -> usize {
+        self.table.obtainable()
+    }
+
+    /// The sequences that hold pages.
+    pub fn resident(&self) -> impl Iterator<Item = Slot> {
+        self.sequences.slots().filter(|&slot| !self[slot].pages[0].is_empty())
+    }
+
+    /// Starts a sequence, which shares work only with others of the same `scope`.
     pub fn open(&mut self, scope: u64, tokens: &[u32]) -> Slot {
         let slot = self.sequences.open(&self.table.geometry);
-        self[slot].scope = scope;
-        self[slot].tokens.extend_from_slice(tokens);
+        let sequence = &mut self.sequences[slot];
+        sequence.scope = scope;
+        sequence.tokens.extend_from_slice(tokens);
+        self.tree.attach(&mut sequence.cursor, scope);
         slot
     }
 
-    pub fn fork(&mut self, slot: Slot) -> Slot {
-        self.publish(slot);
-        self.sequences.fork(slot, &mut self.table)
+    /// Starts a copy of a sequence. The two share their pages until they write to them.
+    pub fn fork(&mut self, parent: Slot) -> Slot {
+        self.publish(parent);
+        let slot = self.open(self[parent].scope, &[]);
+        let [parent, child] = self.sequences.pair_mut(parent, slot);
+        child.copy_from(parent, &mut self.table);
+        self.tree.follow(&mut child.cursor, &parent.cursor);
+        slot
     }
 
     /// Ends a sequence. Its work stays cached.
     pub fn close(&mut self, slot: Slot) {
         self.publish(slot);
-        self.sequences.close(slot, &mut self.table);
+        self.discard(slot, 0);
+        self.tree.detach(&mut self.sequences[slot].cursor, &mut self.table);
+        self.sequences.close(slot);
     }
 
-    /// Offers a sequence's processed tokens to all others.
-    pub fn publish(&mut self, slot: Slot) {
-        self.publish_for(slot, Some(Reason::Landmark));
-    }
-
-    /// The same. A model that needs snapshots gets one only for a reason.
-    pub fn publish_for(&mut self, slot: Slot, reason: Option<Reason>) {
-        let (sequence, geometry) = (&mut self.sequences[slot], &self.table.geometry);
-        let can_take = geometry.needs_snapshots()
-            && sequence.processed > 0
-            && sequence.can_resume(sequence.processed, geometry);
-        self.index.insert(sequence, reason.filter(|_| can_take), &mut self.table);
+    /// Records tokens, and computes nothing.
+    pub fn append(&mut self, slot: Slot, tokens: &[u32]) {
+        self.sequences[slot].tokens.extend_from_slice(tokens);
     }
 
     /// Keeps a sequence's first `len` tokens. The work on the rest stays cached.
@@ -119,117 +146,97 @@ impl Cache {
         }
     }
 
-    /// Keeps a sequence's first `len` tokens, and forgets the rest.
+    /// Keeps a sequence's first `len` tokens, and forgets the work on the rest.
     pub fn discard(&mut self, slot: Slot, len: usize) {
-        self.sequences[slot].truncate(len, &mut self.table);
+        let sequence = &mut self.sequences[slot];
+        sequence.truncate(len, &mut self.table);
+        self.tree.retreat(&mut sequence.cursor, len / PAGE_TOKENS, &mut self.table);
     }
 
-    /// Takes a sequence's pages away. It gets back those that are still cached when it runs again.
+    /// Sets how many of a sequence's processed tokens count as computed rather than reused.
+    pub fn set_fresh(&mut self, slot: Slot, fresh: usize) {
+        self.sequences[slot].fresh = fresh;
+    }
+
+    /// Offers a sequence's processed tokens to all others, with a snapshot if the model needs one.
+    pub fn publish(&mut self, slot: Slot) {
+        self.publish_with(slot, Some(Reason::Boundary));
+    }
+
+    /// The same, but a snapshot is taken only if there is a reason for one.
+    pub fn publish_with(&mut self, slot: Slot, reason: Option<Reason>) {
+        let (sequence, geometry) = (&mut self.sequences[slot], &self.table.geometry);
+        let can_take_snapshot = geometry.needs_snapshots()
+            && sequence.processed > 0
+            && sequence.can_resume(sequence.processed, geometry);
+        self.tree.insert(sequence, reason.filter(|_| can_take_snapshot), &mut self.table);
+    }
+
+    /// Takes a sequence's pages away. When it runs again, it gets back those that are still cached.
     pub fn preempt(&mut self, slot: Slot) {
         self.publish(slot);
-        self.unprocess(slot, 0);
+        self.abandon(slot);
     }
 
-    pub fn resident(&self) -> impl Iterator<Item = Slot> {
-        self.sequences.resident()
-    }
-
-    /// Moves a sequence's processed length to the longest prefix that is computed and that serves `need`.
-    /// Returns how long that would be with a snapshot at every length.
-    pub fn reuse(&mut self, slot: Slot, need: Need) -> usize {
-        let (sequence, geometry) = (&mut self.sequences[slot], &self.table.geometry);
-        let (mut cached, mut hidden, mut scores) = (0, None, Vec::new());
-        for (node, matched) in self.index.path(sequence.scope, &sequence.tokens) {
-            if matches!(need, Need::Scores(_)) {
-                scores.extend((cached..).zip(node.scores.iter().take(matched).copied()));
-            }
-            cached += matched;
-            hidden = node.hidden(matched);
-        }
-        // Logits without the state to go on from would only put the work off.
-        let has_state = || {
-            let snapshot = || self.index.best_snapshot(sequence.scope, &sequence.tokens, geometry);
-            !geometry.needs_snapshots() || snapshot().is_some_and(|found| found.0 == cached)
-        };
-        if let Some(hidden) = hidden.filter(|_| cached == sequence.tokens.len() && has_state()) {
-            sequence.keep_hidden(cached, hidden);
-        }
-        for (position, score) in scores.into_iter().filter_map(|(at, score)| Some((at, score?))) {
-            sequence.keep_score(position, score);
-        }
-
-        #[cfg(test)]
-        if self.overreaches && cached % PAGE_TOKENS > 0 && cached < sequence.tokens.len() {
-            cached += 1;
-        }
-        let known = cached.max(sequence.processed);
-        let reusable = need.first_output(sequence).map_or(known, |output| known.min(output));
-        if reusable < sequence.processed {
-            self.publish(slot);
-            self.unprocess(slot, reusable);
-        }
-        let Sequence { scope, ref tokens, processed, .. } = self[slot];
-        if reusable > processed && !self.geometry().needs_snapshots() {
-            self.take_pages(slot, reusable);
-        } else if reusable > processed
-            && let Some((len, snapshot)) =
-                self.index.best_snapshot(scope, &tokens[..reusable], self.geometry())
-            && len > processed
-        {
-            self.take_pages(slot, len);
-            self.index.use_snapshot(snapshot).restore(&mut self.sequences[slot], &mut self.table);
-        }
-        reusable
-    }
-
-    /// Replaces a sequence's state with the cached pages of its first `len` tokens. Where snapshots are
-    /// needed, it cannot run until it is completed.
-    pub fn take_pages(&mut self, slot: Slot, len: usize) {
+    /// The same for pages that cannot be trusted, because their step failed. They are not cached.
+    pub fn abandon(&mut self, slot: Slot) {
         let sequence = &mut self.sequences[slot];
         sequence.unprocess(0, &mut self.table);
-        // The whole sequence picks the path, so that the last page is the one that matched best.
-        for (node, _) in
-            self.index.path(sequence.scope, &sequence.tokens).take(len.div_ceil(PAGE_TOKENS))
-        {
-            let mut pages = node.pages.iter().map(|&page| self.table.share(page));
-            sequence.pages.iter_mut().for_each(|list| list.push(pages.next().unwrap_or(NO_PAGE)));
+        self.tree.retreat(&mut sequence.cursor, 0, &mut self.table);
+    }
+
+    /// Appends drafts, which stay only as far as [`Cache::accept`] confirms them within the step.
+    pub fn propose(&mut self, slot: Slot, drafts: &[u32]) {
+        self.append(slot, drafts);
+        self.sequences[slot].drafts = drafts.len();
+    }
+
+    /// Keeps a sequence's first `count` drafts as ordinary tokens, and drops the others.
+    pub fn accept(&mut self, slot: Slot, count: usize) {
+        let sequence = &mut self.sequences[slot];
+        sequence.tokens.truncate(sequence.confirmed_len() + count);
+        sequence.drafts = 0;
+    }
+
+    /// Notes that a sequence's next `rows`, whose pages are reserved, have gone to the device.
+    pub fn launch(&mut self, slot: Slot, rows: usize) {
+        let sequence = &mut self.sequences[slot];
+        sequence.in_flight += rows;
+        sequence.computed += rows as u64;
+    }
+
+    /// Counts the rows of a finished step as processed.
+    pub fn commit(&mut self, slot: Slot, Computed { launched, kept, hidden }: Computed<'_>) {
+        let sequence = &mut self.sequences[slot];
+        sequence.in_flight -= launched;
+        sequence.processed += kept;
+        sequence.fresh += kept;
+        if let Some(hidden) = hidden {
+            sequence.keep_hidden(sequence.processed, hidden);
         }
-        sequence.processed = len;
+        sequence.release_spare_pages(&mut self.table);
     }
 
-    /// Drops one cached page, held by a sequence or not. Says whether there was one.
-    pub fn evict_any(&mut self) -> bool {
-        self.index.evict(&mut self.table, |_, _| true)
-    }
-
-    /// Keeps the state of a sequence's first `len` tokens at most, and no page beyond it.
-    pub fn unprocess(&mut self, slot: Slot, len: usize) {
-        self.sequences[slot].unprocess(len, &mut self.table);
-    }
-
-    /// Forgets a sequence's launched positions, and frees the pages that only they had.
+    /// Forgets a sequence's rows that are in flight, and frees the pages that only they had.
     pub fn roll_back(&mut self, slot: Slot) {
-        self.unprocess(slot, usize::MAX);
+        let sequence = &mut self.sequences[slot];
+        sequence.in_flight = 0;
+        sequence.release_spare_pages(&mut self.table);
     }
 
-    /// Checks that every page is free or counted once for each of its holders.
-    #[cfg(test)]
-    pub fn assert_conserved(&self) {
-        let mut holders = vec![0; self.table.capacity()];
-        let mut held: Vec<_> = self.index.pages().collect();
-        for slot in self.resident() {
-            for list in &self[slot].pages {
-                assert_eq!(
-                    list.len(),
-                    (self[slot].processed + self[slot].launched).div_ceil(PAGE_TOKENS)
-                );
-                held.extend(list.iter().filter(|&&page| page != NO_PAGE));
-            }
-            held.extend(&self[slot].state);
-        }
-        held.iter().for_each(|&page| holders[page as usize] += 1);
-        assert!((0..).zip(&holders).all(|(page, &count)| self.table.holders(page) == count));
-        assert_eq!(holders.iter().filter(|&&count| count > 0).count(), self.table.used());
+    /// Starts to collect the scores of a sequence's tokens, from position `from` on, which is not 0.
+    pub fn start_scores(&mut self, slot: Slot, from: usize) {
+        self.sequences[slot].scores.restart(from);
+    }
+
+    /// Records the score of the first token that has none.
+    pub fn push_score(&mut self, slot: Slot, score: Score) {
+        self.sequences[slot].scores.known.push(score);
+    }
+
+    /// The lengths at which a sequence's messages end, as [`snapshot::message_ends`] chooses them.
+    pub fn message_ends(&mut self, slot: Slot) -> snapshot::MessageEnds {
+        self.sequences[slot].message_ends(&self.delimiters)
     }
 }
 
@@ -238,11 +245,5 @@ impl Index<Slot> for Cache {
 
     fn index(&self, slot: Slot) -> &Sequence {
         &self.sequences[slot]
-    }
-}
-
-impl IndexMut<Slot> for Cache {
-    fn index_mut(&mut self, slot: Slot) -> &mut Sequence {
-        &mut self.sequences[slot]
     }
 }

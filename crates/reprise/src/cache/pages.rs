@@ -60,22 +60,13 @@ impl PageTable {
             self.untouched += 1;
             self.untouched as PageId - 1
         });
-        self.share(page)
-    }
-
-    /// Adds a sequence as a holder.
-    pub fn share(&mut self, page: PageId) -> PageId {
         self.hold(page, Holder::Sequence)
     }
 
-    pub fn release(&mut self, page: PageId) {
-        self.let_go(page, Holder::Sequence);
-    }
-
-    /// Points a sequence's `own` at `page` instead.
+    /// Points a sequence's `own` page at `page` instead.
     pub fn replace(&mut self, own: &mut PageId, page: PageId) {
-        let old = std::mem::replace(own, self.share(page));
-        self.release(old);
+        let old = std::mem::replace(own, self.hold(page, Holder::Sequence));
+        self.release(old, Holder::Sequence);
     }
 
     pub fn hold(&mut self, page: PageId, holder: Holder) -> PageId {
@@ -86,7 +77,7 @@ impl PageTable {
         page
     }
 
-    pub fn let_go(&mut self, page: PageId, holder: Holder) {
+    pub fn release(&mut self, page: PageId, holder: Holder) {
         if let Some(holders) = self.holders.get_mut(page as usize) {
             holders[holder as usize] -= 1;
             self.held[holder as usize] -= usize::from(holders[holder as usize] == 0);
@@ -99,7 +90,7 @@ impl PageTable {
     }
 
     /// The sequences among a page's holders.
-    pub fn users(&self, page: PageId) -> u32 {
+    pub fn sequences(&self, page: PageId) -> u32 {
         self.holders[page as usize][Holder::Sequence as usize]
     }
 }

@@ -1,6 +1,9 @@
 //! Many requests on one cache, stepped together on a thread of their own.
 
-mod dispatcher;
+mod admission;
+mod core;
+#[cfg(test)]
+mod level_cost;
 mod reply;
 #[cfg(test)]
 mod simulation;
@@ -15,15 +18,16 @@ use std::sync::{Arc, Mutex, PoisonError};
 use std::thread::JoinHandle;
 use std::time::Duration;
 
-use self::dispatcher::{Dispatcher, Submission};
+use self::admission::Submission;
+use self::core::EngineCore;
 pub use self::reply::{Event, Reply};
 use crate::runtime::Runtime;
 use crate::state::DiskCache;
 use crate::{ContextOptions, Error, GenerateOptions, Model, Result};
 
 const MAX_CHOICES: usize = 64;
-/// How long an idle engine leaves the disk cache's writer to make room.
-const WRITER_PAUSE: Duration = Duration::from_millis(2);
+/// How long an engine with nothing to compute leaves the disk cache's threads to get on.
+const DISK_PAUSE: Duration = Duration::from_millis(1);
 
 /// Options for an [`Engine`].
 #[derive(Clone, Debug, Default)]
@@ -78,7 +82,7 @@ pub struct Stats {
     pub cached_tokens: u64,
     /// Tokens generated.
     pub generated_tokens: u64,
-    /// Tokens that the model has run, wrong guesses included.
+    /// Tokens that the model has run, rejected drafts included.
     pub computed_tokens: u64,
 }
 
@@ -99,19 +103,18 @@ impl Engine {
     /// Reserves the cache and starts the engine's thread.
     pub fn new(model: &Model, options: &EngineOptions) -> Result<Self> {
         let mut runtime = Runtime::new(model, &options.context)?;
-        let mut dispatcher = Dispatcher::default();
+        let mut core = EngineCore::default();
         if let Some((folder, budget)) = &options.disk_cache {
-            dispatcher.disk = Some(DiskCache::open(folder, *budget, &runtime.runner)?);
+            core.disk = Some(DiskCache::open(folder, *budget, model)?);
         }
-        dispatcher.step(&mut runtime);
-        let (limit, stats) =
-            (runtime.runner.limits.context, Arc::new(Mutex::new(dispatcher.stats)));
-        let fingerprint = runtime.runner.fingerprint();
+        core.step(&mut runtime);
+        let (limit, fingerprint) = (runtime.limits.context, runtime.runner.fingerprint());
+        let stats = Arc::new(Mutex::new(core.stats));
         let (submissions, inbox) = mpsc::channel();
-        let (published, has_failed) = (Arc::clone(&stats), Arc::clone(&dispatcher.has_failed));
+        let (published, has_failed) = (Arc::clone(&stats), Arc::clone(&core.has_failed));
         let thread = std::thread::Builder::new()
             .name("reprise-engine".into())
-            .spawn(move || serve(runtime, dispatcher, &inbox, &published))
+            .spawn(move || serve(runtime, core, &inbox, &published))
             .map_err(|cause| Error::Device(format!("cannot start the engine's thread: {cause}")))?;
         Ok(Self {
             model: model.clone(),
@@ -172,35 +175,31 @@ impl Drop for Engine {
     }
 }
 
+/// The engine's thread: steps while there is work, and sleeps until a request comes while there is none.
 fn serve(
     mut runtime: Runtime,
-    mut dispatcher: Dispatcher,
+    mut core: EngineCore,
     inbox: &Receiver<Submission>,
     stats: &Mutex<Stats>,
 ) {
     loop {
-        let has_saved =
-            dispatcher.disk.as_mut().is_some_and(|disk| disk.save_some(&mut runtime.runner));
-        let has_unsaved = dispatcher.disk.as_ref().is_some_and(DiskCache::has_unsaved);
-        let first = match (dispatcher.is_idle(), has_unsaved) {
-            (true, false) => inbox.recv().map_err(RecvTimeoutError::from),
-            (true, true) if !has_saved => inbox.recv_timeout(WRITER_PAUSE),
-            _ => inbox.recv_timeout(Duration::ZERO),
+        let first = if core.is_waiting_for_disk() {
+            inbox.recv_timeout(DISK_PAUSE)
+        } else if core.is_idle() {
+            inbox.recv().map_err(RecvTimeoutError::from)
+        } else {
+            inbox.recv_timeout(Duration::ZERO)
         };
         if matches!(first, Err(RecvTimeoutError::Disconnected)) {
             break;
         }
-        first
-            .into_iter()
-            .chain(inbox.try_iter())
-            .for_each(|submission| dispatcher.submit(submission));
-        dispatcher.step(&mut runtime);
-        *stats.lock().unwrap_or_else(PoisonError::into_inner) = dispatcher.stats;
+        first.into_iter().chain(inbox.try_iter()).for_each(|submission| core.submit(submission));
+        core.step(&mut runtime);
+        *stats.lock().unwrap_or_else(PoisonError::into_inner) = core.stats;
     }
-    dispatcher.stop(&mut runtime);
-    while let Some(disk) = dispatcher.disk.as_mut().filter(|disk| disk.has_unsaved()) {
-        if !disk.save_some(&mut runtime.runner) {
-            std::thread::sleep(WRITER_PAUSE);
-        }
+    core.stop(&mut runtime);
+    while core.is_waiting_for_disk() {
+        core.step(&mut runtime);
+        std::thread::sleep(DISK_PAUSE);
     }
 }

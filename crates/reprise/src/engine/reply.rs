@@ -40,11 +40,11 @@ pub enum Event {
 }
 
 struct Mailbox {
-    state: Mutex<State>,
+    queue: Mutex<Queue>,
     arrival: Condvar,
 }
 
-struct State {
+struct Queue {
     events: VecDeque<Result<Event>>,
     /// Choices that have not ended. After an error or a cancellation there are none.
     open: usize,
@@ -52,15 +52,15 @@ struct State {
 }
 
 impl Mailbox {
-    fn state(&self) -> MutexGuard<'_, State> {
-        self.state.lock().unwrap_or_else(PoisonError::into_inner)
+    fn queue(&self) -> MutexGuard<'_, Queue> {
+        self.queue.lock().unwrap_or_else(PoisonError::into_inner)
     }
 }
 
 pub(super) fn channel(choices: usize, seed: u64) -> (Sender, Reply) {
-    let state =
-        State { events: VecDeque::with_capacity(QUEUED_EVENTS), open: choices, waker: None };
-    let mailbox = Arc::new(Mailbox { state: Mutex::new(state), arrival: Condvar::new() });
+    let queue =
+        Queue { events: VecDeque::with_capacity(QUEUED_EVENTS), open: choices, waker: None };
+    let mailbox = Arc::new(Mailbox { queue: Mutex::new(queue), arrival: Condvar::new() });
     (Sender(Arc::clone(&mailbox)), Reply { mailbox, seed })
 }
 
@@ -69,23 +69,23 @@ pub(super) struct Sender(Arc<Mailbox>);
 
 impl Sender {
     pub fn send(&self, event: Result<Event>) {
-        let mut state = self.0.state();
+        let mut queue = self.0.queue();
         match event {
-            _ if state.open == 0 => return,
-            Err(_) => state.open = 0,
-            Ok(Event::Finished { .. }) => state.open -= 1,
+            _ if queue.open == 0 => return,
+            Err(_) => queue.open = 0,
+            Ok(Event::Finished { .. }) => queue.open -= 1,
             Ok(_) => {}
         }
-        state.events.push_back(event);
-        let waker = state.waker.take();
-        drop(state);
+        queue.events.push_back(event);
+        let waker = queue.waker.take();
+        drop(queue);
         self.0.arrival.notify_one();
         waker.into_iter().for_each(Waker::wake);
     }
 
     /// Whether no more events are wanted.
     pub fn is_closed(&self) -> bool {
-        self.0.state().open == 0
+        self.0.queue().open == 0
     }
 }
 
@@ -113,12 +113,12 @@ impl Reply {
 
     /// The next event, for any async runtime: `std::future::poll_fn(|cx| reply.poll_next(cx)).await`.
     pub fn poll_next(&mut self, cx: &mut std::task::Context<'_>) -> Poll<Option<Result<Event>>> {
-        let mut state = self.mailbox.state();
-        if state.events.is_empty() && state.open > 0 {
-            state.waker = Some(cx.waker().clone());
+        let mut queue = self.mailbox.queue();
+        if queue.events.is_empty() && queue.open > 0 {
+            queue.waker = Some(cx.waker().clone());
             return Poll::Pending;
         }
-        Poll::Ready(state.events.pop_front())
+        Poll::Ready(queue.events.pop_front())
     }
 }
 
@@ -126,14 +126,14 @@ impl Iterator for Reply {
     type Item = Result<Event>;
 
     fn next(&mut self) -> Option<Result<Event>> {
-        let is_waiting = |state: &mut State| state.events.is_empty() && state.open > 0;
-        let state = self.mailbox.arrival.wait_while(self.mailbox.state(), is_waiting);
-        state.unwrap_or_else(PoisonError::into_inner).events.pop_front()
+        let is_waiting = |queue: &mut Queue| queue.events.is_empty() && queue.open > 0;
+        let queue = self.mailbox.arrival.wait_while(self.mailbox.queue(), is_waiting);
+        queue.unwrap_or_else(PoisonError::into_inner).events.pop_front()
     }
 }
 
 impl Drop for Reply {
     fn drop(&mut self) {
-        self.mailbox.state().open = 0;
+        self.mailbox.queue().open = 0;
     }
 }

@@ -1,4 +1,4 @@
-//! Random work on one small pool, which contexts and a dispatcher share. Every output must equal a fresh
+//! Random work on one small pool, which contexts and an engine's core share. Every output must equal a fresh
 //! run's, and pages must be conserved after every step.
 //!
 //! `REPRISE_SIMULATION_OPS` sets the number of operations.
@@ -7,7 +7,8 @@ use std::sync::{Arc, Mutex, MutexGuard};
 
 use tempfile::TempDir;
 
-use super::dispatcher::{Dispatcher, Submission};
+use super::admission::Submission;
+use super::core::EngineCore;
 use super::tests::arrived;
 use crate::cache::Geometry;
 use crate::generation::Stream;
@@ -44,7 +45,7 @@ struct World {
     model: Model,
     random: Random,
     runtime: Arc<Mutex<Runtime>>,
-    dispatcher: Dispatcher,
+    core: EngineCore,
     talks: Vec<Talk>,
     calls: Vec<Call>,
     /// Earlier sequences, whose prefixes new ones start with.
@@ -75,7 +76,7 @@ impl World {
             model: model.clone(),
             random,
             runtime: Arc::clone(&context.runtime),
-            dispatcher: Dispatcher::default(),
+            core: EngineCore::default(),
             talks: vec![Talk { context, tokens: Vec::new() }],
             calls: Vec::new(),
             history: vec![Vec::new()],
@@ -97,9 +98,7 @@ impl World {
             0..4 => self.submit(),
             4..10 => (0..=self.random.below(12)).for_each(|_| self.step()),
             10 => self.cancel(),
-            11 => {
-                (0..=self.random.below(8)).for_each(|_| _ = self.runtime().runner.cache.evict_any())
-            }
+            11 => (0..=self.random.below(8)).for_each(|_| _ = self.runtime().cache.evict()),
             12 => self.preempt(),
             13 => self.reopen_disk(),
             14..17 => self.append(talk),
@@ -114,13 +113,13 @@ impl World {
             27 => self.score(talk),
             _ => self.generate(talk),
         }
-        self.runtime().runner.cache.assert_conserved();
+        self.runtime().cache.assert_conserved();
         for Talk { context, tokens } in &self.talks {
             assert_eq!(&context.tokens(), tokens);
         }
     }
 
-    /// Up to `most` tokens of so few kinds that prefixes and guesses often match. One is special.
+    /// Up to `most` tokens of so few kinds that prefixes and drafts often match. One is special.
     fn words(&mut self, most: usize) -> Vec<u32> {
         (0..self.random.below(most + 1))
             .map(|_| [3, 3, 3, 4, 4, 4, 5, 5, 2][self.random.below(9)])
@@ -178,7 +177,7 @@ impl World {
         let mut runtime = context.runtime.lock().unwrap();
         let streams = Stream::choices(&self.model, options, prompt.len(), LIMIT, index + 1, 0);
         let stream = streams.unwrap().remove(index);
-        let mut jobs = [Job::generate(context.slot, stream, &mut runtime.runner.cache)];
+        let mut jobs = [Job::generate(context.slot, stream, &mut runtime.cache)];
         runtime.complete(&mut jobs).unwrap();
         std::iter::from_fn(|| jobs[0].take_token()).collect()
     }
@@ -191,12 +190,12 @@ impl World {
             ..Request::new(self.prompt(), self.options())
         };
         let (submission, reply) = Submission::new(&self.model, LIMIT, request.clone()).unwrap();
-        self.dispatcher.submit(submission);
+        self.core.submit(submission);
         self.calls.push(Call { request, reply, events: Vec::new() });
     }
 
     fn step(&mut self) {
-        step(&mut self.dispatcher, &self.runtime);
+        step(&mut self.core, &self.runtime);
         for mut call in std::mem::take(&mut self.calls) {
             call.events.extend(arrived(&mut call.reply));
             let ended = call.events.iter().filter(|event| matches!(event, Event::Finished { .. }));
@@ -234,21 +233,21 @@ impl World {
     }
 
     fn preempt(&mut self) {
-        let resident: Vec<_> = self.runtime().runner.cache.resident().collect();
+        let resident: Vec<_> = self.runtime().cache.resident().collect();
         if !resident.is_empty() {
             let slot = resident[self.random.below(resident.len())];
-            self.runtime().runner.cache.preempt(slot);
+            self.runtime().cache.preempt(slot);
         }
     }
 
     /// Drops the disk cache, and mostly opens it again, as a restart would.
     fn reopen_disk(&mut self) {
-        self.dispatcher.disk = None;
+        self.core.disk = None;
         let snapshot = self.model.info().snapshot_bytes as u64;
         let budget = [0, 60_000 + 2 * snapshot, 4 << 20][self.random.below(3)];
         let folder = self.folder.path().join("pages");
-        let open = || DiskCache::open(&folder, budget, &self.runtime().runner).unwrap();
-        self.dispatcher.disk = (budget > 0).then(open);
+        let open = || DiskCache::open(&folder, budget, &self.model).unwrap();
+        self.core.disk = (budget > 0).then(open);
     }
 
     fn append(&mut self, talk: usize) {
@@ -316,7 +315,7 @@ impl World {
         assert!(self.talks[talk].context.score_tokens(&words).unwrap() == alone, "{DIFFERS}");
     }
 
-    /// The dispatcher steps in between, and the iterator may be dropped early, even within the prompt.
+    /// The engine steps in between, and the iterator may be dropped early, even within the prompt.
     fn generate(&mut self, talk: usize) {
         let options = self.options();
         let alone = self.fresh_choice(&self.talks[talk].tokens, &options, 0);
@@ -325,7 +324,7 @@ impl World {
         generation.advance();
         for index in 0..self.random.below(30) {
             if self.random.below(4) == 0 {
-                step(&mut self.dispatcher, &self.runtime);
+                step(&mut self.core, &self.runtime);
             }
             let token = generation.next().map(Result::unwrap);
             assert!(token.as_ref() == alone.get(index), "{DIFFERS}");
@@ -337,20 +336,18 @@ impl World {
     /// Every request ends, and then every page can be freed.
     fn end(mut self) {
         self.runtime().audited_steps = Some(STEPS_PER_OP);
-        while !self.calls.is_empty() || !self.dispatcher.is_idle() {
+        while !self.calls.is_empty() || !self.core.is_idle() {
             self.step();
         }
         self.talks.clear();
-        let cache = &mut self.runtime().runner.cache;
-        while cache.evict_any() {}
-        assert_eq!(cache.pages().0, 0);
+        let cache = &mut self.runtime().cache;
+        while cache.evict() {}
+        assert_eq!((cache.used(), cache.nodes()), (0, 0));
     }
 }
 
-fn step(dispatcher: &mut Dispatcher, runtime: &Mutex<Runtime>) {
-    let runtime = &mut *runtime.lock().unwrap();
-    dispatcher.disk.iter_mut().for_each(|disk| _ = disk.save_some(&mut runtime.runner));
-    dispatcher.step(runtime);
+fn step(core: &mut EngineCore, runtime: &Mutex<Runtime>) {
+    core.step(&mut runtime.lock().unwrap());
 }
 
 fn simulate(models: &[Model], ops: usize, overreaches: bool) {
@@ -369,7 +366,7 @@ fn simulate_worlds(
         let round = seed as usize / 4;
         let mut world =
             World::new([&models[round % models.len()], &drafts[round / 2 % drafts.len()]], seed);
-        world.runtime().runner.cache.overreaches = overreaches;
+        world.runtime().cache.overreaches = overreaches;
         (start..ops).take(per_world).for_each(|_| world.operate());
         world.end();
     }

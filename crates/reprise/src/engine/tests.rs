@@ -2,7 +2,8 @@
 
 use std::task::{Poll, Waker};
 
-use super::dispatcher::{Dispatcher, Submission};
+use super::admission::Submission;
+use super::core::EngineCore;
 use crate::runtime::Runtime;
 use crate::state::DiskCache;
 use crate::support::*;
@@ -12,40 +13,40 @@ use crate::{
 };
 
 /// An engine without its thread.
-struct Bench {
-    model: Model,
-    runtime: Runtime,
-    dispatcher: Dispatcher,
+pub struct Bench {
+    pub model: Model,
+    pub runtime: Runtime,
+    pub core: EngineCore,
 }
 
 impl Bench {
-    fn new(model: &Model, options: &ContextOptions) -> Self {
+    pub fn new(model: &Model, options: &ContextOptions) -> Self {
         let mut runtime = Runtime::new(model, options).unwrap();
         runtime.audited_steps = Some(20_000);
-        Self { model: model.clone(), runtime, dispatcher: Dispatcher::default() }
+        Self { model: model.clone(), runtime, core: EngineCore::default() }
     }
 
     fn send(&mut self, request: Request) -> Reply {
-        let limit = self.runtime.runner.limits.context;
+        let limit = self.runtime.limits.context;
         let (submission, reply) = Submission::new(&self.model, limit, request).unwrap();
-        self.dispatcher.submit(submission);
+        self.core.submit(submission);
         reply
     }
 
-    fn submit(&mut self, prompt: &[u32], count: usize) -> Reply {
+    pub fn submit(&mut self, prompt: &[u32], count: usize) -> Reply {
         self.send(Request::new(prompt.to_vec(), exactly(count, seeded(1))))
     }
 
-    fn step(&mut self) -> Stats {
-        self.dispatcher.step(&mut self.runtime);
-        self.dispatcher.stats
+    pub fn step(&mut self) -> Stats {
+        self.core.step(&mut self.runtime);
+        self.core.stats
     }
 
-    fn finish(&mut self) -> Stats {
-        while !self.dispatcher.is_idle() {
+    pub fn finish(&mut self) -> Stats {
+        while !self.core.is_idle() || self.core.is_waiting_for_disk() {
             self.step();
         }
-        self.dispatcher.stats
+        self.core.stats
     }
 
     /// What [`Self::submit`] must give.
@@ -117,7 +118,7 @@ fn four_scored_continuations_compute_their_question_once() {
 }
 
 #[test]
-fn a_prompt_with_one_uncached_token_is_not_guessed_from() {
+fn a_prompt_with_one_uncached_token_is_not_drafted_from() {
     let model = load("llama");
     let mut bench = Bench::new(&model, &ContextOptions::default());
     let prompt = tokens(0, 4).repeat(6);
@@ -194,7 +195,7 @@ fn a_stream_gets_a_token_in_every_step_of_a_long_prefill() {
     while bench.step().generated_tokens == 0 {}
 
     let mut long = bench.submit(&tokens(1, 8000), 1);
-    let mut before = bench.dispatcher.stats;
+    let mut before = bench.core.stats;
     while arrived(&mut long).is_empty() {
         let stats = bench.step();
         assert_eq!(stats.generated_tokens, before.generated_tokens + 1);
@@ -275,19 +276,19 @@ fn a_prompt_and_its_negative_come_from_disk_into_a_pool_that_holds_one() {
         Request::new(tokens(0, 120), GenerateOptions { guidance, ..exactly(2, seeded(1)) });
     let expected = roomy.send(request.clone());
     roomy.finish();
-    let open = |bench: &Bench| DiskCache::open(folder.path(), 1 << 20, &bench.runtime.runner);
+    let open = |bench: &Bench| DiskCache::open(folder.path(), 1 << 20, &bench.model);
     let mut disk = open(&roomy).unwrap();
     for seed in 0..2 {
-        let slot = roomy.runtime.runner.cache.open(0, &tokens(seed, 120));
-        disk.remember(&roomy.runtime.runner, slot, 0);
+        let slot = roomy.runtime.cache.open(0, &tokens(seed, 120));
+        disk.remember(&mut roomy.runtime.cache, slot, 0);
     }
     while disk.has_unsaved() {
-        disk.save_some(&mut roomy.runtime.runner);
+        disk.save_some(&mut roomy.runtime);
     }
     drop(disk);
 
     let mut tight = bench(128);
-    tight.dispatcher.disk = Some(open(&tight).unwrap());
+    tight.core.disk = Some(open(&tight).unwrap());
     let reply = tight.send(request);
     assert_eq!(tight.step().waiting, 1);
     tight.finish();
@@ -299,17 +300,42 @@ fn prompts_that_are_read_back_together_do_not_evict_each_other() {
     let folder = tempfile::tempdir().unwrap();
     let computed = |pool| {
         let mut bench = bench(pool);
-        let mut disk = DiskCache::open(folder.path(), 1 << 20, &bench.runtime.runner).unwrap();
+        let mut disk = DiskCache::open(folder.path(), 1 << 20, &bench.model).unwrap();
         let _replies: Vec<_> = (0..4).map(|seed| bench.submit(&tokens(seed, 96), 1)).collect();
-        bench.dispatcher.disk = Some(disk);
+        bench.core.disk = Some(disk);
         let computed = bench.finish().computed_tokens;
-        disk = bench.dispatcher.disk.take().unwrap();
+        disk = bench.core.disk.take().unwrap();
         while disk.has_unsaved() {
-            disk.save_some(&mut bench.runtime.runner);
+            disk.save_some(&mut bench.runtime);
         }
         computed
     };
     assert_eq!([computed(1024), computed(128)], [4 * 96, 0]);
+}
+
+#[test]
+fn a_request_that_needs_no_disk_overtakes_one_that_is_read_back() {
+    let (folder, prompt) = (tempfile::tempdir().unwrap(), tokens(0, 320));
+    let with_disk = || {
+        let mut bench = bench(1024);
+        bench.core.disk = Some(DiskCache::open(folder.path(), 1 << 20, &bench.model).unwrap());
+        bench
+    };
+    let mut first = with_disk();
+    let _reply = first.submit(&prompt, 1);
+    first.finish();
+    drop(first);
+
+    // Twenty pages take ten slices at least.
+    let mut second = with_disk();
+    let restored = [(); 2].map(|()| second.submit(&prompt, 1));
+    let mut new = second.submit(&tokens(1, 20), 1);
+    (0..2).for_each(|_| _ = second.step());
+    assert_eq!((arrived(&mut new).len(), second.core.stats.waiting), (3, 2));
+    assert_eq!(second.finish().computed_tokens, 20);
+    for reply in restored {
+        assert_eq!(collect(reply).choices, [second.alone(&prompt, 1)]);
+    }
 }
 
 #[test]

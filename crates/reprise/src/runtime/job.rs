@@ -4,8 +4,8 @@ use std::collections::VecDeque;
 
 use reprise_backend::{Draw, Pipeline};
 
-use super::speculation::{Guesser, MAX_GUESSES};
-use crate::cache::{Cache, Need, Slot};
+use super::drafting::{Acceptance, DraftRequest, MAX_DRAFTS};
+use crate::cache::{Cache, Need, Sequence, Slot, common_prefix};
 use crate::generation::Stream;
 use crate::sampling::Scratch;
 use crate::{Error, Result, Token};
@@ -15,144 +15,280 @@ const MAX_FORCED: usize = 128;
 
 pub struct Job {
     pub slot: Slot,
-    /// What the prompt is processed for, before any tokens are generated.
-    pub need: Option<Need>,
-    pub generating: Option<Generating>,
-    pub failure: Option<Error>,
+    phase: Phase,
+    output: Output,
 }
 
-pub struct Generating {
-    pub stream: Stream,
-    /// The negative prompt's sequence, and the guidance scale.
-    pub negative: Option<(Slot, f32)>,
-    pub guesser: Guesser,
-    /// Guesses at the end of the sequence, within a step.
-    pub guesses: usize,
-    /// The token that was sampled in place of a guess, or after the last, and those that a grammar then forced.
-    unrecorded: Vec<u32>,
-    pub has_begun: bool,
-    /// Tokens that the owner has not taken yet.
-    pub ready: VecDeque<Token>,
+enum Phase {
+    /// The tokens that it was given are being processed.
+    Prefill,
+    /// It goes on from tokens that were generated.
+    Decode,
+    Finished,
+    Failed(Error),
+}
+
+/// What a job is for.
+pub enum Output {
+    /// Nothing but the sequence's pages.
+    Pages,
+    /// The final hidden vector after the last token, which the sequence keeps.
+    Hidden,
+    /// The scores that [`Cache::start_scores`] asked for, which the sequence keeps.
+    Scores,
+    /// The logits after the last token.
+    NextLogits(Vec<f32>),
+    /// The logits after each token, row after row. Those from `position` on are still to come.
+    AllLogits { position: usize, rows: Vec<f32> },
+    /// New tokens.
+    Tokens(Box<Generator>),
+}
+
+pub struct Generator {
+    stream: Stream,
+    acceptance: Acceptance,
+    negative: Option<NegativePrompt>,
+    /// The tokens that the current step has sampled, and those that a grammar then forced.
+    sampled: Vec<u32>,
+    /// The tokens that the job's owner has not taken yet.
+    ready: VecDeque<Token>,
+}
+
+/// The second sequence of a guided stream.
+#[derive(Clone, Copy)]
+struct NegativePrompt {
+    slot: Slot,
+    scale: f32,
 }
 
 impl Job {
-    pub fn process(slot: Slot, need: Need) -> Self {
-        Self { slot, need: Some(need), generating: None, failure: None }
+    pub fn new(slot: Slot, output: Output) -> Self {
+        Self { slot, phase: Phase::Prefill, output }
+    }
+
+    /// A job on tokens that were generated elsewhere, and that are likely to be taken back.
+    pub fn decode(slot: Slot, output: Output) -> Self {
+        Self { slot, phase: Phase::Decode, output }
     }
 
     pub fn generate(slot: Slot, mut stream: Stream, cache: &mut Cache) -> Self {
-        let guidance = stream.guidance.take();
-        let generating = Generating {
-            negative: guidance.map(|guidance| {
-                (cache.open(cache[slot].scope, &guidance.negative_prompt), guidance.scale)
-            }),
+        let negative = stream.guidance.take().map(|guidance| NegativePrompt {
+            slot: cache.open(cache[slot].scope(), &guidance.negative_prompt),
+            scale: guidance.scale,
+        });
+        let phase = if stream.finish.is_some() { Phase::Finished } else { Phase::Prefill };
+        let generator = Generator {
             stream,
-            guesser: Guesser::default(),
-            guesses: 0,
-            unrecorded: Vec::with_capacity(1),
-            has_begun: false,
-            ready: VecDeque::with_capacity(MAX_GUESSES + 1),
+            acceptance: Acceptance::default(),
+            negative,
+            sampled: Vec::with_capacity(MAX_DRAFTS + 1),
+            ready: VecDeque::with_capacity(MAX_DRAFTS + 1),
         };
-        Self { slot, need: None, generating: Some(generating), failure: None }
+        Self { slot, phase, output: Output::Tokens(Box::new(generator)) }
     }
 
     pub fn is_done(&self) -> bool {
-        self.failure.is_some() || (self.need.is_none() && self.running().is_none())
+        matches!(self.phase, Phase::Finished | Phase::Failed(_))
     }
 
-    /// The job's stream, if that is what it works on now.
-    pub fn running(&self) -> Option<&Generating> {
-        let is_due = self.need.is_none() && self.failure.is_none();
-        self.generating.as_ref().filter(|generating| is_due && generating.stream.finish.is_none())
+    pub fn output(&self) -> &Output {
+        &self.output
+    }
+
+    /// Its stream, if it generates tokens.
+    pub fn stream(&self) -> Option<&Stream> {
+        self.generator().map(|generator| &generator.stream)
+    }
+
+    pub fn has_token(&self) -> bool {
+        self.generator().is_some_and(|generator| !generator.ready.is_empty())
     }
 
     pub fn take_token(&mut self) -> Option<Token> {
-        self.generating.as_mut()?.ready.pop_front()
+        self.generator_mut()?.ready.pop_front()
     }
 
-    /// Whether the logits after `position` are the next to sample from. Those after a wrong guess are not.
-    pub fn awaits(&self, position: usize, cache: &Cache) -> bool {
-        self.running().is_some_and(|g| g.unrecorded.is_empty())
-            && position + 1 == self.settled(cache)
+    /// The error that ended it. It is given once.
+    pub fn take_failure(&mut self) -> Option<Error> {
+        match std::mem::replace(&mut self.phase, Phase::Finished) {
+            Phase::Failed(error) => return Some(error),
+            other => self.phase = other,
+        }
+        None
+    }
+
+    pub fn fail(&mut self, error: Error) {
+        self.phase = Phase::Failed(error);
+    }
+
+    /// The logits that it has collected.
+    pub fn into_logits(self) -> Vec<f32> {
+        match self.output {
+            Output::NextLogits(rows) | Output::AllLogits { rows, .. } => rows,
+            _ => Vec::new(),
+        }
+    }
+
+    pub fn need(&self) -> Need {
+        match self.output {
+            Output::Pages => Need::Pages,
+            Output::Scores => Need::Scores,
+            Output::AllLogits { position, .. } => Need::HiddenFrom(position),
+            Output::Hidden | Output::NextLogits(_) | Output::Tokens(_) => Need::LastHidden,
+        }
+    }
+
+    /// Whether its `pending` tokens count as decoding, which goes first in a step and is not published.
+    pub(super) fn is_decode(&self, pending: usize) -> bool {
+        match (&self.output, &self.phase) {
+            // After a preemption, or tokens that a grammar forced, a stream has a prompt's worth to do.
+            (Output::Tokens(_), Phase::Decode) => pending == 1,
+            // A caller who samples for itself asks for logits after each token.
+            (Output::NextLogits(_), Phase::Prefill) => pending == 1,
+            (_, phase) => matches!(phase, Phase::Decode),
+        }
+    }
+
+    fn generator_mut(&mut self) -> Option<&mut Generator> {
+        match &mut self.output {
+            Output::Tokens(generator) => Some(generator),
+            _ => None,
+        }
+    }
+
+    fn generator(&self) -> Option<&Generator> {
+        match &self.output {
+            Output::Tokens(generator) => Some(generator),
+            _ => None,
+        }
+    }
+
+    pub(super) fn negative_slot(&self) -> Option<Slot> {
+        Some(self.generator()?.negative?.slot)
+    }
+
+    /// Asks for up to `room` drafts, if it is a stream that can use any. A guided one cannot.
+    pub(super) fn draft_request<'a>(
+        &'a mut self,
+        cache: &'a Cache,
+        room: usize,
+    ) -> Option<DraftRequest<'a>> {
+        let slot = self.slot;
+        let Generator { stream, acceptance, negative: None, .. } = self.generator_mut()? else {
+            return None;
+        };
+        let most = room.min(stream.remaining - 1);
+        Some(DraftRequest {
+            slot,
+            sequence: &cache[slot],
+            sampler: &stream.sampler,
+            acceptance,
+            most,
+        })
+    }
+
+    /// The tokens that the current step has given it.
+    pub(super) fn sampled(&self) -> &[u32] {
+        self.generator().map_or(&[], |generator| &generator.sampled)
+    }
+
+    /// How many of its `sequence`'s drafts the current step has confirmed. The last sampled token never counts,
+    /// so it is always left to be processed.
+    pub(super) fn accepted(&self, sequence: &Sequence) -> usize {
+        let sampled = self.sampled();
+        common_prefix(sequence.drafts(), &sampled[..sampled.len().saturating_sub(1)])
     }
 
     /// How a device samples after `position`, if that needs no logits on the host.
-    pub fn draw(&self, position: usize) -> Option<Draw> {
-        self.running().filter(|g| g.negative.is_none())?.stream.draw(position + 1)
+    pub(super) fn draw(&self, position: usize) -> Option<Draw> {
+        self.generator().filter(|generator| generator.negative.is_none())?.stream.draw(position + 1)
     }
 
     /// Whether it reads logits even if a device samples.
-    pub fn reports_logprobs(&self) -> bool {
-        self.running().is_some_and(|generating| generating.stream.reports_logprobs())
+    pub(super) fn reports_logprobs(&self) -> bool {
+        self.stream().is_some_and(Stream::reports_logprobs)
     }
 
-    /// Samples the token after `position`, and takes it.
-    pub fn sample(
+    /// Whether it has a use for the logits after `position`. Those after a rejected draft have none.
+    pub(super) fn awaits(&self, position: usize, sequence: &Sequence) -> bool {
+        let Some(Generator { stream, sampled, .. }) = self.generator() else { return true };
+        !self.is_done()
+            && stream.finish.is_none()
+            && sequence.drafts().starts_with(sampled)
+            && position + 1 == sequence.confirmed_len() + sampled.len()
+    }
+
+    /// Takes the logits after `position`: samples from them, or keeps them.
+    pub(super) fn consume(
         &mut self,
-        device: Option<&mut dyn Pipeline>,
-        position: usize,
         logits: &[f32],
-        cache: &Cache,
+        position: usize,
+        sequence: &Sequence,
+        device: Option<&mut dyn Pipeline>,
         scratch: &mut Scratch,
     ) {
-        let Some(generating) = &mut self.generating else { return };
-        match generating.negative {
-            Some((_, scale)) => scratch.guide(logits, scale),
-            None => scratch.load(logits),
-        }
-        let token =
-            generating.stream.choose(device, &cache[self.slot].tokens[..=position], scratch);
-        self.take(token, position, logits, cache);
-    }
-
-    /// The token after `position` confirms the guess in its place, or waits to be recorded.
-    pub fn take(&mut self, token: Result<u32>, position: usize, logits: &[f32], cache: &Cache) {
-        let Some(generating) = &mut self.generating else { return };
-        let guess = cache[self.slot].tokens.get(position + 1).copied();
-        self.failure = token.and_then(|token| generating.take(token, guess, logits)).err();
-    }
-
-    /// Removes the guesses that the step did not confirm, and records the token that takes their place.
-    pub fn commit(&mut self, cache: &mut Cache) {
-        let settled = self.settled(cache);
-        let Some(generating) = &mut self.generating else { return };
-        if std::mem::take(&mut generating.guesses) > 0 {
-            cache.discard(self.slot, settled);
-        }
-        for token in generating.unrecorded.drain(..) {
-            let negative = generating.negative.map(|negative| negative.0);
-            [self.slot].into_iter().chain(negative).for_each(|slot| cache[slot].tokens.push(token));
+        match &mut self.output {
+            Output::Tokens(generator) => {
+                match generator.negative {
+                    Some(negative) => scratch.guide(logits, negative.scale),
+                    None => scratch.load(logits),
+                }
+                let history = &sequence.tokens()[..=position];
+                let token = generator.stream.choose(device, history, scratch);
+                self.push(token, logits, sequence);
+            }
+            Output::NextLogits(rows) => rows.extend_from_slice(logits),
+            Output::AllLogits { position: next, rows } => {
+                rows.extend_from_slice(logits);
+                *next = position + 1;
+            }
+            Output::Pages | Output::Hidden | Output::Scores => {}
         }
     }
 
-    /// The sequence's length without its guesses.
-    pub fn settled(&self, cache: &Cache) -> usize {
-        cache[self.slot].tokens.len() - self.generating.as_ref().map_or(0, |g| g.guesses)
+    /// Takes the token that was chosen from `logits`, or the reason that there is none.
+    pub(super) fn push(&mut self, token: Result<u32>, logits: &[f32], sequence: &Sequence) {
+        let Some(generator) = self.generator_mut() else { return };
+        if let Err(error) = token.and_then(|token| generator.push(token, logits, sequence.drafts()))
+        {
+            self.fail(error);
+        }
+    }
+
+    /// Ends a step that has been committed to its `sequence`, and enters the next phase if that is due.
+    pub(super) fn end_step(&mut self, sequence: &Sequence) {
+        let has_sampled = !self.sampled().is_empty();
+        let is_finished = match &mut self.output {
+            Output::Tokens(generator) => {
+                generator.sampled.clear();
+                generator.stream.finish.is_some()
+            }
+            Output::NextLogits(rows) => !rows.is_empty(),
+            _ => self.need().is_met(sequence),
+        };
+        match self.phase {
+            Phase::Failed(_) | Phase::Finished => {}
+            _ if is_finished => self.phase = Phase::Finished,
+            _ if has_sampled => self.phase = Phase::Decode,
+            _ => {}
+        }
     }
 }
 
-impl Generating {
-    fn take(&mut self, token: u32, guess: Option<u32>, logits: &[f32]) -> Result<()> {
-        self.guesser.observe(token);
-        self.has_begun = true;
+impl Generator {
+    fn push(&mut self, token: u32, logits: &[f32], drafts: &[u32]) -> Result<()> {
+        self.acceptance.observe(token);
         self.ready.push_back(self.stream.push(token, logits)?);
-        if self.stream.finish.is_none() && guess == Some(token) {
-            self.guesses -= 1;
+        self.sampled.push(token);
+        // After an accepted draft, the step has the next logits already.
+        if drafts.starts_with(&self.sampled) {
             return Ok(());
         }
-        self.unrecorded.push(token);
-        while self.unrecorded.len() <= MAX_FORCED
-            && let Some(token) = self.stream.forced()
-        {
+        for _ in 0..MAX_FORCED {
+            let Some(token) = self.stream.forced() else { break };
             self.ready.push_back(self.stream.push(token, &[])?);
-            self.unrecorded.push(token);
+            self.sampled.push(token);
         }
         Ok(())
-    }
-}
-
-impl AsMut<Job> for Job {
-    fn as_mut(&mut self) -> &mut Job {
-        self
     }
 }

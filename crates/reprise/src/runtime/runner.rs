@@ -1,172 +1,199 @@
-//! A model, its executor and its cache: runs chunks of sequences as one flat batch.
+//! The third stage of a step: runs the model on its device. It reads the cache, and never changes it.
 
-use std::ops::Range;
+use reprise_backend::{Batch, Buffer, Capacity, Chunk, Executor, LOGIT_ROWS, Rows};
 
-use reprise_backend::{Batch, Buffer, Capacity, Chunk, Executor, LOGIT_ROWS, PAGE_TOKENS};
-
-use super::flight::Flight;
-use crate::cache::{Cache, Geometry, Need, Sequence, Slot};
+use super::Job;
+use super::head::Head;
+use super::plan::{StepPlan, tentative_rows};
+use crate::cache::{Cache, PageCopy, Sequence, Slot};
 use crate::options::Limits;
-use crate::scheduler::{self, Claim};
-use crate::{Error, Model, Result};
+use crate::scheduler::{Entry, Schedule};
+use crate::{Error, Model, Result, Score};
 
-/// Sequences that a batch has room for from the start. More make it grow.
-const EXPECTED_SEQUENCES: usize = 128;
-
-pub struct Runner {
+pub struct ModelRunner {
     pub model: Model,
-    pub limits: Limits,
-    pub cache: Cache,
     pub ops: Box<dyn Executor>,
-    /// Rows that the model has run.
-    pub computed: u64,
-    pub(super) batch: Batch,
-    /// The step that is under way between two calls.
-    pub(super) flight: Option<Flight>,
+    context: usize,
+    /// The rows that the model has run.
+    computed: u64,
+    head: Head,
+    outcome: Outcome,
+    replayed: Batch,
 }
 
-impl Runner {
+/// A step that the device has been given.
+pub struct Launched {
+    pub schedule: Schedule,
+    /// The buffer with its output rows' hidden vectors, unless it runs no row.
+    hidden: Option<Buffer>,
+    /// The buffer with a pipelined step's logits, if they come back to the host.
+    logits: Option<Buffer>,
+}
+
+/// What a step gives, beside the tokens and logits that its jobs have taken.
+pub struct Outcome {
+    /// The final hidden vectors of the entries' outputs, end to end.
+    hidden: Vec<f32>,
+    width: usize,
+    /// Each sequence's are in the order of their positions.
+    pub scores: Vec<(Slot, Score)>,
+}
+
+impl Outcome {
+    pub fn hidden(&self, output: usize) -> &[f32] {
+        &self.hidden[output * self.width..][..self.width]
+    }
+}
+
+impl ModelRunner {
     pub fn new(model: &Model, limits: Limits) -> Result<Self> {
-        let plan = model.network().plan();
         let capacity = Capacity { tokens: limits.batch, pages: limits.pages };
-        let listed = plan.groups.len() * limits.context.div_ceil(PAGE_TOKENS) + plan.state_pages();
-        let mut batch = Batch::with_capacity(limits.batch, EXPECTED_SEQUENCES * listed);
-        batch.context_limit = limits.context;
+        let (plan, width) = (model.network().plan(), model.info().hidden_size);
+        let hidden = Vec::with_capacity(limits.batch * width);
         Ok(Self {
             model: model.clone(),
-            limits,
-            computed: 0,
             ops: model.backend().executor(plan, capacity).map_err(Error::backend)?,
-            cache: Cache::new(limits.pages, Geometry::new(plan), limits.context),
-            batch,
-            flight: None,
+            context: limits.context,
+            computed: 0,
+            head: Head::new(model),
+            outcome: Outcome { hidden, width, scores: Vec::new() },
+            replayed: Batch::with_capacity(LOGIT_ROWS, LOGIT_ROWS * plan.state_pages()),
         })
     }
 
-    /// Identifies all that decides the numbers.
+    /// Identifies everything but the tokens that decides the numbers: the model, and the RoPE factors that the
+    /// context limit chooses.
     pub fn fingerprint(&self) -> u128 {
-        self.model.fingerprint() ^ u128::from(self.model.network().is_long(self.limits.context))
+        self.model.fingerprint() ^ u128::from(self.model.network().is_long(self.context))
     }
 
-    /// Schedules the claims, and runs and commits their chunks. `first_output` gives each claim's first
-    /// position whose final hidden vector is wanted. A sequence keeps that of its last token, and `output`
-    /// receives the others.
-    pub fn advance(
-        &mut self,
-        claims: &mut [Claim],
-        first_output: impl Fn(&Claim, &Sequence) -> usize,
-        mut output: impl FnMut(&Claim, usize, &[f32]),
-    ) -> Result<()> {
-        if let Some(flight) = self.flight.take() {
-            self.absorb(&flight);
-            self.land(flight)?;
-        }
-        let Self { cache, ops, batch, .. } = self;
-        scheduler::schedule(claims, cache, self.limits.batch, |from, to| ops.copy_page(from, to));
-        let scheduled = || claims.iter().filter(|claim| !claim.chunk.is_empty());
-        let outputs = |claim: &Claim, sequence: &Sequence| {
-            first_output(claim, sequence).clamp(claim.chunk.start, claim.chunk.end)..claim.chunk.end
-        };
-
-        let guesses = |claim: &Claim, sequence: &Sequence| {
-            claim.chunk.end.saturating_sub(sequence.tokens.len() - claim.guesses)
-        };
-
-        batch.clear();
-        for claim in scheduled() {
-            let sequence = &cache[claim.slot];
-            let (outputs, guesses) = (outputs(claim, sequence).len(), guesses(claim, sequence));
-            batch.push(Chunk { outputs, guesses, ..chunk(sequence, claim.chunk.clone()) });
-        }
-        if batch.tokens().is_empty() {
-            return Ok(());
-        }
-        let hidden = self.model.network().forward(&mut **ops, batch);
-        if let Err(error) = ops.finish(&[hidden]) {
-            scheduled().for_each(|claim| cache.unprocess(claim.slot, 0));
-            return Err(Error::backend(error));
-        }
-
-        self.computed += batch.tokens().len() as u64;
-        let mut rows = (0..).map(|row| ops.row(hidden, row));
-        for claim in scheduled() {
-            let sequence = &mut cache[claim.slot];
-            for (position, hidden) in outputs(claim, sequence).zip(&mut rows) {
-                if position + 1 == sequence.tokens.len() {
-                    sequence.keep_hidden(position + 1, hidden);
-                } else {
-                    output(claim, position, hidden);
-                }
-            }
-            sequence.processed = claim.chunk.end;
-            sequence.absorbed = claim.chunk.end - guesses(claim, sequence);
-            sequence.computed += claim.chunk.len() as u64;
-            sequence.fresh += claim.chunk.len();
-        }
-        Ok(())
+    pub fn computed(&self) -> u64 {
+        self.computed
     }
 
-    /// Takes the step's right guesses into the recurrent states. `settled` gives a claim's length with them.
-    pub fn replay(
+    pub(super) fn can_pipeline(&mut self) -> bool {
+        self.ops.pipeline().is_some()
+    }
+
+    pub(super) fn copy_pages(&mut self, copies: &[PageCopy]) {
+        copies.iter().for_each(|copy| self.ops.copy_page(copy.from, copy.to));
+    }
+
+    /// Queues a step's forward pass, and for a pipelined step its sampling too.
+    pub(super) fn launch(&mut self, schedule: Schedule, plan: &StepPlan) -> Launched {
+        self.copy_pages(&schedule.copies);
+        let rows = plan.batch.count(Rows::All);
+        if rows == 0 {
+            return Launched { schedule, hidden: None, logits: None };
+        }
+        self.computed += rows as u64;
+        let network = self.model.network();
+        let hidden = network.forward(&mut *self.ops, &plan.batch);
+        if !schedule.is_pipelined {
+            return Launched { schedule, hidden: Some(hidden), logits: None };
+        }
+        let logits = network.logits_of(&mut *self.ops, hidden);
+        let wanted: &[_] = if plan.reads_logits { &[hidden, logits] } else { &[hidden] };
+        self.ops.pipeline().expect("the device samples").launch(logits, &plan.draws, wanted);
+        Launched { schedule, hidden: Some(hidden), logits: plan.reads_logits.then_some(logits) }
+    }
+
+    /// Waits for a step, and hands each job its tokens or logits. `plan` is that of the latest launch, which is
+    /// this step's own unless it is pipelined.
+    pub(super) fn finish(
         &mut self,
-        claims: &[Claim],
-        mut settled: impl FnMut(&Claim, &Cache) -> usize,
-    ) -> Result<()> {
-        let Self { cache, ops, batch, .. } = self;
-        let (mut is_any_right, is_recurrent) = (false, cache.geometry().state_pages > 0);
-        batch.clear();
-        for claim in claims.iter().filter(|claim| is_recurrent && claim.guesses > 0) {
-            let (start, end) = (cache[claim.slot].absorbed, claim.chunk.end);
-            if start < end {
-                let right = settled(claim, cache).min(end);
-                batch.push(Chunk { guesses: end - right, ..chunk(&cache[claim.slot], start..end) });
-                cache[claim.slot].absorbed = right;
-                is_any_right |= right > start;
+        step: &Launched,
+        plan: &StepPlan,
+        cache: &Cache,
+        jobs: &mut [Job],
+    ) -> Result<&Outcome> {
+        self.outcome.scores.clear();
+        if step.schedule.is_pipelined {
+            self.finish_pipelined(step, cache, jobs)?;
+            return Ok(&self.outcome);
+        }
+        if let Some(hidden) = step.hidden {
+            self.ops.finish(&[hidden]).map_err(Error::backend)?;
+        }
+        self.read_hidden(step);
+        let Self { model, ops, head, outcome, .. } = self;
+        head.run(model, &mut **ops, &plan.logit_rows, outcome, cache, jobs)?;
+        if self.replay(&step.schedule.entries, false, cache, jobs) {
+            self.ops.finish(&[]).map_err(Error::backend)?;
+        }
+        Ok(&self.outcome)
+    }
+
+    fn finish_pipelined(&mut self, step: &Launched, cache: &Cache, jobs: &mut [Job]) -> Result<()> {
+        let device = self.ops.pipeline().expect("the device samples");
+        let drawn = device.land().map_err(Error::backend)?;
+        self.read_hidden(step);
+        for (row, entry) in step.schedule.entries.iter().enumerate() {
+            let sequence = &cache[entry.slot];
+            if let Some(job) = entry.job.filter(|_| sequence.in_flight() > 0) {
+                let logits = step.logits.map_or(&[][..], |logits| self.ops.row(logits, row));
+                jobs[job].push(drawn[row].ok_or(Error::NoToken), logits, sequence);
             }
         }
-        if is_any_right {
-            self.model.network().replay(&mut **ops, batch);
-            let undo = |_: &_| claims.iter().for_each(|claim| cache.unprocess(claim.slot, 0));
-            ops.finish(&[]).inspect_err(undo).map_err(Error::backend)?;
-        }
         Ok(())
     }
 
-    /// Runs one step for one sequence, and returns the logits after it if they are then known.
-    pub fn try_logits(&mut self, slot: Slot) -> Result<Option<&[f32]>> {
-        self.cache.reuse(slot, Need::Logits);
-        let claim = Claim::new(slot, Need::Logits, 0);
-        self.advance(&mut [claim], |_, sequence| sequence.tokens.len() - 1, |_, _, _| ())?;
-        let Some(hidden) = self.cache[slot].last_hidden() else { return Ok(None) };
-        let logits = Self::head(&self.model, &mut *self.ops, hidden)?;
-        Ok(Some(self.ops.row(logits, 0)))
+    fn read_hidden(&mut self, step: &Launched) {
+        self.outcome.hidden.clear();
+        let Some(hidden) = step.hidden else { return };
+        let outputs = step.schedule.entries.iter().map(|entry| entry.outputs().len()).sum();
+        (0..outputs)
+            .for_each(|row| self.outcome.hidden.extend_from_slice(self.ops.row(hidden, row)));
     }
 
-    /// Processes a sequence without looking in the cache, and adds the logits after each token from `start` on.
-    pub fn all_logits(&mut self, slot: Slot, start: usize, logits: &mut Vec<f32>) -> Result<()> {
-        let (len, width) = (self.cache[slot].tokens.len(), self.model.info().hidden_size);
-        let mut hidden = Vec::new();
-        while start < len && self.cache[slot].processed < len {
-            let claim = Claim::new(slot, Need::State, 0);
-            self.advance(&mut [claim], |_, _| start, |_, _, row| hidden.extend_from_slice(row))?;
+    /// Queues the tentative rows of the latest forward pass for the recurrent states to take in, as far as
+    /// they stay. Says whether there were any.
+    pub(super) fn replay(
+        &mut self,
+        entries: &[Entry],
+        is_pipelined: bool,
+        cache: &Cache,
+        jobs: &[Job],
+    ) -> bool {
+        if cache.geometry().state_pages == 0 {
+            return false;
         }
-        hidden.extend(self.cache[slot].last_hidden().filter(|_| start < len).unwrap_or_default());
-        for block in hidden.chunks(LOGIT_ROWS * width) {
-            let buffer = Self::head(&self.model, &mut *self.ops, block)?;
-            (0..block.len() / width).for_each(|row| logits.extend(self.ops.row(buffer, row)));
+        self.replayed.clear();
+        for entry in entries {
+            let sequence = &cache[entry.slot];
+            let tentative = tentative_rows(entry, sequence, is_pipelined);
+            if tentative == 0 {
+                continue;
+            }
+            // The layers have kept the rows' inputs, so only the number of tokens matters.
+            let rejected = Chunk {
+                tokens: &[0; LOGIT_ROWS][..tentative],
+                guesses: tentative,
+                ..Chunk::default()
+            };
+            self.replayed.push(match kept_rows(entry, sequence, jobs) {
+                0 => rejected,
+                kept => Chunk {
+                    start: entry.rows.end - tentative,
+                    guesses: entry.rows.len() - kept,
+                    state: sequence.recurrent(),
+                    ..rejected
+                },
+            });
         }
-        Ok(())
-    }
-
-    /// Computes the logits of some final hidden vectors.
-    pub fn head(model: &Model, ops: &mut dyn Executor, hidden: &[f32]) -> Result<Buffer> {
-        let logits = model.network().logits(ops, hidden);
-        ops.finish(&[logits]).map_err(Error::backend)?;
-        Ok(logits)
+        let is_any_kept = self.replayed.count(Rows::Guesses) < self.replayed.count(Rows::All);
+        if is_any_kept {
+            self.model.network().replay(&mut *self.ops, &self.replayed);
+        }
+        is_any_kept
     }
 }
 
-fn chunk(sequence: &Sequence, positions: Range<usize>) -> Chunk<'_> {
-    let Sequence { tokens, pages, state, .. } = sequence;
-    Chunk { start: positions.start, tokens: &tokens[positions], pages, state, ..Chunk::default() }
+/// How many of an entry's rows stay: all but its rejected drafts, or none if they were rolled back.
+pub fn kept_rows(entry: &Entry, sequence: &Sequence, jobs: &[Job]) -> usize {
+    if sequence.in_flight() == 0 {
+        return 0;
+    }
+    let accepted = entry.job.map_or(0, |job| jobs[job].accepted(sequence));
+    entry.rows.end.min(sequence.confirmed_len() + accepted) - entry.rows.start
 }

@@ -1,112 +1,114 @@
-//! A sequence's pages as the sections of a file. Reading says whether the pool had room.
+//! Moves pages between the device and the sections of a file.
 
 use std::io;
 
-use reprise_backend::PAGE_TOKENS;
+use reprise_backend::{Error, PAGE_TOKENS, PageId};
 
-use super::record::{self, Reader};
-use crate::cache::Slot;
-use crate::runtime::Runner;
+use super::record::Reader;
+use crate::Model;
+use crate::cache::{Geometry, Slot, SnapshotPart};
+use crate::runtime::{ModelRunner, Runtime};
 
-/// Page `index` of every group that sees all positions.
-pub fn page(runner: &mut Runner, slot: Slot, index: usize) -> io::Result<Vec<u8>> {
+/// The sections that a model's pages make.
+#[derive(Clone)]
+pub struct Layout {
+    geometry: Geometry,
+    page_bytes: usize,
+    hidden_size: usize,
+}
+
+impl Layout {
+    pub fn of(model: &Model) -> Self {
+        let plan = model.network().plan();
+        let hidden_size = model.info().hidden_size;
+        Self { geometry: Geometry::new(plan), page_bytes: plan.page_bytes(), hidden_size }
+    }
+
+    /// Reads one section: a page of every group that sees all positions.
+    pub fn read_page(&self, reader: &mut Reader) -> io::Result<Vec<u8>> {
+        Ok(reader.sections(1, self.geometry.full_groups * self.page_bytes)?.remove(0))
+    }
+
+    /// Reads a section for each page of the snapshot after `len` tokens.
+    pub fn read_snapshot(&self, reader: &mut Reader, len: usize) -> io::Result<Vec<Vec<u8>>> {
+        reader.sections(self.geometry.snapshot_parts(len).count(), self.page_bytes)
+    }
+
+    /// Reads the section that holds a final hidden vector, or nothing.
+    pub fn read_hidden(&self, reader: &mut Reader) -> io::Result<Option<Vec<f32>>> {
+        let section = reader.section()?;
+        let hidden: Vec<_> =
+            section.as_chunks().0.iter().copied().map(f32::from_le_bytes).collect();
+        Ok((hidden.len() == self.hidden_size).then_some(hidden))
+    }
+}
+
+/// The section for the `pages` of the full groups, which hold so many `tokens`.
+pub fn export_page(
+    runner: &mut ModelRunner,
+    pages: &[PageId],
+    tokens: usize,
+) -> Result<Vec<u8>, Error> {
     let size = runner.model.network().plan().page_bytes();
-    let mut bytes = vec![0; runner.cache.geometry().full_groups * size];
-    bytes
-        .chunks_mut(size)
-        .enumerate()
-        .try_for_each(|(group, out)| export(runner, slot, (group, index), out))?;
-    Ok(bytes)
-}
-
-/// What a snapshot holds, a section for each page.
-pub fn snapshot(runner: &mut Runner, slot: Slot) -> io::Result<Vec<Vec<u8>>> {
-    let (windows, state) =
-        (runner.cache[slot].window_pages(runner.cache.geometry()), runner.cache[slot].state.len());
-    let mut sections =
-        vec![vec![0; runner.model.network().plan().page_bytes()]; windows.len() + state];
-    let (window_sections, state_sections) = sections.split_at_mut(windows.len());
-    windows
-        .into_iter()
-        .zip(window_sections)
-        .try_for_each(|(place, out)| export(runner, slot, place, out))?;
-    for (index, out) in state_sections.iter_mut().enumerate() {
-        runner
-            .ops
-            .export_state(runner.cache[slot].state[index], index, out)
-            .map_err(io::Error::other)?;
+    let mut section = vec![0; pages.len() * size];
+    for (group, (&page, out)) in pages.iter().zip(section.chunks_mut(size)).enumerate() {
+        runner.ops.export_page(page, group, tokens, out)?;
     }
-    Ok(sections)
+    Ok(section)
 }
 
-/// The final hidden vector after `len` tokens, or nothing.
-pub fn hidden(runner: &Runner, slot: Slot, len: usize) -> Vec<u8> {
-    runner.cache[slot]
-        .hidden(len)
-        .unwrap_or_default()
-        .iter()
-        .flat_map(|value| value.to_le_bytes())
-        .collect()
-}
-
-fn export(
-    runner: &mut Runner,
-    slot: Slot,
-    (group, index): (usize, usize),
-    out: &mut [u8],
-) -> io::Result<()> {
-    let sequence = &runner.cache[slot];
-    let tokens = PAGE_TOKENS.min(sequence.processed - index * PAGE_TOKENS);
-    runner
-        .ops
-        .export_page(sequence.pages[group][index], group, tokens, out)
-        .map_err(io::Error::other)
-}
-
-/// Reads the pages of the `count` tokens that follow a sequence's whole pages.
-pub fn read_pages(
-    reader: &mut Reader,
-    runner: &mut Runner,
-    slot: Slot,
-    count: usize,
-) -> io::Result<bool> {
+/// The sections for the snapshot after `len` tokens, whose parts lie where `page` says.
+pub fn export_snapshot(
+    runner: &mut ModelRunner,
+    geometry: &Geometry,
+    len: usize,
+    page: impl Fn(SnapshotPart) -> PageId,
+) -> Result<Vec<Vec<u8>>, Error> {
     let size = runner.model.network().plan().page_bytes();
-    for start in (0..count).step_by(PAGE_TOKENS) {
-        let bytes = sized(reader, runner.cache.geometry().full_groups * size)?;
-        if !runner.cache.extend(slot, PAGE_TOKENS.min(count - start)) {
-            return Ok(false);
+    let export = |part| {
+        let mut section = vec![0; size];
+        match part {
+            SnapshotPart::Window { group, index } => {
+                let tokens = PAGE_TOKENS.min(len - index * PAGE_TOKENS);
+                runner.ops.export_page(page(part), group, tokens, &mut section)?;
+            }
+            SnapshotPart::Recurrent { index } => {
+                runner.ops.export_state(page(part), index, &mut section)?;
+            }
         }
-        for (list, bytes) in runner.cache[slot].pages.iter().zip(bytes.chunks(size)) {
-            runner.ops.import_page(list[list.len() - 1], bytes);
-        }
-    }
-    Ok(true)
+        Ok(section)
+    };
+    geometry.snapshot_parts(len).map(export).collect()
 }
 
-/// Completes a sequence that has its full groups' pages. After an error it has no state.
-pub fn read_snapshot(reader: &mut Reader, runner: &mut Runner, slot: Slot) -> io::Result<bool> {
-    if runner.cache[slot].processed == 0 || !runner.cache.complete(slot) {
-        return Ok(runner.cache[slot].processed == 0);
-    }
-    let (sequence, size) = (&runner.cache[slot], runner.model.network().plan().page_bytes());
-    let windows = sequence.window_pages(runner.cache.geometry());
-    let windows = windows.into_iter().map(|(group, index)| sequence.pages[group][index]);
-    let read = windows
-        .chain(sequence.state.iter().copied())
-        .try_for_each(|page| sized(reader, size).map(|bytes| runner.ops.import_page(page, bytes)));
-    read.inspect_err(|_| runner.cache.unprocess(slot, 0)).map(|()| true)
+pub fn hidden_section(hidden: Option<&[f32]>) -> Vec<u8> {
+    hidden.unwrap_or_default().iter().flat_map(|value| value.to_le_bytes()).collect()
 }
 
-pub fn read_hidden(reader: &mut Reader, runner: &mut Runner, slot: Slot) -> io::Result<()> {
-    let hidden: Vec<_> =
-        reader.section()?.as_chunks().0.iter().copied().map(f32::from_le_bytes).collect();
-    if hidden.len() == runner.model.info().hidden_size {
-        let sequence = &mut runner.cache[slot];
-        sequence.keep_hidden(sequence.processed, &hidden);
+/// Adds a page of so many `tokens` to a sequence's import. Says whether the pool had room.
+pub fn import_page(runtime: &mut Runtime, slot: Slot, tokens: usize, section: &[u8]) -> bool {
+    if !runtime.cache.import_page(slot, tokens) {
+        return false;
     }
-    Ok(())
+    let size = runtime.model().network().plan().page_bytes();
+    for (list, bytes) in runtime.cache[slot].pages().iter().zip(section.chunks(size)) {
+        runtime.runner.ops.import_page(list[list.len() - 1], bytes);
+    }
+    true
 }
 
-fn sized(reader: &mut Reader, len: usize) -> io::Result<&[u8]> {
-    Some(reader.section()?).filter(|bytes| bytes.len() == len).ok_or_else(record::damaged)
+/// Completes a sequence's import with its snapshot. Says whether the pool had room.
+pub fn import_snapshot(
+    Runtime { cache, runner, .. }: &mut Runtime,
+    slot: Slot,
+    sections: &[Vec<u8>],
+) -> bool {
+    if !cache.import_snapshot(slot) {
+        return false;
+    }
+    let sequence = &cache[slot];
+    for (part, bytes) in cache.geometry().snapshot_parts(sequence.processed()).zip(sections) {
+        runner.ops.import_page(sequence.snapshot_page(part), bytes);
+    }
+    true
 }

@@ -1,7 +1,7 @@
 //! The file format of saved contexts and of the disk cache, as docs/state-files.md describes it.
 
 use std::fs::File;
-use std::io::{self, BufReader, BufWriter, Read, Write};
+use std::io::{self, BufReader, BufWriter, ErrorKind, Read, Write};
 use std::path::Path;
 
 use xxhash_rust::xxh3::xxh3_64_with_seed;
@@ -49,7 +49,7 @@ impl Head {
 pub fn write(
     path: &Path,
     head: &Head,
-    sections: impl Iterator<Item = io::Result<Vec<u8>>>,
+    sections: impl Iterator<Item = io::Result<impl AsRef<[u8]>>>,
     is_durable: bool,
 ) -> io::Result<()> {
     // Moving would replace a device or a pipe.
@@ -64,12 +64,15 @@ pub fn write(
     out.write_all(&MAGIC)?;
     out.write_all(&VERSION.to_le_bytes())?;
     let mut checksum = 0;
-    for section in [Ok(head.encode())].into_iter().chain(sections) {
-        let section = section?;
-        checksum = xxh3_64_with_seed(&section, checksum);
+    let mut write_section = |section: &[u8]| {
+        checksum = xxh3_64_with_seed(section, checksum);
         out.write_all(&(section.len() as u64).to_le_bytes())?;
-        out.write_all(&section)?;
-        out.write_all(&checksum.to_le_bytes())?;
+        out.write_all(section)?;
+        out.write_all(&checksum.to_le_bytes())
+    };
+    write_section(&head.encode())?;
+    for section in sections {
+        write_section(section?.as_ref())?;
     }
     let file = out.into_inner()?;
     if is_durable {
@@ -83,7 +86,6 @@ pub struct Reader {
     file: BufReader<File>,
     unread: u64,
     checksum: u64,
-    buffer: Vec<u8>,
 }
 
 impl Reader {
@@ -92,37 +94,39 @@ impl Reader {
         if !metadata.is_file() {
             return Err(not_a_file());
         }
-        let mut reader = Self {
-            file: BufReader::new(File::open(path)?),
-            unread: metadata.len(),
-            checksum: 0,
-            buffer: Vec::new(),
-        };
-        if reader.array().ok() != Some(MAGIC) {
-            return Err(io::Error::other("it is not a reprise state file"));
+        let mut reader =
+            Self { file: BufReader::new(File::open(path)?), unread: metadata.len(), checksum: 0 };
+        if reader.unread < MAGIC.len() as u64 || reader.array()? != MAGIC {
+            return Err(io::Error::new(ErrorKind::InvalidData, "it is not a reprise state file"));
         }
         let version = u32::from_le_bytes(reader.array()?);
         if version != VERSION {
-            return Err(io::Error::other(format!(
-                "it has format {version}, which needs a newer reprise"
-            )));
+            let problem = format!("it has format {version}, which needs a newer reprise");
+            return Err(io::Error::new(ErrorKind::Unsupported, problem));
         }
-        let head = Head::decode(reader.section()?).ok_or_else(damaged)?;
+        let head = Head::decode(&reader.section()?).ok_or_else(damaged)?;
         Ok((reader, head))
     }
 
     /// Reads and checks the next section.
-    pub fn section(&mut self) -> io::Result<&[u8]> {
+    pub fn section(&mut self) -> io::Result<Vec<u8>> {
         let len = u64::from_le_bytes(self.array()?);
         self.unread = self.unread.checked_sub(len).ok_or_else(damaged)?;
-        self.buffer.resize(len as usize, 0);
-        self.file.read_exact(&mut self.buffer)?;
-        self.checksum = xxh3_64_with_seed(&self.buffer, self.checksum);
+        let mut section = vec![0; len as usize];
+        self.file.read_exact(&mut section)?;
+        self.checksum = xxh3_64_with_seed(&section, self.checksum);
         if u64::from_le_bytes(self.array()?) == self.checksum {
-            Ok(&self.buffer)
+            Ok(section)
         } else {
             Err(damaged())
         }
+    }
+
+    /// Reads the next `count` sections, which must have `len` bytes each.
+    pub fn sections(&mut self, count: usize, len: usize) -> io::Result<Vec<Vec<u8>>> {
+        let sized =
+            |section: Vec<u8>| if section.len() == len { Ok(section) } else { Err(damaged()) };
+        (0..count).map(|_| self.section().and_then(sized)).collect()
     }
 
     fn array<const N: usize>(&mut self) -> io::Result<[u8; N]> {
@@ -137,6 +141,7 @@ fn not_a_file() -> io::Error {
     io::Error::other("it is not a regular file")
 }
 
+/// Errors of this kind, and no others, mean that a file's contents are bad.
 pub fn damaged() -> io::Error {
-    io::Error::other("it is damaged or cut short")
+    io::Error::new(ErrorKind::InvalidData, "it is damaged or cut short")
 }

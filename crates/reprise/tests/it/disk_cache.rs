@@ -198,3 +198,49 @@ fn a_full_disk_costs_only_the_saving() {
         assert_eq!(files(&folder).len(), 0);
     });
 }
+
+#[test]
+#[cfg(unix)]
+fn a_lack_of_descriptors_deletes_nothing() {
+    under_ulimit("-n 64", || {
+        let (model, folder, prompt) = (load("llama"), TempDir::new().unwrap(), tokens(0, 100));
+        visit(&model, &folder, ROOMY, &prompt);
+        let engine = start(&model, folder.path(), ROOMY).unwrap();
+        let all_descriptors: Vec<_> = std::iter::from_fn(|| File::open("/dev/null").ok()).collect();
+        assert_eq!(ask(&engine, &prompt, &exactly(1, seeded(1))).cached, 0);
+        drop(engine);
+        drop(all_descriptors);
+        assert_eq!(visit(&model, &folder, ROOMY, &prompt), 100);
+    });
+}
+
+#[test]
+fn a_folder_that_is_removed_is_made_again_and_a_chat_is_saved_whole_again() {
+    for model in ["llama", "qwen3_5"].map(load) {
+        let (folder, chat) = (TempDir::new().unwrap(), tokens(0, 160));
+        visit(&model, &folder, ROOMY, &chat[..64]);
+        let engine = start(&model, folder.path(), ROOMY).unwrap();
+        let turn = |len: usize| ask(&engine, &chat[..len], &exactly(1, seeded(1))).cached;
+        assert_eq!(turn(64), 64);
+        fs::remove_dir_all(folder.path()).unwrap();
+        turn(96);
+        // The writer finds out at its next file.
+        while !folder.path().exists() {
+            std::thread::sleep(Duration::from_millis(1));
+        }
+        turn(160);
+        drop(engine);
+        assert_eq!(visit(&model, &folder, ROOMY, &chat), 160);
+    }
+}
+
+#[test]
+fn a_later_turn_keeps_the_whole_chat_recent_for_the_next_process() {
+    let (model, folder, chat) = (load("llama"), TempDir::new().unwrap(), tokens(0, 80));
+    let engine = start(&model, folder.path(), ROOMY).unwrap();
+    for prompt in [&chat[..64], &tokens(1, 80), &chat] {
+        ask(&engine, prompt, &exactly(1, seeded(1)));
+    }
+    drop(engine);
+    assert_eq!(visit(&model, &folder, TEN_PAGES / 2, &chat), 80);
+}

@@ -172,7 +172,6 @@ fn a_version_1_file_keeps_its_messages_and_tokens() {
     assert!(fs::read(&path).unwrap().starts_with(b"REPRISE\0\x01\0\0\0"));
     let mut context = fresh(&model, &[]);
     assert_eq!(context.load(path).unwrap(), messages());
-    // If the numbers change and the fingerprint does not, the file's state gives a wrong answer here.
     cost(&mut context, &tokens);
 }
 

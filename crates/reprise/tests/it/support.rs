@@ -237,12 +237,18 @@ pub fn replace_weights(folder: &Folder) {
 /// Runs the calling test again in a process whose writes fail past a few KiB of a file.
 #[cfg(unix)]
 pub fn on_a_full_disk(test: impl FnOnce()) {
-    const INSIDE: &str = "REPRISE_TEST_FULL_DISK";
+    under_ulimit("-f 8", test);
+}
+
+/// Runs the calling test again in a process with this `limit`, as the shell's `ulimit` takes it.
+#[cfg(unix)]
+pub fn under_ulimit(limit: &str, test: impl FnOnce()) {
+    const INSIDE: &str = "REPRISE_TEST_ULIMIT";
     if std::env::var_os(INSIDE).is_some() {
         return test();
     }
     let output = std::process::Command::new("sh")
-        .args(["-c", r#"trap "" XFSZ; ulimit -f 8; exec "$0" --exact "$1""#])
+        .args(["-c", &format!(r#"trap "" XFSZ; ulimit {limit}; exec "$0" --exact "$1""#)])
         .arg(std::env::current_exe().unwrap())
         .arg(std::thread::current().name().unwrap())
         .env(INSIDE, "1")

@@ -1,0 +1,168 @@
+//! Requests that have not started: they wait in order of arrival, and some are read back from disk first.
+
+use std::collections::VecDeque;
+use std::sync::Arc;
+
+use super::reply::{self, Reply, Sender};
+use super::{MAX_CHOICES, Request};
+use crate::cache::Slot;
+use crate::generation::Stream;
+use crate::runtime::Runtime;
+use crate::state::{DiskCache, Restore};
+use crate::{Error, Model, Result};
+
+/// A request is admitted while fewer choices than this are running or being restored.
+const MAX_RUNNING: usize = MAX_CHOICES;
+/// Waiting requests that a step checks for being cancelled, on average.
+const CHECKED_PER_STEP: usize = 64;
+
+/// A request that has been checked.
+pub struct Submission {
+    pub scope: u64,
+    pub prompt: Vec<u32>,
+    pub is_scored: bool,
+    /// One for each choice.
+    pub streams: Vec<Stream>,
+    pub sender: Arc<Sender>,
+}
+
+impl Submission {
+    pub fn new(model: &Model, limit: usize, request: Request) -> Result<(Self, Reply)> {
+        let Request { prompt, options, choices, score_prompt, scope } = request;
+        Error::check("n", choices, (1..=MAX_CHOICES).contains(&choices), "from 1 to 64")?;
+        let streams = Stream::choices(model, &options, prompt.len(), limit, choices, scope)?;
+        Error::check_tokens(&prompt, model.info().vocab_size)?;
+        let (sender, reply) = reply::channel(choices, streams[0].sampler.seed());
+        Ok((Self { scope, prompt, is_scored: score_prompt, streams, sender: sender.into() }, reply))
+    }
+
+    fn negative_prompt(&self) -> Option<&[u32]> {
+        Some(&self.streams[0].guidance.as_ref()?.negative_prompt)
+    }
+}
+
+/// A request that may start now, and the sequence that was opened for its prompt.
+pub struct Admitted {
+    pub submission: Submission,
+    pub slot: Slot,
+}
+
+/// A request of which the disk has more than memory does.
+struct Restoring {
+    submission: Submission,
+    /// Its prompt and its negative prompt. Each is read once only, since in a small pool the two would evict
+    /// each other for ever.
+    restores: VecDeque<Restore>,
+}
+
+#[derive(Default)]
+pub struct Admission {
+    waiting: VecDeque<Submission>,
+    /// Only the first is being read, so requests with one prefix read it once. Others may start meanwhile.
+    restoring: VecDeque<Restoring>,
+    /// The waiting requests that may be checked for being cancelled.
+    checks_due: usize,
+}
+
+impl Admission {
+    pub fn push(&mut self, submission: Submission) {
+        self.waiting.push_back(submission);
+    }
+
+    pub fn len(&self) -> usize {
+        self.waiting.len() + self.restoring.len()
+    }
+
+    pub fn is_restoring(&self) -> bool {
+        !self.restoring.is_empty()
+    }
+
+    /// The next request that can start beside so many `running` choices.
+    pub fn next(
+        &mut self,
+        running: usize,
+        disk: Option<&DiskCache>,
+        runtime: &mut Runtime,
+    ) -> Option<Admitted> {
+        if let Some(submission) = self.restored(running, disk, runtime) {
+            let slot = runtime.cache.open(submission.scope, &submission.prompt);
+            return Some(Admitted { submission, slot });
+        }
+        while self.has_place(running) && !disk.is_some_and(DiskCache::is_behind) {
+            let submission = self.waiting.pop_front()?;
+            if submission.sender.is_closed() {
+                continue;
+            }
+            let cache = &mut runtime.cache;
+            let slot = cache.open(submission.scope, &submission.prompt);
+            // Scores are not on disk, so a scored prompt would be computed all the same.
+            let is_on_disk =
+                !submission.is_scored && disk.is_some_and(|disk| disk.has_more(cache, slot));
+            let negative = submission.negative_prompt().filter(|_| disk.is_some());
+            if !is_on_disk && negative.is_none() {
+                return Some(Admitted { submission, slot });
+            }
+            let mut restores = VecDeque::new();
+            if is_on_disk {
+                restores.push_back(Restore::new(slot));
+            } else {
+                cache.close(slot);
+            }
+            restores
+                .extend(negative.map(|tokens| Restore::new(cache.open(submission.scope, tokens))));
+            self.restoring.push_back(Restoring { submission, restores });
+        }
+        None
+    }
+
+    /// Forgets the requests whose readers have gone. A long queue is checked less often, so that a step's cost
+    /// does not grow with it.
+    pub fn drop_cancelled(&mut self, runtime: &mut Runtime) {
+        self.checks_due += CHECKED_PER_STEP;
+        if self.checks_due >= self.waiting.len() {
+            self.checks_due = 0;
+            self.waiting.retain(|submission| !submission.sender.is_closed());
+        }
+        self.restoring.retain_mut(|Restoring { submission, restores }| {
+            let is_wanted = !submission.sender.is_closed();
+            if !is_wanted {
+                restores.drain(..).for_each(|restore| restore.close(&mut runtime.cache));
+            }
+            is_wanted
+        });
+    }
+
+    /// Drops every request. Their readers learn that the engine has stopped.
+    pub fn clear(&mut self, runtime: &mut Runtime) {
+        self.waiting.clear();
+        let restores = self.restoring.drain(..).flat_map(|restoring| restoring.restores);
+        restores.for_each(|restore| restore.close(&mut runtime.cache));
+    }
+
+    fn has_place(&self, running: usize) -> bool {
+        let restoring = self.restoring.iter().map(|restoring| restoring.submission.streams.len());
+        // Nothing overtakes a request that has had to wait for pages.
+        let first = self.restoring.front().and_then(|restoring| restoring.restores.front());
+        running + restoring.sum::<usize>() < MAX_RUNNING
+            && !first.is_some_and(Restore::was_short_of_room)
+    }
+
+    /// Reads on for the first request that is being restored, and returns it if that is finished.
+    fn restored(
+        &mut self,
+        running: usize,
+        disk: Option<&DiskCache>,
+        runtime: &mut Runtime,
+    ) -> Option<Submission> {
+        let restores = &mut self.restoring.front_mut()?.restores;
+        // Running requests make room as they end, so it is worth waiting for them.
+        let can_wait = running > 0;
+        while !restores.is_empty() {
+            let restore = restores.pop_front_if(|restore| {
+                disk.is_none_or(|disk| restore.advance(disk, runtime, can_wait))
+            })?;
+            restore.close(&mut runtime.cache);
+        }
+        self.restoring.pop_front().map(|restoring| restoring.submission)
+    }
+}

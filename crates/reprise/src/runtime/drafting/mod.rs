@@ -1,0 +1,57 @@
+//! Drafts of a stream's next tokens, for speculative decoding. They decide what a step computes, never what
+//! is sampled.
+
+mod acceptance;
+mod draft_model;
+mod lookup;
+
+use arrayvec::ArrayVec;
+
+pub use self::acceptance::Acceptance;
+use self::draft_model::DraftModel;
+use self::lookup::PromptLookup;
+use crate::cache::{Sequence, Slot};
+use crate::options::Limits;
+use crate::{Model, Result, Sampler, Speculation};
+
+pub const MAX_DRAFTS: usize = reprise_backend::GUESS_ROWS;
+
+pub type Drafts = ArrayVec<u32, MAX_DRAFTS>;
+
+/// One stream, as a drafter sees it.
+pub struct DraftRequest<'a> {
+    pub slot: Slot,
+    /// Its tokens, and the final hidden vector of the last processed one.
+    pub sequence: &'a Sequence,
+    /// Its sampler, whose random numbers make a draft likelier to agree.
+    pub sampler: &'a Sampler,
+    pub acceptance: &'a mut Acceptance,
+    /// The most drafts that the step has room for.
+    pub most: usize,
+}
+
+/// A source of drafts for all of a runtime's streams.
+pub trait Drafter: Send {
+    /// The tokens that are likely enough to come next to be worth their rows.
+    fn draft(&mut self, request: DraftRequest<'_>) -> Result<Drafts>;
+
+    /// About how many drafts there would be, found at little cost.
+    fn forecast(&mut self, request: DraftRequest<'_>) -> usize {
+        request.most
+    }
+
+    /// Forgets a stream that has ended.
+    fn release(&mut self, _slot: Slot) {}
+}
+
+pub fn drafter(
+    model: &Model,
+    speculation: &Speculation,
+    limits: Limits,
+) -> Result<Option<Box<dyn Drafter>>> {
+    Ok(match speculation {
+        Speculation::Off => None,
+        Speculation::Context => Some(Box::new(PromptLookup)),
+        Speculation::Draft(draft) => Some(Box::new(DraftModel::new(model, draft, limits)?)),
+    })
+}

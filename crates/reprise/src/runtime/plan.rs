@@ -1,0 +1,141 @@
+//! The second stage of a step: turns a schedule into the model's inputs, and lists the rows that need logits.
+
+use arrayvec::ArrayVec;
+use reprise_backend::{Batch, Chunk, Draw, LAUNCHED, LOGIT_ROWS, PAGE_TOKENS};
+
+use super::{Job, Output};
+use crate::Model;
+use crate::cache::{Cache, Sequence, Slot};
+use crate::options::Limits;
+use crate::scheduler::{Entry, Schedule};
+
+/// Sequences that a batch has room for from the start. More make it grow.
+const EXPECTED_SEQUENCES: usize = 128;
+
+pub struct StepPlan {
+    pub batch: Batch,
+    /// In the order of the jobs, and of each job's positions.
+    pub logit_rows: Vec<LogitRow>,
+    /// In their place, a pipelined step has a draw for each entry.
+    pub draws: ArrayVec<Draw, LOGIT_ROWS>,
+    /// Whether a pipelined step's logits come back to the host all the same.
+    pub reads_logits: bool,
+}
+
+/// The logits after one position of a sequence.
+#[derive(Clone, Copy)]
+pub struct LogitRow {
+    pub job: usize,
+    pub slot: Slot,
+    pub position: usize,
+    /// The batch's output row that has the hidden vector. Without one, the sequence has kept it.
+    pub output: Option<usize>,
+    pub purpose: Purpose,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Purpose {
+    /// They score the token that follows in the sequence.
+    Score,
+    /// They are a negative prompt's, and guide the row that follows.
+    Guide,
+    /// The job samples from them, or keeps them.
+    Consume,
+}
+
+impl StepPlan {
+    pub fn new(model: &Model, limits: Limits) -> Self {
+        let plan = model.network().plan();
+        let listed = plan.groups.len() * limits.context.div_ceil(PAGE_TOKENS) + plan.state_pages();
+        let mut batch = Batch::with_capacity(limits.batch, EXPECTED_SEQUENCES * listed);
+        batch.context_limit = limits.context;
+        let logit_rows = Vec::with_capacity(limits.batch);
+        Self { batch, logit_rows, draws: ArrayVec::new(), reads_logits: false }
+    }
+
+    pub fn fill(&mut self, schedule: &Schedule, cache: &Cache, jobs: &[Job]) {
+        self.batch.clear();
+        self.logit_rows.clear();
+        self.draws.clear();
+        self.reads_logits = false;
+        for entry in schedule.entries.iter().filter(|entry| !entry.rows.is_empty()) {
+            self.add_chunk(entry, &cache[entry.slot], schedule.is_pipelined);
+        }
+
+        let mut outputs = 0;
+        for entries in schedule.entries.chunk_by(|a, b| a.job == b.job) {
+            let job = entries[0].job.expect("a step is planned with its jobs");
+            if schedule.is_pipelined {
+                self.draws.extend(jobs[job].draw(entries[0].rows.start));
+                self.reads_logits |= jobs[job].reports_logprobs();
+            } else {
+                self.add_logit_rows(job, jobs[job].output(), entries, outputs, cache);
+            }
+            outputs += entries.iter().map(|entry| entry.outputs().len()).sum::<usize>();
+        }
+    }
+
+    fn add_chunk(&mut self, entry: &Entry, sequence: &Sequence, is_pipelined: bool) {
+        let drawn = entry.drawn_in.map(|row| [LAUNCHED + row as u32]);
+        self.batch.push(Chunk {
+            tokens: match &drawn {
+                Some(placeholder) => placeholder,
+                None => &sequence.tokens()[entry.rows.clone()],
+            },
+            start: entry.rows.start,
+            outputs: entry.outputs().len(),
+            guesses: tentative_rows(entry, sequence, is_pipelined),
+            pages: sequence.pages(),
+            state: sequence.recurrent(),
+        });
+    }
+
+    /// Adds the rows of one job, whose `entries` have their hidden vectors from output row `first` on.
+    fn add_logit_rows(
+        &mut self,
+        job: usize,
+        output: &Output,
+        entries: &[Entry],
+        first: usize,
+        cache: &Cache,
+    ) {
+        let rows = |entry: &Entry, first: usize, purpose| {
+            let (slot, sequence) = (entry.slot, &cache[entry.slot]);
+            let row = move |position, output| LogitRow { job, slot, position, output, purpose };
+            let computed =
+                entry.outputs().zip(first..).map(move |(at, index)| row(at, Some(index)));
+            let is_kept = entry.rows.is_empty() && sequence.last_hidden().is_some();
+            computed.chain(is_kept.then(|| row(sequence.confirmed_len() - 1, None)))
+        };
+        let entry = &entries[0];
+        match (output, entries.get(1)) {
+            (Output::Pages | Output::Hidden, _) => {}
+            (Output::Scores, _) => {
+                let len = cache[entry.slot].tokens().len();
+                let scored =
+                    rows(entry, first, Purpose::Score).filter(|row| row.position + 1 < len);
+                self.logit_rows.extend(scored);
+            }
+            (Output::AllLogits { .. }, _) => {
+                let computed =
+                    rows(entry, first, Purpose::Consume).filter(|row| row.output.is_some());
+                self.logit_rows.extend(computed);
+            }
+            (Output::NextLogits(_) | Output::Tokens(_), None) => {
+                self.logit_rows.extend(rows(entry, first, Purpose::Consume));
+            }
+            // A guided stream samples once both of its sequences have their last hidden vector.
+            (_, Some(negative)) => {
+                let guide = rows(negative, first + entry.outputs().len(), Purpose::Guide);
+                let pair = guide.zip(rows(entry, first, Purpose::Consume));
+                self.logit_rows.extend(pair.flat_map(<[LogitRow; 2]>::from));
+            }
+        }
+    }
+}
+
+/// How many of an entry's last rows may be taken back, and so must leave a recurrent state as it is: its
+/// drafts, or the one row of a pipelined step.
+pub fn tentative_rows(entry: &Entry, sequence: &Sequence, is_pipelined: bool) -> usize {
+    if is_pipelined { 1 } else { entry.rows.end.saturating_sub(sequence.confirmed_len()) }
+}

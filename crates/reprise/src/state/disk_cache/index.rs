@@ -1,0 +1,197 @@
+//! Which files the disk cache has, and which go first when it is full. It touches no file.
+//!
+//! A file is of no use without the pages before it, so files form a tree, and only leaves are evicted. A use
+//! of a long prefix then needs to mark only its last file.
+
+use std::collections::{BTreeSet, HashMap, HashSet};
+use std::time::{Duration, SystemTime};
+
+/// Files' times differ by this much from parent to child, which every file system with fine times can store.
+pub const TICK: Duration = Duration::from_nanos(100);
+
+#[derive(Clone, Copy)]
+struct File {
+    /// An estimate, until it is written.
+    bytes: u64,
+    used: SystemTime,
+    /// The page before it. That is not known for a file from an earlier process until it is used.
+    parent: Option<u128>,
+    is_written: bool,
+    /// The count of losses when all its ancestors were last seen to be there.
+    whole_at: Option<u64>,
+}
+
+/// What [`Index::claim`] found.
+#[derive(Debug, PartialEq, Eq)]
+pub enum Claim {
+    /// The file is not there, and is now expected.
+    Missing,
+    /// It is there or expected, but its ancestors may not be.
+    Present,
+    /// So are all its ancestors.
+    Whole,
+}
+
+/// A file that has been taken out of the index.
+pub struct Evicted {
+    pub name: u128,
+    pub was_written: bool,
+}
+
+#[derive(Default)]
+pub struct Index {
+    files: HashMap<u128, File>,
+    /// How many files name each parent, whether or not that is still there.
+    children: HashMap<u128, usize>,
+    /// The files without children, least recently used first.
+    leaves: BTreeSet<(SystemTime, u128)>,
+    /// The files that have been used since their times were last stored.
+    used_since_flush: HashSet<u128>,
+    bytes: u64,
+    /// Counts the files that went while others depended on them.
+    losses: u64,
+    #[cfg(test)]
+    pub lookups: std::cell::Cell<usize>,
+}
+
+impl Index {
+    /// The bytes of all files, written or expected.
+    pub fn bytes(&self) -> u64 {
+        self.bytes
+    }
+
+    pub fn is_written(&self, name: u128) -> bool {
+        self.get(name).is_some_and(|file| file.is_written)
+    }
+
+    pub fn is_expected(&self, name: u128) -> bool {
+        self.get(name).is_some_and(|file| !file.is_written)
+    }
+
+    /// Adds a file that an earlier process left.
+    pub fn add_found(&mut self, name: u128, bytes: u64, used: SystemTime) {
+        self.insert(name, File { bytes, used, parent: None, is_written: true, whole_at: None });
+    }
+
+    /// Notes a use of a file, which has about so many `bytes` if it is new. Unless the answer is
+    /// [`Claim::Whole`], the caller claims its parent next.
+    pub fn claim(
+        &mut self,
+        name: u128,
+        parent: Option<u128>,
+        bytes: u64,
+        used: SystemTime,
+    ) -> Claim {
+        let whole_at = Some(self.losses);
+        let known = self.remove(name);
+        let file = known.unwrap_or(File { bytes, used, parent, is_written: false, whole_at });
+        self.insert(name, File { used: used.max(file.used), parent, whole_at, ..file });
+        self.used_since_flush.insert(name);
+        match known {
+            None => Claim::Missing,
+            Some(known) if known.whole_at == whole_at => Claim::Whole,
+            Some(_) => Claim::Present,
+        }
+    }
+
+    /// Notes that an expected file has been written. Says whether it is still wanted.
+    pub fn set_written(&mut self, name: u128, bytes: u64) -> bool {
+        let Some(file) = self.remove(name) else { return false };
+        self.insert(name, File { bytes, is_written: true, ..file });
+        self.used_since_flush.insert(name);
+        true
+    }
+
+    /// Forgets a file that is gone, or that will not be written after all.
+    pub fn forget(&mut self, name: u128) {
+        let Some(file) = self.remove(name) else { return };
+        self.used_since_flush.remove(&name);
+        self.losses += u64::from(self.children.contains_key(&name));
+        // A use of the file was a use of its parent.
+        if let Some(name) = file.parent
+            && self.get(name).is_some_and(|parent| parent.used < file.used)
+        {
+            self.set_used(name, file.used);
+            self.used_since_flush.insert(name);
+        }
+    }
+
+    /// Forgets all the files that were written, because their folder is gone.
+    pub fn forget_written(&mut self) {
+        let written = self.files.iter().filter(|(_, file)| file.is_written);
+        let names: Vec<_> = written.map(|(&name, _)| name).collect();
+        names.into_iter().for_each(|name| self.forget(name));
+    }
+
+    /// Forgets the least recently used leaf.
+    pub fn evict(&mut self) -> Option<Evicted> {
+        let &(_, name) = self.leaves.first()?;
+        let was_written = self.is_written(name);
+        self.forget(name);
+        Some(Evicted { name, was_written })
+    }
+
+    /// The times of use to store with the files, for a process that will not know their parents. So each
+    /// file's time is made later than its children's.
+    pub fn flush(&mut self) -> Vec<(u128, SystemTime)> {
+        let mut changed = std::mem::take(&mut self.used_since_flush);
+        let mut starts: Vec<_> =
+            changed.iter().map(|name| (self.files[name].used, *name)).collect();
+        // With the latest first, ancestors that are shared are changed once.
+        starts.sort_unstable_by(|a, b| b.cmp(a));
+        for (_, start) in starts {
+            let mut child = self.files[&start];
+            while let Some(name) = child.parent
+                && self.get(name).is_some_and(|parent| parent.used <= child.used)
+            {
+                self.set_used(name, child.used + TICK);
+                changed.insert(name);
+                child = self.files[&name];
+            }
+        }
+        let written = changed.into_iter().filter(|&name| self.is_written(name));
+        written.map(|name| (name, self.files[&name].used)).collect()
+    }
+
+    fn get(&self, name: u128) -> Option<&File> {
+        #[cfg(test)]
+        self.lookups.update(|count| count + 1);
+        self.files.get(&name)
+    }
+
+    fn set_used(&mut self, name: u128, used: SystemTime) {
+        if let Some(file) = self.remove(name) {
+            self.insert(name, File { used, ..file });
+        }
+    }
+
+    fn insert(&mut self, name: u128, file: File) {
+        self.files.insert(name, file);
+        self.bytes += file.bytes;
+        if !self.children.contains_key(&name) {
+            self.leaves.insert((file.used, name));
+        }
+        if let Some(parent) = file.parent {
+            *self.children.entry(parent).or_default() += 1;
+            if let Some(&File { used, .. }) = self.get(parent) {
+                self.leaves.remove(&(used, parent));
+            }
+        }
+    }
+
+    fn remove(&mut self, name: u128) -> Option<File> {
+        let file = *self.get(name)?;
+        self.files.remove(&name);
+        self.bytes -= file.bytes;
+        self.leaves.remove(&(file.used, name));
+        if let Some(parent) = file.parent {
+            let count = self.children.get_mut(&parent).expect("the file was counted");
+            *count -= 1;
+            if *count == 0 {
+                self.children.remove(&parent);
+                self.leaves.extend(self.files.get(&parent).map(|file| (file.used, parent)));
+            }
+        }
+        Some(file)
+    }
+}

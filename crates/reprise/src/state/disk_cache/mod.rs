@@ -1,0 +1,137 @@
+//! Prefixes that outlive the process: a file for each page and snapshot, named by a hash of all that it
+//! depends on.
+//!
+//! The engine's thread only copies pages to and from the device, a bounded amount between two steps. Other
+//! threads read, write and delete the files.
+
+mod folder;
+mod index;
+mod restore;
+mod save;
+
+use std::collections::VecDeque;
+use std::io;
+use std::path::Path;
+use std::sync::Arc;
+use std::sync::mpsc::{self, Sender};
+use std::thread::JoinHandle;
+
+use arrayvec::ArrayVec;
+use reprise_backend::PAGE_TOKENS;
+
+use self::folder::{Folder, NewFile};
+pub use self::restore::Restore;
+use self::save::Unsaved;
+use super::pages::Layout;
+use crate::cache::page_key;
+use crate::{Error, Model, Result};
+
+/// The bytes that are copied out or in between two steps, and that may wait for the other thread.
+/// Unit tests take two of their small pages, so that a sequence needs several slices.
+const SLICE_BYTES: u64 = if cfg!(test) { 16 << 10 } else { 32 << 20 };
+/// More than a file's head and checksums take.
+const FILE_OVERHEAD: usize = 256;
+
+pub struct DiskCache {
+    folder: Arc<Folder>,
+    layout: Layout,
+    vocabulary: u128,
+    /// About the most bytes in a page's file, and in a snapshot's.
+    page_file_bytes: u64,
+    snapshot_file_bytes: u64,
+    /// For each sequence that waits to be saved, its missing files, last first.
+    unsaved: VecDeque<Vec<Unsaved>>,
+    writer: Option<Writer>,
+}
+
+struct Writer {
+    files: Sender<NewFile>,
+    thread: JoinHandle<()>,
+}
+
+/// Says what a file holds: the page of `tokens` after the prefix whose key is `previous`, or the snapshot
+/// after those tokens.
+#[derive(Clone)]
+struct FileKey {
+    previous: u128,
+    tokens: ArrayVec<u32, PAGE_TOKENS>,
+    is_snapshot: bool,
+}
+
+impl FileKey {
+    fn page(previous: u128, tokens: &[u32]) -> Self {
+        Self { previous, tokens: tokens.iter().copied().collect(), is_snapshot: false }
+    }
+
+    /// The snapshot after this page.
+    fn snapshot(&self) -> Self {
+        Self { is_snapshot: true, ..self.clone() }
+    }
+
+    /// The key in the file's head.
+    fn head_key(&self) -> u128 {
+        if self.is_snapshot { !self.previous } else { self.previous }
+    }
+
+    /// A whole page's name is the key of the prefix that ends with it.
+    fn name(&self) -> u128 {
+        page_key(self.head_key(), &self.tokens)
+    }
+}
+
+impl DiskCache {
+    pub fn open(path: &Path, budget: u64, model: &Model) -> Result<Self> {
+        let info = model.info();
+        let hidden_bytes = size_of::<f32>() * info.hidden_size;
+        let page_bytes = info.cache_bytes_per_token * PAGE_TOKENS;
+        let page_file_bytes = (page_bytes + hidden_bytes + FILE_OVERHEAD) as u64;
+        let snapshot_file_bytes = info.snapshot_bytes as u64;
+        // A smaller budget would only empty the folder.
+        let least = page_file_bytes + snapshot_file_bytes;
+        let expected = format_args!("at least {least} bytes, or left out");
+        Error::check("the disk cache's size", budget, budget >= least, expected)?;
+
+        let start = || -> io::Result<Self> {
+            let folder = Arc::new(Folder::open(path, budget)?);
+            let (files, queue) = mpsc::channel();
+            let writers_folder = Arc::clone(&folder);
+            let thread = std::thread::Builder::new()
+                .name("reprise-disk".into())
+                .spawn(move || writers_folder.write_all(&queue))?;
+            Ok(Self {
+                folder,
+                layout: Layout::of(model),
+                vocabulary: model.vocabulary_digest(),
+                page_file_bytes,
+                snapshot_file_bytes,
+                unsaved: VecDeque::new(),
+                writer: Some(Writer { files, thread }),
+            })
+        };
+        start().map_err(|cause| {
+            super::failure(
+                path,
+                format!("cannot hold a disk cache ({cause}); choose another folder"),
+            )
+        })
+    }
+
+    /// How often an entry of its index has been looked at: a measure of work that needs no clock. It first waits
+    /// for the writer.
+    #[cfg(test)]
+    pub fn lookups(&self) -> usize {
+        while self.folder.queued_bytes.load(std::sync::atomic::Ordering::Relaxed) > 0 {
+            std::thread::yield_now();
+        }
+        self.folder.index().lookups.get()
+    }
+}
+
+impl Drop for DiskCache {
+    fn drop(&mut self) {
+        if let Some(Writer { files, thread }) = self.writer.take() {
+            drop(files);
+            let _ = thread.join();
+        }
+    }
+}

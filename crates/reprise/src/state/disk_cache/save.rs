@@ -1,0 +1,144 @@
+//! Finds the pages that the disk lacks, and copies them out for the writer.
+
+use std::sync::atomic::Ordering;
+use std::time::SystemTime;
+
+use reprise_backend::PAGE_TOKENS;
+
+use super::folder::NewFile;
+use super::index::{Claim, TICK};
+use super::{DiskCache, FileKey, SLICE_BYTES};
+use crate::cache::{Bookmark, Cache, ResumePoint, Slot};
+use crate::runtime::Runtime;
+use crate::state::pages;
+use crate::state::record::Head;
+
+/// Sequences that may wait to be copied out. Beyond that, new requests wait for the disk.
+const MAX_UNSAVED: usize = 256;
+/// The messages whose ends are saved: the first two and the last.
+const SAVED_MESSAGE_ENDS: usize = 3;
+
+/// A file that the index expects, and the place in the tree where its contents are.
+pub struct Unsaved {
+    key: FileKey,
+    /// The length of the prefix that it ends.
+    len: usize,
+    source: Bookmark,
+}
+
+impl DiskCache {
+    /// Asks for a sequence's work to be saved, with the snapshots that later prompts are likeliest to need: those
+    /// at the ends of some messages, and the one after the `reused` tokens.
+    pub fn remember(&mut self, cache: &mut Cache, slot: Slot, reused: usize) {
+        cache.publish(slot);
+        let mut lengths = Vec::new();
+        if cache.geometry().needs_snapshots() {
+            lengths.extend(cache.message_ends(slot).into_iter().take(SAVED_MESSAGE_ENDS));
+            lengths.push(reused);
+        }
+        lengths.push(cache[slot].tokens().len());
+        for len in lengths {
+            let missing = cache.resume_point(slot, len).map(|point| self.claim(cache, slot, point));
+            self.unsaved.extend(missing.filter(|missing| !missing.is_empty()));
+        }
+    }
+
+    pub fn has_unsaved(&self) -> bool {
+        !self.unsaved.is_empty()
+    }
+
+    /// Whether the disk is so far behind that new requests should wait for it.
+    pub fn is_behind(&self) -> bool {
+        self.unsaved.len() >= MAX_UNSAVED
+    }
+
+    /// Hands the writer up to a slice of files, as far as it has room for them, without waiting.
+    pub fn save_some(&mut self, runtime: &mut Runtime) {
+        let mut queued = self.folder.queued_bytes.load(Ordering::Relaxed);
+        while queued < SLICE_BYTES
+            && let Some(unsaved) = self.unsaved.front_mut().and_then(Vec::pop)
+        {
+            self.unsaved.pop_front_if(|files| files.is_empty());
+            let name = unsaved.key.name();
+            if !self.folder.index().is_expected(name) {
+                continue;
+            }
+            match (self.export(&unsaved, runtime), &self.writer) {
+                (Some(file), Some(writer)) => {
+                    queued += file.bytes();
+                    self.folder.queued_bytes.fetch_add(file.bytes(), Ordering::Relaxed);
+                    let _ = writer.files.send(file);
+                }
+                _ => self.folder.index().forget(name),
+            }
+        }
+    }
+
+    /// Marks the files of a prefix as used, and returns those that the disk lacks, last first. It goes back only
+    /// as far as a file whose ancestors are known to be there, so its cost follows the new pages.
+    fn claim(&self, cache: &Cache, slot: Slot, point: ResumePoint) -> Vec<Unsaved> {
+        // A prefix beyond the budget keeps its start, if that can serve alone.
+        let fitting = (self.folder.budget - self.snapshot_file_bytes) / self.page_file_bytes;
+        let len = point.len.min((fitting as usize).saturating_mul(PAGE_TOKENS));
+        if point.snapshot.is_some() && len < point.len {
+            return Vec::new();
+        }
+        let page = |index: usize| {
+            let end = len.min((index + 1) * PAGE_TOKENS);
+            let tokens = &cache[slot].tokens()[index * PAGE_TOKENS..end];
+            let key = FileKey::page(cache.key_after(slot, index), tokens);
+            Unsaved { key, len: end, source: cache.bookmark(slot, end) }
+        };
+        let pages = len.div_ceil(PAGE_TOKENS);
+        let snapshot = point.snapshot.map(|source| Unsaved {
+            key: page(pages - 1).key.snapshot(),
+            len,
+            source,
+        });
+        let mut files = snapshot.into_iter().chain((0..pages).rev().map(page)).peekable();
+
+        let (mut index, mut missing) = (self.folder.index(), Vec::new());
+        // Each file counts as older than the one before it.
+        let mut used = SystemTime::now() - TICK * pages as u32;
+        while let Some(file) = files.next() {
+            let parent = files.peek().map(|parent| parent.key.name());
+            let bytes =
+                if file.key.is_snapshot { self.snapshot_file_bytes } else { self.page_file_bytes };
+            match index.claim(file.key.name(), parent, bytes, used) {
+                Claim::Missing => missing.push(file),
+                Claim::Present => {}
+                Claim::Whole => break,
+            }
+            used += TICK;
+        }
+        missing
+    }
+
+    /// Copies a file's contents from the device. There are none if they have been evicted, or if the device has
+    /// failed, which its next step reports.
+    fn export(
+        &self,
+        unsaved: &Unsaved,
+        Runtime { cache, runner, .. }: &mut Runtime,
+    ) -> Option<NewFile> {
+        let Unsaved { ref key, len, source } = *unsaved;
+        let no_messages = b"[]".to_vec();
+        let mut sections = vec![no_messages];
+        if key.is_snapshot {
+            let snapshot = cache.snapshot_at(source)?;
+            let page = |part| snapshot.page(part);
+            sections.extend(pages::export_snapshot(runner, cache.geometry(), len, page).ok()?);
+        } else {
+            sections
+                .push(pages::export_page(runner, cache.pages_at(source)?, key.tokens.len()).ok()?);
+        }
+        sections.push(pages::hidden_section(cache.hidden_at(source)));
+        let head = Head {
+            key: key.head_key(),
+            vocabulary: self.vocabulary,
+            processed: key.tokens.len(),
+            tokens: key.tokens.to_vec(),
+        };
+        Some(NewFile { name: key.name(), head, sections })
+    }
+}

@@ -4,14 +4,14 @@
 //! [`Engine`] serves many requests together. Both keep what they have computed, and reuse it to the token.
 //!
 //! ```no_run
-//! use reprise::{Chat, GenerateOptions, Message, Model};
+//! use reprise::{ChatEvent, ChatRequest, Delta, Message, Model};
 //!
 //! let model = Model::load("HuggingFaceTB/SmolLM2-360M-Instruct")?;
-//! let chat = Chat::new([Message::user("Why is the sky blue?")]);
-//! let mut context = model.context()?;
-//! context.append(&model.tokenizer().encode_chat(&chat)?)?;
-//! for token in context.generate(&GenerateOptions::default().max_tokens(200))? {
-//!     print!("{}", token?.text());
+//! let request = ChatRequest::new([Message::user("Why is the sky blue?")]);
+//! for event in model.context()?.chat(&request)? {
+//!     if let ChatEvent::Delta { delta: Delta::Text(text), .. } = event? {
+//!         print!("{text}");
+//!     }
 //! }
 //! # Ok::<(), reprise::Error>(())
 //! ```
@@ -37,7 +37,8 @@ pub use reprise_backend::KvType;
 pub use reprise_text::{Chat, Error as TextError, Message, Tokenizer};
 
 pub use crate::chat::{
-    ChatEvent, ChatFinish, ChatReply, ChatRequest, Delta, Thinking, Tool, ToolChoice,
+    ChatEvent, ChatFinish, ChatGeneration, ChatReply, ChatRequest, Delta, Thinking, Tool,
+    ToolChoice,
 };
 pub use crate::context::{Context, Generation, Usage};
 pub use crate::device::Device;

@@ -1,7 +1,12 @@
 //! One chat request and one stream of events, for every model's format and every protocol.
+//!
+//! Chat is a layer above `Context` and `Engine`. `plan` turns a request into tokens, options and a parser.
+//! `generation` runs those on a context and `reply` on an engine, and `events` parses the tokens of both.
 
 mod budget;
 mod dialect;
+mod events;
+mod generation;
 mod parse;
 mod plan;
 mod prompt;
@@ -11,5 +16,7 @@ mod rules;
 mod schema;
 
 pub(crate) use self::dialect::Dialect;
-pub use self::reply::{ChatEvent, ChatFinish, ChatReply, Delta};
+pub use self::events::{ChatEvent, ChatFinish, Delta};
+pub use self::generation::ChatGeneration;
+pub use self::reply::ChatReply;
 pub use self::request::{ChatRequest, Thinking, Tool, ToolChoice};

@@ -1,76 +1,10 @@
-//! An answer as it streams, parsed into reasoning, text and calls.
+//! A chat on an engine.
 
-use std::collections::VecDeque;
 use std::task::{Poll, ready};
 
+use super::events::EventQueue;
 use super::parse::Parser;
-use crate::{ChatRequest, Event, Finish, Reply, Result, Token};
-
-/// What happens in a chat's answer, in order. The pieces of one kind join to the whole, and none is empty.
-#[derive(Clone, Debug, PartialEq)]
-#[non_exhaustive]
-pub enum ChatEvent {
-    /// The prompt has been processed. This comes first, and once.
-    #[non_exhaustive]
-    Prompt {
-        /// Tokens of the prompt that did not have to be computed.
-        cached: usize,
-    },
-    /// A choice has a new token. What it adds to the answer follows, at once or later.
-    #[non_exhaustive]
-    Token {
-        /// Which of the request's choices.
-        choice: usize,
-        /// The token.
-        token: Token,
-        /// Whether it is part of the reasoning.
-        is_reasoning: bool,
-    },
-    /// More of a choice's answer.
-    #[non_exhaustive]
-    Delta {
-        /// Which of the request's choices.
-        choice: usize,
-        /// What is new.
-        delta: Delta,
-    },
-    /// A choice has ended.
-    #[non_exhaustive]
-    Finished {
-        /// Which of the request's choices.
-        choice: usize,
-        /// Why.
-        reason: ChatFinish,
-    },
-}
-
-/// A piece of an answer.
-#[derive(Clone, Debug, PartialEq, Eq)]
-#[non_exhaustive]
-pub enum Delta {
-    /// Of the reasoning.
-    Reasoning(String),
-    /// Of the text.
-    Text(String),
-    /// A call of the tool with this name begins, and any call before it has ended.
-    Call(String),
-    /// Of the latest call's arguments, which join to a JSON object unless the answer is cut off.
-    Arguments(String),
-}
-
-/// Why an answer ended.
-#[derive(Clone, Debug, PartialEq, Eq)]
-#[non_exhaustive]
-pub enum ChatFinish {
-    /// The model ended its turn.
-    EndOfTurn,
-    /// It did so after calling tools.
-    ToolCalls,
-    /// The text reached this stop string.
-    StopString(String),
-    /// `max_tokens` or the context limit was reached.
-    Length,
-}
+use crate::{ChatEvent, ChatRequest, Event, Reply, Result};
 
 /// A chat's events, as a blocking iterator or through [`poll_next`](Self::poll_next). Dropping it cancels
 /// the request.
@@ -80,18 +14,7 @@ pub struct ChatReply {
     reply: Option<Reply>,
     seed: u64,
     prompt: Vec<u32>,
-    /// `None` for a choice that has ended.
-    choices: Vec<Option<Choice>>,
-    stop: Vec<String>,
-    ready: VecDeque<ChatEvent>,
-}
-
-#[derive(Clone)]
-struct Choice {
-    parser: Parser,
-    calls_left: usize,
-    /// Which stop string it reached.
-    stop: Option<usize>,
+    events: EventQueue,
 }
 
 impl ChatReply {
@@ -101,15 +24,8 @@ impl ChatReply {
         parser: Parser,
         request: &ChatRequest,
     ) -> Self {
-        let calls_left = if request.parallel_tool_calls { usize::MAX } else { 1 };
-        Self {
-            seed: reply.seed(),
-            reply: Some(reply),
-            prompt,
-            choices: vec![Some(Choice { parser, calls_left, stop: None }); request.choices],
-            stop: request.options.stop.clone(),
-            ready: VecDeque::new(),
-        }
+        let events = EventQueue::new(parser, request);
+        Self { seed: reply.seed(), reply: Some(reply), prompt, events }
     }
 
     /// The seed in use, which repeats this reply.
@@ -127,58 +43,22 @@ impl ChatReply {
         &mut self,
         cx: &mut std::task::Context<'_>,
     ) -> Poll<Option<Result<ChatEvent>>> {
-        while self.ready.is_empty()
+        while self.events.needs_tokens()
             && let Some(reply) = &mut self.reply
             && let Some(event) = ready!(reply.poll_next(cx))
         {
             self.take(event?);
         }
-        Poll::Ready(self.ready.pop_front().map(Ok))
+        Poll::Ready(self.events.pop().map(Ok))
     }
 
     fn take(&mut self, event: Event) {
         match event {
-            Event::Prompt { cached, .. } => self.ready.push_back(ChatEvent::Prompt { cached }),
-            Event::Token { choice, token } => {
-                let Some(state) = &mut self.choices[choice] else { return };
-                let (deltas, is_reasoning) = state.parser.push(&token);
-                state.stop = token.stop;
-                self.ready.push_back(ChatEvent::Token { choice, token, is_reasoning });
-                self.add(choice, deltas);
-            }
-            Event::Finished { choice, reason } => {
-                let Some(state) = &mut self.choices[choice] else { return };
-                let deltas = state.parser.finish();
-                let reason = match state.stop {
-                    Some(index) => ChatFinish::StopString(self.stop[index].clone()),
-                    None if reason == Finish::Length => ChatFinish::Length,
-                    None if state.parser.has_called() => ChatFinish::ToolCalls,
-                    None => ChatFinish::EndOfTurn,
-                };
-                self.add(choice, deltas);
-                self.end(choice, reason);
-            }
+            Event::Prompt { cached, .. } => self.events.push_prompt(cached),
+            Event::Token { choice, token } => self.events.push_token(choice, token),
+            Event::Finished { choice, reason } => self.events.push_finish(choice, reason),
         }
-    }
-
-    fn add(&mut self, choice: usize, deltas: Vec<Delta>) {
-        for delta in deltas {
-            if let (Delta::Call(_), Some(state)) = (&delta, &mut self.choices[choice]) {
-                // Where no grammar forbids a second call, the answer ends before it.
-                if state.calls_left == 0 {
-                    return self.end(choice, ChatFinish::ToolCalls);
-                }
-                state.calls_left -= 1;
-            }
-            self.ready.push_back(ChatEvent::Delta { choice, delta });
-        }
-    }
-
-    fn end(&mut self, choice: usize, reason: ChatFinish) {
-        if self.choices[choice].take().is_some() {
-            self.ready.push_back(ChatEvent::Finished { choice, reason });
-        }
-        if self.choices.iter().all(Option::is_none) {
+        if self.events.has_ended() {
             self.reply = None;
         }
     }
@@ -188,12 +68,12 @@ impl Iterator for ChatReply {
     type Item = Result<ChatEvent>;
 
     fn next(&mut self) -> Option<Result<ChatEvent>> {
-        while self.ready.is_empty() {
+        while self.events.needs_tokens() {
             match self.reply.as_mut()?.next()? {
                 Ok(event) => self.take(event),
                 Err(error) => return Some(Err(error)),
             }
         }
-        self.ready.pop_front().map(Ok)
+        self.events.pop().map(Ok)
     }
 }

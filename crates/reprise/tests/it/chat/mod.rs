@@ -1,5 +1,6 @@
 //! Chats on the real engine, with scripted tokens.
 
+mod contexts;
 mod enforcing;
 mod formats;
 mod prompts;

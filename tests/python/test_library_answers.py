@@ -84,6 +84,15 @@ def test_seeds_stops_and_biases():
     assert (stopped.text, stopped.finish_reason) == (CHATS[1]["text"].split(" is")[0], "stop")
 
 
+def test_several_choices_come_whole_and_in_chunks():
+    options = {"schema": City, "seed": 1}
+    stream = tiny().stream_chat("A city?", n=3, **options)
+    chunks, choices = list(stream), stream.result().choices
+    assert [choice.text for choice in choices] == ["".join(c.text for c in chunks if c.choice == i) for i in range(3)]
+    assert len({choice.text for choice in choices}) > 1 and all(isinstance(choice.parsed, City) for choice in choices)
+    assert [alone.text for alone in tiny().chat("A city?", **options).choices] == [choices[0].text]
+
+
 def test_schemas_are_types_or_dicts():
     model = tiny()
     assert isinstance(model.chat("A city?", schema=City, seed=1).parsed, City)

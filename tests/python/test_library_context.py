@@ -98,6 +98,34 @@ def test_it_holds_exactly_the_tokens_that_were_read():
     assert context.tokens == [1, whole[0]]
 
 
+def test_a_chat_is_parsed_as_on_an_engine():
+    model = tiny(chat_template="{% for m in messages %}{{ m.content }}{% endfor %}<think>")
+    options = {"thinking_budget_tokens": 8, "seed": 1, "max_tokens": 200}
+    calling = {"tools": [{"name": "clock"}], "tool_choice": "required", "parallel_tool_calls": False}
+    context = reprise.Context(model)
+    context.append([5, 6, 7])
+    answer, prompt = context.chat("Hm?", regex="yes", **options), model.tokenizer.encode_chat("Hm?")
+    assert answer == model.chat("Hm?", regex="yes", **options)
+    assert answer.reasoning and answer.text == "yes" and context.tokens == prompt + answer.tokens
+    assert context.chat("Hm?", max_tokens=1).usage.cached_tokens == len(prompt)
+
+    chunks = list(context.stream_chat("Hm?", **options, **calling))
+    assert chunks == list(model.stream_chat("Hm?", **options, **calling))
+    assert [chunk.tool_name for chunk in chunks if chunk.tool_name] == ["clock"]
+
+    stream = context.stream_chat("Hm?", regex="yes", **options)
+    assert next(stream).reasoning
+    stream.close()
+    assert context.tokens == prompt + stream.result().tokens != prompt + answer.tokens
+
+    before = context.tokens
+    with pytest.raises(reprise.InvalidArgumentError, match="grammar"):
+        context.chat("Another", regex="(")
+    with pytest.raises(reprise.InvalidArgumentError, match="`n` must be 1 on a context"):
+        context.generate(n=2)
+    assert context.tokens == before
+
+
 def test_saved_state_is_not_computed_again(tmp_path, caplog):
     context, path, messages = holding(range(1, 100)), tmp_path / "chat.state", [{"role": "user", "content": "Zoë"}]
     logits = context.logits()

@@ -26,6 +26,8 @@ async def cases(model: Model, messages: list[dict[str, str]]) -> None:
     assert_type(await anext(model.stream_chat("Hi")), Chunk)
     with Engine(model, disk_cache=Path("cache"), disk_cache_size=1) as engine, Context(model) as context:
         assert_type(engine, Engine)
+        assert_type(context.chat(messages, schema=City).parsed, City)
+        assert_type(engine.chat("Hi", schema=City, n=2).choices, list[Answer[City]])
         assert_type(context.logits(), NDArray[np.float32])
     model.chat("Hi", temprature=0)  # type: ignore[call-overload]
     Model("x", threads="many")  # type: ignore[arg-type]

@@ -88,6 +88,8 @@ reprise_status reprise_model_decode(const reprise_model *model, const uint32_t *
 #define REPRISE_PIECE_REASONING 1
 #define REPRISE_PIECE_TOOL_CALL 2 /* a call begins; the text is the tool's name */
 #define REPRISE_PIECE_ARGUMENTS 3 /* more of the latest call's JSON */
+#define REPRISE_PIECE_CHOICE 4    /* only with "n" above 1: the text is the index of the choice that the next
+                                     pieces belong to. Until the first such piece, that is 0 */
 
 /* Gets each piece of an answer as it comes: whole characters, which last until it returns.
  * Ignore kinds that you do not know. */
@@ -125,7 +127,9 @@ reprise_status reprise_context_process(reprise_context *context, reprise_cancel 
 /* Writes the next token's logits into your array. `count` must be reprise_model_vocab_size(). */
 reprise_status reprise_context_logits(reprise_context *context, reprise_cancel *cancel, float *logits,
                                       size_t count);
-/* Continues the tokens and records the new ones, also those before a cancellation. `answer` may be NULL. */
+/* Continues the tokens and records the new ones, also those before a cancellation. `answer` may be NULL.
+ * If `options` has "messages", it is a request as for reprise_engine_chat(): the chat's prompt replaces the
+ * tokens, and the answer is parsed into reasoning, text and calls. */
 reprise_status reprise_context_generate(reprise_context *context, const char *options,
                                         reprise_piece_callback on_piece, void *user, reprise_cancel *cancel,
                                         char **answer);

@@ -3,7 +3,7 @@
 use std::ffi::{CStr, c_char, c_void};
 use std::mem::MaybeUninit;
 
-use reprise_bindings::{Error, ErrorKind, Options, Result};
+use reprise_surface::bindings::{Error, ErrorKind, Keys, Result};
 use serde_json::Value;
 
 unsafe extern "C" {
@@ -29,17 +29,13 @@ impl Text {
     }
 
     /// Reads it as JSON. Null has no keys.
-    pub fn options<T>(
-        &self,
-        name: &str,
-        read: impl FnOnce(&mut Options) -> Result<T>,
-    ) -> Result<T> {
+    pub fn options<T>(&self, name: &str, read: impl FnOnce(&mut Keys) -> Result<T>) -> Result<T> {
         if self.0.is_null() {
-            return Options::read(Value::Null, read);
+            return Keys::read(Value::Null, read);
         }
         let json = serde_json::from_str(self.get(name)?)
             .map_err(|cause| Error::invalid(format!("`{name}` is not JSON: {cause}")))?;
-        Options::read(json, read)
+        Keys::read(json, read)
     }
 }
 

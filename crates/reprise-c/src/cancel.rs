@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 
-use reprise_bindings::{Error, ErrorKind, Result};
+use reprise_surface::bindings::{Error, ErrorKind, Result};
 
 use crate::status::release;
 

@@ -3,8 +3,9 @@
 use std::ffi::c_void;
 use std::sync::{Mutex, MutexGuard, TryLockError};
 
-use reprise::{Context, GenerateOptions, Generation, Model, Sampling, Usage};
-use reprise_bindings::{Answer, Error, Options, Result};
+use reprise::{Context, GenerateOptions, Model, Sampling, Usage};
+use reprise_surface::bindings::{Error, Keys, Result};
+use reprise_surface::context::{ContextRequest, Updates};
 use serde_json::json;
 
 use crate::boundary::{Array, Out, Text, export_json, export_tokens, required};
@@ -24,11 +25,11 @@ fn claim(context: Option<&Handle>) -> Result<MutexGuard<'_, Context>> {
     })
 }
 
-/// Steps until the next token or the end is ready.
-fn advance(generation: &mut Generation<'_>, cancel: Option<&Cancel>) -> Result<()> {
+/// Steps until the next update is ready.
+fn advance(updates: &mut Updates<'_>, cancel: Option<&Cancel>) -> Result<()> {
     loop {
         cancel::check(cancel)?;
-        if generation.advance() {
+        if updates.advance() {
             return Ok(());
         }
     }
@@ -47,7 +48,9 @@ fn process_until(context: &mut Context, cancel: Option<&Cancel>) -> Result<()> {
         context.rewind(recorded - 1)?;
     }
     let options = GenerateOptions::new(Sampling::greedy()).max_tokens(1);
-    let outcome = context.generate(&options).map(|mut generation| advance(&mut generation, cancel));
+    let request = ContextRequest::Continue(Box::new(options));
+    let outcome =
+        Updates::start(context, &request).map(|mut updates| advance(&mut updates, cancel));
     context.append(&waiting.unwrap_or_default())?;
     outcome?
 }
@@ -60,7 +63,7 @@ extern "C" fn reprise_context_new(
 ) -> Status {
     guard(|| {
         let context = required("context", context.cleared())?;
-        let options = options.options("options", Options::context)?;
+        let options = options.options("options", Keys::context)?;
         *context = Some(Box::new(Context::new(required("model", model)?, &options)?.into()));
         Ok(())
     })
@@ -162,21 +165,17 @@ extern "C" fn reprise_context_generate(
     cancel: Option<&Cancel>,
     answer: Out<*mut u8>,
 ) -> Status {
-    let listener = Listener::new(on_piece, user, answer);
+    let mut listener = Listener::new(on_piece, user, answer);
     guard(|| {
         let mut context = claim(context)?;
-        let options = options.options("options", |keys| keys.generation(context.model()))?;
-        let before = context.usage();
-        let mut generation = context.generate(&options)?;
-        let mut answer = Answer::new(before.recorded, generation.seed());
-        advance(&mut generation, cancel)?;
-        let found = generation.usage().reused.saturating_sub(before.reused);
-        answer.usage.cached_tokens = (before.processed + found).min(before.recorded);
-        while let Some(token) = generation.next() {
-            listener.tell(answer.push_token(&token?));
-            advance(&mut generation, cancel)?;
+        let request = options.options("options", |keys| keys.context_request(context.model()))?;
+        let mut updates = Updates::start(&mut context, &request)?;
+        let mut answer = updates.empty_answer();
+        while !answer.is_finished() {
+            advance(&mut updates, cancel)?;
+            let Some(update) = updates.next() else { break };
+            listener.record(&mut answer, update?);
         }
-        answer.finish_reason = generation.finish().map(Into::into);
         listener.finish(&answer)
     })
 }

@@ -6,8 +6,9 @@ use std::sync::mpsc::{SyncSender, sync_channel};
 use std::task::{self, Poll, Wake, Waker};
 use std::time::Duration;
 
-use reprise::{Engine, Model, Request};
-use reprise_bindings::{Answer, Options, Result};
+use reprise::{Engine, Model};
+use reprise_surface::answer::{Answer, Update};
+use reprise_surface::bindings::{Keys, Result};
 
 use crate::boundary::{Out, Text, required};
 use crate::cancel::{self, Cancel};
@@ -51,7 +52,7 @@ extern "C" fn reprise_engine_new(
 ) -> Status {
     guard(|| {
         let engine = required("engine", engine.cleared())?;
-        let options = options.options("options", Options::engine)?;
+        let options = options.options("options", Keys::engine)?;
         *engine = Some(Box::new(Engine::new(required("model", model)?, &options)?));
         Ok(())
     })
@@ -71,13 +72,14 @@ extern "C" fn reprise_engine_chat(
     cancel: Option<&Cancel>,
     answer: Out<*mut u8>,
 ) -> Status {
-    let listener = Listener::new(on_piece, user, answer);
+    let mut listener = Listener::new(on_piece, user, answer);
     guard(|| {
         let engine = required("engine", engine)?;
-        let mut reply =
-            engine.chat(&request.options("request", |keys| keys.chat(engine.model()))?)?;
-        let mut answer = Answer::new(reply.prompt().len(), reply.seed());
-        follow(|cx| reply.poll_next(cx), cancel, |event| listener.tell(answer.push_chat(event)))?;
+        let request = request.options("request", |keys| keys.chat(engine.model()))?;
+        let mut reply = engine.chat(&request)?;
+        let mut answer = Answer::new(reply.prompt().len(), request.choices, reply.seed());
+        let take = |event| listener.record(&mut answer, Update::Chat(event));
+        follow(|cx| reply.poll_next(cx), cancel, take)?;
         listener.finish(&answer)
     })
 }
@@ -91,16 +93,18 @@ extern "C" fn reprise_engine_complete(
     cancel: Option<&Cancel>,
     answer: Out<*mut u8>,
 ) -> Status {
-    let listener = Listener::new(on_piece, user, answer);
+    let mut listener = Listener::new(on_piece, user, answer);
     guard(|| {
         let engine = required("engine", engine)?;
         let request = request.options("request", |keys| {
             let prompt = engine.model().tokenizer().encode(&keys.require::<String>("prompt")?)?;
-            Ok(Request::new(prompt, keys.generation(engine.model())?))
+            keys.continuation(engine.model(), prompt)
         })?;
-        let (prompt_tokens, mut reply) = (request.prompt.len(), engine.submit(request)?);
-        let mut answer = Answer::new(prompt_tokens, reply.seed());
-        follow(|cx| reply.poll_next(cx), cancel, |event| listener.tell(answer.push_event(event)))?;
+        let (prompt_tokens, choices) = (request.prompt.len(), request.choices);
+        let mut reply = engine.submit(request)?;
+        let mut answer = Answer::new(prompt_tokens, choices, reply.seed());
+        let take = |event| listener.record(&mut answer, Update::Engine(event));
+        follow(|cx| reply.poll_next(cx), cancel, take)?;
         listener.finish(&answer)
     })
 }

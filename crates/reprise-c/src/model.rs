@@ -4,7 +4,7 @@ use std::ffi::c_void;
 use std::sync::Arc;
 
 use reprise::{Activity, Model, Progress};
-use reprise_bindings::{Error, info};
+use reprise_surface::bindings::{Error, info};
 
 use crate::boundary::{Array, Out, Text, export, export_json, export_tokens, required};
 use crate::cancel::Cancel;

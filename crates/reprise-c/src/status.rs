@@ -4,7 +4,7 @@ use std::cell::RefCell;
 use std::ffi::{CString, c_char};
 use std::panic::{AssertUnwindSafe, catch_unwind};
 
-use reprise_bindings::{Error, ErrorKind, Result};
+use reprise_surface::bindings::{Error, ErrorKind, Result};
 
 pub type Status = i32;
 

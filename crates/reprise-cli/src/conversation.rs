@@ -5,10 +5,14 @@ use std::path::{Path, PathBuf};
 use std::sync::atomic::AtomicBool;
 
 use anyhow::{Context as _, Result, bail, ensure};
-use reprise::{Chat, Context, GenerateOptions, Message};
+use reprise::{Chat, ChatRequest, Context, GenerateOptions, Message};
+use reprise_surface::context::ContextRequest;
 
-use crate::answer::Answer;
 use crate::output;
+use crate::turn::{Echo, Turn};
+
+/// The field of a message that holds its reasoning, apart from its content.
+const REASONING: &str = "reasoning_content";
 
 /// The messages are the truth. The context is filled from them anew for each turn, and its cache
 /// finds what is unchanged. A call that fails leaves the messages as they were.
@@ -21,8 +25,7 @@ pub struct Conversation {
 }
 
 impl Conversation {
-    pub fn new(context: Context, mut options: GenerateOptions) -> Self {
-        options.new_text = true;
+    pub fn new(context: Context, options: GenerateOptions) -> Self {
         Self { context, options, messages: Vec::new(), state: None, retries: 0 }
     }
 
@@ -47,34 +50,35 @@ impl Conversation {
         self.messages.splice(..self.system_len(), [Message::system(system)]);
     }
 
-    pub fn ask(&mut self, question: &str, interrupt: &AtomicBool) -> Result<Answer> {
+    pub fn ask(&mut self, question: &str, interrupt: &AtomicBool) -> Result<Turn> {
         let mut messages = self.messages.clone();
         messages.push(Message::user(question));
-        let answer = self.answer(&messages, &self.options.clone(), interrupt)?;
-        messages.push(Message::assistant(answer.text()));
+        let turn = self.answer(&messages, &self.options.clone(), interrupt)?;
+        messages.push(message(&turn));
         self.messages = messages;
-        Ok(answer)
+        Ok(turn)
     }
 
     /// Answers the last question again, with other random numbers.
-    pub fn retry(&mut self, interrupt: &AtomicBool) -> Result<Answer> {
+    pub fn retry(&mut self, interrupt: &AtomicBool) -> Result<Turn> {
         let question = self.last_question().context("there is no answer to retry")?;
         let mut options = self.options.clone();
         self.retries += 1;
         if let Some(seed) = options.sampling.as_mut().and_then(|sampling| sampling.seed.as_mut()) {
             // The old answer goes in too: in a resumed chat it may itself be a first retry.
-            let old = self.messages[question..].iter().flat_map(|m| m.content().bytes());
+            let old = self.messages[question..].iter().flat_map(|m| [reasoning(m), m.content()]);
+            let old = old.flat_map(str::bytes);
             let mix = |seed: u64, byte| seed.wrapping_mul(31).wrapping_add(u64::from(byte));
             *seed = old.fold(seed.wrapping_add(self.retries), mix) & u64::from(u32::MAX);
         }
         let mut messages = self.messages[..=question].to_vec();
-        let answer = self.answer(&messages, &options, interrupt)?;
+        let turn = self.answer(&messages, &options, interrupt)?;
         // A retry that was stopped before it began does not cost the old answer.
-        if !answer.tokens.is_empty() {
-            messages.push(Message::assistant(answer.text()));
+        if !turn.choice().ids.is_empty() {
+            messages.push(message(&turn));
             self.messages = messages;
         }
-        Ok(answer)
+        Ok(turn)
     }
 
     /// Takes back the last question and its answer.
@@ -110,20 +114,21 @@ impl Conversation {
         messages: &[Message],
         options: &GenerateOptions,
         interrupt: &AtomicBool,
-    ) -> Result<Answer> {
-        let prompt = self.context.model().tokenizer().encode_chat(&Chat::new(messages.to_vec()))?;
-        let (tokens, limit) = (prompt.len(), self.context.limit());
+    ) -> Result<Turn> {
+        let mut request = ChatRequest::new(messages.to_vec());
+        request.options = options.clone();
+        let (tokens, limit) =
+            (self.context.model().encode_chat(&request)?.len(), self.context.limit());
         if tokens >= limit {
             bail!(
                 "the context is full: {tokens} tokens leave no room for an answer within {limit}; \
                  the chat is as it was, so shorten the message, /undo or /reset"
             );
         }
-        self.context.reset()?;
-        self.context.append(&prompt)?;
-        let answer = Answer::generate(&mut self.context, options, interrupt, output::print);
+        let request = ContextRequest::Chat(Box::new(request));
+        let turn = Turn::generate(&mut self.context, &request, interrupt, Echo::On);
         output::print("\n")?;
-        answer
+        turn
     }
 
     fn last_question(&self) -> Option<usize> {
@@ -133,4 +138,15 @@ impl Conversation {
     fn system_len(&self) -> usize {
         self.messages.iter().take_while(|message| message.role() == "system").count()
     }
+}
+
+/// The assistant's message that a turn adds to the chat.
+fn message(turn: &Turn) -> Message {
+    let (message, reasoning) =
+        (Message::assistant(turn.choice().text()), turn.choice().reasoning());
+    if reasoning.is_empty() { message } else { message.with_field(REASONING, reasoning) }
+}
+
+fn reasoning(message: &Message) -> &str {
+    message.field(REASONING).and_then(|text| text.as_str()).unwrap_or_default()
 }

@@ -1,6 +1,5 @@
 //! The reprise command line.
 
-mod answer;
 mod commands;
 mod conversation;
 mod flags;
@@ -8,6 +7,7 @@ mod input;
 mod lines;
 mod output;
 mod progress;
+mod turn;
 
 use std::io;
 use std::process::ExitCode;

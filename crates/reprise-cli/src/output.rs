@@ -24,6 +24,12 @@ pub fn note(text: impl Display) {
     let _ = writeln!(io::stderr(), "{}", harmless(&text.to_string()));
 }
 
+/// Writes a piece of a model's reasoning to stderr. It is dimmed on a terminal, unless `NO_COLOR` is set.
+pub fn reasoning(text: &str) {
+    let piece = console::style(harmless(text)).for_stderr().dim().to_string();
+    let _ = io::stderr().write_all(piece.as_bytes());
+}
+
 /// Writes an error to stderr as one line.
 pub fn error(error: impl Display) {
     let text = error.to_string();

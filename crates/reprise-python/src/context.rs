@@ -6,14 +6,13 @@ use std::sync::{Arc, Mutex};
 use pyo3::prelude::*;
 use pyo3::types::PyByteArray;
 use reprise::{GenerateOptions, Message, Sampling, Speculation};
-use reprise_bindings::Answer;
 use serde_json::json;
 
 use crate::error::{Result, read};
 use crate::feed;
 use crate::handle::{self, Handle};
 use crate::model::Model;
-use crate::stream::{Source, Stream, Watch};
+use crate::stream::{Stream, Watch};
 use crate::wait::{self, Abandoned, Task, lock};
 
 /// So many pending tokens are computed in one go, even if the caller gives up.
@@ -157,18 +156,17 @@ impl Context {
         Ok(PyByteArray::new(py, &scores?))
     }
 
+    /// Answers a chat if the options have `messages`, and otherwise continues the tokens.
     fn generate(&self, py: Python<'_>, options: String) -> Result<Stream> {
         let context = self.reclaim()?;
         let task = Task::spawn_reporting(move |_, report| {
             let mut context = lock(&context);
-            let options = read(&options, |options| options.generation(context.model()));
-            if let Err(error) = options.and_then(|it| feed::serve(&mut context, &it, report)) {
+            let request = read(&options, |keys| keys.context_request(context.model()));
+            if let Err(error) = request.and_then(|it| feed::serve(&mut context, &it, report)) {
                 let _ = report.send(Err(error));
             }
         });
-        let feed = task?.join(py)?;
-        let answer = Answer::new(feed.prompt.len(), feed.seed);
-        let stream = Stream::new(Source::Context(feed), answer);
+        let stream = task?.join(py)?;
         *lock(&self.stream) = stream.watch();
         Ok(stream)
     }

@@ -1,8 +1,8 @@
 //! Submitting requests to an engine.
 
 use pyo3::prelude::*;
-use reprise::{Request, Speculation};
-use reprise_bindings::Answer;
+use reprise::Speculation;
+use reprise_surface::answer::Answer;
 use serde_json::json;
 
 use crate::error::{Result, read};
@@ -31,8 +31,9 @@ impl Engine {
     fn chat(&self, py: Python<'_>, request: String) -> Result<Stream> {
         let engine = self.0.get()?;
         let task = Task::spawn(move |_| {
-            let reply = engine.chat(&read(&request, |keys| keys.chat(engine.model()))?)?;
-            let answer = Answer::new(reply.prompt().len(), reply.seed());
+            let request = read(&request, |keys| keys.chat(engine.model()))?;
+            let reply = engine.chat(&request)?;
+            let answer = Answer::new(reply.prompt().len(), request.choices, reply.seed());
             Ok(Stream::new(Source::Chat(reply), answer))
         });
         task?.join(py)
@@ -41,9 +42,10 @@ impl Engine {
     fn generate(&self, py: Python<'_>, prompt: Vec<u32>, options: String) -> Result<Stream> {
         let engine = self.0.get()?;
         let task = Task::spawn(move |_| {
-            let options = read(&options, |options| options.generation(engine.model()))?;
-            let (len, reply) = (prompt.len(), engine.submit(Request::new(prompt, options))?);
-            let answer = Answer::new(len, reply.seed());
+            let request = read(&options, |keys| keys.continuation(engine.model(), prompt))?;
+            let (prompt_tokens, choices) = (request.prompt.len(), request.choices);
+            let reply = engine.submit(request)?;
+            let answer = Answer::new(prompt_tokens, choices, reply.seed());
             Ok(Stream::new(Source::Prompt(reply), answer))
         });
         task?.join(py)

@@ -1,7 +1,7 @@
 //! Errors on their way to the package's exceptions.
 
 use pyo3::PyErr;
-use reprise_bindings::{ErrorKind, Options};
+use reprise_surface::bindings::{self, ErrorKind, Keys};
 
 mod exceptions {
     pyo3::import_exception!(reprise._errors, ClosedError);
@@ -18,7 +18,7 @@ pub type Result<T> = std::result::Result<T, Error>;
 
 /// Any thread can make one, since it becomes a Python object only when it is raised.
 pub enum Error {
-    Failed(reprise_bindings::Error),
+    Failed(bindings::Error),
     Closed(String),
     Python(PyErr),
 }
@@ -26,12 +26,12 @@ pub enum Error {
 impl Error {
     pub fn panicked() -> Self {
         let message = "reprise has panicked, which is a bug; please report what it printed";
-        Self::Failed(reprise_bindings::Error::new(ErrorKind::Internal, message))
+        Self::Failed(bindings::Error::new(ErrorKind::Internal, message))
     }
 }
 
-impl From<reprise_bindings::Error> for Error {
-    fn from(error: reprise_bindings::Error) -> Self {
+impl From<bindings::Error> for Error {
+    fn from(error: bindings::Error) -> Self {
         Self::Failed(error)
     }
 }
@@ -59,7 +59,7 @@ impl From<PyErr> for Error {
 
 impl From<Error> for PyErr {
     fn from(error: Error) -> Self {
-        let reprise_bindings::Error { kind, message } = match error {
+        let bindings::Error { kind, message } = match error {
             Error::Failed(error) => error,
             Error::Closed(message) => return exceptions::ClosedError::new_err(message),
             Error::Python(error) => return error,
@@ -77,11 +77,7 @@ impl From<Error> for PyErr {
 }
 
 /// Reads options from JSON text.
-pub fn read<T>(
-    json: &str,
-    reader: impl FnOnce(&mut Options) -> reprise_bindings::Result<T>,
-) -> Result<T> {
-    let invalid =
-        |cause| reprise_bindings::Error::invalid(format!("an argument is wrong: {cause}"));
-    Ok(Options::read(serde_json::from_str(json).map_err(invalid)?, reader)?)
+pub fn read<T>(json: &str, reader: impl FnOnce(&mut Keys) -> bindings::Result<T>) -> Result<T> {
+    let invalid = |cause| bindings::Error::invalid(format!("an argument is wrong: {cause}"));
+    Ok(Keys::read(serde_json::from_str(json).map_err(invalid)?, reader)?)
 }

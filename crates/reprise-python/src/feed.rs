@@ -1,111 +1,90 @@
-//! Generates on a context from another thread, one token ahead of the reader.
+//! Generates on a context from another thread, one update ahead of the reader.
 
 use std::sync::mpsc::{self, Receiver, Sender, TryRecvError};
 use std::sync::{Arc, Mutex};
 use std::task::{Poll, Waker};
 
-use reprise::{Context, Finish, GenerateOptions, Generation, Token};
-use reprise_bindings::{Answer, Piece};
+use reprise::Context;
+use reprise_surface::answer::Update;
+use reprise_surface::context::{ContextRequest, Updates};
 
 use crate::error::{Error, Result};
+use crate::stream::{Source, Stream};
 use crate::wait::{Report, lock};
 
-enum Event {
-    Cached(usize),
-    Token(Token),
-    Finished(Option<Finish>),
-    Failed(Error),
-}
+/// An iterator's item, where `None` is the end.
+type Next = Option<Result<Update>>;
 
 /// The reader's end. Once it is dropped, the context holds exactly the tokens that were read.
 pub struct Feed {
     pub prompt: Vec<u32>,
-    pub seed: u64,
-    events: Receiver<Event>,
+    updates: Receiver<Next>,
     receipts: Sender<()>,
     reader: Arc<Mutex<Waker>>,
 }
 
 impl Feed {
-    pub fn poll_next(
-        &mut self,
-        waker: &Waker,
-        answer: &mut Answer,
-    ) -> Poll<Option<Result<Option<Piece>>>> {
+    pub fn poll_next(&mut self, waker: &Waker) -> Poll<Next> {
         lock(&self.reader).clone_from(waker);
-        Poll::Ready(match self.events.try_recv() {
-            Ok(Event::Cached(tokens)) => {
-                answer.usage.cached_tokens = tokens;
-                Some(Ok(None))
+        match self.updates.try_recv() {
+            Ok(next) => {
+                // After the end or an error the reader drops the feed, so those need no receipt.
+                if let Some(Ok(_)) = next {
+                    let _ = self.receipts.send(());
+                }
+                Poll::Ready(next)
             }
-            Ok(Event::Token(token)) => {
-                let _ = self.receipts.send(());
-                Some(Ok(answer.push_token(&token)))
-            }
-            Ok(Event::Finished(reason)) => {
-                answer.finish_reason = reason.map(Into::into);
-                None
-            }
-            Ok(Event::Failed(error)) => Some(Err(error)),
-            Err(TryRecvError::Disconnected) => Some(Err(Error::panicked())),
-            Err(TryRecvError::Empty) => return Poll::Pending,
-        })
+            Err(TryRecvError::Disconnected) => Poll::Ready(Some(Err(Error::panicked()))),
+            Err(TryRecvError::Empty) => Poll::Pending,
+        }
     }
 }
 
 /// The generating thread's end.
 struct Writer {
-    events: Sender<Event>,
+    updates: Sender<Next>,
     receipts: Receiver<()>,
     reader: Arc<Mutex<Waker>>,
 }
 
 impl Writer {
-    fn send(&self, event: Event) {
-        let _ = self.events.send(event);
-        lock(&self.reader).wake_by_ref();
-    }
-
-    /// Returns how many tokens were read.
-    fn pump(&self, mut generation: Generation<'_>) -> usize {
-        let (before, mut read) = (generation.usage(), 0);
+    /// Sends updates until the feed is dropped, and returns how many tokens were read.
+    fn pump(&self, mut updates: Updates<'_>) -> usize {
+        let mut read = 0;
         loop {
-            while !generation.advance() {
+            while !updates.advance() {
                 if self.receipts.try_recv() == Err(TryRecvError::Disconnected) {
                     return read;
                 }
             }
-            if read == 0 {
-                let now = generation.usage();
-                let computed = (now.computed - before.computed) as usize;
-                self.send(Event::Cached(now.processed.saturating_sub(computed)));
-            }
-            self.send(match generation.next() {
-                Some(Ok(token)) => Event::Token(token),
-                Some(Err(error)) => Event::Failed(error.into()),
-                None => Event::Finished(generation.finish()),
-            });
-            // Only a token gets a receipt: after the end, the reader drops the feed.
+            let next = updates.next().map(|update| update.map_err(Error::from));
+            let is_token = matches!(&next, Some(Ok(update)) if update.is_token());
+            let _ = self.updates.send(next);
+            lock(&self.reader).wake_by_ref();
             if self.receipts.recv().is_err() {
                 return read;
             }
-            read += 1;
+            read += usize::from(is_token);
         }
     }
 }
 
-/// Reports a feed, and serves it until it is dropped.
+/// Reports a stream, and feeds it until it is closed or dropped.
 pub fn serve(
     context: &mut Context,
-    options: &GenerateOptions,
-    report: &Report<Feed>,
+    request: &ContextRequest,
+    report: &Report<Stream>,
 ) -> Result<()> {
-    let (prompt, generation) = (context.tokens(), context.generate(options)?);
-    let ((sender, events), (receipts, receiver)) = (mpsc::channel(), mpsc::channel());
-    let (start, reader) = (prompt.len(), Arc::new(Mutex::new(Waker::noop().clone())));
-    let writer = Writer { events: sender, receipts: receiver, reader: Arc::clone(&reader) };
-    let _ = report.send(Ok(Feed { prompt, seed: generation.seed(), events, receipts, reader }));
-    let end = start + writer.pump(generation);
+    let updates = Updates::start(context, request)?;
+    let ((update_sender, update_receiver), (receipt_sender, receipt_receiver)) =
+        (mpsc::channel(), mpsc::channel());
+    let reader = Arc::new(Mutex::new(Waker::noop().clone()));
+    let writer =
+        Writer { updates: update_sender, receipts: receipt_receiver, reader: Arc::clone(&reader) };
+    let (start, prompt) = (updates.prompt().len(), updates.prompt().to_vec());
+    let feed = Feed { prompt, updates: update_receiver, receipts: receipt_sender, reader };
+    let _ = report.send(Ok(Stream::new(Source::Context(feed), updates.empty_answer())));
+    let end = start + writer.pump(updates);
     if context.usage().recorded > end {
         context.rewind(end)?;
     }

@@ -60,7 +60,7 @@ impl Model {
     }
 
     fn info(&self) -> Result<String> {
-        Ok(reprise_bindings::info(&*self.get()?).to_string())
+        Ok(reprise_surface::bindings::info(&*self.get()?).to_string())
     }
 
     fn encode(&self, py: Python<'_>, text: &str) -> Result<Vec<u32>> {

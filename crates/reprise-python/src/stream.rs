@@ -6,7 +6,8 @@ use std::time::Instant;
 
 use pyo3::prelude::*;
 use reprise::{ChatReply, Reply};
-use reprise_bindings::{Answer, Piece};
+use reprise_surface::answer::{Answer, Update};
+use reprise_surface::bindings::{self, Piece};
 use serde_json::json;
 
 use crate::error::Result;
@@ -34,17 +35,14 @@ impl State {
         self.reader = Some(waker.clone());
         let cx = &mut std::task::Context::from_waker(waker);
         while let Some(source) = &mut self.source {
-            let answer = &mut self.answer;
-            let event = match source {
-                Source::Chat(reply) => {
-                    ready!(reply.poll_next(cx)).map(|event| Ok(answer.push_chat(event?)))
-                }
+            let update = match source {
+                Source::Chat(reply) => ready!(reply.poll_next(cx)).map(|it| Ok(Update::Chat(it?))),
                 Source::Prompt(reply) => {
-                    ready!(reply.poll_next(cx)).map(|event| Ok(answer.push_event(event?)))
+                    ready!(reply.poll_next(cx)).map(|it| Ok(Update::Engine(it?)))
                 }
-                Source::Context(feed) => ready!(feed.poll_next(waker, answer)),
+                Source::Context(feed) => ready!(feed.poll_next(waker)),
             };
-            match event {
+            match update.map(|update| Ok(bindings::record(&mut self.answer, update?))) {
                 Some(Ok(Some(piece))) if !skips => return Poll::Ready(Ok(Some(piece))),
                 Some(Ok(_)) => {}
                 Some(Err(error)) => {
@@ -112,10 +110,7 @@ impl Stream {
     /// All that has been read.
     fn answer(&self) -> Result<String> {
         handle::claim_process()?;
-        let answer = &lock(&self.0).answer;
-        let mut fields = json!(answer);
-        fields["message"] = answer.message();
-        Ok(fields.to_string())
+        Ok(bindings::answer_json(&lock(&self.0).answer).to_string())
     }
 
     fn close(&self) {
@@ -142,7 +137,7 @@ impl Watch {
     pub fn tokens(&self) -> Option<Vec<u32>> {
         match &*lock(&*self.0.upgrade()?) {
             State { source: Some(Source::Context(feed)), answer, .. } => {
-                Some([&feed.prompt[..], &answer.tokens].concat())
+                Some([&feed.prompt[..], &answer.choices[0].ids].concat())
             }
             _ => None,
         }

@@ -6,7 +6,7 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
 use pyo3::prelude::*;
-use reprise_bindings::ErrorKind;
+use reprise_surface::bindings::{self, ErrorKind};
 
 use crate::error::{Error, Result};
 
@@ -54,10 +54,7 @@ impl<T: Send + 'static> Task<T> {
         let flag = Arc::clone(&abandoned);
         let builder = std::thread::Builder::new().name("reprise-python".into());
         builder.spawn(move || work(&flag, &report)).map_err(|cause| {
-            reprise_bindings::Error::new(
-                ErrorKind::Device,
-                format!("cannot start a thread: {cause}"),
-            )
+            bindings::Error::new(ErrorKind::Device, format!("cannot start a thread: {cause}"))
         })?;
         Ok(Self { outcome, abandoned })
     }

@@ -4,6 +4,7 @@ use axum::http::header::RETRY_AFTER;
 use axum::http::{Method, StatusCode};
 use axum::response::{IntoResponse, Response};
 use reprise::TextError;
+use reprise_surface::options::Invalid;
 use serde_json::Value;
 
 pub type Result<T, E = Error> = std::result::Result<T, E>;
@@ -105,6 +106,12 @@ impl Error {
             Self::Engine(reprise::Error::Setting { name, .. }) if !name.contains(' ') => Some(name),
             _ => None,
         }
+    }
+}
+
+impl From<Invalid> for Error {
+    fn from(Invalid { name, problem }: Invalid) -> Self {
+        Self::Invalid { field: name, problem }
     }
 }
 

@@ -2,6 +2,8 @@
 
 use std::collections::BTreeMap;
 
+pub use reprise_surface::options::Untyped;
+use reprise_surface::options::{Invalid, OptionValue, Source};
 use serde::de::DeserializeOwned;
 use serde_json::Value;
 use serde_json::value::RawValue;
@@ -12,16 +14,6 @@ const MAX_DEPTH: usize = 64;
 
 /// Values stay unparsed until their type is known: a tree of token ids would take 30 times their text.
 pub struct Fields<'a>(BTreeMap<String, &'a RawValue>);
-
-/// A field that may have one of several types.
-#[derive(Clone, Copy)]
-pub struct Untyped<'a>(&'a RawValue);
-
-impl Untyped<'_> {
-    pub fn to<T: DeserializeOwned>(self) -> Option<T> {
-        serde_json::from_str(self.0.get()).ok()
-    }
-}
 
 impl<'a> Fields<'a> {
     pub fn parse(body: &'a [u8]) -> Result<Self> {
@@ -61,17 +53,7 @@ impl<'a> Fields<'a> {
     where
         T: DeserializeOwned + PartialEq,
     {
-        let mut found = None;
-        for &name in names {
-            match (self.take::<T>(name)?, &found) {
-                (Some(value), None) => found = Some((name, value)),
-                (Some(value), Some((first, other))) if value != *other => {
-                    return Err(Error::invalid(name, format!("differs from {first}; send one")));
-                }
-                _ => {}
-            }
-        }
-        Ok(found.map(|(_, value)| value))
+        agreed(names.iter().copied(), |name| self.take(name))
     }
 
     /// Takes a field that `read` makes sense of, if it is as `expected` describes.
@@ -83,25 +65,6 @@ impl<'a> Fields<'a> {
     ) -> Result<Option<T>> {
         let invalid = || Error::invalid(name, format!("must be {expected}"));
         self.0.remove(name).map(|value| read(Untyped(value)).ok_or_else(invalid)).transpose()
-    }
-
-    /// Overwrites `setting` if the field is there.
-    pub fn set<T>(&mut self, names: &[&'static str], setting: &mut T) -> Result<()>
-    where
-        T: DeserializeOwned + PartialEq,
-    {
-        if let Some(value) = self.take_any(names)? {
-            *setting = value;
-        }
-        Ok(())
-    }
-
-    /// Takes a count in which -1 means no limit.
-    pub fn take_limit(&mut self, names: &[&'static str]) -> Result<Option<Option<usize>>> {
-        match self.take_any::<i64>(names)? {
-            Some(..-1) => Err(Error::invalid(names[0], "must be 0 or more, or -1 for no limit")),
-            count => Ok(count.map(|count| count.try_into().ok())),
-        }
     }
 
     /// Refuses each of these fields, unless it has the JSON value beside it, which asks for nothing.
@@ -123,6 +86,39 @@ impl<'a> Fields<'a> {
     pub fn into_unknown(self) -> impl Iterator<Item = String> {
         self.0.into_keys()
     }
+}
+
+impl Source for Fields<'_> {
+    fn is_lenient(&self) -> bool {
+        true
+    }
+
+    fn value<T: OptionValue>(
+        &mut self,
+        name: &'static str,
+        aliases: &[&'static str],
+    ) -> Result<Option<T>, Invalid> {
+        let names = [name].into_iter().chain(aliases.iter().copied());
+        agreed(names, |name| self.0.remove(name).map(|json| Untyped(json).read(name)).transpose())
+    }
+}
+
+/// The one value that `take` finds under any of these names.
+fn agreed<T: PartialEq, E: From<Invalid>>(
+    names: impl Iterator<Item = &'static str>,
+    mut take: impl FnMut(&'static str) -> Result<Option<T>, E>,
+) -> Result<Option<T>, E> {
+    let mut found = None;
+    for name in names {
+        match (take(name)?, &found) {
+            (Some(value), None) => found = Some((name, value)),
+            (Some(value), Some((first, other))) if value != *other => {
+                return Err(Invalid::new(name, format!("differs from {first}; send one")).into());
+            }
+            _ => {}
+        }
+    }
+    Ok(found.map(|(_, value)| value))
 }
 
 /// Reads a part of the field `name`.

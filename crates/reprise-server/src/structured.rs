@@ -1,6 +1,8 @@
-//! Structured output, under the names that OpenAI, Anthropic, vLLM and llama.cpp use.
+//! Structured output, under the names that OpenAI, Anthropic, vLLM and llama.cpp use. The options
+//! `schema`, `regex` and `grammar` are read with the other shared ones.
 
 use reprise::Grammar;
+use reprise_surface::options::{GrammarText, JsonSchema, set_format};
 use serde::Deserialize;
 use serde_json::Value;
 
@@ -56,21 +58,12 @@ impl Slot<'_> {
 
     /// A schema, or its text.
     fn schema(&mut self, field: &'static str, schema: Option<Value>) -> Result<()> {
-        let schema = match schema {
-            Some(Value::String(text)) => serde_json::from_str(&text)
-                .map_err(|cause| Error::invalid(field, format!("is not JSON: {cause}")))?,
-            schema => schema,
-        };
-        self.fill(field, schema.map(Grammar::json_schema))
+        let Some(schema) = schema else { return Ok(()) };
+        self.fill(field, JsonSchema(schema).grammar(field)?)
     }
 
-    /// GBNF or Lark, which the first rule tells apart.
     fn grammar(&mut self, field: &'static str, text: Option<String>) -> Result<()> {
-        let Some(text) = text.filter(|text| !text.is_empty()) else { return Ok(()) };
-        let mut lines = text.lines().filter(|line| !line.trim_start().starts_with('#'));
-        let definition = lines.find_map(|line| Some(line.split_once(':')?.1));
-        let is_gbnf = definition.is_some_and(|rest| rest.starts_with(":="));
-        self.fill(field, Some(if is_gbnf { Grammar::gbnf(text) } else { Grammar::lark(text) }))
+        self.fill(field, text.and_then(|text| GrammarText(text).grammar()))
     }
 
     fn choice(&mut self, field: &'static str, texts: Option<Vec<String>>) -> Result<()> {
@@ -85,10 +78,7 @@ impl Slot<'_> {
     }
 
     fn fill(&mut self, field: &'static str, grammar: Option<Grammar>) -> Result<()> {
-        match grammar.and_then(|grammar| self.0.replace(grammar)) {
-            Some(_) => Err(Error::invalid(field, "is a second format for the output; send one")),
-            None => Ok(()),
-        }
+        Ok(set_format(self.0, field, grammar)?)
     }
 }
 
@@ -98,7 +88,6 @@ pub fn read(fields: &mut Fields<'_>) -> Result<Option<Grammar>> {
     let mut slot = Slot(&mut grammar);
     slot.format("response_format", fields.take("response_format")?)?;
     slot.schema("json_schema", fields.take("json_schema")?)?;
-    slot.grammar("grammar", fields.take("grammar")?)?;
     slot.schema("guided_json", fields.take("guided_json")?)?;
     slot.fill("guided_regex", fields.take::<String>("guided_regex")?.map(Grammar::regex))?;
     slot.choice("guided_choice", fields.take("guided_choice")?)?;

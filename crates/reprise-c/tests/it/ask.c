@@ -1,6 +1,6 @@
 /* Makes one call, and prints what comes back as lines of JSON: [kind, [bytes]] for each piece, and then the
  * answer or [status, [bytes of the message]].
- * Arguments: a model, its options, chat|complete|logits, and a request or tokens. */
+ * Arguments: a model, its options, chat|complete|context|logits, and a request or tokens. */
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -33,8 +33,15 @@ int main(int argc, char **argv) {
         for (size_t i = 0; i < count; i++) printf("%.9g\n", logits[i]);
         return EXIT_SUCCESS;
     }
-    reprise_engine *engine;
     char *answer;
+    if (strcmp(argv[3], "context") == 0) {
+        reprise_context *context;
+        must(reprise_context_new(model, NULL, &context));
+        must(reprise_context_generate(context, argv[4], print, NULL, NULL, &answer));
+        puts(answer);
+        return EXIT_SUCCESS;
+    }
+    reprise_engine *engine;
     must(reprise_engine_new(model, NULL, &engine));
     must((strcmp(argv[3], "chat") == 0 ? reprise_engine_chat : reprise_engine_complete)(
         engine, argv[4], print, NULL, NULL, &answer));

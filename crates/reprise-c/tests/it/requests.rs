@@ -141,6 +141,34 @@ fn reasoning_is_parted_from_the_text_and_counted() {
 }
 
 #[test]
+fn a_context_parses_a_chat_as_an_engine_does() {
+    let template = "{% for m in messages %}{{ m.content }}{% endfor %}<think>";
+    let request = json!({
+        "messages": [{ "role": "user", "content": "Go" }], "seed": 1, "thinking_budget_tokens": 9,
+        "tools": [{ "name": "clock" }], "tool_choice": "required", "parallel_tool_calls": false,
+    });
+    let [engine, context] =
+        ["chat", "context"].map(|call| ask(Some(template), call, &[request.to_string()]));
+    assert!(!joined(&context, 1).is_empty() && joined(&context, 2) == "clock", "{context:?}");
+    assert_eq!(context, engine);
+    let refusal = ask(Some(template), "context", &merged(request, json!({ "n": 2 })));
+    assert!(joined(&refusal, 1).contains("`n` must be 1 on a context"));
+}
+
+#[test]
+fn the_pieces_of_several_choices_are_told_apart() {
+    let (lines, answer) = chat(None, json!({ "n": 3, "regex": "[a-z]{20}" }));
+    let (mut texts, mut choice) = (vec![String::new(); 3], 0);
+    for line in lines.chunks(1) {
+        choice = joined(line, 4).parse().unwrap_or(choice);
+        texts[choice] += &joined(line, 0);
+    }
+    let choices = answer["choices"].as_array().unwrap();
+    assert!(choices.iter().map(|choice| &choice["text"]).eq(&texts), "{answer}");
+    assert!(answer["text"] == texts[0] && texts[0] != texts[1] && texts[1] != texts[2]);
+}
+
+#[test]
 fn a_wrong_request_is_refused_by_name() {
     for (keys, words) in [
         (json!({ "temprature": 1 }), "`temprature`"),

@@ -4,10 +4,11 @@ use std::path::{Path, PathBuf};
 use std::sync::atomic::{AtomicBool, Ordering};
 
 use anyhow::{Result, bail, ensure};
-use reprise::Context;
+use reprise::{Context, GenerateOptions};
+use reprise_surface::options::StopOptions;
 
 use crate::conversation::Conversation;
-use crate::flags::{ModelFlags, Runtime, SamplingFlags, Stopping};
+use crate::flags::{Flags, ModelFlags, Runtime, SamplingFlags};
 use crate::lines::Lines;
 use crate::output;
 
@@ -34,7 +35,7 @@ pub struct Chat {
     #[arg(long, value_name = "FILE")]
     state: Option<PathBuf>,
     #[command(flatten)]
-    stopping: Stopping,
+    stopping: Flags<StopOptions>,
     #[command(flatten)]
     runtime: Runtime,
     #[command(flatten)]
@@ -90,7 +91,8 @@ impl Chat {
             model.tokenizer().has_chat_template(),
             "the model has no chat template; use its instruct version, --chat-template or `reprise run --raw`"
         );
-        let options = self.stopping.options(self.sampling.over(&model)?);
+        let mut options = GenerateOptions::new(self.sampling.for_answers(&model)?);
+        self.stopping.0.apply(&mut options);
         let mut conversation = Conversation::new(Context::new(&model, &limits)?, options);
         if let Some(path) = &self.state {
             conversation.keep_in(path)?;

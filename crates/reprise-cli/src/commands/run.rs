@@ -4,17 +4,21 @@ use std::sync::atomic::AtomicBool;
 use std::time::{Duration, Instant};
 
 use anyhow::{Result, ensure};
-use reprise::{ChatRequest, Context, Finish, Guidance, Token, Tokenizer};
+use reprise::{ChatRequest, Context, GenerateOptions, Token, Tokenizer};
+use reprise_surface::context::ContextRequest;
+use reprise_surface::options::{GuidanceOptions, LogprobOptions, StopOptions};
 use serde_json::{Value, json};
 
 use super::tokenize::piece;
-use crate::answer::Answer;
-use crate::flags::{Form, ModelFlags, Runtime, SamplingFlags, Stopping, parse};
+use crate::flags::{Flags, Form, ModelFlags, Runtime, SamplingFlags};
 use crate::input::Input;
 use crate::output;
+use crate::turn::{Echo, Turn};
 
 #[derive(clap::Args)]
 #[command(allow_negative_numbers = true)]
+#[command(mut_arg("logprobs", |flag| flag.requires("json")))]
+#[command(mut_arg("negative_prompt", |flag| flag.conflicts_with("draft")))]
 pub struct Run {
     #[command(flatten)]
     model: ModelFlags,
@@ -26,22 +30,17 @@ pub struct Run {
     /// Instructions that come before the prompt
     #[arg(long, value_name = "TEXT", conflicts_with = "raw")]
     system: Option<String>,
-    /// Print one JSON object at the end: text, token ids, finish reason, seed, usage and timings
+    /// Print one JSON object at the end: text, reasoning, token ids, finish reason, seed, usage and timings
     #[arg(long)]
     json: bool,
-    /// Add each token's log-probability to the JSON, with the N likeliest tokens in its place
-    #[arg(long, value_name = "N", value_parser = parse::count(0..=20), requires = "json")]
-    logprobs: Option<usize>,
-    /// Steer away from the answer that this prompt would get
-    #[arg(long, value_name = "TEXT", requires = "guidance_scale", conflicts_with = "draft")]
-    negative_prompt: Option<String>,
-    /// How hard to steer: 1 is off, and more is stronger
-    #[arg(long, value_name = "X", value_parser = parse::finite, requires = "negative_prompt")]
-    guidance_scale: Option<f32>,
+    #[command(flatten)]
+    logprobs: Flags<LogprobOptions>,
+    #[command(flatten)]
+    guidance: Flags<GuidanceOptions>,
     #[command(flatten)]
     form: Form,
     #[command(flatten)]
-    stopping: Stopping,
+    stopping: Flags<StopOptions>,
     #[command(flatten)]
     runtime: Runtime,
     #[command(flatten)]
@@ -65,7 +64,6 @@ impl Run {
             self.raw || tokenizer.has_chat_template(),
             "the model has no chat template; add --raw or --chat-template, or use the model's instruct version"
         );
-        let mut options = self.stopping.options(self.sampling.over(&model)?);
         let grammar = self.form.grammar();
         let chat = |text: &str| {
             let mut chat = ChatRequest::new(super::messages(self.system.as_deref(), text));
@@ -74,53 +72,57 @@ impl Run {
             chat.format = grammar.clone();
             chat
         };
-        let encode = |text: &str| match self.raw {
-            true => Ok(tokenizer.encode(text)?),
-            false => model.encode_chat(&chat(text)),
-        };
-        if self.raw {
-            options.grammar = grammar.clone();
+        let mut options = GenerateOptions::new(self.sampling.for_answers(&model)?);
+        self.stopping.0.apply(&mut options);
+        options.logprobs = self.logprobs.0.alternatives();
+        // The negative prompt takes the prompt's place, so it goes through the same template.
+        options.guidance = self.guidance.0.guidance(|text| match self.raw {
+            true => anyhow::Ok(tokenizer.encode(&text)?),
+            false => Ok(model.encode_chat(&chat(&text))?),
+        })?;
+        let has_logprobs = options.logprobs.is_some();
+        let request = if self.raw {
+            context.append(&tokenizer.encode(&prompt)?)?;
+            options.grammar = grammar;
+            ContextRequest::Continue(Box::new(options))
         } else {
             let mut chat = chat(&prompt);
             chat.options = options;
-            options = model.chat_options(&chat)?;
-        }
-        options.logprobs = self.logprobs;
-        if let Some((negative, scale)) = self.negative_prompt.zip(self.guidance_scale) {
-            options.guidance = Some(Guidance::new(encode(&negative)?, scale));
-        }
-        let prompt = encode(&prompt)?;
-        context.append(&prompt)?;
+            ContextRequest::Chat(Box::new(chat))
+        };
 
-        let stream = |text: &str| if self.json { Ok(()) } else { output::print(text) };
-        let answer = Answer::generate(&mut context, &options, &AtomicBool::new(false), stream)?;
+        let echo = if self.json { Echo::Off } else { Echo::On };
+        let turn = Turn::generate(&mut context, &request, &AtomicBool::new(false), echo)?;
         if self.json {
-            let mut report = report(&answer, prompt.len(), load);
-            if self.logprobs.is_some() {
-                report["logprobs"] = answer.tokens.iter().map(|t| logprobs(tokenizer, t)).collect();
+            let mut report = report(&turn, load);
+            if has_logprobs {
+                let scored = turn.choice().scored.iter();
+                report["logprobs"] = scored.map(|token| logprobs(tokenizer, token)).collect();
             }
             output::print_json(&report)?;
         } else {
             output::print("\n")?;
-            output::note(answer);
+            output::note(turn);
         }
         Ok(())
     }
 }
 
-fn report(answer: &Answer, prompt_tokens: usize, load: Duration) -> Value {
+fn report(turn: &Turn, load: Duration) -> Value {
+    let (choice, meter) = (turn.choice(), &turn.answer.meter);
     json!({
-        "text": answer.text(),
-        "tokens": answer.tokens.iter().map(Token::id).collect::<Vec<_>>(),
-        "finish_reason": if answer.finish == Some(Finish::Length) { "length" } else { "stop" },
-        "seed": answer.seed,
-        "usage": { "prompt_tokens": prompt_tokens, "completion_tokens": answer.tokens.len() },
+        "text": choice.text(),
+        "reasoning": choice.reasoning(),
+        "tokens": choice.ids,
+        "finish_reason": choice.finish_reason(),
+        "seed": turn.answer.seed,
+        "usage": { "prompt_tokens": meter.prompt, "completion_tokens": meter.generated },
         "timings": {
             "load_seconds": load.as_secs_f64(),
-            "prefill_seconds": answer.prefill.as_secs_f64(),
-            "decode_seconds": answer.decode.as_secs_f64(),
-            "prefill_tokens_per_second": answer.prefill_rate(),
-            "decode_tokens_per_second": answer.decode_rate(),
+            "prefill_seconds": meter.prompt_time.as_secs_f64(),
+            "decode_seconds": meter.decode_time().as_secs_f64(),
+            "prefill_tokens_per_second": meter.prefill_rate(),
+            "decode_tokens_per_second": meter.decode_rate(),
         },
     })
 }

@@ -5,10 +5,10 @@ mod form;
 mod model;
 pub mod parse;
 mod sampling;
-mod stopping;
+mod schema;
 
 pub use self::access::Access;
 pub use self::form::Form;
 pub use self::model::{Limits, ModelFlags, Runtime, Template, Threads};
 pub use self::sampling::SamplingFlags;
-pub use self::stopping::Stopping;
+pub use self::schema::Flags;

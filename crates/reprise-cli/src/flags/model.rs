@@ -3,6 +3,7 @@
 use std::path::{Path, PathBuf};
 
 use reprise::{ContextOptions, Device, KvType, Loader, Model, Result, Speculation};
+use reprise_surface::options::OptionValue;
 
 use super::parse::{self, MAX_TOKENS};
 use crate::progress;
@@ -43,10 +44,8 @@ pub struct ModelFlags {
     kv: KvType,
 }
 
-fn kv_type(name: &str) -> std::result::Result<KvType, &'static str> {
-    let found =
-        [KvType::F16, KvType::Q8_0].into_iter().find(|kv| kv.name().eq_ignore_ascii_case(name));
-    found.ok_or("choose f16 or q8_0")
+fn kv_type(name: &str) -> std::result::Result<KvType, String> {
+    KvType::from_words(&[name]).ok_or_else(|| format!("must be {}", KvType::EXPECTED))
 }
 
 impl ModelFlags {

@@ -28,37 +28,6 @@ pub fn size(text: &str) -> Parsed<u64> {
     bytes.filter(|&bytes| bytes >= 4 << 10).ok_or("must be 4KiB or more, written like 64MiB or 2G")
 }
 
-fn number(text: &str, is_valid: fn(f32) -> bool, problem: &'static str) -> Parsed<f32> {
-    text.parse().ok().filter(|&x: &f32| x.is_finite() && is_valid(x)).ok_or(problem)
-}
-
-pub fn finite(text: &str) -> Parsed<f32> {
-    number(text, |_| true, "must be a finite number")
-}
-
-pub fn positive(text: &str) -> Parsed<f32> {
-    number(text, |x| x > 0.0, "must be a number above 0")
-}
-
-pub fn from_zero(text: &str) -> Parsed<f32> {
-    number(text, |x| x >= 0.0, "must be a number, 0 or more")
-}
-
-pub fn from_one(text: &str) -> Parsed<f32> {
-    number(text, |x| x >= 1.0, "must be a number, 1 or more")
-}
-
-pub fn share(text: &str) -> Parsed<f32> {
-    number(text, |x| (0.0..=1.0).contains(&x), "must be a number from 0 to 1")
-}
-
-pub fn logit_bias(text: &str) -> Parsed<(u32, f32)> {
-    let pair =
-        text.split_once('=').and_then(|(id, bias)| Some((id.parse().ok()?, bias.parse().ok()?)));
-    pair.filter(|&(_, bias)| bias < f32::INFINITY)
-        .ok_or("must be a token id and a bias, like 42=-1.5 or 42=-inf")
-}
-
 #[cfg(test)]
 mod tests {
     use super::*;

@@ -80,3 +80,21 @@ fn every_command_has_help() {
         assert!(help.contains(&format!("{name} [OPTIONS] {model}")), "{help}");
     }
 }
+
+/// The other groups' flags are made from the schema. These read files or sizes, so they are written by hand.
+#[test]
+fn the_schemas_formats_and_resources_have_flags() {
+    use reprise_surface::options::{FormatOptions, Group, LimitOptions, LoadOptions};
+
+    let help = Sandbox::new().run("run --help").ok().stdout;
+    for option in [FormatOptions::OPTIONS, LoadOptions::OPTIONS, LimitOptions::OPTIONS].concat() {
+        let flags = match option.name {
+            "grammar" => vec!["--gbnf".to_owned(), "--lark".to_owned()],
+            "speculation" => vec!["--no-speculation".to_owned()],
+            name => vec![format!("--{}", name.replace('_', "-"))],
+        };
+        for flag in flags {
+            assert!(help.split_whitespace().any(|word| word == flag), "run has no {flag}");
+        }
+    }
+}

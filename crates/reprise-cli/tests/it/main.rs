@@ -11,6 +11,7 @@ mod housekeeping;
 mod hub;
 mod inspect;
 mod perplexity;
+mod reasoning;
 mod run;
 mod serve;
 mod suffix;

@@ -47,7 +47,7 @@ class Logprob:
 
 @dataclass(frozen=True, kw_only=True)
 class Chunk:
-    """A piece of an answer. One field is set, and the pieces of each text join to the whole."""
+    """A piece of an answer. One of its texts is set, and the pieces of each text join to the whole."""
 
     text: str = ""
     reasoning: str = ""
@@ -55,11 +55,13 @@ class Chunk:
     """A call begins."""
     arguments_json: str = ""
     """More of the latest call's arguments."""
+    choice: int = field(default=0, repr=False)
+    """Which of the `n` answers it belongs to."""
 
 
 @dataclass(frozen=True, kw_only=True)
 class Answer(Generic[T]):
-    """A chat's answer or a prompt's continuation."""
+    """A chat's answer or a prompt's continuation. If `n` asked for several, this is the first of them."""
 
     text: str
     reasoning: str
@@ -73,6 +75,12 @@ class Answer(Generic[T]):
     message: dict[str, Any] = field(repr=False)
     """The assistant's turn, to append to the messages."""
     _schema: object = field(repr=False, compare=False)
+    _other_choices: "tuple[Answer[T], ...]" = field(default=(), repr=False)
+
+    @property
+    def choices(self) -> "list[Answer[T]]":
+        """All `n` answers, starting with this one."""
+        return [self, *self._other_choices]
 
     @cached_property
     def parsed(self) -> T:
@@ -90,20 +98,20 @@ def record(kind: type[R], values: dict[str, Any]) -> R:
 
 def read_chunk(text: str) -> Chunk:
     piece = json.loads(text)
-    if piece["type"] == "tool_call":
-        return Chunk(tool_name=piece["name"])
-    if piece["type"] == "arguments":
-        return Chunk(arguments_json=piece["text"])
-    return Chunk(**{piece["type"]: piece["text"]})
+    return Chunk(choice=piece["choice"], **{piece["kind"]: piece["text"]})
 
 
 def read_answer(text: str, schema: object) -> Answer[Any]:
-    answer = json.loads(text)
+    return _read_choice(json.loads(text), schema)
+
+
+def _read_choice(answer: dict[str, Any], schema: object) -> Answer[Any]:
     answer.update(
         tool_calls=[record(ToolCall, call | {"arguments_json": call["arguments"]}) for call in answer["tool_calls"]],
         logprobs=[record(Logprob, it | {"alternatives": dict(it["alternatives"])}) for it in answer["logprobs"]],
         finish_reason=answer["finish_reason"] or "cancelled",
         usage=record(Usage, answer["usage"]),
         _schema=schema,
+        _other_choices=tuple(_read_choice(other, schema) for other in answer.get("choices", [])[1:]),
     )
     return record(Answer, answer)

@@ -11,7 +11,7 @@ from ._answer import Answer
 from ._closing import Closing
 from ._errors import ClosedError, InvalidArgumentError
 from ._model import Model, native_models
-from ._options import ContextOptions, GenerateOptions, Message, StrPath, checked, dumps
+from ._options import Chat, ChatOptions, ContextOptions, GenerateOptions, Message, StrPath, chat_request, checked, dumps
 from ._requests import Prompt
 from ._schemas import Schema, T
 from ._stream import Stream
@@ -108,18 +108,26 @@ class Context(Closing):
 
     def generate(self, *, schema: Schema[T] = None, **options: Unpack[GenerateOptions]) -> Answer[T]:
         """Generates tokens and records them. Those before a Ctrl-C stay."""
-        with self._turn():
-            answer = self._stream("generate", schema, options).result()
-        if answer.finish_reason == "cancelled":
-            raise ClosedError("the context was closed while it generated; make a new one")
-        return answer
+        return self._result(self._stream(dumps(checked("generate", options, GenerateOptions, schema)), schema))
 
     def stream(self, *, schema: Schema[T] = None, **options: Unpack[GenerateOptions]) -> Stream[T]:
         """`generate`, piece by piece. The context holds exactly the tokens that have been read.
 
         Any other call on the context, except `len` and `tokens`, closes the stream.
         """
-        return self._stream("stream", schema, options)
+        return self._stream(dumps(checked("stream", options, GenerateOptions, schema)), schema)
+
+    def chat(self, messages: Chat, *, schema: Schema[T] = None, **options: Unpack[ChatOptions]) -> Answer[T]:
+        """Replaces the tokens with a chat's prompt, and answers it as `Model.chat` does.
+
+        Only what the cache lacks is computed, so send the whole conversation each time.
+        """
+        request = chat_request(messages, checked("chat", options, ChatOptions, schema))
+        return self._result(self._stream(request, schema))
+
+    def stream_chat(self, messages: Chat, *, schema: Schema[T] = None, **options: Unpack[ChatOptions]) -> Stream[T]:
+        """`chat`, piece by piece, on the same terms as `stream`."""
+        return self._stream(chat_request(messages, checked("stream_chat", options, ChatOptions, schema)), schema)
 
     def save(self, path: StrPath, messages: Sequence[Message] = ()) -> None:
         """Writes the tokens and their state to a file, with the messages that they stand for."""
@@ -158,14 +166,19 @@ class Context(Closing):
             return self._tokenizer._ids(prompt)
         return self._tokenizer.encode_fragment(prompt) if len(self) else self._tokenizer.encode(prompt)
 
-    def _stream(self, function: str, schema: Schema[T], options: GenerateOptions) -> Stream[T]:
-        fields = dumps(checked(function, options, GenerateOptions, schema))
-
+    def _stream(self, request: str, schema: Schema[T]) -> Stream[T]:
         def submit() -> _native.Stream:
             with self._turn():
-                return self._native.generate(fields)
+                return self._native.generate(request)
 
         return Stream(submit, schema)
+
+    def _result(self, stream: Stream[T]) -> Answer[T]:
+        with self._turn():
+            answer = stream.result()
+        if answer.finish_reason == "cancelled":
+            raise ClosedError("the context was closed while it generated; make a new one")
+        return answer
 
 
 def _array(buffer: bytearray) -> "NDArray[np.float32]":

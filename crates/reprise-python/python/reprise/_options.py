@@ -1,4 +1,8 @@
-"""The keyword arguments, and their way into JSON. An option is one line here, and one in `reprise-bindings`."""
+"""The keyword arguments, and their way into JSON.
+
+The schema in `reprise-surface` declares the options and judges their values. These classes only give them types, and a
+test holds their names to the schema's.
+"""
 
 import difflib
 import json
@@ -47,6 +51,7 @@ class GenerateOptions(TypedDict, total=False):
     stop: str | Sequence[str] | None
     stop_token_ids: Sequence[int] | None
     ignore_eos: bool | None
+    n: int | None
     logprobs: int | None
     regex: str | None
     grammar: str | None
@@ -57,7 +62,7 @@ class GenerateOptions(TypedDict, total=False):
     min_p: float | None
     typical_p: float | None
     top_n_sigma: float | None
-    logit_bias: Mapping[int, float] | None
+    logit_bias: Mapping[int, float] | Sequence[tuple[int, float]] | None
     repetition_penalty: float | None
     frequency_penalty: float | None
     presence_penalty: float | None
@@ -66,12 +71,13 @@ class GenerateOptions(TypedDict, total=False):
     dry_base: float | None
     dry_allowed_length: int | None
     dry_sequence_breakers: Sequence[str] | None
+    dry_penalty_last_n: int | None
     xtc_probability: float | None
     xtc_threshold: float | None
     mirostat: Literal[0, 2] | None
     mirostat_tau: float | None
     mirostat_eta: float | None
-    negative_prompt: str | None
+    negative_prompt: str | Sequence[int] | None
     guidance_scale: float | None
 
 
@@ -79,7 +85,7 @@ class TemplateOptions(TypedDict, total=False):
     """The options that change a chat's prompt."""
 
     tools: Sequence[Mapping[str, Any] | Callable[..., object]] | None
-    thinking: bool | None
+    thinking: bool | Mapping[str, Any] | None
     reasoning_effort: str | None
     chat_template_kwargs: Mapping[str, Any] | None
 
@@ -105,9 +111,18 @@ def checked(function: str, options: Mapping[str, Any], known: type, schema: obje
     if isinstance(tools := fields.get("tools"), Sequence):
         fields["tools"] = [_schemas.tool(tool) for tool in tools]
     if isinstance(biases := fields.get("logit_bias"), Mapping):
-        # JSON has no infinity.
-        fields["logit_bias"] = {str(token): False if bias == -math.inf else bias for token, bias in biases.items()}
+        fields["logit_bias"] = {str(token): _bias(bias) for token, bias in biases.items()}
+    elif isinstance(biases, list | tuple) and all(isinstance(pair, Sequence) and len(pair) == 2 for pair in biases):
+        fields["logit_bias"] = [(token, _bias(bias)) for token, bias in biases]
+    # The package promises this refusal. Python says "no limit" with None, where a flag or a request has -1.
+    if fields.get("max_tokens") == -1:
+        raise InvalidArgumentError("`max_tokens` must be 0 or more; leave it out for no limit")
     return fields
+
+
+def _bias(bias: object) -> object:
+    """JSON has no infinity, so a ban is false."""
+    return False if bias == -math.inf else bias
 
 
 def chat_request(chat: Chat, fields: Mapping[str, Any]) -> str:

@@ -14,9 +14,9 @@ use axum::response::{IntoResponse, Response};
 use axum::routing::post;
 use serde_json::{Value, json};
 
-use self::reply::Reply;
+use self::reply::MessageWording;
 use crate::body;
-use crate::chat::{Answer, Delivery};
+use crate::chat::{Delivery, RunningChat};
 use crate::error::Error;
 use crate::scope::Scope;
 use crate::service::Service;
@@ -35,9 +35,13 @@ async fn create(
 ) -> Result<Response, Failure> {
     let delivery = service.prepare(body, move |service, fields| {
         let is_streamed = fields.take("stream")?.unwrap_or(false);
-        let reply = Reply::new(request::hides_thinking(fields)?);
+        let wording = MessageWording::new(request::hides_thinking(fields)?);
         let request = request::read(service, fields)?;
-        Ok(Delivery::new(Answer::start(service, fields, request, scope)?, reply, is_streamed))
+        Ok(Delivery::new(
+            RunningChat::start(service, fields, request, scope)?,
+            wording,
+            is_streamed,
+        ))
     });
     Ok(delivery.await?.respond().await?)
 }

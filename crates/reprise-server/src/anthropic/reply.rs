@@ -1,10 +1,11 @@
 //! An answer as a message, or as its events.
 
 use reprise::ChatFinish;
+use reprise_surface::answer::{Block, Change, Kind};
 use serde_json::{Map, Value, json};
 
 use super::Failure;
-use crate::chat::{Answer, Block, Kind, Step, Wording};
+use crate::chat::{RunningChat, Step, Wording};
 use crate::fields::joined;
 use crate::receipt::new_id;
 use crate::sse::{self, Event};
@@ -13,21 +14,21 @@ use crate::sse::{self, Event};
 /// comes back too.
 pub const SIGNATURE: &str = "reprise:";
 
-pub struct Reply {
+pub struct MessageWording {
     id: String,
     hides_thinking: bool,
 }
 
-impl Reply {
+impl MessageWording {
     pub fn new(hides_thinking: bool) -> Self {
         Self { id: new_id("msg_"), hides_thinking }
     }
 
     /// The message before its first token.
-    fn opening(&self, answer: &Answer) -> Value {
+    fn opening(&self, chat: &RunningChat) -> Value {
         json!({
-            "id": self.id, "type": "message", "role": "assistant", "model": answer.model,
-            "content": [], "stop_reason": null, "stop_sequence": null, "usage": usage(answer),
+            "id": self.id, "type": "message", "role": "assistant", "model": chat.model,
+            "content": [], "stop_reason": null, "stop_sequence": null, "usage": usage(chat),
         })
     }
 
@@ -49,28 +50,28 @@ impl Reply {
     }
 }
 
-impl Wording for Reply {
-    fn whole(&mut self, answer: &Answer) -> String {
-        let mut message = joined(self.opening(answer), stop(answer));
+impl Wording for MessageWording {
+    fn whole(&mut self, chat: &RunningChat) -> String {
+        let mut message = joined(self.opening(chat), stop(chat));
         message["content"] =
-            answer.choices[0].blocks.iter().map(|block| self.block(block)).collect();
-        joined(message, answer.receipt()).to_string()
+            chat.answer.choices[0].blocks.iter().map(|block| self.block(block)).collect();
+        joined(message, chat.receipt()).to_string()
     }
 
-    fn events(&mut self, answer: &Answer, step: Step) -> Vec<Event> {
-        let blocks = &answer.choices[0].blocks;
+    fn events(&mut self, chat: &RunningChat, step: Step) -> Vec<Event> {
+        let blocks = &chat.answer.choices[0].blocks;
         let delta = |index: usize, kind: &str, field: &str, text: Value| {
             let fields = json!({ "index": index, "delta": { "type": kind, field: text } });
             sse::typed("content_block_delta", fields)
         };
         match step {
-            Step::Begin | Step::Finish { .. } => Vec::new(),
+            Step::Begin | Step::Changed(Change::Finish { .. }) => Vec::new(),
             Step::Idle => vec![sse::typed("ping", json!({}))],
             // Only now is it known how much of the prompt was cached.
-            Step::Prompt => {
-                vec![sse::typed("message_start", json!({ "message": self.opening(answer) }))]
+            Step::Changed(Change::Prompt) => {
+                vec![sse::typed("message_start", json!({ "message": self.opening(chat) }))]
             }
-            Step::Open { block, .. } => {
+            Step::Changed(Change::Open { block, .. }) => {
                 let empty = match &blocks[block].kind {
                     Kind::Reasoning => {
                         json!({ "type": "thinking", "thinking": "", "signature": "" })
@@ -81,7 +82,7 @@ impl Wording for Reply {
                 let fields = json!({ "index": block, "content_block": empty });
                 vec![sse::typed("content_block_start", fields)]
             }
-            Step::Grow { block, text, .. } => {
+            Step::Changed(Change::Grow { block, text, .. }) => {
                 let (kind, field) = match blocks[block].kind {
                     Kind::Reasoning if self.hides_thinking => return Vec::new(),
                     Kind::Reasoning => ("thinking_delta", "thinking"),
@@ -90,7 +91,7 @@ impl Wording for Reply {
                 };
                 vec![delta(block, kind, field, text.into())]
             }
-            Step::Close { block, .. } => {
+            Step::Changed(Change::Close { block, .. }) => {
                 let signature = (blocks[block].kind == Kind::Reasoning).then(|| {
                     let signature = self.block(&blocks[block])["signature"].take();
                     delta(block, "signature_delta", "signature", signature)
@@ -99,8 +100,8 @@ impl Wording for Reply {
                 signature.into_iter().chain([stop]).collect()
             }
             Step::End => {
-                let delta = json!({ "delta": stop(answer), "usage": usage(answer) });
-                let delta = sse::typed("message_delta", joined(delta, answer.receipt()));
+                let delta = json!({ "delta": stop(chat), "usage": usage(chat) });
+                let delta = sse::typed("message_delta", joined(delta, chat.receipt()));
                 vec![delta, sse::typed("message_stop", json!({}))]
             }
             Step::Fail(error) => vec![sse::typed("error", Failure(error).report())],
@@ -108,8 +109,8 @@ impl Wording for Reply {
     }
 }
 
-fn stop(answer: &Answer) -> Value {
-    let (reason, sequence) = match &answer.choices[0].finish {
+fn stop(chat: &RunningChat) -> Value {
+    let (reason, sequence) = match &chat.answer.choices[0].finish {
         Some(ChatFinish::Length) => ("max_tokens", None),
         Some(ChatFinish::ToolCalls) => ("tool_use", None),
         Some(ChatFinish::StopString(text)) => ("stop_sequence", Some(text)),
@@ -119,7 +120,8 @@ fn stop(answer: &Answer) -> Value {
 }
 
 /// The three counts of input add up to the prompt.
-fn usage(Answer { meter, .. }: &Answer) -> Value {
+fn usage(chat: &RunningChat) -> Value {
+    let meter = &chat.answer.meter;
     json!({
         "input_tokens": meter.fresh(),
         "cache_read_input_tokens": meter.cached,

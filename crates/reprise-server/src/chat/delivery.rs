@@ -3,7 +3,7 @@
 use axum::http::StatusCode;
 use axum::response::Response;
 
-use super::{Answer, Step};
+use super::{RunningChat, Step};
 use crate::body;
 use crate::error::Result;
 use crate::sse::{self, Event, Source};
@@ -11,13 +11,13 @@ use crate::sse::{self, Event, Source};
 /// How a protocol words an answer.
 pub trait Wording: Send + 'static {
     /// The JSON of a finished answer.
-    fn whole(&mut self, answer: &Answer) -> String;
+    fn whole(&mut self, chat: &RunningChat) -> String;
 
-    fn events(&mut self, answer: &Answer, step: Step) -> Vec<Event>;
+    fn events(&mut self, chat: &RunningChat, step: Step) -> Vec<Event>;
 }
 
 pub struct Delivery<W> {
-    answer: Answer,
+    chat: RunningChat,
     wording: W,
     is_streamed: bool,
     phase: Phase,
@@ -30,8 +30,8 @@ enum Phase {
 }
 
 impl<W: Wording> Delivery<W> {
-    pub fn new(answer: Answer, wording: W, is_streamed: bool) -> Self {
-        Self { answer, wording, is_streamed, phase: Phase::New }
+    pub fn new(chat: RunningChat, wording: W, is_streamed: bool) -> Self {
+        Self { chat, wording, is_streamed, phase: Phase::New }
     }
 
     pub async fn respond(mut self) -> Result<Response> {
@@ -39,9 +39,9 @@ impl<W: Wording> Delivery<W> {
             return Ok(sse::respond(self));
         }
         loop {
-            match self.answer.advance().await.pop() {
+            match self.chat.advance().await.pop() {
                 Some(Step::End) => {
-                    return Ok(body::json(StatusCode::OK, self.wording.whole(&self.answer)));
+                    return Ok(body::json(StatusCode::OK, self.wording.whole(&self.chat)));
                 }
                 Some(Step::Fail(error)) => return Err(error),
                 _ => {}
@@ -54,15 +54,15 @@ impl<W: Wording> Source for Delivery<W> {
     async fn next(&mut self) -> Option<Vec<Event>> {
         let steps = match self.phase {
             Phase::New => vec![Step::Begin],
-            Phase::Open => self.answer.advance().await,
+            Phase::Open => self.chat.advance().await,
             Phase::Over => return None,
         };
         let is_over = matches!(steps.last(), Some(Step::End | Step::Fail(_)));
         self.phase = if is_over { Phase::Over } else { Phase::Open };
-        Some(steps.into_iter().flat_map(|step| self.wording.events(&self.answer, step)).collect())
+        Some(steps.into_iter().flat_map(|step| self.wording.events(&self.chat, step)).collect())
     }
 
     fn keep_alive(&mut self) -> Vec<Event> {
-        self.wording.events(&self.answer, Step::Idle)
+        self.wording.events(&self.chat, Step::Idle)
     }
 }

@@ -1,15 +1,15 @@
 //! What the chat protocols share. Each reads its messages into a [`Transcript`], and has a [`Wording`] for
-//! the [`Answer`].
+//! a [`RunningChat`]'s answer.
 
-mod answer;
 mod content;
 mod delivery;
 mod request;
+mod running;
 pub mod tools;
 mod transcript;
 
-pub use self::answer::{Answer, Block, Choice, Kind, Step};
 pub use self::content::{Content, Part, Text};
 pub use self::delivery::{Delivery, Wording};
 pub use self::request::read;
+pub use self::running::{RunningChat, Step};
 pub use self::transcript::{Role, Transcript};

@@ -1,12 +1,13 @@
 //! The fields that every chat protocol takes.
 
-use reprise::{ChatRequest, Message, Thinking};
+use reprise::{ChatRequest, Message};
+use reprise_surface::options::{ChatOptions, Group, Limit, Source};
 use serde::Deserialize;
 use serde_json::Value;
 
 use crate::error::{Error, Result};
 use crate::fields::Fields;
-use crate::sampling;
+use crate::generation;
 use crate::service::Service;
 
 /// Fields that would change the reply, each with the value that does not.
@@ -43,24 +44,24 @@ pub fn read(
     }
 
     let mut request = ChatRequest::new(messages);
-    request.options = sampling::read(fields, &service.sampling, service.tokenizer())?;
+    // The Responses protocol's name for `max_tokens`.
+    let cap = fields.value("max_output_tokens", &[])?.map(|Limit(count)| count);
+    request.options = generation::read(service, fields, cap.flatten())?;
+    if cap.is_some_and(|cap| cap != request.options.max_tokens) {
+        return Err(Error::invalid("max_output_tokens", "differs from max_tokens; send one"));
+    }
     request.format = request.options.grammar.take();
-    let caps = ["max_tokens", "max_completion_tokens", "max_output_tokens", "n_predict"];
-    request.options.max_tokens = fields.take_limit(&caps)?.flatten();
     let caching: Option<serde_json::Value> = fields.take("prompt_cache_options")?;
     if caching.is_some_and(|options| options["prewarm"] == true) {
         request.options.max_tokens = Some(0);
     }
-    fields.set(&["parallel_tool_calls"], &mut request.parallel_tool_calls)?;
-    fields.set(&["chat_template_kwargs"], &mut request.variables)?;
-    request.thinking = read_thinking(fields)?;
-    if let Some(is_enabled) = request.variables.get("enable_thinking").and_then(Value::as_bool) {
-        request.thinking.enabled = Some(is_enabled);
-    }
+    ChatOptions::read(fields)?.apply(&mut request);
+    read_reasoning(fields, &mut request)?;
     Ok(request)
 }
 
-fn read_thinking(fields: &mut Fields<'_>) -> Result<Thinking> {
+/// Adds the protocols' other ways to steer reasoning to what the shared options have set.
+fn read_reasoning(fields: &mut Fields<'_>, request: &mut ChatRequest) -> Result<()> {
     /// The Responses route's, with OpenRouter's additions.
     #[derive(Default, Deserialize)]
     struct Reasoning {
@@ -68,24 +69,14 @@ fn read_thinking(fields: &mut Fields<'_>) -> Result<Thinking> {
         enabled: Option<bool>,
         max_tokens: Option<usize>,
     }
-    /// Anthropic's.
-    #[derive(Deserialize)]
-    struct Switch {
-        r#type: String,
-        budget_tokens: Option<usize>,
-    }
     let reasoning: Reasoning = fields.take("reasoning")?.unwrap_or_default();
-    let switch: Option<Switch> = fields.take("thinking")?;
-    let effort = fields.take("reasoning_effort")?.or(reasoning.effort);
-    let budgets = ["thinking_budget_tokens", "thinking_token_budget", "reasoning_budget_tokens"];
-
-    let mut thinking = Thinking::default();
-    thinking.enabled = (switch.as_ref().map(|switch| switch.r#type != "disabled"))
+    let thinking = &mut request.thinking;
+    let effort = thinking.effort.take().or(reasoning.effort);
+    thinking.enabled = (request.variables.get("enable_thinking").and_then(Value::as_bool))
+        .or(thinking.enabled)
         .or(reasoning.enabled)
         .or(effort.as_ref().map(|effort| effort != "none"));
     thinking.effort = effort.filter(|effort| effort != "none");
-    thinking.budget = (fields.take_limit(&budgets)?.flatten())
-        .or(switch.and_then(|switch| switch.budget_tokens))
-        .or(reasoning.max_tokens);
-    Ok(thinking)
+    thinking.budget = thinking.budget.or(reasoning.max_tokens);
+    Ok(())
 }

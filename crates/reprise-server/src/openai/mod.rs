@@ -13,16 +13,15 @@ use axum::Router;
 use axum::http::StatusCode;
 use axum::response::{IntoResponse, Response};
 use axum::routing::{get, post};
+use reprise_surface::answer::Meter;
+use reprise_surface::options::{ChoiceOptions, Group};
 use serde::Deserialize;
 use serde_json::{Value, json};
 
 use crate::error::{Error, Result};
 use crate::fields::Fields;
-use crate::receipt::Meter;
 use crate::service::Service;
 use crate::sse::{self, Event};
-
-const MAX_CHOICES_PER_PROMPT: usize = 64;
 
 pub fn routes() -> Router<Arc<Service>> {
     Router::new()
@@ -108,10 +107,7 @@ fn done() -> Event {
 
 /// The number of choices for each prompt.
 fn read_choices(fields: &mut Fields<'_>) -> Result<usize> {
-    let choices = fields.take_any(&["n", "n_cmpl"])?.unwrap_or(1);
-    if !(1..=MAX_CHOICES_PER_PROMPT).contains(&choices) {
-        return Err(Error::invalid("n", format!("must be from 1 to {MAX_CHOICES_PER_PROMPT}")));
-    }
+    let choices = ChoiceOptions::read(fields)?.count();
     // Some clients send OpenAI's default of 1 whatever `n` is.
     if fields.take::<usize>("best_of")?.is_some_and(|best_of| best_of > choices) {
         let remedy = "leave it out, or keep it at or below n";

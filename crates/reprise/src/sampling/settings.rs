@@ -115,11 +115,19 @@ impl Sampling {
     }
 
     pub(crate) fn validate(&self, vocab_size: usize) -> Result<()> {
+        for &(token, _) in &self.logit_bias {
+            Error::check_tokens(&[token], vocab_size)?;
+        }
+        self.check()
+    }
+
+    /// Refuses a setting that is out of range. Generating does so too, but this needs no model, so it can
+    /// find a mistake before one is loaded.
+    pub fn check(&self) -> Result<()> {
         let any = |name, x: f32| Error::check(name, x, x.is_finite(), "a finite number");
         let least = |name, x: f32| Error::check(name, x, x.is_finite() && x >= 0.0, "0 or more");
         let share = |name, x: f32| Error::check(name, x, (0.0..=1.0).contains(&x), "from 0 to 1");
-        for &(token, bias) in &self.logit_bias {
-            Error::check_tokens(&[token], vocab_size)?;
+        for &(_, bias) in &self.logit_bias {
             Error::check("logit_bias", bias, bias < f32::INFINITY, "a number below infinity")?;
         }
         let penalty = self.repetition_penalty;
@@ -146,7 +154,8 @@ impl Sampling {
                 "from 1 to 256",
             )?;
             let count = breakers.len();
-            Error::check("the number of DRY breakers", count, count <= MAX_BREAKERS, "32 at most")?;
+            let shown = format_args!("a list of {count}");
+            Error::check("dry_sequence_breakers", shown, count <= MAX_BREAKERS, "32 at most")?;
         }
         if let Some(xtc) = &self.xtc {
             share("xtc_probability", xtc.probability)?;

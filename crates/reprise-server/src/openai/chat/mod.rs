@@ -9,10 +9,10 @@ use axum::body::Body;
 use axum::extract::State;
 use axum::response::Response;
 
-use self::reply::Chunks;
+use self::reply::CompletionWording;
 pub use self::request::read;
 use super::{Failure, Streaming};
-use crate::chat::{Answer, Delivery};
+use crate::chat::{Delivery, RunningChat};
 use crate::scope::Scope;
 use crate::service::Service;
 
@@ -25,8 +25,8 @@ pub async fn complete(
         let streaming = Streaming::read(fields)?;
         let request = read(service, fields)?;
         let names = request.options.logprobs.map(|_| service.token_names());
-        let answer = Answer::start(service, fields, request, scope)?;
-        Ok(Delivery::new(answer, Chunks::new(names, streaming.has_usage), streaming.is_on))
+        let chat = RunningChat::start(service, fields, request, scope)?;
+        Ok(Delivery::new(chat, CompletionWording::new(names, streaming.has_usage), streaming.is_on))
     });
     Ok(delivery.await?.respond().await?)
 }

@@ -1,6 +1,7 @@
 //! From the fields of a chat completion to the library's request.
 
 use reprise::{ChatRequest, Tool};
+use reprise_surface::options::{Group, LogprobOptions};
 use serde::Deserialize;
 use serde_json::Value;
 
@@ -65,11 +66,7 @@ pub fn read(service: &Service, fields: &mut Fields<'_>) -> Result<ChatRequest> {
     if let Some(verbosity) = fields.take::<String>("verbosity")? {
         request.variables.insert("verbosity".into(), verbosity.into());
     }
-    request.options.logprobs = match (fields.take("logprobs")?, fields.take("top_logprobs")?) {
-        (Some(true), alternatives) => alternatives.or(Some(0)),
-        (_, None | Some(0)) => None,
-        (_, Some(_)) => return Err(Error::invalid("top_logprobs", "needs logprobs to be true")),
-    };
+    request.options.logprobs = read_logprobs(fields)?;
 
     let definitions: Vec<Definition> = fields.take("tools")?.unwrap_or_default();
     let tools = definitions.into_iter().map(|tool| tool.function.map(Tool::from));
@@ -79,6 +76,19 @@ pub fn read(service: &Service, fields: &mut Fields<'_>) -> Result<ChatRequest> {
     let choice = tool_choice::read(fields, &mut tools, |_, name| name.into())?;
     tools::offer(&mut request, tools, choice)?;
     Ok(request)
+}
+
+/// In this protocol `logprobs` is a switch, and `top_logprobs` counts the alternatives. A number is the
+/// shared option.
+fn read_logprobs(fields: &mut Fields<'_>) -> Result<Option<usize>> {
+    let alternatives = fields.take::<usize>("top_logprobs")?.unwrap_or(0);
+    let is_switch = fields.peek::<bool>("logprobs").is_ok();
+    if is_switch && fields.take("logprobs")? == Some(true) {
+        return Ok(Some(alternatives));
+    } else if alternatives > 0 {
+        return Err(Error::invalid("top_logprobs", "needs logprobs to be true"));
+    }
+    Ok(LogprobOptions::read(fields)?.alternatives())
 }
 
 fn transcript(messages: Vec<Message>) -> Transcript {

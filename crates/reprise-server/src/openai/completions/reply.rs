@@ -2,13 +2,14 @@
 
 use futures_util::stream::{BoxStream, TryStreamExt};
 use reprise::{Event, Finish, Score, Token};
+use reprise_surface::answer::Meter;
 use serde::Serialize;
 use serde_json::Value;
 
 use super::logprobs::{Logprobs, Recorder};
 use crate::error::Result;
 use crate::openai::{Failure, Streaming, done, usage};
-use crate::receipt::{Meter, fingerprint, new_id, unix_time};
+use crate::receipt::{fingerprint, new_id, timings, unix_time};
 use crate::service::{Service, Submitted};
 use crate::{body, sse};
 
@@ -69,7 +70,7 @@ struct Choice {
 
 /// A whole reply, or a chunk of one.
 #[derive(Serialize)]
-struct Reply<'a> {
+struct CompletionBody<'a> {
     #[serde(flatten)]
     head: &'a Head,
     choices: &'a [Choice],
@@ -177,8 +178,8 @@ impl Completion {
     fn json(&self, choices: &[Choice], is_last: bool) -> String {
         let Streaming { is_on, has_usage } = self.shape.streaming;
         let usage = (is_last && (has_usage || !is_on)).then(|| usage(&self.meter));
-        let timings = is_last.then(|| self.meter.timings());
-        body::json_text(&Reply { head: &self.head, choices, usage, timings })
+        let timings = is_last.then(|| timings(&self.meter));
+        body::json_text(&CompletionBody { head: &self.head, choices, usage, timings })
     }
 }
 

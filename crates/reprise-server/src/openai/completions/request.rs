@@ -1,13 +1,14 @@
 //! From the fields of a request to a running completion.
 
 use reprise::Request;
+use reprise_surface::options::{Group, LogprobOptions};
 
 use super::reply::{Completion, Shape, Source};
 use crate::error::{Error, Result};
 use crate::fields::Fields;
+use crate::generation;
 use crate::openai::{Streaming, read_choices};
 use crate::prompt::Prompt;
-use crate::sampling;
 use crate::scope::Scope;
 use crate::service::Service;
 
@@ -37,10 +38,8 @@ pub fn start(service: &Service, fields: &mut Fields<'_>, scope: Scope) -> Result
     }
 
     let tokenizer = service.tokenizer();
-    let mut options = sampling::read(fields, &service.sampling, tokenizer)?;
-    let cap = fields.take_limit(&["max_tokens", "max_completion_tokens", "n_predict"])?;
-    options.max_tokens = cap.unwrap_or(Some(DEFAULT_MAX_TOKENS));
-    options.logprobs = fields.take("logprobs")?;
+    let mut options = generation::read(service, fields, Some(DEFAULT_MAX_TOKENS))?;
+    options.logprobs = LogprobOptions::read(fields)?.alternatives();
     let is_echoed = fields.take("echo")?.unwrap_or(false);
     if is_echoed && options.logprobs > Some(1) {
         let problem = "must be 0 or 1 with echo, since a prompt token has one alternative";

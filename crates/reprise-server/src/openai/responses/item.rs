@@ -3,10 +3,10 @@
 use std::ops::Range;
 
 use reprise::ChatFinish;
+use reprise_surface::answer::{Block, Choice, Kind};
 use serde_json::{Value, json};
 
 use super::catalog::{Catalog, Entry, INPUT};
-use crate::chat::{Block, Choice, Kind};
 use crate::fields::joined;
 use crate::openai::scores::Scores;
 use crate::token_names::TokenNames;

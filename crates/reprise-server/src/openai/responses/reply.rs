@@ -3,13 +3,14 @@
 use std::sync::Arc;
 
 use reprise::ChatFinish;
+use reprise_surface::answer::Change;
 use serde_json::{Value, json};
 
 use super::catalog::Catalog;
 use super::input;
 use super::item::Item;
 use super::store::{Store, Stored};
-use crate::chat::{Answer, Step, Transcript, Wording};
+use crate::chat::{RunningChat, Step, Transcript, Wording};
 use crate::fields::joined;
 use crate::openai::Failure;
 use crate::receipt::unix_time;
@@ -17,7 +18,7 @@ use crate::scope::Scope;
 use crate::sse::{self, Event};
 use crate::token_names::TokenNames;
 
-pub struct Reply {
+pub struct ResponseWording {
     pub id: String,
     /// The fields that never change, most of which repeat the request's. Parsed, they could take 30 times
     /// the memory for as long as the request waits.
@@ -30,15 +31,15 @@ pub struct Reply {
     pub events_sent: usize,
 }
 
-impl Reply {
-    fn item<'a>(&'a self, answer: &'a Answer, index: usize) -> Item<'a> {
-        let (names, choice) = (self.names.as_deref(), &answer.choices[0]);
+impl ResponseWording {
+    fn item<'a>(&'a self, chat: &'a RunningChat, index: usize) -> Item<'a> {
+        let (names, choice) = (self.names.as_deref(), &chat.answer.choices[0]);
         Item { response: &self.id, catalog: &self.catalog, names, choice, index }
     }
 
-    fn output(&self, answer: &Answer) -> Vec<Value> {
-        let indexes = 0..answer.choices[0].blocks.len();
-        indexes.map(|index| self.item(answer, index).finished()).collect()
+    fn output(&self, chat: &RunningChat) -> Vec<Value> {
+        let indexes = 0..chat.answer.choices[0].blocks.len();
+        indexes.map(|index| self.item(chat, index).finished()).collect()
     }
 
     fn response(&self, status: &str, output: &[Value]) -> Value {
@@ -50,10 +51,10 @@ impl Reply {
     }
 
     /// The final response. It is stored before the client can learn that it is finished.
-    fn finish(&mut self, answer: &Answer) -> Value {
-        let (output, meter) = (self.output(answer), &answer.meter);
-        let mut response = joined(self.response("completed", &output), answer.receipt());
-        if answer.choices[0].finish == Some(ChatFinish::Length) {
+    fn finish(&mut self, chat: &RunningChat) -> Value {
+        let (output, meter) = (self.output(chat), &chat.answer.meter);
+        let mut response = joined(self.response("completed", &output), chat.receipt());
+        if chat.answer.choices[0].finish == Some(ChatFinish::Length) {
             response["status"] = "incomplete".into();
             response["incomplete_details"] = json!({ "reason": "max_output_tokens" });
         } else {
@@ -76,30 +77,30 @@ impl Reply {
     }
 }
 
-impl Wording for Reply {
-    fn whole(&mut self, answer: &Answer) -> String {
-        self.finish(answer).to_string()
+impl Wording for ResponseWording {
+    fn whole(&mut self, chat: &RunningChat) -> String {
+        self.finish(chat).to_string()
     }
 
-    fn events(&mut self, answer: &Answer, step: Step) -> Vec<Event> {
+    fn events(&mut self, chat: &RunningChat, step: Step) -> Vec<Event> {
         let running = |kind| (kind, json!({ "response": self.response("in_progress", &[]) }));
         let news = match step {
             Step::Begin => vec![running("response.created"), running("response.in_progress")],
             Step::Idle => vec![running("response.in_progress")],
-            Step::Open { block, .. } => self.item(answer, block).opening(),
-            Step::Grow { block, text, scored, .. } => {
-                self.item(answer, block).growth(&text, scored).into_iter().collect()
+            Step::Changed(Change::Open { block, .. }) => self.item(chat, block).opening(),
+            Step::Changed(Change::Grow { block, text, scored, .. }) => {
+                self.item(chat, block).growth(&text, scored).into_iter().collect()
             }
-            Step::Close { block, .. } => self.item(answer, block).closing(),
-            Step::Prompt | Step::Finish { .. } => Vec::new(),
+            Step::Changed(Change::Close { block, .. }) => self.item(chat, block).closing(),
+            Step::Changed(Change::Prompt) | Step::Changed(Change::Finish { .. }) => Vec::new(),
             Step::End => {
-                let response = self.finish(answer);
+                let response = self.finish(chat);
                 let is_whole = response["status"] == "completed";
                 let kind = if is_whole { "response.completed" } else { "response.incomplete" };
                 vec![(kind, json!({ "response": response }))]
             }
             Step::Fail(error) => {
-                let mut response = self.response("failed", &self.output(answer));
+                let mut response = self.response("failed", &self.output(chat));
                 let mut error = Failure(error).report()["error"].take();
                 if error["code"].is_null() {
                     let is_ours = error["type"] == "server_error";

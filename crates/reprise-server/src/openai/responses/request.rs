@@ -8,9 +8,9 @@ use serde_json::{Value, json};
 
 use super::catalog::{Catalog, Definition};
 use super::input::{self, Item};
-use super::reply::Reply;
+use super::reply::ResponseWording;
 use super::store::Store;
-use crate::chat::{self, Answer, Content, Delivery, Text, Transcript, tools};
+use crate::chat::{self, Content, Delivery, RunningChat, Text, Transcript, tools};
 use crate::error::{Error, Result};
 use crate::fields::Fields;
 use crate::openai::tool_choice;
@@ -33,7 +33,7 @@ pub fn start(
     fields: &mut Fields<'_>,
     store: Arc<Store>,
     scope: Scope,
-) -> Result<Delivery<Reply>> {
+) -> Result<Delivery<ResponseWording>> {
     // These concern hosted tools, and padding against eavesdroppers.
     fields.skip(&["max_tool_calls", "stream_options"]);
     fields.refuse(UNSUPPORTED)?;
@@ -66,13 +66,16 @@ pub fn start(
     read_output(fields, &mut request)?;
 
     let names = request.options.logprobs.map(|_| service.token_names());
-    let answer = match Answer::start(service, fields, request, scope) {
+    let chat = match RunningChat::start(service, fields, request, scope) {
         // Agents look for this error in the stream, and then shorten their history.
-        Err(error) if is_streamed && error.overflow().is_some() => Answer::failing(service, error),
-        answer => answer?,
+        Err(error) if is_streamed && error.overflow().is_some() => {
+            RunningChat::failing(service, error)
+        }
+        chat => chat?,
     };
-    let reply = Reply { id: new_id("resp_"), head, catalog, names, keeping, events_sent: 0 };
-    Ok(Delivery::new(answer, reply, is_streamed))
+    let wording =
+        ResponseWording { id: new_id("resp_"), head, catalog, names, keeping, events_sent: 0 };
+    Ok(Delivery::new(chat, wording, is_streamed))
 }
 
 /// What a response repeats of its request, with the defaults.

@@ -2,7 +2,9 @@
 
 use reprise::TextError;
 
-/// The result of a call to this crate.
+use crate::options::Invalid;
+
+/// The result of a call to this module.
 pub type Result<T, E = Error> = std::result::Result<T, E>;
 
 /// A failure as the bindings report it.
@@ -65,6 +67,12 @@ impl From<reprise::Error> for Error {
             _ => ErrorKind::Invalid,
         };
         Self::new(kind, error.to_string())
+    }
+}
+
+impl From<Invalid> for Error {
+    fn from(error: Invalid) -> Self {
+        Self::invalid(error.to_string())
     }
 }
 

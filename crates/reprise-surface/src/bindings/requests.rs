@@ -1,10 +1,12 @@
-//! A chat, with its messages and tools in OpenAI's shape.
+//! Requests to generate. Messages and tools have OpenAI's shape, and all else is an option of the schema.
 
-use reprise::{ChatRequest, Message, Model, Tool, ToolChoice};
+use reprise::{ChatRequest, GenerateOptions, Message, Model, Request, Tool, ToolChoice};
 use serde::Deserialize;
 use serde_json::{Value, json};
 
-use crate::{Error, Options, Result};
+use super::{Error, Keys, Result};
+use crate::context::ContextRequest;
+use crate::options::{self, ChatOptions, ChoiceOptions, Group, Invalid, LogprobOptions};
 
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
@@ -15,9 +17,30 @@ struct Function {
     strict: Option<bool>,
 }
 
-impl Options {
-    /// Takes `messages`, the tools, the reasoning settings, `chat_template_kwargs` and all that
-    /// [`generation`](Self::generation) does.
+impl Keys {
+    /// Takes the options for continuing `prompt` on an engine.
+    pub fn continuation(&mut self, model: &Model, prompt: Vec<u32>) -> Result<Request> {
+        let mut request = Request::new(prompt, self.generation(model)?);
+        request.choices = ChoiceOptions::read(self)?.count();
+        Ok(request)
+    }
+
+    /// Takes a chat if there are `messages`, and otherwise the options for continuing a context's tokens.
+    pub fn context_request(&mut self, model: &Model) -> Result<ContextRequest> {
+        let (choices, request) = if self.has("messages") {
+            let chat = self.chat(model)?;
+            (chat.choices, ContextRequest::Chat(Box::new(chat)))
+        } else {
+            let Request { choices, options, .. } = self.continuation(model, Vec::new())?;
+            (choices, ContextRequest::Continue(Box::new(options)))
+        };
+        if choices > 1 {
+            return Err(Invalid::new("n", "must be 1 on a context; an engine gives several").into());
+        }
+        Ok(request)
+    }
+
+    /// Takes `messages`, the tools, and the options of a chat.
     pub fn chat(&mut self, model: &Model) -> Result<ChatRequest> {
         let messages: Vec<Message> = self.require("messages")?;
         if messages.is_empty() {
@@ -33,14 +56,19 @@ impl Options {
         if let Some(choice) = self.take("tool_choice")? {
             request.tool_choice = tool_choice(&choice)?;
         }
-        self.set("parallel_tool_calls", &mut request.parallel_tool_calls)?;
-        self.set("chat_template_kwargs", &mut request.variables)?;
-        request.thinking.enabled = self.take("thinking")?;
-        request.thinking.effort = self.take("reasoning_effort")?;
-        request.thinking.budget = self.take("thinking_budget_tokens")?;
+        ChatOptions::read(self)?.apply(&mut request);
         request.options = self.generation(model)?;
         request.format = request.options.grammar.take();
+        request.choices = ChoiceOptions::read(self)?.count();
         Ok(request)
+    }
+
+    fn generation(&mut self, model: &Model) -> Result<GenerateOptions> {
+        let defaults = GenerateOptions::new(model.sampling());
+        let encode = |text: String| model.tokenizer().encode(&text).map_err(Error::from);
+        let mut options = options::read_generation(self, defaults, encode)?;
+        options.logprobs = LogprobOptions::read(self)?.alternatives();
+        Ok(options)
     }
 }
 

@@ -1,0 +1,49 @@
+//! Loading a model, and the limits of its contexts and engines.
+
+use std::path::Path;
+
+use reprise::{ContextOptions, EngineOptions, Loader, Model};
+use serde_json::{Value, json};
+
+use super::{Keys, Result};
+use crate::options::{DiskCacheOptions, Group, LimitOptions, LoadOptions};
+
+impl Keys {
+    /// Takes the options for loading `model`.
+    pub fn loader<'a>(&mut self, model: impl AsRef<Path>) -> Result<Loader<'a>> {
+        Ok(LoadOptions::read(self)?.loader(model)?)
+    }
+
+    /// Takes a context's limits.
+    pub fn context(&mut self) -> Result<ContextOptions> {
+        Ok(LimitOptions::read(self)?.into())
+    }
+
+    /// Takes an engine's limits and its disk cache.
+    pub fn engine(&mut self) -> Result<EngineOptions> {
+        let mut options = EngineOptions::default();
+        options.context = self.context()?;
+        let DiskCacheOptions { disk_cache, disk_cache_size } = DiskCacheOptions::read(self)?;
+        options.disk_cache = disk_cache.zip(disk_cache_size);
+        Ok(options)
+    }
+}
+
+/// Facts about a model, under the names of [`reprise::ModelInfo`].
+pub fn info(model: &Model) -> Value {
+    let info = model.info();
+    json!({
+        "path": info.path.to_string_lossy(),
+        "format": info.format,
+        "architecture": info.architecture,
+        "parameters": info.parameters,
+        "tensor_bytes": info.tensor_bytes,
+        "cache_bytes_per_token": info.cache_bytes_per_token,
+        "vocab_size": info.vocab_size,
+        "max_context": info.max_context,
+        "layers": info.layers,
+        "hidden_size": info.hidden_size,
+        "device": info.device,
+        "end_tokens": model.tokenizer().end_tokens(),
+    })
+}

@@ -50,8 +50,8 @@ async fn count_tokens(
     State(service): State<Arc<Service>>,
     body: Body,
 ) -> Result<Response, Failure> {
-    let count = service.prepare(body, |service, fields| {
-        Ok(service.engine().model().encode_chat(&request::read(service, fields)?)?.len())
+    let count = service.count(body, |service, fields| {
+        Ok(service.encode_chat(request::read(service, fields)?)?.len())
     });
     Ok(body::json(StatusCode::OK, json!({ "input_tokens": count.await? }).to_string()))
 }

@@ -142,7 +142,7 @@ impl Choice {
 }
 
 fn copies<'a>(cursors: impl IntoIterator<Item = &'a Cursor>) -> usize {
-    cursors.into_iter().map(|it| it.lexer_address().unwrap()).collect::<HashSet<_>>().len()
+    cursors.into_iter().filter_map(Cursor::lexer_address).collect::<HashSet<_>>().len()
 }
 
 #[test]
@@ -179,7 +179,29 @@ fn choices_that_split_up_get_what_they_would_alone() {
         }
         let failed = choices.iter().filter(|choice| choice.has_failed).count();
         let copies = copies(choices.iter().map(|choice| &choice.cursor));
-        outcomes.insert((failed > 0, copies > 1));
+        outcomes.insert(match (failed, copies) {
+            (1.., _) => "some fail",
+            (0, 1) => "all share",
+            (0, _) => "they split up",
+        });
     }
-    assert_eq!(outcomes, [(true, true), (false, true), (false, false)].into());
+    assert_eq!(outcomes, ["some fail", "they split up", "all share"].into());
+}
+
+#[test]
+fn choices_that_make_the_same_calls_share_however_hard_those_are() {
+    let (mut compiler, mut outcomes) = (compiler("llama"), HashSet::new());
+    let grammar = Grammar::json_schema(json!({ "enum": words(5000) }));
+    for fuel in (0..8).map(|power| 200 << power) {
+        compiler = compiler.with_step_fuel(fuel);
+        let mut choices = Choice::many(&compiler, &grammar, 4);
+        for _ in 0..14 {
+            choices.iter_mut().for_each(|choice| choice.step(|allowed| allowed[0]));
+        }
+        // Choices that fail keep no copy.
+        let expected = usize::from(!choices[0].has_failed);
+        assert_eq!(copies(choices.iter().map(|choice| &choice.cursor)), expected, "{fuel}");
+        outcomes.insert(expected);
+    }
+    assert_eq!(outcomes.len(), 2);
 }

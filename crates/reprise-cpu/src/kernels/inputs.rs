@@ -209,6 +209,8 @@ pub struct Quantise<'a, F> {
 }
 
 impl<'a, I: Input + 'a, F: FnMut(usize) -> &'a mut I> Kernel for Quantise<'_, F> {
+    const USES_DOTS: bool = true;
+
     #[inline(always)]
     fn run<S: Simd>(mut self, s: S) {
         for (index, pair) in self.values.as_chunks::<2>().0.iter().enumerate() {

@@ -20,8 +20,13 @@ pub struct Product<'a, B: Block> {
 }
 
 impl<B: Block> Kernel for Product<'_, B> {
+    const USES_DOTS: bool = true;
+
     #[inline(always)]
     fn run<S: Simd>(self, s: S) {
+        if const { !S::HAS_TILES } {
+            return self.many(s);
+        }
         match self.out.len() {
             tokens @ ..=TILE => with_constant!(T = tokens, [1, 2, 3, 4], self.few::<S, T>(s)),
             _ => self.many(s),
@@ -79,11 +84,24 @@ fn add_tiles<S: Simd, B: Block>(
     inputs: &[B::Input],
     out: &mut [Floats],
 ) {
+    if const { !S::HAS_TILES } {
+        return add_singly::<S, B>(s, weights, inputs, out);
+    }
     let ((input_tiles, input_rest), (tiles, rest)) = (inputs.as_chunks(), out.as_chunks_mut());
     for (inputs, out) in input_tiles.iter().zip(tiles) {
         add_terms::<S, B, TILE>(s, weights, inputs, out);
     }
-    for (input, out) in input_rest.iter().zip(rest) {
+    add_singly::<S, B>(s, weights, input_rest, rest);
+}
+
+#[inline(always)]
+fn add_singly<S: Simd, B: Block>(
+    s: S,
+    weights: &impl Weights<S>,
+    inputs: &[B::Input],
+    out: &mut [Floats],
+) {
+    for (input, out) in inputs.iter().zip(out) {
         add_terms::<S, B, 1>(s, weights, array::from_ref(input), array::from_mut(out));
     }
 }

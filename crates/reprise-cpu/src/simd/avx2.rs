@@ -19,11 +19,11 @@ impl<const VNNI: bool> Avx2<VNNI> {
         present.then_some(Self(()))
     }
 
-    pub fn run(self, kernel: impl Kernel) {
-        if const { VNNI } {
+    pub fn run<K: Kernel>(self, kernel: K) {
+        if const { VNNI && K::USES_DOTS } {
             run_with!("avx2,fma,f16c,avxvnni", self, kernel)
         } else {
-            run_with!("avx2,fma,f16c", self, kernel)
+            run_with!("avx2,fma,f16c", Avx2::<false>(()), kernel)
         }
     }
 }

@@ -46,6 +46,10 @@ pub type Words = [u32; LANES];
 
 /// Code that runs on whichever instruction set is at hand.
 pub trait Kernel {
+    /// Whether it uses the integer dot products or [`Simd::SIGNS`]. Instruction sets that differ only in those
+    /// share one compiled copy of every other kernel.
+    const USES_DOTS: bool = false;
+
     fn run<S: Simd>(self, s: S);
 }
 
@@ -69,6 +73,8 @@ pub trait Simd: Copy {
     type I: Copy;
 
     const SIGNS: Signs;
+    /// Whether a tile of sums fits in registers. If not, unrolling it would only slow the build.
+    const HAS_TILES: bool = true;
 
     fn splat(self, value: f32) -> Self::F;
     fn load(self, values: &Floats) -> Self::F;

@@ -22,8 +22,8 @@ impl Scalar {
 
 /// Defines operations from what they do to lane `i`.
 macro_rules! each_lane {
-    ($(fn $name:ident($($arg:ident: $type:ty),*) -> $out:ty = |$i:ident| $lane:expr;)*) => {$(
-        #[inline]
+    (#[$inline:meta] $(fn $name:ident($($arg:ident: $type:ty),*) -> $out:ty = |$i:ident| $lane:expr;)*) => {$(
+        #[$inline]
         fn $name(self, $($arg: $type),*) -> $out {
             from_fn(|$i| $lane)
         }
@@ -35,21 +35,20 @@ impl Simd for Scalar {
     type I = Words;
 
     const SIGNS: Signs = Signs::Plain;
+    const HAS_TILES: bool = false;
 
     each_lane! {
+        #[inline]
         fn splat(value: f32) -> Floats = |_i| value;
         fn load(values: &Floats) -> Floats = |i| values[i];
-        fn load_f16(values: &Halves) -> Floats = |i| f16::from_bits(values[i]).to_f32_const();
         fn load_bf16(values: &Halves) -> Floats = |i| f32::from_bits(u32::from(values[i]) << 16);
         fn load_i8(values: &[i8; LANES]) -> Floats = |i| values[i].into();
         fn floats(a: Floats) -> Floats = |i| a[i];
-        fn halves(a: Floats) -> Halves = |i| f16::from_f32_const(a[i]).to_bits();
 
         fn add(a: Floats, b: Floats) -> Floats = |i| a[i] + b[i];
         fn sub(a: Floats, b: Floats) -> Floats = |i| a[i] - b[i];
         fn mul(a: Floats, b: Floats) -> Floats = |i| a[i] * b[i];
         fn div(a: Floats, b: Floats) -> Floats = |i| a[i] / b[i];
-        fn fma(a: Floats, b: Floats, c: Floats) -> Floats = |i| a[i].mul_add(b[i], c[i]);
         fn max(a: Floats, b: Floats) -> Floats = |i| if a[i] > b[i] { a[i] } else { b[i] };
         fn min(a: Floats, b: Floats) -> Floats = |i| if a[i] < b[i] { a[i] } else { b[i] };
         fn swap(a: Floats, distance: usize) -> Floats = |i| a[i ^ distance];
@@ -64,17 +63,26 @@ impl Simd for Scalar {
         fn shl(a: Words, bits: u32) -> Words = |i| a[i] << bits;
         fn shr(a: Words, bits: u32) -> Words = |i| a[i] >> bits;
         fn shr_signed(a: Words, bits: u32) -> Words = |i| (a[i] as i32 >> bits) as u32;
-        fn look_up(table: [i8; 16], a: Words) -> Words =
-            |i| u32::from_le_bytes(a[i].to_le_bytes().map(|byte| table[usize::from(byte & 15)] as u8));
 
-        fn round(a: Floats) -> Words = |i| a[i].round_ties_even() as i32 as u32;
         fn to_float(a: Words) -> Floats = |i| a[i] as i32 as f32;
         fn reinterpret(a: Words) -> Floats = |i| f32::from_bits(a[i]);
 
         fn dot_start(bias: i16, debts: [i16; 2]) -> Words =
             |_i| (i32::from(bias) * (i32::from(debts[0]) + i32::from(debts[1]))) as u32;
-        fn dot(sum: Words, codes: Words, inputs: u32) -> Words = |i| dot(sum[i], codes[i], inputs);
         fn dot_end(sum: Words) -> Words = |i| sum[i];
+    }
+
+    // These take many instructions for each lane. Inlined into every unrolled kernel, they would be most of
+    // this crate's machine code, and of its build.
+    each_lane! {
+        #[inline(never)]
+        fn load_f16(values: &Halves) -> Floats = |i| f16::from_bits(values[i]).to_f32_const();
+        fn halves(a: Floats) -> Halves = |i| f16::from_f32_const(a[i]).to_bits();
+        fn fma(a: Floats, b: Floats, c: Floats) -> Floats = |i| a[i].mul_add(b[i], c[i]);
+        fn look_up(table: [i8; 16], a: Words) -> Words =
+            |i| u32::from_le_bytes(a[i].to_le_bytes().map(|byte| table[usize::from(byte & 15)] as u8));
+        fn round(a: Floats) -> Words = |i| a[i].round_ties_even() as i32 as u32;
+        fn dot(sum: Words, codes: Words, inputs: u32) -> Words = |i| dot(sum[i], codes[i], inputs);
         fn signed_dot(sum: Words, codes: Words, inputs: u32, _masks: u32) -> Words =
             |i| dot(sum[i], codes[i], inputs);
     }

@@ -3,7 +3,7 @@
 use std::ops::Range;
 use std::sync::atomic::{AtomicU64, Ordering};
 
-use crate::{PAGE_TOKENS, PageId};
+use crate::{NO_PAGE, PAGE_TOKENS, PageId};
 
 /// Which of a batch's rows a buffer holds.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -12,8 +12,8 @@ pub enum Rows {
     All,
     /// Those whose final hidden vector is wanted.
     Outputs,
-    /// Those that may be taken back.
-    Guesses,
+    /// Those that may be taken back: drafts, and the rows of a pipelined step.
+    Tentative,
 }
 
 /// Some tokens of one sequence.
@@ -26,8 +26,8 @@ pub struct Chunk<'a> {
     /// So many at the end are output rows.
     pub outputs: usize,
     /// So many at the end leave the recurrent state as it was.
-    pub guesses: usize,
-    /// The sequence's page list for each group. Pages that lie wholly before a window are never read.
+    pub tentative: usize,
+    /// The sequence's page list for each group. It may start with [`NO_PAGE`]s, which lie before the window.
     pub pages: &'a [Vec<PageId>],
     /// The pages of its recurrent state, whose contents count for nothing at position 0.
     pub state: &'a [PageId],
@@ -36,14 +36,24 @@ pub struct Chunk<'a> {
 /// Where a chunk lies in a batch.
 #[derive(Clone, Debug)]
 pub struct Placed {
-    /// Its rows before the guesses.
+    /// Its rows before the tentative ones.
     pub settled: Range<usize>,
     /// The others.
-    pub guesses: Range<usize>,
-    /// Its start in [`Batch::page_lists`], and the length of its list in each group.
-    pub lists: (usize, usize),
-    /// The pages of its recurrent state there.
+    pub tentative: Range<usize>,
+    /// Its entries in [`Batch::lists`], one for each group.
+    pub lists: Range<usize>,
+    /// The pages of its recurrent state in [`Batch::page_ids`].
     pub state: Range<usize>,
+}
+
+/// Where a sequence's page list for one group lies in [`Batch::page_ids`]. The pages before a window are left
+/// out, so that a step's cost does not grow with them.
+#[derive(Clone, Debug)]
+pub struct PageList {
+    /// The index in the sequence of the first page that is listed.
+    pub first: usize,
+    /// The place of the pages from there on.
+    pub ids: Range<usize>,
 }
 
 /// One flat batch. It is sized once and refilled in place.
@@ -56,15 +66,16 @@ pub struct Batch {
     /// Each row's index into `chunks`.
     owners: Vec<u32>,
     chunks: Vec<Placed>,
+    lists: Vec<PageList>,
     pages: Vec<PageId>,
     outputs: Vec<u32>,
-    guesses: Vec<u32>,
+    tentative: Vec<u32>,
     revision: u64,
 }
 
 impl Batch {
-    /// Room for `tokens` rows, whose page lists have `pages` entries in all.
-    pub fn with_capacity(tokens: usize, pages: usize) -> Self {
+    /// Room for `tokens` rows, and for so many page `lists` with so many `pages` in all.
+    pub fn with_capacity(tokens: usize, lists: usize, pages: usize) -> Self {
         let rows = || Vec::with_capacity(tokens);
         Self {
             context_limit: 0,
@@ -72,44 +83,49 @@ impl Batch {
             positions: rows(),
             owners: rows(),
             chunks: Vec::with_capacity(tokens),
+            lists: Vec::with_capacity(lists),
             pages: Vec::with_capacity(pages),
             outputs: rows(),
-            guesses: rows(),
+            tentative: rows(),
             revision: 0,
         }
     }
 
     /// A batch of one chunk.
     pub fn of(chunk: Chunk<'_>) -> Self {
-        let mut batch = Self::with_capacity(0, 0);
+        let mut batch = Self::with_capacity(0, 0, 0);
         batch.push(chunk);
         batch
     }
 
     /// Empties the batch.
     pub fn clear(&mut self) {
-        let Self { tokens, positions, owners, pages, outputs, guesses, .. } = self;
-        [tokens, positions, owners, pages, outputs, guesses].into_iter().for_each(Vec::clear);
+        let Self { tokens, positions, owners, pages, outputs, tentative, .. } = self;
+        [tokens, positions, owners, pages, outputs, tentative].into_iter().for_each(Vec::clear);
         self.chunks.clear();
+        self.lists.clear();
         self.revision = 0;
     }
 
     /// Adds a chunk.
-    pub fn push(&mut self, Chunk { tokens, start, outputs, guesses, pages, state }: Chunk<'_>) {
+    pub fn push(&mut self, Chunk { tokens, start, outputs, tentative, pages, state }: Chunk<'_>) {
         let (first, end) = (self.tokens.len(), self.tokens.len() + tokens.len());
         self.tokens.extend_from_slice(tokens);
         self.positions.extend(start as u32..(start + tokens.len()) as u32);
         self.owners.resize(end, self.chunks.len() as u32);
         self.outputs.extend((end - outputs) as u32..end as u32);
-        self.guesses.extend((end - guesses) as u32..end as u32);
-        let lists = (self.pages.len(), (start + tokens.len()).div_ceil(PAGE_TOKENS));
-        for group in pages {
-            self.pages.extend_from_slice(&group[..lists.1]);
+        self.tentative.extend((end - tentative) as u32..end as u32);
+        let lists = self.lists.len()..self.lists.len() + pages.len();
+        for list in pages {
+            let list = &list[..(start + tokens.len()).div_ceil(PAGE_TOKENS)];
+            let (first, place) = (list.partition_point(|&page| page == NO_PAGE), self.pages.len());
+            self.pages.extend_from_slice(&list[first..]);
+            self.lists.push(PageList { first, ids: place..self.pages.len() });
         }
         self.pages.extend_from_slice(state);
         let state = self.pages.len() - state.len()..self.pages.len();
-        let (settled, guesses) = (first..end - guesses, end - guesses..end);
-        self.chunks.push(Placed { settled, guesses, lists, state });
+        let (settled, tentative) = (first..end - tentative, end - tentative..end);
+        self.chunks.push(Placed { settled, tentative, lists, state });
         static REVISIONS: AtomicU64 = AtomicU64::new(1);
         self.revision = REVISIONS.fetch_add(1, Ordering::Relaxed);
     }
@@ -119,8 +135,13 @@ impl Batch {
         self.revision
     }
 
-    /// Every chunk's page lists, end to end.
-    pub fn page_lists(&self) -> &[PageId] {
+    /// Every chunk's page lists, in order.
+    pub fn lists(&self) -> &[PageList] {
+        &self.lists
+    }
+
+    /// The pages of all those lists and of the recurrent states, end to end.
+    pub fn page_ids(&self) -> &[PageId] {
         &self.pages
     }
 
@@ -134,7 +155,7 @@ impl Batch {
         match rows {
             Rows::All => self.tokens.len(),
             Rows::Outputs => self.outputs.len(),
-            Rows::Guesses => self.guesses.len(),
+            Rows::Tentative => self.tentative.len(),
         }
     }
 
@@ -143,7 +164,7 @@ impl Batch {
         match rows {
             Rows::All => index,
             Rows::Outputs => self.outputs[index] as usize,
-            Rows::Guesses => self.guesses[index] as usize,
+            Rows::Tentative => self.tentative[index] as usize,
         }
     }
 
@@ -163,9 +184,8 @@ impl Batch {
     }
 
     /// The page list of a row's sequence.
-    pub fn pages(&self, row: usize, group: usize) -> &[PageId] {
-        let (start, listed) = self.chunks[self.chunk(row)].lists;
-        &self.pages[start + group * listed..][..listed]
+    pub fn list(&self, row: usize, group: usize) -> &PageList {
+        &self.lists[self.chunks[self.chunk(row)].lists.start + group]
     }
 
     /// The pages of a chunk's recurrent state.
@@ -176,6 +196,7 @@ impl Batch {
     /// Where a row's K and V are written: a page, and a place in it.
     pub fn slot(&self, row: usize, group: usize) -> (PageId, usize) {
         let position = self.position(row);
-        (self.pages(row, group)[position / PAGE_TOKENS], position % PAGE_TOKENS)
+        let PageList { first, ids } = self.list(row, group);
+        (self.pages[ids.start + position / PAGE_TOKENS - first], position % PAGE_TOKENS)
     }
 }

@@ -12,7 +12,7 @@ pub mod random;
 
 use std::sync::Arc;
 
-pub use batch::{Batch, Chunk, Placed, Rows};
+pub use batch::{Batch, Chunk, PageList, Placed, Rows};
 pub use blocks::{
     Activation, DeltaInputs, DeltaLayer, Experts, Glu, KvLayer, Linear, Matrix, Norm, Vector,
 };
@@ -26,11 +26,14 @@ pub const PAGE_TOKENS: usize = 16;
 /// The most rows of logits that exist at a time.
 pub const LOGIT_ROWS: usize = 32;
 
-/// The most guesses in a step.
-pub const GUESS_ROWS: usize = 7;
+/// The most drafted tokens in a step.
+pub const DRAFT_ROWS: usize = 7;
 
 /// A page: K and V for [`PAGE_TOKENS`] positions of one group of layers, or part of a recurrent state.
 pub type PageId = u32;
+
+/// Stands in a page list for a page that a window has left behind.
+pub const NO_PAGE: PageId = PageId::MAX;
 
 /// Why a back end cannot go on.
 #[derive(Debug, thiserror::Error)]
@@ -49,9 +52,32 @@ pub enum Error {
         /// The system's answer.
         cause: std::io::Error,
     },
-    /// The device cannot be set up as asked, or has failed.
+    /// The system refused threads.
+    #[error("cannot start {count} threads ({cause}); ask for fewer")]
+    Threads {
+        /// The number asked for.
+        count: usize,
+        /// The system's answer.
+        cause: std::io::Error,
+    },
+    /// This machine lacks the GPU or the instruction set that was asked for, or its driver is unfit.
     #[error("{0}")]
-    Device(String),
+    Unavailable(String),
+    /// The device has no kernel for one of the model's shapes.
+    #[error("{0}")]
+    Unsupported(String),
+    /// The weights, the cache or a step exceed what the device can hold.
+    #[error("{0}")]
+    TooLarge(String),
+    /// The device has failed, and nothing more will run on it.
+    #[error("{0}")]
+    Lost(String),
+    /// An operation gave a wrong number in the conformance suite.
+    #[error("{0}")]
+    WrongResult(String),
+    /// The caller gave up while the weights were being loaded.
+    #[error("loading was cancelled")]
+    Cancelled,
 }
 
 /// Takes a model's weights.
@@ -66,6 +92,12 @@ pub trait WeightStore {
     fn complete(&mut self) -> Result<(), Error> {
         Ok(())
     }
+}
+
+/// What a matrix adds to [`Backend::fingerprint`]: its type, its shape, and the `digest` of its bytes.
+pub fn matrix_identity(tensor: &Tensor, digest: u128) -> String {
+    let shape: Vec<_> = tensor.shape().iter().map(usize::to_string).collect();
+    format!("{} [{}] {digest}", tensor.dtype(), shape.join(", "))
 }
 
 /// A device, and the weights loaded onto it.
@@ -149,8 +181,8 @@ pub trait Executor: Send + Sync {
     /// Causal attention of the queries, which are the batch's `rows`, over the stored K and V.
     fn attend(&mut self, batch: &Batch, rows: Rows, layer: KvLayer, q: Buffer, out: Buffer);
 
-    /// Takes the batch's rows into their sequences' recurrent states, guesses aside, and writes what each
-    /// row's queries read from the state after it. Without `out`, the guesses are skipped.
+    /// Takes the batch's rows into their sequences' recurrent states, and writes what each row's queries read
+    /// from the state after it. Tentative rows work on a copy, or without `out` are skipped.
     fn delta_rule(
         &mut self,
         batch: &Batch,

@@ -40,5 +40,5 @@ pub trait Pipeline {
     fn launch(&mut self, logits: Buffer, draws: &[Draw], wanted: &[Buffer]);
 
     /// Waits for the oldest step that was launched.
-    fn land(&mut self) -> Result<Drawn, Error>;
+    fn wait(&mut self) -> Result<Drawn, Error>;
 }

@@ -27,7 +27,7 @@ use crate::kernels::rows::Stream;
 use crate::memory::Region;
 use crate::pool::Pool;
 use crate::simd::Floats;
-use crate::weights::Weights;
+use crate::weights::PackedWeights;
 
 const _: () = assert!(cfg!(target_endian = "little"), "the kernels need a little-endian CPU");
 
@@ -38,16 +38,15 @@ const NUMERICS_VERSION: u128 = 1;
 pub struct Cpu {
     isa: Isa,
     pool: Arc<Pool>,
-    weights: Weights,
+    weights: PackedWeights,
 }
 
 impl Cpu {
     /// Runs exactly this instruction set.
     pub fn new(isa: Isa, threads: usize) -> Result<Self, Error> {
-        let pool = Pool::shared(threads).map_err(|cause| {
-            Error::Device(format!("cannot start {threads} threads ({cause}); ask for fewer"))
-        })?;
-        Ok(Self { isa, pool, weights: Weights::default() })
+        let pool =
+            Pool::shared(threads).map_err(|cause| Error::Threads { count: threads, cause })?;
+        Ok(Self { isa, pool, weights: PackedWeights::default() })
     }
 
     /// Runs the named instruction set, or the fastest. One that is not proven must first equal the scalar

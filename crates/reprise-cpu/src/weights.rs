@@ -5,7 +5,7 @@ use std::ops::Range;
 use std::sync::{Mutex, OnceLock, PoisonError};
 
 use bytemuck::{cast_slice, cast_slice_mut};
-use reprise_backend::{Error, Matrix, Vector};
+use reprise_backend::{Error, Matrix, Vector, matrix_identity};
 use reprise_formats::{DType, Tensor};
 use xxhash_rust::xxh3::{Xxh3, xxh3_128_with_seed};
 
@@ -37,7 +37,7 @@ macro_rules! with_packed {
 }
 
 #[derive(Default)]
-pub struct Weights {
+pub struct PackedWeights {
     regions: Vec<Region<u8>>,
     /// Bytes taken in the last region.
     used: usize,
@@ -53,7 +53,7 @@ struct Placement {
     bytes: Range<usize>,
 }
 
-impl Weights {
+impl PackedWeights {
     pub fn add_matrix(&mut self, tensor: &Tensor, pool: &Pool) -> Result<Matrix, Error> {
         let panel_bytes = LANES * tensor.row_bytes();
         let len = tensor.rows().div_ceil(LANES) * panel_bytes;
@@ -64,7 +64,7 @@ impl Weights {
         let (region, bytes) = (self.regions.len() - 1, self.used..self.used + len);
         self.used = bytes.end.next_multiple_of(64);
         let digest = pack(tensor, pool, &mut self.regions[region][bytes.clone()])?;
-        self.digest.update(format!("{} {:?} {digest}", tensor.dtype(), tensor.shape()).as_bytes());
+        self.digest.update(matrix_identity(tensor, digest).as_bytes());
         self.matrices.push(Placement { dtype: tensor.dtype(), panel_bytes, region, bytes });
         Ok(Matrix(self.matrices.len() - 1))
     }

@@ -73,7 +73,7 @@ fn main(@builtin(workgroup_id) group: vec3<u32>, @builtin(local_invocation_index
     let row = batch_row(p.batch, listed_row(p.list, rows.x));
     let last = rows - rows.x + row.position;
     let first = last + 1u - min(last + 1u, vec4(p.window));
-    let list = row.lists + p.group * row.listed;
+    let list = inputs[row.lists + p.group];
     let head = p.layer + group.x * p.head_words;
 
     for (var i = thread; i < 8u * CHUNKS; i += THREADS) {

@@ -13,15 +13,14 @@ const LOWEST = -3.0e38;
 struct Row {
     token: u32,
     position: u32,
-    // Its sequence's page lists in `inputs`, and the length of each.
+    // In `inputs`, the addresses of its sequence's page lists, one for each group.
     lists: u32,
-    listed: u32,
     chunk: u32,
 }
 
 fn batch_row(rows: u32, index: u32) -> Row {
-    let at = rows + 5u * index;
-    return Row(inputs[at], inputs[at + 1u], inputs[at + 2u], inputs[at + 3u], inputs[at + 4u]);
+    let at = rows + 4u * index;
+    return Row(inputs[at], inputs[at + 1u], inputs[at + 2u], inputs[at + 3u]);
 }
 
 // The batch row that is number `index` of a list, or of all rows.

@@ -34,7 +34,7 @@ struct Params {
     convolution: u32,
     decay: u32,
     step: u32,
-    // `recur` takes `span` of a chunk's settled rows, after `done`. The last span takes the guesses too.
+    // `recur` takes `span` of a chunk's settled rows, after `done`. The last span takes the tentative rows too.
     done: u32,
     span: u32,
 }

@@ -92,7 +92,7 @@ fn main(@builtin(workgroup_id) group: vec3<u32>, @builtin(local_invocation_index
     }
 
     let row = batch_row(p.batch, group.y);
-    let page = inputs[row.lists + p.group * row.listed + row.position / 16u];
+    let page = inputs[inputs[row.lists + p.group] + row.position / 16u];
     let slot = row.position % 16u;
     let head = p.layer + group.x * p.head_words;
     let chunk_words = select(4u, 2u, IS_Q8);

@@ -86,7 +86,7 @@ impl Device {
         let (info, limits) = (adapter.get_info(), adapter.limits());
         let unfit = |cause: &dyn std::fmt::Display| {
             let name = describe(&info);
-            Error::Device(format!(
+            Error::Unavailable(format!(
                 "cannot use {name}: {cause}; update its driver, or use the device cpu"
             ))
         };
@@ -129,7 +129,7 @@ impl Device {
     }
 
     pub fn check(&self) -> Result<(), Error> {
-        self.failure.get().map_or(Ok(()), |cause| Err(Error::Device(cause.clone())))
+        self.failure.get().map_or(Ok(()), |cause| Err(Error::Lost(cause.clone())))
     }
 
     /// A buffer of zeros that kernels can bind, or one that the host can read.
@@ -143,7 +143,7 @@ impl Device {
         let scope = self.raw.push_error_scope(wgpu::ErrorFilter::OutOfMemory);
         let buffer = self.raw.create_buffer(&shape);
         match block_on(scope.pop()) {
-            Some(_) => Err(Error::Device(format!(
+            Some(_) => Err(Error::TooLarge(format!(
                 "{} has no room for another {} MiB; {SMALLER}",
                 self.info.name,
                 size.div_ceil(1 << 20)
@@ -175,7 +175,7 @@ impl Device {
 
     /// Notes that the device gave no result.
     pub fn fail(&self) -> Error {
-        Error::Device(self.failure.get_or_init(|| lost("")).clone())
+        Error::Lost(self.failure.get_or_init(|| lost("")).clone())
     }
 }
 
@@ -200,7 +200,7 @@ fn explain(error: &wgpu::Error) -> String {
 fn missing(index: usize, adapters: &[wgpu::Adapter]) -> Error {
     let names = adapters.iter().map(|adapter| describe(&adapter.get_info()));
     let names: Vec<_> = (0..).zip(names).map(|(i, name)| format!("gpu:{i} is {name}")).collect();
-    Error::Device(match names.is_empty() {
+    Error::Unavailable(match names.is_empty() {
         true => "no GPU was found; install a Vulkan, Metal or DirectX 12 driver (on Debian, \
                  mesa-vulkan-drivers), or use the device cpu"
             .into(),

@@ -18,7 +18,7 @@ use xxhash_rust::xxh3::xxh3_128;
 
 pub use crate::device::adapters;
 use crate::device::{Device, Traits};
-use crate::weights::Weights;
+use crate::weights::DeviceWeights;
 
 /// Raised whenever a change to the kernels changes any number or the layout of a page.
 const NUMERICS_VERSION: u32 = 1;
@@ -26,7 +26,7 @@ const NUMERICS_VERSION: u32 = 1;
 /// A GPU, with the weights loaded so far.
 pub struct Gpu {
     device: Arc<Device>,
-    weights: Weights,
+    weights: DeviceWeights,
 }
 
 impl Gpu {
@@ -58,7 +58,7 @@ impl Gpu {
     }
 
     fn on(device: Arc<Device>, threads: usize) -> Self {
-        Self { weights: Weights::new(Arc::clone(&device), threads), device }
+        Self { weights: DeviceWeights::new(Arc::clone(&device), threads), device }
     }
 }
 
@@ -87,9 +87,9 @@ impl Backend for Gpu {
         let lanes = self.device.traits.subgroup_lanes;
         // Metal's compiler comes with the system, and gives no version of its own.
         let system = sysinfo::System::os_version().filter(|_| *backend == wgpu::Backend::Metal);
-        let arithmetic = format!(
-            "{name} {backend} {driver} {driver_info} {system:?} {lanes:?} {NUMERICS_VERSION}"
-        );
+        let (system, lanes) = (system.unwrap_or_default(), lanes.unwrap_or(0));
+        let arithmetic =
+            format!("{name} {backend} {driver} {driver_info} {system} {lanes} {NUMERICS_VERSION}");
         self.weights.digest() ^ xxh3_128(arithmetic.as_bytes())
     }
 

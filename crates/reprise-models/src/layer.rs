@@ -9,7 +9,7 @@ pub trait Layer: Send + Sync {
     fn apply(&self, step: &mut Step<'_>);
 
     /// See [`crate::Network::replay`].
-    fn replay(&self, _ops: &mut dyn Executor, _guesses: &Batch) {}
+    fn replay(&self, _ops: &mut dyn Executor, _batch: &Batch) {}
 }
 
 /// One step on its way through the layers.

@@ -125,10 +125,10 @@ impl Network {
         normed
     }
 
-    /// Takes the last step's right guesses into the recurrent states. `guesses` has all that step's guesses,
-    /// in their order, and marks as guesses only the wrong ones.
-    pub fn replay(&self, ops: &mut dyn Executor, guesses: &Batch) {
-        self.layers.iter().for_each(|layer| layer.replay(ops, guesses));
+    /// Takes the last step's tentative rows into the recurrent states, as far as they stay. `batch` has all those
+    /// rows in their order, and marks as tentative only the ones that are taken back.
+    pub fn replay(&self, ops: &mut dyn Executor, batch: &Batch) {
+        self.layers.iter().for_each(|layer| layer.replay(ops, batch));
     }
 
     /// Returns the buffer with the logits of up to [`LOGIT_ROWS`] hidden vectors.

@@ -91,7 +91,7 @@ pub struct Timer {
     has_failed: bool,
 }
 
-/// The tokens of the choice that came first. Guesses arrive in bursts, so only their mean says much.
+/// The tokens of the choice that came first. Drafts arrive in bursts, so only their mean says much.
 struct Pace {
     choice: (usize, usize),
     first: Instant,

@@ -40,7 +40,7 @@ fn answer_with(
 
 fn tokenize(service: &Service, fields: &mut Fields<'_>) -> Result<String> {
     #[derive(Serialize)]
-    struct Reply<T> {
+    struct Tokenized<T> {
         tokens: Vec<T>,
         count: usize,
         max_model_len: usize,
@@ -62,14 +62,14 @@ fn tokenize(service: &Service, fields: &mut Fields<'_>) -> Result<String> {
         tokens.iter().map(|&id| names.name(id)).collect()
     });
     if !wants("with_pieces")? {
-        return Ok(body::json_text(&Reply { tokens, count, max_model_len, token_strs }));
+        return Ok(body::json_text(&Tokenized { tokens, count, max_model_len, token_strs }));
     }
     let piece = |id| {
         let bytes = tokenizer.token_bytes(id);
         json!({ "id": id, "piece": str::from_utf8(bytes).map_or_else(|_| json!(bytes), Value::from) })
     };
     let tokens = tokens.into_iter().map(piece).collect();
-    Ok(body::json_text(&Reply { tokens, count, max_model_len, token_strs }))
+    Ok(body::json_text(&Tokenized { tokens, count, max_model_len, token_strs }))
 }
 
 fn encode_text(tokenizer: &Tokenizer, fields: &mut Fields<'_>) -> Result<Vec<u32>> {

@@ -9,7 +9,7 @@ use crate::generation::Stream;
 use crate::runtime::{Job, Output, Runtime};
 use crate::{
     ContextOptions, Error, Finish, GenerateOptions, Message, Model, Result, Sampler, Score,
-    Scratch, Token, state,
+    Scratch, Token, storage,
 };
 
 /// A sequence of tokens, and a cache of all that was computed for it and its forks.
@@ -197,7 +197,7 @@ impl Context {
 
     /// The same, with the messages that the tokens stand for.
     pub fn save_chat(&mut self, path: impl AsRef<Path>, messages: &[Message]) -> Result<()> {
-        state::save(path.as_ref(), &mut *self.lock()?, self.slot, messages)
+        storage::save(path.as_ref(), &mut *self.lock()?, self.slot, messages)
     }
 
     /// Replaces the tokens with those of a saved file, and returns its messages.
@@ -206,7 +206,7 @@ impl Context {
     /// tokens are too many or of another vocabulary, a chat leaves the context empty, and its messages can
     /// be encoded anew.
     pub fn load(&mut self, path: impl AsRef<Path>) -> Result<Vec<Message>> {
-        state::load(path.as_ref(), &mut *self.lock()?, self.slot)
+        storage::load(path.as_ref(), &mut *self.lock()?, self.slot)
     }
 
     /// Checks that `tokens` can be appended, and returns the length before them.

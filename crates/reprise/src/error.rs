@@ -8,6 +8,7 @@ use reprise_quantize::Scheme;
 
 use crate::TextError;
 use crate::loader::schemes;
+use crate::memory::Size;
 
 /// The result of a call to this crate.
 pub type Result<T, E = Error> = std::result::Result<T, E>;
@@ -123,6 +124,40 @@ pub enum Error {
     Cancelled,
 }
 
+/// The unrelated causes that callers all get as [`Error::Device`].
+#[derive(Debug, thiserror::Error)]
+pub(crate) enum DeviceError {
+    /// The back end's own error tells a missing device from a full or a lost one.
+    #[error(transparent)]
+    Backend(reprise_backend::Error),
+    #[cfg(not(feature = "gpu"))]
+    #[error(
+        "this build of reprise cannot use a GPU; choose the device cpu, or turn on the Cargo feature `gpu`"
+    )]
+    GpuFeatureOff,
+    #[error(
+        "the weights of {model} take at least {needed}, but {limit} is {room}; {remedy}, or set \
+         REPRISE_MAX_WEIGHTS to a larger size to load it anyway"
+    )]
+    WeightsTooLarge { model: String, needed: Size, limit: &'static str, room: Size, remedy: String },
+    #[error(
+        "a context of {context} tokens and its working memory take {needed} beside the weights, but only \
+         {at_hand} is at hand; allow more memory, choose a shorter context or a smaller model, or give a cache \
+         size to start anyway"
+    )]
+    ContextTooLarge { context: usize, needed: Size, at_hand: Size },
+    #[error("cannot start the engine's thread ({0}); raise the limit on threads")]
+    NoThread(io::Error),
+    #[error("the system gives no random numbers ({0}); give a seed")]
+    NoRandomness(getrandom::Error),
+}
+
+impl From<DeviceError> for Error {
+    fn from(cause: DeviceError) -> Self {
+        Self::Device(cause.to_string())
+    }
+}
+
 impl Error {
     pub(crate) fn check(
         name: &'static str,
@@ -180,7 +215,8 @@ impl Error {
     pub(crate) fn backend(error: reprise_backend::Error) -> Self {
         match error {
             reprise_backend::Error::File(error) => Self::model(error),
-            other => Self::Device(other.to_string()),
+            reprise_backend::Error::Cancelled => Self::Cancelled,
+            other => DeviceError::Backend(other).into(),
         }
     }
 }

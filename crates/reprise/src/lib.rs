@@ -31,7 +31,7 @@ mod options;
 mod runtime;
 mod sampling;
 mod scheduler;
-mod state;
+mod storage;
 
 pub use reprise_backend::KvType;
 pub use reprise_text::{Chat, Error as TextError, Message, Tokenizer};

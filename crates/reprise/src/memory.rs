@@ -1,5 +1,6 @@
 //! How much memory this process can still use, and how much a context or an engine needs.
 
+use std::fmt;
 use std::path::Path;
 
 use reprise_backend::{Height, PAGE_TOKENS, Plan};
@@ -61,12 +62,17 @@ fn attention(plan: &Plan, context: usize, threads: u64) -> u64 {
     (8 * one_each * context.div_ceil(128) as u64).min(16 << 20).max(2 * one_each)
 }
 
-/// A size, for people to read.
-pub fn show(bytes: f64) -> String {
-    let units = [("GiB", 30), ("MiB", 20), ("KiB", 10)];
-    let (unit, shift) =
-        units.into_iter().find(|unit| bytes as u64 >> unit.1 > 0).unwrap_or(units[2]);
-    format!("{:.1} {unit}", bytes / f64::from(1 << shift))
+/// A number of bytes, shown for people to read.
+#[derive(Clone, Copy, Debug)]
+pub struct Size(pub f64);
+
+impl fmt::Display for Size {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let units = [("GiB", 30), ("MiB", 20), ("KiB", 10)];
+        let (unit, shift) =
+            units.into_iter().find(|(_, shift)| self.0 as u64 >> shift > 0).unwrap_or(units[2]);
+        write!(f, "{:.1} {unit}", self.0 / f64::from(1 << shift))
+    }
 }
 
 /// Bytes that are free or reclaimable, within the limits of the process's control groups.

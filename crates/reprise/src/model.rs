@@ -36,7 +36,7 @@ struct Loaded {
     info: ModelInfo,
     fingerprint: u128,
     vocabulary_digest: OnceLock<u128>,
-    frame: Vec<u32>,
+    delimiters: Vec<u32>,
 }
 
 impl Model {
@@ -71,7 +71,7 @@ impl Model {
             ),
             info: ModelInfo::new(path, checkpoint, &network, &*backend),
             sampling: Sampling::for_model(&checkpoint.sampling),
-            frame: if needs_snapshots { frame(&tokenizer) } else { Vec::new() },
+            delimiters: if needs_snapshots { delimiters(&tokenizer) } else { Vec::new() },
             backend,
             network,
             tokenizer: Arc::new(tokenizer),
@@ -134,9 +134,9 @@ impl Model {
         &self.0.network
     }
 
-    /// The special tokens that lie between a chat's messages, if the model needs snapshots there.
-    pub(crate) fn frame(&self) -> &[u32] {
-        &self.0.frame
+    /// The special tokens that the template puts between messages, if the model needs snapshots there.
+    pub(crate) fn delimiters(&self) -> &[u32] {
+        &self.0.delimiters
     }
 
     /// Two models with the same fingerprint compute the same numbers, so each can use the other's saved state.
@@ -167,13 +167,14 @@ impl fmt::Debug for Model {
     }
 }
 
-fn frame(tokenizer: &Tokenizer) -> Vec<u32> {
-    let mut frame = tokenizer.encode_chat(&Chat::new([Message::user("?")])).unwrap_or_default();
-    frame.retain(|&token| tokenizer.is_special(token));
-    frame.extend(tokenizer.end_tokens());
-    frame.sort_unstable();
-    frame.dedup();
-    frame
+fn delimiters(tokenizer: &Tokenizer) -> Vec<u32> {
+    let mut delimiters =
+        tokenizer.encode_chat(&Chat::new([Message::user("?")])).unwrap_or_default();
+    delimiters.retain(|&token| tokenizer.is_special(token));
+    delimiters.extend(tokenizer.end_tokens());
+    delimiters.sort_unstable();
+    delimiters.dedup();
+    delimiters
 }
 
 /// Facts about a loaded model.

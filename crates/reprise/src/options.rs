@@ -3,6 +3,7 @@
 use std::ops::RangeInclusive;
 
 use crate::cache::Geometry;
+use crate::error::DeviceError;
 use crate::{Error, Model, Result, memory};
 
 const DEFAULT_BATCH: usize = 288;
@@ -35,15 +36,15 @@ pub struct ContextOptions {
     pub cache_size: Option<u64>,
     /// The most tokens in one step. The default is 288, or fewer where memory is short.
     pub batch_size: Option<usize>,
-    /// Where guesses at the next tokens come from.
+    /// Where drafts of the next tokens come from.
     pub speculation: Speculation,
 }
 
-/// Guesses are checked in the same step as the token before them, and so can save steps.
+/// Drafts are checked in the same step as the token before them, and so can save steps.
 #[derive(Clone, Debug, Default)]
 #[non_exhaustive]
 pub enum Speculation {
-    /// No guesses.
+    /// No drafts.
     Off,
     /// What followed the same tokens earlier in the context.
     #[default]
@@ -170,7 +171,7 @@ impl Sizing<'_> {
 
         let batch = batches[batches.len() - 1];
         let least = self.limits(least_pages(batch), batch);
-        let [needed, at_hand] = [self.footprint(least), at_hand].map(|it| memory::show(it as f64));
+        let [needed, at_hand] = [self.footprint(least), at_hand].map(|it| memory::Size(it as f64));
         if cache_size.is_some() {
             tracing::warn!(
                 "a full cache and the working memory take {needed}, but only {at_hand} is at hand, so \
@@ -178,11 +179,7 @@ impl Sizing<'_> {
             );
             return Ok(usual);
         }
-        Err(Error::Device(format!(
-            "a context of {shortest} tokens and its working memory take {needed} beside the weights, \
-             but only {at_hand} is at hand; allow more memory, choose a shorter context or a smaller \
-             model, or give a cache size to start anyway"
-        )))
+        Err(DeviceError::ContextTooLarge { context: shortest, needed, at_hand }.into())
     }
 }
 

@@ -6,7 +6,7 @@ use half::f16;
 
 use super::{Case, Suite, batch};
 use crate::{
-    Backend, Capacity, Error, Height, KvGroup, KvLayer, KvType, PAGE_TOKENS, PageId, Plan, Rows,
+    Backend, Capacity, Error, Height, KvGroup, KvLayer, KvType, NO_PAGE, PAGE_TOKENS, Plan, Rows,
 };
 
 impl Suite {
@@ -73,7 +73,7 @@ impl Suite {
             [(0, Rows::All, tokens), (1, Rows::Outputs, 1), (2, Rows::Outputs, 1)]
         {
             let skipped = (tokens - count) * width;
-            lists[list][..first_seen(length - count) / PAGE_TOKENS].fill(PageId::MAX);
+            lists[list][..first_seen(length - count) / PAGE_TOKENS].fill(NO_PAGE);
             ops.write(q, &queries[skipped..]);
             ops.attend(&batch(&ids[depth..], depth, 1, &lists[list..=list]), rows, layer, q, out);
             self.expect("attend", &mut *ops, out, &expected[skipped..])?;

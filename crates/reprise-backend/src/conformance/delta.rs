@@ -56,13 +56,13 @@ impl Suite {
         let mut bytes = vec![0xff; plan.page_bytes()];
         state.iter().for_each(|&page| ops.import_page(page, &bytes));
 
-        // Three guesses, of which one is then replayed. The state moves to other pages after each step.
+        // Three tentative rows, of which one is then replayed. The state moves to other pages after each step.
         let steps = [
             (0..tokens + 3, 3, Some(out)),
             (tokens..tokens + 3, 2, None),
             (tokens + 1..length, 0, Some(out)),
         ];
-        for (rows, guesses, out) in steps {
+        for (rows, tentative, out) in steps {
             for ((buffer, values), width) in
                 [qkv, a, b].into_iter().zip(&problem.inputs).zip(widths)
             {
@@ -70,7 +70,7 @@ impl Suite {
             }
             let tokens = &vec![0; rows.len()];
             let chunk =
-                Chunk { tokens, start: rows.start, guesses, state: &state, ..Chunk::default() };
+                Chunk { tokens, start: rows.start, tentative, state: &state, ..Chunk::default() };
             ops.delta_rule(&Batch::of(chunk), layer, DeltaInputs { qkv, a, b }, out);
             if let Some(out) = out {
                 let expected = &expected[rows.start * 4 * value_dim..rows.end * 4 * value_dim];

@@ -74,7 +74,7 @@ impl Suite {
             let found = ops.row(buffer, row);
             for (column, (&found, expected)) in found.iter().zip(expected).enumerate() {
                 if found.is_nan() || (f64::from(found) - expected).abs() > tolerance {
-                    return Err(Error::Device(format!(
+                    return Err(Error::WrongResult(format!(
                         "{name} gave {found} for {expected} at row {row}, column {column}"
                     )));
                 }

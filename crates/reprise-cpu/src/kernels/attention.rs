@@ -30,7 +30,9 @@ pub struct Head<'a, C> {
     /// The pool, from this head's place in page 0.
     pub pool: &'a [C],
     pub page_stride: usize,
+    /// The sequence's pages from index `first_page` on.
     pub pages: &'a [PageId],
+    pub first_page: usize,
     pub layout: Layout<C>,
 }
 
@@ -38,7 +40,8 @@ impl<'a, C> Head<'a, C> {
     /// The head's data in the sequence's page `index`, or in its last page if there is no such page.
     #[inline(always)]
     fn page(&self, index: usize) -> &'a [C] {
-        &self.pool[self.pages[index.min(self.pages.len() - 1)] as usize * self.page_stride..]
+        let page = self.pages[(index - self.first_page).min(self.pages.len() - 1)];
+        &self.pool[page as usize * self.page_stride..]
     }
 }
 

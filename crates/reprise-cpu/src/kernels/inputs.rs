@@ -13,7 +13,7 @@ pub const RUN: usize = 32;
 const ANCHOR: f32 = 12_582_912.0;
 
 /// One run of a block.
-pub trait Weights<S: Simd> {
+pub trait Panel<S: Simd> {
     fn codes(&self, s: S, quad: usize) -> S::I;
     fn scale(&self, s: S, part: usize) -> S::F;
     fn min(&self, s: S, part: usize) -> S::F;
@@ -28,7 +28,7 @@ pub trait Input: Pod + Send + Sync {
     /// A run's products with each token, before the token's scale.
     fn terms<S: Simd, B: Block, const T: usize>(
         s: S,
-        weights: &impl Weights<S>,
+        weights: &impl Panel<S>,
         inputs: &[Self; T],
     ) -> [S::F; T];
 }
@@ -41,7 +41,7 @@ pub struct Biased {
     scale: f32,
     sum: f32,
     /// What [`Simd::dot_start`] needs: for the whole run, and for each half.
-    debts: [[i16; 2]; 3],
+    compensation: [[i16; 2]; 3],
     /// The bits of [`ANCHOR`], less 8 times the sum.
     anchor: u32,
 }
@@ -49,21 +49,22 @@ pub struct Biased {
 impl Input for Biased {
     #[inline(always)]
     fn new<S: Simd>(s: S, codes: [S::I; 2], scale: f32) -> Self {
-        let mut debts = [[0_i16; 2]; 3];
+        let mut compensation = [[0_i16; 2]; 3];
         for half in 0..2 {
-            let mut owed = s.sub(s.splat(0.0), s.to_float(codes[half]));
+            let mut negated = s.sub(s.splat(0.0), s.to_float(codes[half]));
             for distance in [8, 4, 1] {
-                owed = s.add(owed, s.swap(owed, distance));
+                negated = s.add(negated, s.swap(negated, distance));
             }
-            let owed = s.words(s.round(owed));
+            let negated = s.words(s.round(negated));
             for pair in 0..2 {
-                debts[1 + half][pair] = owed[2 * pair] as i16;
-                debts[0][pair] = debts[0][pair].wrapping_add(owed[2 * pair] as i16);
+                compensation[1 + half][pair] = negated[2 * pair] as i16;
+                compensation[0][pair] =
+                    compensation[0][pair].wrapping_add(negated[2 * pair] as i16);
             }
         }
-        let debt = i32::from(debts[0][0]) + i32::from(debts[0][1]);
-        let anchor = ANCHOR.to_bits().wrapping_add_signed(8 * debt);
-        Self { quads: quads(s, codes), scale, sum: -debt as f32, debts, anchor }
+        let negated_sum = i32::from(compensation[0][0]) + i32::from(compensation[0][1]);
+        let anchor = ANCHOR.to_bits().wrapping_add_signed(8 * negated_sum);
+        Self { quads: quads(s, codes), scale, sum: -negated_sum as f32, compensation, anchor }
     }
 
     #[inline(always)]
@@ -78,7 +79,7 @@ impl Input for Biased {
     #[inline(always)]
     fn terms<S: Simd, B: Block, const T: usize>(
         s: S,
-        weights: &impl Weights<S>,
+        weights: &impl Panel<S>,
         inputs: &[Self; T],
     ) -> [S::F; T] {
         // Sums of 4-bit codes fit 16 bits as they are, so their bias can go with the conversion to f32.
@@ -88,7 +89,7 @@ impl Input for Biased {
             let mut sums = [s.splat_word(0); T];
             if B::BIAS != 0 && !is_anchored {
                 for t in 0..T {
-                    sums[t] = s.dot_start(B::BIAS, inputs[t].debts[B::SCALES - 1 + part]);
+                    sums[t] = s.dot_start(B::BIAS, inputs[t].compensation[B::SCALES - 1 + part]);
                 }
             }
             unrolled!(for step in 0..8 / B::SCALES => {
@@ -115,7 +116,7 @@ impl Input for Biased {
                 for t in 0..T {
                     let sum = match B::SCALES {
                         1 => s.splat(inputs[t].sum),
-                        _ => s.to_float(s.dot_end(s.dot_start(-1, inputs[t].debts[1 + part]))),
+                        _ => s.to_float(s.dot_end(s.dot_start(-1, inputs[t].compensation[1 + part]))),
                     };
                     terms[t] = s.fma(min, sum, terms[t]);
                 }
@@ -168,7 +169,7 @@ impl Input for Signed {
     #[inline(always)]
     fn terms<S: Simd, B: Block, const T: usize>(
         s: S,
-        weights: &impl Weights<S>,
+        weights: &impl Panel<S>,
         inputs: &[Self; T],
     ) -> [S::F; T] {
         let (mut sums, mut terms) = ([s.splat_word(0); T], [s.splat(0.0); T]);

@@ -3,7 +3,7 @@
 use std::array;
 
 use super::blocks::Block;
-use super::inputs::{Input, RUN, Weights};
+use super::inputs::{Input, Panel, RUN};
 use super::{PREFETCH_DISTANCE, unrolled, with_constant};
 use crate::simd::{Floats, Kernel, Simd};
 
@@ -80,7 +80,7 @@ impl<B: Block> Product<'_, B> {
 #[inline(always)]
 fn add_tiles<S: Simd, B: Block>(
     s: S,
-    weights: &impl Weights<S>,
+    weights: &impl Panel<S>,
     inputs: &[B::Input],
     out: &mut [Floats],
 ) {
@@ -97,7 +97,7 @@ fn add_tiles<S: Simd, B: Block>(
 #[inline(always)]
 fn add_singly<S: Simd, B: Block>(
     s: S,
-    weights: &impl Weights<S>,
+    weights: &impl Panel<S>,
     inputs: &[B::Input],
     out: &mut [Floats],
 ) {
@@ -134,7 +134,7 @@ fn prefetch<S: Simd, B: Block>(s: S, block: &B, run: usize) {
 #[inline(always)]
 fn add_terms<S: Simd, B: Block, const T: usize>(
     s: S,
-    weights: &impl Weights<S>,
+    weights: &impl Panel<S>,
     inputs: &[B::Input; T],
     out: &mut [Floats; T],
 ) {
@@ -146,7 +146,7 @@ fn add_terms<S: Simd, B: Block, const T: usize>(
 
 struct Packed<'a, B>(&'a B, usize);
 
-impl<S: Simd, B: Block> Weights<S> for Packed<'_, B> {
+impl<S: Simd, B: Block> Panel<S> for Packed<'_, B> {
     #[inline(always)]
     fn codes(&self, s: S, quad: usize) -> S::I {
         self.0.codes(s, self.1, quad)
@@ -179,7 +179,7 @@ impl<S: Simd> Unpacked<S> {
     }
 }
 
-impl<S: Simd> Weights<S> for Unpacked<S> {
+impl<S: Simd> Panel<S> for Unpacked<S> {
     #[inline(always)]
     fn codes(&self, _s: S, quad: usize) -> S::I {
         self.codes[quad]

@@ -164,14 +164,14 @@ impl Job<'_> {
 
     fn segment(&self, bundle: usize, segment: usize, partials: &mut [Floats]) {
         let Queries { batch, rows, layer, q, pages } = self.queries;
-        let list = batch.pages(batch.row(rows, self.span(bundle).start), layer.group);
+        let row = batch.row(rows, self.span(bundle).start);
         let (segment, window) = (self.first_segment(bundle) + segment, self.window);
         let query = |query| {
             let (row, column) = self.place(bundle, query);
             (&q.row(row)[column..], self.position(row))
         };
         with_column!(C = pages.kv(), {
-            let head = pages.head::<C>(layer, bundle / self.spans.len(), list);
+            let head = pages.head::<C>(layer, bundle / self.spans.len(), batch, row);
             self.cpu.isa.run(Segment {
                 head,
                 segment,

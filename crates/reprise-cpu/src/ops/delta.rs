@@ -25,7 +25,7 @@ pub fn run(
 ) {
     let (shape, [strips, histories]) = (pages.recurrent(), pages.plan().state_pieces());
     let (pool, stride) = pages.share();
-    let job = Job { cpu, batch, layer, shape, pool, stride, wants_guesses: out.is_some() };
+    let job = Job { cpu, batch, layer, shape, pool, stride, wants_tentative: out.is_some() };
     job.convolve(histories, &mut buffers[inputs.qkv.0]);
     job.open_gates(buffers, inputs);
 
@@ -51,7 +51,7 @@ struct Job<'a> {
     shape: Recurrent,
     pool: Disjoint<'a, u8>,
     stride: usize,
-    wants_guesses: bool,
+    wants_tentative: bool,
 }
 
 impl Job<'_> {
@@ -117,7 +117,7 @@ impl Job<'_> {
     }
 
     /// Calls `advance` with each of the layer's `count` pieces in each chunk, and the rows that it takes in.
-    /// Guesses get a copy.
+    /// Tentative rows get a copy.
     fn each_piece(
         &self,
         pieces: Pieces,
@@ -131,17 +131,17 @@ impl Job<'_> {
                 let start = self.batch.state(chunk)[page] as usize * self.stride + offset;
                 // SAFETY: no two chunks share a page of state, and each piece belongs to one item.
                 let piece = cast_slice_mut(unsafe { self.pool.slice(start, pieces.bytes) });
-                let Placed { settled, guesses, .. } = chunk;
+                let Placed { settled, tentative, .. } = chunk;
                 if self.batch.position(settled.start) == 0 {
                     piece.fill([0.0; LANES]);
                 }
                 if !settled.is_empty() {
                     advance(index, piece, settled.clone());
                 }
-                if self.wants_guesses && !guesses.is_empty() {
+                if self.wants_tentative && !tentative.is_empty() {
                     let copy = &mut [[0.0; LANES]; LARGEST_PIECE][..piece.len()];
                     copy.copy_from_slice(piece);
-                    advance(index, copy, guesses.clone());
+                    advance(index, copy, tentative.clone());
                 }
             }
         });

@@ -63,15 +63,19 @@ impl Pages {
         self.plan.groups[layer.group]
     }
 
+    /// One head of the sequence that a batch's `row` belongs to.
     pub fn head<'a, C: Column>(
         &'a self,
         layer: KvLayer,
         head: usize,
-        pages: &'a [PageId],
+        batch: &'a Batch,
+        row: usize,
     ) -> Head<'a, C> {
         let pool = cast_slice(&self.pool[place(&self.plan, layer, head).start..]);
         let layout = Layout::new(self.group(layer).head_dim);
-        Head { pool, page_stride: self.stride / size_of::<C>(), pages, layout }
+        let list = batch.list(row, layer.group);
+        let (pages, first_page) = (&batch.page_ids()[list.ids.clone()], list.first);
+        Head { pool, page_stride: self.stride / size_of::<C>(), pages, first_page, layout }
     }
 
     /// An item is a head of a row. That of the first row in a page does the page's other rows too.

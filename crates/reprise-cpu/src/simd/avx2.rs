@@ -93,9 +93,9 @@ impl<const VNNI: bool> Simd for Avx2<VNNI> {
         fn reinterpret(a: I) -> F = |i| a[i];
 
         // Without VNNI a lane is two 16-bit sums. They may wrap on the way, since the results fit.
-        fn dot_start(bias: i16, debts: [i16; 2]) -> I = |_i| {
-            let (debts, bias) = (_mm256_set1_epi32(cast(debts)), _mm256_set1_epi16(bias));
-            if VNNI { _mm256_madd_epi16(debts, bias) } else { _mm256_mullo_epi16(debts, bias) }
+        fn dot_start(bias: i16, compensation: [i16; 2]) -> I = |_i| {
+            let (compensation, bias) = (_mm256_set1_epi32(cast(compensation)), _mm256_set1_epi16(bias));
+            if VNNI { _mm256_madd_epi16(compensation, bias) } else { _mm256_mullo_epi16(compensation, bias) }
         };
         fn dot(sum: I, codes: I, inputs: u32) -> I = |i| {
             let inputs = _mm256_set1_epi32(inputs as i32);

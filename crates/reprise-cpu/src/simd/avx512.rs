@@ -81,8 +81,8 @@ impl Simd for Avx512 {
         fn to_float(a: I) -> F = _mm512_cvtepi32_ps(a);
         fn reinterpret(a: I) -> F = cast(a);
 
-        fn dot_start(bias: i16, debts: [i16; 2]) -> I =
-            _mm512_madd_epi16(_mm512_set1_epi32(cast(debts)), _mm512_set1_epi16(bias));
+        fn dot_start(bias: i16, compensation: [i16; 2]) -> I =
+            _mm512_madd_epi16(_mm512_set1_epi32(cast(compensation)), _mm512_set1_epi16(bias));
         fn dot(sum: I, codes: I, inputs: u32) -> I =
             _mm512_dpbusd_epi32(sum, codes, _mm512_set1_epi32(inputs as i32));
         fn dot_end(sum: I) -> I = sum;

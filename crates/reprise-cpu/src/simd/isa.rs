@@ -60,7 +60,7 @@ impl Isa {
         available.iter().copied().find(|isa| isa.name() == name).ok_or_else(|| {
             let problem = if NAMES.contains(&name) { "not on this CPU" } else { "unknown" };
             let choices: Vec<_> = available.iter().map(|isa| isa.name()).collect();
-            Error::Device(format!(
+            Error::Unavailable(format!(
                 "the instruction set {name:?} is {problem}; unset REPRISE_ISA or choose from {}",
                 choices.join(", ")
             ))

@@ -117,9 +117,9 @@ pub trait Simd: Copy {
     fn to_float(self, a: Self::I) -> Self::F;
     fn reinterpret(self, a: Self::I) -> Self::F;
 
-    /// Begins a sum of `(code - bias) * input` in each lane. `debts` are minus the totals of the inputs that
+    /// Begins a sum of `(code - bias) * input` in each lane. `compensation` holds minus the totals of the inputs that
     /// will meet bytes 0 and 1 of a lane, and bytes 2 and 3. Either half of the result must fit 16 bits.
-    fn dot_start(self, bias: i16, debts: [i16; 2]) -> Self::I;
+    fn dot_start(self, bias: i16, compensation: [i16; 2]) -> Self::I;
     /// Adds the products of each lane's four codes, all below 128, with four signed inputs.
     fn dot(self, sum: Self::I, codes: Self::I, inputs: u32) -> Self::I;
     /// The finished sums, as i32.

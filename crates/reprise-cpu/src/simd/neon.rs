@@ -85,8 +85,8 @@ impl Simd for Neon {
         fn to_float(a: I) -> F = |i| vcvtq_f32_s32(cast(a[i]));
         fn reinterpret(a: I) -> F = |i| a[i];
 
-        fn dot_start(bias: i16, debts: [i16; 2]) -> I =
-            |_i| vdupq_n_s32(i32::from(bias) * (i32::from(debts[0]) + i32::from(debts[1])));
+        fn dot_start(bias: i16, compensation: [i16; 2]) -> I =
+            |_i| vdupq_n_s32(i32::from(bias) * (i32::from(compensation[0]) + i32::from(compensation[1])));
         fn dot(sum: I, codes: I, inputs: u32) -> I = |i| sdot(sum[i], codes[i], inputs);
         fn dot_end(sum: I) -> I = |i| sum[i];
         fn signed_dot(sum: I, codes: I, inputs: u32, _masks: u32) -> I = |i| sdot(sum[i], codes[i], inputs);

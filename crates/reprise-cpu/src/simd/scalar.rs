@@ -67,8 +67,8 @@ impl Simd for Scalar {
         fn to_float(a: Words) -> Floats = |i| a[i] as i32 as f32;
         fn reinterpret(a: Words) -> Floats = |i| f32::from_bits(a[i]);
 
-        fn dot_start(bias: i16, debts: [i16; 2]) -> Words =
-            |_i| (i32::from(bias) * (i32::from(debts[0]) + i32::from(debts[1]))) as u32;
+        fn dot_start(bias: i16, compensation: [i16; 2]) -> Words =
+            |_i| (i32::from(bias) * (i32::from(compensation[0]) + i32::from(compensation[1]))) as u32;
         fn dot_end(sum: Words) -> Words = |i| sum[i];
     }
 

@@ -76,12 +76,12 @@ impl Arena {
         let routes = [(); 2].map(|()| take(tallest * ROUTE_WORDS));
 
         if widest > MAX_WIDTH {
-            return Err(Error::Device(format!(
+            return Err(Error::Unsupported(format!(
                 "the model has rows of {widest} values, and the GPU takes {MAX_WIDTH}; use the device cpu"
             )));
         }
         if tallest > MAX_ROWS || 4 * end as u64 > device.arena_limit() {
-            return Err(Error::Device(format!(
+            return Err(Error::TooLarge(format!(
                 "a step of {tokens} tokens is too large for this GPU; lower the batch size"
             )));
         }

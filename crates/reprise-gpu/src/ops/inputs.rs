@@ -8,6 +8,7 @@ pub const NONE: usize = u32::MAX as usize;
 #[derive(Clone, Copy, PartialEq)]
 enum Table {
     Pages,
+    Lists,
     Batch,
     List(Rows),
     Chunks,
@@ -36,11 +37,10 @@ impl Inputs {
 
     /// A `Row` of shaders/common.wgsl for each token.
     pub fn batch(&mut self, batch: &Batch) -> usize {
-        let pages = self.pages(batch);
+        let lists = self.lists(batch);
         let row = |row: usize| {
             let (chunk, token) = (batch.chunk(row), batch.tokens()[row] as usize);
-            let (lists, listed) = batch.chunks()[chunk].lists;
-            [token, batch.position(row), pages + lists, listed, chunk]
+            [token, batch.position(row), lists + batch.chunks()[chunk].lists.start, chunk]
         };
         self.table(batch, Table::Batch, (0..batch.tokens().len()).flat_map(row)).0
     }
@@ -58,7 +58,7 @@ impl Inputs {
     pub fn chunks(&mut self, batch: &Batch) -> usize {
         let pages = self.pages(batch);
         let chunks = batch.chunks().iter().flat_map(|chunk| {
-            [chunk.settled.start, chunk.settled.end, chunk.guesses.end, pages + chunk.state.start]
+            [chunk.settled.start, chunk.settled.end, chunk.tentative.end, pages + chunk.state.start]
         });
         self.table(batch, Table::Chunks, chunks).0
     }
@@ -78,8 +78,16 @@ impl Inputs {
         (start, len / 2)
     }
 
+    /// For each page list, the address that its page 0 would have. That may wrap round, as the shaders' sums do.
+    fn lists(&mut self, batch: &Batch) -> usize {
+        let pages = self.pages(batch);
+        let origins =
+            batch.lists().iter().map(|list| (pages + list.ids.start).wrapping_sub(list.first));
+        self.table(batch, Table::Lists, origins).0
+    }
+
     fn pages(&mut self, batch: &Batch) -> usize {
-        self.table(batch, Table::Pages, batch.page_lists().iter().map(|&page| page as usize)).0
+        self.table(batch, Table::Pages, batch.page_ids().iter().map(|&page| page as usize)).0
     }
 
     fn table(

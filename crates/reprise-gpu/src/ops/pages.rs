@@ -27,14 +27,14 @@ impl Pool {
             dim > MAX_HEAD_DIM || 2 * dim.next_multiple_of(CHUNK) > dim + dim.next_multiple_of(16)
         };
         if let Some(KvGroup { head_dim, .. }) = plan.groups.iter().find(is_unfit) {
-            return Err(Error::Device(format!(
+            return Err(Error::Unsupported(format!(
                 "the GPU has no kernel for heads of {head_dim} values; use the device cpu"
             )));
         }
         let most = most_pages(&device.traits, plan);
         if pages > most {
             let size = (most * plan.page_bytes()) >> 20;
-            return Err(Error::Device(format!(
+            return Err(Error::TooLarge(format!(
                 "this GPU takes a cache of {size} MiB at most; lower the cache size"
             )));
         }

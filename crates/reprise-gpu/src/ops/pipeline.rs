@@ -55,7 +55,7 @@ impl Pipeline for GpuExecutor {
         self.launched.push_back(ticket);
     }
 
-    fn land(&mut self) -> Result<Drawn, Error> {
+    fn wait(&mut self) -> Result<Drawn, Error> {
         let ticket = self.launched.pop_front().expect("a step was launched")?;
         self.collect(ticket)?;
         Ok(self.tokens(self.arena.fed))

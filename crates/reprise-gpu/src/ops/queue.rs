@@ -112,7 +112,7 @@ impl Queue {
     }
 
     fn check(&self) -> Result<(), Error> {
-        self.failure.clone().map_or(self.gpu.device.check(), |cause| Err(Error::Device(cause)))
+        self.failure.clone().map_or(self.gpu.device.check(), |cause| Err(Error::Lost(cause)))
     }
 
     fn send(&mut self, reads: &[Read<'_>]) -> Result<Ticket, Error> {

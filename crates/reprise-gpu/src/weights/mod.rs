@@ -6,7 +6,7 @@ mod layout;
 use std::sync::{Arc, Mutex, OnceLock, PoisonError};
 
 use bytemuck::cast_slice;
-use reprise_backend::{Error, Matrix, Vector};
+use reprise_backend::{Error, Matrix, Vector, matrix_identity};
 use reprise_formats::{DType, Tensor};
 use wgpu::BindGroup;
 use xxhash_rust::xxh3::{Xxh3, xxh3_128_with_seed};
@@ -22,7 +22,7 @@ const MAX_PIECE_PANELS: usize = 1 << 15;
 /// Bytes that a thread reads and packs at a time.
 const READ_BYTES: usize = 256 << 10;
 
-pub struct Weights {
+pub struct DeviceWeights {
     device: Arc<Device>,
     threads: usize,
     matrices: Vec<Placement>,
@@ -58,7 +58,7 @@ pub struct Piece {
     pub rows: usize,
 }
 
-impl Weights {
+impl DeviceWeights {
     pub fn new(device: Arc<Device>, threads: usize) -> Self {
         let (matrices, slabs, open, vectors, values, rest, digest) = Default::default();
         Self { device, threads, matrices, slabs, open, vectors, values, rest, digest }
@@ -71,7 +71,7 @@ impl Weights {
         let most_rows = (slab_words / panel_words).min(MAX_PIECE_PANELS) * PANEL_ROWS;
         if most_rows == 0 {
             let name = tensor.name();
-            return Err(Error::Device(format!(
+            return Err(Error::Unsupported(format!(
                 "{name} is too wide for this GPU; use the device cpu"
             )));
         }
@@ -89,7 +89,7 @@ impl Weights {
             digest ^= pack(tensor, piece, &mut open[piece.base..], self.threads)?;
             pieces.push(piece);
         }
-        self.digest.update(format!("{dtype} {:?} {digest}", tensor.shape()).as_bytes());
+        self.digest.update(matrix_identity(tensor, digest).as_bytes());
         self.matrices.push(Placement { dtype, runs, pieces });
         Ok(Matrix(self.matrices.len() - 1))
     }
@@ -111,7 +111,10 @@ impl Weights {
             Ok(Rest { slab, vectors: upload(&self.device, cast_slice(&self.values))? })
         };
         let rest = self.rest.get_or_init(|| upload().map_err(|error: Error| error.to_string()));
-        rest.as_ref().map_err(|cause| Error::Device(cause.clone()))
+        // An upload fails because the device is lost, or else because it has no room.
+        rest.as_ref().map_err(|cause| {
+            self.device.check().err().unwrap_or_else(|| Error::TooLarge(cause.clone()))
+        })
     }
 
     pub fn slab(&self, index: usize) -> &BindGroup {

@@ -1,7 +1,7 @@
 //! Gated DeltaNet: a layer that keeps a state of fixed size in place of K and V.
 
 use reprise_backend::{
-    Activation, Batch, Buffer, DeltaInputs, DeltaLayer, Executor, GUESS_ROWS, Height, LOGIT_ROWS,
+    Activation, Batch, Buffer, DRAFT_ROWS, DeltaInputs, DeltaLayer, Executor, Height, LOGIT_ROWS,
     Linear, Norm, Rows,
 };
 
@@ -13,8 +13,8 @@ pub struct DeltaNet {
     /// `qkv`, `a`, `b`, and the output's gate.
     projections: [(Linear, Buffer); 4],
     layer: DeltaLayer,
-    /// The guesses' `qkv`, `a` and `b`, until it is known which were right. A pipelined step's rows wait here too.
-    guessed: [Buffer; 3],
+    /// The tentative rows' `qkv`, `a` and `b`, until it is known which of them stay.
+    tentative: [Buffer; 3],
     norm: Norm,
     output: Output,
     is_last_writer: bool,
@@ -44,8 +44,8 @@ impl DeltaNet {
         Ok(Self {
             projections,
             layer: DeltaLayer { index, convolution, decay, step },
-            guessed: [channels, heads, heads]
-                .map(|width| loader.plan.buffer(Height::Fixed(GUESS_ROWS.max(LOGIT_ROWS)), width)),
+            tentative: [channels, heads, heads]
+                .map(|width| loader.plan.buffer(Height::Fixed(DRAFT_ROWS.max(LOGIT_ROWS)), width)),
             norm: loader.norm_of("delta.norm", shape.value_dim)?,
             output: Output {
                 values: loader.buffer("recalled", width),
@@ -60,8 +60,8 @@ impl DeltaNet {
         let ([qkv, a, b, gate], read) =
             (self.projections.map(|projection| projection.1), self.output.values);
         step.ops.linear(step.normed, &self.projections);
-        for (input, kept) in [qkv, a, b].into_iter().zip(self.guessed) {
-            step.ops.select(step.batch, Rows::Guesses, input, 0, kept);
+        for (input, kept) in [qkv, a, b].into_iter().zip(self.tentative) {
+            step.ops.select(step.batch, Rows::Tentative, input, 0, kept);
         }
         step.ops.delta_rule(step.batch, self.layer, DeltaInputs { qkv, a, b }, Some(read));
         if self.is_last_writer {
@@ -73,8 +73,8 @@ impl DeltaNet {
     }
 
     /// See [`crate::Network::replay`].
-    pub fn replay(&self, ops: &mut dyn Executor, guesses: &Batch) {
-        let [qkv, a, b] = self.guessed;
-        ops.delta_rule(guesses, self.layer, DeltaInputs { qkv, a, b }, None);
+    pub fn replay(&self, ops: &mut dyn Executor, batch: &Batch) {
+        let [qkv, a, b] = self.tentative;
+        ops.delta_rule(batch, self.layer, DeltaInputs { qkv, a, b }, None);
     }
 }

@@ -62,9 +62,9 @@ impl Layer for Qwen {
         step.add(fed);
     }
 
-    fn replay(&self, ops: &mut dyn Executor, guesses: &Batch) {
+    fn replay(&self, ops: &mut dyn Executor, batch: &Batch) {
         if let Mixer::Delta(delta) = &self.mixer {
-            delta.replay(ops, guesses);
+            delta.replay(ops, batch);
         }
     }
 }

@@ -1,8 +1,8 @@
 //! Gives sequences pages of their own, evicting cached ones as needed.
 
-use reprise_backend::{PAGE_TOKENS, PageId};
+use reprise_backend::{NO_PAGE, PAGE_TOKENS, PageId};
 
-use super::pages::{Holder, NO_PAGE, PageTable};
+use super::pages::{Holder, PageTable};
 use super::sequence::release_window;
 use super::{Cache, Sequence, Slot};
 

@@ -1,8 +1,7 @@
 //! The cache's invariants, which the tests check after every step.
 
-use reprise_backend::PAGE_TOKENS;
+use reprise_backend::{NO_PAGE, PAGE_TOKENS};
 
-use super::pages::NO_PAGE;
 use super::{Cache, Sequence};
 
 impl Cache {

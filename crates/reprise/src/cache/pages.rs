@@ -4,9 +4,6 @@ use reprise_backend::PageId;
 
 use super::geometry::Geometry;
 
-/// Stands in a list for a page that a window has left behind. Holding it means nothing.
-pub const NO_PAGE: PageId = PageId::MAX;
-
 /// Who can hold a page.
 #[derive(Clone, Copy)]
 pub enum Holder {
@@ -69,6 +66,7 @@ impl PageTable {
         self.release(old, Holder::Sequence);
     }
 
+    /// Adds a holder to a page. Holding [`NO_PAGE`](reprise_backend::NO_PAGE) means nothing.
     pub fn hold(&mut self, page: PageId, holder: Holder) -> PageId {
         if let Some(holders) = self.holders.get_mut(page as usize) {
             self.held[holder as usize] += usize::from(holders[holder as usize] == 0);

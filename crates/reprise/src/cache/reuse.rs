@@ -1,8 +1,8 @@
 //! The one place that decides how much of a sequence need not be computed.
 
-use reprise_backend::PAGE_TOKENS;
+use reprise_backend::{NO_PAGE, PAGE_TOKENS};
 
-use super::pages::{Holder, NO_PAGE};
+use super::pages::Holder;
 use super::sequence::release_window;
 use super::tree::Match;
 use super::{Cache, Sequence, Slot, common_prefix};

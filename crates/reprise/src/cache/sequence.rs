@@ -2,10 +2,10 @@
 
 use std::ops::{Index, IndexMut};
 
-use reprise_backend::{PAGE_TOKENS, PageId};
+use reprise_backend::{NO_PAGE, PAGE_TOKENS, PageId};
 
 use super::geometry::{Geometry, SnapshotPart};
-use super::pages::{Holder, NO_PAGE, PageTable};
+use super::pages::{Holder, PageTable};
 use super::snapshot::{self, MessageEnds};
 use super::tree::Cursor;
 use crate::sampling::Score;

@@ -1,8 +1,7 @@
 //! The cache's side of files: it finds the cached pages to write out, and makes room for those read back.
 
-use reprise_backend::{PAGE_TOKENS, PageId};
+use reprise_backend::{NO_PAGE, PAGE_TOKENS, PageId};
 
-use super::pages::NO_PAGE;
 use super::snapshot::Snapshot;
 use super::{Bookmark, Cache, Slot, SnapshotPart};
 

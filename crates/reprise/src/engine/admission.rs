@@ -8,7 +8,7 @@ use super::{MAX_CHOICES, Request};
 use crate::cache::Slot;
 use crate::generation::Stream;
 use crate::runtime::Runtime;
-use crate::state::{DiskCache, Restore};
+use crate::storage::{DiskCache, Restore};
 use crate::{Error, Model, Result};
 
 /// A request is admitted while fewer choices than this are running or being restored.

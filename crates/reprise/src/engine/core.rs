@@ -13,7 +13,7 @@ use crate::Error;
 use crate::cache::Slot;
 use crate::generation::Stream;
 use crate::runtime::{Job, Output, Runtime};
-use crate::state::DiskCache;
+use crate::storage::DiskCache;
 
 #[derive(Default)]
 pub struct EngineCore {

@@ -4,7 +4,7 @@
 use serde_json::json;
 
 use super::tests::Bench;
-use crate::state::DiskCache;
+use crate::storage::DiskCache;
 use crate::support::*;
 use crate::{ContextOptions, Model, Speculation};
 

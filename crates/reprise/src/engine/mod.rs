@@ -21,8 +21,9 @@ use std::time::Duration;
 use self::admission::Submission;
 use self::core::EngineCore;
 pub use self::reply::{Event, Reply};
+use crate::error::DeviceError;
 use crate::runtime::Runtime;
-use crate::state::DiskCache;
+use crate::storage::DiskCache;
 use crate::{ContextOptions, Error, GenerateOptions, Model, Result};
 
 const MAX_CHOICES: usize = 64;
@@ -115,7 +116,7 @@ impl Engine {
         let thread = std::thread::Builder::new()
             .name("reprise-engine".into())
             .spawn(move || serve(runtime, core, &inbox, &published))
-            .map_err(|cause| Error::Device(format!("cannot start the engine's thread: {cause}")))?;
+            .map_err(DeviceError::NoThread)?;
         Ok(Self {
             model: model.clone(),
             limit,

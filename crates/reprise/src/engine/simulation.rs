@@ -13,7 +13,7 @@ use super::tests::arrived;
 use crate::cache::Geometry;
 use crate::generation::Stream;
 use crate::runtime::{Job, Runtime};
-use crate::state::DiskCache;
+use crate::storage::DiskCache;
 use crate::support::*;
 use crate::{
     Context, ContextOptions, Event, GenerateOptions, Guidance, KvType, Mirostat, Model, Reply,

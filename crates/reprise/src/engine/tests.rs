@@ -5,7 +5,7 @@ use std::task::{Poll, Waker};
 use super::admission::Submission;
 use super::core::EngineCore;
 use crate::runtime::Runtime;
-use crate::state::DiskCache;
+use crate::storage::DiskCache;
 use crate::support::*;
 use crate::{
     ContextOptions, Error, Event, GenerateOptions, Guidance, Model, Reply, Request, Sampling,

@@ -39,7 +39,7 @@ impl<W: Write> Write for Cancellable<'_, W> {
 
 impl<S: WeightStore + ?Sized> WeightStore for Cancellable<'_, &mut S> {
     fn load_matrix(&mut self, tensor: &Tensor) -> Result<Matrix, BackendError> {
-        self.cancel.check().map_err(|error| BackendError::Device(error.to_string()))?;
+        self.cancel.check().map_err(|_| BackendError::Cancelled)?;
         self.inner.load_matrix(tensor)
     }
 

@@ -9,7 +9,7 @@ use reprise_hub::{Error as HubError, Found, Hub, Query, Slot, Store, files_of, i
 use reprise_models::Network;
 use reprise_quantize::{Scheme, VERSION, quantize};
 
-use super::fit::Weights;
+use super::fit::WeightSize;
 use super::name::{Name, schemes};
 use super::new_file::NewFile;
 use super::{Activity, Cancel, Cancellable, Progress};
@@ -55,7 +55,7 @@ impl Files<'_> {
             Located::Source(path, scheme) => (path, scheme),
         };
         if purpose == Purpose::Load {
-            let weights = Weights::of(&Checkpoint::open(&source).map_err(Error::model)?);
+            let weights = WeightSize::of(&Checkpoint::open(&source).map_err(Error::model)?);
             weights.check(&self.name, Some(scheme))?;
         }
         let slot = self.slot(scheme)?;
@@ -182,5 +182,5 @@ fn admit(name: &Name, purpose: Purpose, found: &Found, bytes: u64) -> Result<()>
         return Ok(());
     }
     let scheme = name.split().map(|(_, scheme)| scheme).filter(|_| found.is_source);
-    Weights::listed(&found.path, bytes).check(name, scheme)
+    WeightSize::listed(&found.path, bytes).check(name, scheme)
 }

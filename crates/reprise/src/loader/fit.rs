@@ -8,7 +8,8 @@ use reprise_quantize::Scheme;
 use serde_json::Value;
 
 use super::name::Name;
-use crate::memory::{self, show};
+use crate::error::DeviceError;
+use crate::memory::{self, Size};
 use crate::{Error, Result};
 
 const LIMIT_VARIABLE: &str = "REPRISE_MAX_WEIGHTS";
@@ -20,7 +21,7 @@ const HEADROOM: f64 = 1.25;
 const LOADING_BYTES: u64 = 12 << 20;
 
 /// The size of a model's weights, in bytes.
-pub struct Weights {
+pub struct WeightSize {
     stored: f64,
     /// What quantising leaves as it is.
     fixed: f64,
@@ -30,7 +31,7 @@ pub struct Weights {
     used: f64,
 }
 
-impl Weights {
+impl WeightSize {
     pub fn of(checkpoint: &Checkpoint) -> Self {
         let mut weights = Self { stored: 0.0, fixed: 0.0, values: 0.0, used: 1.0 };
         for tensor in checkpoint.tensors() {
@@ -73,15 +74,11 @@ impl Weights {
             .into_iter()
             .find(|&scheme| self.size(Some(scheme)) * HEADROOM <= room);
         let remedy = advised.map_or("use a smaller model or quantisation".into(), |scheme| {
-            let size = show(self.size(Some(scheme)));
+            let size = Size(self.size(Some(scheme)));
             format!("use {}:{}, which takes about {size}", name.without_suffix(), scheme.name())
         });
-        Err(Error::Device(format!(
-            "the weights of {name} take at least {}, but {whose} is {}; {remedy}, or set \
-             {LIMIT_VARIABLE} to a larger size to load it anyway",
-            show(needed),
-            show(room),
-        )))
+        let (model, needed, room) = (name.to_string(), Size(needed), Size(room));
+        Err(DeviceError::WeightsTooLarge { model, needed, limit: whose, room, remedy }.into())
     }
 }
 

@@ -1,7 +1,7 @@
 //! Loading onto a GPU, which is all that the feature `gpu` decides.
 
 use super::Loader;
-use crate::{Error, Model, Result};
+use crate::{Model, Result};
 
 #[cfg(feature = "gpu")]
 pub use reprise_gpu::adapters;
@@ -16,7 +16,7 @@ impl Loader<'_> {
     pub(super) fn load_onto_gpu(self, index: usize, threads: usize) -> Result<Model> {
         use super::{Purpose, fit};
 
-        let gpu = reprise_gpu::Gpu::open(index, threads).map_err(Error::backend)?;
+        let gpu = reprise_gpu::Gpu::open(index, threads).map_err(crate::Error::backend)?;
         // Only memory of its own is sure to refuse what it cannot hold.
         let is_unlimited = gpu.has_own_memory() && fit::stated_limit().is_none();
         self.load_onto(gpu, if is_unlimited { Purpose::Keep } else { Purpose::Load })
@@ -24,7 +24,6 @@ impl Loader<'_> {
 
     #[cfg(not(feature = "gpu"))]
     pub(super) fn load_onto_gpu(self, _index: usize, _threads: usize) -> Result<Model> {
-        let problem = "this build of reprise cannot use a GPU; choose the device cpu, or turn on the Cargo feature `gpu`";
-        Err(Error::Device(problem.into()))
+        Err(crate::error::DeviceError::GpuFeatureOff.into())
     }
 }

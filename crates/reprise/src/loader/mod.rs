@@ -20,7 +20,7 @@ use reprise_models::Network;
 use self::cancel::{Cancel, Cancellable};
 use self::files::Files;
 pub(crate) use self::files::Purpose;
-use self::fit::Weights;
+use self::fit::WeightSize;
 pub(crate) use self::gpu::adapters;
 pub(crate) use self::name::schemes;
 pub use self::progress::{Activity, Progress};
@@ -159,7 +159,7 @@ impl<'a> Loader<'a> {
         let path = self.files.model(purpose, self.thread_count()?)?;
         let checkpoint = Checkpoint::open(&path).map_err(Error::model)?;
         if purpose == Purpose::Load {
-            Weights::of(&checkpoint).check(&self.files.name, None)?;
+            WeightSize::of(&checkpoint).check(&self.files.name, None)?;
         }
         // The tokenizer goes first, so that the weights take the place of its temporary memory.
         let tokenizer =

@@ -55,7 +55,7 @@ impl Runtime {
             geometry: Geometry::new(model.network().plan()),
             context: limits.context,
             fingerprint: runner.fingerprint(),
-            delimiters: model.frame().to_vec(),
+            delimiters: model.delimiters().to_vec(),
         });
         Ok(Self {
             limits,

@@ -47,7 +47,11 @@ impl StepPlan {
     pub fn new(model: &Model, limits: Limits) -> Self {
         let plan = model.network().plan();
         let listed = plan.groups.len() * limits.context.div_ceil(PAGE_TOKENS) + plan.state_pages();
-        let mut batch = Batch::with_capacity(limits.batch, EXPECTED_SEQUENCES * listed);
+        let mut batch = Batch::with_capacity(
+            limits.batch,
+            EXPECTED_SEQUENCES * plan.groups.len(),
+            EXPECTED_SEQUENCES * listed,
+        );
         batch.context_limit = limits.context;
         let logit_rows = Vec::with_capacity(limits.batch);
         Self { batch, logit_rows, draws: ArrayVec::new(), reads_logits: false }
@@ -84,7 +88,7 @@ impl StepPlan {
             },
             start: entry.rows.start,
             outputs: entry.outputs().len(),
-            guesses: tentative_rows(entry, sequence, is_pipelined),
+            tentative: tentative_rows(entry, sequence, is_pipelined),
             pages: sequence.pages(),
             state: sequence.recurrent(),
         });

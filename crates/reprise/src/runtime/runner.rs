@@ -57,7 +57,7 @@ impl ModelRunner {
             computed: 0,
             head: Head::new(model),
             outcome: Outcome { hidden, width, scores: Vec::new() },
-            replayed: Batch::with_capacity(LOGIT_ROWS, LOGIT_ROWS * plan.state_pages()),
+            replayed: Batch::with_capacity(LOGIT_ROWS, 0, LOGIT_ROWS * plan.state_pages()),
         })
     }
 
@@ -126,7 +126,7 @@ impl ModelRunner {
 
     fn finish_pipelined(&mut self, step: &Launched, cache: &Cache, jobs: &mut [Job]) -> Result<()> {
         let device = self.ops.pipeline().expect("the device samples");
-        let drawn = device.land().map_err(Error::backend)?;
+        let drawn = device.wait().map_err(Error::backend)?;
         self.read_hidden(step);
         for (row, entry) in step.schedule.entries.iter().enumerate() {
             let sequence = &cache[entry.slot];
@@ -166,22 +166,19 @@ impl ModelRunner {
                 continue;
             }
             // The layers have kept the rows' inputs, so only the number of tokens matters.
-            let rejected = Chunk {
-                tokens: &[0; LOGIT_ROWS][..tentative],
-                guesses: tentative,
-                ..Chunk::default()
-            };
+            let rejected =
+                Chunk { tokens: &[0; LOGIT_ROWS][..tentative], tentative, ..Chunk::default() };
             self.replayed.push(match kept_rows(entry, sequence, jobs) {
                 0 => rejected,
                 kept => Chunk {
                     start: entry.rows.end - tentative,
-                    guesses: entry.rows.len() - kept,
+                    tentative: entry.rows.len() - kept,
                     state: sequence.recurrent(),
                     ..rejected
                 },
             });
         }
-        let is_any_kept = self.replayed.count(Rows::Guesses) < self.replayed.count(Rows::All);
+        let is_any_kept = self.replayed.count(Rows::Tentative) < self.replayed.count(Rows::All);
         if is_any_kept {
             self.model.network().replay(&mut *self.ops, &self.replayed);
         }

@@ -18,6 +18,7 @@ pub(crate) use self::logprobs::Logprobs;
 pub use self::logprobs::{Logprob, MAX_ALTERNATIVES, Score};
 use self::math::{LogSoftmax, random_bits, uniform};
 pub use self::settings::{Dry, Mirostat, Sampling, Stage, Xtc};
+use crate::error::DeviceError;
 use crate::{Error, Model, Result};
 
 /// Working memory for a [`Sampler`]. It grows to the vocabulary on first use, and any number of samplers
@@ -97,7 +98,7 @@ impl Sampler {
         let seed = match settings.seed {
             Some(seed) => seed,
             // 32 bits survive every JSON reader, so the seed can be reported and used again.
-            None => getrandom::u32().map_err(|cause| Error::Device(cause.to_string()))?.into(),
+            None => getrandom::u32().map_err(DeviceError::NoRandomness)?.into(),
         };
         Ok(Self::with(settings, vocab_size, (0..searched).filter(is_breaker).collect(), seed))
     }

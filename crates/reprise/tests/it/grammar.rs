@@ -113,8 +113,8 @@ fn forced_tokens_take_one_step_and_change_nothing() {
         assert!(answer.len() > 20 && steps.len() <= 3, "{steps:?}");
         // Log-probabilities need every row, so this stream takes no shortcut.
         let scored = with(options, |options| options.logprobs = Some(0));
-        let mut guessing = context_with(&model, &speculating(Speculation::Context), &[5, 6]);
-        assert_eq!(ids(&generate(&mut guessing, &scored)), answer);
+        let mut drafting = context_with(&model, &speculating(Speculation::Context), &[5, 6]);
+        assert_eq!(ids(&generate(&mut drafting, &scored)), answer);
     }
 }
 

@@ -156,7 +156,7 @@ fn requests_that_arrive_together_compute_their_prefix_once() {
 }
 
 #[test]
-fn right_and_wrong_guesses_leave_the_state_as_without_them() {
+fn right_and_wrong_drafts_leave_the_state_as_without_them() {
     let script: Vec<_> = (10..90).flat_map(|new| [8, 9, 10, 11, 12, 13, new]).collect();
     let options = exactly(script.len(), scripted(20, &script));
     for model in models() {

@@ -1,4 +1,4 @@
-//! Guesses save steps, and change nothing else.
+//! Drafts save steps, and change nothing else.
 
 use reprise::{Dry, GenerateOptions, Mirostat, Model, Sampling, Speculation, Token};
 
@@ -7,7 +7,7 @@ use crate::support::*;
 struct Run {
     tokens: Vec<Token>,
     steps: usize,
-    /// Rows beyond those that a run without guesses computes.
+    /// Rows beyond those that a run without drafts computes.
     wasted: usize,
 }
 
@@ -38,7 +38,7 @@ fn samplings() -> [Sampling; 3] {
 }
 
 #[test]
-fn accepted_guesses_save_steps_and_leave_the_output_alone() {
+fn accepted_drafts_save_steps_and_leave_the_output_alone() {
     let (model, prompt) = (load("llama-linear"), tokens(0, 30));
     let draft = Speculation::Draft(load("llama-linear/model.gguf"));
     let mut outputs = std::collections::HashSet::new();
@@ -48,9 +48,9 @@ fn accepted_guesses_save_steps_and_leave_the_output_alone() {
         assert_eq!((plain.steps, plain.wasted), (200, 0));
         assert!(outputs.insert(ids(&plain.tokens)), "these settings change nothing");
         for (speculation, most) in [(Speculation::Context, 100), (draft.clone(), 50)] {
-            let guessed = run(&model, speculation.clone(), &prompt, &options);
-            assert_eq!(guessed.tokens, plain.tokens);
-            assert!(guessed.steps < most, "{speculation:?} took {} steps", guessed.steps);
+            let drafted = run(&model, speculation.clone(), &prompt, &options);
+            assert_eq!(drafted.tokens, plain.tokens);
+            assert!(drafted.steps < most, "{speculation:?} took {} steps", drafted.steps);
         }
         let engine = engine(&model, speculating(draft.clone()));
         assert_eq!(ask(&engine, &prompt, &options).choices, [plain.tokens]);
@@ -64,35 +64,35 @@ fn a_draft_that_is_sometimes_wrong_leaves_the_output_alone() {
     let mirostat =
         with(seeded(5), |s| (s.mirostat, s.presence_penalty) = (Some(Mirostat::default()), 0.5));
     for options in [Sampling::greedy(), mirostat].map(|sampling| exactly(300, sampling)) {
-        let guessed = run(&model, draft.clone(), &prompt, &options);
-        assert_eq!(guessed.tokens, run(&model, Speculation::Off, &prompt, &options).tokens);
-        assert!(guessed.steps < 100 && guessed.wasted > 0, "{} steps", guessed.steps);
+        let drafted = run(&model, draft.clone(), &prompt, &options);
+        assert_eq!(drafted.tokens, run(&model, Speculation::Off, &prompt, &options).tokens);
+        assert!(drafted.steps < 100 && drafted.wasted > 0, "{} steps", drafted.steps);
     }
 }
 
 #[test]
-fn failing_guesses_back_off() {
+fn failing_drafts_back_off() {
     let model = load("llama");
     // The same four tokens come again and again, and never with the same one after them.
     let script: Vec<_> = (10..110).flat_map(|new| [3, 4, 5, 6, new]).collect();
     let tempting = exactly(500, scripted(1, &script));
-    let guessed = run(&model, Speculation::Context, &[3], &tempting);
-    assert_eq!(guessed.tokens, run(&model, Speculation::Off, &[3], &tempting).tokens);
-    assert!((1..25).contains(&guessed.wasted), "{} wrong guesses", guessed.wasted);
+    let drafted = run(&model, Speculation::Context, &[3], &tempting);
+    assert_eq!(drafted.tokens, run(&model, Speculation::Off, &[3], &tempting).tokens);
+    assert!((1..25).contains(&drafted.wasted), "{} rejected drafts", drafted.wasted);
 
     let (prompt, options) = (tokens(0, 30), exactly(500, with(seeded(1), |s| s.top_k = 5)));
     let plain = run(&model, Speculation::Off, &prompt, &options);
     for (speculation, most) in
         [(Speculation::Context, 20), (Speculation::Draft(load("llama-yarn")), 35)]
     {
-        let guessed = run(&model, speculation.clone(), &prompt, &options);
-        assert_eq!(guessed.tokens, plain.tokens);
-        assert!(guessed.wasted < most, "{speculation:?} made {} wrong guesses", guessed.wasted);
+        let drafted = run(&model, speculation.clone(), &prompt, &options);
+        assert_eq!(drafted.tokens, plain.tokens);
+        assert!(drafted.wasted < most, "{speculation:?} made {} rejected drafts", drafted.wasted);
     }
 }
 
 #[test]
-fn a_stream_that_ends_or_is_dropped_among_guesses_keeps_only_its_own_tokens() {
+fn a_stream_that_ends_or_is_dropped_among_drafts_keeps_only_its_own_tokens() {
     let (model, prompt) = (load("llama"), tokens(0, 12).repeat(3));
     let options = exactly(100, scripted(36, &tokens(0, 12).repeat(9)));
     for len in 1..12 {

@@ -75,7 +75,7 @@ pub fn speculating(speculation: Speculation) -> ContextOptions {
     with(ContextOptions::default(), |options| options.speculation = speculation)
 }
 
-/// A cache of so many tokens in the layers that see all positions, and no guesses.
+/// A cache of so many tokens in the layers that see all positions, and no drafts.
 pub fn pool(model: &Model, tokens: usize) -> ContextOptions {
     let bytes = (tokens * model.info().cache_bytes_per_token) as u64;
     with(speculating(Speculation::Off), |options| options.cache_size = Some(bytes))
@@ -85,7 +85,7 @@ pub fn context_with(model: &Model, options: &ContextOptions, prompt: &[u32]) -> 
     with(Context::new(model, options).unwrap(), |context| context.append(prompt).unwrap())
 }
 
-/// A new context that makes no guesses, so its counts are exact.
+/// A new context that makes no drafts, so its counts are exact.
 pub fn fresh(model: &Model, prompt: &[u32]) -> Context {
     context_with(model, &speculating(Speculation::Off), prompt)
 }

@@ -59,10 +59,10 @@ pub fn sampling_allocates_nothing() {
 
 pub fn generating_allocates_nothing() {
     let [model, draft, hybrid] = ["llama-linear", "llama-linear/model.gguf", "qwen3_5"].map(model);
-    // Guesses from the context are right five times in six.
+    // Drafts from the context are right five times in six.
     let script: Vec<_> = (10..200).flat_map(|new| [8, 9, 10, 11, 12, new]).collect();
     let repeating = with(every_stage(), |s| s.stages.extend(scripted(60, &script).stages));
-    // With fewer right guesses, the hybrid stays short of its next snapshot.
+    // With fewer right drafts, the hybrid stays short of its next snapshot.
     let script: Vec<_> =
         (20..200).step_by(3).flat_map(|new| [8, 9, 10, 11, new, new + 1, new + 2]).collect();
     let halting = with(every_stage(), |s| s.stages.extend(scripted(60, &script).stages));

@@ -63,7 +63,7 @@ impl Turn {
         self.rest.field("tool_call_id").and_then(Value::as_str).unwrap_or_default()
     }
 
-    fn absorb(&mut self, next: Self) {
+    fn join(&mut self, next: Self) {
         append(&mut self.content, "\n\n", &next.content);
         append(&mut self.reasoning, "\n\n", &next.reasoning);
         self.calls.extend(next.calls);
@@ -107,7 +107,7 @@ pub fn arrange(turns: Vec<Turn>, dialect: &Dialect) -> Vec<Turn> {
             _ => {}
         }
         match arranged.last_mut() {
-            Some(last) if must_join && last.role == turn.role => last.absorb(turn),
+            Some(last) if must_join && last.role == turn.role => last.join(turn),
             _ => arranged.push(turn),
         }
     }

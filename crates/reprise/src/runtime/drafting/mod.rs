@@ -14,7 +14,7 @@ use crate::cache::{Sequence, Slot};
 use crate::options::Limits;
 use crate::{Model, Result, Sampler, Speculation};
 
-pub const MAX_DRAFTS: usize = reprise_backend::GUESS_ROWS;
+pub const MAX_DRAFTS: usize = reprise_backend::DRAFT_ROWS;
 
 pub type Drafts = ArrayVec<u32, MAX_DRAFTS>;
 

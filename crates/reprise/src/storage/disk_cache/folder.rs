@@ -9,7 +9,7 @@ use std::sync::{Mutex, MutexGuard, PoisonError};
 use std::time::{Duration, Instant, SystemTime};
 
 use super::index::{Evicted, Index};
-use crate::state::record::{self, Head, PARTIAL_PREFIX};
+use crate::storage::record::{self, Head, PARTIAL_PREFIX};
 
 /// A partial file of this age was left by a process that died.
 const ABANDONED: Duration = Duration::from_secs(60);

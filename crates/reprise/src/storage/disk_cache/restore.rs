@@ -10,8 +10,8 @@ use super::folder::Folder;
 use super::{DiskCache, FileKey, SLICE_BYTES};
 use crate::cache::{Cache, Slot};
 use crate::runtime::Runtime;
-use crate::state::pages::{self, Layout};
-use crate::state::record::{self, Reader};
+use crate::storage::pages::{self, Layout};
+use crate::storage::record::{self, Reader};
 
 /// The reading back of one prompt, which takes any number of steps. It owns the sequence in its slot.
 pub struct Restore {

@@ -10,8 +10,8 @@ use super::index::{Claim, TICK};
 use super::{DiskCache, FileKey, SLICE_BYTES};
 use crate::cache::{Bookmark, Cache, ResumePoint, Slot};
 use crate::runtime::Runtime;
-use crate::state::pages;
-use crate::state::record::Head;
+use crate::storage::pages;
+use crate::storage::record::Head;
 
 /// Sequences that may wait to be copied out. Beyond that, new requests wait for the disk.
 const MAX_UNSAVED: usize = 256;

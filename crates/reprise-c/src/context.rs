@@ -168,7 +168,7 @@ extern "C" fn reprise_context_generate(
     let mut listener = Listener::new(on_piece, user, answer);
     guard(|| {
         let mut context = claim(context)?;
-        let request = options.options("options", |keys| keys.context_request(context.model()))?;
+        let request = options.options("options", |keys| keys.context_request(&context))?;
         let mut updates = Updates::start(&mut context, &request)?;
         let mut answer = updates.empty_answer();
         while !answer.is_finished() {

@@ -75,7 +75,8 @@ extern "C" fn reprise_engine_chat(
     let mut listener = Listener::new(on_piece, user, answer);
     guard(|| {
         let engine = required("engine", engine)?;
-        let request = request.options("request", |keys| keys.chat(engine.model()))?;
+        let request =
+            request.options("request", |keys| keys.chat(engine.model(), engine.limit()))?;
         let mut reply = engine.chat(&request)?;
         let mut answer = Answer::new(reply.prompt().len(), request.choices, reply.seed());
         let take = |event| listener.record(&mut answer, Update::Chat(event));
@@ -97,8 +98,14 @@ extern "C" fn reprise_engine_complete(
     guard(|| {
         let engine = required("engine", engine)?;
         let request = request.options("request", |keys| {
-            let prompt = engine.model().tokenizer().encode(&keys.require::<String>("prompt")?)?;
-            keys.continuation(engine.model(), prompt)
+            let (model, limit) = (engine.model(), engine.limit());
+            let prompt = reprise_surface::prompt::encode(
+                model,
+                &keys.require::<String>("prompt")?,
+                0,
+                limit,
+            )?;
+            keys.continuation(model, prompt, limit)
         })?;
         let (prompt_tokens, choices) = (request.prompt.len(), request.choices);
         let mut reply = engine.submit(request)?;

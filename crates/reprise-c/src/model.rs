@@ -84,7 +84,7 @@ extern "C" fn reprise_model_encode_chat(
 ) -> Status {
     let encode = || {
         let model = required("model", model)?;
-        Ok(model.encode_chat(&request.options("request", |keys| keys.chat(model))?)?)
+        Ok(model.encode_chat(&request.options("request", |keys| keys.chat(model, usize::MAX))?)?)
     };
     guard(|| export_tokens(tokens, count, encode))
 }

@@ -31,7 +31,7 @@ impl Engine {
     fn chat(&self, py: Python<'_>, request: String) -> Result<Stream> {
         let engine = self.0.get()?;
         let task = Task::spawn(move |_| {
-            let request = read(&request, |keys| keys.chat(engine.model()))?;
+            let request = read(&request, |keys| keys.chat(engine.model(), engine.limit()))?;
             let reply = engine.chat(&request)?;
             let answer = Answer::new(reply.prompt().len(), request.choices, reply.seed());
             Ok(Stream::new(Source::Chat(reply), answer))
@@ -42,7 +42,8 @@ impl Engine {
     fn generate(&self, py: Python<'_>, prompt: Vec<u32>, options: String) -> Result<Stream> {
         let engine = self.0.get()?;
         let task = Task::spawn(move |_| {
-            let request = read(&options, |keys| keys.continuation(engine.model(), prompt))?;
+            let request =
+                read(&options, |keys| keys.continuation(engine.model(), prompt, engine.limit()))?;
             let (prompt_tokens, choices) = (request.prompt.len(), request.choices);
             let reply = engine.submit(request)?;
             let answer = Answer::new(prompt_tokens, choices, reply.seed());

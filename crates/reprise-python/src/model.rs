@@ -71,16 +71,32 @@ impl Model {
         self.detached(py, |model| Ok(model.tokenizer().encode_fragment(text)?))
     }
 
+    fn encode_prompt(
+        &self,
+        py: Python<'_>,
+        text: &str,
+        recorded: usize,
+        limit: usize,
+    ) -> Result<Vec<u32>> {
+        self.detached(py, |model| {
+            Ok(reprise_surface::prompt::encode(model, text, recorded, limit)?)
+        })
+    }
+
     fn encode_plain(&self, py: Python<'_>, text: &str) -> Result<Vec<u32>> {
         self.detached(py, |model| Ok(model.tokenizer().encode_plain(text)?))
     }
 
     fn encode_chat(&self, py: Python<'_>, request: &str) -> Result<Vec<u32>> {
-        self.detached(py, |model| Ok(model.encode_chat(&read(request, |keys| keys.chat(model))?)?))
+        self.detached(py, |model| {
+            Ok(model.encode_chat(&read(request, |keys| keys.chat(model, usize::MAX))?)?)
+        })
     }
 
     fn render_chat(&self, py: Python<'_>, request: &str) -> Result<String> {
-        self.detached(py, |model| Ok(model.render_chat(&read(request, |keys| keys.chat(model))?)?))
+        self.detached(py, |model| {
+            Ok(model.render_chat(&read(request, |keys| keys.chat(model, usize::MAX))?)?)
+        })
     }
 
     fn decode(&self, py: Python<'_>, tokens: Vec<u32>) -> Result<String> {

@@ -58,7 +58,7 @@ pub enum Error {
     )]
     #[non_exhaustive]
     ContextFull {
-        /// The length that was asked for.
+        /// The length that was asked for. For a text far beyond the limit, it is a lower bound.
         tokens: usize,
         /// The context limit.
         limit: usize,
@@ -169,6 +169,15 @@ impl Error {
             return Ok(());
         }
         Err(Self::Setting { name, value: value.to_string(), expected: expected.to_string() })
+    }
+
+    /// An error of `Tokenizer::within`, in the usual words if the text does not fit the context.
+    #[doc(hidden)]
+    pub fn encoding(error: TextError) -> Self {
+        match error {
+            TextError::TooManyTokens { tokens, limit } => Self::ContextFull { tokens, limit },
+            other => Self::Text(other),
+        }
     }
 
     pub(crate) fn check_tokens(tokens: &[u32], vocab_size: usize) -> Result<()> {

@@ -75,14 +75,16 @@ impl Run {
         let mut options = GenerateOptions::new(self.sampling.for_answers(&model)?);
         self.stopping.0.apply(&mut options);
         options.logprobs = self.logprobs.0.alternatives();
+        let limit = context.limit();
+        let encode_raw = |text: &str| reprise_surface::prompt::encode(&model, text, 0, limit);
         // The negative prompt takes the prompt's place, so it goes through the same template.
         options.guidance = self.guidance.0.guidance(|text| match self.raw {
-            true => anyhow::Ok(tokenizer.encode(&text)?),
+            true => anyhow::Ok(encode_raw(&text)?),
             false => Ok(model.encode_chat(&chat(&text))?),
         })?;
         let has_logprobs = options.logprobs.is_some();
         let request = if self.raw {
-            context.append(&tokenizer.encode(&prompt)?)?;
+            context.append(&encode_raw(&prompt)?)?;
             options.grammar = grammar;
             ContextRequest::Continue(Box::new(options))
         } else {

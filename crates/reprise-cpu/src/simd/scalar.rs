@@ -72,10 +72,10 @@ impl Simd for Scalar {
         fn dot_end(sum: Words) -> Words = |i| sum[i];
     }
 
-    // These take many instructions for each lane. Inlined into every unrolled kernel, they would be most of
-    // this crate's machine code, and of its build.
+    // On x86 these take many instructions for each lane. Inlined into every unrolled kernel, they would be most
+    // of this crate's machine code, and of its build. Arm has single instructions for several of them.
     each_lane! {
-        #[inline(never)]
+        #[cfg_attr(target_arch = "x86_64", inline(never))]
         fn load_f16(values: &Halves) -> Floats = |i| f16::from_bits(values[i]).to_f32_const();
         fn halves(a: Floats) -> Halves = |i| f16::from_f32_const(a[i]).to_bits();
         fn fma(a: Floats, b: Floats, c: Floats) -> Floats = |i| a[i].mul_add(b[i], c[i]);

@@ -33,7 +33,7 @@ pub(crate) struct Client<'a> {
 }
 
 /// A response and where it came from.
-struct Reply {
+struct Fetched {
     uri: Uri,
     response: Response<Body>,
 }
@@ -127,7 +127,7 @@ impl<'a> Client<'a> {
     }
 
     /// Follows redirects itself, to choose the token and the proxy afresh for each address.
-    fn get(&self, url: &str, offset: u64) -> Result<Reply, Error> {
+    fn get(&self, url: &str, offset: u64) -> Result<Fetched, Error> {
         let mut url = url.to_owned();
         for _ in 0..=MAX_REDIRECTS {
             Error::check(&self.hub.cancel)?;
@@ -144,7 +144,7 @@ impl<'a> Client<'a> {
                 request = request.header("range", format!("bytes={offset}-"));
             }
             let response = request.call().map_err(|error| network_error(&uri, error))?;
-            let reply = Reply { uri, response };
+            let reply = Fetched { uri, response };
             match (reply.response.status().as_u16(), reply.header("location")) {
                 (200 | 206, _) => return Ok(reply),
                 (300..400, Some(location)) => url = join(&reply.uri, location),
@@ -154,7 +154,7 @@ impl<'a> Client<'a> {
         Err(Error::BadResponse { what: format!("more than {MAX_REDIRECTS} redirects") })
     }
 
-    fn refusal(&self, reply: &Reply) -> Error {
+    fn refusal(&self, reply: &Fetched) -> Error {
         let (repo, host) = (self.repo.to_owned(), host(&reply.uri).to_owned());
         let status = reply.response.status().as_u16();
         let message = reply.header("x-error-message");
@@ -176,7 +176,7 @@ impl<'a> Client<'a> {
     }
 }
 
-impl Reply {
+impl Fetched {
     fn header(&self, name: &str) -> Option<&str> {
         self.response.headers().get(name)?.to_str().ok()
     }

@@ -30,10 +30,10 @@ class Context(Closing):
     """
 
     def __init__(self, model: Model, *, draft: Model | None = None, **options: Unpack[ContextOptions]) -> None:
-        target, guesser = native_models(model, draft, options)
+        target, drafter = native_models(model, draft, options)
         self._model = model
         fields = dumps(checked("Context", options, ContextOptions))
-        self._adopt(_native.Context(target, fields, guesser), model.tokenizer)
+        self._adopt(_native.Context(target, fields, drafter), model.tokenizer)
 
     def _adopt(self, native: _native.Context, tokenizer: Tokenizer) -> None:
         self._native = native
@@ -164,7 +164,7 @@ class Context(Closing):
     def _encode(self, prompt: Prompt) -> list[int]:
         if not isinstance(prompt, str):
             return self._tokenizer._ids(prompt)
-        return self._tokenizer.encode_fragment(prompt) if len(self) else self._tokenizer.encode(prompt)
+        return self._tokenizer._native.encode_prompt(prompt, len(self), self.limit)
 
     def _stream(self, request: str, schema: Schema[T]) -> Stream[T]:
         def submit() -> _native.Stream:

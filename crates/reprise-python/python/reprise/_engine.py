@@ -29,12 +29,12 @@ class Stats:
 class Engine(Requests):
     """Batches requests from any thread or task, on a cache of its own. Each gets what it would get alone.
 
-    It has the calls of `Model`, and adds limits, a disk cache, and a smaller `draft` model that guesses tokens.
+    It has the calls of `Model`, and adds limits, a disk cache, and a smaller `draft` model that drafts tokens.
     """
 
     def __init__(self, model: Model, *, draft: Model | None = None, **options: Unpack[EngineOptions]) -> None:
-        target, guesser = native_models(model, draft, options)
-        self._native = _native.Engine(target, dumps(checked("Engine", options, EngineOptions)), guesser)
+        target, drafter = native_models(model, draft, options)
+        self._native = _native.Engine(target, dumps(checked("Engine", options, EngineOptions)), drafter)
         self._model = model
         self._tokenizer = model.tokenizer._share()
         self._limit = self._native.limit()

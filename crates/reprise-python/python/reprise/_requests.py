@@ -101,9 +101,13 @@ class Requests(Closing):
     def _prompts(self, function: str, schema: Schema[T], options: GenerateOptions) -> Callable[[Prompt], Stream[T]]:
         fields = dumps(checked(function, options, GenerateOptions, schema))
 
+        def submit(text: str) -> _native.Stream:
+            engine = self._engine()
+            return engine.generate(self._tokenizer._native.encode_prompt(text, 0, engine.limit()), fields)
+
         def stream(prompt: Prompt) -> Stream[T]:
             if isinstance(prompt, str):
-                return Stream(lambda: self._engine().generate(self._tokenizer.encode(prompt), fields), schema)
+                return Stream(lambda: submit(prompt), schema)
             tokens = self._tokenizer._ids(prompt)
             return Stream(lambda: self._engine().generate(tokens, fields), schema)
 

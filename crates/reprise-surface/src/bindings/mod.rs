@@ -1,6 +1,6 @@
 //! The JSON that Python and C exchange with their callers.
 //!
-//! [`Keys`] reads what comes in, as in `Keys::read(json, |keys| keys.chat(&model))`. An answer goes out in
+//! [`Keys`] reads what comes in, as in `Keys::read(json, |keys| keys.chat(&model, limit))`. An answer goes out in
 //! [`Piece`]s as it grows, and whole as [`answer_json`].
 
 mod answer;

@@ -1,6 +1,6 @@
 //! Requests to generate. Messages and tools have OpenAI's shape, and all else is an option of the schema.
 
-use reprise::{ChatRequest, GenerateOptions, Message, Model, Request, Tool, ToolChoice};
+use reprise::{ChatRequest, Context, GenerateOptions, Message, Model, Request, Tool, ToolChoice};
 use serde::Deserialize;
 use serde_json::{Value, json};
 
@@ -18,20 +18,26 @@ struct Function {
 }
 
 impl Keys {
-    /// Takes the options for continuing `prompt` on an engine.
-    pub fn continuation(&mut self, model: &Model, prompt: Vec<u32>) -> Result<Request> {
-        let mut request = Request::new(prompt, self.generation(model)?);
+    /// Takes the options for continuing `prompt` on an engine whose context has this `limit`.
+    pub fn continuation(
+        &mut self,
+        model: &Model,
+        prompt: Vec<u32>,
+        limit: usize,
+    ) -> Result<Request> {
+        let mut request = Request::new(prompt, self.generation(model, limit)?);
         request.choices = ChoiceOptions::read(self)?.count();
         Ok(request)
     }
 
     /// Takes a chat if there are `messages`, and otherwise the options for continuing a context's tokens.
-    pub fn context_request(&mut self, model: &Model) -> Result<ContextRequest> {
+    pub fn context_request(&mut self, context: &Context) -> Result<ContextRequest> {
+        let (model, limit) = (context.model(), context.limit());
         let (choices, request) = if self.has("messages") {
-            let chat = self.chat(model)?;
+            let chat = self.chat(model, limit)?;
             (chat.choices, ContextRequest::Chat(Box::new(chat)))
         } else {
-            let Request { choices, options, .. } = self.continuation(model, Vec::new())?;
+            let Request { choices, options, .. } = self.continuation(model, Vec::new(), limit)?;
             (choices, ContextRequest::Continue(Box::new(options)))
         };
         if choices > 1 {
@@ -40,8 +46,8 @@ impl Keys {
         Ok(request)
     }
 
-    /// Takes `messages`, the tools, and the options of a chat.
-    pub fn chat(&mut self, model: &Model) -> Result<ChatRequest> {
+    /// Takes `messages`, the tools, and the options of a chat in a context of this `limit`.
+    pub fn chat(&mut self, model: &Model, limit: usize) -> Result<ChatRequest> {
         let messages: Vec<Message> = self.require("messages")?;
         if messages.is_empty() {
             return Err(Error::invalid("`messages` is empty; give at least one"));
@@ -57,15 +63,16 @@ impl Keys {
             request.tool_choice = tool_choice(&choice)?;
         }
         ChatOptions::read(self)?.apply(&mut request);
-        request.options = self.generation(model)?;
+        request.options = self.generation(model, limit)?;
         request.format = request.options.grammar.take();
         request.choices = ChoiceOptions::read(self)?.count();
         Ok(request)
     }
 
-    fn generation(&mut self, model: &Model) -> Result<GenerateOptions> {
+    fn generation(&mut self, model: &Model, limit: usize) -> Result<GenerateOptions> {
         let defaults = GenerateOptions::new(model.sampling());
-        let encode = |text: String| model.tokenizer().encode(&text).map_err(Error::from);
+        let encode =
+            |text: String| crate::prompt::encode(model, &text, 0, limit).map_err(Error::from);
         let mut options = options::read_generation(self, defaults, encode)?;
         options.logprobs = LogprobOptions::read(self)?.alternatives();
         Ok(options)

@@ -8,7 +8,7 @@ use super::prompt::{Opening, Prompt};
 use super::rules::Rules;
 use super::{ChatReply, ChatRequest};
 use crate::grammar::MAX_BYTES;
-use crate::{Engine, Error, GenerateOptions, Model, Request, Result, TextError, Tokenizer};
+use crate::{Engine, Error, GenerateOptions, Model, Request, Result, Tokenizer};
 
 impl Model {
     /// The tokens that a chat's answer continues.
@@ -68,17 +68,6 @@ impl Model {
             options.sampling.get_or_insert_with(|| self.sampling()).stages.push(Arc::new(budget));
         }
         Ok((tokens, options, parser))
-    }
-}
-
-impl Error {
-    /// An error of `Tokenizer::within`, in the usual words if the text does not fit the context.
-    #[doc(hidden)]
-    pub fn encoding(error: TextError) -> Self {
-        match error {
-            TextError::TooManyTokens { tokens, limit } => Self::ContextFull { tokens, limit },
-            other => Self::Text(other),
-        }
     }
 }
 

@@ -109,7 +109,7 @@ impl Values<'_, '_> {
                 pattern.strip_suffix('$').map_or(("ANY", pattern), |rest| ("", rest));
             text += &format!(
                 " & ({before} /(?:{})/ {after})",
-                llguidance::regex_to_lark(pattern, "dw")
+                crate::grammar::regex_to_lark(pattern, "dw")
             );
         }
         Ok(text)

@@ -128,7 +128,7 @@ impl Cache {
     /// Ends a sequence. Its work stays cached.
     pub fn close(&mut self, slot: Slot) {
         self.publish(slot);
-        self.discard(slot, 0);
+        self.truncate(slot, 0);
         self.tree.detach(&mut self.sequences[slot].cursor, &mut self.table);
         self.sequences.close(slot);
     }
@@ -142,12 +142,12 @@ impl Cache {
     pub fn rewind(&mut self, slot: Slot, len: usize) {
         if len < self[slot].tokens.len() {
             self.publish(slot);
-            self.discard(slot, len);
+            self.truncate(slot, len);
         }
     }
 
     /// Keeps a sequence's first `len` tokens, and forgets the work on the rest.
-    pub fn discard(&mut self, slot: Slot, len: usize) {
+    pub fn truncate(&mut self, slot: Slot, len: usize) {
         let sequence = &mut self.sequences[slot];
         sequence.truncate(len, &mut self.table);
         self.tree.retreat(&mut sequence.cursor, len / PAGE_TOKENS, &mut self.table);
@@ -175,11 +175,11 @@ impl Cache {
     /// Takes a sequence's pages away. When it runs again, it gets back those that are still cached.
     pub fn preempt(&mut self, slot: Slot) {
         self.publish(slot);
-        self.abandon(slot);
+        self.drop_pages(slot);
     }
 
     /// The same for pages that cannot be trusted, because their step failed. They are not cached.
-    pub fn abandon(&mut self, slot: Slot) {
+    pub fn drop_pages(&mut self, slot: Slot) {
         let sequence = &mut self.sequences[slot];
         sequence.unprocess(0, &mut self.table);
         self.tree.retreat(&mut sequence.cursor, 0, &mut self.table);

@@ -60,6 +60,8 @@ pub struct Admission {
     waiting: VecDeque<Submission>,
     /// Only the first is being read, so requests with one prefix read it once. Others may start meanwhile.
     restoring: VecDeque<Restoring>,
+    /// The pages that are not needed by those prompts, or by the ones that have overtaken them.
+    unpromised_pages: usize,
     /// The waiting requests that may be checked for being cancelled.
     checks_due: usize,
 }
@@ -89,27 +91,31 @@ impl Admission {
             return Some(Admitted { submission, slot });
         }
         while self.has_place(running) && !disk.is_some_and(DiskCache::is_behind) {
-            let submission = self.waiting.pop_front()?;
+            let submission = self.pop_if_it_fits(runtime)?;
             if submission.sender.is_closed() {
                 continue;
             }
-            let cache = &mut runtime.cache;
-            let slot = cache.open(submission.scope, &submission.prompt);
-            // Scores are not on disk, so a scored prompt would be computed all the same.
-            let is_on_disk =
-                !submission.is_scored && disk.is_some_and(|disk| disk.has_more(cache, slot));
-            let negative = submission.negative_prompt().filter(|_| disk.is_some());
-            if !is_on_disk && negative.is_none() {
-                return Some(Admitted { submission, slot });
-            }
+            let (cache, scope) = (&mut runtime.cache, submission.scope);
+            let slot = cache.open(scope, &submission.prompt);
+            let Some(disk) = disk else { return Some(Admitted { submission, slot }) };
+
             let mut restores = VecDeque::new();
-            if is_on_disk {
-                restores.push_back(Restore::new(slot));
+            if let Some(tokens) = submission.negative_prompt() {
+                let negative = cache.open(scope, tokens);
+                if disk.has_more(cache, negative) {
+                    restores.push_back(Restore::new(negative));
+                } else {
+                    cache.close(negative);
+                }
+            }
+            // Scores are not on disk, so a scored prompt would be computed all the same.
+            if !submission.is_scored && disk.has_more(cache, slot) {
+                restores.push_front(Restore::new(slot));
+            } else if restores.is_empty() {
+                return Some(Admitted { submission, slot });
             } else {
                 cache.close(slot);
             }
-            restores
-                .extend(negative.map(|tokens| Restore::new(cache.open(submission.scope, tokens))));
             self.restoring.push_back(Restoring { submission, restores });
         }
         None
@@ -137,6 +143,18 @@ impl Admission {
         self.waiting.clear();
         let restores = self.restoring.drain(..).flat_map(|restoring| restoring.restores);
         restores.for_each(|restore| restore.close(&mut runtime.cache));
+    }
+
+    /// The oldest waiting request. While others are being restored, it must leave them the pages that they need.
+    fn pop_if_it_fits(&mut self, Runtime { cache, limits, .. }: &Runtime) -> Option<Submission> {
+        let pages = cache.geometry().pages_for(self.waiting.front()?.prompt.len(), limits.batch);
+        if self.restoring.is_empty() {
+            self.unpromised_pages = cache.obtainable();
+        } else if pages > self.unpromised_pages {
+            return None;
+        }
+        self.unpromised_pages = self.unpromised_pages.saturating_sub(pages);
+        self.waiting.pop_front()
     }
 
     fn has_place(&self, running: usize) -> bool {

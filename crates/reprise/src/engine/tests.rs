@@ -2,6 +2,8 @@
 
 use std::task::{Poll, Waker};
 
+use tempfile::TempDir;
+
 use super::admission::Submission;
 use super::core::EngineCore;
 use crate::runtime::Runtime;
@@ -313,26 +315,65 @@ fn prompts_that_are_read_back_together_do_not_evict_each_other() {
     assert_eq!([computed(1024), computed(128)], [4 * 96, 0]);
 }
 
+fn with_disk(mut bench: Bench, folder: &TempDir) -> Bench {
+    bench.core.disk = Some(DiskCache::open(folder.path(), 1 << 20, &bench.model).unwrap());
+    bench
+}
+
+/// A disk cache that holds this prompt.
+fn saved(prompt: &[u32]) -> TempDir {
+    let folder = TempDir::new().unwrap();
+    let mut bench = with_disk(bench(1024), &folder);
+    let _reply = bench.submit(prompt, 1);
+    bench.finish();
+    folder
+}
+
+#[test]
+fn a_request_does_not_overtake_a_restore_whose_pages_it_would_take() {
+    let prompt = tokens(0, 320);
+    let folder = saved(&prompt);
+    let mut bench = with_disk(bench(400), &folder);
+    let (mut restored, mut new) = (bench.submit(&prompt, 1), bench.submit(&tokens(1, 120), 50));
+    while arrived(&mut restored).is_empty() {
+        assert!(arrived(&mut new).is_empty());
+        bench.step();
+    }
+    assert_eq!(bench.finish().computed_tokens, 120 + 49);
+}
+
+#[test]
+fn a_prompt_that_is_evicted_and_computed_again_before_its_turn_is_saved() {
+    let (folder, prompt) = (TempDir::new().unwrap(), tokens(0, 64));
+    let mut bench = bench(1024);
+    let mut disk = DiskCache::open(folder.path(), 1 << 20, &bench.model).unwrap();
+    for _ in 0..2 {
+        while bench.runtime.cache.evict() {}
+        let _reply = bench.submit(&prompt, 1);
+        bench.finish();
+        let slot = bench.runtime.cache.open(0, &prompt);
+        disk.remember(&mut bench.runtime.cache, slot, 0);
+        bench.runtime.cache.close(slot);
+    }
+    bench.core.disk = Some(disk);
+    bench.finish();
+    drop(bench);
+    assert_eq!(folder.path().read_dir().unwrap().count(), 4);
+}
+
 #[test]
 fn a_request_that_needs_no_disk_overtakes_one_that_is_read_back() {
-    let (folder, prompt) = (tempfile::tempdir().unwrap(), tokens(0, 320));
-    let with_disk = || {
-        let mut bench = bench(1024);
-        bench.core.disk = Some(DiskCache::open(folder.path(), 1 << 20, &bench.model).unwrap());
-        bench
-    };
-    let mut first = with_disk();
-    let _reply = first.submit(&prompt, 1);
-    first.finish();
-    drop(first);
-
     // Twenty pages take ten slices at least.
-    let mut second = with_disk();
+    let prompt = tokens(0, 320);
+    let folder = saved(&prompt);
+    let mut second = with_disk(bench(1024), &folder);
     let restored = [(); 2].map(|()| second.submit(&prompt, 1));
-    let mut new = second.submit(&tokens(1, 20), 1);
+    let guidance = Some(Guidance::new(tokens(2, 10), 2.0));
+    let options = GenerateOptions { guidance, ..exactly(1, seeded(1)) };
+    let mut new = second.send(Request::new(tokens(1, 20), options));
     (0..2).for_each(|_| _ = second.step());
     assert_eq!((arrived(&mut new).len(), second.core.stats.waiting), (3, 2));
-    assert_eq!(second.finish().computed_tokens, 20);
+    assert_eq!(second.finish().computed_tokens, 30);
     for reply in restored {
         assert_eq!(collect(reply).choices, [second.alone(&prompt, 1)]);
     }

@@ -31,7 +31,7 @@ pub fn commit(
                 cache.commit(entry.slot, Computed { launched: entry.rows.len(), kept, hidden });
                 publish(entry, cache);
             }
-            Err(_) => cache.abandon(entry.slot),
+            Err(_) => cache.drop_pages(entry.slot),
         }
         cache.append(entry.slot, job.map_or(&[], |job| &job.sampled()[accepted..]));
         first_output += entry.outputs().len();

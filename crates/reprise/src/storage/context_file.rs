@@ -82,7 +82,9 @@ pub fn load(path: &Path, runtime: &mut Runtime, slot: Slot) -> Result<Vec<Messag
 /// Reads the sections after the messages, as far as the pool has room for them.
 fn import(reader: &mut Reader, head: &Head, runtime: &mut Runtime, slot: Slot) -> io::Result<()> {
     if head.key != runtime.runner.fingerprint() {
-        return Err(io::Error::other("it was saved with other weights, kernels or KV type"));
+        return Err(io::Error::other(
+            "it was saved with other weights, kernels or KV type, or by another version",
+        ));
     }
     let (layout, len) = (Layout::of(runtime.model()), head.processed);
     for start in (0..len).step_by(PAGE_TOKENS) {

@@ -100,7 +100,7 @@ impl Drafter for DraftModel {
         let mut drafts = Drafts::new();
         if count > 0 && new.iter().all(is_known) {
             let accepted = common_prefix(&cache[follower.slot].tokens()[follower.confirmed..], new);
-            cache.discard(follower.slot, follower.confirmed + accepted);
+            cache.truncate(follower.slot, follower.confirmed + accepted);
             cache.append(follower.slot, &new[accepted..]);
             follower.confirmed = tokens.len();
             let own_slot = follower.slot;

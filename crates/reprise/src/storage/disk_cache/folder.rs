@@ -120,20 +120,22 @@ impl Folder {
         }
     }
 
-    /// Makes an expected file with `attempt`, unless the budget has no room for it. If the folder is gone it is
-    /// made again, and if the disk is full, older files give way.
+    /// Makes an expected file with `attempt`, and then keeps to the budget. If the folder is gone it is made
+    /// again, and if the disk is full, older files give way.
     fn write(&self, name: u128, attempt: impl Fn(&Path) -> io::Result<()>) -> io::Result<()> {
-        self.trim();
         let (path, mut is_remade) = (self.file_path(name), false);
-        while self.index().is_expected(name) {
+        let expected = || self.index().expected(name);
+        while let Some(used) = expected() {
             match attempt(&path).and_then(|()| path.metadata()) {
                 Ok(metadata) => {
+                    // Even if this process is killed, the next one then evicts the file before those it follows.
+                    self.store_time(name, used);
                     if !self.index().set_written(name, metadata.len()) {
                         let _ = fs::remove_file(&path);
                     }
                     self.trim();
                 }
-                Err(cause) if cause.kind() == ErrorKind::NotFound && !is_remade => {
+                Err(_) if !is_remade && self.path.try_exists().is_ok_and(|exists| !exists) => {
                     self.index().forget_written();
                     is_remade = true;
                     // If this fails, so does the next attempt.
@@ -175,12 +177,14 @@ impl Folder {
     /// Stores the times of use as the files' modification times, for the next process.
     fn flush(&self) {
         let times = self.index().flush();
-        for (name, used) in times {
-            let file = fs::File::options().write(true).open(self.file_path(name));
-            let stored = file.and_then(|file| file.set_modified(used));
-            if stored.is_err_and(|cause| cause.kind() == ErrorKind::NotFound) {
-                self.index().forget(name);
-            }
+        times.into_iter().for_each(|(name, used)| self.store_time(name, used));
+    }
+
+    fn store_time(&self, name: u128, used: SystemTime) {
+        let file = fs::File::options().write(true).open(self.file_path(name));
+        let stored = file.and_then(|file| file.set_modified(used));
+        if stored.is_err_and(|cause| cause.kind() == ErrorKind::NotFound) {
+            self.index().forget(name);
         }
     }
 }
@@ -204,7 +208,7 @@ mod tests {
         let mut missing = Vec::new();
         for (place, &name) in chain.iter().enumerate().rev() {
             let parent = chain[..place].last().copied();
-            match folder.index().claim(name, parent, FILE_BYTES, SystemTime::now()) {
+            match folder.index().claim(name, parent, SystemTime::now()) {
                 Claim::Missing => missing.insert(0, name),
                 Claim::Present => {}
                 Claim::Whole => break,
@@ -233,6 +237,20 @@ mod tests {
         assert_eq!(save(&folder, &[1, 2, 6], 4), [1, 2, 4, 6]);
         assert_eq!(save(&folder, &[10, 11, 12, 13, 14, 15], 4), [10, 11, 12, 13]);
         assert_eq!(folder.index().bytes(), 4 * FILE_BYTES);
+    }
+
+    #[test]
+    fn a_write_that_fails_deletes_nothing_to_make_room() {
+        let path = tempfile::tempdir().unwrap();
+        let folder = Folder::open(path.path(), 3 * FILE_BYTES).unwrap();
+        save(&folder, &[1, 2, 3], 9);
+        for (name, cause) in
+            claim(&folder, &[4, 5]).into_iter().zip([ErrorKind::Other, ErrorKind::NotFound])
+        {
+            assert!(folder.write(name, |_| Err(cause.into())).is_err());
+        }
+        assert_eq!(save(&folder, &[], 9), [1, 2, 3]);
+        assert_eq!(folder.index().bytes(), 3 * FILE_BYTES);
     }
 
     #[test]

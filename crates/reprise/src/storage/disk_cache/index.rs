@@ -11,12 +11,11 @@ pub const TICK: Duration = Duration::from_nanos(100);
 
 #[derive(Clone, Copy)]
 struct File {
-    /// An estimate, until it is written.
-    bytes: u64,
+    /// Its size. A file that is only expected has none yet, so nothing is deleted to make room for it.
+    bytes: Option<u64>,
     used: SystemTime,
     /// The page before it. That is not known for a file from an earlier process until it is used.
     parent: Option<u128>,
-    is_written: bool,
     /// The count of losses when all its ancestors were last seen to be there.
     whole_at: Option<u64>,
 }
@@ -55,36 +54,30 @@ pub struct Index {
 }
 
 impl Index {
-    /// The bytes of all files, written or expected.
+    /// The bytes of the files that have been written.
     pub fn bytes(&self) -> u64 {
         self.bytes
     }
 
     pub fn is_written(&self, name: u128) -> bool {
-        self.get(name).is_some_and(|file| file.is_written)
+        self.get(name).is_some_and(|file| file.bytes.is_some())
     }
 
-    pub fn is_expected(&self, name: u128) -> bool {
-        self.get(name).is_some_and(|file| !file.is_written)
+    /// The time of use of a file that is still to be written.
+    pub fn expected(&self, name: u128) -> Option<SystemTime> {
+        self.get(name).filter(|file| file.bytes.is_none()).map(|file| file.used)
     }
 
     /// Adds a file that an earlier process left.
     pub fn add_found(&mut self, name: u128, bytes: u64, used: SystemTime) {
-        self.insert(name, File { bytes, used, parent: None, is_written: true, whole_at: None });
+        self.insert(name, File { bytes: Some(bytes), used, parent: None, whole_at: None });
     }
 
-    /// Notes a use of a file, which has about so many `bytes` if it is new. Unless the answer is
-    /// [`Claim::Whole`], the caller claims its parent next.
-    pub fn claim(
-        &mut self,
-        name: u128,
-        parent: Option<u128>,
-        bytes: u64,
-        used: SystemTime,
-    ) -> Claim {
+    /// Notes a use of a file. Unless the answer is [`Claim::Whole`], the caller claims its parent next.
+    pub fn claim(&mut self, name: u128, parent: Option<u128>, used: SystemTime) -> Claim {
         let whole_at = Some(self.losses);
         let known = self.remove(name);
-        let file = known.unwrap_or(File { bytes, used, parent, is_written: false, whole_at });
+        let file = known.unwrap_or(File { bytes: None, used, parent, whole_at });
         self.insert(name, File { used: used.max(file.used), parent, whole_at, ..file });
         self.used_since_flush.insert(name);
         match known {
@@ -97,8 +90,7 @@ impl Index {
     /// Notes that an expected file has been written. Says whether it is still wanted.
     pub fn set_written(&mut self, name: u128, bytes: u64) -> bool {
         let Some(file) = self.remove(name) else { return false };
-        self.insert(name, File { bytes, is_written: true, ..file });
-        self.used_since_flush.insert(name);
+        self.insert(name, File { bytes: Some(bytes), ..file });
         true
     }
 
@@ -118,7 +110,7 @@ impl Index {
 
     /// Forgets all the files that were written, because their folder is gone.
     pub fn forget_written(&mut self) {
-        let written = self.files.iter().filter(|(_, file)| file.is_written);
+        let written = self.files.iter().filter(|(_, file)| file.bytes.is_some());
         let names: Vec<_> = written.map(|(&name, _)| name).collect();
         names.into_iter().for_each(|name| self.forget(name));
     }
@@ -167,7 +159,7 @@ impl Index {
 
     fn insert(&mut self, name: u128, file: File) {
         self.files.insert(name, file);
-        self.bytes += file.bytes;
+        self.bytes += file.bytes.unwrap_or(0);
         if !self.children.contains_key(&name) {
             self.leaves.insert((file.used, name));
         }
@@ -182,7 +174,7 @@ impl Index {
     fn remove(&mut self, name: u128) -> Option<File> {
         let file = *self.get(name)?;
         self.files.remove(&name);
-        self.bytes -= file.bytes;
+        self.bytes -= file.bytes.unwrap_or(0);
         self.leaves.remove(&(file.used, name));
         if let Some(parent) = file.parent {
             let count = self.children.get_mut(&parent).expect("the file was counted");

@@ -9,7 +9,7 @@ mod index;
 mod restore;
 mod save;
 
-use std::collections::VecDeque;
+use std::collections::{HashMap, VecDeque};
 use std::io;
 use std::path::Path;
 use std::sync::Arc;
@@ -39,8 +39,10 @@ pub struct DiskCache {
     /// About the most bytes in a page's file, and in a snapshot's.
     page_file_bytes: u64,
     snapshot_file_bytes: u64,
-    /// For each sequence that waits to be saved, its missing files, last first.
-    unsaved: VecDeque<Vec<Unsaved>>,
+    /// For each sequence that waits to be saved, the names of its missing files, last first.
+    queue: VecDeque<Vec<u128>>,
+    /// Those files, by name.
+    unsaved: HashMap<u128, Unsaved>,
     writer: Option<Writer>,
 }
 
@@ -93,18 +95,19 @@ impl DiskCache {
 
         let start = || -> io::Result<Self> {
             let folder = Arc::new(Folder::open(path, budget)?);
-            let (files, queue) = mpsc::channel();
+            let (files, inbox) = mpsc::channel();
             let writers_folder = Arc::clone(&folder);
             let thread = std::thread::Builder::new()
                 .name("reprise-disk".into())
-                .spawn(move || writers_folder.write_all(&queue))?;
+                .spawn(move || writers_folder.write_all(&inbox))?;
             Ok(Self {
                 folder,
                 layout: Layout::of(model),
                 vocabulary: model.vocabulary_digest(),
                 page_file_bytes,
                 snapshot_file_bytes,
-                unsaved: VecDeque::new(),
+                queue: VecDeque::new(),
+                unsaved: HashMap::new(),
                 writer: Some(Writer { files, thread }),
             })
         };

@@ -26,6 +26,16 @@ pub struct Unsaved {
     source: Bookmark,
 }
 
+impl Unsaved {
+    fn is_evicted(&self, cache: &Cache) -> bool {
+        if self.key.is_snapshot {
+            cache.snapshot_at(self.source).is_none()
+        } else {
+            cache.pages_at(self.source).is_none()
+        }
+    }
+}
+
 impl DiskCache {
     /// Asks for a sequence's work to be saved, with the snapshots that later prompts are likeliest to need: those
     /// at the ends of some messages, and the one after the `reused` tokens.
@@ -39,30 +49,30 @@ impl DiskCache {
         lengths.push(cache[slot].tokens().len());
         for len in lengths {
             let missing = cache.resume_point(slot, len).map(|point| self.claim(cache, slot, point));
-            self.unsaved.extend(missing.filter(|missing| !missing.is_empty()));
+            self.queue.extend(missing.filter(|missing| !missing.is_empty()));
         }
     }
 
     pub fn has_unsaved(&self) -> bool {
-        !self.unsaved.is_empty()
+        !self.queue.is_empty()
     }
 
     /// Whether the disk is so far behind that new requests should wait for it.
     pub fn is_behind(&self) -> bool {
-        self.unsaved.len() >= MAX_UNSAVED
+        self.queue.len() >= MAX_UNSAVED
     }
 
     /// Hands the writer up to a slice of files, as far as it has room for them, without waiting.
     pub fn save_some(&mut self, runtime: &mut Runtime) {
         let mut queued = self.folder.queued_bytes.load(Ordering::Relaxed);
         while queued < SLICE_BYTES
-            && let Some(unsaved) = self.unsaved.front_mut().and_then(Vec::pop)
+            && let Some(name) = self.queue.front_mut().and_then(Vec::pop)
         {
-            self.unsaved.pop_front_if(|files| files.is_empty());
-            let name = unsaved.key.name();
-            if !self.folder.index().is_expected(name) {
+            self.queue.pop_front_if(|names| names.is_empty());
+            let is_expected = self.folder.index().expected(name).is_some();
+            let Some(unsaved) = self.unsaved.remove(&name).filter(|_| is_expected) else {
                 continue;
-            }
+            };
             match (self.export(&unsaved, runtime), &self.writer) {
                 (Some(file), Some(writer)) => {
                     queued += file.bytes();
@@ -76,7 +86,7 @@ impl DiskCache {
 
     /// Marks the files of a prefix as used, and returns those that the disk lacks, last first. It goes back only
     /// as far as a file whose ancestors are known to be there, so its cost follows the new pages.
-    fn claim(&self, cache: &Cache, slot: Slot, point: ResumePoint) -> Vec<Unsaved> {
+    fn claim(&mut self, cache: &Cache, slot: Slot, point: ResumePoint) -> Vec<u128> {
         // A prefix beyond the budget keeps its start, if that can serve alone.
         let fitting = (self.folder.budget - self.snapshot_file_bytes) / self.page_file_bytes;
         let len = point.len.min((fitting as usize).saturating_mul(PAGE_TOKENS));
@@ -102,10 +112,15 @@ impl DiskCache {
         let mut used = SystemTime::now() - TICK * pages as u32;
         while let Some(file) = files.next() {
             let parent = files.peek().map(|parent| parent.key.name());
-            let bytes =
-                if file.key.is_snapshot { self.snapshot_file_bytes } else { self.page_file_bytes };
-            match index.claim(file.key.name(), parent, bytes, used) {
-                Claim::Missing => missing.push(file),
+            let name = file.key.name();
+            // A waiting file's contents may have been evicted and computed again, and so lie elsewhere now.
+            let has_moved = self.unsaved.get(&name).is_some_and(|old| old.is_evicted(cache));
+            match index.claim(name, parent, used) {
+                Claim::Missing => {
+                    missing.push(name);
+                    self.unsaved.insert(name, file);
+                }
+                _ if has_moved => _ = self.unsaved.insert(name, file),
                 Claim::Present => {}
                 Claim::Whole => break,
             }

@@ -183,12 +183,16 @@ impl Sharing {
         (self.lexer, self.place) = (lexer, Place::default());
         let (mut matcher, mut log) = (self.lexer.matcher(), self.lexer.log());
         let is_first = *self.arrival.insert(log.join()) == 0;
-        for &call in &self.history {
+        let last_mask = self.history.iter().rposition(|&call| call == Call::Mask);
+        for (index, &call) in self.history.iter().enumerate() {
             // A failure stays in the matcher, for the next call to find.
             let ((), place) = self.lexer.measure(self.place, call, || match call {
                 Call::ForcedTokens => drop(matcher.compute_ff_tokens()),
                 // The first stream may stay alone, so it must leave the lexer as if it always had been.
-                Call::Mask if is_first => drop(matcher.compute_mask_or_eos()),
+                // For the others only the last mask matters, since its fuel counts towards the current step.
+                Call::Mask if is_first || last_mask == Some(index) => {
+                    drop(matcher.compute_mask_or_eos())
+                }
                 Call::Mask => {}
                 Call::Advance(token) => drop(matcher.consume_token(token)),
             });

@@ -1,6 +1,7 @@
 """Has a released binary store all that it can, and today's binary open it. tools/check_release runs this.
 
-Opening is not enough: reprise computes again what it cannot trust, so each check also asks that the work was kept.
+Tokens, messages and results must always be kept, and answers must not change. K and V must be kept too, unless the
+two binaries give the model different fingerprints. Then they are computed again.
 """
 
 import argparse
@@ -27,13 +28,15 @@ class Binary:
 
     path: str
 
-    def run(self, line: str, stdin: str = "") -> subprocess.CompletedProcess[str]:
+    def run(self, line: str, stdin: str = "", allowed_warning: str | None = None) -> subprocess.CompletedProcess[str]:
         variables = os.environ | {"REPRISE_HOME": str(Path("home").resolve()), "HF_HUB_CACHE": "hub"}
         command = [self.path, *line.split()]
         done = subprocess.run(
             command, input=stdin, capture_output=True, text=True, errors="replace", env=variables, check=False
         )
-        assert done.returncode == 0 and "WARN" not in done.stderr, f"{line}: {done.stderr}"
+        warnings = [text for text in done.stderr.splitlines() if "WARN" in text]
+        unexpected = [text for text in warnings if allowed_warning is None or allowed_warning not in text]
+        assert done.returncode == 0 and not unexpected, f"{line}: {done.stderr}"
         return done
 
     def complete(self, model: str) -> Json:
@@ -43,23 +46,43 @@ class Binary:
             return server.post("/v1/completions", {"prompt": list(range(10, 310)), "seed": 1, "logprobs": 2})
 
 
+def messages_in(file: str) -> list[Json]:
+    """The second section of a state file, as docs/state-files.md describes it."""
+    data = Path(file).read_bytes()
+    start = 12 + 8 + int.from_bytes(data[12:20], "little") + 8
+    length = int.from_bytes(data[start : start + 8], "little")
+    return list(json.loads(data[start + 8 : start + 8 + length]))
+
+
 def state_files(released: Binary, today: Binary, model: str) -> None:
-    def reused(binary: Binary, file: str, message: str) -> int:
-        done = binary.run(f"chat {model} --state {file} -t 1 -n 8 --seed 1", message + "\n")
+    keeps_pages = released.complete(model)["system_fingerprint"] == today.complete(model)["system_fingerprint"]
+
+    def turn(binary: Binary, file: str, message: str) -> subprocess.CompletedProcess[str]:
+        warning = None if keeps_pages else "by another version, so the state is computed again"
+        return binary.run(f"chat {model} --state {file} -t 1 -n 8 --seed 1", message + "\n", warning)
+
+    def reused(done: subprocess.CompletedProcess[str]) -> int:
         found = re.search(r"(\d+) reused", done.stderr)
         assert found, f"no count of reused tokens in {done.stderr!r}"
         return int(found[1])
 
-    reused(released, "chat.state", "one two three " * 10)
+    turn(released, "chat.state", "one two three " * 10)
     shutil.copy("chat.state", "copy.state")
-    expected, found = reused(released, "copy.state", "four"), reused(today, "chat.state", "four")
-    assert found >= expected > 0, f"{found} tokens are reused, where the release reuses {expected}"
+    saved = messages_in("chat.state")
+    expected, found = turn(released, "copy.state", "four"), turn(today, "chat.state", "four")
+    assert len(saved) == 2 and messages_in("chat.state")[:2] == saved, "the messages have changed"
+    assert found.stdout == expected.stdout, "the next answer has changed"
+    if keeps_pages:
+        assert reused(found) >= reused(expected) > 0, f"{reused(found)} tokens are reused, not {reused(expected)}"
 
 
 def disk_cache(released: Binary, today: Binary, model: str) -> None:
     first, again = released.complete(model), today.complete(model)
     cached = again["usage"]["prompt_tokens_details"]["cached_tokens"]
-    assert cached >= 299, f"{cached} of 300 tokens are found"
+    if again["system_fingerprint"] == first["system_fingerprint"]:
+        assert cached >= 299, f"{cached} of 300 tokens are found"
+    else:
+        assert cached == 0, f"{cached} tokens of another fingerprint are used"
     for field in ["text", "logprobs"]:
         assert again["choices"][0][field] == first["choices"][0][field], f"the answer's {field} has changed"
 

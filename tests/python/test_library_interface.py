@@ -36,7 +36,7 @@ def test_an_unknown_keyword_is_a_type_error():
         ({"temperature": -1}, "temperature"),
         ({"temperature": "hot"}, "temperature"),
         ({"temperature": math.nan}, "float"),
-        ({"max_tokens": -1}, "max_tokens"),
+        ({"max_tokens": -2}, "max_tokens"),
         ({"regex": "("}, "grammar"),
         ({"regex": "a", "schema": {}}, "only one"),
         ({"stop": "\ud800"}, "argument"),

@@ -187,9 +187,6 @@ def test_only_the_server_lets_a_stage_be_tuned_without_its_switch(surfaces):
     assert generate(others, {"dry_base": 2}) == "dry_base needs dry_multiplier; add it"
 
 
-def test_only_python_has_no_cap_of_minus_one(surfaces):
-    server, python, *others = surfaces
-    assert generate([server, *others], LOOPING | {"max_tokens": -1}) == python.generate(
-        BASE | LOOPING | {"max_tokens": None}
-    )
-    assert "leave it out" in python.generate({"max_tokens": -1})
+def test_a_cap_of_minus_one_is_no_cap(surfaces):
+    uncapped = surfaces[0].generate(BASE | LOOPING | {"max_tokens": None})
+    assert generate(surfaces, LOOPING | {"max_tokens": -1}) == uncapped

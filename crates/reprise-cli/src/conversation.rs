@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 use std::sync::atomic::AtomicBool;
 
 use anyhow::{Context as _, Result, bail, ensure};
-use reprise::{Chat, ChatRequest, Context, GenerateOptions, Message};
+use reprise::{ChatRequest, Context, GenerateOptions, Message};
 use reprise_surface::context::ContextRequest;
 
 use crate::output;
@@ -97,16 +97,25 @@ impl Conversation {
     pub fn save(&mut self) -> Result<()> {
         let Some(path) = &self.state else { return Ok(()) };
         // The tokens only spare work, so the messages are saved even if a template refuses them
-        // (some want a question) or the closing marks do not fit.
-        let mut tokens = Vec::new();
-        if !self.messages.is_empty() {
-            let chat = Chat::new(self.messages.clone()).add_generation_prompt(false);
-            tokens = self.context.model().tokenizer().encode_chat(&chat).unwrap_or_default();
-            tokens.truncate(self.context.limit());
-        }
+        // or the closing marks do not fit.
+        let mut tokens = self.start_of_next_turn().unwrap_or_default();
+        tokens.truncate(self.context.limit());
         self.context.reset()?;
         self.context.append(&tokens)?;
         Ok(self.context.save_chat(path, &self.messages)?)
+    }
+
+    /// The tokens that the next turn will start with, whatever its question is.
+    fn start_of_next_turn(&self) -> reprise::Result<Vec<u32>> {
+        if self.messages.is_empty() {
+            return Ok(Vec::new());
+        }
+        let with_question = |question: &str| {
+            let messages = self.messages.iter().cloned().chain([Message::user(question)]);
+            self.context.model().encode_chat(&ChatRequest::new(messages.collect::<Vec<_>>()))
+        };
+        let pairs = with_question("a")?.into_iter().zip(with_question("b")?);
+        Ok(pairs.map_while(|(one, other)| (one == other).then_some(one)).collect())
     }
 
     fn answer(

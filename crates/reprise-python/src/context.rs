@@ -161,7 +161,7 @@ impl Context {
         let context = self.reclaim()?;
         let task = Task::spawn_reporting(move |_, report| {
             let mut context = lock(&context);
-            let request = read(&options, |keys| keys.context_request(context));
+            let request = read(&options, |keys| keys.context_request(&context));
             if let Err(error) = request.and_then(|it| feed::serve(&mut context, &it, report)) {
                 let _ = report.send(Err(error));
             }

@@ -113,10 +113,10 @@ pub struct Runtime {
     template: Template,
     #[command(flatten)]
     limits: Limits,
-    /// Guess tokens with a smaller model of the same vocabulary. The output stays the same
+    /// Draft tokens with a smaller model of the same vocabulary. The output stays the same
     #[arg(long, value_name = "MODEL")]
     draft: Option<PathBuf>,
-    /// Do not guess tokens from the context. The output stays the same
+    /// Do not draft tokens from the context. The output stays the same
     #[arg(long, conflicts_with = "draft")]
     no_speculation: bool,
 }

@@ -11,6 +11,13 @@ pub type SamplingFlags = Flags<SamplingOptions>;
 impl SamplingFlags {
     /// The model's defaults with these flags over them, as the defaults of requests.
     pub fn over(self, model: &Model) -> Result<Sampling> {
+        // It would set the window that DRY shares with the penalties, and a request may turn those on.
+        let is_own_window =
+            |&window: &Limit| window != Limit(Some(0)) && Some(window) != self.0.repeat_last_n;
+        ensure!(
+            !self.0.dry_penalty_last_n.as_ref().is_some_and(is_own_window),
+            "--dry-penalty-last-n would also bound the penalties of later requests; use --penalty-window"
+        );
         self.checked(self.0.merged_with(model.sampling()), model)
     }
 

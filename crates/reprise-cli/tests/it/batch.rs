@@ -108,6 +108,8 @@ fn files_with_other_contents_are_left_alone() {
     fs::write(sandbox.path("in.jsonl"), completion("a", "one")).unwrap();
     sandbox.run("batch MODEL in.jsonl in.jsonl").refuses("not the result of a batch");
     sandbox.run("batch MODEL in.jsonl -").refuses("name two files");
+    let dry = "--dry-multiplier 0.8 --dry-penalty-last-n 64";
+    sandbox.run(&format!("batch MODEL in.jsonl new.jsonl {dry}")).refuses("use --penalty-window");
     fs::write(sandbox.path("theirs"), r#"{"id":"batch_req_a","error":{"code":"expired"}}"#)
         .unwrap();
     sandbox.run("batch MODEL in.jsonl theirs").refuses("not the result of a batch");

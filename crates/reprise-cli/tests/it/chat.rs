@@ -105,6 +105,18 @@ fn an_answer_that_fills_the_context_is_kept() {
 }
 
 #[test]
+fn a_resumed_chat_is_reused_where_the_template_has_no_system_role() {
+    let sandbox = Sandbox::new();
+    let template = "{% for m in messages %}{% if m.role == 'system' %}{{ raise_exception('no') }}{% endif %}\
+                    {{ m.role }}: {{ m.content }}\n{% endfor %}{% if add_generation_prompt %}assistant: {% endif %}";
+    fs::write(sandbox.path("template"), template).unwrap();
+    let line = format!("{CHAT} --system rules --chat-template template");
+    let [(_, first_prompt)] = counts(&sandbox.pipe(&line, "one\n").ok())[..] else { panic!() };
+    let [(reused, _)] = counts(&sandbox.pipe(&line, "two\n").ok())[..] else { panic!() };
+    assert!(reused + 1 >= first_prompt, "{reused} of {first_prompt}");
+}
+
+#[test]
 fn a_file_that_is_not_a_chat_is_never_overwritten() {
     let sandbox = Sandbox::new();
     let mut context = Model::load(MODEL).unwrap().context().unwrap();

@@ -114,9 +114,6 @@ def checked(function: str, options: Mapping[str, Any], known: type, schema: obje
         fields["logit_bias"] = {str(token): _bias(bias) for token, bias in biases.items()}
     elif isinstance(biases, list | tuple) and all(isinstance(pair, Sequence) and len(pair) == 2 for pair in biases):
         fields["logit_bias"] = [(token, _bias(bias)) for token, bias in biases]
-    # The package promises this refusal. Python says "no limit" with None, where a flag or a request has -1.
-    if fields.get("max_tokens") == -1:
-        raise InvalidArgumentError("`max_tokens` must be 0 or more; leave it out for no limit")
     return fields
 
 

@@ -136,7 +136,7 @@ declare! {
         cache_size: u64;
         /// The most tokens in one step.
         batch_size: usize;
-        /// Whether tokens are guessed from the context.
+        /// Whether tokens are drafted from the context.
         speculation: bool;
     }
 

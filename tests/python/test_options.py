@@ -188,5 +188,6 @@ def test_only_the_server_lets_a_stage_be_tuned_without_its_switch(surfaces):
 
 
 def test_a_cap_of_minus_one_is_no_cap(surfaces):
-    uncapped = surfaces[0].generate(BASE | LOOPING | {"max_tokens": None})
+    _, python, *_ = surfaces
+    uncapped = python.generate(BASE | LOOPING | {"max_tokens": None})
     assert generate(surfaces, LOOPING | {"max_tokens": -1}) == uncapped

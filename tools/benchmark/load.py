@@ -172,7 +172,7 @@ def short_turns_with_a_disk_cache() -> Iterator[Row]:
     def probe(*flags: str) -> float:
         with scratch() as home, serving("500MiB", *flags, config=WINDOWED, home=home) as server:
             cost(server, lambda: ask(server, history))
-            return cost(server, lambda: [ask(server, history + tokens(i, 5)) for i in range(10)])
+            return cost(server, lambda: [ask(server, history + tokens(i, 5)) for i in range(50)])
 
     label = "turns of 5 tokens on a long history with the disk cache, against without"
     yield Row(label, probe(), probe("--disk-cache", "2G"))

@@ -13,6 +13,7 @@ pub const INTERVAL: usize = if cfg!(test) { 24 } else { 256 };
 pub const LEAST_GAIN: usize = if cfg!(test) { 5 } else { 16 };
 /// Delimiters that stand this close together are one boundary between messages.
 const CLUSTER: usize = 3;
+const SEARCHED_BLOCK: usize = 256;
 
 pub type MessageEnds = ArrayVec<usize, 5>;
 
@@ -97,6 +98,11 @@ pub fn message_ends(tokens: &[u32], delimiters: &[u32]) -> MessageEnds {
     let is_end = |&at: &usize| {
         is_delimiter(&tokens[at]) && !tokens[at - CLUSTER..at].iter().any(is_delimiter)
     };
-    let mut all = (LEAST_GAIN..tokens.len()).filter(is_end);
+    // Nearly all of a long prompt has no delimiter, which vector instructions find out a block at a time.
+    let blocks = tokens.chunks(SEARCHED_BLOCK).enumerate();
+    let candidates = blocks
+        .filter(|(_, block)| delimiters.iter().any(|delimiter| block.contains(delimiter)))
+        .flat_map(|(index, block)| index * SEARCHED_BLOCK..index * SEARCHED_BLOCK + block.len());
+    let mut all = candidates.filter(|&at| at >= LEAST_GAIN).filter(is_end);
     [all.next(), all.next()].into_iter().flatten().chain(all.rev().take(3)).collect()
 }

@@ -69,6 +69,7 @@ impl Simd for Scalar {
 
         fn dot_start(bias: i16, compensation: [i16; 2]) -> Words =
             |_i| (i32::from(bias) * (i32::from(compensation[0]) + i32::from(compensation[1]))) as u32;
+        fn dot(sum: Words, codes: Words, inputs: u32) -> Words = |i| dot(sum[i], codes[i], inputs);
         fn dot_end(sum: Words) -> Words = |i| sum[i];
     }
 
@@ -82,7 +83,6 @@ impl Simd for Scalar {
         fn look_up(table: [i8; 16], a: Words) -> Words =
             |i| u32::from_le_bytes(a[i].to_le_bytes().map(|byte| table[usize::from(byte & 15)] as u8));
         fn round(a: Floats) -> Words = |i| a[i].round_ties_even() as i32 as u32;
-        fn dot(sum: Words, codes: Words, inputs: u32) -> Words = |i| dot(sum[i], codes[i], inputs);
         fn signed_dot(sum: Words, codes: Words, inputs: u32, _masks: u32) -> Words =
             |i| dot(sum[i], codes[i], inputs);
     }

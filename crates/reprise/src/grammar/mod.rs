@@ -3,6 +3,7 @@
 mod gbnf;
 #[cfg_attr(not(feature = "grammars"), path = "absent.rs")]
 mod matching;
+pub(crate) mod schema;
 
 use serde_json::{Value, json};
 

@@ -14,7 +14,7 @@ use xxhash_rust::xxh3::Xxh3;
 
 use self::fingerprint::fingerprint;
 use crate::cache::Geometry;
-use crate::chat::Dialect;
+use crate::chat::{Demands, Dialect};
 use crate::grammar::{Compiler, Constraint};
 use crate::{
     Chat, Context, ContextOptions, Error, Grammar, Loader, Message, Result, Sampling, Tokenizer,
@@ -32,6 +32,7 @@ struct Loaded {
     grammars: OnceLock<Result<Compiler, String>>,
     /// Of the templates for chats without and with tools.
     dialects: [OnceLock<Dialect>; 2],
+    demands: [OnceLock<Demands>; 2],
     sampling: Sampling,
     info: ModelInfo,
     fingerprint: u128,
@@ -77,6 +78,7 @@ impl Model {
             tokenizer: Arc::new(tokenizer),
             grammars: OnceLock::new(),
             dialects: Default::default(),
+            demands: Default::default(),
             vocabulary_digest: OnceLock::new(),
         }))
     }
@@ -124,6 +126,11 @@ impl Model {
     pub(crate) fn dialect(&self, has_tools: bool) -> &Dialect {
         self.0.dialects[usize::from(has_tools)]
             .get_or_init(|| Dialect::probe(self.tokenizer(), has_tools))
+    }
+
+    pub(crate) fn demands(&self, has_tools: bool) -> &Demands {
+        self.0.demands[usize::from(has_tools)]
+            .get_or_init(|| Demands::probe(self.tokenizer(), has_tools))
     }
 
     pub(crate) fn backend(&self) -> Arc<dyn Backend> {

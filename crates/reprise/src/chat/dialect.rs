@@ -1,4 +1,4 @@
-//! How a model writes calls and reasoning, and what its template accepts: found by rendering small chats.
+//! How a model writes calls and reasoning: found by rendering small chats.
 
 use serde_json::json;
 
@@ -32,6 +32,11 @@ impl Format {
         ];
         let found = signs.iter().find(|(_, signs)| signs.iter().all(|sign| text.contains(sign)));
         found.map_or(Self::Generic, |found| found.0)
+    }
+
+    /// Whether the template knows no calls, so that they must be written as text.
+    pub fn is_generic(self) -> bool {
+        self == Self::Generic
     }
 
     /// The markers of its calls. The first opens one.
@@ -77,11 +82,6 @@ pub struct Dialect {
     pub thought: Thought,
     /// Whether the template shows that the model reasons.
     pub reasons: bool,
-    pub takes_first_system: bool,
-    pub takes_later_system: bool,
-    /// Users and the assistant must take turns.
-    pub alternates: bool,
-    pub needs_descriptions: bool,
     /// The markers that are special tokens. The others are text.
     special: Vec<(&'static str, u32)>,
 }
@@ -89,19 +89,11 @@ pub struct Dialect {
 impl Dialect {
     pub fn probe(tokenizer: &Tokenizer, has_tools: bool) -> Self {
         let parameters = json!({ "type": "object", "properties": { "key": { "type": "string" } } });
-        let bare = json!({ "type": "function", "function": { "name": "probe", "parameters": parameters } });
-        let mut tool = bare.clone();
-        tool["function"]["description"] = "described".into();
+        let function =
+            json!({ "name": "probe", "description": "described", "parameters": parameters });
+        let tool = json!({ "type": "function", "function": function });
         let render = |messages: Vec<Message>, tool: &serde_json::Value| {
             tokenizer.render_chat(&Chat::new(messages).tools(has_tools.then(|| tool.clone()))).ok()
-        };
-        // Whether these roles are all rendered, and in order.
-        let keeps = |roles: &[&str]| {
-            let word = |index| format!("word{index}");
-            let messages = roles.iter().enumerate().map(|(i, &role)| Message::new(role, word(i)));
-            let text = render(messages.collect(), &tool).unwrap_or_default();
-            let places: Option<Vec<_>> = (0..roles.len()).map(|i| text.find(&word(i))).collect();
-            places.is_some_and(|places| places.is_sorted())
         };
 
         let function = json!({ "name": "probe", "arguments": { "key": "value" } });
@@ -132,16 +124,17 @@ impl Dialect {
             format,
             thought,
             reasons: known.is_some(),
-            takes_first_system: keeps(&["system", "user"]),
-            takes_later_system: keeps(&["user", "system", "assistant", "system", "user"]),
-            alternates: !keeps(&["user", "user"]),
-            needs_descriptions: render(vec![Message::user("?")], &bare).is_none(),
             special: [thought.open, thought.close, markers]
                 .concat()
                 .iter()
                 .filter_map(special)
                 .collect(),
         }
+    }
+
+    /// Whether an answer is a series of Harmony's messages, each with a header.
+    pub fn is_harmony(&self) -> bool {
+        self.format == Format::Harmony
     }
 
     /// The special token that a marker is, unless it is text.

@@ -18,5 +18,6 @@ mod schema;
 pub(crate) use self::dialect::Dialect;
 pub use self::events::{ChatEvent, ChatFinish, Delta};
 pub use self::generation::ChatGeneration;
+pub(crate) use self::prompt::Demands;
 pub use self::reply::ChatReply;
 pub use self::request::{ChatRequest, Thinking, Tool, ToolChoice};

@@ -34,7 +34,8 @@ impl Model {
     fn prompt(&self, request: &ChatRequest) -> Result<Prompt> {
         let bytes: usize = request.tools.iter().map(|tool| tool.parameters.to_string().len()).sum();
         Error::check("the size of the tools' schemas", bytes, bytes <= MAX_BYTES, "1 MiB at most")?;
-        Prompt::new(request, self.dialect(!request.tools.is_empty()), self.tokenizer())
+        let has_tools = !request.tools.is_empty();
+        Prompt::new(request, self.dialect(has_tools), self.demands(has_tools), self.tokenizer())
     }
 
     /// A chat's prompt, which must fit a context of `limit` tokens, with the options and the parser for its answer.

@@ -49,7 +49,7 @@ fn written(name: &str, arguments: &str) -> String {
 }
 
 /// JSON with a space after each comma and colon, as templates write it and as the grammar demands.
-fn spaced(value: &Value) -> String {
+pub fn spaced(value: &Value) -> String {
     match value {
         Value::Array(items) => format!("[{}]", Vec::from_iter(items.iter().map(spaced)).join(", ")),
         Value::Object(fields) => {

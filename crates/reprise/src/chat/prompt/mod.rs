@@ -1,12 +1,14 @@
 //! From a request to the chat that the model's template renders.
 
+mod demands;
 mod generic;
 mod turns;
 
 use serde_json::{Value, json};
 
+pub use self::demands::Demands;
 use self::turns::Turn;
-use super::dialect::{Dialect, Format};
+use super::dialect::Dialect;
 use crate::{Chat, ChatRequest, Error, Result, Tokenizer, Tool};
 
 /// Where the prompt leaves the answer.
@@ -29,15 +31,20 @@ pub struct Prompt {
 }
 
 impl Prompt {
-    pub fn new(request: &ChatRequest, dialect: &Dialect, tokenizer: &Tokenizer) -> Result<Self> {
+    pub fn new(
+        request: &ChatRequest,
+        dialect: &Dialect,
+        demands: &Demands,
+        tokenizer: &Tokenizer,
+    ) -> Result<Self> {
         let mut turns = turns::read(&request.messages)?;
         let unfinished = turns.pop_if(|last| last.role == "assistant" && last.calls.is_empty());
-        let tools = request.tools.iter().map(|tool| definition(tool, dialect));
+        let tools = request.tools.iter().map(|tool| definition(tool, demands));
         let mut tools = tools.collect::<Result<Vec<_>>>()?;
-        if dialect.format == Format::Generic {
+        if dialect.format.is_generic() {
             turns = generic::flatten(turns, &std::mem::take(&mut tools));
         }
-        let messages = turns::write(turns::arrange(turns, dialect), dialect.format);
+        let messages = turns::write(turns::arrange(turns, demands), demands);
         let mut chat = Chat::new(messages).tools(tools);
 
         let enabled = request.thinking.is_on();
@@ -45,10 +52,10 @@ impl Prompt {
             chat = chat.variable("enable_thinking", enabled).variable("thinking", enabled);
         }
         let effort = request.thinking.effort.as_deref();
-        let effort = match (dialect.format, effort) {
-            (Format::Harmony, _) if enabled == Some(false) => Some("low"),
-            (Format::Harmony, Some("none" | "minimal")) => Some("low"),
-            (Format::Harmony, Some("xhigh" | "max")) => Some("high"),
+        let effort = match (dialect.is_harmony(), effort) {
+            (true, _) if enabled == Some(false) => Some("low"),
+            (true, Some("none" | "minimal")) => Some("low"),
+            (true, Some("xhigh" | "max")) => Some("high"),
             _ => effort,
         };
         if let Some(effort) = effort {
@@ -83,8 +90,7 @@ impl Prompt {
             if opening == Opening::Reasoning {
                 chat = chat.followed_by(if has_tags { "\n</think>\n\n" } else { &close }, "");
             }
-            let is_harmony = dialect.format == Format::Harmony;
-            let header = if is_harmony { "<|channel|>final<|message|>" } else { "" };
+            let header = if dialect.is_harmony() { "<|channel|>final<|message|>" } else { "" };
             (chat, opening) = (chat.followed_by(header, turn.content), Opening::Continued);
         }
         Self { chat, opening: Some(opening) }
@@ -106,22 +112,20 @@ fn opening(prompt: &str, dialect: &Dialect) -> Opening {
     let ends_with = |pieces: &[&str]| prompt.trim_end().ends_with(pieces.concat().trim_end());
     if ends_with(dialect.thought.open) {
         Opening::Reasoning
-    } else if !dialect.reasons
-        || dialect.format != Format::Harmony && ends_with(dialect.thought.close)
-    {
+    } else if !dialect.reasons || !dialect.is_harmony() && ends_with(dialect.thought.close) {
         Opening::Answer
     } else {
         Opening::Free
     }
 }
 
-fn definition(tool: &Tool, dialect: &Dialect) -> Result<Value> {
+fn definition(tool: &Tool, demands: &Demands) -> Result<Value> {
     let Tool { name, description, parameters, .. } = tool;
     let is_valid = !name.is_empty() && name.chars().all(super::parse::fits_name);
     let expected = "a word with no spaces, quotes or brackets";
     Error::check("a tool's name", format_args!("{name:?}"), is_valid, expected)?;
     let mut function = json!({ "name": name });
-    if description.is_some() || dialect.needs_descriptions {
+    if description.is_some() || demands.needs_descriptions {
         function["description"] = description.as_deref().unwrap_or_default().into();
     }
     let none = json!({ "type": "object", "properties": {} });

@@ -5,7 +5,8 @@ use std::collections::HashMap;
 use serde_json::{Value, json};
 use xxhash_rust::xxh3::xxh3_64;
 
-use crate::chat::dialect::{Dialect, Format};
+use super::Demands;
+use super::generic::spaced;
 use crate::{Error, Message, Result};
 
 pub struct Turn {
@@ -84,26 +85,26 @@ pub fn read(messages: &[Message]) -> Result<Vec<Turn>> {
 }
 
 /// Keeps every turn in its place, so that a longer chat begins with the same tokens.
-pub fn arrange(turns: Vec<Turn>, dialect: &Dialect) -> Vec<Turn> {
+pub fn arrange(turns: Vec<Turn>, demands: &Demands) -> Vec<Turn> {
     let mut arranged: Vec<Turn> = Vec::new();
     let (mut is_opening, mut last_is_instructions) = (true, false);
     for mut turn in turns {
         let is_system = turn.role == "system";
         is_opening &= is_system;
-        let fits = if is_opening { dialect.takes_first_system } else { dialect.takes_later_system };
+        let fits = if is_opening { demands.takes_first_system } else { demands.takes_later_system };
         if is_system && !fits {
             turn.role = "user".into();
         }
         let must_join = match turn.role.as_str() {
             "tool" => false,
             "system" => is_opening,
-            _ => dialect.alternates || last_is_instructions,
+            _ => demands.alternates || last_is_instructions,
         };
         last_is_instructions = is_opening;
         let last_role = arranged.last().map_or("system", |last| &last.role);
         match (last_role, turn.role.as_str()) {
-            ("tool", "user") if dialect.alternates => arranged.push(Turn::new("assistant", " ")),
-            ("system", "assistant") if dialect.alternates => arranged.push(Turn::new("user", " ")),
+            ("tool", "user") if demands.alternates => arranged.push(Turn::new("assistant", " ")),
+            ("system", "assistant") if demands.alternates => arranged.push(Turn::new("user", " ")),
             _ => {}
         }
         match arranged.last_mut() {
@@ -111,10 +112,7 @@ pub fn arrange(turns: Vec<Turn>, dialect: &Dialect) -> Vec<Turn> {
             _ => arranged.push(turn),
         }
     }
-    match dialect.format {
-        Format::Llama | Format::Harmony => one_call_each(arranged),
-        _ => arranged,
-    }
+    if demands.takes_several_calls { arranged } else { one_call_each(arranged) }
 }
 
 /// Gives each call a turn of its own, followed by its result.
@@ -144,14 +142,11 @@ fn one_call_each(turns: Vec<Turn>) -> Vec<Turn> {
     split
 }
 
-pub fn write(turns: Vec<Turn>, format: Format) -> Vec<Message> {
-    let id = |id: &str| match format {
-        Format::MistralList | Format::MistralNamed => nine_characters(id),
-        _ => id.to_owned(),
-    };
+pub fn write(turns: Vec<Turn>, demands: &Demands) -> Vec<Message> {
+    let id = |id: &str| if demands.needs_short_ids { nine_characters(id) } else { id.to_owned() };
     let mut names = HashMap::new();
     let write = |mut turn: Turn| {
-        if !turn.calls.is_empty() && matches!(format, Format::Gemma | Format::Harmony) {
+        if !turn.calls.is_empty() && demands.text_joins_reasoning {
             // These templates have no other place for text that comes before a call.
             append(&mut turn.reasoning, "\n\n", &std::mem::take(&mut turn.content));
         }
@@ -163,7 +158,11 @@ pub fn write(turns: Vec<Turn>, format: Format) -> Vec<Message> {
         }
         let calls = turn.calls.into_iter().map(|call| {
             names.insert(call.id.clone(), call.name.clone());
-            let function = json!({ "name": call.name, "arguments": object(call.arguments) });
+            let arguments = match object(call.arguments) {
+                object if demands.needs_arguments_as_text => spaced(&object).into(),
+                object => object,
+            };
+            let function = json!({ "name": call.name, "arguments": arguments });
             json!({ "id": id(&call.id), "type": "function", "function": function })
         });
         let calls = Some(calls.collect::<Vec<_>>()).filter(|calls| !calls.is_empty());

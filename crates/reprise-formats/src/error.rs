@@ -20,6 +20,9 @@ pub enum Error {
     )]
     NotAModel { path: PathBuf },
 
+    #[error("{path} is {what}, and cannot run alone; use the model that it belongs to")]
+    Companion { path: PathBuf, what: String },
+
     #[error("{folder} holds several GGUF models ({}); give the path of one", names.join(", "))]
     SeveralModels { folder: PathBuf, names: Vec<String> },
 
@@ -39,7 +42,7 @@ pub enum Error {
 
     #[error(
         "tensor {tensor} has the type {dtype}, which is not supported; use a file of this model with only \
-         these types, such as its Q4_K_M or Q8_0 file: {}",
+         these types: {}",
         DType::ALL.map(DType::name).join(", ")
     )]
     UnsupportedTensorType { tensor: String, dtype: String },

@@ -10,24 +10,38 @@ use crate::{Error, decode_text};
 pub(crate) const MAX_METADATA_BYTES: u64 = 256 << 20;
 
 const LFS_POINTER: [u8; 23] = *b"version https://git-lfs";
+/// Four of these make 0.75 as F32, and two make a number near 1 as F16 or BF16.
+const STAND_IN_BYTE: u8 = 0x3f;
+
+/// Fills a buffer with a file's bytes from an offset on.
+pub type ReadAt = Box<dyn Fn(u64, &mut [u8]) -> io::Result<()> + Send + Sync>;
+
+/// Gives the size and the bytes of a weights file that is yet to be downloaded to this path, or `None` for a
+/// file that is to be read from the disk.
+pub type Remote<'a> = &'a dyn Fn(&Path) -> Option<(u64, ReadAt)>;
+
+/// For a model whose files are all on this machine.
+pub const ON_DISK: Remote<'static> = &|_| None;
 
 /// An open file that any number of threads can read at once.
-#[derive(Debug)]
 pub(crate) struct ModelFile {
-    file: File,
+    source: Source,
     pub path: PathBuf,
     pub len: u64,
 }
 
+enum Source {
+    Disk(File),
+    Remote(ReadAt),
+}
+
 impl ModelFile {
-    pub fn open(path: &Path) -> Result<Self, Error> {
-        let io = |cause| Error::io(path, cause);
-        // Opening a pipe would wait for a writer.
-        if !fs::metadata(path).map_err(io)?.is_file() {
-            return Err(io(io::Error::other("it is not a regular file")));
-        }
-        let file = File::open(path).map_err(io)?;
-        let this = Self { len: file.metadata().map_err(io)?.len(), file, path: path.into() };
+    pub fn open(path: &Path, remote: Remote<'_>) -> Result<Self, Error> {
+        let (len, source) = match remote(path) {
+            Some((len, read_at)) => (len, Source::Remote(read_at)),
+            None => open_on_disk(path).map_err(|cause| Error::io(path, cause))?,
+        };
+        let this = Self { source, path: path.into(), len };
         let mut start = [0; LFS_POINTER.len()];
         if this.read_at(0, &mut start).is_ok() && start == LFS_POINTER {
             return Err(Error::LfsPointer { path: this.path });
@@ -35,13 +49,23 @@ impl ModelFile {
         Ok(this)
     }
 
+    /// As [`open`](Self::open), with the remedy for a file that is missing.
+    pub fn open_required(
+        path: &Path,
+        remote: Remote<'_>,
+        remedy: &'static str,
+    ) -> Result<Self, Error> {
+        if remote(path).is_none() {
+            require(path, remedy)?;
+        }
+        Self::open(path, remote)
+    }
+
     /// As [`open`](Self::open), for a file that another one refers to.
-    pub fn open_part(path: &Path) -> Result<Self, Error> {
-        require(
-            path,
-            "the model is stored in several parts, so download all of them into one folder",
-        )?;
-        Self::open(path)
+    pub fn open_part(path: &Path, remote: Remote<'_>) -> Result<Self, Error> {
+        let remedy =
+            "the model is stored in several parts, so download all of them into one folder";
+        Self::open_required(path, remote, remedy)
     }
 
     /// Fails unless the file has `len` bytes at `offset`.
@@ -74,8 +98,30 @@ impl ModelFile {
 
     pub fn read_at(&self, offset: u64, out: &mut [u8]) -> Result<(), Error> {
         self.check_range(offset, out.len() as u64)?;
-        read_exact_at(&self.file, out, offset).map_err(|cause| Error::io(&self.path, cause))
+        let result = match &self.source {
+            Source::Disk(file) => read_exact_at(file, out, offset),
+            Source::Remote(read_at) => read_at(offset, out),
+        };
+        result.map_err(|cause| Error::io(&self.path, cause))
     }
+
+    /// As [`read_at`](Self::read_at), for a tensor's values. Those of a remote file are not fetched.
+    pub fn read_values(&self, offset: u64, out: &mut [u8]) -> Result<(), Error> {
+        if let Source::Remote(_) = self.source {
+            out.fill(STAND_IN_BYTE);
+            return Ok(());
+        }
+        self.read_at(offset, out)
+    }
+}
+
+fn open_on_disk(path: &Path) -> io::Result<(u64, Source)> {
+    // Opening a pipe would wait for a writer.
+    if !fs::metadata(path)?.is_file() {
+        return Err(io::Error::other("it is not a regular file"));
+    }
+    let file = File::open(path)?;
+    Ok((file.metadata()?.len(), Source::Disk(file)))
 }
 
 #[cfg(unix)]
@@ -104,7 +150,7 @@ pub(crate) fn require(path: &Path, remedy: &'static str) -> Result<(), Error> {
 }
 
 pub(crate) fn read_text(path: &Path) -> Result<String, Error> {
-    let file = ModelFile::open(path)?;
+    let file = ModelFile::open(path, ON_DISK)?;
     decode_text(&file.read_metadata(0, file.len)?)
         .map_err(|cause| Error::io(path, io::Error::new(io::ErrorKind::InvalidData, cause)))
 }

@@ -9,6 +9,7 @@ mod vocabulary;
 use std::path::Path;
 
 pub use self::tensor::ExportTensor;
+use crate::file::ON_DISK;
 use crate::gguf::read::split;
 use crate::gguf::spec;
 pub use crate::gguf::spec::ALIGNMENT;
@@ -38,7 +39,7 @@ impl Export {
     /// Opens whatever [`Checkpoint::open`] does.
     pub fn open(path: &Path) -> Result<Export, Error> {
         let checkpoint = Checkpoint::open(path)?;
-        let mut export = match Location::of(path)? {
+        let mut export = match Location::of(path, ON_DISK)? {
             Location::Folder(folder) => Self::of_folder(&folder, checkpoint)?,
             Location::Gguf(file) => Self::of_gguf(&file, checkpoint.config)?,
         };
@@ -50,7 +51,7 @@ impl Export {
     fn of_gguf(path: &Path, config: Config) -> Result<Export, Error> {
         const OF_ONE_FILE: [&str; 4] =
             ["split.", "general.alignment", "general.file_type", "general.quantization_version"];
-        let first = split::first_part(path)?;
+        let first = split::first_part(path, ON_DISK)?;
         let mut keys = Keys::default();
         for (key, span) in &first.spans {
             if !OF_ONE_FILE.iter().any(|prefix| key.starts_with(prefix)) {
@@ -61,7 +62,7 @@ impl Export {
             }
         }
         let architecture = first.metadata.require::<&str>("general.architecture")?.into();
-        let stored = split::tensors_of_all_parts(&first)?.into_values();
+        let stored = split::tensors_of_all_parts(&first, ON_DISK)?.into_values();
         Ok(Self {
             config,
             architecture,
@@ -73,7 +74,7 @@ impl Export {
     fn of_folder(folder: &Path, mut checkpoint: Checkpoint) -> Result<Export, Error> {
         let LanguageModel { family, settings, config } =
             LanguageModel::read(&Settings::read(&folder.join(hf::CONFIG))?)?;
-        let shards = Shards::open(folder)?;
+        let shards = Shards::open(folder, ON_DISK)?;
         let mut layouts = family.gguf_layouts(Source::folder(&shards, &settings), &config)?;
         for (ours, name) in [(EMBED, spec::EMBED), (OUTPUT, spec::OUTPUT)] {
             layouts.extend(checkpoint.tensors.remove(ours).map(|it| (name.into(), Layout::of(it))));

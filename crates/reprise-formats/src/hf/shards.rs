@@ -7,7 +7,7 @@ use std::sync::Arc;
 use safetensors::tensor::{Dtype, Metadata, TensorInfo};
 
 use super::{INDEX, WEIGHTS};
-use crate::file::{self, ModelFile};
+use crate::file::{ModelFile, Remote};
 use crate::settings::Settings;
 use crate::{DType, Error, Tensor};
 
@@ -21,20 +21,19 @@ struct Shard {
 }
 
 impl Shards {
-    pub fn open(folder: &Path) -> Result<Self, Error> {
+    pub fn open(folder: &Path, remote: Remote<'_>) -> Result<Self, Error> {
         if folder.join(INDEX).exists() {
-            return Self::from_index(folder, &Settings::read(&folder.join(INDEX))?);
+            return Self::from_index(folder, &Settings::read(&folder.join(INDEX))?, remote);
         }
-        let path = folder.join(WEIGHTS);
-        file::require(
-            &path,
+        let shard = Shard::read(ModelFile::open_required(
+            &folder.join(WEIGHTS),
+            remote,
             "download it, or its shards with model.safetensors.index.json; convert PyTorch .bin weights first",
-        )?;
-        let shard = Shard::read(ModelFile::open(&path)?)?;
+        )?)?;
         Ok(Self(shard.header.offset_keys().into_iter().map(|name| (name, shard.clone())).collect()))
     }
 
-    fn from_index(folder: &Path, index: &Settings) -> Result<Self, Error> {
+    fn from_index(folder: &Path, index: &Settings, remote: Remote<'_>) -> Result<Self, Error> {
         let map = index
             .object("weight_map")?
             .ok_or_else(|| index.expected("weight_map", "a list of tensors"))?;
@@ -50,7 +49,7 @@ impl Shards {
             let shard = match by_file.entry(folder.join(file)) {
                 Entry::Occupied(entry) => entry.into_mut(),
                 Entry::Vacant(entry) => {
-                    let shard = Shard::read(ModelFile::open_part(entry.key())?)?;
+                    let shard = Shard::read(ModelFile::open_part(entry.key(), remote)?)?;
                     entry.insert(shard)
                 }
             };

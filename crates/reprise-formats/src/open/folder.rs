@@ -2,6 +2,7 @@
 
 use std::path::Path;
 
+use crate::file::Remote;
 use crate::hf::shards::Shards;
 use crate::hf::{self, CONFIG, GENERATION_CONFIG};
 use crate::settings::Settings;
@@ -28,13 +29,13 @@ impl LanguageModel {
     }
 }
 
-pub(super) fn open(folder: &Path) -> Result<Checkpoint, Error> {
+pub(super) fn open(folder: &Path, remote: Remote<'_>) -> Result<Checkpoint, Error> {
     file::require(&folder.join(CONFIG), "download it into the folder of the weights")?;
     let outer = Settings::read(&folder.join(CONFIG))?;
     let LanguageModel { family, settings, config } = LanguageModel::read(&outer)?;
     let generation = Settings::read(&folder.join(GENERATION_CONFIG))?;
 
-    let shards = Shards::open(folder)?;
+    let shards = Shards::open(folder, remote)?;
     let (embed, output) = hf::tensors::embedding_and_output(&shards, &settings)?;
     let mut tensors = family.tensors(Source::folder(&shards, &settings), &config)?;
     tensors.insert(EMBED.into(), embed.renamed(EMBED.into()));

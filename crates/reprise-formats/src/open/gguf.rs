@@ -3,7 +3,9 @@
 use std::collections::BTreeMap;
 use std::path::Path;
 
+use super::companion;
 use super::folder::LanguageModel;
+use crate::file::{ON_DISK, Remote};
 use crate::gguf::read::metadata::Metadata;
 use crate::gguf::read::{extras, split, text};
 use crate::gguf::spec;
@@ -12,14 +14,14 @@ use crate::{
     Checkpoint, Config, Error, Family, Mixer, SamplingDefaults, Tensor, TextAssets, families,
 };
 
-pub(super) fn open(path: &Path) -> Result<Checkpoint, Error> {
-    let mut first = split::first_part(path)?;
+pub(super) fn open(path: &Path, remote: Remote<'_>) -> Result<Checkpoint, Error> {
+    let mut first = split::first_part(path, remote)?;
+    companion::refuse(&first)?;
     let architecture = first.metadata.require("general.architecture")?;
     let family = families::of_gguf(architecture, &first.metadata)?;
-    first.metadata.refuse_unless("general.type", &["model".into()])?;
     // Such weights expect their inputs rotated.
     first.metadata.refuse_unless("prism.hadamard.version", &[])?;
-    let mut stored = split::tensors_of_all_parts(&first)?;
+    let mut stored = split::tensors_of_all_parts(&first, remote)?;
     let metadata = Metadata::new(&first, architecture, &mut stored)?;
     let (family, config) = match extras::folder_config(&first.metadata)? {
         Some(config_json) => {
@@ -43,7 +45,7 @@ pub(super) fn open(path: &Path) -> Result<Checkpoint, Error> {
 }
 
 pub(super) fn open_text(path: &Path) -> Result<TextAssets, Error> {
-    text::take(&mut split::first_part(path)?)
+    text::take(&mut split::first_part(path, ON_DISK)?)
 }
 
 /// A folder's config knows nothing of the order that DeltaNet's value heads have in GGUF.

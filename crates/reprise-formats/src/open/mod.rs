@@ -1,5 +1,6 @@
 //! Opens a model: finds its format and its family, and puts the parts together.
 
+pub mod companion;
 pub mod folder;
 mod gguf;
 pub mod location;
@@ -9,15 +10,22 @@ mod tests;
 use std::path::Path;
 
 use self::location::Location;
+use crate::file::{ON_DISK, Remote};
 use crate::tensor_map::EMBED;
 use crate::{Checkpoint, Config, Error, TextAssets};
 
 impl Checkpoint {
     /// Opens a Hugging Face folder, a GGUF file (any part of a split one), or a folder that holds one GGUF model.
     pub fn open(path: &Path) -> Result<Checkpoint, Error> {
-        let mut checkpoint = match Location::of(path)? {
-            Location::Folder(path) => folder::open(&path)?,
-            Location::Gguf(path) => gguf::open(&path)?,
+        Self::preview(path, ON_DISK)
+    }
+
+    /// Opens a model whose weights are yet to be downloaded, and refuses all that [`open`](Self::open) then would.
+    /// Only the headers of remote files are read, so the values of their tensors are stand-ins.
+    pub fn preview(path: &Path, remote: Remote<'_>) -> Result<Checkpoint, Error> {
+        let mut checkpoint = match Location::of(path, remote)? {
+            Location::Folder(path) => folder::open(&path, remote)?,
+            Location::Gguf(path) => gguf::open(&path, remote)?,
         };
         let Config { vocab_size, hidden_size, .. } = checkpoint.config;
         checkpoint.tensor(EMBED, &[vocab_size, hidden_size])?;
@@ -30,7 +38,7 @@ impl Checkpoint {
 impl TextAssets {
     /// Reads a folder or a GGUF file of any architecture, with or without weights.
     pub fn open(path: &Path) -> Result<TextAssets, Error> {
-        match Location::of(path)? {
+        match Location::of(path, ON_DISK)? {
             Location::Folder(path) => folder::open_text(&path),
             Location::Gguf(path) => gguf::open_text(&path),
         }

@@ -54,7 +54,7 @@ impl Storage {
     fn read(&self, start: usize, out: &mut [u8]) -> Result<(), Error> {
         match self {
             _ if out.is_empty() => Ok(()),
-            Self::File { file, offset } => file.read_at(offset + start as u64, out),
+            Self::File { file, offset } => file.read_values(offset + start as u64, out),
             Self::Memory(bytes) => {
                 out.copy_from_slice(&bytes[start..][..out.len()]);
                 Ok(())

@@ -46,7 +46,7 @@ fn every_type_id_is_read_or_refused_under_gguf_pys_name() {
         } else {
             assert_refused(
                 result,
-                &[&format!("the type {name},"), "blk.0.ffn_down.weight", "Q4_K_M"],
+                &[&format!("the type {name},"), "blk.0.ffn_down.weight", "these types: F32"],
             );
         }
     }

@@ -62,7 +62,7 @@ fn an_unknown_architecture_is_named_before_its_tensor_types() {
 #[test]
 fn settings_that_cannot_be_honoured_are_named() {
     let cases = [
-        ("general.type", json!("adapter")),
+        ("general.type", json!("tokenizer")),
         ("general.alignment", json!(0)),
         ("prism.hadamard.version", json!(1)),
         ("llama.attention.sliding_window_pattern", json!(2)),

@@ -8,6 +8,7 @@ mod folders;
 mod gguf;
 mod gguf_writer;
 mod mutation;
+mod preview;
 mod rope;
 mod support;
 mod tensors;

@@ -5,7 +5,7 @@ use std::path::Path;
 
 use super::header::Header;
 use super::tensors;
-use crate::file::ModelFile;
+use crate::file::{ModelFile, Remote};
 use crate::{Error, Tensor};
 
 /// A file name like `model-00002-of-00003.gguf`.
@@ -36,7 +36,7 @@ fn place(header: &Header) -> Result<(usize, usize), Error> {
     ))
 }
 
-fn sibling(header: &Header, index: usize) -> Result<Header, Error> {
+fn sibling(header: &Header, index: usize, remote: Remote<'_>) -> Result<Header, Error> {
     let (path, (own_index, count)) = (&header.file.path, place(header)?);
     let name = path
         .file_name()
@@ -49,7 +49,7 @@ fn sibling(header: &Header, index: usize) -> Result<Header, Error> {
             format!("it is one of {count} parts, so it must be named {example}"),
         ));
     };
-    let part = Header::read(ModelFile::open_part(&path.with_file_name(name.part(index)))?)?;
+    let part = Header::read(ModelFile::open_part(&path.with_file_name(name.part(index)), remote)?)?;
     if place(&part)? != (index, count) {
         return Err(Error::malformed(
             &part.file.path,
@@ -59,16 +59,19 @@ fn sibling(header: &Header, index: usize) -> Result<Header, Error> {
     Ok(part)
 }
 
-pub(crate) fn first_part(path: &Path) -> Result<Header, Error> {
-    let header = Header::read(ModelFile::open(path)?)?;
-    if place(&header)?.0 == 0 { Ok(header) } else { sibling(&header, 0) }
+pub(crate) fn first_part(path: &Path, remote: Remote<'_>) -> Result<Header, Error> {
+    let header = Header::read(ModelFile::open(path, remote)?)?;
+    if place(&header)?.0 == 0 { Ok(header) } else { sibling(&header, 0, remote) }
 }
 
-pub(crate) fn tensors_of_all_parts(first: &Header) -> Result<BTreeMap<String, Tensor>, Error> {
+pub(crate) fn tensors_of_all_parts(
+    first: &Header,
+    remote: Remote<'_>,
+) -> Result<BTreeMap<String, Tensor>, Error> {
     let mut tensors = BTreeMap::new();
     tensors::collect(first, &mut tensors)?;
     for index in 1..place(first)?.1 {
-        tensors::collect(&sibling(first, index)?, &mut tensors)?;
+        tensors::collect(&sibling(first, index, remote)?, &mut tensors)?;
     }
     match first.metadata.get::<usize>("split.tensors.count")? {
         Some(count) if count != tensors.len() => {

@@ -1,6 +1,6 @@
 //! What a model brings for turning text into tokens and back.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 /// A model's vocabulary, chat templates and special tokens.
 #[derive(Clone, Debug, PartialEq)]
@@ -15,6 +15,28 @@ pub struct TextAssets {
     pub named_tokens: BTreeMap<String, String>,
     /// Every end id that the config, the generation config or the GGUF file names, ascending.
     pub end_tokens: Vec<u32>,
+    /// The tokens that the model must not generate.
+    pub suppressed: SuppressedTokens,
+}
+
+/// The tokens that a model must not generate. Each list is ascending.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct SuppressedTokens {
+    /// At any position.
+    pub always: Vec<u32>,
+    /// As the first token of an answer.
+    pub first: Vec<u32>,
+}
+
+impl SuppressedTokens {
+    /// A negative id stands for no token.
+    pub(crate) fn new<T: TryInto<u32>>(always: Vec<T>, first: Vec<T>) -> Self {
+        let [always, first] = [always, first].map(|ids| {
+            let ids = ids.into_iter().filter_map(|id| id.try_into().ok());
+            Vec::from_iter(BTreeSet::from_iter(ids))
+        });
+        Self { always, first }
+    }
 }
 
 /// A tokenizer's data, as its format stores it.
@@ -58,6 +80,8 @@ pub struct GgufVocabulary {
     pub add_eos: Option<bool>,
     /// Whether encoding puts a space before the text.
     pub add_space_prefix: Option<bool>,
+    /// Whether the file asks for text in Unicode's composed form.
+    pub nfc: bool,
 }
 
 /// The role of a token in a GGUF vocabulary.

@@ -35,7 +35,7 @@ mod settings;
 mod tensor;
 mod tensor_map;
 
-pub use assets::{GgufVocabulary, TextAssets, TokenKind, Vocabulary};
+pub use assets::{GgufVocabulary, SuppressedTokens, TextAssets, TokenKind, Vocabulary};
 pub use checkpoint::Checkpoint;
 pub use config::{Attention, Clamp, Config, Delta, Experts, Layer, Mixer};
 pub use dtype::{DType, IQ4_VALUES, MXFP4_VALUES};

@@ -5,7 +5,7 @@ use std::ops::Range;
 use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 
-use reprise_formats::TextAssets;
+use reprise_formats::{SuppressedTokens, TextAssets};
 
 use crate::budget::Budget;
 use crate::encoder::words::Position;
@@ -20,6 +20,7 @@ pub struct Tokenizer {
     vocabulary: Arc<Loaded>,
     templates: Arc<Templates>,
     end_tokens: Arc<[u32]>,
+    suppressed: Arc<SuppressedTokens>,
     vocab_size: usize,
     budget: Budget,
 }
@@ -36,12 +37,17 @@ impl Tokenizer {
         end_tokens.retain(|&id| (id as usize) < vocab_size);
         end_tokens.sort_unstable();
         end_tokens.dedup();
+        let mut suppressed = assets.suppressed;
+        for ids in [&mut suppressed.always, &mut suppressed.first] {
+            ids.retain(|&id| (id as usize) < vocab_size);
+        }
         let templates =
             Templates::new(assets.chat_template, assets.tool_template, assets.named_tokens);
         Ok(Self {
             vocabulary: Arc::new(vocabulary),
             templates: Arc::new(templates),
             end_tokens: end_tokens.into(),
+            suppressed: Arc::new(suppressed),
             vocab_size,
             budget: Budget::default(),
         })
@@ -67,6 +73,7 @@ impl Tokenizer {
             vocabulary: Arc::clone(&self.vocabulary),
             templates: Arc::clone(&self.templates),
             end_tokens: Arc::clone(&self.end_tokens),
+            suppressed: Arc::clone(&self.suppressed),
             vocab_size: self.vocab_size,
             budget,
         }
@@ -180,6 +187,17 @@ impl Tokenizer {
     /// Every token that ends the model's turn, sorted.
     pub fn end_tokens(&self) -> &[u32] {
         &self.end_tokens
+    }
+
+    /// The tokens that the model's files forbid it to generate, sorted. No sampler of the model chooses one.
+    pub fn suppressed_tokens(&self) -> &[u32] {
+        &self.suppressed.always
+    }
+
+    /// The further tokens that an answer must not begin with, sorted.
+    #[doc(hidden)]
+    pub fn suppressed_first_tokens(&self) -> &[u32] {
+        &self.suppressed.first
     }
 
     /// The number of token ids, the model's padding included.

@@ -61,6 +61,8 @@ pub(super) fn write(
         add_bos: Some(first.is_some()),
         add_eos: Some(last.is_some()),
         add_space_prefix,
+        // The name of the pre-tokenizer says so.
+        nfc: false,
     };
     write::text::write(&vocabulary, &text, keys);
     Ok(())

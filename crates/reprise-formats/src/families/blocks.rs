@@ -63,6 +63,7 @@ pub(super) fn attention(
         for (ours, stored, is_used) in names {
             if !is_used {
                 map.skip(&format!("{stored}.weight"));
+                map.skip(&format!("{stored}.bias"));
                 continue;
             }
             for (part, tensor) in map.take_linear(stored, layout.qkv_bias)? {
@@ -75,7 +76,7 @@ pub(super) fn attention(
         if owns_kv {
             map.norm_of(a.head_dim, "attn.k_norm", "self_attn.k_norm", "attn_k_norm")?;
         } else {
-            map.skip("attn_k_norm.weight");
+            map.skip(map.by_format("self_attn.k_norm.weight", "attn_k_norm.weight"));
         }
     }
     map.linear("attn.out", "self_attn.o_proj", "attn_output", layout.out_bias)

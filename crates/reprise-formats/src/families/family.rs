@@ -29,6 +29,8 @@ pub struct Family {
 
     /// The values of `general.architecture` in GGUF.
     pub(crate) gguf_architectures: &'static [&'static str],
+    /// Puts right the keys that published files lack or have wrong, before they are read.
+    pub(crate) correct_gguf: fn(&mut Metadata),
     pub(crate) from_gguf: fn(&Metadata) -> Result<Config, Error>,
 
     /// Names a layer's tensors after its first norm.

@@ -1,6 +1,6 @@
 //! Gemma 3: windows with a RoPE of their own, and norms on both sides of each block.
 
-use serde_json::json;
+use serde_json::{Value, json};
 
 use super::blocks::{self, AttentionLayout, NORMED, ends_period};
 use super::family::Family;
@@ -25,6 +25,7 @@ pub(super) const GEMMA3: Family = Family {
         "tie_word_embeddings": true, "query_pre_attn_scalar": 256, "sliding_window": 4096, "rope_theta": 1e6,
         "rope_local_base_freq": 1e4}"#,
     from_json,
+    correct_gguf,
     from_gguf,
     to_gguf,
     layer_tensors: |map, it| layer_tensors(map, it, NORMED),
@@ -51,6 +52,24 @@ fn from_json(s: &Settings) -> Result<Config, Error> {
         ))
     })?;
     with_gelu_and_cap(config, s)
+}
+
+/// Ollama's files leave out settings that its own engine supplied. The published models are known by their depth.
+fn correct_gguf(Metadata { keys, layers, .. }: &mut Metadata) {
+    let has = |key: &str| keys.values.contains_key(key);
+    let is_ollamas = has("rope.local.freq_base")
+        || has("vision.block_count")
+        || !has("attention.layer_norm_rms_epsilon");
+    let cap = keys.values.get("final_logit_softcapping").and_then(Value::as_f64);
+    match layers {
+        // The 1B model was given Gemma 2's cap.
+        26 if is_ollamas && cap == Some(30.0) => {
+            keys.values.remove("final_logit_softcapping");
+        }
+        34 | 48 | 62 if is_ollamas => keys.fill(r#"{"rope.scaling.factor": 8}"#),
+        _ => {}
+    }
+    keys.fill(r#"{"attention.layer_norm_rms_epsilon": 1e-6, "rope.freq_base": 1e6}"#);
 }
 
 fn from_gguf(m: &Metadata) -> Result<Config, Error> {

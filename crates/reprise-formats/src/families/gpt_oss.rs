@@ -25,6 +25,12 @@ pub(super) const GPT_OSS: Family = Family {
         "num_experts_per_tok": 4, "rope_theta": 150000, "rope_parameters": {"rope_type": "yarn", "factor": 32,
         "truncate": false, "original_max_position_embeddings": 4096}}"#,
     from_json,
+    // Ollama's first files give YaRN's factor without its name.
+    correct_gguf: |m| {
+        if m.keys.values.contains_key("rope.scaling.factor") {
+            m.keys.fill(r#"{"rope.scaling.type": "yarn"}"#);
+        }
+    },
     from_gguf,
     to_gguf: |writer| writer.windows(),
     layer_tensors,

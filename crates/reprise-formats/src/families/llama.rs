@@ -17,6 +17,7 @@ pub(super) const LLAMA: Family = Family {
     exported_as: "llama",
     defaults: "{}",
     from_json,
+    correct_gguf: |_| (),
     from_gguf,
     to_gguf: |_| Ok(()),
     layer_tensors,

@@ -53,6 +53,8 @@ pub mod text {
     pub const SCORES: &str = "tokenizer.ggml.scores";
     pub const KINDS: &str = "tokenizer.ggml.token_type";
     pub const MERGES: &str = "tokenizer.ggml.merges";
+    pub const END_TOKENS: &str = "tokenizer.ggml.eos_token_ids";
+    pub const SUPPRESSED: &str = "tokenizer.ggml.suppress_tokens";
     pub const TEMPLATE: &str = "tokenizer.chat_template";
     pub const TOOL_TEMPLATE: &str = "tokenizer.chat_template.tool_use";
 
@@ -84,4 +86,6 @@ pub mod extras {
     pub const CONFIG: &str = "reprise.config";
     /// An object: `tokenizer` (less what the usual keys hold), `config`, `named_tokens` and `end_tokens`.
     pub const TEXT: &str = "reprise.text";
+    /// The ids that an answer must not begin with, if there are any.
+    pub const SUPPRESSED_FIRST: &str = "reprise.begin_suppress_tokens";
 }

@@ -1,6 +1,6 @@
 //! A network's sizes from config.json, in the spellings of transformers 4 and 5.
 
-use serde_json::{Value, json};
+use serde_json::Value;
 
 use super::rope::RopeKeys;
 use crate::settings::Settings;
@@ -26,28 +26,6 @@ pub(crate) fn of_language_model(outer: &Settings) -> Result<Settings, Error> {
     Ok(inner.with_prefix(""))
 }
 
-/// Refuses the settings that would change the numbers and that the family has not read.
-pub(crate) fn refuse_unread(s: &Settings, max_context: usize) -> Result<(), Error> {
-    let numbers =
-        ["num_local_experts", "num_experts", "attn_logit_softcapping", "final_logit_softcapping"];
-    for key in numbers {
-        s.refuse_unread(key, &[json!(0)])?;
-    }
-    for key in ["quantization_config", "compression_config", "quantization", "per_layer_config"] {
-        s.refuse_unread(key, &[json!({})])?;
-    }
-    s.refuse_unread("hidden_act", &[json!("silu"), json!("swish")])?;
-    s.refuse_unread("is_causal", &[json!(true)])?;
-    s.refuse_unread("layer_types", &[vec!["full_attention"; layer_count(s)?].into()])?;
-    if s.is_unread("sliding_window")
-        && s.get("sliding_window")?.is_some_and(|window| (1..max_context).contains(&window))
-        && s.get("use_sliding_window")? != Some(false)
-    {
-        return Err(s.unsupported("sliding_window"));
-    }
-    Ok(())
-}
-
 pub(crate) fn layer_count(s: &Settings) -> Result<usize, Error> {
     config::layer_count(s.require("num_hidden_layers")?, &s.path)
 }
@@ -60,12 +38,19 @@ pub(crate) fn config(
     Ok(Config {
         vocab_size: s.require("vocab_size")?,
         hidden_size: s.require("hidden_size")?,
-        max_context: s.require("max_position_embeddings")?,
+        max_context: max_context(s)?,
         norm_eps: s.require("rms_norm_eps")?,
         layers: (0..layer_count(s)?).map(layer).collect::<Result<_, _>>()?,
         logit_cap: None,
         per_layer_size: 0,
     })
+}
+
+/// Qwen's models for a million tokens attend in the usual way only within their first chunk.
+fn max_context(s: &Settings) -> Result<usize, Error> {
+    let positions: usize = s.require("max_position_embeddings")?;
+    let Some(chunks) = s.object("dual_chunk_attention_config")? else { return Ok(positions) };
+    Ok(positions.min(chunks.require("chunk_size")?))
 }
 
 /// Equal layers without experts.

@@ -3,8 +3,10 @@
 pub mod config;
 pub mod rope;
 pub mod shards;
+pub mod suppression;
 pub mod tensors;
 pub mod text;
+pub mod unread;
 
 pub const CONFIG: &str = "config.json";
 pub const GENERATION_CONFIG: &str = "generation_config.json";

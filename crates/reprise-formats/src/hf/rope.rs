@@ -8,6 +8,15 @@ use crate::rope::{MAX_PAIRS, Scaling, yarn_magnitude};
 use crate::settings::Settings;
 use crate::{Error, Rope};
 
+/// The keys that some kind of RoPE reads here, and then those that change nothing in transformers' numbers for text.
+#[rustfmt::skip]
+const KNOWN_KEYS: &[&str] = &[
+    "rope_type", "type", "rope_theta", "partial_rotary_factor", "original_max_position_embeddings", "factor",
+    "attention_factor", "low_freq_factor", "high_freq_factor", "mscale", "mscale_all_dim", "beta_fast", "beta_slow",
+    "truncate", "short_factor", "long_factor",
+    "attn_factor", "finetuned", "interleaved", "max_position_embeddings", "mrope_interleaved", "mrope_section",
+];
+
 /// The object that describes one RoPE, and the config that fills its gaps.
 pub(crate) struct RopeKeys<'a> {
     pub keys: Settings,
@@ -51,7 +60,6 @@ impl<'a> RopeKeys<'a> {
         if let Some((layer_type, _)) = keys.values.iter().find(|(_, value)| value.is_object()) {
             return Err(keys.unsupported(layer_type));
         }
-        keys.refuse_unless("llama_4_scaling_beta", &[json!(0)])?;
         Ok(Self { keys, outer, base_key, is_partial: false })
     }
 
@@ -64,6 +72,7 @@ impl<'a> RopeKeys<'a> {
     }
 
     pub fn rope(&self, head_dim: usize) -> Result<Rope, Error> {
+        self.refuse_unknown()?;
         let Self { keys, outer, .. } = self;
         let base = keys.get("rope_theta")?.or(outer.get(self.base_key)?).unwrap_or(1e4);
         let share = "partial_rotary_factor";
@@ -124,6 +133,19 @@ impl<'a> RopeKeys<'a> {
             _ => return Err(keys.unsupported(self.kind_key())),
         };
         Ok(rope)
+    }
+
+    /// Everything in this object is about the angles, so an unknown key is taken to change them.
+    fn refuse_unknown(&self) -> Result<(), Error> {
+        let unknown = self.keys.values.keys().filter(|key| !KNOWN_KEYS.contains(&key.as_str()));
+        for key in unknown {
+            let neutral = match key.as_str() {
+                "extrapolation_factor" | "apply_yarn_scaling" => [json!(1), json!(true)],
+                _ => [json!(0), json!(false)],
+            };
+            self.keys.refuse_unless(key, &neutral)?;
+        }
+        Ok(())
     }
 
     fn factors(&self, key: &str, pairs: usize) -> Result<Arc<[f32]>, Error> {

@@ -1,5 +1,7 @@
 //! The safetensors files of a folder.
 
+use std::cell::RefCell;
+use std::collections::HashSet;
 use std::collections::hash_map::{Entry, HashMap};
 use std::path::{Component, Path};
 use std::sync::Arc;
@@ -11,8 +13,12 @@ use crate::file::{ModelFile, Remote};
 use crate::settings::Settings;
 use crate::{DType, Error, Tensor};
 
-/// The file that holds each tensor. An index, if there is one, decides; other files and copies do not count.
-pub(crate) struct Shards(HashMap<String, Arc<Shard>>);
+pub(crate) struct Shards {
+    /// The file that holds each tensor. An index, if there is one, decides; other files and copies do not count.
+    by_tensor: HashMap<String, Arc<Shard>>,
+    /// The tensors that have been looked up.
+    read: RefCell<HashSet<String>>,
+}
 
 struct Shard {
     file: Arc<ModelFile>,
@@ -30,7 +36,9 @@ impl Shards {
             remote,
             "download it, or its shards with model.safetensors.index.json; convert PyTorch .bin weights first",
         )?)?;
-        Ok(Self(shard.header.offset_keys().into_iter().map(|name| (name, shard.clone())).collect()))
+        let names = shard.header.offset_keys().into_iter();
+        let by_tensor = names.map(|name| (name, shard.clone())).collect();
+        Ok(Self { by_tensor, read: RefCell::default() })
     }
 
     fn from_index(folder: &Path, index: &Settings, remote: Remote<'_>) -> Result<Self, Error> {
@@ -55,16 +63,38 @@ impl Shards {
             };
             by_tensor.insert(name.clone(), shard.clone());
         }
-        Ok(Self(by_tensor))
+        Ok(Self { by_tensor, read: RefCell::default() })
     }
 
     pub fn contains(&self, name: &str) -> bool {
-        self.0.contains_key(name)
+        self.by_tensor.contains_key(name)
+    }
+
+    /// Counts a tensor as read.
+    pub fn accept(&self, name: &str) {
+        self.read.borrow_mut().insert(name.into());
+    }
+
+    /// The names of the tensors that have not been read, in order.
+    pub fn unread(&self) -> Vec<&str> {
+        let read = self.read.borrow();
+        let unread = self.by_tensor.keys().filter(|name| !read.contains(*name));
+        let mut names: Vec<_> = unread.map(String::as_str).collect();
+        names.sort_unstable();
+        names
+    }
+
+    /// False too for a tensor that cannot be read.
+    pub fn is_all_zeros(&self, name: &str) -> bool {
+        let values = self.tensor(name).and_then(|tensor| tensor.to_f32());
+        values.is_ok_and(|values| values.iter().all(|&value| value == 0.0))
     }
 
     /// A tensor's header entry, its file and its offset there.
     fn find(&self, name: &str) -> Result<(&TensorInfo, (Arc<ModelFile>, u64)), Error> {
-        let shard = self.0.get(name).ok_or_else(|| Error::MissingTensor { name: name.into() })?;
+        self.accept(name);
+        let shard =
+            self.by_tensor.get(name).ok_or_else(|| Error::MissingTensor { name: name.into() })?;
         let Some(info) = shard.header.info(name) else {
             return Err(Error::malformed(
                 &shard.file.path,

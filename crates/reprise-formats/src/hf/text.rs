@@ -5,13 +5,13 @@ use std::path::Path;
 
 use serde_json::Value;
 
-use super::TOKENIZER;
+use super::{TOKENIZER, suppression};
 use crate::file::{self, read_text};
 use crate::settings::{Setting, Settings};
 use crate::{Error, TextAssets, Vocabulary};
 
-/// `configs` are the settings that may name end tokens.
-pub(crate) fn read(folder: &Path, configs: &[&Settings]) -> Result<TextAssets, Error> {
+/// `configs` are config.json, its language model's part, and generation_config.json. Each may name end tokens.
+pub(crate) fn read(folder: &Path, configs: &[&Settings; 3]) -> Result<TextAssets, Error> {
     let path = folder.join(TOKENIZER);
     file::require(
         &path,
@@ -23,11 +23,13 @@ pub(crate) fn read(folder: &Path, configs: &[&Settings]) -> Result<TextAssets, E
         config.values.insert("model_type".into(), family.clone());
     }
     let [chat_template, tool_template] = templates(folder, &config)?;
+    let (&[outer, _, generation], end_tokens) = (configs, end_tokens(configs)?);
     Ok(TextAssets {
         chat_template,
         tool_template,
         named_tokens: named_tokens(folder, &config)?,
-        end_tokens: end_tokens(configs)?,
+        suppressed: suppression::read(suppression::source(generation, outer), &end_tokens)?,
+        end_tokens,
         vocabulary: Vocabulary::Json {
             tokenizer: read_text(&path)?,
             config: if config.values.is_empty() { Value::Null } else { config.values.into() },

@@ -24,7 +24,7 @@ impl LanguageModel {
         settings.fill(family.defaults);
         settings.fill(hf::config::DEFAULTS);
         let config = (family.from_json)(&settings)?;
-        hf::config::refuse_unread(&settings, config.max_context)?;
+        hf::unread::refuse(&settings, &config)?;
         Ok(Self { family, config: config.validated(&settings.path)?, settings })
     }
 }
@@ -34,10 +34,12 @@ pub(super) fn open(folder: &Path, remote: Remote<'_>) -> Result<Checkpoint, Erro
     let outer = Settings::read(&folder.join(CONFIG))?;
     let LanguageModel { family, settings, config } = LanguageModel::read(&outer)?;
     let generation = Settings::read(&folder.join(GENERATION_CONFIG))?;
+    hf::suppression::refuse_other_rules(hf::suppression::source(&generation, &outer))?;
 
     let shards = Shards::open(folder, remote)?;
     let (embed, output) = hf::tensors::embedding_and_output(&shards, &settings)?;
     let mut tensors = family.tensors(Source::folder(&shards, &settings), &config)?;
+    hf::tensors::refuse_unread(&shards, config.layers.len(), folder)?;
     tensors.insert(EMBED.into(), embed.renamed(EMBED.into()));
     tensors.extend(output.map(|output| (OUTPUT.into(), output.renamed(OUTPUT.into()))));
 

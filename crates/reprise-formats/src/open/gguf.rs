@@ -22,22 +22,26 @@ pub(super) fn open(path: &Path, remote: Remote<'_>) -> Result<Checkpoint, Error>
     // Such weights expect their inputs rotated.
     first.metadata.refuse_unless("prism.hadamard.version", &[])?;
     let mut stored = split::tensors_of_all_parts(&first, remote)?;
-    let metadata = Metadata::new(&first, architecture, &mut stored)?;
+    let mut metadata = Metadata::new(&first, architecture, &mut stored)?;
     let (family, config) = match extras::folder_config(&first.metadata)? {
         Some(config_json) => {
             let LanguageModel { family, config, .. } = LanguageModel::read(&config_json)?;
             (family, with_tiled_heads(config))
         }
         None => {
+            (family.correct_gguf)(&mut metadata);
             let config = (family.from_gguf)(&metadata)?;
             metadata.refuse_unread(config.max_context)?;
             (family, config.validated(&first.file.path)?)
         }
     };
+    let tensors = tensors(stored, family, &config, &first.file.path)?;
+    let mut text = text::take(&mut first)?;
+    text::truncate(&mut text, config.vocab_size);
     Ok(Checkpoint {
-        tensors: tensors(stored, family, &config, &first.file.path)?,
+        tensors,
         sampling: SamplingDefaults::from_gguf(&first.metadata)?,
-        text: text::take(&mut first)?,
+        text,
         format: "GGUF",
         family,
         config,

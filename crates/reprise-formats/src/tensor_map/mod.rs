@@ -14,7 +14,7 @@ pub(crate) const OUTPUT: &str = "output.weight";
 
 /// The stored tensors.
 pub(crate) enum Source<'a> {
-    /// Like transformers, we leave alone any tensors that the config does not call for.
+    /// The shards note which tensors are read, so that the others can be judged.
     Folder { shards: &'a Shards, root: &'a str, settings: &'a Settings },
     /// Tensors are taken out, so that any left over can be refused.
     Gguf(&'a mut BTreeMap<String, Tensor>),
@@ -104,8 +104,9 @@ impl<'a> TensorMap<'a> {
     /// Drops a tensor that may be stored although the model never uses it.
     pub fn skip(&mut self, name: &str) {
         let name = self.stored_name(name);
-        if let Source::Gguf(stored) = &mut self.source {
-            stored.remove(&name);
+        match &mut self.source {
+            Source::Folder { shards, .. } => shards.accept(&name),
+            Source::Gguf(stored) => drop(stored.remove(&name)),
         }
     }
 

@@ -195,11 +195,18 @@ fn what_llama_cpps_keys_cannot_say_reads_back_too() {
             .set("config.json", settings)
             .set("config.json", json!({"_name_or_path": "/home/me"}));
         let generation = json!({"temperature": 0.6, "top_k": 20, "top_p": 0.95, "min_p": 0.1, "typical_p": 0.9,
-            "repetition_penalty": 1.05, "eos_token_id": [0, 1, 2, 7, 9]});
+            "repetition_penalty": 1.05, "eos_token_id": [0, 1, 2, 7, 9], "suppress_tokens": [11, 300],
+            "begin_suppress_tokens": [5]});
         folder.set("generation_config.json", generation);
         folder.write("additional_chat_templates/tool_use.jinja", "{{ tools }}");
         assert_ne!(folder.open().unwrap().config, open(name).config);
         assert_reads_back(&folder.path(""));
+        // llama.cpp takes an array (9) of signed 32-bit numbers (5), and nothing else.
+        let expected = [9, 5, 2, 0, 11, 300].map(u32::to_le_bytes).concat();
+        assert_eq!(
+            read_keys(&written(&folder.path("")))["tokenizer.ggml.suppress_tokens"],
+            expected
+        );
         assert!(!written(&folder.path("")).windows(8).any(|it| it == b"/home/me"));
     }
 }

@@ -7,7 +7,7 @@ use reprise_formats::{Checkpoint, DType, Delta, Mixer};
 use safetensors::Dtype;
 use serde_json::json;
 
-use crate::gguf_writer::Gguf;
+use crate::gguf_writer::{Gguf, edited};
 use crate::support::{FAMILIES, Folder, assert_refused, attention, fixture, open, weights};
 
 const WEIGHTS: &str = "model.safetensors";
@@ -225,17 +225,16 @@ fn early_mixtral_files_have_a_tensor_for_each_expert() {
 #[test]
 fn keys_that_older_converters_left_out_take_the_published_values() {
     let cases = [
-        ("gpt_oss", "yarn_truncate"),
-        ("gemma4", "freq_base_swa"),
-        ("smollm3", "rope_pattern"),
-        ("qwen3_5", "full_attention_interval"),
+        ("gpt_oss", "gpt-oss.rope.scaling.yarn_truncate"),
+        ("gemma3", "gemma3.rope.freq_base"),
+        ("gemma4", "gemma4.rope.freq_base_swa"),
+        ("smollm3", "smollm3.attention.rope_pattern"),
+        ("qwen3_5", "qwen35.full_attention_interval"),
     ];
     for (family, key) in cases {
-        let folder = Folder::with_files_of(family, ".gguf");
-        let (expected, mut bytes) = (folder.open().unwrap().config, folder.read("model.gguf"));
-        let at = bytes.windows(key.len()).position(|window| window == key.as_bytes()).unwrap();
-        bytes[at] = b'_';
-        assert_eq!(folder.write("model.gguf", bytes).open().unwrap().config, expected, "{family}");
+        let [whole, without] = [json!({}), json!({key: null})].map(|it| edited(family, it, &[]));
+        assert!(without.read("model.gguf").len() < whole.read("model.gguf").len(), "{key}");
+        assert_eq!(without.open().unwrap().config, whole.open().unwrap().config, "{key}");
     }
 }
 

@@ -103,13 +103,12 @@ fn tied_embeddings_follow_transformers() {
 }
 
 #[test]
-fn the_config_decides_which_biases_exist() {
-    let model = Folder::copy_of("llama-yarn")
-        .set("config.json", json!({"mlp_bias": false}))
-        .open()
-        .unwrap();
-    assert!(model.optional_tensor("layers.0.mlp.up.bias", &[72]).unwrap().is_none());
-    assert!(model.optional_tensor("layers.0.attn.k.bias", &[24]).unwrap().is_some());
+fn the_config_and_the_tensors_must_agree_on_biases() {
+    assert!(open("llama-yarn").optional_tensor("layers.0.mlp.up.bias", &[72]).unwrap().is_some());
+    assert_refused(
+        Folder::copy_of("llama-yarn").set("config.json", json!({"mlp_bias": false})).open(),
+        &["extra tensor", "layers.0.mlp.down_proj.bias"],
+    );
     assert_refused(
         Folder::copy_of("llama").set("config.json", json!({"attention_bias": true})).open(),
         &["q_proj.bias"],

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use reprise_formats::{Checkpoint, Error};
 use serde_json::{Map, Value, json};
 
-use crate::support::Folder;
+use crate::support::{Folder, fixture};
 
 #[derive(Clone)]
 pub struct Entry {
@@ -125,12 +125,47 @@ fn put(out: &mut Vec<u8>, value: &Value) {
     }
 }
 
+/// A folder with a fixture's GGUF file, but with these keys set, or removed if null, and with other endings in its
+/// tensors' names.
+pub fn edited(family: &str, changes: Value, renames: &[(&str, &str)]) -> Folder {
+    let file = std::fs::read(fixture(family).join("model.gguf")).unwrap();
+    let mut keys = read_keys(&file);
+    let mut rest =
+        &file[24 + keys.iter().map(|(key, it)| 8 + key.len() + it.len()).sum::<usize>()..];
+    for (key, value) in changes.as_object().unwrap() {
+        keys.remove(key);
+        if !value.is_null() {
+            put(keys.entry(key.clone()).or_insert(type_id(value).to_le_bytes().into()), value);
+        }
+    }
+    let mut out = [&file[..16], &(keys.len() as u64).to_le_bytes()].concat();
+    for (key, bytes) in keys {
+        put(&mut out, &json!(key));
+        out.extend(bytes);
+    }
+    for _ in 0..number(&mut &file[8..], 8) {
+        let len = number(&mut rest, 8);
+        let name = str::from_utf8(rest.split_off(..len).unwrap()).unwrap();
+        let renamed =
+            renames.iter().find_map(|(old, new)| Some(name.strip_suffix(old)?.to_owned() + new));
+        put(&mut out, &json!(renamed.unwrap_or(name.into())));
+        let rank = usize::from(rest[0]);
+        out.extend(rest.split_off(..16 + 8 * rank).unwrap());
+    }
+    out.resize(out.len().next_multiple_of(32), 0);
+    out.extend(&file[(file.len() - rest.len()).next_multiple_of(32)..]);
+    let folder = Folder::empty();
+    folder.write("model.gguf", out);
+    folder
+}
+
+fn number(rest: &mut &[u8], len: usize) -> usize {
+    let bytes = rest.split_off(..len).unwrap();
+    bytes.iter().rev().fold(0, |number, &byte| number << 8 | usize::from(byte))
+}
+
 /// The bytes of each key's type and value.
 pub fn read_keys(file: &[u8]) -> BTreeMap<String, Vec<u8>> {
-    fn number(rest: &mut &[u8], len: usize) -> usize {
-        let bytes = rest.split_off(..len).unwrap();
-        bytes.iter().rev().fold(0, |number, &byte| number << 8 | usize::from(byte))
-    }
     fn skip(rest: &mut &[u8], kind: usize) {
         let len = match kind {
             8 => number(rest, 8),

@@ -84,6 +84,44 @@ fn end_tokens_are_gathered_from_every_config() {
 }
 
 #[test]
+fn suppressed_tokens_are_found_where_transformers_finds_them() {
+    let folder = Folder::copy_of("llama");
+    let lists = |folder: &Folder| {
+        let suppressed = folder.open().unwrap().text.suppressed;
+        [suppressed.always, suppressed.first]
+    };
+    folder.set("config.json", json!({"suppress_tokens": [8], "begin_suppress_tokens": null}));
+    assert_eq!(lists(&folder), [[0; 0]; 2]);
+    // 0 is the end token.
+    let rules = json!({"suppress_tokens": [9, 4, 9, -1], "bad_words_ids": [[6], [0]], "begin_suppress_tokens": [0]});
+    assert_eq!(lists(folder.set("generation_config.json", rules)), [vec![4, 6, 9], vec![0]]);
+    assert_eq!(lists(folder.remove("generation_config.json")), [vec![8], vec![]]);
+
+    let key = "tokenizer.ggml.suppress_tokens";
+    assert_eq!(
+        Gguf::llama().set(json!({key: [5, -1, 3]})).open().unwrap().text.suppressed.always,
+        [3, 5]
+    );
+    assert_refused(Gguf::llama().set(json!({key: 5})).open(), &[key, "list of token ids"]);
+}
+
+#[test]
+fn other_rules_about_tokens_are_refused() {
+    let cases = [
+        ("suppress_tokens", json!("4")),
+        ("bad_words_ids", json!([[4, 5]])),
+        ("bad_words_ids", json!([4])),
+        ("sequence_bias", json!([[[4], -2.0]])),
+        ("force_words_ids", json!([[4]])),
+    ];
+    for (key, value) in cases {
+        let folder = Folder::copy_of("llama");
+        let result = folder.set("generation_config.json", json!({key: value})).open();
+        assert_refused(result, &["generation_config.json", key]);
+    }
+}
+
+#[test]
 fn named_tokens_are_read_in_old_and_new_spellings() {
     let folder = Folder::copy_of("llama");
     let named = |folder: &Folder| json!(text_of(folder).named_tokens);

@@ -2,7 +2,7 @@
 
 use reprise_formats::{GgufVocabulary, PreTokenizer, TokenKind};
 
-use super::{Loaded, byte_tokens, index, special_ids, split_merge};
+use super::{Loaded, byte_tokens, corrections, index, special_ids, split_merge};
 use crate::Error;
 use crate::encoder::Encoder;
 use crate::encoder::added::AddedToken;
@@ -11,15 +11,6 @@ use crate::encoder::model::{Bpe, Fallback, Model, SentencePiece};
 use crate::encoder::normalizer::{Normalizer, Step};
 use crate::encoder::table::ByteTable;
 use crate::encoder::words::WordSplitter;
-
-/// Tokens that end a turn. A GGUF file seldom lists them all, so llama.cpp knows them by name.
-#[rustfmt::skip]
-const END_OF_TURN: &[&str] = &[
-    "<|endoftext|>", "<|end_of_text|>", "<|im_end|>", "<|ifm|im_end|>", "<|eot_id|>", "<|eom_id|>",
-    "<|eot|>", "<|end|>", "<|return|>", "<|call|>", "<|calls|>", "<|flush|>", "<end_of_turn>",
-    "<end_of_utterance>", "<eos>", "<turn|>", "<|tool_response>", "<EOT>", "_<EOT>", "[EOT]", "[EOS]",
-    "[e~[", "<｜end▁of▁sentence｜>",
-];
 
 /// Phi-3's and Phi-4-mini's added tokens swallow the whitespace after them, which GGUF cannot say.
 /// Each of the two vocabularies is known by a pair of its tokens.
@@ -35,23 +26,20 @@ pub(super) fn load(mut vocabulary: GgufVocabulary) -> Result<Loaded, Error> {
     if vocabulary.unknown.is_some_and(|id| id as usize >= len) {
         return Err(Error::invalid("its unknown token is outside the vocabulary"));
     }
-    let end_tokens = end_tokens(&vocabulary);
-    // Older converters leave these as ordinary tokens.
-    end_tokens.iter().for_each(|&id| vocabulary.kinds[id as usize] = TokenKind::Control);
-    if vocabulary.model == "gemma4" {
-        // The converter relabels the channel and tool markers so that llama.cpp prints them.
-        let markers = vocabulary.kinds.iter_mut().filter(|kind| **kind == TokenKind::UserDefined);
-        markers.for_each(|kind| *kind = TokenKind::Control);
-    }
+    let end_tokens = corrections::end_tokens(&vocabulary);
+    corrections::correct(&mut vocabulary, &end_tokens);
     let added = added_tokens(&vocabulary);
     let special = special_ids(&added);
 
-    let scheme = match vocabulary.model.as_str() {
+    let mut scheme = match vocabulary.model.as_str() {
         "gpt2" => byte_level(&vocabulary, &special)?,
         "llama" => sentence_piece(&mut vocabulary, &special),
         "gemma4" => gemma4(&vocabulary, &special)?,
         other => return Err(Error::UnsupportedTokenizer(format!("the GGUF model {other:?}"))),
     };
+    if vocabulary.nfc {
+        scheme.normalizer = Normalizer(vec![Step::Nfc]);
+    }
     let mut bytes = ByteTable::default();
     for (spelling, kind) in vocabulary.tokens.iter().zip(&vocabulary.kinds) {
         bytes.push_with(|bytes| match kind {
@@ -174,21 +162,4 @@ fn added_tokens(vocabulary: &GgufVocabulary) -> Vec<AddedToken> {
         }
     }
     added
-}
-
-fn end_tokens(vocabulary: &GgufVocabulary) -> Vec<u32> {
-    let mut ends: Vec<(u32, &str)> = (0..)
-        .zip(vocabulary.tokens.iter().map(String::as_str))
-        .filter(|&(id, spelling)| match spelling {
-            // Also an HTML tag, which some vocabularies have as text.
-            "</s>" => matches!(vocabulary.kinds[id as usize], TokenKind::Control),
-            _ => END_OF_TURN.contains(&spelling),
-        })
-        .collect();
-    // In these formats `<|end|>` closes one message of a turn that goes on.
-    let has = |name| ends.iter().any(|&(_, spelling)| spelling == name);
-    if (has("<|call|>") || has("<|calls|>")) && (has("<|return|>") || has("<|flush|>")) {
-        ends.retain(|&(_, spelling)| spelling != "<|end|>");
-    }
-    ends.into_iter().map(|(id, _)| id).collect()
 }

@@ -1,5 +1,6 @@
 //! Reads either kind of vocabulary into one form.
 
+mod corrections;
 mod gguf;
 mod json;
 mod json_steps;

@@ -20,6 +20,12 @@ fn every_pre_tokenizer_equals_llama_cpp() {
     }
 }
 
+fn gemma4_merges() -> Vec<String> {
+    let file = read_json(&fixture("llama/tokenizer.json"));
+    let merges: Vec<[String; 2]> = typed(&file["model"]["merges"]);
+    merges.iter().map(|pair| pair.join(" ")).collect()
+}
+
 /// A small vocabulary, labelled as llama.cpp's converter labels the family's real one.
 fn family(name: &str) -> Tokenizer {
     let marked = ["gemma3", "gemma4", "mistral", "phi3"].contains(&name);
@@ -28,9 +34,7 @@ fn family(name: &str) -> Tokenizer {
         match name {
             "gemma3" => vocabulary.add_space_prefix = Some(false),
             "gemma4" => {
-                let file = read_json(&fixture("llama/tokenizer.json"));
-                let merges: Vec<[String; 2]> = typed(&file["model"]["merges"]);
-                vocabulary.merges = merges.iter().map(|pair| pair.join(" ")).collect();
+                vocabulary.merges = gemma4_merges();
                 vocabulary.model = name.into();
             }
             "phi3" => {
@@ -48,7 +52,9 @@ fn every_family_equals_its_own_tokenizer() {
     for case in EXPECTED["families"].as_array().unwrap() {
         let [name, text] = ["name", "text"].map(|key| case[key].as_str().unwrap());
         let ids: Vec<u32> = typed(&case["ids"]);
-        assert_eq!(family(name).encode(text).unwrap(), ids, "{name}: {text:?}");
+        // Gemma 4 gets BOS whatever its file says, and the reference was made without.
+        let bos = Vec::from_iter((name == "gemma4").then(|| id(&family(name), "<s>")));
+        assert_eq!(family(name).encode(text).unwrap(), [bos, ids].concat(), "{name}: {text:?}");
     }
 }
 
@@ -116,4 +122,66 @@ fn end_of_turn_tokens_are_known_by_name() {
     };
     assert_eq!(ends(&["<|im_start|>", "<|im_end|>", "<|end|>"]), "</s><|im_end|><|end|>");
     assert_eq!(ends(&["<|end|>", "<|call|>", "<|return|>"]), "</s><|call|><|return|>");
+}
+
+#[test]
+fn the_end_of_a_file_of_code_ends_an_answer() {
+    let assets = edited_gguf("bpe.gguf", |vocabulary| {
+        vocabulary.tokens.extend(["<|fim_prefix|>", "<|file_sep|>"].map(String::from));
+        vocabulary.kinds.extend([TokenKind::UserDefined; 2]);
+    });
+    let tokenizer = Tokenizer::new(assets, None).unwrap();
+    assert_eq!(tokenizer.decode(tokenizer.end_tokens()), "</s><|file_sep|>");
+}
+
+#[test]
+fn ollamas_name_for_gemma_4s_tokenizer_is_known() {
+    let assets = edited_gguf("spm.gguf", |vocabulary| {
+        vocabulary.merges = gemma4_merges();
+        (vocabulary.pre, vocabulary.add_bos) = (Some("gemma4".into()), Some(false));
+        let bytes = vocabulary.kinds.iter_mut().filter(|kind| **kind == TokenKind::Byte);
+        bytes.for_each(|kind| *kind = TokenKind::Normal);
+    });
+    let (ollamas, text) = (Tokenizer::new(assets, None).unwrap(), "the <think> heron 🦩");
+    let ids = ollamas.encode(text).unwrap();
+    assert_eq!(ids, family("gemma4").encode(text).unwrap());
+    assert_eq!(ollamas.decode(&ids[1..]), text);
+    assert!(ollamas.is_special(id(&ollamas, "<think>")));
+}
+
+#[test]
+fn a_vocabulary_without_a_pre_tokenizer_is_known_by_its_tokens() {
+    let ids = |pre: Option<&str>| {
+        let assets = edited_gguf("bpe.gguf", |vocabulary| {
+            let padding = (vocabulary.tokens.len()..128_009).map(|id| format!("[PAD{id}]"));
+            vocabulary.tokens.extend(padding.chain(["<|eot_id|>".into()]));
+            vocabulary.kinds.resize(128_010, TokenKind::Unused);
+            vocabulary.pre = pre.map(String::from);
+        });
+        Tokenizer::new(assets, None)
+            .unwrap()
+            .encode(EXPECTED["llama.cpp"]["text"].as_str().unwrap())
+            .unwrap()
+    };
+    assert_eq!([ids(None), ids(Some("default"))], [ids(Some("llama-bpe")), ids(Some("llama-bpe"))]);
+    assert_ne!(ids(Some("falcon")), ids(None));
+}
+
+#[test]
+fn an_empty_token_is_never_matched() {
+    let assets = edited_gguf("bpe.gguf", |vocabulary| {
+        vocabulary.tokens.extend([String::new(), String::new()]);
+        vocabulary.kinds.extend([TokenKind::Control, TokenKind::UserDefined]);
+    });
+    let ids = Tokenizer::new(assets, None).unwrap().encode("a heron").unwrap();
+    assert_eq!(ids, tokenizer("bpe.gguf").encode("a heron").unwrap());
+}
+
+#[test]
+fn a_file_may_ask_for_composed_text() {
+    let composing = Tokenizer::new(edited_gguf("bpe.gguf", |it| it.nfc = true), None).unwrap();
+    let [composed, decomposed] =
+        ["é", "e\u{301}"].map(|it| tokenizer("bpe.gguf").encode(it).unwrap());
+    assert_ne!(composed, decomposed);
+    assert_eq!(composing.encode("e\u{301}").unwrap(), composed);
 }

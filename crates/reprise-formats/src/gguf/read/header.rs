@@ -29,10 +29,8 @@ pub(crate) struct Header {
 pub(crate) enum Array {
     Strings(Vec<String>),
     Floats(Vec<f32>),
-    /// Also truth values, as 0 and 1.
+    /// Of any width. Also truth values, as 0 and 1.
     Integers(Vec<i32>),
-    /// Of a type that no supported key has.
-    Skipped,
 }
 
 pub(crate) struct TensorEntry {
@@ -178,20 +176,28 @@ impl Reader<'_> {
         self.file.check_metadata_range(self.position, len)?;
         Ok(match kind {
             STRING => Array::Strings((0..count).map(|_| self.string()).collect::<Result<_, _>>()?),
-            F32 => Array::Floats(
-                self.take(len)?.as_chunks().0.iter().copied().map(f32::from_le_bytes).collect(),
-            ),
-            U32 | I32 => Array::Integers(
-                self.take(len)?.as_chunks().0.iter().copied().map(i32::from_le_bytes).collect(),
-            ),
-            BOOL if count <= MAX_ENTRIES => {
-                Array::Integers(self.take(len)?.iter().map(|&byte| i32::from(byte != 0)).collect())
-            }
-            _ => {
-                self.position += len;
-                Array::Skipped
-            }
+            F32 => Array::Floats(self.numbers(len, f32::from_le_bytes)?),
+            12 => Array::Floats(self.numbers(len, |bytes| f64::from_le_bytes(bytes) as f32)?),
+            BOOL => Array::Integers(self.numbers(len, |[byte]| i32::from(byte != 0))?),
+            0 => Array::Integers(self.numbers(len, |bytes| u8::from_le_bytes(bytes).into())?),
+            1 => Array::Integers(self.numbers(len, |bytes| i8::from_le_bytes(bytes).into())?),
+            2 => Array::Integers(self.numbers(len, |bytes| u16::from_le_bytes(bytes).into())?),
+            3 => Array::Integers(self.numbers(len, |bytes| i16::from_le_bytes(bytes).into())?),
+            U32 | I32 => Array::Integers(self.numbers(len, i32::from_le_bytes)?),
+            // No size or id is as large as the limits, so a clamped one is still refused.
+            _ => Array::Integers(self.numbers(len, |bytes| {
+                i64::from_le_bytes(bytes).clamp(i32::MIN.into(), i32::MAX.into()) as i32
+            })?),
         })
+    }
+
+    /// The numbers in the next `len` bytes.
+    fn numbers<const N: usize, T>(
+        &mut self,
+        len: u64,
+        decode: impl Fn([u8; N]) -> T,
+    ) -> Result<Vec<T>, Error> {
+        Ok(self.take(len)?.as_chunks().0.iter().copied().map(decode).collect())
     }
 
     fn tensor(&mut self) -> Result<TensorEntry, Error> {

@@ -6,20 +6,24 @@ use serde_json::{Value, json};
 
 use super::header::{Array, Header};
 use super::rope::Factors;
+use super::{ollama, unread};
 use crate::gguf::spec::block_of;
 use crate::gguf::spec::text::TOKENS;
 use crate::settings::Settings;
 use crate::{Attention, Config, Error, Experts, Layer, Rope, Tensor, config};
 
-const WINDOW: &str = "attention.sliding_window";
+pub(super) const WINDOW: &str = "attention.sliding_window";
 const PATTERN: &str = "attention.sliding_window_pattern";
-/// The keys that may hold a list with an item for each layer.
-const PER_LAYER: [&str; 5] = [
+const KV_HEADS: &str = "attention.head_count_kv";
+/// The keys that may hold a list with an item for each layer, where one item would stand for all.
+const PER_LAYER: [&str; 7] = [
     "feed_forward_length",
-    "attention.head_count_kv",
+    "expert_feed_forward_length",
+    "expert_used_count",
+    "attention.head_count",
+    KV_HEADS,
     "attention.recurrent_layers",
     "attention.rope_pattern",
-    PATTERN,
 ];
 
 /// What a family reads its sizes from.
@@ -33,7 +37,7 @@ pub(crate) struct Metadata {
 }
 
 impl Metadata {
-    /// Takes the tensors that are settings out of `stored`, and drops those of the draft blocks.
+    /// Takes the tensors that are settings out of `stored`, and drops those of draft blocks and encoders.
     pub fn new(
         header: &Header,
         architecture: &str,
@@ -44,16 +48,17 @@ impl Metadata {
         let drafts = keys.get("nextn_predict_layers")?.unwrap_or(0);
         let layers = config::layer_count(blocks.saturating_sub(drafts), &keys.path)?;
         stored.retain(|name, _| !block_of(name).is_some_and(|n| (layers..blocks).contains(&n)));
-        for key in PER_LAYER {
-            if let Some(Array::Integers(items)) =
-                header.arrays.get(&format!("{architecture}.{key}"))
-                && items.len() == blocks
+        ollama::respell_tensors(stored);
+        for (key, value) in &mut keys.values {
+            if let Some(array) = header.arrays.get(&format!("{architecture}.{key}"))
+                && let Some(setting) = as_setting(key, array, blocks, layers)
             {
-                keys.values.insert(key.into(), items[..layers].into());
+                *value = setting;
             }
         }
+        ollama::respell_keys(&mut keys);
         let token_count = match header.arrays.get(TOKENS) {
-            Some(Array::Strings(tokens)) => tokens.len(),
+            Some(Array::Strings(tokens)) => ollama::token_count(tokens, stored),
             _ => 0,
         };
         let vocab_size = keys.get("vocab_size")?.unwrap_or(token_count);
@@ -68,44 +73,7 @@ impl Metadata {
 
     /// Refuses the settings that would change the numbers and that the family has not read.
     pub fn refuse_unread(&self, max_context: usize) -> Result<(), Error> {
-        let off_at_zero = [
-            "expert_count",
-            "attention.scale",
-            "attention.clamp_kqv",
-            "attention.max_alibi_bias",
-            "attention.rope_pattern",
-            "attention.shared_kv_layers",
-            "attention.temperature_scale",
-            "attn_logit_softcapping",
-            "final_logit_softcapping",
-            "rope.dimension_sections",
-            "rope.freq_base_swa",
-            "rope.scaling.alpha",
-            "rope.scaling.yarn_log_multiplier",
-            PATTERN,
-        ];
-        for key in off_at_zero {
-            self.keys.refuse_unread(key, &[json!(0)])?;
-        }
-        let off_at_one = [
-            "logit_scale",
-            "residual_scale",
-            "embedding_scale",
-            "expert_weights_scale",
-            "expert_group_count",
-            "expert_gating_func",
-        ];
-        for key in off_at_one {
-            self.keys.refuse_unread(key, &[json!(0), json!(1)])?;
-        }
-        self.keys.refuse_unread("rope.scaling.yarn_ext_factor", &[json!(1)])?;
-        self.keys.refuse_unread("hidden_activation", &[json!("silu"), json!("swish")])?;
-        self.keys.refuse_unread("attention.causal", &[json!(true)])?;
-        if self.keys.is_unread(WINDOW) && self.window()?.is_some_and(|window| window < max_context)
-        {
-            return Err(self.keys.unsupported(WINDOW));
-        }
-        Ok(())
+        unread::refuse(&self.keys, max_context)
     }
 
     /// The settings that all families share, around the layers that `layer` makes.
@@ -126,13 +94,13 @@ impl Metadata {
         let implied = self.keys.require::<usize>("embedding_length")?.checked_div(heads);
         let head_dim = self.keys.get("attention.key_length")?.or(implied).unwrap_or(0);
         self.keys.refuse_unless("attention.value_length", &[json!(head_dim)])?;
-        let kv_heads = self.keys.get("attention.head_count_kv")?.unwrap_or(heads);
+        let kv_heads = self.keys.get(KV_HEADS)?.unwrap_or(heads);
         Ok(Attention::new(heads, kv_heads, head_dim, self.rope(head_dim)?))
     }
 
     pub fn rope(&self, head_dim: usize) -> Result<Rope, Error> {
         let max_context = self.keys.require("context_length")?;
-        super::rope::read(&self.keys.with_prefix("rope."), &self.factors, head_dim, max_context)
+        super::rope::read(&self.keys, &self.factors, head_dim, max_context)
     }
 
     pub fn experts(&self, size_key: &str) -> Result<Experts, Error> {
@@ -160,5 +128,26 @@ impl Metadata {
             }
         };
         Ok(marks.into_iter().map(|mark| window.filter(|_| mark != 0)).collect())
+    }
+}
+
+/// An array in the form that look-ups take: one number if that says it all, or a list with an item for each layer.
+fn as_setting(key: &str, array: &Array, blocks: usize, layers: usize) -> Option<Value> {
+    match array {
+        Array::Integers(items) if items.len() == blocks && key == PATTERN => {
+            Some(items[..layers].into())
+        }
+        Array::Integers(items) if items.len() == blocks && PER_LAYER.contains(&key) => {
+            // Ollama gives recurrent layers no heads.
+            let mut counted = items[..layers].iter().filter(|&&item| item != 0 || key != KV_HEADS);
+            Some(match counted.next() {
+                Some(first) if counted.all(|item| item == first) => (*first).into(),
+                _ => items[..layers].into(),
+            })
+        }
+        _ if key == PATTERN || PER_LAYER.contains(&key) => None,
+        Array::Integers(items) => items.iter().all(|&item| item == 0).then(|| json!(0)),
+        Array::Floats(items) => items.iter().all(|&item| item == 0.0).then(|| json!(0)),
+        Array::Strings(_) => None,
     }
 }

@@ -3,7 +3,9 @@
 pub mod extras;
 pub mod header;
 pub mod metadata;
+mod ollama;
 mod rope;
 pub mod split;
 mod tensors;
 pub mod text;
+mod unread;

@@ -2,47 +2,30 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use serde_json::json;
+
 use super::extras;
 use super::header::{Array, Header};
+use crate::gguf::spec::extras::SUPPRESSED_FIRST;
 use crate::gguf::spec::text::{
-    KINDS, KINDS_IN_ORDER, MERGES, ROLES, SCORES, TEMPLATE, TOKENS, TOOL_TEMPLATE,
+    END_TOKENS, KINDS, KINDS_IN_ORDER, MERGES, ROLES, SCORES, SUPPRESSED, TEMPLATE, TOKENS,
+    TOOL_TEMPLATE,
 };
-use crate::{Error, GgufVocabulary, TextAssets, TokenKind, Vocabulary};
+use crate::settings::Settings;
+use crate::{Error, GgufVocabulary, SuppressedTokens, TextAssets, TokenKind, Vocabulary};
+
+/// The roles whose tokens end an answer. The last three end the text that fills a gap in code.
+const END_ROLES: [&str; 6] = ["eos", "eot", "eom", "fim_pad", "fim_rep", "fim_sep"];
 
 /// Moves the vocabulary out of the header.
 pub(crate) fn take(header: &mut Header) -> Result<TextAssets, Error> {
-    let Header { metadata, arrays, .. } = header;
-    let invalid = |key: &str, what: &str| {
-        Error::malformed(&metadata.path, format!("`{key}` must hold {what}"))
-    };
-    let tokens = match arrays.remove(TOKENS) {
-        Some(Array::Strings(tokens)) if !tokens.is_empty() => tokens,
-        _ => return Err(invalid(TOKENS, "the vocabulary")),
-    };
-    let scores = match arrays.remove(SCORES) {
-        None => Vec::new(),
-        Some(Array::Floats(scores))
-            if scores.len() == tokens.len() && !scores.iter().any(|s| s.is_nan()) =>
-        {
-            scores
-        }
-        Some(_) => return Err(invalid(SCORES, "one number per token")),
-    };
-    let kinds = match arrays.remove(KINDS) {
-        None => Some(vec![TokenKind::Normal; tokens.len()]),
-        Some(Array::Integers(kinds)) if kinds.len() == tokens.len() => {
-            kinds.into_iter().map(kind).collect()
-        }
-        Some(_) => None,
-    };
-    let kinds = kinds.ok_or_else(|| invalid(KINDS, "one known kind per token"))?;
-    let merges = match arrays.remove(MERGES) {
-        None => Vec::new(),
-        Some(Array::Strings(merges)) => merges,
-        Some(_) => return Err(invalid(MERGES, "strings")),
-    };
-
+    let lists = take_lists(header)?;
+    let suppressed =
+        SuppressedTokens::new(ids(header, SUPPRESSED)?, ids(header, SUPPRESSED_FIRST)?);
+    let listed_ends = ids(header, END_TOKENS)?;
+    let (metadata, tokens) = (&header.metadata, &lists.tokens);
     let keys = metadata.with_prefix("tokenizer.ggml.");
+    refuse_unread(&keys)?;
     // Converters write -1 for a role that no token has.
     let id = |role: &str| -> Result<Option<u32>, Error> {
         let id = keys.get::<i64>(&format!("{role}_token_id"))?;
@@ -52,14 +35,18 @@ pub(crate) fn take(header: &mut Header) -> Result<TextAssets, Error> {
     for (name, role) in ROLES {
         named_tokens.extend(id(role)?.map(|id| (name.to_owned(), tokens[id as usize].clone())));
     }
-    let end_tokens: BTreeSet<_> =
-        [id("eos")?, id("eot")?, id("eom")?].into_iter().flatten().collect();
+    let mut end_tokens: BTreeSet<u32> =
+        listed_ends.into_iter().filter_map(|id| id.try_into().ok()).collect();
+    for role in END_ROLES {
+        end_tokens.extend(id(role)?);
+    }
     let string = |key| metadata.get(key).map(|text| text.map(str::to_owned));
     let mut text = TextAssets {
         chat_template: string(TEMPLATE)?,
         tool_template: string(TOOL_TEMPLATE)?,
         named_tokens,
         end_tokens: end_tokens.into_iter().collect(),
+        suppressed,
         vocabulary: Vocabulary::Gguf(GgufVocabulary {
             model: keys.require::<&str>("model")?.into(),
             pre: string("tokenizer.ggml.pre")?,
@@ -69,14 +56,80 @@ pub(crate) fn take(header: &mut Header) -> Result<TextAssets, Error> {
             add_bos: keys.get("add_bos_token")?,
             add_eos: keys.get("add_eos_token")?,
             add_space_prefix: keys.get("add_space_prefix")?,
-            tokens,
-            scores,
-            kinds,
-            merges,
+            nfc: keys.get("normalizer.nfc")?.unwrap_or(false),
+            ..lists
         }),
     };
     extras::restore_text(metadata, &mut text)?;
     Ok(text)
+}
+
+/// Drops the tokens that the model has no embedding for.
+pub(crate) fn truncate(text: &mut TextAssets, vocab_size: usize) {
+    if let Vocabulary::Gguf(vocabulary) = &mut text.vocabulary {
+        vocabulary.tokens.truncate(vocab_size);
+        vocabulary.scores.truncate(vocab_size);
+        vocabulary.kinds.truncate(vocab_size);
+    }
+}
+
+/// A vocabulary with only its four lists. Scores and kinds may go on after the last token, as llama.cpp allows.
+fn take_lists(Header { metadata, arrays, .. }: &mut Header) -> Result<GgufVocabulary, Error> {
+    let invalid = |key: &str, what: &str| {
+        Error::malformed(&metadata.path, format!("`{key}` must hold {what}"))
+    };
+    let tokens = match arrays.remove(TOKENS) {
+        Some(Array::Strings(tokens)) if !tokens.is_empty() => tokens,
+        _ => return Err(invalid(TOKENS, "the vocabulary")),
+    };
+    let len = tokens.len();
+    let scores = match arrays.remove(SCORES) {
+        None => Some(Vec::new()),
+        Some(Array::Floats(scores)) => scores.get(..len).map(Vec::from),
+        Some(Array::Integers(scores)) => {
+            scores.get(..len).map(|scores| scores.iter().map(|&score| score as f32).collect())
+        }
+        Some(Array::Strings(_)) => None,
+    };
+    let scores = scores.filter(|scores| !scores.iter().any(|score| score.is_nan()));
+    let scores = scores.ok_or_else(|| invalid(SCORES, "one number per token"))?;
+    let kinds = match arrays.remove(KINDS) {
+        None => Some(vec![TokenKind::Normal; len]),
+        Some(Array::Integers(kinds)) if kinds.len() >= len => {
+            kinds.into_iter().take(len).map(kind).collect()
+        }
+        Some(_) => None,
+    };
+    let kinds = kinds.ok_or_else(|| invalid(KINDS, "one known kind per token"))?;
+    // Without its merges, BPE would spell every text byte by byte.
+    let needs_merges = matches!(metadata.get("tokenizer.ggml.model")?, Some("gpt2" | "gemma4"));
+    let merges = match arrays.remove(MERGES) {
+        None if !needs_merges => Vec::new(),
+        Some(Array::Strings(merges)) => merges,
+        _ => return Err(invalid(MERGES, "the pairs of tokens to merge")),
+    };
+    Ok(GgufVocabulary { tokens, scores, kinds, merges, ..Default::default() })
+}
+
+/// The list of token ids under `key`, which may be absent.
+fn ids(header: &mut Header, key: &str) -> Result<Vec<i32>, Error> {
+    match header.arrays.remove(key) {
+        Some(Array::Integers(ids)) => Ok(ids),
+        None if header.metadata.value(key).is_none() => Ok(Vec::new()),
+        _ => Err(header.metadata.expected(key, "a list of token ids")),
+    }
+}
+
+/// Refuses the keys that would change a text's tokens.
+fn refuse_unread(keys: &Settings) -> Result<(), Error> {
+    for key in ["normalizer.lowercase", "normalizer.strip_accents"] {
+        keys.refuse_unless(key, &[json!(false)])?;
+    }
+    // SentencePiece says the same in `add_space_prefix`.
+    if keys.get("model")? != Some("llama") {
+        keys.refuse_unless("metaspace.prepend_scheme", &[json!("never")])?;
+    }
+    Ok(())
 }
 
 fn kind(id: i32) -> Option<TokenKind> {

@@ -1,10 +1,11 @@
 //! A vocabulary and chat templates as GGUF metadata.
 
 use super::keys::Keys;
+use crate::gguf::spec::extras::SUPPRESSED_FIRST;
 use crate::gguf::spec::text::{
-    KINDS, KINDS_IN_ORDER, MERGES, ROLES, SCORES, TEMPLATE, TOKENS, TOOL_TEMPLATE,
+    KINDS, KINDS_IN_ORDER, MERGES, ROLES, SCORES, SUPPRESSED, TEMPLATE, TOKENS, TOOL_TEMPLATE,
 };
-use crate::{GgufVocabulary, TextAssets};
+use crate::{GgufVocabulary, SuppressedTokens, TextAssets};
 
 /// Adds `vocabulary`, with the templates and the further tokens that `text` names.
 pub(crate) fn write(vocabulary: &GgufVocabulary, text: &TextAssets, all: &mut Keys) {
@@ -38,6 +39,12 @@ pub(crate) fn write(vocabulary: &GgufVocabulary, text: &TextAssets, all: &mut Ke
     all.set(KINDS, vocabulary.kinds.iter().map(number).collect::<Vec<_>>());
     all.set_some(SCORES, Some(&vocabulary.scores).filter(|scores| !scores.is_empty()));
     all.set(MERGES, &vocabulary.merges);
+    let SuppressedTokens { always, first } = &text.suppressed;
+    for (key, ids) in [(SUPPRESSED, always), (SUPPRESSED_FIRST, first)] {
+        // llama.cpp takes only signed ids here.
+        let ids: Vec<_> = ids.iter().filter_map(|&id| i32::try_from(id).ok()).collect();
+        all.set_some(key, Some(ids).filter(|ids| !ids.is_empty()));
+    }
     all.set_some(TEMPLATE, text.chat_template.as_ref());
     if let Some(template) = &text.tool_template {
         all.set(TOOL_TEMPLATE, template);

@@ -30,6 +30,9 @@ pub type Drawn = [Option<u32>; LOGIT_ROWS];
 
 /// Each call that gives tokens also makes the `wanted` buffers readable, like [`crate::Executor::finish`].
 pub trait Pipeline {
+    /// Keeps these tokens, which are sorted, out of every later draw. The logits stay as they are.
+    fn suppress(&mut self, tokens: &[u32]);
+
     /// Draws from each row of `logits`, and waits.
     fn draw(&mut self, logits: Buffer, draws: &[Draw], wanted: &[Buffer]) -> Result<Drawn, Error>;
 

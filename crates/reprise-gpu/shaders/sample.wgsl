@@ -13,6 +13,11 @@ struct Params {
     vocab_size: u32,
     draws: u32,
     out: u32,
+    // In `inputs`, a bit for each suppressed token: so many words, the first of which is for the tokens from 32 times
+    // `mask_start` on.
+    mask: u32,
+    mask_start: u32,
+    mask_words: u32,
 }
 var<immediate> p: Params;
 
@@ -39,10 +44,16 @@ fn unordered(bits: u32) -> f32 {
     return bitcast<f32>(select(~bits, bits & 0x7fffffffu, bits >= 0x80000000u));
 }
 
-// Ordered bits, with NaN and padding as banned tokens.
+fn is_suppressed(token: u32) -> bool {
+    // For a token before the mask's first, this wraps round.
+    let word = token / 32u - p.mask_start;
+    return word < p.mask_words && ((inputs[p.mask + word] >> (token % 32u)) & 1u) == 1u;
+}
+
+// Ordered bits, with NaN, padding and suppressed tokens as banned ones.
 fn logit(cell: vec4<u32>, first: u32, i: u32) -> u32 {
     let is_number = (cell[i] & 0x7fffffffu) <= 0x7f800000u;
-    return select(BANNED, ordered(cell[i]), is_number && first + i < p.vocab_size);
+    return select(BANNED, ordered(cell[i]), is_number && first + i < p.vocab_size && !is_suppressed(first + i));
 }
 
 // The highest score, and the first token that has it.

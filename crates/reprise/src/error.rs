@@ -86,7 +86,7 @@ pub enum Error {
     },
     /// Every token is banned, or a logit is infinite.
     #[error(
-        "no token can be chosen: all are banned, or the logits are not finite; check the sampling settings and the model file"
+        "no token can be chosen: all are banned, or the logits are not finite; check the sampling settings, the grammar, and the model file with its suppress_tokens"
     )]
     NoToken,
     /// Contexts that share no cache were given to one batch.

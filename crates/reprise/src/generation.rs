@@ -163,10 +163,11 @@ impl Stream {
         }
         Error::check_length(prompt.max(negative), limit)?;
 
-        let sampler = match &options.sampling {
+        let mut sampler = match &options.sampling {
             Some(sampling) => Sampler::new(model, sampling)?,
             None => Sampler::new(model, &model.sampling())?,
         };
+        sampler.begin(prompt);
         let constraint =
             options.grammar.as_ref().map(|grammar| model.constraint(grammar, scope)).transpose()?;
         let own_ends = if options.ignore_eos && constraint.is_none() {
@@ -208,9 +209,8 @@ impl Stream {
         history: &[u32],
         scratch: &mut Scratch,
     ) -> Result<u32> {
-        self.sampler.begin(history.len());
         if let Some(constraint) = &mut self.constraint {
-            match constraint.forced() {
+            match constraint.forced().filter(|&id| !self.sampler.suppresses(id, history.len())) {
                 Some(token) => return Ok(token),
                 None => constraint.mask(scratch.logits())?,
             }
@@ -218,12 +218,14 @@ impl Stream {
         self.sampler.sample_loaded(device, history, scratch)
     }
 
-    /// The next token, if it needs no logits.
+    /// The next token, if it needs no logits. It is never the stream's first.
     pub fn forced(&mut self) -> Option<u32> {
+        let suppressed = self.model.tokenizer().suppressed_tokens();
         self.constraint
             .as_mut()
             .filter(|_| self.finish.is_none() && self.logprobs.is_none())?
             .forced()
+            .filter(|id| suppressed.binary_search(id).is_err())
     }
 
     /// Takes the token that was chosen from `logits`.

@@ -74,6 +74,21 @@ fn a_changed_source_is_quantised_again_and_the_stale_file_goes() {
 }
 
 #[test]
+fn a_file_kept_without_its_suppressed_tokens_is_made_again_if_it_can_be() {
+    let sandbox = sandbox();
+    fs::write(sandbox.path("m/generation_config.json"), r#"{"suppress_tokens": [7]}"#).unwrap();
+    let (kept, _) = pull(&sandbox, "m:Q8_0");
+    let first_releases = PathBuf::from(kept.to_str().unwrap().replace("-suppressing", ""));
+    fs::rename(&kept, &first_releases).unwrap();
+    assert_eq!(pull(&sandbox, "m:Q8_0"), (kept.clone(), true));
+    assert_eq!(pull(&sandbox, "m:Q8_0"), (kept.clone(), false));
+
+    fs::rename(&kept, &first_releases).unwrap();
+    fs::remove_dir_all(sandbox.path("m")).unwrap();
+    assert_eq!(pull(&sandbox, "m:Q8_0"), (first_releases, false));
+}
+
+#[test]
 fn processes_share_the_work_and_clear_away_what_a_killed_one_left() {
     let sandbox = sandbox();
     let (killed, _) = pull(&sandbox, "m:Q8_0");

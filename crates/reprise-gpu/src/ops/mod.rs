@@ -24,6 +24,7 @@ use self::attention::Turn;
 use self::inputs::NONE;
 use self::pages::Pool;
 pub use self::pages::most_pages;
+use self::pipeline::Suppressed;
 use self::products::Series;
 use self::queue::{Queue, Read, Ticket};
 use self::rows::Map;
@@ -42,6 +43,7 @@ pub struct GpuExecutor {
     planned: Vec<Series>,
     turns: ArrayVec<Turn, 2>,
     launched: VecDeque<Result<Ticket, Error>>,
+    suppressed: Suppressed,
     /// Each buffer as it was last read back.
     copies: Vec<Vec<f32>>,
 }
@@ -74,6 +76,7 @@ impl GpuExecutor {
             planned: Vec::new(),
             turns: ArrayVec::new(),
             launched: VecDeque::new(),
+            suppressed: Suppressed::default(),
             copies: vec![Vec::new(); arena.buffers()],
             arena,
             pool,

@@ -6,6 +6,13 @@ use super::GpuExecutor;
 use super::arena::Place;
 use crate::kernels::Kernel;
 
+/// A bit for each token that is never drawn. The words of zeros at both ends are left out.
+#[derive(Default)]
+pub struct Suppressed {
+    first_word: usize,
+    words: Vec<u32>,
+}
+
 impl GpuExecutor {
     fn sample(&mut self, logits: Place, draws: &[Draw], out: Buffer) {
         let table = self.queue.inputs.append(draws.iter().flat_map(|draw| {
@@ -21,7 +28,18 @@ impl GpuExecutor {
         }));
         let threads = if logits.width > 4096 { self.widest_workgroup } else { 256 };
         let out = self.arena.write(out, draws.len());
-        let params = [logits.at, logits.stride(), logits.width, table, out.at];
+        let Suppressed { first_word, ref words } = self.suppressed;
+        let mask = self.queue.inputs.append(words.iter().copied());
+        let params = [
+            logits.at,
+            logits.stride(),
+            logits.width,
+            table,
+            out.at,
+            mask,
+            first_word,
+            words.len(),
+        ];
         self.dispatch(Kernel::Sample { threads }, [1, draws.len(), 1], &params);
     }
 
@@ -36,6 +54,14 @@ fn with(wanted: &[Buffer], tokens: Buffer) -> arrayvec::ArrayVec<Buffer, 4> {
 }
 
 impl Pipeline for GpuExecutor {
+    fn suppress(&mut self, tokens: &[u32]) {
+        let word_of = |token: &u32| *token as usize / 32;
+        let first_word = tokens.first().map_or(0, word_of);
+        let mut words = vec![0; tokens.last().map_or(0, |last| word_of(last) + 1 - first_word)];
+        tokens.iter().for_each(|token| words[word_of(token) - first_word] |= 1 << (token % 32));
+        self.suppressed = Suppressed { first_word, words };
+    }
+
     fn draw(&mut self, logits: Buffer, draws: &[Draw], wanted: &[Buffer]) -> Result<Drawn, Error> {
         let drawn = self.arena.drawn;
         self.sample(self.arena.read(logits), draws, drawn);

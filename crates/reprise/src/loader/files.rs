@@ -4,7 +4,7 @@ use std::fs::File;
 use std::io;
 use std::path::{Path, PathBuf};
 
-use reprise_formats::Checkpoint;
+use reprise_formats::{Checkpoint, SuppressedTokens};
 use reprise_hub::{Error as HubError, Found, Hub, Query, Slot, Store, files_of, identity};
 use reprise_models::Network;
 use reprise_quantize::{Scheme, VERSION, quantize};
@@ -60,7 +60,7 @@ impl Files<'_> {
         }
         let slot = self.slot(scheme)?;
         let claim = slot.claim(&self.cancel.0).map_err(Error::hub)?;
-        let path = slot.file(VERSION, &identity(&source));
+        let path = kept_file(&slot, &source);
         // Another process may have made it while this one waited.
         if !path.exists() {
             let failed = |cause| Error::hub(HubError::in_home(&path)(cause));
@@ -117,9 +117,7 @@ impl Files<'_> {
         if let Some(slot) = scheme.and_then(|scheme| self.slot(scheme).ok()) {
             let stored = match hub.at_hand(query) {
                 Some(Found { is_source: false, .. }) => None,
-                Some(Found { path, .. }) if has_weights(&path) => {
-                    Some(slot.file(VERSION, &identity(&path)))
-                }
+                Some(Found { path, .. }) if has_weights(&path) => Some(kept_file(&slot, &path)),
                 _ => slot.any_file(VERSION),
             };
             if let Some(path) = stored.filter(|path| path.exists()) {
@@ -162,6 +160,13 @@ impl Files<'_> {
             Err(other) => Err(Error::model(other)),
         }
     }
+}
+
+/// Where the quantised form of `source` belongs. The first release left out the suppressed tokens, so a model that has
+/// any gets another name, and is quantised again while its source is at hand. All other files stay valid.
+fn kept_file(slot: &Slot, source: &Path) -> PathBuf {
+    let mark = if SuppressedTokens::are_listed_in(source) { "-suppressing" } else { "" };
+    slot.file(VERSION, &(identity(source) + mark))
 }
 
 /// A folder may have lost its weights to make room, and kept its small files.

@@ -18,9 +18,10 @@ impl Runtime {
     pub(super) fn can_pipeline(&mut self, jobs: &mut [Job]) -> bool {
         let running = || jobs.iter().filter(|job| !job.is_done());
         let streams = running().count();
+        let last_position = |job: &Job| self.cache[job.slot].confirmed_len().saturating_sub(1);
         if !self.runner.can_pipeline()
             || !(1..=self.limits.batch.min(LOGIT_ROWS)).contains(&streams)
-            || running().any(|job| job.draw(0).is_none())
+            || running().any(|job| job.draw(last_position(job)).is_none())
         {
             return false;
         }

@@ -50,9 +50,13 @@ impl ModelRunner {
         let capacity = Capacity { tokens: limits.batch, pages: limits.pages };
         let (plan, width) = (model.network().plan(), model.info().hidden_size);
         let hidden = Vec::with_capacity(limits.batch * width);
+        let mut ops = model.backend().executor(plan, capacity).map_err(Error::backend)?;
+        if let Some(device) = ops.pipeline() {
+            device.suppress(model.tokenizer().suppressed_tokens());
+        }
         Ok(Self {
             model: model.clone(),
-            ops: model.backend().executor(plan, capacity).map_err(Error::backend)?,
+            ops,
             context: limits.context,
             computed: 0,
             head: Head::new(model),

@@ -5,6 +5,7 @@ mod logprobs;
 mod math;
 mod penalties;
 mod settings;
+mod suppression;
 #[cfg(test)]
 mod tests;
 
@@ -18,6 +19,7 @@ pub(crate) use self::logprobs::Logprobs;
 pub use self::logprobs::{Logprob, MAX_ALTERNATIVES, Score};
 use self::math::{LogSoftmax, random_bits, uniform};
 pub use self::settings::{Dry, Mirostat, Sampling, Stage, Xtc};
+use self::suppression::Suppression;
 use crate::error::DeviceError;
 use crate::{Error, Model, Result};
 
@@ -69,10 +71,13 @@ impl Scratch {
 }
 
 /// Samples one stream of tokens. It allocates nothing once it is made.
+///
+/// Whatever its settings, it never chooses one of the model's [suppressed tokens](crate::Tokenizer::suppressed_tokens).
 #[derive(Clone, Debug)]
 pub struct Sampler {
     settings: Arc<Sampling>,
     dry_breakers: Arc<[u32]>,
+    suppression: Suppression,
     vocab_size: usize,
     seed: u64,
     choice: u64,
@@ -100,13 +105,24 @@ impl Sampler {
             // 32 bits survive every JSON reader, so the seed can be reported and used again.
             None => getrandom::u32().map_err(DeviceError::NoRandomness)?.into(),
         };
-        Ok(Self::with(settings, vocab_size, (0..searched).filter(is_breaker).collect(), seed))
+        let sampler =
+            Self::with(settings, vocab_size, (0..searched).filter(is_breaker).collect(), seed);
+        Ok(Self { suppression: Suppression::of(model.tokenizer()), ..sampler })
     }
 
     fn with(settings: &Sampling, vocab_size: usize, dry_breakers: Arc<[u32]>, seed: u64) -> Self {
         let surprise_limit = settings.mirostat.as_ref().map_or(0.0, |mirostat| 2.0 * mirostat.tau);
         let (settings, first_sampled) = (Arc::new(settings.clone()), usize::MAX);
-        Self { settings, dry_breakers, vocab_size, seed, choice: 0, first_sampled, surprise_limit }
+        Self {
+            settings,
+            dry_breakers,
+            suppression: Suppression::default(),
+            vocab_size,
+            seed,
+            choice: 0,
+            first_sampled,
+            surprise_limit,
+        }
     }
 
     /// The same sampler with other random numbers: those of choice `index` in an engine's request.
@@ -147,9 +163,15 @@ impl Sampler {
         self.first_sampled = self.first_sampled.min(position);
     }
 
+    /// Whether the model's files forbid `token` at `position`.
+    pub(crate) fn suppresses(&self, token: u32, position: usize) -> bool {
+        self.suppression.contains(token, position == self.first_sampled)
+    }
+
     /// How a device chooses the token at `position`, if no stage needs the host.
     pub(crate) fn draw(&self, position: usize) -> Option<Draw> {
-        (!self.settings.edits() && self.settings.narrows_plainly())
+        let needs_host = self.suppression.needs_host(position == self.first_sampled);
+        (!needs_host && !self.settings.edits() && self.settings.narrows_plainly())
             .then(|| self.plain_draw(position))
     }
 
@@ -207,6 +229,8 @@ impl Sampler {
     fn edit(&self, history: &[u32], Scratch { logits, counts, .. }: &mut Scratch) -> Result<()> {
         let settings = &*self.settings;
         counts.resize(logits.len(), 0);
+        let is_first = history.len() == self.first_sampled;
+        self.suppression.apply(logits, is_first);
         settings.logit_bias.iter().for_each(|&(token, bias)| logits[token as usize] += bias);
         penalties::penalise(logits, settings, history, self.first_sampled, counts);
         if let Some(dry) = settings.dry.as_ref().filter(|dry| dry.multiplier > 0.0) {
@@ -214,7 +238,12 @@ impl Sampler {
             penalties::dont_repeat(logits, dry, &self.dry_breakers, window, counts);
         }
         let own = || settings.stages.iter().for_each(|stage| stage.apply(logits, history));
-        catch_unwind(AssertUnwindSafe(own)).map_err(|_| Error::StagePanicked)
+        catch_unwind(AssertUnwindSafe(own)).map_err(|_| Error::StagePanicked)?;
+        // The caller's stages have seen what is suppressed, but may have written over it.
+        if !settings.stages.is_empty() {
+            self.suppression.apply(logits, is_first);
+        }
+        Ok(())
     }
 
     /// The stages that remove tokens.

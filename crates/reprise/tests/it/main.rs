@@ -16,3 +16,4 @@ mod snapshots;
 mod speculation;
 mod state;
 mod support;
+mod suppression;

@@ -17,6 +17,11 @@ impl Vocabulary {
         let &end_token = ends.first().ok_or("the model names no end token")?;
         let word = |id: u32| {
             let is_control = tokenizer.is_special(id) || ends.contains(&id);
+            // Without such a token, forced text is spelt in others. A single byte has no other spelling.
+            let is_suppressed = tokenizer.suppressed_tokens().binary_search(&id).is_ok();
+            if is_suppressed && !is_control && tokenizer.token_bytes(id).len() > 1 {
+                return Vec::new();
+            }
             let marker = is_control.then_some(TokTrie::SPECIAL_TOKEN_MARKER);
             marker.into_iter().chain(tokenizer.token_bytes(id).iter().copied()).collect()
         };

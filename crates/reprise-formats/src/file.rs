@@ -68,6 +68,10 @@ impl ModelFile {
         Self::open_required(path, remote, remedy)
     }
 
+    pub fn is_remote(&self) -> bool {
+        matches!(self.source, Source::Remote(_))
+    }
+
     /// Fails unless the file has `len` bytes at `offset`.
     pub fn check_range(&self, offset: u64, len: u64) -> Result<(), Error> {
         let needed = offset.saturating_add(len);
@@ -107,7 +111,7 @@ impl ModelFile {
 
     /// As [`read_at`](Self::read_at), for a tensor's values. Those of a remote file are not fetched.
     pub fn read_values(&self, offset: u64, out: &mut [u8]) -> Result<(), Error> {
-        if let Source::Remote(_) = self.source {
+        if self.is_remote() {
             out.fill(STAND_IN_BYTE);
             return Ok(());
         }

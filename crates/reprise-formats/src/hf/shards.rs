@@ -84,8 +84,11 @@ impl Shards {
         names
     }
 
-    /// False too for a tensor that cannot be read.
-    pub fn is_all_zeros(&self, name: &str) -> bool {
+    /// A tensor that is yet to be downloaded may be. One that cannot be read is not.
+    pub fn may_be_all_zeros(&self, name: &str) -> bool {
+        if self.by_tensor.get(name).is_some_and(|shard| shard.file.is_remote()) {
+            return true;
+        }
         let values = self.tensor(name).and_then(|tensor| tensor.to_f32());
         values.is_ok_and(|values| values.iter().all(|&value| value == 0.0))
     }

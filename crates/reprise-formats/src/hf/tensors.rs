@@ -46,7 +46,7 @@ pub(crate) fn refuse_unread(shards: &Shards, layers: usize, folder: &Path) -> Re
     for name in shards.unread() {
         let matters = is_in_a_part_that_runs(name, root, layers)
             && !LEFTOVERS.iter().any(|part| name.contains(part));
-        if matters && !(name.ends_with(".bias") && shards.is_all_zeros(name)) {
+        if matters && !(name.ends_with(".bias") && shards.may_be_all_zeros(name)) {
             return Err(Error::unsupported(folder, format!("the extra tensor {name}")));
         }
     }

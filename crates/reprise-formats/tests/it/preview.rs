@@ -10,6 +10,7 @@ use serde_json::json;
 
 use crate::gguf_writer::Gguf;
 use crate::support::{FAMILIES, Folder, assert_refused, fixture};
+use crate::unread::with_tensor;
 
 /// Gives `bytes` as a remote file, and notes how far they are read.
 fn serve(bytes: Vec<u8>, furthest: Arc<AtomicU64>) -> (u64, ReadAt) {
@@ -70,6 +71,13 @@ fn a_preview_refuses_what_opening_would() {
     let (result, furthest) = preview(&awq.path(""), "");
     assert_refused(result, &["quantization_config"]);
     assert_eq!(furthest, 0);
+}
+
+#[test]
+fn an_extra_tensor_is_refused_unless_its_values_may_excuse_it() {
+    let (scale, bias) = ("model.layers.0.mlp.up_proj.weight_scale", "model.norm.bias");
+    assert_refused(preview(&with_tensor("llama", scale, 0.5).path(""), "").0, &[scale]);
+    preview(&with_tensor("llama", bias, 0.0).path(""), "").0.unwrap();
 }
 
 #[test]

@@ -145,7 +145,7 @@ fn the_context_ends_where_attention_in_chunks_would_begin() {
     );
 }
 
-fn with_tensor(family: &str, name: &str, value: f32) -> Folder {
+pub fn with_tensor(family: &str, name: &str, value: f32) -> Folder {
     let folder = Folder::copy_of(family);
     let tensor = (Dtype::F32, vec![1], value.to_le_bytes().into());
     folder.edit_tensors(WEIGHTS, |stored| drop(stored.insert(name.into(), tensor)));

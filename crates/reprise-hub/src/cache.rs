@@ -6,7 +6,8 @@
 //!                     snapshots/<commit>/<file>   a link to a blob, or the contents
 //!                     trees/<commit>.json         the commit's listing
 //!                     .no_exist/<commit>/<file>   Python asked for it and the hub had none
-//!                     refs/main                   a commit
+//!                     refs/<revision>             a commit
+//!                     .is-model-1/<etag>          reprise's own: `true` or `false`, by that file's header
 //! ```
 
 #[cfg(unix)]
@@ -21,7 +22,10 @@ use std::path::{Path, PathBuf};
 
 use crate::Error;
 use crate::listing::{Entry, Listing, Names, is_hash};
-use crate::model_id::ModelId;
+use crate::model_id::{MAIN, ModelId};
+
+/// The number is the format's version. It must rise if a header that had one verdict gets the other.
+pub(crate) const VERDICTS: &str = ".is-model-1";
 
 /// One repository's part of the cache.
 pub(crate) struct RepoCache {
@@ -45,9 +49,20 @@ impl RepoCache {
         self.folder.is_dir()
     }
 
-    /// The snapshot that `refs/main` names.
-    pub fn main(&self) -> Option<Snapshot<'_>> {
-        self.snapshot(fs::read_to_string(self.main_ref()).ok()?.trim()).ok()
+    /// The snapshot of a branch, a tag or a commit.
+    pub fn at(&self, revision: &str) -> Option<Snapshot<'_>> {
+        match fs::read_to_string(self.ref_file(revision)) {
+            Ok(commit) => self.snapshot(commit.trim()).ok(),
+            // Python writes no ref for a commit.
+            Err(_) => self.snapshot(revision).ok().filter(|snapshot| snapshot.folder().is_dir()),
+        }
+    }
+
+    /// The revisions that have a ref, with `main` first.
+    pub fn revisions(&self) -> Vec<String> {
+        let mut revisions = Vec::from_iter(leaves(&self.folder.join("refs")));
+        revisions.sort_by_key(|revision| revision != MAIN);
+        revisions
     }
 
     pub fn snapshot(&self, commit: &str) -> Result<Snapshot<'_>, Error> {
@@ -57,8 +72,8 @@ impl RepoCache {
         Ok(Snapshot { cache: self, commit: commit.into() })
     }
 
-    pub fn main_ref(&self) -> PathBuf {
-        self.folder.join("refs").join("main")
+    pub fn ref_file(&self, revision: &str) -> PathBuf {
+        self.folder.join("refs").join(revision)
     }
 }
 
@@ -95,29 +110,43 @@ impl Snapshot<'_> {
         self.cache.folder.join(".no_exist").join(&self.commit).join(name).exists()
     }
 
+    /// Whether the blob `etag` is a model, if an earlier run has read its header.
+    pub fn verdict(&self, etag: &str) -> Option<bool> {
+        fs::read_to_string(self.cache.folder.join(VERDICTS).join(etag)).ok()?.parse().ok()
+    }
+
+    pub fn store_verdict(&self, etag: &str, is_model: bool) -> Result<(), Error> {
+        let path = self.cache.folder.join(VERDICTS).join(etag);
+        replace(&path, |new| write(new, is_model.to_string().as_bytes()))
+    }
+
     pub fn listing(&self) -> Option<Listing> {
         Listing::from_json(&fs::read(self.listing_file()).ok()?)
     }
 
     /// The files present. A link whose blob is gone is not one.
-    pub fn names(&self) -> Names {
+    fn names(&self) -> Names {
         leaves(&self.folder()).into_iter().filter(|name| self.file(name).is_file()).collect()
     }
 
-    /// The repository's files, as far as the cache knows them.
-    pub fn known_names(&self) -> Names {
-        self.listing().map_or_else(|| self.names(), |listing| listing.names())
+    /// The repository's files, as far as the cache knows them. Python's single-file downloads leave no
+    /// listing, so the files present stand in for it.
+    pub fn known_names(&self, listing: Option<&Listing>) -> Names {
+        listing.map_or_else(|| self.names(), Listing::names)
     }
 
-    /// Creates the folders, stores `listing`, and links each file whose blob an older commit
-    /// brought, so that no cached model is lost when `main` moves here.
-    pub fn prepare(&self, listing: &Listing) -> Result<(), Error> {
+    /// Creates the folders and stores `listing`. If `revision` is to move here, it links each file
+    /// whose blob an older commit brought, so that no cached model is lost.
+    pub fn prepare(&self, listing: &Listing, revision: &str) -> Result<(), Error> {
         for folder in [&self.folder(), &self.cache.folder.join("blobs"), &self.cache.locks] {
             fs::create_dir_all(folder).map_err(Error::writing(folder))?;
         }
         // Python trusts a stored listing for ever, so one with masked hashes must not stay.
         if listing.files.values().all(|entry| entry.etag().is_some()) {
             replace(&self.listing_file(), |new| write(new, &serde_json::to_vec(listing)?))?;
+        }
+        if self.cache.at(revision).is_none() {
+            return Ok(());
         }
         listing.names().iter().try_for_each(|name| self.reuse_blob(name, &listing.files[name]))
     }
@@ -147,8 +176,9 @@ impl Snapshot<'_> {
         })
     }
 
-    pub fn make_main(&self) -> Result<(), Error> {
-        replace(&self.cache.main_ref(), |new| write(new, self.commit.as_bytes()))
+    /// A commit gets a ref too, which keeps its files when those of `main` are removed.
+    pub fn make_newest(&self, revision: &str) -> Result<(), Error> {
+        replace(&self.cache.ref_file(revision), |new| write(new, self.commit.as_bytes()))
     }
 
     pub fn listing_file(&self) -> PathBuf {

@@ -28,6 +28,23 @@ pub enum Error {
     NoSuchRepository { repo: String },
 
     #[error(
+        "{repo} has no such branch, tag or commit; check the spelling, or leave the revision out"
+    )]
+    NoSuchRevision { repo: String },
+
+    #[error(
+        "{host} is not the Hugging Face hub; download the model and give its path, or, if that is \
+         a mirror of the hub, set HF_ENDPOINT to it"
+    )]
+    OtherHost { host: String },
+
+    #[error(
+        "the hub's '{path}' is {what}; give the address of a model, such as \
+         https://huggingface.co/owner/repo"
+    )]
+    NotAModelAddress { path: String, what: &'static str },
+
+    #[error(
         "{repo} is gated; accept its terms at {page}, then set HF_TOKEN to a token of that \
          account that may read gated repositories"
     )]
@@ -44,6 +61,12 @@ pub enum Error {
          in one of those formats"
     )]
     NoWeights { repo: String },
+
+    #[error(
+        "{repo} has only files that cannot run alone, such as draft heads or adapters; use the \
+         repository of the model that they belong to"
+    )]
+    OnlyCompanions { repo: String },
 
     #[error("{repo} has no GGUF model; leave out ':{tag}', or name a GGUF repository")]
     NoGguf { repo: String, tag: String },
@@ -77,6 +100,13 @@ pub enum Error {
 
     #[error("{host} is busy or failing (status {status}); run again later (downloads resume)")]
     Unavailable { host: String, status: u16 },
+
+    #[error(
+        "{host} has had too many requests (status 429); run again {} (downloads resume), or set \
+         HF_TOKEN for a higher limit",
+        seconds.map_or("later".into(), |seconds| format!("in {seconds} s"))
+    )]
+    RateLimited { host: String, seconds: Option<u64> },
 
     #[error(
         "{host} refused a request for {repo} ({reason}); check the name, HF_TOKEN and HF_ENDPOINT"

@@ -3,6 +3,7 @@
 use std::path::{Path, PathBuf};
 
 use crate::cache::RepoCache;
+use crate::catalog::Catalog;
 use crate::model_id::ModelId;
 use crate::query::Target;
 use crate::select::Selection;
@@ -14,6 +15,14 @@ pub(crate) struct Cached {
     pub files: Vec<PathBuf>,
     /// What else the repository might hold, when the cache does not say.
     doubt: Option<&'static str>,
+}
+
+/// What to do if the first request meets the hub's limit on requests.
+#[derive(Clone, Copy)]
+pub(crate) enum Patience {
+    Wait,
+    /// The cache has a model that will do.
+    GiveUp,
 }
 
 impl Hub {
@@ -29,7 +38,7 @@ impl Hub {
         };
         let (cache, model) = (RepoCache::new(&self.cache, id), query.model);
         // `models/lama` beside a folder `models` is a slip, though it has the shape of a hub id.
-        if id.tag.is_none() && Path::new(id.owner).is_dir() && !cache.exists() {
+        if model == id.repo && Path::new(id.owner).is_dir() && !cache.exists() {
             return Err(Error::NotInFolder { folder: id.owner.into(), name: id.name.into() });
         }
 
@@ -42,7 +51,8 @@ impl Hub {
         let fetched = if self.offline {
             Err(self.not_cached(model.into()))
         } else {
-            self.fetch(query, id, &cache, progress)
+            let patience = if unconfirmed.is_some() { Patience::GiveUp } else { Patience::Wait };
+            self.fetch(query, id, &cache, patience, progress)
         };
         Error::check(&self.cancel)?;
         // A failed fetch may have stored a listing that proves the snapshot partial: look again.
@@ -65,15 +75,18 @@ impl Hub {
 
     pub(crate) fn cached(&self, query: Query<'_>, id: ModelId<'_>) -> Result<Cached, Error> {
         let cache = RepoCache::new(&self.cache, id);
-        let snapshot = cache.main().ok_or_else(|| self.not_cached(query.model.into()))?;
+        let snapshot = cache.at(id.revision).ok_or_else(|| self.not_cached(query.model.into()))?;
         let whole = |selection: Selection<'_>, doubt| Cached {
             found: selection.found(&snapshot),
             files: selection.files(&snapshot).iter().map(|file| snapshot.file(file)).collect(),
             doubt,
         };
-        if let Some(listing) = snapshot.listing() {
-            let names = listing.names();
-            let selection = Selection::new(query, id, &names)?;
+        let listing = snapshot.listing();
+        let names = snapshot.known_names(listing.as_ref());
+        let catalog = Catalog::new(&names, &snapshot, listing.as_ref(), query.is_model);
+        let selection = Selection::new(query, id, &catalog);
+        if let Some(listing) = &listing {
+            let selection = selection?;
             selection.gather(&snapshot, |files, _| {
                 match files.iter().find(|&file| !snapshot.holds(file, &listing.files[file])) {
                     Some(file) => Err(self.not_cached(format!("{file} of {}", id.repo))),
@@ -82,9 +95,7 @@ impl Hub {
             })?;
             return Ok(whole(selection, None));
         }
-        // Python's single-file downloads leave no listing, so the files present stand in for it.
-        let names = snapshot.names();
-        let found = Selection::new(query, id, &names).and_then(|selection| {
+        let found = selection.and_then(|selection| {
             selection.gather(&snapshot, |_, _| Ok(()))?;
             Ok(whole(selection, selection.doubt(id, &snapshot)))
         });
@@ -101,6 +112,7 @@ impl Hub {
         query: Query<'_>,
         _: ModelId<'_>,
         _: &RepoCache,
+        _: Patience,
         _: &mut dyn FnMut(Progress<'_>),
     ) -> Result<Found, Error> {
         Err(Error::NoDownloads { model: query.model.into(), cache: self.cache.clone() })

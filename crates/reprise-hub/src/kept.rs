@@ -1,13 +1,15 @@
 //! The models that are in the cache.
 
+use std::collections::BTreeSet;
 use std::fs;
 use std::path::PathBuf;
 use std::time::SystemTime;
 
-use crate::cache::{RepoCache, children};
+use crate::cache::{RepoCache, Snapshot, children};
+use crate::catalog::Catalog;
 use crate::model_id::ModelId;
-use crate::select::has_safetensors;
-use crate::{Hub, Query, gguf};
+use crate::select::safetensors_folders;
+use crate::{Hub, IsModel, Query};
 
 /// A model that was downloaded or quantised.
 #[derive(Clone, Debug)]
@@ -31,26 +33,52 @@ impl Kept {
 }
 
 impl Hub {
-    /// Every whole safetensors or GGUF model in the cache, whatever its architecture.
-    pub fn list(&self) -> Vec<Kept> {
+    /// Every whole safetensors or GGUF model in the cache, whatever its architecture. `is_model` is
+    /// asked only about files whose names hint at a companion.
+    pub fn list(&self, is_model: IsModel<'_>) -> Vec<Kept> {
         let repos = children(&self.cache).filter_map(|folder| {
             Some(folder.file_name().to_str()?.strip_prefix("models--")?.replacen("--", "/", 1))
         });
-        let names = repos.flat_map(|repo| self.names_in(&repo).unwrap_or_default());
-        let whole = |name: String| {
-            let cached = self.cached(Query::new(&name), ModelId::parse(&name)?).ok()?;
-            Kept::new(name, cached.found.path, &cached.files)
-        };
-        names.filter_map(whole).collect()
+        let mut models = Vec::new();
+        for repo in repos {
+            let Some(id) = ModelId::repository(&repo) else { continue };
+            let (cache, mut commits) = (RepoCache::new(&self.cache, id), BTreeSet::new());
+            for revision in &cache.revisions() {
+                // Revisions at one commit have the same files, which are listed once.
+                if let Some(snapshot) = cache.at(revision)
+                    && commits.insert(snapshot.commit().to_owned())
+                {
+                    models.extend(self.kept_in(&snapshot, ModelId { revision, ..id }, is_model));
+                }
+            }
+        }
+        models
     }
 
-    /// The name of each model that `repo` is known to have.
-    fn names_in(&self, repo: &str) -> Option<Vec<String>> {
-        let id = ModelId::repository(repo)?;
-        let cache = RepoCache::new(&self.cache, id);
-        let files = cache.main()?.known_names();
-        let ggufs = gguf::models(&files).into_iter();
-        let ggufs = ggufs.map(|gguf| format!("{repo}:{}", gguf.suffix(id, &files)));
-        Some(has_safetensors(&files).then(|| repo.to_owned()).into_iter().chain(ggufs).collect())
+    fn kept_in(
+        &self,
+        snapshot: &Snapshot<'_>,
+        id: ModelId<'_>,
+        is_model: IsModel<'_>,
+    ) -> Vec<Kept> {
+        let listing = snapshot.listing();
+        let names = snapshot.known_names(listing.as_ref());
+        let folders = safetensors_folders(&names).into_iter().filter_map(|folder| {
+            let id = ModelId { folder, ..id };
+            let name = id.to_string();
+            let cached = self.cached(Query::new(&name), id).ok()?;
+            Kept::new(name, cached.found.path, &cached.files)
+        });
+        let is_here = |file: &String| match &listing {
+            Some(listing) => listing.files.get(file).is_some_and(|it| snapshot.holds(file, it)),
+            None => names.contains(file),
+        };
+        let models = Catalog::new(&names, snapshot, listing.as_ref(), is_model).models();
+        let whole = models.iter().filter(|(_, gguf)| gguf.files().iter().all(is_here));
+        let ggufs = whole.filter_map(|(suffix, gguf)| {
+            let files: Vec<_> = gguf.files().iter().map(|file| snapshot.file(file)).collect();
+            Kept::new(id.with_tag(Some(suffix)).to_string(), files[0].clone(), &files)
+        });
+        folders.chain(ggufs).collect()
     }
 }

@@ -3,20 +3,27 @@
 //! | MODEL | result |
 //! | --- | --- |
 //! | an existing folder or file | itself |
-//! | `owner/repo` | a snapshot folder; without safetensors, the Q4_K_M (or only) GGUF file |
+//! | `owner/repo` | a snapshot folder; without safetensors, the Q4_K_M, Q8_0 or only GGUF model |
 //! | `owner/repo:Q8_0`, `owner/repo:name.gguf` | that GGUF file, or the first part of a split one |
+//! | `owner/repo@revision`, `owner/repo:folder/` | as above, at that branch, tag or commit, or in that folder |
+//!
+//! [`Hub::name_of`] turns a pasted address into one of these. The crate reads no model's file: its caller says
+//! which files are models and whether one is worth its download, through a [`Query`].
 //!
 //! It also keeps the models that its caller quantises, in a [`Store`], and lists and removes both kinds.
 //!
 //! The cache is shared with Python's `huggingface_hub`. A model that is whole in it is used with no
-//! request, and so is not updated; any download is from the newest commit of `main`.
+//! request, and so is not updated; any download is from the newest commit of its revision.
 //!
 //! The client is written on `ureq` because `hf-hub` 1.0 ignores `HF_HUB_OFFLINE`, restarts partial
 //! downloads, and cannot be built without tokio, reqwest and the Xet client.
 
 #![cfg_attr(not(feature = "download"), allow(dead_code, reason = "only downloads fill the cache"))]
 
+mod address;
 mod cache;
+mod catalog;
+mod choose;
 mod error;
 mod gguf;
 pub mod home;
@@ -38,7 +45,7 @@ mod store;
 pub use error::Error;
 pub use identity::identity;
 pub use kept::Kept;
-pub use query::{Admit, Found, Query};
+pub use query::{Admit, Found, IsModel, Offer, Query, ReadAt, Remote};
 pub use select::files_of;
 pub use settings::Hub;
 pub use store::{Claim, Slot, Store};

@@ -61,7 +61,7 @@ pub(crate) fn hex(bytes: &[u8]) -> String {
 }
 
 /// Whether `name` stays inside a folder on every system. Windows drops final dots and spaces.
-fn is_safe_name(name: &str) -> bool {
+pub(crate) fn is_safe_name(name: &str) -> bool {
     !name.contains(|c: char| c.is_control() || c == '\\' || c == ':')
         && name.split('/').all(|part| !part.is_empty() && !part.ends_with(['.', ' ']))
 }

@@ -1,15 +1,29 @@
 //! What is asked of a hub, and what it answers.
 
-use std::fs;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
+use std::{fs, io};
 
 use crate::Error;
 use crate::model_id::ModelId;
 
-/// Looks at a model whose weights, of this many bytes, are about to be downloaded. Its small
-/// files are in place. An error ends the search as [`Error::Declined`].
-pub type Admit<'a> =
-    &'a dyn Fn(&Found, u64) -> Result<(), Box<dyn std::error::Error + Send + Sync>>;
+/// Fills a buffer with a file's bytes from an offset on. All bytes before the offset are fetched too.
+pub type ReadAt = Box<dyn Fn(u64, &mut [u8]) -> io::Result<()> + Send + Sync>;
+
+/// Gives the size and the bytes of the file that is yet to be downloaded to this path, or `None` if
+/// there is no such file.
+pub type Remote<'a> = &'a dyn Fn(&Path) -> Option<(u64, ReadAt)>;
+
+/// Says whether a GGUF file is a model, and not a companion of one such as a draft head. `None`
+/// leaves that to the file's name.
+pub type IsModel<'a> = &'a dyn Fn(&Path, Remote<'_>) -> Option<bool>;
+
+/// Looks at a model whose weights are about to be downloaded. Its small files are in place. It may
+/// also ask for the repository's other GGUF models. An error ends the search as [`Error::Declined`].
+pub type Admit<'a> = &'a dyn Fn(
+    &Offer,
+    &dyn Fn() -> Vec<Offer>,
+    Remote<'_>,
+) -> Result<(), Box<dyn std::error::Error + Send + Sync>>;
 
 /// A model to find.
 #[derive(Clone, Copy)]
@@ -20,6 +34,8 @@ pub struct Query<'a> {
     pub source: Option<&'a str>,
     /// Leaves out safetensors weights. A GGUF file still comes whole.
     pub text_only: bool,
+    /// Sorts the GGUF files that the name might mean.
+    pub is_model: IsModel<'a>,
     /// May stop the download of the weights.
     pub admit: Admit<'a>,
 }
@@ -33,6 +49,17 @@ pub struct Found {
     pub is_source: bool,
 }
 
+/// A model on the hub.
+#[derive(Clone, Debug)]
+pub struct Offer {
+    /// The name that finds it.
+    pub name: String,
+    /// Where its download would put it.
+    pub found: Found,
+    /// The size of its weights.
+    pub bytes: u64,
+}
+
 /// What a name means. A path that exists comes before a hub id.
 pub(crate) enum Target<'a> {
     Local(Found),
@@ -42,7 +69,13 @@ pub(crate) enum Target<'a> {
 impl<'a> Query<'a> {
     /// The whole of `model`, whatever its size.
     pub fn new(model: &'a str) -> Self {
-        Self { model, source: None, text_only: false, admit: &|_, _| Ok(()) }
+        Self {
+            model,
+            source: None,
+            text_only: false,
+            is_model: &|_, _| None,
+            admit: &|_, _, _| Ok(()),
+        }
     }
 
     pub(crate) fn target(&self) -> Result<Target<'a>, Error> {

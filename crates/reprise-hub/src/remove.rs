@@ -5,21 +5,29 @@ use std::ffi::OsString;
 use std::fs::{self, File};
 use std::path::{Path, PathBuf};
 
-use crate::cache::{RepoCache, Snapshot, children, leaves};
-use crate::model_id::ModelId;
+use crate::cache::{RepoCache, Snapshot, VERDICTS, children, leaves};
+use crate::catalog::Catalog;
+use crate::model_id::{MAIN, ModelId};
 use crate::select::Selection;
-use crate::{Error, Hub, Query, lock, shared};
+use crate::{Error, Hub, IsModel, Query, lock, shared};
 
 impl Hub {
     /// Removes the files that `model` would load, also half-downloaded ones, and the blobs that
     /// nothing else links to. Gives the bytes freed, or `None` if there was no such file.
-    pub fn remove(&self, model: &str) -> Result<Option<u64>, Error> {
+    pub fn remove(&self, model: &str, is_model: IsModel<'_>) -> Result<Option<u64>, Error> {
         let Some(id) = ModelId::parse(model) else { return Ok(None) };
         let cache = RepoCache::new(&self.cache, id);
-        let snapshots = snapshots_of_main(&cache);
+        let snapshots = match id.revision {
+            MAIN => snapshots_of_main(&cache),
+            other => Vec::from_iter(cache.at(other).filter(|it| !it.folder().is_symlink())),
+        };
         let Some(newest) = snapshots.first() else { return Ok(None) };
-        let names = newest.known_names();
-        let Ok(selection) = Selection::new(Query::new(model), id, &names) else { return Ok(None) };
+        let listing = newest.listing();
+        let names = newest.known_names(listing.as_ref());
+        let catalog = Catalog::new(&names, newest, listing.as_ref(), is_model);
+        let Ok(selection) = Selection::new(Query::new(model), id, &catalog) else {
+            return Ok(None);
+        };
         let files = selection.files(newest);
 
         let (mut entries, mut etags) = (Vec::new(), BTreeSet::new());
@@ -60,10 +68,9 @@ impl Hub {
 /// The snapshot of `main`, and then those that no other branch or tag names, which were `main` once.
 /// A link to a folder elsewhere is no snapshot.
 fn snapshots_of_main(cache: &RepoCache) -> Vec<Snapshot<'_>> {
-    let refs = cache.folder.join("refs");
-    let read = |name: &String| Some(fs::read_to_string(refs.join(name)).ok()?.trim().to_owned());
-    let named: Vec<_> = leaves(&refs).iter().filter_map(read).collect();
-    let is_main = |commit: &str| cache.main().is_some_and(|main| main.commit() == commit);
+    let commit_of = |revision: &String| Some(cache.at(revision)?.commit().to_owned());
+    let named: Vec<_> = cache.revisions().iter().filter_map(commit_of).collect();
+    let is_main = |commit: &str| cache.at(MAIN).is_some_and(|main| main.commit() == commit);
     let mut snapshots: Vec<_> = children(&cache.folder.join("snapshots"))
         .filter(|child| child.file_type().is_ok_and(|kind| kind.is_dir()))
         .filter_map(|child| child.file_name().into_string().ok())
@@ -99,9 +106,14 @@ fn tidy(cache: &RepoCache, snapshots: &[Snapshot<'_>]) {
         let _ = fs::remove_dir_all(snapshot.folder());
         let _ = fs::remove_dir_all(cache.folder.join(".no_exist").join(snapshot.commit()));
         let _ = fs::remove_file(snapshot.listing_file());
-        if cache.main().is_some_and(|main| main.commit() == snapshot.commit()) {
-            let _ = fs::remove_file(cache.main_ref());
+        for revision in cache.revisions() {
+            if cache.at(&revision).is_some_and(|named| named.commit() == snapshot.commit()) {
+                let _ = fs::remove_file(cache.ref_file(&revision));
+            }
         }
+    }
+    if children(&cache.folder.join("snapshots")).next().is_none() {
+        let _ = fs::remove_dir_all(cache.folder.join(VERDICTS));
     }
     if leaves(&cache.folder).is_empty() {
         let _ = fs::remove_dir_all(&cache.folder);

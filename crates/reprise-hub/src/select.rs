@@ -1,13 +1,15 @@
 //! Decides which of a repository's files the engine needs.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::fs;
 use std::path::{Path, PathBuf};
 
 use serde::Deserialize;
 
 use crate::cache::{Snapshot, children};
-use crate::gguf::{self, Gguf};
+use crate::catalog::Catalog;
+use crate::choose::Choice;
+use crate::gguf::Gguf;
 use crate::listing::Names;
 use crate::model_id::ModelId;
 use crate::{Error, Found, Query};
@@ -27,6 +29,8 @@ const LEGACY: [&str; 2] = ["special_tokens_map.json", "chat_template.json"];
 #[derive(Clone, Copy)]
 pub(crate) struct Selection<'a> {
     repo: &'a str,
+    /// Where its safetensors and small files are. It is empty, or ends with a slash.
+    folder: &'a str,
     names: &'a Names,
     kind: Kind<'a>,
     is_source: bool,
@@ -41,36 +45,46 @@ enum Kind<'a> {
 }
 
 impl<'a> Kind<'a> {
-    fn new(id: ModelId<'_>, text_only: bool, names: &'a Names) -> Result<Self, Error> {
-        Ok(match id.tag {
-            None if text_only && (has_safetensors(names) || names.contains(TOKENIZER)) => {
-                Self::Text
-            }
-            None if names.contains(INDEX) => Self::Sharded,
-            None if names.contains(WEIGHTS) => Self::Single,
-            _ => Self::Gguf(gguf::choose(id, names)?),
-        })
+    /// `Ok(None)` if nothing has that name.
+    fn new(id: ModelId<'_>, text_only: bool, catalog: &Catalog<'a>) -> Result<Option<Self>, Error> {
+        let has = |file: &str| catalog.names.contains(&format!("{}{file}", id.folder));
+        Ok(Some(match id.tag {
+            None if text_only && (has(INDEX) || has(WEIGHTS) || has(TOKENIZER)) => Self::Text,
+            None if has(INDEX) => Self::Sharded,
+            None if has(WEIGHTS) => Self::Single,
+            _ => match catalog.choose(id) {
+                Choice::None => return Ok(None),
+                Choice::One(gguf) => Self::Gguf(gguf),
+                Choice::Several(_) => return Err(catalog.explain(id)),
+            },
+        }))
     }
 }
 
-pub(crate) fn has_safetensors(names: &Names) -> bool {
-    names.contains(INDEX) || names.contains(WEIGHTS)
+pub(crate) fn has_safetensors(names: &Names, folder: &str) -> bool {
+    [INDEX, WEIGHTS].iter().any(|file| names.contains(&format!("{folder}{file}")))
+}
+
+/// The folders that have safetensors weights, each empty or with a slash at its end.
+pub(crate) fn safetensors_folders(names: &Names) -> BTreeSet<&str> {
+    let folders = names.iter().filter_map(|it| it.strip_suffix(INDEX).or(it.strip_suffix(WEIGHTS)));
+    folders.filter(|folder| folder.is_empty() || folder.ends_with('/')).collect()
 }
 
 impl<'a> Selection<'a> {
-    pub fn new(query: Query<'_>, id: ModelId<'a>, names: &'a Names) -> Result<Self, Error> {
-        let named = Kind::new(id, query.text_only, names);
-        let (kind, is_source) = match (named, query.source.and_then(ModelId::parse)) {
-            (Err(error @ (Error::NoGguf { .. } | Error::UnknownTag { .. })), Some(source)) => {
-                if source.tag.is_some() || has_safetensors(names) {
-                    (Kind::new(source, query.text_only, names)?, true)
-                } else {
-                    (Kind::Gguf(gguf::unquantised(source, names).ok_or(error)?), true)
-                }
+    pub fn new(query: Query<'_>, id: ModelId<'a>, catalog: &Catalog<'a>) -> Result<Self, Error> {
+        let (names, kind_of) = (catalog.names, |id| Kind::new(id, query.text_only, catalog));
+        let (kind, is_source) = match (kind_of(id)?, query.source.and_then(ModelId::parse)) {
+            (Some(kind), _) => (kind, false),
+            (None, Some(source)) if source.tag.is_some() || has_safetensors(names, id.folder) => {
+                (kind_of(source)?.ok_or_else(|| catalog.explain(source))?, true)
             }
-            (named, _) => (named?, false),
+            (None, source) => {
+                let gguf = source.and_then(|source| catalog.unquantised(source));
+                (Kind::Gguf(gguf.ok_or_else(|| catalog.explain(id))?), true)
+            }
         };
-        Ok(Self { repo: id.repo, names, kind, is_source })
+        Ok(Self { repo: id.repo, folder: id.folder, names, kind, is_source })
     }
 
     /// Has `provide` put the small files in `snapshot`, and then the weights, which it is told.
@@ -98,7 +112,9 @@ impl<'a> Selection<'a> {
     pub fn found(&self, snapshot: &Snapshot<'_>) -> Found {
         let path = match self.kind {
             Kind::Gguf(gguf) => snapshot.file(&gguf.file(1)),
-            _ => snapshot.folder(),
+            _ => {
+                self.folder.split_terminator('/').fold(snapshot.folder(), |path, it| path.join(it))
+            }
         };
         Found { path, is_source: self.is_source }
     }
@@ -107,15 +123,22 @@ impl<'a> Selection<'a> {
     pub fn doubt(&self, id: ModelId<'_>, snapshot: &Snapshot<'_>) -> Option<&'static str> {
         match self.kind {
             _ if self.is_source => Some("a file with that suffix"),
-            Kind::Gguf(gguf) => (id.tag.is_none() && !gguf.is_default()).then_some("other models"),
-            _ => {
-                USUAL.into_iter().find(|f| !self.names.contains(*f) && !snapshot.is_known_absent(f))
+            Kind::Gguf(gguf) => {
+                (id.tag.is_none() && !gguf.is_first_default()).then_some("other models")
             }
+            _ => USUAL.into_iter().find(|file| {
+                let file = self.in_folder(file);
+                !self.names.contains(&file) && !snapshot.is_known_absent(&file)
+            }),
         }
     }
 
-    fn files_in(&self, folder: &Path) -> Vec<String> {
-        [self.small_files(), self.weights(folder).unwrap_or_default()].concat()
+    fn files_in(&self, root: &Path) -> Vec<String> {
+        [self.small_files(), self.weights(root).unwrap_or_default()].concat()
+    }
+
+    fn in_folder(&self, file: &str) -> String {
+        format!("{}{file}", self.folder)
     }
 
     fn small_files(&self) -> Vec<String> {
@@ -127,23 +150,28 @@ impl<'a> Selection<'a> {
         }
     }
 
-    fn weights(&self, folder: &Path) -> Result<Vec<String>, Error> {
+    fn weights(&self, root: &Path) -> Result<Vec<String>, Error> {
         match self.kind {
             Kind::Text => Ok(Vec::new()),
-            Kind::Single => Ok(vec![WEIGHTS.into()]),
-            Kind::Sharded => shards(folder.join(INDEX)),
+            Kind::Single => Ok(vec![self.in_folder(WEIGHTS)]),
+            Kind::Sharded => {
+                let shards = shards(root.join(self.in_folder(INDEX)))?;
+                Ok(shards.iter().map(|shard| self.in_folder(shard)).collect())
+            }
             Kind::Gguf(gguf) => Ok(gguf.files()),
         }
     }
 
     fn text_files_and(&self, required: &[&str]) -> Vec<String> {
-        let optional = self.names.iter().map(String::as_str).filter(|name| {
+        let here = self.names.iter().filter_map(|name| name.strip_prefix(self.folder));
+        let optional = here.filter(|name| {
             (*name == CONFIG && !required.contains(name))
                 || USUAL.contains(name)
                 || LEGACY.contains(name)
                 || (name.starts_with(TEMPLATE_FOLDER) && name.ends_with(".jinja"))
         });
-        optional.chain([TOKENIZER]).chain(required.iter().copied()).map(String::from).collect()
+        let files = optional.chain([TOKENIZER]).chain(required.iter().copied());
+        files.map(|file| self.in_folder(file)).collect()
     }
 }
 
@@ -160,11 +188,13 @@ pub fn files_of(path: &Path) -> Vec<PathBuf> {
             .map(move |child| format!("{prefix}{}", child.file_name().to_string_lossy()))
     };
     let names: Names = names_under("").chain(names_under(TEMPLATE_FOLDER)).collect();
-    let files = if has_safetensors(&names) {
+    let files = if has_safetensors(&names, "") {
         let kind = if names.contains(INDEX) { Kind::Sharded } else { Kind::Single };
-        Selection { repo: "", names: &names, kind, is_source: false }.files_in(path)
+        Selection { repo: "", folder: "", names: &names, kind, is_source: false }.files_in(path)
     } else {
-        gguf::models(&names).into_iter().flat_map(Gguf::files).collect()
+        let (aids, others): (Vec<_>, _) =
+            Gguf::all(&names).into_iter().partition(|gguf| gguf.is_named_as_aid());
+        if others.is_empty() { aids } else { others }.into_iter().flat_map(Gguf::files).collect()
     };
     files.iter().map(|file| path.join(file)).collect()
 }

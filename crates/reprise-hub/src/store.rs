@@ -57,10 +57,10 @@ impl Store {
         let local = self.slot_named(&full_path(source), scheme);
         // `models/m` has the shape of a hub id, but keeps its slot once the folder is gone.
         let is_local = Path::new(source).exists() || local.folder.is_dir();
-        if is_local || ModelId::parse(source).is_none() {
-            return local;
+        match ModelId::parse(source) {
+            Some(id) if !is_local => self.slot_named(&id.to_string(), scheme),
+            _ => local,
         }
-        self.slot_named(source, scheme)
     }
 
     fn slot_named(&self, source: &str, scheme: &str) -> Slot {

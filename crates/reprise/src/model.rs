@@ -41,7 +41,7 @@ struct Loaded {
 }
 
 impl Model {
-    /// Loads a hub id (`owner/repo`), a folder or a `.gguf` file.
+    /// Loads a hub id (`owner/repo`) or URL, a folder or a `.gguf` file.
     ///
     /// A suffix, as in `owner/repo:Q4_K_M`, picks that GGUF file of a repository. Without such a file,
     /// `:Q8_0`, `:Q6_K`, `:Q5_K_M`, `:Q4_K_M` and `:Q4_0` quantise the model once, into `REPRISE_HOME`.

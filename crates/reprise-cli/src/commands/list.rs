@@ -4,7 +4,7 @@ use anyhow::Result;
 use indicatif::HumanBytes;
 use jiff::Timestamp;
 use jiff::tz::TimeZone;
-use reprise_formats::Checkpoint;
+use reprise_formats::{Checkpoint, is_model};
 use reprise_hub::{Hub, Kept, Store};
 use serde_json::{Value, json};
 
@@ -33,7 +33,7 @@ impl List {
 
 /// The downloaded models that reprise can run, and the quantised ones, by name.
 pub fn models() -> Vec<Kept> {
-    let mut models = Hub::from_env().list();
+    let mut models = Hub::from_env().list(&is_model);
     // Python's tools keep other kinds of model in the same cache.
     models.retain(|model| Checkpoint::open(&model.path).is_ok());
     models.extend(Store::from_env().iter().flat_map(Store::list));

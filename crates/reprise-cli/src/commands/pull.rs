@@ -9,7 +9,7 @@ use crate::output;
 
 #[derive(clap::Args)]
 pub struct Pull {
-    /// Hub ids (owner/repo), or any models with a suffix like :Q4_K_M
+    /// Hub ids (owner/repo) or URLs, or any models with a suffix like :Q4_K_M
     #[arg(required = true, value_name = "MODEL")]
     models: Vec<PathBuf>,
     #[command(flatten)]

@@ -4,6 +4,7 @@ use std::path::Path;
 
 use anyhow::{Result, anyhow, ensure};
 use indicatif::HumanBytes;
+use reprise_formats::is_model;
 use reprise_hub::{Hub, Store};
 
 use super::list;
@@ -35,10 +36,12 @@ fn remove(model: &str) -> Result<u64> {
         "'{model}' is a file or folder, and reprise removes only what it downloaded or quantised; \
          give a name from `reprise list`"
     );
+    let hub = Hub::from_env();
+    let model = &hub.name_of(model)?;
     let quantised = Store::from_env().map_or(Ok(None), |store| store.remove(model))?;
     // With a suffix, a local folder that looks like a hub id is still the folder.
     let is_local = model.rsplit_once(':').is_some_and(|(source, _)| Path::new(source).exists());
-    let downloaded = if is_local { None } else { Hub::from_env().remove(model)? };
+    let downloaded = if is_local { None } else { hub.remove(model, &is_model)? };
     let freed = quantised.into_iter().chain(downloaded).reduce(|a, b| a + b);
     freed.ok_or_else(|| anyhow!("there is no model {model} to remove; {}", advice(model)))
 }

@@ -14,7 +14,7 @@ use crate::{output, progress};
 #[command(allow_negative_numbers = true)]
 #[command(group = clap::ArgGroup::new("templated").arg("chat_template").requires("chat"))]
 pub struct Tokenize {
-    /// A hub id (owner/repo), a folder or a .gguf file. A suffix like :Q4_K_M picks or makes that quantisation
+    /// A hub id (owner/repo) or URL, a folder or a .gguf file. A suffix like :Q4_K_M picks or makes that quantisation
     model: PathBuf,
     #[command(flatten)]
     text: Input,

@@ -31,7 +31,7 @@ impl Threads {
 #[derive(clap::Args)]
 #[group(args = ["model", "threads", "device", "kv"])]
 pub struct ModelFlags {
-    /// A hub id (owner/repo), a folder or a .gguf file. A suffix like :Q4_K_M picks or makes that quantisation
+    /// A hub id (owner/repo) or URL, a folder or a .gguf file. A suffix like :Q4_K_M picks or makes that quantisation
     pub model: PathBuf,
     #[command(flatten)]
     threads: Threads,

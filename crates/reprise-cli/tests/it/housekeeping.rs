@@ -3,45 +3,8 @@
 use std::fs;
 use std::path::Path;
 
-use crate::hub::Mock;
-use crate::support::{MODEL, Outcome, Sandbox};
-
-/// A sandbox beside a hub whose `owner/repo` is the tiny model.
-struct Online {
-    sandbox: Sandbox,
-    hub: Mock,
-}
-
-impl Online {
-    fn new() -> Self {
-        let online = Self { sandbox: Sandbox::new(), hub: Mock::new(&[]) };
-        for name in ["config.json", "tokenizer.json", "chat_template.jinja", "model.safetensors"] {
-            online.publish(name, name);
-        }
-        online
-    }
-
-    fn publish(&self, name: &str, fixture: &str) {
-        let bytes = fs::read(Path::new(MODEL).join(fixture)).unwrap();
-        self.hub.state().files.insert(name.into(), bytes);
-    }
-
-    fn run(&self, line: &str) -> Outcome {
-        self.run_within("", line)
-    }
-
-    fn run_within(&self, limit: &str, line: &str) -> Outcome {
-        let mut command = self.sandbox.command(line);
-        command.env("HF_ENDPOINT", &self.hub.hub.endpoint).env("HF_HUB_OFFLINE", "0");
-        command.env("no_proxy", "*").env("HF_HUB_DISABLE_IMPLICIT_TOKEN", "1");
-        Outcome::of(command.env("REPRISE_MAX_WEIGHTS", limit).spawn().unwrap())
-    }
-
-    fn names(&self) -> Vec<String> {
-        let models = self.run("list --json").json();
-        models.as_array().unwrap().iter().map(|it| it["name"].as_str().unwrap().into()).collect()
-    }
-}
+use crate::online::Online;
+use crate::support::{MODEL, Sandbox};
 
 #[test]
 fn models_are_pulled_listed_and_removed_one_by_one() {
@@ -89,7 +52,7 @@ fn weights_that_are_of_no_use_are_not_downloaded() {
     online.hub.state().files.insert("config.json".into(), r#"{"model_type": "bert"}"#.into());
     online.hub.state().commit = "2".repeat(40);
     assert!(online.run("pull owner/repo").stderr.contains("`bert` is not supported"));
-    assert!(online.hub.offsets().is_empty());
+    assert!(online.hub.requests().iter().all(|request| !request.to_storage));
 }
 
 #[test]
@@ -110,7 +73,7 @@ fn a_model_that_is_too_big_is_refused_with_a_suffix_that_fits() {
     assert!(refused.stderr.contains("is 320.0 KiB; use owner/repo:Q8_0"), "{refused:?}");
     let hopeless = online.run_within("20KiB", "info owner/repo:Q4_0");
     assert!(hopeless.stderr.contains("use a smaller model"), "{hopeless:?}");
-    assert!(online.hub.offsets().is_empty());
+    assert!(online.hub.requests().iter().all(|request| !request.to_storage));
 
     run("pull owner/repo").ok();
     run("info owner/repo").refuses("use owner/repo:Q8_0");

@@ -10,8 +10,10 @@ mod housekeeping;
 #[path = "../../../reprise-hub/tests/it/mock.rs"]
 mod hub;
 mod inspect;
+mod online;
 mod perplexity;
 mod reasoning;
+mod repositories;
 mod run;
 mod serve;
 mod suffix;

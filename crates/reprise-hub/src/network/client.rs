@@ -11,6 +11,9 @@ use ureq::http::{Response, Uri};
 use ureq::tls::{Certificate, RootCerts, TlsConfig};
 use ureq::{Agent, Body, Proxy};
 
+use super::rate_limit;
+use super::url::{host, join, origin, parse_url};
+use crate::hub::Patience;
 use crate::listing::{Entry, Listing};
 use crate::{Error, Hub};
 
@@ -18,18 +21,34 @@ const MAX_REDIRECTS: usize = 10;
 /// A page lists 1,000 files and folders.
 const MAX_PAGES: usize = 100;
 const MAX_JSON_BYTES: u64 = 16 << 20;
-const ESCAPED_IN_PATHS: &AsciiSet =
-    &NON_ALPHANUMERIC.remove(b'/').remove(b'-').remove(b'_').remove(b'.').remove(b'~');
+const ESCAPED_IN_NAMES: &AsciiSet =
+    &NON_ALPHANUMERIC.remove(b'-').remove(b'_').remove(b'.').remove(b'~');
+const ESCAPED_IN_PATHS: &AsciiSet = &ESCAPED_IN_NAMES.remove(b'/');
 
 /// Requests about one repository.
-pub(crate) struct Client<'a> {
-    pub hub: &'a Hub,
-    repo: &'a str,
-    endpoint: &'a str,
+#[derive(Clone)]
+pub(crate) struct Client {
+    pub hub: Hub,
+    repo: String,
+    endpoint: String,
     /// The only origin that gets the token.
     origin: String,
     direct: Agent,
     proxied: Option<Agent>,
+}
+
+/// The bytes of a file from `start` on, and before any `end`.
+#[derive(Clone, Copy)]
+pub(crate) struct Part {
+    pub start: u64,
+    pub end: Option<u64>,
+}
+
+impl Part {
+    fn range_header(self) -> String {
+        let last = self.end.map(|end| (end - 1).to_string());
+        format!("bytes={}-{}", self.start, last.unwrap_or_default())
+    }
 }
 
 /// A response and where it came from.
@@ -48,8 +67,8 @@ pub(crate) struct Transfer {
     reader: ureq::BodyReader<'static>,
 }
 
-impl<'a> Client<'a> {
-    pub fn new(hub: &'a Hub, repo: &'a str) -> Result<Self, Error> {
+impl Client {
+    pub fn new(hub: &Hub, repo: &str) -> Result<Self, Error> {
         let endpoint = hub.endpoint.trim_end_matches('/');
         let origin = parse_url(endpoint).as_ref().map(origin).ok_or(Error::BadSetting {
             variable: "HF_ENDPOINT",
@@ -79,16 +98,22 @@ impl<'a> Client<'a> {
                 .new_agent()
         };
         let proxied = proxy.map(|proxy| agent(Some(proxy)));
-        Ok(Self { hub, repo, endpoint, origin, direct: agent(None), proxied })
+        let (repo, endpoint) = (repo.into(), endpoint.into());
+        Ok(Self { hub: hub.clone(), repo, endpoint, origin, direct: agent(None), proxied })
     }
 
-    pub fn newest_commit(&self) -> Result<String, Error> {
+    pub fn newest_commit(&self, revision: &str, patience: Patience) -> Result<String, Error> {
         #[derive(Deserialize)]
         struct Revision {
             sha: String,
         }
-        let url = format!("{}/api/models/{}/revision/main", self.endpoint, self.repo);
-        Ok(self.get(&url, 0)?.json::<Revision>()?.sha)
+        let revision = utf8_percent_encode(revision, ESCAPED_IN_NAMES);
+        let url = format!("{}/api/models/{}/revision/{revision}", self.endpoint, self.repo);
+        let reply = match patience {
+            Patience::Wait => self.get(&url, None),
+            Patience::GiveUp => self.get_once(&url, None),
+        };
+        Ok(reply?.json::<Revision>()?.sha)
     }
 
     pub fn listing(&self, commit: &str) -> Result<Listing, Error> {
@@ -96,7 +121,7 @@ impl<'a> Client<'a> {
         let mut url = format!("{endpoint}/api/models/{repo}/tree/{commit}?recursive=true");
         let mut files = BTreeMap::new();
         for _ in 0..MAX_PAGES {
-            let page = self.get(&url, 0)?;
+            let page = self.get(&url, None)?;
             let next = page.next_page();
             files.extend(page.json::<Vec<TreeItem>>()?.into_iter().filter_map(TreeItem::into_file));
             match next {
@@ -107,12 +132,11 @@ impl<'a> Client<'a> {
         Err(Error::BadResponse { what: format!("a file list of more than {MAX_PAGES} pages") })
     }
 
-    /// Asks for `file` from byte `offset` on.
-    pub fn open(&self, commit: &str, file: &str, offset: u64) -> Result<Transfer, Error> {
+    pub fn open(&self, commit: &str, file: &str, part: Option<Part>) -> Result<Transfer, Error> {
         let path = utf8_percent_encode(file, ESCAPED_IN_PATHS);
         let url = format!("{}/{}/resolve/{commit}/{path}", self.endpoint, self.repo);
-        let reply = self.get(&url, offset)?;
-        let start = if reply.response.status() == 206 { offset } else { 0 };
+        let reply = self.get(&url, part)?;
+        let start = part.filter(|_| reply.response.status() == 206).map_or(0, |part| part.start);
         let range = reply.header("content-range");
         if range.is_some_and(|range| !range.starts_with(&format!("bytes {start}-"))) {
             return Err(Error::BadResponse { what: format!("the wrong part of {file}") });
@@ -126,8 +150,13 @@ impl<'a> Client<'a> {
         })
     }
 
+    /// After a wait it starts from the first address again, since a signed one may have expired.
+    fn get(&self, url: &str, part: Option<Part>) -> Result<Fetched, Error> {
+        rate_limit::wait_out(&self.hub.cancel, || self.get_once(url, part))
+    }
+
     /// Follows redirects itself, to choose the token and the proxy afresh for each address.
-    fn get(&self, url: &str, offset: u64) -> Result<Fetched, Error> {
+    fn get_once(&self, url: &str, part: Option<Part>) -> Result<Fetched, Error> {
         let mut url = url.to_owned();
         for _ in 0..=MAX_REDIRECTS {
             Error::check(&self.hub.cancel)?;
@@ -140,8 +169,8 @@ impl<'a> Client<'a> {
             if let Some(token) = self.hub.token.as_ref().filter(|_| is_hub) {
                 request = request.header("authorization", format!("Bearer {token}"));
             }
-            if offset > 0 {
-                request = request.header("range", format!("bytes={offset}-"));
+            if let Some(part) = part {
+                request = request.header("range", part.range_header());
             }
             let response = request.call().map_err(|error| network_error(&uri, error))?;
             let reply = Fetched { uri, response };
@@ -165,9 +194,15 @@ impl<'a> Client<'a> {
             }
             (401, _, Some("Invalid credentials in Authorization header")) => Error::BadToken,
             (_, Some("RepoNotFound"), _) => Error::NoSuchRepository { repo },
+            (_, Some("RevisionNotFound"), _) => Error::NoSuchRevision { repo },
             // The hub answers 401 to strangers, so as not to reveal private repositories.
             (401 | 404, None, _) if is_api => Error::NoSuchRepository { repo },
-            (408 | 429 | 500.., _, _) => Error::Unavailable { host, status },
+            (429, _, _) => {
+                let (quotas, retry_after) =
+                    (reply.header("ratelimit"), reply.header("retry-after"));
+                Error::RateLimited { host, seconds: rate_limit::seconds_left(quotas, retry_after) }
+            }
+            (408 | 500.., _, _) => Error::Unavailable { host, status },
             _ => {
                 let detail = message.map(|message| format!(": {message}")).unwrap_or_default();
                 Error::Refused { host, repo, reason: format!("status {status}{detail}") }
@@ -259,32 +294,4 @@ fn network_error(uri: &Uri, error: ureq::Error) -> Error {
         other => other.to_string(),
     };
     Error::Network { host: host(uri).into(), reason }
-}
-
-fn parse_url(url: &str) -> Option<Uri> {
-    let uri: Uri = url.parse().ok()?;
-    (matches!(uri.scheme_str(), Some("http" | "https")) && !host(&uri).is_empty()).then_some(uri)
-}
-
-fn host(uri: &Uri) -> &str {
-    uri.host().unwrap_or_default()
-}
-
-fn origin(uri: &Uri) -> String {
-    let authority = uri.authority().map_or("", |authority| authority.as_str());
-    format!("{}://{authority}", uri.scheme_str().unwrap_or_default())
-}
-
-/// The address that `reference` means in a response from `base`.
-fn join(base: &Uri, reference: &str) -> String {
-    if parse_url(reference).is_some() {
-        reference.into()
-    } else if reference.starts_with("//") {
-        format!("{}:{reference}", base.scheme_str().unwrap_or_default())
-    } else if reference.starts_with('/') {
-        format!("{}{reference}", origin(base))
-    } else {
-        let (folder, _) = base.path().rsplit_once('/').unwrap_or_default();
-        format!("{}{folder}/{reference}", origin(base))
-    }
 }

@@ -8,7 +8,7 @@ use std::time::Duration;
 
 use ring::digest::{Context, SHA1_FOR_LEGACY_USE_ONLY, SHA256};
 
-use super::client::Client;
+use super::client::{Client, Part};
 use crate::cache::{Snapshot, size_of_file};
 use crate::listing::{Entry, hex};
 use crate::lock::{self, open_keeping_contents};
@@ -16,11 +16,11 @@ use crate::{Error, Progress};
 
 const BUFFER_BYTES: usize = 1 << 18;
 /// The pauses between requests that bring nothing new. When they run out, the download fails.
-const RETRY_PAUSES: [Duration; 2] = [Duration::from_millis(200), Duration::from_secs(1)];
+pub(super) const RETRY_PAUSES: [Duration; 2] = [Duration::from_millis(200), Duration::from_secs(1)];
 
 /// Makes sure that `snapshot` holds `file`.
 pub(crate) fn download(
-    client: &Client<'_>,
+    client: &Client,
     snapshot: &Snapshot<'_>,
     file: &str,
     entry: &Entry,
@@ -31,7 +31,7 @@ pub(crate) fn download(
     }
     let Some(etag) = entry.etag() else {
         // A gated repository masks its hashes, and says why only when asked for a file.
-        client.open(snapshot.commit(), file, 0)?;
+        client.open(snapshot.commit(), file, None)?;
         return Err(Error::BadResponse { what: format!("an invalid hash for {file}") });
     };
     let blob = snapshot.blob(etag);
@@ -69,7 +69,7 @@ pub(crate) fn download(
 
 /// A file on the hub.
 struct Source<'a> {
-    client: &'a Client<'a>,
+    client: &'a Client,
     commit: &'a str,
     file: &'a str,
     entry: &'a Entry,
@@ -107,7 +107,8 @@ impl Source<'_> {
         partial: &mut Partial<'_>,
         report: &mut dyn FnMut(u64),
     ) -> Result<(), Error> {
-        let mut transfer = self.client.open(self.commit, self.file, partial.len)?;
+        let rest = (partial.len > 0).then_some(Part { start: partial.len, end: None });
+        let mut transfer = self.client.open(self.commit, self.file, rest)?;
         if transfer.length.is_some_and(|length| length != self.entry.size - transfer.start) {
             return Err(self.corrupt("size"));
         }

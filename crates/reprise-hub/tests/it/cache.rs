@@ -70,8 +70,11 @@ fn a_snapshot_in_doubt_is_used_only_when_the_hub_cannot_be_asked() {
     let all = [&MODEL[..], &["chat_template.jinja"]].concat();
     let mock = Mock::new(&all);
     plant_snapshot(&mock, &MODEL);
-    mock.fault(|_, response| response.status = 503);
-    assert_holds(&mock.resolve(REPO).unwrap(), &MODEL);
+    for status in [503, 429] {
+        mock.fault(move |_, response| response.status = status);
+        assert_holds(&mock.resolve(REPO).unwrap(), &MODEL);
+        assert_eq!(mock.requests().len(), 1);
+    }
 
     mock.fault(|request, response| {
         if request.path.ends_with(".jinja") {

@@ -5,12 +5,6 @@ use std::fs;
 
 use crate::mock::*;
 
-fn listed(mock: &Mock) -> Vec<(String, u64)> {
-    let mut models: Vec<_> = mock.hub.list().into_iter().map(|m| (m.name, m.bytes)).collect();
-    models.sort();
-    models
-}
-
 #[test]
 fn each_listed_name_finds_its_model_and_removes_no_other() {
     let ggufs = ["a-Q8_0.gguf", "b-Q8_0.gguf", "m-Q6_K.gguf"];
@@ -22,12 +16,12 @@ fn each_listed_name_finds_its_model_and_removes_no_other() {
         mock.resolve(name).unwrap();
     }
     for absent in ["owner/repo:Q6_K", "owner/repo:Q4_0", "owner/other", "..", ""] {
-        assert_eq!(mock.hub.remove(absent).unwrap(), None, "{absent}");
+        assert_eq!(mock.remove(absent).unwrap(), None, "{absent}");
     }
     while !models.is_empty() {
-        assert_eq!(listed(&mock), models);
+        assert_eq!(mock.listed(), models);
         let (name, bytes) = models.remove(0);
-        assert_eq!(mock.hub.remove(&name).unwrap(), Some(bytes));
+        assert_eq!(mock.remove(&name).unwrap(), Some(bytes));
     }
     assert!(!mock.cached("").exists());
 }
@@ -41,13 +35,13 @@ fn a_blob_goes_with_its_last_link() {
     mock.resolve("owner/repo:F16").unwrap();
 
     mock.plant("refs/v1", COMMIT);
-    assert_eq!(mock.hub.remove("owner/repo:Q8_0").unwrap(), Some(0));
+    assert_eq!(mock.remove("owner/repo:Q8_0").unwrap(), Some(0));
     assert_holds(&mock.snapshot(), &["m-Q8_0.gguf"]);
 
     fs::remove_file(mock.cached("refs/v1")).unwrap();
-    assert_eq!(mock.hub.remove("owner/repo:Q8_0").unwrap(), Some(1000));
+    assert_eq!(mock.remove("owner/repo:Q8_0").unwrap(), Some(1000));
     assert_eq!(count_files(&mock.cached("blobs")), 1);
-    assert_eq!(listed(&mock), [("owner/repo:F16".into(), 1000)]);
+    assert_eq!(mock.listed(), [("owner/repo:F16".into(), 1000)]);
 }
 
 #[cfg(unix)]
@@ -59,7 +53,7 @@ fn what_others_put_in_the_cache_or_link_from_it_stays() {
     mock.plant("refs/main", COMMIT);
     mock.plant(&format!("snapshots/{COMMIT}/README.md"), contents("README.md"));
     std::os::unix::fs::symlink(&own, mock.snapshot().join("m-Q8_0.gguf")).unwrap();
-    assert_eq!(mock.hub.remove("owner/repo:Q8_0").unwrap(), Some(0));
+    assert_eq!(mock.remove("owner/repo:Q8_0").unwrap(), Some(0));
     assert!(own.exists());
     assert_holds(&mock.snapshot(), &["README.md"]);
 }
@@ -71,10 +65,10 @@ fn half_a_download_is_not_listed_and_can_be_removed_unless_it_is_running() {
         0 => response.cut = request.to_storage.then_some(300),
         _ => response.status = 403,
     });
-    let result = mock.watch(|_| assert_says(mock.hub.remove(REPO), "is being downloaded"));
+    let result = mock.watch(|_| assert_says(mock.remove(REPO), "is being downloaded"));
     assert_says(result, "403");
-    assert!(listed(&mock).is_empty());
-    assert_eq!(mock.hub.remove(REPO).unwrap(), Some(300));
+    assert!(mock.listed().is_empty());
+    assert_eq!(mock.remove(REPO).unwrap(), Some(300));
     assert!(!mock.cached("").exists());
 }
 
@@ -95,8 +89,8 @@ fn contents_that_python_shares_between_repositories_go_with_the_last_of_them() {
             std::os::unix::fs::symlink(target, link).unwrap();
         }
     }
-    assert_eq!(mock.hub.remove("a/one").unwrap(), Some(0));
-    assert_eq!(listed(&mock), [("a/two:m.gguf".into(), 1000)]);
-    assert_eq!(mock.hub.remove("a/two").unwrap(), Some(1000));
+    assert_eq!(mock.remove("a/one").unwrap(), Some(0));
+    assert_eq!(mock.listed(), [("a/two:m.gguf".into(), 1000)]);
+    assert_eq!(mock.remove("a/two").unwrap(), Some(1000));
     assert!(!mock.cached(&shared).exists());
 }

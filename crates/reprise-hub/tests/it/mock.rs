@@ -10,7 +10,7 @@ use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex, MutexGuard};
 
 use percent_encoding::percent_decode_str;
-use reprise_hub::{Error, Found, Hub, Progress, Query};
+use reprise_hub::{Error, Found, Hub, Progress, Query, Remote};
 use ring::digest::{Algorithm, SHA1_FOR_LEGACY_USE_ONLY, SHA256, digest};
 use serde_json::{Value, json};
 use tempfile::TempDir;
@@ -27,9 +27,19 @@ const PAGE: usize = 3;
 pub struct Request {
     pub path: String,
     pub offset: usize,
+    /// The end of the range, if it has one.
+    pub end: Option<usize>,
+    pub is_ranged: bool,
     pub token: Option<String>,
     pub to_storage: bool,
     pub tunnelled: bool,
+}
+
+impl Request {
+    /// A download asks for a range only to resume.
+    pub fn is_for_header(&self) -> bool {
+        self.is_ranged && self.offset == 0
+    }
 }
 
 pub struct Response {
@@ -109,14 +119,33 @@ impl Mock {
         self.hub.resolve(Query::new(REPO), &mut progress).map(|found| found.path)
     }
 
+    pub fn remove(&self, model: &str) -> Result<Option<u64>, Error> {
+        self.hub.remove(model, &is_model)
+    }
+
+    /// The name and the size of each model in the cache.
+    pub fn listed(&self) -> Vec<(String, u64)> {
+        let mut models =
+            Vec::from_iter(self.hub.list(&is_model).into_iter().map(|m| (m.name, m.bytes)));
+        models.sort();
+        models
+    }
+
     /// The requests since the last call.
     pub fn requests(&self) -> Vec<Request> {
         std::mem::take(&mut self.state().requests)
     }
 
-    /// The offset of each request for a large file since the last call.
+    /// The offset of each request to download a large file since the last call.
     pub fn offsets(&self) -> Vec<usize> {
-        self.requests().iter().filter(|r| r.to_storage).map(|r| r.offset).collect()
+        let requests = self.requests();
+        requests.iter().filter(|r| r.to_storage && !r.is_for_header()).map(|r| r.offset).collect()
+    }
+
+    /// The name of each file whose header was requested since the last call.
+    pub fn headers_read(&self) -> Vec<String> {
+        let requests = self.requests().into_iter().filter(|r| r.to_storage && r.is_for_header());
+        requests.map(|r| r.path.splitn(6, '/').last().unwrap().into()).collect()
     }
 
     /// A path inside the repository's cache folder.
@@ -139,6 +168,16 @@ impl Mock {
 /// 1,000 bytes that differ from file to file.
 pub fn contents(name: &str) -> Vec<u8> {
     (0..).flat_map(|line| format!("{line} {name}\n").into_bytes()).take(1000).collect()
+}
+
+/// Stands for a reader of headers. A file that starts with `M` is a model, and one with `C` a companion.
+pub fn is_model(path: &Path, remote: Remote<'_>) -> Option<bool> {
+    let mut first = [0];
+    match remote(path) {
+        Some((_, read_at)) => read_at(0, &mut first).ok()?,
+        None => fs::File::open(path).ok()?.read_exact(&mut first).ok()?,
+    }
+    [(b"M", true), (b"C", false)].iter().find(|(mark, _)| **mark == first).map(|(_, it)| *it)
 }
 
 pub fn sha256(bytes: &[u8]) -> String {
@@ -199,7 +238,10 @@ fn converse(mut stream: &TcpStream, state: &Mutex<State>, to_storage: bool) -> O
     let header = |prefix| head.iter().find_map(|line| line.strip_prefix(prefix));
     request.path = head.first()?.split(' ').nth(1)?.into();
     request.token = header("authorization: Bearer ").map(String::from);
-    request.offset = header("range: bytes=").map_or(0, |r| r.trim_matches('-').parse().unwrap());
+    if let Some((first, last)) = header("range: bytes=").and_then(|range| range.split_once('-')) {
+        (request.offset, request.is_ranged) = (first.parse().unwrap(), true);
+        request.end = last.parse().ok().map(|last: usize| last + 1);
+    }
 
     let Response { status, headers, body, cut, stall } = state.lock().unwrap().respond(request);
     let headers: String = headers.iter().map(|(k, v)| format!("{k}: {v}\r\n")).collect();
@@ -226,8 +268,12 @@ impl State {
     fn route(&self, request: &Request) -> Response {
         let Request { path, offset, .. } = request;
         let tree = format!("/api/models/{REPO}/tree/{}?recursive=true", self.commit);
-        if *path == format!("/api/models/{REPO}/revision/main") {
-            Response::new(200, json!({ "sha": self.commit }).to_string())
+        if let Some(revision) = path.strip_prefix(&format!("/api/models/{REPO}/revision/")) {
+            if ["main", "refs%2Fpr%2F1", &self.commit].contains(&revision) {
+                Response::new(200, json!({ "sha": self.commit }).to_string())
+            } else {
+                Response::new(404, "").with("x-error-code", "RevisionNotFound")
+            }
         } else if let Some(cursor) = path.strip_prefix(&tree) {
             let first = cursor.strip_prefix("&cursor=").map_or(0, |n| n.parse().unwrap());
             let mut items = vec![json!({ "type": "directory", "path": "a", "oid": "", "size": 0 })];
@@ -241,9 +287,10 @@ impl State {
             let bytes = &self.files[&*percent_decode_str(name).decode_utf8_lossy()];
             if is_large(name) && !request.to_storage {
                 Response::new(302, "").with("location", format!("{}{path}", self.storage))
-            } else if *offset > 0 {
-                let range = format!("bytes {offset}-{}/{}", bytes.len() - 1, bytes.len());
-                Response::new(206, &bytes[*offset..]).with("content-range", range)
+            } else if request.is_ranged {
+                let end = request.end.unwrap_or(bytes.len());
+                let range = format!("bytes {offset}-{}/{}", end - 1, bytes.len());
+                Response::new(206, &bytes[*offset..end]).with("content-range", range)
             } else {
                 Response::new(200, bytes.clone())
             }

@@ -177,7 +177,8 @@ fn each_refusal_names_its_remedy() {
         (404, "x-error-code", "RepoNotFound", "check the spelling"),
         (401, "x-error-message", invalid, "token is not valid"),
         (403, "x-error-message", "Disabled", "status 403: Disabled"),
-        (429, "retry-after", "60", "run again later"),
+        (429, "retry-after", "3600", "run again in 3600 s"),
+        (503, "retry-after", "60", "run again later"),
         (302, "location", "main", "more than 10 redirects"),
         (200, "content-type", "text/html", "HF_ENDPOINT"),
     ] {
@@ -185,6 +186,34 @@ fn each_refusal_names_its_remedy() {
         assert_says(mock.resolve(REPO), words);
     }
     assert_eq!(fs::read_dir(mock.home.path()).unwrap().count(), 0);
+}
+
+#[test]
+fn a_rate_limit_is_waited_out_wherever_it_strikes() {
+    let limited =
+        [("/revision/", "ratelimit", r#""api";r=0;t=0"#), ("/resolve/", "retry-after", "0")];
+    for (place, header, value) in limited {
+        let (mock, mut is_first) = (Mock::new(&["m.gguf"]), true);
+        mock.fault(move |request, response| {
+            if request.path.contains(place) && std::mem::take(&mut is_first) {
+                *response = Response::new(429, "").with(header, value);
+            }
+        });
+        mock.resolve(REPO).unwrap();
+        assert_holds(&mock.snapshot(), &["m.gguf"]);
+    }
+}
+
+#[test]
+fn the_wait_for_a_rate_limit_can_be_cancelled() {
+    let mock = Mock::new(&MODEL);
+    let cancel = mock.hub.cancel.clone();
+    mock.fault(move |_, response| {
+        *response = Response::new(429, "").with("retry-after", "600");
+        cancel.store(true, Ordering::Relaxed);
+    });
+    assert!(matches!(mock.resolve(REPO), Err(Error::Cancelled)));
+    assert_eq!(mock.requests().len(), 1);
 }
 
 #[test]

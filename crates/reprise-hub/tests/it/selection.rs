@@ -2,7 +2,7 @@
 
 use std::path::Path;
 
-use reprise_hub::{Error, Query};
+use reprise_hub::{Admit, Error, Query};
 
 use crate::mock::*;
 
@@ -99,10 +99,16 @@ fn a_tag_picks_exactly_its_file() {
 #[test]
 fn an_unknown_tag_lists_the_choices() {
     let mock = Mock::new(&GGUFS);
-    for tag in ["Q4", "K_M", "", "mmproj-m-F16.gguf"] {
+    for tag in ["Q4", "K_M", "", "other.gguf"] {
         let choices = "one of: BF16, F16, F32, Q4_K, Q4_K_M, UD-Q4_K_M, UD-Q4_K_XL";
         assert_says(mock.resolve(&format!("{REPO}:{tag}")), choices);
     }
+}
+
+#[test]
+fn the_second_default_is_q8_0() {
+    let mock = Mock::new(&["m-BF16.gguf", "m-Q4_0.gguf", "m-Q8_0.gguf"]);
+    assert!(mock.resolve(REPO).unwrap().ends_with("m-Q8_0.gguf"));
 }
 
 #[test]
@@ -111,9 +117,9 @@ fn without_a_default_only_a_lone_model_is_picked() {
     let lone = Mock::new(&[split[0], split[1], "m.gguf", "mmproj.gguf", "config.json"]);
     assert!(lone.resolve(REPO).unwrap().ends_with("m.gguf"));
 
-    let several = Mock::new(&["m-Q8_0.gguf", "m-F16.gguf"]);
-    several.resolve("owner/repo:Q8_0").unwrap();
-    assert_says(several.resolve(REPO), "one of: F16, Q8_0");
+    let several = Mock::new(&["m-Q6_K.gguf", "m-F16.gguf"]);
+    several.resolve("owner/repo:Q6_K").unwrap();
+    assert_says(several.resolve(REPO), "one of: F16, Q6_K");
 
     let twins = Mock::new(&["a-Q8_0.gguf", "b-Q8_0.gguf", "b-F16.gguf"]);
     assert_says(twins.resolve("owner/repo:Q8_0"), "one of: a-Q8_0.gguf, b-Q8_0.gguf");
@@ -145,7 +151,8 @@ fn a_suffix_that_no_file_has_falls_back_on_unquantised_weights() {
 fn weights_can_be_declined_by_their_size_before_any_of_them_is_fetched() {
     for (names, model, size) in [(&MODEL[..], REPO, "1000"), (&GGUFS, "owner/repo:F32", "2000")] {
         let mock = Mock::new(names);
-        let query = Query { admit: &|_, bytes| Err(bytes.to_string().into()), ..Query::new(model) };
+        let admit: Admit<'_> = &|offer, _, _| Err(offer.bytes.to_string().into());
+        let query = Query { admit, ..Query::new(model) };
         assert_eq!(mock.ask(query).unwrap_err().to_string(), size);
         assert!(mock.offsets().is_empty());
     }

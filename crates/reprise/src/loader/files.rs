@@ -4,11 +4,12 @@ use std::fs::File;
 use std::io;
 use std::path::{Path, PathBuf};
 
-use reprise_formats::{Checkpoint, SuppressedTokens};
-use reprise_hub::{Error as HubError, Found, Hub, Query, Slot, Store, files_of, identity};
+use reprise_formats::{Checkpoint, SuppressedTokens, is_model};
+use reprise_hub::{Admit, Error as HubError, Found, Hub, Query, Slot, Store, files_of, identity};
 use reprise_models::Network;
 use reprise_quantize::{Scheme, VERSION, quantize};
 
+use super::admission::Admission;
 use super::fit::WeightSize;
 use super::name::{Name, schemes};
 use super::new_file::NewFile;
@@ -106,13 +107,17 @@ impl Files<'_> {
     /// Looks on this machine first, so that what was quantised once needs neither network nor source.
     fn locate(&mut self, purpose: Purpose) -> Result<Located> {
         self.cancel.check()?;
+        let mut hub = Hub::from_env();
+        hub.cancel = self.cancel.0.clone();
+        self.name.read_address(&hub)?;
         self.name.check()?;
         let Some(query) = self.name.query() else { return Ok(Located::Ready(self.name.0.clone())) };
         let scheme = self.name.split().map(|(_, scheme)| scheme);
-        let admit = |found: &Found, bytes| Ok(admit(&self.name, purpose, found, bytes)?);
-        let query = Query { text_only: purpose == Purpose::Text, admit: &admit, ..query };
-        let mut hub = Hub::from_env();
-        hub.cancel = self.cancel.0.clone();
+        let admit: Admit<'_> = &|offer, others, remote| {
+            Ok(Admission { name: &self.name, purpose, remote }.admit(offer, others)?)
+        };
+        let query =
+            Query { text_only: purpose == Purpose::Text, is_model: &is_model, admit, ..query };
 
         if let Some(slot) = scheme.and_then(|scheme| self.slot(scheme).ok()) {
             let stored = match hub.at_hand(query) {
@@ -173,19 +178,4 @@ fn kept_file(slot: &Slot, source: &Path) -> PathBuf {
 fn has_weights(source: &Path) -> bool {
     let is_small = |file: &Path| file.extension().is_some_and(|it| it == "json" || it == "jinja");
     files_of(source).iter().any(|file| !is_small(file) && file.exists())
-}
-
-/// Refuses what could not be used, before `bytes` of weights are downloaded for it.
-fn admit(name: &Name, purpose: Purpose, found: &Found, bytes: u64) -> Result<()> {
-    if let Err(error @ reprise_formats::Error::UnsupportedArchitecture { .. }) =
-        Checkpoint::open(&found.path)
-        && purpose != Purpose::Text
-    {
-        return Err(Error::model(error));
-    }
-    if purpose != Purpose::Load {
-        return Ok(());
-    }
-    let scheme = name.split().map(|(_, scheme)| scheme).filter(|_| found.is_source);
-    WeightSize::listed(&found.path, bytes).check(name, scheme)
 }

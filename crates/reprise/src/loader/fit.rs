@@ -15,7 +15,7 @@ use crate::{Error, Result};
 const LIMIT_VARIABLE: &str = "REPRISE_MAX_WEIGHTS";
 /// What is left of safetensors files at worst, without image encoders and second embeddings.
 const LEAST_USED_SHARE: f64 = 0.75;
-/// A scheme is advised only if this much more fits: its finer tensors, and a cache.
+/// A scheme or a file is advised only if this much more fits: its finer tensors, and a cache.
 const HEADROOM: f64 = 1.25;
 /// What loading takes beside the weights: a small tokenizer, buffers for packing, and the ends of huge pages.
 const LOADING_BYTES: u64 = 12 << 20;
@@ -44,11 +44,12 @@ impl WeightSize {
         weights
     }
 
-    /// From the size of the files that are to be downloaded to `path`.
-    pub fn listed(path: &Path, bytes: u64) -> Self {
+    /// From the size of the safetensors files that are to be downloaded to `folder`.
+    pub fn listed(folder: &Path, bytes: u64) -> Self {
         let stored = bytes as f64;
-        let (fixed, values) = value_bytes(path).map_or((stored, 0.0), |size| (0.0, stored / size));
-        Self { stored, fixed, values, used: if path.is_dir() { LEAST_USED_SHARE } else { 1.0 } }
+        let (fixed, values) =
+            value_bytes(folder).map_or((stored, 0.0), |size| (0.0, stored / size));
+        Self { stored, fixed, values, used: LEAST_USED_SHARE }
     }
 
     /// The least that they take in `scheme`.
@@ -82,6 +83,11 @@ impl WeightSize {
     }
 }
 
+/// Whether a file of this size would leave enough room to be of use.
+pub fn is_advisable(bytes: u64) -> bool {
+    room().ok().flatten().is_none_or(|(room, _)| bytes as f64 * HEADROOM <= room as f64)
+}
+
 pub fn stated_limit() -> Option<OsString> {
     std::env::var_os(LIMIT_VARIABLE).filter(|text| !text.is_empty())
 }
@@ -98,14 +104,9 @@ fn room() -> Result<Option<(u64, &'static str)>> {
     Ok(bytes.map(|bytes| (bytes, "the limit")))
 }
 
-/// The bytes of a value, by a GGUF file's name or a folder's config. `None` if it is quantised.
-fn value_bytes(path: &Path) -> Option<f64> {
-    if !path.is_dir() {
-        let name = path.file_name()?.to_string_lossy().to_ascii_uppercase();
-        let types = [("F16", 2.0), ("FP16", 2.0), ("F32", 4.0)];
-        return types.into_iter().find(|(tag, _)| name.contains(tag)).map(|(_, size)| size);
-    }
-    let config = std::fs::read(path.join("config.json")).unwrap_or_default();
+/// The bytes of a value, by a folder's config. `None` if it is quantised.
+fn value_bytes(folder: &Path) -> Option<f64> {
+    let config = std::fs::read(folder.join("config.json")).unwrap_or_default();
     let config: Value = serde_json::from_slice(&config).unwrap_or_default();
     let is_f32 = ["dtype", "torch_dtype"].iter().any(|key| config[key] == "float32");
     config["quantization_config"].is_null().then_some(if is_f32 { 4.0 } else { 2.0 })

@@ -1,5 +1,6 @@
 //! Loading a model.
 
+mod admission;
 mod cancel;
 mod files;
 mod fit;
@@ -93,8 +94,8 @@ impl<'a> Loader<'a> {
 
     /// Downloads and quantises the model if it must, and loads it.
     ///
-    /// Weights that exceed the memory at hand are refused with [`Error::Device`], before their
-    /// download if their size tells. A size in `REPRISE_MAX_WEIGHTS`, like `64G`, replaces that limit.
+    /// A model on the hub is judged by its headers, and is not downloaded if it cannot run. Weights that
+    /// exceed the memory at hand are refused with [`Error::Device`]. A size in `REPRISE_MAX_WEIGHTS`, like `64G`, replaces that limit.
     pub fn load(self) -> Result<Model> {
         let threads = self.thread_count()?;
         let from_environment = std::env::var_os("REPRISE_ISA").filter(|name| !name.is_empty());

@@ -3,15 +3,23 @@
 use std::fmt;
 use std::path::{Path, PathBuf};
 
-use reprise_hub::Query;
+use reprise_hub::{Hub, Query};
 use reprise_quantize::Scheme;
 
 use crate::{Error, Result};
 
-/// A path or a hub id, as it was given.
+/// A path, a hub id or an address on the hub.
 pub struct Name(pub PathBuf);
 
 impl Name {
+    /// Turns a pasted address into a hub id, and leaves any other name as it is.
+    pub fn read_address(&mut self, hub: &Hub) -> Result<()> {
+        if let Some(name) = self.0.to_str() {
+            self.0 = hub.name_of(name).map_err(Error::hub)?.into();
+        }
+        Ok(())
+    }
+
     /// `None` if it is not Unicode, and so can only be a path.
     pub fn query(&self) -> Option<Query<'_>> {
         let source = self.split().map(|(source, _)| source);

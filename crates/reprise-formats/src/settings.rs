@@ -30,7 +30,7 @@ impl Settings {
         if !path.exists() {
             return Ok(Self::new(path, Map::new()));
         }
-        let values = serde_json::from_str(&read_text(path)?)
+        let values = serde_json::from_str(&quote_non_finite(&read_text(path)?))
             .map_err(|error| Error::malformed(path, error))?;
         Ok(Self::new(path, values))
     }
@@ -148,6 +148,25 @@ impl Settings {
             None => text,
         }
     }
+}
+
+/// Python writes `NaN` and `Infinity`, which JSON lacks. As strings, they are a fault only in a setting that is read.
+fn quote_non_finite(json: &str) -> String {
+    let (mut quoted, mut rest, mut is_in_string) = (String::with_capacity(json.len()), json, false);
+    while !rest.is_empty() {
+        let word = ["NaN", "Infinity", "-Infinity"].into_iter().find(|word| rest.starts_with(word));
+        if let Some(word) = word.filter(|_| !is_in_string) {
+            quoted.extend(["\"", word, "\""]);
+            rest = &rest[word.len()..];
+            continue;
+        }
+        is_in_string ^= rest.starts_with('"');
+        // An escaped quote does not end a string.
+        let (mut chars, count) = (rest.chars(), if rest.starts_with('\\') { 2 } else { 1 });
+        quoted.extend(chars.by_ref().take(count));
+        rest = chars.as_str();
+    }
+    quoted
 }
 
 /// A type that a setting can have.

@@ -1,4 +1,4 @@
-//! GGUF files as other converters, and older ones, wrote them.
+//! Files as other converters, and older ones, wrote them.
 
 use reprise_formats::{Checkpoint, GgufVocabulary, Mixer, Rope, TextAssets, Vocabulary};
 use serde_json::{Value, json};
@@ -179,4 +179,16 @@ fn a_yarn_factor_that_transformers_ignores_is_ignored_in_gguf_too() {
     };
     let cancelling = json!({"llama.rope.scaling.yarn_attn_factor": 1.0 / (1.0 + 0.1 * 4f64.ln())});
     assert_eq!(yarn().set(cancelling).open().unwrap().config, yarn().open().unwrap().config);
+}
+
+#[test]
+fn pythons_nan_and_infinity_matter_only_where_they_are_read() {
+    let folder = Folder::copy_of("llama");
+    folder.remove("chat_template.jinja");
+    let config =
+        r#"{"chat_template": "é \" NaN \\", "model_max_length": Infinity, "a": [-Infinity,NaN]}"#;
+    let model = folder.write("tokenizer_config.json", config).open().unwrap();
+    assert_eq!(model.text.chat_template.unwrap(), r#"é " NaN \"#);
+    folder.write("generation_config.json", r#"{"temperature": NaN}"#);
+    assert_refused(folder.open(), &["`temperature` must be a number", "NaN"]);
 }

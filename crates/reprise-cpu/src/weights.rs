@@ -15,7 +15,7 @@ use crate::kernels::inputs::{Biased, Input, Signed};
 use crate::kernels::quantised;
 use crate::memory::{Disjoint, Region};
 use crate::pool::Pool;
-use crate::simd::{Floats, Isa, LANES};
+use crate::simd::{Floats, Isa, LANES, MAX_PANELS};
 
 /// Small matrices share regions of this size, so that they too lie in huge pages.
 const REGION_BYTES: usize = 256 << 20;
@@ -173,24 +173,38 @@ impl Panels<'_> {
         )
     }
 
-    /// Writes one panel's 16 outputs for each token.
-    pub fn multiply(&self, isa: Isa, panel: usize, inputs: Inputs<'_>, out: &mut [Floats]) {
-        let panel = &self.bytes[panel * self.panel_bytes..][..self.panel_bytes];
+    /// Writes 16 outputs for each token and each of these panels, as far as the instruction set takes them.
+    pub fn multiply(
+        &self,
+        isa: Isa,
+        panels: [usize; MAX_PANELS],
+        inputs: Inputs<'_>,
+        out: &mut [Floats],
+    ) {
+        let panels = panels.map(|index| self.panel(index));
         let Inputs { floats, stride, biased, signed } = inputs;
         with_packed!(
             P = self.dtype,
-            isa.run(dense::Product::<P> { panel: cast_slice(panel), inputs: floats, stride, out }),
+            isa.run(dense::Product::<P> {
+                panels: panels.map(cast_slice),
+                inputs: floats,
+                stride,
+                out
+            }),
             isa.run(quantised::Product::<P> {
-                panel: cast_slice(panel),
+                panels: panels.map(cast_slice),
                 inputs: Input::choose(biased, signed),
                 out
             })
         );
     }
 
+    fn panel(&self, index: usize) -> &[u8] {
+        &self.bytes[index * self.panel_bytes..][..self.panel_bytes]
+    }
+
     pub fn decode_row(&self, isa: Isa, row: usize, out: &mut [f32]) {
-        let panel = &self.bytes[row / LANES * self.panel_bytes..][..self.panel_bytes];
-        let lane = row % LANES;
+        let (panel, lane) = (self.panel(row / LANES), row % LANES);
         with_packed!(
             P = self.dtype,
             isa.run(dense::DecodeRow::<P> { panel: cast_slice(panel), lane, out }),

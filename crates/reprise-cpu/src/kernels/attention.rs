@@ -9,8 +9,8 @@ use reprise_backend::{PAGE_TOKENS, PageId};
 
 use super::dense::{Column, TILE, accumulate, tile_size};
 use super::kv::{BLOCK, Layout, Side};
-use super::with_constant;
-use crate::simd::{Floats, Kernel, LANES, Simd};
+use super::{with_constant, with_panels};
+use crate::simd::{Floats, Kernel, LANES, MAX_PANELS, Simd};
 
 /// Positions in a segment. The numbers depend on it.
 pub const SEGMENT: usize = 128;
@@ -18,6 +18,8 @@ const SEGMENT_PAGES: usize = SEGMENT / PAGE_TOKENS;
 
 // A page's positions are the lanes of its K.
 const _: () = assert!(PAGE_TOKENS == LANES);
+// The vectors of V that a tile takes side by side share one scale.
+const _: () = assert!(BLOCK.is_multiple_of(MAX_PANELS * LANES));
 
 /// Vectors in a partial.
 pub fn partial_len(head_dim: usize) -> usize {
@@ -68,15 +70,17 @@ impl<'a, C: Column, Q: Fn(usize) -> (&'a [f32], usize)> Kernel for Segment<'a, C
             with_constant!(
                 R = count,
                 [1, 2, 3, 4, 5, 6],
-                self.tile::<S, R>(s, first, &mut weights)
+                with_panels!(P of S, self.tile::<S, P, R>(s, first, &mut weights))
             );
         }
     }
 }
 
 impl<'a, C: Column, Q: Fn(usize) -> (&'a [f32], usize)> Segment<'a, C, Q> {
+    /// Takes `R` queries over `P` pages of K at a time, and then over `P` vectors of V. Where those do not
+    /// divide by `P`, the last is computed twice.
     #[inline(always)]
-    fn tile<S: Simd, const R: usize>(
+    fn tile<S: Simd, const P: usize, const R: usize>(
         &mut self,
         s: S,
         first: usize,
@@ -109,68 +113,101 @@ impl<'a, C: Column, Q: Fn(usize) -> (&'a [f32], usize)> Segment<'a, C, Q> {
         }
 
         // Reading K fetches this segment's V, and reading V fetches the next segment's K.
-        for p in 0..pages {
-            let scores = scores(s, layout, data[p], queries);
+        for page in (0..pages).step_by(P) {
+            let (group, mut keys) = (consecutive::<P>(page, pages), [head.pool; P]);
+            for p in 0..P {
+                keys[p] = data[group[p]];
+            }
+            let scores = scores(s, layout, keys, queries);
             for r in 0..R {
-                weights[r][p] = s.floats(s.mul(scores[r], s.splat(self.scale)));
+                for p in 0..P {
+                    weights[r][group[p]] = s.floats(s.mul(scores[r][p], s.splat(self.scale)));
+                }
             }
         }
         for r in 0..R {
             let [highest, total] = soften(s, &mut weights[r][..pages], hidden[r]..visible[r]);
             partials[r * len + len - 1][..2].copy_from_slice(&[highest, total]);
         }
-        for part in 0..len - 1 {
-            let mut sums = [s.splat(0.0); R];
-            for p in 0..pages {
+        for part in (0..len - 1).step_by(P) {
+            let parts = consecutive::<P>(part, len - 1);
+            let mut sums = [[s.splat(0.0); P]; R];
+            for page in 0..pages {
                 let mut scaled = [[0.0; LANES]; R];
                 let mut rows: [&[f32]; R] = [&[]; R];
                 for (r, scaled) in scaled.iter_mut().enumerate() {
-                    rows[r] = &weights[r][p];
+                    rows[r] = &weights[r][page];
                     if Layout::<C>::IS_SCALED {
-                        let scales =
-                            s.load_f16(&layout.scales(data[p], Side::Value, part * LANES / BLOCK));
-                        *scaled = s.floats(s.mul(s.load(&weights[r][p]), scales));
+                        let scales = layout.scales(data[page], Side::Value, part * LANES / BLOCK);
+                        *scaled = s.floats(s.mul(s.load(&weights[r][page]), s.load_f16(&scales)));
                         rows[r] = scaled;
                     }
                 }
-                let values = &data[p][layout.dim + part * LANES..][..LANES];
-                let ahead = data[SEGMENT_PAGES + p].as_ptr().wrapping_add(part * LANES);
+                let (mut values, mut ahead) = ([head.pool; P], [std::ptr::null(); P]);
+                for p in 0..P {
+                    values[p] = &data[page][layout.dim + parts[p] * LANES..][..LANES];
+                    ahead[p] = data[SEGMENT_PAGES + page].as_ptr().wrapping_add(parts[p] * LANES);
+                }
                 // A whole page has a loop of known length.
-                match visible[R - 1] - p * LANES {
+                match visible[R - 1] - page * LANES {
                     LANES.. => accumulate(s, values, rows, &mut sums, ahead),
-                    written => accumulate(s, &values[..written], rows, &mut sums, ahead),
+                    written => accumulate(s, cut(values, 0..written), rows, &mut sums, ahead),
                 }
             }
             for r in 0..R {
-                partials[r * len + part] = s.floats(sums[r]);
+                for p in 0..P {
+                    partials[r * len + parts[p]] = s.floats(sums[r][p]);
+                }
             }
         }
     }
 }
 
-/// Each query's product with the 16 keys of a page.
+/// `P` indices from `first` on, none past the last of `count`.
 #[inline(always)]
-fn scores<S: Simd, C: Column, const R: usize>(
+fn consecutive<const P: usize>(first: usize, count: usize) -> [usize; P] {
+    let mut indices = [first; P];
+    for p in 1..P {
+        indices[p] = (first + p).min(count - 1);
+    }
+    indices
+}
+
+/// The same range of each slice.
+#[inline(always)]
+fn cut<T, const N: usize>(mut slices: [&[T]; N], range: Range<usize>) -> [&[T]; N] {
+    for i in 0..N {
+        slices[i] = &slices[i][range.clone()];
+    }
+    slices
+}
+
+/// Each query's product with the 16 keys of each page.
+#[inline(always)]
+fn scores<S: Simd, C: Column, const P: usize, const R: usize>(
     s: S,
     layout: Layout<C>,
-    page: &[C],
+    pages: [&[C]; P],
     queries: [&[f32]; R],
-) -> [S::F; R] {
-    let (keys, values) = page.split_at(layout.dim);
-    let mut scores = [s.splat(0.0); R];
+) -> [[S::F; P]; R] {
+    let (mut scores, mut values) = ([[s.splat(0.0); P]; R], [std::ptr::null(); P]);
+    for p in 0..P {
+        values[p] = pages[p].as_ptr().wrapping_add(layout.dim);
+    }
     if !Layout::<C>::IS_SCALED {
-        accumulate(s, keys, queries, &mut scores, values.as_ptr());
+        accumulate(s, cut(pages, 0..layout.dim), queries, &mut scores, values);
         return scores;
     }
-    for (block, keys) in keys.chunks(BLOCK).enumerate() {
-        let (mut sums, mut rows) = ([s.splat(0.0); R], queries);
-        for r in 0..R {
-            rows[r] = &queries[r][block * BLOCK..];
-        }
-        accumulate(s, keys, rows, &mut sums, values.as_ptr().wrapping_add(block * BLOCK));
-        let scales = s.load_f16(&layout.scales(page, Side::Key, block));
-        for r in 0..R {
-            scores[r] = s.fma(sums[r], scales, scores[r]);
+    for block in 0..layout.dim.div_ceil(BLOCK) {
+        let dims = block * BLOCK..layout.dim.min((block + 1) * BLOCK);
+        let mut sums = [[s.splat(0.0); P]; R];
+        accumulate(s, cut(pages, dims.clone()), cut(queries, dims), &mut sums, values);
+        for p in 0..P {
+            values[p] = values[p].wrapping_add(BLOCK);
+            let scales = s.load_f16(&layout.scales(pages[p], Side::Key, block));
+            for r in 0..R {
+                scores[r][p] = s.fma(sums[r][p], scales, scores[r][p]);
+            }
         }
     }
     scores

@@ -2,8 +2,8 @@
 
 use bytemuck::{Pod, Zeroable};
 
-use super::{PREFETCH_DISTANCE, with_constant};
-use crate::simd::{Floats, Halves, Kernel, LANES, Simd};
+use super::{PREFETCH_DISTANCE, with_constant, with_panels};
+use crate::simd::{Floats, Halves, Kernel, LANES, MAX_PANELS, Simd};
 
 /// Input rows whose sums stay in registers.
 pub const TILE: usize = 6;
@@ -45,53 +45,79 @@ column!(F16(Halves), load_f16);
 column!(BF16(Halves), load_bf16);
 column!(I8([i8; LANES]), load_i8);
 
-/// Adds `columns[i] * rows[r][i]` to `sums[r]` for each `i` in order, and prefetches as much from `ahead`.
+/// Adds `panels[p][i] * rows[r][i]` to `sums[r][p]` for each `i` in order, and prefetches as much from `ahead`.
 #[inline(always)]
-pub fn accumulate<S: Simd, C: Column, const R: usize>(
+pub fn accumulate<S: Simd, C: Column, const P: usize, const R: usize>(
     s: S,
-    columns: &[C],
+    panels: [&[C]; P],
     rows: [&[f32]; R],
-    sums: &mut [S::F; R],
-    ahead: *const C,
+    sums: &mut [[S::F; P]; R],
+    ahead: [*const C; P],
 ) {
-    for row in rows {
-        assert!(row.len() >= columns.len());
+    let len = panels[0].len();
+    for panel in panels {
+        assert!(panel.len() == len);
     }
-    for (i, column) in columns.iter().enumerate() {
-        s.prefetch(ahead.wrapping_add(i).cast());
-        let column = column.load(s);
+    for row in rows {
+        assert!(row.len() >= len);
+    }
+    for i in 0..len {
+        let mut columns = [s.splat(0.0); P];
+        for p in 0..P {
+            s.prefetch(ahead[p].wrapping_add(i).cast());
+            // SAFETY: every panel has `len` columns.
+            columns[p] = unsafe { panels[p].get_unchecked(i) }.load(s);
+        }
         for r in 0..R {
-            // SAFETY: the index is below `columns.len()`, and no row is shorter.
-            sums[r] = s.fma(column, s.splat(unsafe { *rows[r].get_unchecked(i) }), sums[r]);
+            // SAFETY: no row is shorter than `len`.
+            let input = s.splat(unsafe { *rows[r].get_unchecked(i) });
+            for p in 0..P {
+                sums[r][p] = s.fma(columns[p], input, sums[r][p]);
+            }
         }
     }
 }
 
-/// One panel times some tokens.
+/// Some panels times some tokens.
 pub struct Product<'a, C> {
-    pub panel: &'a [C],
+    /// The first [`Simd::PANELS`] count.
+    pub panels: [&'a [C]; MAX_PANELS],
     /// A row for each token, `stride` apart.
     pub inputs: &'a [f32],
     pub stride: usize,
-    /// One per token.
+    /// `[token][panel]`.
     pub out: &'a mut [Floats],
 }
 
 impl<C: Column> Kernel for Product<'_, C> {
     #[inline(always)]
     fn run<S: Simd>(self, s: S) {
-        let ahead = self.panel.as_ptr().wrapping_byte_add(PREFETCH_DISTANCE);
-        let size = tile_size(self.out.len());
-        for (tile, out) in self.out.chunks_mut(size).enumerate() {
+        with_panels!(P of S, self.tiles::<S, P>(s));
+    }
+}
+
+impl<C: Column> Product<'_, C> {
+    #[inline(always)]
+    fn tiles<S: Simd, const P: usize>(self, s: S) {
+        let (mut panels, mut ahead) = ([self.panels[0]; P], [std::ptr::null(); P]);
+        for p in 0..P {
+            panels[p] = self.panels[p];
+            ahead[p] = panels[p].as_ptr().wrapping_byte_add(PREFETCH_DISTANCE);
+        }
+        let out = self.out.as_chunks_mut::<P>().0;
+        let size = tile_size(out.len());
+        for (tile, out) in out.chunks_mut(size).enumerate() {
             with_constant!(R = out.len(), [1, 2, 3, 4, 5, 6], {
                 let mut rows = [self.inputs; R];
                 for r in 0..R {
                     rows[r] = &self.inputs[(tile * size + r) * self.stride..];
                 }
-                let mut sums = [s.splat(0.0); R];
-                accumulate(s, self.panel, rows, &mut sums, ahead);
+                let mut sums = [[s.splat(0.0); P]; R];
+                accumulate(s, panels, rows, &mut sums, ahead);
                 for r in 0..R {
-                    out[r] = s.floats(sums[r]);
+                    for p in 0..P {
+                        out[r][p] = s.floats(sums[r][p]);
+                    }
                 }
             });
         }

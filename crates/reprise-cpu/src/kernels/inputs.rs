@@ -25,12 +25,12 @@ pub trait Input: Pod + Send + Sync {
     fn scale(&self) -> f32;
     /// This form's member of a pair.
     fn choose<'a>(biased: &'a [Biased], signed: &'a [Signed]) -> &'a [Self];
-    /// A run's products with each token, before the token's scale.
-    fn terms<S: Simd, B: Block, const T: usize>(
+    /// Each token's products with a run of each panel, before the token's scale.
+    fn terms<S: Simd, B: Block, const P: usize, const T: usize>(
         s: S,
-        weights: &impl Panel<S>,
+        weights: &[impl Panel<S>; P],
         inputs: &[Self; T],
-    ) -> [S::F; T];
+    ) -> [[S::F; P]; T];
 }
 
 /// For unsigned codes of up to six bits, less a bias.
@@ -77,48 +77,52 @@ impl Input for Biased {
     }
 
     #[inline(always)]
-    fn terms<S: Simd, B: Block, const T: usize>(
+    fn terms<S: Simd, B: Block, const P: usize, const T: usize>(
         s: S,
-        weights: &impl Panel<S>,
+        weights: &[impl Panel<S>; P],
         inputs: &[Self; T],
-    ) -> [S::F; T] {
+    ) -> [[S::F; P]; T] {
         // Sums of 4-bit codes fit 16 bits as they are, so their bias can go with the conversion to f32.
         let is_anchored = B::BIAS == 8;
-        let mut terms = [s.splat(0.0); T];
+        let mut terms = [[s.splat(0.0); P]; T];
         unrolled!(for part in 0..B::SCALES, at most 2 => {
-            let mut sums = [s.splat_word(0); T];
+            let mut sums = [[s.splat_word(0); P]; T];
             if B::BIAS != 0 && !is_anchored {
                 for t in 0..T {
-                    sums[t] = s.dot_start(B::BIAS, inputs[t].compensation[B::SCALES - 1 + part]);
+                    sums[t] = [s.dot_start(B::BIAS, inputs[t].compensation[B::SCALES - 1 + part]); P];
                 }
             }
             unrolled!(for step in 0..8 / B::SCALES => {
                 let quad = part * 8 / B::SCALES + step;
-                let codes = weights.codes(s, quad);
+                let codes = codes(s, weights, quad);
                 for t in 0..T {
-                    sums[t] = s.dot(sums[t], codes, inputs[t].quads[quad]);
+                    for p in 0..P {
+                        sums[t][p] = s.dot(sums[t][p], codes[p], inputs[t].quads[quad]);
+                    }
                 }
             });
-            let scale = weights.scale(s, part);
-            for t in 0..T {
-                let sum = s.dot_end(sums[t]);
-                terms[t] = if is_anchored {
-                    let anchored = s.reinterpret(s.add_words(sum, s.splat_word(inputs[t].anchor)));
-                    s.fma(anchored, scale, s.mul(scale, s.splat(-ANCHOR)))
-                } else if part == 0 {
-                    s.mul(s.to_float(sum), scale)
-                } else {
-                    s.fma(s.to_float(sum), scale, terms[t])
-                };
-            }
-            if B::HAS_MIN {
-                let min = weights.min(s, part);
+            for p in 0..P {
+                let scale = weights[p].scale(s, part);
                 for t in 0..T {
-                    let sum = match B::SCALES {
-                        1 => s.splat(inputs[t].sum),
-                        _ => s.to_float(s.dot_end(s.dot_start(-1, inputs[t].compensation[1 + part]))),
+                    let sum = s.dot_end(sums[t][p]);
+                    terms[t][p] = if is_anchored {
+                        let anchored = s.reinterpret(s.add_words(sum, s.splat_word(inputs[t].anchor)));
+                        s.fma(anchored, scale, s.mul(scale, s.splat(-ANCHOR)))
+                    } else if part == 0 {
+                        s.mul(s.to_float(sum), scale)
+                    } else {
+                        s.fma(s.to_float(sum), scale, terms[t][p])
                     };
-                    terms[t] = s.fma(min, sum, terms[t]);
+                }
+                if B::HAS_MIN {
+                    let min = weights[p].min(s, part);
+                    for t in 0..T {
+                        let sum = match B::SCALES {
+                            1 => s.splat(inputs[t].sum),
+                            _ => s.to_float(s.dot_end(s.dot_start(-1, inputs[t].compensation[1 + part]))),
+                        };
+                        terms[t][p] = s.fma(min, sum, terms[t][p]);
+                    }
                 }
             }
         });
@@ -167,27 +171,41 @@ impl Input for Signed {
     }
 
     #[inline(always)]
-    fn terms<S: Simd, B: Block, const T: usize>(
+    fn terms<S: Simd, B: Block, const P: usize, const T: usize>(
         s: S,
-        weights: &impl Panel<S>,
+        weights: &[impl Panel<S>; P],
         inputs: &[Self; T],
-    ) -> [S::F; T] {
-        let (mut sums, mut terms) = ([s.splat_word(0); T], [s.splat(0.0); T]);
+    ) -> [[S::F; P]; T] {
+        let (mut sums, mut terms) = ([[s.splat_word(0); P]; T], [[s.splat(0.0); P]; T]);
         for t in 0..T {
-            sums[t] = s.splat_word(inputs[t].start);
+            sums[t] = [s.splat_word(inputs[t].start); P];
         }
         unrolled!(for quad in 0..8 => {
-            let codes = weights.codes(s, quad);
+            let codes = codes(s, weights, quad);
             for t in 0..T {
-                sums[t] = s.signed_dot(sums[t], codes, inputs[t].quads[quad], inputs[t].masks[quad]);
+                for p in 0..P {
+                    sums[t][p] = s.signed_dot(sums[t][p], codes[p], inputs[t].quads[quad], inputs[t].masks[quad]);
+                }
             }
         });
-        let scale = weights.scale(s, 0);
-        for t in 0..T {
-            terms[t] = s.mul(s.to_float(sums[t]), scale);
+        for p in 0..P {
+            let scale = weights[p].scale(s, 0);
+            for t in 0..T {
+                terms[t][p] = s.mul(s.to_float(sums[t][p]), scale);
+            }
         }
         terms
     }
+}
+
+/// One quad of each panel's codes.
+#[inline(always)]
+fn codes<S: Simd, const P: usize>(s: S, weights: &[impl Panel<S>; P], quad: usize) -> [S::I; P] {
+    let mut codes = [s.splat_word(0); P];
+    for p in 0..P {
+        codes[p] = weights[p].codes(s, quad);
+    }
+    codes
 }
 
 #[inline(always)]

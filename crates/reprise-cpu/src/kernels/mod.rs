@@ -32,6 +32,20 @@ macro_rules! with_constant {
 }
 use with_constant;
 
+/// Runs `$body` with `$panels` as a constant equal to the set's [`PANELS`](crate::simd::Simd::PANELS).
+macro_rules! with_panels {
+    ($panels:ident of $set:ty, $body:expr) => {
+        if const { <$set>::PANELS == 1 } {
+            const $panels: usize = 1;
+            $body
+        } else {
+            const $panels: usize = crate::simd::MAX_PANELS;
+            $body
+        }
+    };
+}
+use with_panels;
+
 /// A loop of up to eight turns, written out: the compiler keeps long bodies rolled, and with them shifts
 /// and offsets that could be constants.
 macro_rules! unrolled {

@@ -5,17 +5,18 @@ use std::array;
 use super::blocks::Block;
 use super::inputs::{Input, Panel, RUN};
 use super::{PREFETCH_DISTANCE, unrolled, with_constant};
-use crate::simd::{Floats, Kernel, Simd};
+use crate::simd::{Floats, Kernel, MAX_PANELS, Simd};
 
 /// Tokens whose sums stay in registers.
 const TILE: usize = 4;
 
-/// One panel times some tokens.
+/// Some panels times some tokens.
 pub struct Product<'a, B: Block> {
-    pub panel: &'a [B],
+    /// The first [`Simd::PANELS`] count.
+    pub panels: [&'a [B]; MAX_PANELS],
     /// `[run][token]`.
     pub inputs: &'a [B::Input],
-    /// One per token.
+    /// `[token][panel]`.
     pub out: &'a mut [Floats],
 }
 
@@ -25,125 +26,164 @@ impl<B: Block> Kernel for Product<'_, B> {
     #[inline(always)]
     fn run<S: Simd>(self, s: S) {
         if const { !S::HAS_TILES } {
-            return self.many(s);
-        }
-        match self.out.len() {
-            tokens @ ..=TILE => with_constant!(T = tokens, [1, 2, 3, 4], self.few::<S, T>(s)),
-            _ => self.many(s),
+            self.many::<S, 1>(s);
+        } else if const { S::PANELS == 1 } {
+            match self.out.len() {
+                tokens @ ..=TILE => {
+                    with_constant!(T = tokens, [1, 2, 3, 4], self.few::<S, 1, T>(s))
+                }
+                _ => self.many::<S, 1>(s),
+            }
+        } else {
+            // The registers hold a whole run unpacked, so `many` serves from two tokens on.
+            match self.out.len() / MAX_PANELS {
+                1 => self.few::<S, MAX_PANELS, 1>(s),
+                _ => self.many::<S, MAX_PANELS>(s),
+            }
         }
     }
 }
 
-impl<B: Block> Product<'_, B> {
+impl<'a, B: Block> Product<'a, B> {
     /// Unpacks as it goes, with the totals in registers.
     #[inline(always)]
-    fn few<S: Simd, const T: usize>(self, s: S) {
-        let mut totals = [s.splat(0.0); T];
+    fn few<S: Simd, const P: usize, const T: usize>(self, s: S) {
+        let mut totals = [[s.splat(0.0); P]; T];
         let inputs = self.inputs.as_chunks::<T>().0.chunks_exact(B::RUNS);
-        for (block, inputs) in self.panel.iter().zip(inputs) {
+        for (blocks, inputs) in self.blocks::<P>().zip(inputs) {
             if const { T == 1 } {
-                unrolled!(for run in 0..B::RUNS => { add_run(s, block, run, &inputs[run], &mut totals) });
+                unrolled!(for run in 0..B::RUNS => { add_run(s, blocks, run, &inputs[run], &mut totals) });
             } else {
                 for run in 0..B::RUNS {
-                    add_run(s, block, run, &inputs[run], &mut totals);
+                    add_run(s, blocks, run, &inputs[run], &mut totals);
                 }
             }
         }
         for t in 0..T {
-            self.out[t] = s.floats(totals[t]);
+            for p in 0..P {
+                self.out[t * P + p] = s.floats(totals[t][p]);
+            }
         }
     }
 
     /// Unpacks each run once for all the tokens.
     #[inline(always)]
-    fn many<S: Simd>(self, s: S) {
+    fn many<S: Simd, const P: usize>(self, s: S) {
+        let all_blocks = self.blocks::<P>();
         self.out.fill([0.0; 16]);
-        let tokens = self.out.len();
-        let mut inputs = self.inputs;
-        for block in self.panel {
+        let (mut inputs, out) = (self.inputs, self.out.as_chunks_mut::<P>().0);
+        for blocks in all_blocks {
             for run in 0..B::RUNS {
                 let own;
-                (own, inputs) = inputs.split_at(tokens);
-                prefetch(s, block, run);
-                if const { B::IS_UNPACKED } {
-                    add_tiles::<S, B>(s, &Packed(block, run), own, self.out);
-                } else {
-                    // In memory, the weights leave the registers to the sums.
-                    let weights = Unpacked::new(s, block, run);
-                    add_tiles::<S, B>(s, std::hint::black_box(&weights), own, self.out);
+                (own, inputs) = inputs.split_at(out.len());
+                let packed = fetch(s, blocks, run);
+                if const { P == 1 && B::IS_UNPACKED } {
+                    add_tiles::<S, B, P>(s, &packed, own, out);
+                    continue;
                 }
+                let mut weights = [Unpacked::new(s, blocks[0], run); P];
+                for p in 1..P {
+                    weights[p] = Unpacked::new(s, blocks[p], run);
+                }
+                // With few registers, the weights must stay in memory to leave room for the sums.
+                let weights = if P == 1 { std::hint::black_box(&weights) } else { &weights };
+                add_tiles::<S, B, P>(s, weights, own, out);
             }
+        }
+    }
+
+    /// The panels' blocks, side by side.
+    #[inline(always)]
+    fn blocks<const P: usize>(&self) -> impl Iterator<Item = [&'a B; P]> + use<'a, B, P> {
+        let [first, second] = self.panels;
+        first.iter().zip(if P == 1 { first } else { second }).map(|(first, second)| {
+            let mut blocks = [second; P];
+            blocks[0] = first;
+            blocks
+        })
+    }
+}
+
+#[inline(always)]
+fn add_tiles<S: Simd, B: Block, const P: usize>(
+    s: S,
+    weights: &[impl Panel<S>; P],
+    inputs: &[B::Input],
+    out: &mut [[Floats; P]],
+) {
+    if const { !S::HAS_TILES } {
+        return add_singly::<S, B, P>(s, weights, inputs, out);
+    }
+    let ((input_tiles, input_rest), (tiles, rest)) = (inputs.as_chunks(), out.as_chunks_mut());
+    for (inputs, out) in input_tiles.iter().zip(tiles) {
+        add_terms::<S, B, P, TILE>(s, weights, inputs, out);
+    }
+    add_singly::<S, B, P>(s, weights, input_rest, rest);
+}
+
+#[inline(always)]
+fn add_singly<S: Simd, B: Block, const P: usize>(
+    s: S,
+    weights: &[impl Panel<S>; P],
+    inputs: &[B::Input],
+    out: &mut [[Floats; P]],
+) {
+    for (input, out) in inputs.iter().zip(out) {
+        add_terms::<S, B, P, 1>(s, weights, array::from_ref(input), array::from_mut(out));
+    }
+}
+
+#[inline(always)]
+fn add_run<S: Simd, B: Block, const P: usize, const T: usize>(
+    s: S,
+    blocks: [&B; P],
+    run: usize,
+    inputs: &[B::Input; T],
+    totals: &mut [[S::F; P]; T],
+) {
+    let terms = B::Input::terms::<S, B, P, T>(s, &fetch(s, blocks, run), inputs);
+    for t in 0..T {
+        for p in 0..P {
+            totals[t][p] = s.fma(terms[t][p], s.splat(inputs[t].scale()), totals[t][p]);
         }
     }
 }
 
 #[inline(always)]
-fn add_tiles<S: Simd, B: Block>(
+fn add_terms<S: Simd, B: Block, const P: usize, const T: usize>(
     s: S,
-    weights: &impl Panel<S>,
-    inputs: &[B::Input],
-    out: &mut [Floats],
+    weights: &[impl Panel<S>; P],
+    inputs: &[B::Input; T],
+    out: &mut [[Floats; P]; T],
 ) {
-    if const { !S::HAS_TILES } {
-        return add_singly::<S, B>(s, weights, inputs, out);
-    }
-    let ((input_tiles, input_rest), (tiles, rest)) = (inputs.as_chunks(), out.as_chunks_mut());
-    for (inputs, out) in input_tiles.iter().zip(tiles) {
-        add_terms::<S, B, TILE>(s, weights, inputs, out);
-    }
-    add_singly::<S, B>(s, weights, input_rest, rest);
-}
-
-#[inline(always)]
-fn add_singly<S: Simd, B: Block>(
-    s: S,
-    weights: &impl Panel<S>,
-    inputs: &[B::Input],
-    out: &mut [Floats],
-) {
-    for (input, out) in inputs.iter().zip(out) {
-        add_terms::<S, B, 1>(s, weights, array::from_ref(input), array::from_mut(out));
+    let terms = B::Input::terms::<S, B, P, T>(s, weights, inputs);
+    for t in 0..T {
+        let scale = s.splat(inputs[t].scale());
+        for p in 0..P {
+            out[t][p] = s.floats(s.fma(terms[t][p], scale, s.load(&out[t][p])));
+        }
     }
 }
 
+/// Gives one run of each block, and prefetches as much from further on.
 #[inline(always)]
-fn add_run<S: Simd, B: Block, const T: usize>(
+fn fetch<'a, S: Simd, B: Block, const P: usize>(
     s: S,
-    block: &B,
+    blocks: [&'a B; P],
     run: usize,
-    inputs: &[B::Input; T],
-    totals: &mut [S::F; T],
-) {
-    prefetch(s, block, run);
-    let terms = B::Input::terms::<S, B, T>(s, &Packed(block, run), inputs);
-    for t in 0..T {
-        totals[t] = s.fma(terms[t], s.splat(inputs[t].scale()), totals[t]);
+) -> [Packed<'a, B>; P] {
+    let (mut packed, bytes) = ([Packed(blocks[0], run); P], size_of::<B>() / B::RUNS);
+    for p in 0..P {
+        packed[p] = Packed(blocks[p], run);
+        let start = std::ptr::from_ref(blocks[p]).cast::<u8>().wrapping_add(run * bytes);
+        for line in 0..bytes.div_ceil(64) {
+            s.prefetch(start.wrapping_add(PREFETCH_DISTANCE + 64 * line));
+        }
     }
+    packed
 }
 
-#[inline(always)]
-fn prefetch<S: Simd, B: Block>(s: S, block: &B, run: usize) {
-    let bytes = size_of::<B>() / B::RUNS;
-    let ahead =
-        std::ptr::from_ref(block).cast::<u8>().wrapping_add(PREFETCH_DISTANCE + run * bytes);
-    for line in 0..bytes.div_ceil(64) {
-        s.prefetch(ahead.wrapping_add(64 * line));
-    }
-}
-
-#[inline(always)]
-fn add_terms<S: Simd, B: Block, const T: usize>(
-    s: S,
-    weights: &impl Panel<S>,
-    inputs: &[B::Input; T],
-    out: &mut [Floats; T],
-) {
-    let terms = B::Input::terms::<S, B, T>(s, weights, inputs);
-    for t in 0..T {
-        out[t] = s.floats(s.fma(terms[t], s.splat(inputs[t].scale()), s.load(&out[t])));
-    }
-}
-
+#[derive(Clone, Copy)]
 struct Packed<'a, B>(&'a B, usize);
 
 impl<S: Simd, B: Block> Panel<S> for Packed<'_, B> {
@@ -163,6 +203,7 @@ impl<S: Simd, B: Block> Panel<S> for Packed<'_, B> {
     }
 }
 
+#[derive(Clone, Copy)]
 struct Unpacked<S: Simd> {
     codes: [S::I; 8],
     scales: [S::F; 2],

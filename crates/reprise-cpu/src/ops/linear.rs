@@ -1,4 +1,4 @@
-//! Matrix products. An item of work is one panel of outputs for all its tokens.
+//! Matrix products. An item of work is one tile's panels of outputs, for all their tokens.
 
 use std::ops::Range;
 
@@ -9,7 +9,7 @@ use super::rounding::{Rounded, SLAB, slabs};
 use crate::Cpu;
 use crate::kernels::rows::Gate;
 use crate::memory::{Disjoint, Region, prefetch_for_writing};
-use crate::simd::{Floats, Isa, LANES};
+use crate::simd::{Floats, Isa, LANES, MAX_PANELS};
 use crate::weights::{Inputs, Panels};
 
 /// Projections that share one job.
@@ -41,8 +41,8 @@ impl Target {
     }
 }
 
-/// One panel's results for a slab of tokens.
-type Sums = [Floats; SLAB];
+/// An item's results for a slab of tokens, as `[token][panel]`.
+type Sums = [Floats; SLAB * MAX_PANELS];
 
 pub struct Products {
     rounded: Rounded,
@@ -73,8 +73,8 @@ impl Products {
         let (mut free, mut items) = (parts.iter_mut(), 0);
         for (index, out) in before.iter_mut().enumerate().chain((x.0 + 1..).zip(after)) {
             if let Some(target) = targets.clone().find(|target| target.out.0 == index) {
-                let (part, out) = (Part::new(cpu, target), Output::new(out, rows));
-                let own = items..items + out.panels;
+                let (part, out) = (Part::new(cpu, target), Output::new(cpu.isa, out, rows));
+                let own = items..items + out.items;
                 items = own.end;
                 *free.next().expect("counted above") = Some((part, out, own));
             }
@@ -104,17 +104,17 @@ impl Products {
         target: impl Fn(usize) -> Target + Sync,
         out: &mut Activations,
     ) {
-        let out = Output::new(out, x.rows());
+        let out = Output::new(cpu.isa, out, x.rows());
         let matrices = groups.iter().flat_map(|group| target(group.0).matrices(cpu));
         let group = |row| groups[groups.partition_point(|group| group.1.end <= row)].1.clone();
         self.rounded.fill(cpu, x, matrices, group);
-        self.share_out(cpu, groups.len() * out.panels, |items, rounded, sums| {
-            let reached = groups[..items.end.div_ceil(out.panels)].iter().enumerate();
-            for (index, (number, rows)) in reached.skip(items.start / out.panels) {
-                let (part, first) = (Part::new(cpu, target(*number)), index * out.panels);
+        self.share_out(cpu, groups.len() * out.items, |items, rounded, sums| {
+            let reached = groups[..items.end.div_ceil(out.items)].iter().enumerate();
+            for (index, (number, rows)) in reached.skip(items.start / out.items) {
+                let (part, first) = (Part::new(cpu, target(*number)), index * out.items);
                 for slab in slabs(rows.clone()) {
                     let inputs = rounded.inputs(x, &slab);
-                    for item in items.start.max(first)..items.end.min(first + out.panels) {
+                    for item in items.start.max(first)..items.end.min(first + out.items) {
                         part.compute(item - first, slab.clone(), inputs, sums, &out);
                     }
                 }
@@ -140,12 +140,14 @@ struct Output<'a> {
     values: Disjoint<'a, Floats>,
     stride: usize,
     panels: usize,
+    items: usize,
 }
 
 impl<'a> Output<'a> {
-    fn new(out: &'a mut Activations, rows: usize) -> Self {
+    fn new(isa: Isa, out: &'a mut Activations, rows: usize) -> Self {
         let (stride, panels) = (out.stride(), out.width().div_ceil(LANES));
-        Self { values: Disjoint::new(out.resize(rows)), stride, panels }
+        let items = panels.div_ceil(isa.panels());
+        Self { values: Disjoint::new(out.resize(rows)), stride, panels, items }
     }
 }
 
@@ -170,34 +172,45 @@ impl<'a> Part<'a> {
 
     fn compute(
         &self,
-        panel: usize,
+        item: usize,
         tokens: Range<usize>,
         inputs: Inputs<'_>,
         [sums, gates]: &mut [Sums; 2],
         out: &Output<'_>,
     ) {
-        let project = |(panels, bias): &Projection<'_>, out: &mut [Floats]| {
-            panels.multiply(self.isa, panel, inputs, out);
+        let width = self.isa.panels();
+        let own = item * width..out.panels.min((item + 1) * width);
+        // A last panel that has no partner is computed twice.
+        let panels = [own.start, own.end - 1];
+        let project = |(matrix, bias): &Projection<'_>, out: &mut [Floats]| {
+            matrix.multiply(self.isa, panels, inputs, out);
             if let Some(bias) = bias {
-                out.iter_mut().for_each(|out| add(out, &bias[panel]));
+                out.chunks_exact_mut(width).for_each(|out| add(out, &bias[own.clone()]));
             }
         };
         // SAFETY: each panel of each row belongs to one item.
-        let out = |row| unsafe { &mut out.values.slice(row * out.stride + panel, 1)[0] };
+        let out = |row| unsafe { out.values.slice(row * out.stride + own.start, own.len()) };
         // Another core had these lines last.
-        tokens.clone().for_each(|row| prefetch_for_writing(out(row)));
-        let (values, gates) = (&mut sums[..tokens.len()], &mut gates[..tokens.len()]);
+        tokens.clone().flat_map(out).for_each(|line| prefetch_for_writing(line));
+        let len = tokens.len() * width;
+        let (values, gates) = (&mut sums[..len], &mut gates[..len]);
         project(&self.linear, values);
         if let Some((ref gate, activation)) = self.gate {
             project(gate, gates);
             self.isa.run(Gate { activation, gates, values });
         }
-        for (row, value) in tokens.zip(values) {
-            if self.add { add(out(row), value) } else { *out(row) = *value }
+        for (row, values) in tokens.zip(values.chunks_exact(width)) {
+            if self.add {
+                add(out(row), values);
+            } else {
+                out(row).iter_mut().zip(values).for_each(|(to, value)| *to = *value);
+            }
         }
     }
 }
 
-fn add(to: &mut Floats, values: &Floats) {
-    to.iter_mut().zip(values).for_each(|(to, value)| *to += value);
+fn add(to: &mut [Floats], values: &[Floats]) {
+    for (to, values) in to.iter_mut().zip(values) {
+        to.iter_mut().zip(values).for_each(|(to, value)| *to += value);
+    }
 }

@@ -1,4 +1,4 @@
-//! AVX-512 with VNNI: sixteen lanes are one register, and a dot product is one instruction.
+//! AVX-512, with VNNI or without: sixteen lanes are one register.
 
 use std::arch::x86_64::*;
 
@@ -6,20 +6,24 @@ use bytemuck::cast;
 
 use super::{Floats, Halves, Kernel, LANES, Signs, Simd, Words};
 
-/// Only [`Avx512::detect`] makes one.
+/// Only `detect` makes one. With `VNNI`, a dot product is one instruction.
 #[derive(Clone, Copy, Debug)]
-pub struct Avx512(());
+pub struct Avx512<const VNNI: bool>(());
 
-impl Avx512 {
+impl<const VNNI: bool> Avx512<VNNI> {
     pub fn detect() -> Option<Self> {
         let present = is_x86_feature_detected!("avx512f")
             && is_x86_feature_detected!("avx512bw")
-            && is_x86_feature_detected!("avx512vnni");
+            && (!VNNI || is_x86_feature_detected!("avx512vnni"));
         present.then_some(Self(()))
     }
 
-    pub fn run(self, kernel: impl Kernel) {
-        run_with!("avx512f,avx512bw,avx512vnni", self, kernel)
+    pub fn run<K: Kernel>(self, kernel: K) {
+        if const { VNNI && K::USES_DOTS } {
+            run_with!("avx512f,avx512bw,avx512vnni", self, kernel)
+        } else {
+            run_with!("avx512f,avx512bw", Avx512::<false>(()), kernel)
+        }
     }
 }
 
@@ -37,16 +41,18 @@ macro_rules! operations {
 type F = __m512;
 type I = __m512i;
 
-impl Simd for Avx512 {
+impl<const VNNI: bool> Simd for Avx512<VNNI> {
     type F = F;
     type I = I;
 
-    const SIGNS: Signs = Signs::Raised;
+    const SIGNS: Signs = if VNNI { Signs::Raised } else { Signs::Folded };
+    const PANELS: usize = 2;
 
     operations! {
         fn splat(value: f32) -> F = _mm512_set1_ps(value);
         fn load(values: &Floats) -> F = cast(*values);
-        fn load_f16(values: &Halves) -> F = _mm512_cvtph_ps(cast(*values));
+        // `_mm512_cvtph_ps` suppresses exceptions, and that form of the instruction cannot read from memory.
+        fn load_f16(values: &Halves) -> F = _mm512_cvt_roundph_ps::<_MM_FROUND_CUR_DIRECTION>(cast(*values));
         fn load_bf16(values: &Halves) -> F =
             cast(_mm512_slli_epi32::<16>(_mm512_cvtepu16_epi32(cast(*values))));
         fn load_i8(values: &[i8; LANES]) -> F = _mm512_cvtepi32_ps(_mm512_cvtepi8_epi32(cast(*values)));
@@ -81,15 +87,43 @@ impl Simd for Avx512 {
         fn to_float(a: I) -> F = _mm512_cvtepi32_ps(a);
         fn reinterpret(a: I) -> F = cast(a);
 
-        fn dot_start(bias: i16, compensation: [i16; 2]) -> I =
-            _mm512_madd_epi16(_mm512_set1_epi32(cast(compensation)), _mm512_set1_epi16(bias));
-        fn dot(sum: I, codes: I, inputs: u32) -> I =
-            _mm512_dpbusd_epi32(sum, codes, _mm512_set1_epi32(inputs as i32));
-        fn dot_end(sum: I) -> I = sum;
+        // Without VNNI a lane is two 16-bit sums. They may wrap on the way, since the results fit.
+        fn dot_start(bias: i16, compensation: [i16; 2]) -> I = {
+            let (compensation, bias) = (_mm512_set1_epi32(cast(compensation)), _mm512_set1_epi16(bias));
+            if VNNI { _mm512_madd_epi16(compensation, bias) } else { _mm512_mullo_epi16(compensation, bias) }
+        };
+        fn dot(sum: I, codes: I, inputs: u32) -> I = {
+            let inputs = _mm512_set1_epi32(inputs as i32);
+            if const { VNNI } {
+                _mm512_dpbusd_epi32(sum, codes, inputs)
+            } else {
+                pin(_mm512_add_epi16(sum, _mm512_maddubs_epi16(codes, inputs)))
+            }
+        };
+        fn dot_end(sum: I) -> I = if VNNI { sum } else { _mm512_madd_epi16(sum, _mm512_set1_epi16(1)) };
 
-        fn signed_dot(sum: I, codes: I, inputs: u32, _masks: u32) -> I =
-            Self(()).dot(sum, _mm512_xor_si512(codes, _mm512_set1_epi8(i8::MIN)), inputs);
+        fn signed_dot(sum: I, codes: I, inputs: u32, masks: u32) -> I = {
+            let inputs = _mm512_set1_epi32(inputs as i32);
+            if const { VNNI } {
+                _mm512_dpbusd_epi32(sum, _mm512_xor_si512(codes, _mm512_set1_epi8(i8::MIN)), inputs)
+            } else {
+                let flipped = _mm512_xor_si512(codes, _mm512_set1_epi32(masks as i32));
+                let products = _mm512_maddubs_epi16(inputs, flipped);
+                pin(_mm512_add_epi32(sum, _mm512_madd_epi16(products, _mm512_set1_epi16(1))))
+            }
+        };
 
         fn prefetch(address: *const u8) -> () = _mm_prefetch::<_MM_HINT_T0>(address.cast());
     }
+}
+
+/// Hides a running sum from the optimiser, which would regroup the additions and spill their terms.
+#[inline]
+#[target_feature(enable = "avx512f")]
+fn pin(mut sum: I) -> I {
+    // SAFETY: the template is empty.
+    unsafe {
+        std::arch::asm!("/* {0} */", inout(zmm_reg) sum, options(nomem, nostack, preserves_flags));
+    }
+    sum
 }

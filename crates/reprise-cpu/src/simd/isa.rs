@@ -2,7 +2,7 @@
 
 use reprise_backend::Error;
 
-use super::Kernel;
+use super::{Kernel, Simd};
 
 /// Lists the sets, fastest first: where each exists, its name in `REPRISE_ISA`, and its type.
 macro_rules! sets {
@@ -28,6 +28,13 @@ macro_rules! sets {
                 }
             }
 
+            /// The set's [`Simd::PANELS`].
+            pub(crate) fn panels(self) -> usize {
+                match self.0 {
+                    $(#[cfg($exists)] Set::$variant(_) => <$type>::PANELS,)*
+                }
+            }
+
             #[inline]
             pub(crate) fn run(self, kernel: impl Kernel) {
                 match self.0 {
@@ -39,7 +46,8 @@ macro_rules! sets {
 }
 
 sets! {
-    Avx512, cfg(target_arch = "x86_64"), "avx512", super::avx512::Avx512;
+    Avx512, cfg(target_arch = "x86_64"), "avx512", super::avx512::Avx512<true>;
+    Avx512Bw, cfg(target_arch = "x86_64"), "avx512bw", super::avx512::Avx512<false>;
     AvxVnni, cfg(target_arch = "x86_64"), "avxvnni", super::avx2::Avx2<true>;
     Avx2, cfg(target_arch = "x86_64"), "avx2", super::avx2::Avx2<false>;
     Neon, cfg(target_arch = "aarch64"), "neon", super::neon::Neon;
@@ -69,6 +77,6 @@ impl Isa {
 
     /// Whether the test suite is known to have run on real hardware with this set.
     pub(crate) fn is_proven(self) -> bool {
-        matches!(self.name(), "scalar" | "avx2")
+        matches!(self.name(), "scalar" | "avx2" | "avx512bw")
     }
 }

@@ -37,6 +37,9 @@ pub use isa::Isa;
 /// Lanes in a vector, which is also the rows in a panel of weights.
 pub const LANES: usize = 16;
 
+/// The most panels that any instruction set takes side by side.
+pub const MAX_PANELS: usize = 2;
+
 /// A vector of f32 in memory.
 pub type Floats = [f32; LANES];
 /// A vector of f16 or bf16 in memory.
@@ -75,6 +78,8 @@ pub trait Simd: Copy {
     const SIGNS: Signs;
     /// Whether a tile of sums fits in registers. If not, unrolling it would only slow the build.
     const HAS_TILES: bool = true;
+    /// Panels that a tile takes side by side. Where the registers hold two, each input that is loaded serves both.
+    const PANELS: usize = 1;
 
     fn splat(self, value: f32) -> Self::F;
     fn load(self, values: &Floats) -> Self::F;

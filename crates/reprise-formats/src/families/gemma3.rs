@@ -36,7 +36,9 @@ pub(super) const GEMMA3: Family = Family {
 fn from_json(s: &Settings) -> Result<Config, Error> {
     s.refuse_unless("use_bidirectional_attention", &[json!(false)])?;
     let mut global = RopeKeys::of_layer_type(s, "full_attention", "rope_theta")?;
-    if let Some(scaling) = s.object("rope_scaling")? {
+    // Some configs repeat all of `rope_parameters` under its older name.
+    let is_repeat = s.value("rope_scaling") == s.value("rope_parameters");
+    if let Some(scaling) = s.object("rope_scaling")?.filter(|_| !is_repeat) {
         global.keys.values.extend(scaling.values);
     }
     let local = RopeKeys::of_layer_type(s, "sliding_attention", "rope_local_base_freq")?;

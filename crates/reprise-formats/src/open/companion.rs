@@ -1,4 +1,4 @@
-//! Tells a model from its companions: the GGUF files that are published beside it, and cannot run alone.
+//! Tells a model from its companions: the files that are published beside it, and cannot run alone.
 
 use std::path::Path;
 
@@ -6,10 +6,12 @@ use crate::file::Remote;
 use crate::gguf::read::header::Header;
 use crate::gguf::read::split;
 use crate::gguf::spec::block_of;
+use crate::settings::Settings;
 use crate::{Error, families};
 
 /// The words that mark the architecture of a draft head, as in `eagle3` and `gemma4-assistant`.
 const DRAFT_WORDS: [&str; 5] = ["eagle3", "dflash", "dspark", "mtp", "assistant"];
+const DRAFT_HEAD: &str = "a draft head";
 
 /// Whether the GGUF file at `path` is a model of a known family, by its header. It is `Some(false)` for a
 /// companion, and `None` if the header cannot be read or names an architecture that could be either.
@@ -34,18 +36,29 @@ pub(super) fn refuse(header: &Header) -> Result<(), Error> {
         .map_or(Ok(()), |what| Err(Error::Companion { path: header.file.path.clone(), what }))
 }
 
+/// A draft head's config may describe its layers as those of its model's family, under a type of its own.
+pub(super) fn refuse_folder(folder: &Path, config: &Settings) -> Result<(), Error> {
+    if config.get("model_type")?.is_some_and(is_draft) {
+        return Err(Error::Companion { path: folder.into(), what: DRAFT_HEAD.into() });
+    }
+    Ok(())
+}
+
+fn is_draft(architecture: &str) -> bool {
+    architecture.split(['-', '_']).any(|word| DRAFT_WORDS.contains(&word))
+}
+
 /// What the file is, if it is a companion.
 fn describe(header: &Header) -> Option<String> {
     let text = |key| header.metadata.value(key).map(|value| value.as_str().unwrap_or_default());
     let architecture = text("general.architecture").unwrap_or_default();
-    let is_draft = architecture.split(['-', '_']).any(|word| DRAFT_WORDS.contains(&word));
     Some(match (text("general.type").unwrap_or("model"), architecture) {
         ("mmproj", _) | (_, "clip") => "an encoder of images or sound".into(),
         ("adapter", _) => "an adapter, such as a LoRA".into(),
         ("imatrix", _) => "an importance matrix".into(),
         ("model", "controlvector") => "a control vector".into(),
-        ("model", _) if is_draft || has_only_draft_blocks(header, architecture) => {
-            "a draft head".into()
+        ("model", _) if is_draft(architecture) || has_only_draft_blocks(header, architecture) => {
+            DRAFT_HEAD.into()
         }
         ("model", _) => return None,
         (other, _) => format!("of the `general.type` {other:?}"),

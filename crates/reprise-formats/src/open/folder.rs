@@ -2,6 +2,7 @@
 
 use std::path::Path;
 
+use super::companion;
 use crate::file::Remote;
 use crate::hf::shards::Shards;
 use crate::hf::{self, CONFIG, GENERATION_CONFIG};
@@ -32,6 +33,7 @@ impl LanguageModel {
 pub(super) fn open(folder: &Path, remote: Remote<'_>) -> Result<Checkpoint, Error> {
     file::require(&folder.join(CONFIG), "download it into the folder of the weights")?;
     let outer = Settings::read(&folder.join(CONFIG))?;
+    companion::refuse_folder(folder, &outer)?;
     let LanguageModel { family, settings, config } = LanguageModel::read(&outer)?;
     let generation = Settings::read(&folder.join(GENERATION_CONFIG))?;
     hf::suppression::refuse_other_rules(hf::suppression::source(&generation, &outer))?;

@@ -110,6 +110,14 @@ fn a_companion_is_known_by_its_header_under_any_name() {
 }
 
 #[test]
+fn a_draft_heads_folder_is_known_by_its_config() {
+    let folder = Folder::copy_of("gemma4");
+    let nested = json!({"model_type": "gemma4_text", "num_kv_shared_layers": 30});
+    folder.set("config.json", json!({"model_type": "gemma4_assistant", "text_config": nested}));
+    assert_refused(folder.open(), &["a draft head", "cannot run alone"]);
+}
+
+#[test]
 fn the_name_decides_where_the_header_does_not() {
     let unknown = Gguf::llama().set(json!({"general.architecture": "new"})).bytes();
     let folder = Folder::empty();

@@ -29,7 +29,7 @@ fn a_gguf_key_that_is_not_read_is_refused() {
         "rope.scaling_beta": 0.1,
         "ssm.v_head_reordered": false,
         "swiglu_clamp_exp": [7.0],
-        "use_parallel_residual": true,
+        "uses_a_trick_of_next_year": true,
     });
     for (key, value) in entries(keys) {
         let key = format!("llama.{key}");
@@ -59,7 +59,8 @@ fn a_gguf_key_that_changes_nothing_is_left_alone() {
         "rope.scaling.yarn_ext_factor": -1.0,
         "swiglu_clamp_exp": [0.0],
         "tensor_data_layout": "Meta AI original pth",
-        "use_parallel_residual": false,
+        "use_parallel_residual": true,
+        "uses_a_trick_of_next_year": false,
         "vision.block_count": 27,
     });
     let keys = entries(keys).map(|(key, value)| (format!("llama.{key}"), value));
@@ -134,6 +135,27 @@ fn notes_and_settings_that_change_nothing_are_left_alone() {
         config["rope_parameters"]["mrope_section"] = json!([4, 6, 6]);
     });
     assert_eq!(folder.open().unwrap().config, open("llama").config);
+}
+
+#[test]
+fn rope_parameters_may_be_repeated_under_their_older_name() {
+    let rope = json!({
+        "full_attention": {"rope_type": "linear", "factor": 4, "rope_theta": 700},
+        "sliding_attention": {"rope_type": "default", "rope_theta": 300},
+    });
+    for family in ["gemma3", "gemma4"] {
+        let with_repeat = |repeat: &Value| {
+            let folder = Folder::copy_of(family);
+            folder.edit("config.json", |outer| {
+                let is_nested = outer["text_config"].is_object();
+                let config = if is_nested { &mut outer["text_config"] } else { outer };
+                config["rope_parameters"] = rope.clone();
+                config["rope_scaling"] = repeat.clone();
+            });
+            folder.open().unwrap().config
+        };
+        assert_eq!(with_repeat(&rope), with_repeat(&Value::Null), "{family}");
+    }
 }
 
 #[test]

@@ -20,6 +20,13 @@ const END_OF_CODE: &[&str] = &[
     "<|file_sep|>",
 ];
 
+/// Tokens that mark the parts of a prompt for filling a gap in code.
+#[rustfmt::skip]
+const GAP_MARKERS: &[&str] = &[
+    "<|fim_prefix|>", "<|fim_suffix|>", "<|fim_middle|>", "<fim_prefix>", "<fim_suffix>", "<fim_middle>",
+    "<fim-prefix>", "<fim-suffix>", "<fim-middle>",
+];
+
 /// The pre-tokenizers of files that name none, each with a token that marks its vocabulary.
 const PRE_TOKENIZERS: [(&str, usize, &str); 4] = [
     ("llama-bpe", 128_009, "<|eot_id|>"),
@@ -32,9 +39,15 @@ pub(super) fn correct(vocabulary: &mut GgufVocabulary, end_tokens: &[u32]) {
     let GgufVocabulary { model, pre, tokens, kinds, .. } = vocabulary;
     // Older converters leave these as ordinary tokens.
     end_tokens.iter().for_each(|&id| kinds[id as usize] = TokenKind::Control);
-    // An empty spelling would be found everywhere.
-    let empty = kinds.iter_mut().zip(&*tokens).filter(|(_, spelling)| spelling.is_empty());
-    empty.for_each(|(kind, _)| *kind = TokenKind::Unused);
+    for (kind, spelling) in kinds.iter_mut().zip(&*tokens) {
+        if spelling.is_empty() {
+            // It would be found everywhere.
+            *kind = TokenKind::Unused;
+        } else if *kind == TokenKind::Normal && GAP_MARKERS.contains(&spelling.as_str()) {
+            // No merge leads to it, so a prompt would spell it in pieces.
+            *kind = TokenKind::Control;
+        }
+    }
 
     if model == "gpt2" && matches!(pre.as_deref(), None | Some("" | "default")) {
         let is_marked = |id: usize, mark: &str| tokens.get(id).is_some_and(|token| token == mark);

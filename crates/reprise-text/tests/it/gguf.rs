@@ -135,6 +135,17 @@ fn the_end_of_a_file_of_code_ends_an_answer() {
 }
 
 #[test]
+fn a_gap_marker_that_is_labelled_as_text_stays_one_token() {
+    let assets = edited_gguf("bpe.gguf", |vocabulary| {
+        vocabulary.tokens.push("<|fim_middle|>".into());
+        vocabulary.kinds.push(TokenKind::Normal);
+    });
+    let tokenizer = Tokenizer::new(assets, None).unwrap();
+    let marker = tokenizer.vocab_size() as u32 - 1;
+    assert_eq!(tokenizer.encode("x<|fim_middle|>").unwrap().last(), Some(&marker));
+}
+
+#[test]
 fn ollamas_name_for_gemma_4s_tokenizer_is_known() {
     let assets = edited_gguf("spm.gguf", |vocabulary| {
         vocabulary.merges = gemma4_merges();

@@ -38,6 +38,8 @@ const HARMLESS: &[&str] = &[
     "rope.scaling.yarn_attn_factor",
     "rope.scaling.yarn_beta_*",
     "rope.scaling.yarn_truncate",
+    // Until February 2024 the converter set this in all files of Qwen1.5 and Mixtral, which have no such layers.
+    "use_parallel_residual",
     // These say how the model was made.
     "rope.scaling.finetuned",
     "tensor_data_layout",

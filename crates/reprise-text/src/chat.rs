@@ -1,5 +1,7 @@
 //! A conversation, as a chat template reads it.
 
+use std::collections::BTreeSet;
+
 use jiff::civil::DateTime;
 use serde::{Deserialize, Deserializer, Serialize, de};
 use serde_json::{Map, Value};
@@ -77,6 +79,8 @@ pub struct Chat {
     pub(crate) add_generation_prompt: bool,
     /// Markup and a client's text in turn, which follow what the template writes.
     pub(crate) tail: Vec<(String, String)>,
+    /// The messages in whose text the template must find no markup.
+    pub(crate) verbatim: BTreeSet<usize>,
     pub(crate) time: Option<DateTime>,
 }
 
@@ -89,6 +93,7 @@ impl Chat {
             variables: Map::new(),
             add_generation_prompt: true,
             tail: Vec::new(),
+            verbatim: BTreeSet::new(),
             time: None,
         }
     }
@@ -120,6 +125,14 @@ impl Chat {
     #[must_use]
     pub fn followed_by(mut self, markup: &str, text: impl Into<String>) -> Self {
         self.tail.push((markup.into(), text.into()));
+        self
+    }
+
+    /// Keeps the template from finding markup, such as `</think>`, in the messages with these indexes.
+    #[doc(hidden)]
+    #[must_use]
+    pub fn verbatim(mut self, messages: impl IntoIterator<Item = usize>) -> Self {
+        self.verbatim = messages.into_iter().collect();
         self
     }
 

@@ -7,12 +7,15 @@ mod error;
 mod load;
 mod mask;
 mod stream;
+mod surrogates;
 mod template;
 mod tokenizer;
 
 pub use chat::{Chat, Message};
 pub use error::Error;
+pub use mask::Prompt;
 pub use stream::TextStream;
+pub use surrogates::replace_lone_surrogates;
 pub use tokenizer::Tokenizer;
 
 /// The longest text that is encoded or rendered: about four million tokens.

@@ -26,15 +26,15 @@ const ROLES: [&str; 7] =
 const MAX_UNFINISHED: usize = 128;
 
 /// A rendered chat.
-pub(crate) struct Prompt {
-    pub text: String,
+pub struct Prompt {
+    pub(crate) text: String,
     /// The sorted offsets of characters known to be the client's.
     from_client: Vec<u32>,
 }
 
 impl Prompt {
     /// Renders a chat with `render`, which must pass every client string through the mask.
-    pub fn new(
+    pub(crate) fn new(
         added: &AddedTokens,
         render: impl Fn(&mut Mask) -> Result<String, Error>,
     ) -> Result<Self, Error> {
@@ -55,8 +55,13 @@ impl Prompt {
         Ok(prompt)
     }
 
+    /// The text, which does not show which spellings of special tokens are a client's.
+    pub fn text(&self) -> &str {
+        &self.text
+    }
+
     /// Whether the template alone wrote the spelling in `span`.
-    pub fn may_be_special(&self, span: Range<usize>) -> bool {
+    pub(crate) fn may_be_special(&self, span: Range<usize>) -> bool {
         let next = self.from_client.partition_point(|&at| (at as usize) < span.start);
         self.from_client.get(next).is_none_or(|&at| at as usize >= span.end)
     }
@@ -101,6 +106,14 @@ impl<'a> Mask<'a> {
             }
         }
         Ok(hidden + &text[copied..])
+    }
+
+    /// Like [`Self::hide`], but also hides every fence, so that the template finds no markup at all.
+    pub fn hide_markup(&mut self, text: &str) -> Result<String, Error> {
+        let usual = std::mem::replace(&mut self.hide_fences, true);
+        let hidden = self.hide(text);
+        self.hide_fences = usual;
+        hidden
     }
 
     /// Like [`Self::hide`], but also hides a made-up role that fences would turn into a token.

@@ -109,7 +109,12 @@ impl Tokenizer {
     /// Renders a chat with the model's template and encodes it. Only the template writes special
     /// tokens, BOS included: their spellings in messages, tools and variables stay text.
     pub fn encode_chat(&self, chat: &Chat) -> Result<Vec<u32>, Error> {
-        let prompt = self.prompt(chat)?;
+        self.encode_prompt(&self.prompt(chat)?)
+    }
+
+    /// The second half of [`Self::encode_chat`].
+    #[doc(hidden)]
+    pub fn encode_prompt(&self, prompt: &Prompt) -> Result<Vec<u32>, Error> {
         self.encode_as_is(&prompt.text, Position::Start, |span| prompt.may_be_special(span))
     }
 
@@ -131,11 +136,13 @@ impl Tokenizer {
         Ok(self.prompt(chat)?.text)
     }
 
-    fn prompt(&self, chat: &Chat) -> Result<Prompt, Error> {
+    /// The first half of [`Self::encode_chat`], for a caller that reads the text before it is encoded.
+    #[doc(hidden)]
+    pub fn prompt(&self, chat: &Chat) -> Result<Prompt, Error> {
         let now = chat.time.unwrap_or_else(|| jiff::Zoned::now().datetime());
         Prompt::new(&self.vocabulary.encoder.added, |mask| {
             self.budget.check_progress(0)?;
-            let rendered = self.templates.render(chat, now, mask)?;
+            let rendered = self.templates.render(chat, now, mask, &self.budget)?;
             chat.tail
                 .iter()
                 .try_fold(rendered, |all, (markup, text)| Ok(all + markup + &mask.hide(text)?))

@@ -18,6 +18,7 @@ pub(super) const MAX_DEPTH: usize = 128;
 
 pub(super) struct Context {
     pub variables: Value,
+    pub messages: Vec<Value>,
     /// The size of the client's strings.
     pub bytes: usize,
 }
@@ -30,11 +31,13 @@ impl Context {
         mask: &mut Mask,
     ) -> Result<Self, Error> {
         let mut client = Client { mask, bytes: 0 };
-        let messages = chat.messages.iter().map(|message| client.message(message));
-        let messages = messages.collect::<Result<Value, _>>()?;
+        let messages = chat.messages.iter().enumerate();
+        let messages =
+            messages.map(|(i, message)| client.message(message, chat.verbatim.contains(&i)));
+        let messages = messages.collect::<Result<Vec<_>, _>>()?;
         let tools = (!chat.tools.is_empty()).then(|| client.list(&chat.tools, 0)).transpose()?;
         let fixed = [
-            ("messages", messages),
+            ("messages", Value::from(messages.clone())),
             ("tools", tools.into()),
             ("add_generation_prompt", chat.add_generation_prompt.into()),
         ];
@@ -49,7 +52,14 @@ impl Context {
             variables.insert(name, client.value(value, 0)?);
         }
         variables.extend(fixed);
-        Ok(Self { variables: Value::from_pairs(variables), bytes: client.bytes })
+        Ok(Self { variables: Value::from_pairs(variables), messages, bytes: client.bytes })
+    }
+
+    /// The variables of the chat's first `count` messages.
+    pub fn shortened(&self, count: usize) -> Value {
+        let messages = Value::from_iter(self.messages.iter().take(count).cloned());
+        let variables = self.variables.as_object().and_then(|map| map.try_iter_pairs());
+        Value::from_pairs(variables.into_iter().flatten().chain([("messages".into(), messages)]))
     }
 }
 
@@ -61,7 +71,7 @@ struct Client<'a, 'b> {
 
 impl Client<'_, '_> {
     /// As in transformers, null fields are dropped and reasoning goes by both its usual names.
-    fn message(&mut self, message: &Message) -> Result<Value, Error> {
+    fn message(&mut self, message: &Message, is_verbatim: bool) -> Result<Value, Error> {
         let present = |name| message.field(name).filter(|value| !value.is_null());
         let reasoning = REASONING_FIELDS.into_iter().find_map(present);
         let fields = message.fields.iter().filter(|(_, value)| !value.is_null());
@@ -74,6 +84,12 @@ impl Client<'_, '_> {
                 ("role", Json::String(role)) => {
                     self.count(role)?;
                     self.mask.hide_role(role)?.into()
+                }
+                ("content" | "thinking" | "reasoning_content", Json::String(text))
+                    if is_verbatim =>
+                {
+                    self.count(text)?;
+                    self.mask.hide_markup(text)?.into()
                 }
                 _ => self.value(value, 1)?,
             };

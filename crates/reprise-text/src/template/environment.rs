@@ -8,6 +8,7 @@ use minijinja::{AutoEscape, Environment, Error, ErrorKind, State, Value};
 
 use super::context::MAX_DEPTH;
 use super::json::{python_float, tojson};
+use crate::MAX_TEXT_BYTES;
 
 /// The filter that every value passes on its way into a namespace.
 pub(super) const SNAPSHOT: &str = "_snapshot";
@@ -148,6 +149,10 @@ pub(super) fn strftime_now(now: DateTime) -> Value {
 /// A copy of `value` in plain containers. Only a namespace carries values from one turn of a loop
 /// to the next, so this is what stops cycles and endless nesting, which would overflow the stack.
 fn snapshot(state: &State, value: &Value, depth: usize) -> Result<Value, Error> {
+    if value.as_str().is_some_and(|text| text.len() > MAX_TEXT_BYTES) {
+        // No prompt could hold it, and a long chat's fuel would let it grow much further.
+        return Err(ErrorKind::OutOfFuel.into());
+    }
     if value.as_object().is_none() {
         return Ok(value.clone());
     }

@@ -3,6 +3,9 @@
 //! Fuel pays for every instruction and for every 64 bytes that a template makes, so it bounds time
 //! and memory together. The engine does not charge in full for every built-in: a template written
 //! to compare huge self-sharing lists, for one, can still run for long.
+//!
+//! Many real templates scan the whole chat for each message. So a long chat gets fuel for each pair
+//! of messages too, but only once its start has shown that the template does not run away.
 
 mod context;
 mod environment;
@@ -16,6 +19,7 @@ use std::sync::OnceLock;
 use jiff::civil::DateTime;
 use minijinja::{Environment, ErrorKind, Value};
 
+use crate::budget::Budget;
 use crate::error::contain_panic;
 use crate::mask::Mask;
 use crate::{Chat, Error, MAX_TEXT_BYTES};
@@ -27,6 +31,13 @@ const BASE_FUEL: u64 = 4 << 20;
 const FUEL_PER_INPUT_BYTE: u64 = 4;
 /// Allows 1 GiB.
 const MAX_FUEL: u64 = 16 << 20;
+
+/// The usual fuel is enough for so many messages, even if the work on them is quadratic.
+const SHORT_CHAT: usize = 256;
+const FUEL_PER_PAIR_OF_MESSAGES: u64 = 16;
+/// Some templates copy all that they have written, several times for each message.
+const COPIED_BYTES_PER_FUEL: u64 = 8;
+const MAX_QUADRATIC_FUEL: u64 = 1 << 30;
 
 /// The engine recurses over syntax trees and values, whose depth only the template's size bounds.
 /// This is address space: an ordinary template touches a few pages of it.
@@ -73,11 +84,29 @@ impl Templates {
         self.for_tools.as_ref().filter(|_| has_tools).or(self.default.as_ref())
     }
 
-    pub fn render(&self, chat: &Chat, now: DateTime, mask: &mut Mask) -> Result<String, Error> {
+    pub fn render(
+        &self,
+        chat: &Chat,
+        now: DateTime,
+        mask: &mut Mask,
+        budget: &Budget,
+    ) -> Result<String, Error> {
         let template = self.choose(!chat.tools.is_empty()).ok_or(Error::NoChatTemplate)?;
-        let Context { variables, bytes } = Context::new(chat, &self.named_tokens, now, mask)?;
-        let fuel = (BASE_FUEL + FUEL_PER_INPUT_BYTE * bytes as u64).min(MAX_FUEL);
-        on_deep_stack(|| template.render(variables, fuel))
+        let context = Context::new(chat, &self.named_tokens, now, mask)?;
+        let (count, bytes) = (context.messages.len() as u64, context.bytes as u64);
+        let mut fuel = (BASE_FUEL + FUEL_PER_INPUT_BYTE * bytes).min(MAX_FUEL);
+        on_deep_stack(|| {
+            if context.messages.len() > SHORT_CHAT {
+                // Any other failure may come of the cut.
+                let trial = template.render(context.shortened(SHORT_CHAT), fuel, budget);
+                if trial == Err(Error::TemplateBudget) {
+                    return trial;
+                }
+                let each = FUEL_PER_PAIR_OF_MESSAGES * count + bytes / COPIED_BYTES_PER_FUEL;
+                fuel += each.saturating_mul(count).min(MAX_QUADRATIC_FUEL);
+            }
+            template.render(context.variables, fuel, budget)
+        })
     }
 }
 
@@ -106,25 +135,30 @@ impl Template {
         compiled.clone()
     }
 
-    fn render(&self, variables: Value, fuel: u64) -> Result<String, Error> {
+    fn render(&self, variables: Value, fuel: u64, budget: &Budget) -> Result<String, Error> {
         let mut environment = self.environment()?;
         environment.set_fuel(Some(fuel));
-        let mut output = Output(Vec::new());
+        let mut output = Output { text: Vec::new(), budget };
         let template = environment.get_template(NAME).map_err(explain)?;
-        template.render_captured_to(variables, &mut output).map_err(explain)?;
-        String::from_utf8(output.0).map_err(|cause| Error::Template(cause.to_string()))
+        let rendered = template.render_captured_to(variables, &mut output);
+        budget.check_progress(0)?;
+        rendered.map_err(explain)?;
+        String::from_utf8(output.text).map_err(|cause| Error::Template(cause.to_string()))
     }
 }
 
-/// A buffer that refuses to pass the limit on text.
-struct Output(Vec<u8>);
+/// A buffer that refuses to pass the limit on text, or to go on once nobody waits for it.
+struct Output<'a> {
+    text: Vec<u8>,
+    budget: &'a Budget,
+}
 
-impl io::Write for Output {
+impl io::Write for Output<'_> {
     fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
-        if self.0.len() + bytes.len() > MAX_TEXT_BYTES {
+        if self.text.len() + bytes.len() > MAX_TEXT_BYTES || self.budget.is_cancelled() {
             return Err(io::ErrorKind::FileTooLarge.into());
         }
-        self.0.write(bytes)
+        self.text.write(bytes)
     }
 
     fn flush(&mut self) -> io::Result<()> {

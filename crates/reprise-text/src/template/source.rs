@@ -11,8 +11,8 @@ use crate::Error;
 
 /// The longest real templates are about 20 KiB.
 const MAX_SOURCE_BYTES: usize = 256 << 10;
-/// Compiling one expression takes quadratic time.
-const MAX_TAG_TOKENS: usize = 2048;
+/// Compiling an expression may read all of its tokens again for each operator.
+const MAX_TAG_WORK: usize = 2048 * 2048;
 
 pub(super) fn prepare(source: &str, syntax: &SyntaxConfig) -> Result<String, Error> {
     if source.len() > MAX_SOURCE_BYTES {
@@ -20,16 +20,19 @@ pub(super) fn prepare(source: &str, syntax: &SyntaxConfig) -> Result<String, Err
     }
     // Jinja reads every line ending as a line feed.
     let source = source.replace("\r\n", "\n").replace('\r', "\n");
-    let (mut edits, mut tag) = (Vec::new(), Vec::new());
+    let (mut edits, mut tag, mut operators) = (Vec::new(), Vec::new(), 0);
     for token in tokenize(&source, false, syntax.clone()) {
         match token.map_err(explain)? {
-            (Token::BlockStart | Token::VariableStart, _) => tag.clear(),
+            (Token::BlockStart | Token::VariableStart, _) => (tag, operators) = (Vec::new(), 0),
             (Token::BlockEnd, _) => edit_statement(&tag, &mut edits),
             (Token::TemplateData(_), _) => {}
-            _ if tag.len() >= MAX_TAG_TOKENS => {
-                return Err(Error::Template(format!("a tag has over {MAX_TAG_TOKENS} tokens")));
+            token => {
+                operators += usize::from(!is_data(&token.0, tag.last().map(|last| &last.0)));
+                tag.push(token);
+                if operators * tag.len() > MAX_TAG_WORK {
+                    return Err(Error::Template("a tag has too many operators".into()));
+                }
             }
-            token => tag.push(token),
         }
     }
     let (mut prepared, mut done) = (String::new(), 0);
@@ -40,6 +43,13 @@ pub(super) fn prepare(source: &str, syntax: &SyntaxConfig) -> Result<String, Err
     Ok(prepared + &source[done..])
 }
 
+/// Whether a token belongs to a list or a table, whose items add nothing to an expression's depth.
+fn is_data(token: &Token, previous: Option<&Token>) -> bool {
+    use Token::{BraceClose, BraceOpen, BracketClose, BracketOpen, Colon, Comma, Float, Int};
+    matches!(token, Comma | Colon | BracketClose | BraceClose | Int(_) | Float(_))
+        || matches!(previous, Some(Comma | Colon | BracketOpen | BraceOpen))
+}
+
 fn edit_statement(tag: &[(Token, Span)], edits: &mut Vec<(Range<usize>, String)>) {
     let whole = |span: &Span| span.start_offset as usize..span.end_offset as usize;
     let after = |span: &Span| span.end_offset as usize..span.end_offset as usize;
@@ -47,6 +57,9 @@ fn edit_statement(tag: &[(Token, Span)], edits: &mut Vec<(Range<usize>, String)>
         // These mark the assistant's text for training; to a rendering they are only a scope.
         [(Token::Ident("generation"), span)] => edits.push((whole(span), "with".into())),
         [(Token::Ident("endgeneration"), span)] => edits.push((whole(span), "endwith".into())),
+        [(Token::Ident("set"), _), (Token::Ident(name), first), (Token::Assign, _), value @ ..] => {
+            edit_list_method(name, first, value, edits);
+        }
         [(Token::Ident("set"), _), .., (_, last)] => {
             let end =
                 tag.iter().position(|(token, _)| matches!(token, Token::Assign | Token::Pipe));
@@ -61,4 +74,34 @@ fn edit_statement(tag: &[(Token, Span)], edits: &mut Vec<(Range<usize>, String)>
         }
         _ => {}
     }
+}
+
+/// Values cannot change here as they do in Python. So where `set` calls `append` or `pop` on a list in a
+/// namespace, the namespace is given a new list.
+fn edit_list_method(
+    name: &str,
+    first: &Span,
+    value: &[(Token, Span)],
+    edits: &mut Vec<(Range<usize>, String)>,
+) {
+    use Token::{Dot, Ident, Int, ParenClose, ParenOpen};
+    let [(Ident(namespace), _), (Dot, _), (Ident(field), _), (Dot, _), call @ ..] = value else {
+        return;
+    };
+    let [(Ident(method), _), (ParenOpen, open), arguments @ .., (ParenClose, close)] = call else {
+        return;
+    };
+    let list = format!("{namespace}.{field}");
+    let pop = |item, rest| format!("{name} = {list}[{item}] %}}{{% set {list} = ({list}[{rest}]");
+    let (start, end) = match (*method, arguments) {
+        ("append", [_, ..]) => {
+            (format!("{list} = ({list} + ["), format!("])|{SNAPSHOT} %}}{{% set {name} = none"))
+        }
+        ("pop", []) => (pop("-1", ":-1"), format!(")|{SNAPSHOT}")),
+        ("pop", [(Int(0), _)]) => (pop("0", "1:"), format!(")|{SNAPSHOT}")),
+        _ => return,
+    };
+    let kept = if *method == "append" { open.end_offset } else { close.start_offset };
+    edits.push((first.start_offset as usize..kept as usize, start));
+    edits.push((close.start_offset as usize..close.end_offset as usize, end));
 }

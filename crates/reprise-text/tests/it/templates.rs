@@ -123,3 +123,38 @@ fn a_long_chat_fits_the_budget() {
     let chat = Chat::new([Message::user(text)]);
     assert!(matches!(tokenizer.encode_chat(&chat), Err(Error::TextTooLong { .. })));
 }
+
+#[test]
+fn a_large_literal_compiles() {
+    let table = Value::from_iter((0..5000).map(|i| (format!("k{i}"), json!([-i, true, "v"]))));
+    assert_eq!(render(&format!("{{% set t = {table} %}}{{{{ t.k4999[0] }}}}")).unwrap(), "-4999");
+    let chain = format!("{{{{ {table}{} }}}}", " + x".repeat(999));
+    assert!(matches!(render(&chain), Err(Error::Template(_))));
+}
+
+#[test]
+fn a_long_chat_may_take_quadratic_work_but_not_run_away() {
+    let chat = Chat::new(vec![Message::user("a"); 2000]);
+    let render = |template: &str| with_template("digits", template).render_chat(&chat);
+    let scan = "{% for m in messages %}{% for later in messages[loop.index:] %}\
+                {% if later.role == 'tool' %}!{% endif %}{% endfor %}{{ m.content }}{% endfor %}";
+    assert_eq!(render(scan).unwrap(), "a".repeat(2000));
+    for runaway in [
+        "{% for a in range(99999) %}{% for b in range(99999) %}{% endfor %}{% endfor %}",
+        "{% for a in messages %}{% for b in messages %}{% for c in messages %}\
+         {% endfor %}{% endfor %}{% endfor %}",
+        "{% set ns = namespace(x='x') %}{% for m in messages[1000:] %}\
+         {% set ns.x = ns.x ~ ns.x %}{% endfor %}",
+    ] {
+        assert_eq!(render(runaway), Err(Error::TemplateBudget), "{runaway}");
+    }
+}
+
+#[test]
+fn a_list_in_a_namespace_can_be_a_queue() {
+    let template = "{% set q = namespace(list=[]) %}{% for i in range(4) %}\
+                    {%- set _ = q.list.append((i, 'x')[0] * 2) -%} {% endfor %}\
+                    {% set first = q.list.pop(0) %}{% set last = q.list.pop() %}\
+                    {{ first }} {{ q.list }} {{ last }}";
+    assert_eq!(render(template).unwrap(), "0 [2, 4] 6");
+}

@@ -23,6 +23,8 @@ pub enum Error {
     Body(String),
     #[error("{field} {problem}")]
     Invalid { field: &'static str, problem: String },
+    #[error("{field}[{index}] {problem}")]
+    InvalidItem { field: &'static str, index: usize, problem: String },
     #[error("{field} is not supported; {remedy}")]
     Unsupported { field: &'static str, remedy: &'static str },
     #[error("the queue of {limit} choices is full; try again shortly")]
@@ -44,9 +46,15 @@ impl Error {
         Self::Invalid { field, problem: problem.into() }
     }
 
+    /// The fault of one entry in the list `field`.
+    pub fn invalid_item(field: &'static str, index: usize, problem: impl Into<String>) -> Self {
+        Self::InvalidItem { field, index, problem: problem.into() }
+    }
+
     pub fn status(&self) -> StatusCode {
         use reprise::Error::{
-            ContextFull, EmptyPrompt, Grammar, NoToken, Setting, Stopped, Text, UnknownToken,
+            ContextFull, EmptyPrompt, Grammar, MessageLost, NoToken, Setting, Stopped, Text,
+            UnknownToken,
         };
         match self {
             Self::UnknownRoute(_) | Self::NotStored { .. } => StatusCode::NOT_FOUND,
@@ -55,11 +63,13 @@ impl Error {
             Self::QueueFull { .. } => StatusCode::TOO_MANY_REQUESTS,
             Self::Body(_)
             | Self::Invalid { .. }
+            | Self::InvalidItem { .. }
             | Self::Unsupported { .. }
             | Self::Engine(
                 ContextFull { .. }
                 | EmptyPrompt
                 | Grammar(_)
+                | MessageLost { .. }
                 | NoToken
                 | Setting { .. }
                 | Text(_)
@@ -100,6 +110,7 @@ impl Error {
     pub fn field(&self) -> Option<&'static str> {
         match self {
             Self::Invalid { field, .. }
+            | Self::InvalidItem { field, .. }
             | Self::Unsupported { field, .. }
             | Self::NotStored { field } => Some(field),
             // The engine describes in words the settings that are no single field.

@@ -26,6 +26,16 @@ pub enum Error {
     /// The tokenizer or the chat template failed.
     #[error(transparent)]
     Text(#[from] TextError),
+    /// The chat template leaves a message's text out of the prompt, in whatever form it is given.
+    #[error(
+        "the model's chat template leaves the text of {message} out of the prompt; change or remove \
+         it, or use another template"
+    )]
+    #[non_exhaustive]
+    MessageLost {
+        /// Its place in the request, such as `messages[3]`.
+        message: String,
+    },
     /// The machine lacks memory, threads, an instruction set or a GPU, or the GPU has failed.
     #[error("{0}")]
     Device(String),

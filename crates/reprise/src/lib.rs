@@ -34,6 +34,8 @@ mod scheduler;
 mod storage;
 
 pub use reprise_backend::KvType;
+#[doc(hidden)]
+pub use reprise_text::replace_lone_surrogates;
 pub use reprise_text::{Chat, Error as TextError, Message, Tokenizer};
 
 pub use crate::chat::{

@@ -129,8 +129,9 @@ impl Model {
     }
 
     pub(crate) fn demands(&self, has_tools: bool) -> &Demands {
+        let is_generic = self.dialect(has_tools).format.is_generic();
         self.0.demands[usize::from(has_tools)]
-            .get_or_init(|| Demands::probe(self.tokenizer(), has_tools))
+            .get_or_init(|| Demands::probe(self.tokenizer(), has_tools, is_generic))
     }
 
     pub(crate) fn backend(&self) -> Arc<dyn Backend> {

@@ -13,12 +13,12 @@ use crate::{Engine, Error, GenerateOptions, Model, Request, Result, Tokenizer};
 impl Model {
     /// The tokens that a chat's answer continues.
     pub fn encode_chat(&self, request: &ChatRequest) -> Result<Vec<u32>> {
-        Ok(self.tokenizer_for(request).encode_chat(&self.prompt(request)?.chat)?)
+        Ok(self.tokenizer_for(request).encode_prompt(&self.prompt(request)?.rendered)?)
     }
 
     /// Their text, for display.
     pub fn render_chat(&self, request: &ChatRequest) -> Result<String> {
-        Ok(self.tokenizer_for(request).render_chat(&self.prompt(request)?.chat)?)
+        Ok(self.prompt(request)?.rendered.text().to_owned())
     }
 
     /// The options that generate a chat's answer on a [`Context`](crate::Context) that holds
@@ -35,7 +35,12 @@ impl Model {
         let bytes: usize = request.tools.iter().map(|tool| tool.parameters.to_string().len()).sum();
         Error::check("the size of the tools' schemas", bytes, bytes <= MAX_BYTES, "1 MiB at most")?;
         let has_tools = !request.tools.is_empty();
-        Prompt::new(request, self.dialect(has_tools), self.demands(has_tools), self.tokenizer())
+        Prompt::new(
+            request,
+            self.dialect(has_tools),
+            self.demands(has_tools),
+            &self.tokenizer_for(request),
+        )
     }
 
     /// A chat's prompt, which must fit a context of `limit` tokens, with the options and the parser for its answer.
@@ -48,7 +53,7 @@ impl Model {
         Error::check("a chat's options.grammar", "set", is_unset, "given as its format")?;
         let (dialect, tokenizer) = (self.dialect(!request.tools.is_empty()), self.tokenizer());
         let prompt = self.prompt(request)?;
-        let encoded = self.tokenizer_for(request).within(limit).encode_chat(&prompt.chat);
+        let encoded = self.tokenizer_for(request).within(limit).encode_prompt(&prompt.rendered);
         let tokens = encoded.map_err(Error::encoding)?;
         let opening = prompt.opening(&tokens, dialect, tokenizer);
 

@@ -39,6 +39,9 @@ pub struct ChatRequest {
     /// Once this is set, rendering and encoding give up. The server sets it when the client leaves.
     #[doc(hidden)]
     pub cancel: Arc<AtomicBool>,
+    /// What an error calls each message, where a protocol counts them in its own way.
+    #[doc(hidden)]
+    pub origins: Vec<String>,
 }
 
 impl ChatRequest {
@@ -56,6 +59,7 @@ impl ChatRequest {
             choices: 1,
             scope: 0,
             cancel: Arc::default(),
+            origins: Vec::new(),
         }
     }
 }
@@ -102,7 +106,7 @@ pub enum ToolChoice {
 pub struct Thinking {
     /// Switches reasoning on or off.
     pub enabled: Option<bool>,
-    /// Such as `low`, `medium` or `high`.
+    /// Such as `low`, `medium` or `high`. The template gets the nearest level that it takes.
     pub effort: Option<String>,
     /// The most tokens of reasoning. Then it is closed, and the answer follows.
     pub budget: Option<usize>,

@@ -2,45 +2,65 @@
 
 use serde_json::Value;
 
-use super::turns::{Turn, append};
+use super::turn::{Kind, Origin, Turn, append};
 
-pub fn flatten(turns: Vec<Turn>, tools: &[Value]) -> Vec<Turn> {
+/// Writes calls and results as text, from the client's message `start` on.
+pub fn flatten(turns: Vec<Turn>, start: usize) -> Vec<Turn> {
     let (mut flat, mut follows_result) = (Vec::<Turn>::new(), false);
     for mut turn in turns {
+        if turn.origin.last < start {
+            flat.push(turn);
+            follows_result = false;
+            continue;
+        }
         for call in std::mem::take(&mut turn.calls) {
             // Text is kept as it was generated, so that its tokens are found in the cache.
-            let arguments = match call.arguments {
-                Value::String(text) if !text.is_empty() => text,
-                Value::Object(_) => spaced(&call.arguments),
-                _ => "{}".into(),
+            let arguments = match &call.arguments {
+                Value::String(text) if !text.is_empty() => text.clone(),
+                _ => spaced(&call.object()),
             };
             append(&mut turn.content, "\n", &written(&call.name, &arguments));
         }
-        let is_result = turn.role == "tool";
+        let is_result = turn.kind() == Kind::Result;
         if is_result {
-            turn =
-                Turn::new("user", format!("<tool_response>\n{}\n</tool_response>", turn.content));
+            turn = as_user_text(turn);
         }
         match flat.last_mut() {
             Some(last) if is_result && follows_result => {
-                append(&mut last.content, "\n", &turn.content)
+                append(&mut last.content, "\n", &turn.content);
+                last.origin.cover(turn.origin);
             }
             _ => flat.push(turn),
         }
         follows_result = is_result;
     }
-    if !tools.is_empty() {
-        let definitions: Vec<_> = tools.iter().map(spaced).collect();
-        let instructions = format!(
-            "You can call these tools:\n{}\n\nTo call one, write:\n{}\n\
-             Its result comes back in <tool_response> tags. If you need no tool, just answer.",
-            definitions.join("\n"),
-            written("the tool's name", r#"{"a parameter": "its value"}"#),
-        );
-        let place = flat.iter().take_while(|turn| turn.role == "system").count();
-        flat.insert(place, Turn::new("system", instructions));
-    }
     flat
+}
+
+pub fn as_user_text(result: Turn) -> Turn {
+    let text = format!("<tool_response>\n{}\n</tool_response>", result.content);
+    Turn::new("user", text, result.origin)
+}
+
+/// The system text that lists the tools.
+pub fn list(tools: &[Value]) -> String {
+    format!("You can call these tools:\n{}", Vec::from_iter(tools.iter().map(spaced)).join("\n"))
+}
+
+/// The system text that lists the tools, and teaches the generic form.
+pub fn instructions(tools: &[Value]) -> String {
+    format!(
+        "{}\n\nTo call one, write:\n{}\n\
+         Its result comes back in <tool_response> tags. If you need no tool, just answer.",
+        list(tools),
+        written("the tool's name", r#"{"a parameter": "its value"}"#),
+    )
+}
+
+/// Puts system text after that which the chat opens with.
+pub fn instruct(turns: &mut Vec<Turn>, text: String) {
+    let place = turns.iter().take_while(|turn| turn.kind() == Kind::System).count();
+    turns.insert(place, Turn::new("system", text, Origin::default()));
 }
 
 fn written(name: &str, arguments: &str) -> String {

@@ -1,15 +1,29 @@
-//! From a request to the chat that the model's template renders.
+//! From a request to its prompt. Agents trim, cancel and reorder, and templates were written for tidy chats.
+//!
+//! `demands` probes the template once. For each request, `results` and `arrange` mend the turns to suit it,
+//! `write` gives them to the template, and `check` finds every text in what comes out. `render` runs
+//! these steps, and tries stronger mends if they fail.
 
+mod arrange;
+mod check;
 mod demands;
+mod effort;
 mod generic;
-mod turns;
+mod render;
+mod results;
+mod sample;
+mod tools;
+mod turn;
+mod write;
 
-use serde_json::{Value, json};
+use reprise_text::Prompt as Rendered;
 
+use self::check::{Check, Markers};
 pub use self::demands::Demands;
-use self::turns::Turn;
+use self::render::Renderer;
+use self::turn::{Kind, Turn};
 use super::dialect::Dialect;
-use crate::{Chat, ChatRequest, Error, Result, Tokenizer, Tool};
+use crate::{Chat, ChatRequest, Error, Result, Tokenizer};
 
 /// Where the prompt leaves the answer.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -25,7 +39,7 @@ pub enum Opening {
 }
 
 pub struct Prompt {
-    pub chat: Chat,
+    pub rendered: Rendered,
     /// Set if the last message is continued.
     opening: Option<Opening>,
 }
@@ -37,46 +51,44 @@ impl Prompt {
         demands: &Demands,
         tokenizer: &Tokenizer,
     ) -> Result<Self> {
-        let mut turns = turns::read(&request.messages)?;
-        let unfinished = turns.pop_if(|last| last.role == "assistant" && last.calls.is_empty());
-        let tools = request.tools.iter().map(|tool| definition(tool, demands));
-        let mut tools = tools.collect::<Result<Vec<_>>>()?;
-        if dialect.format.is_generic() {
-            turns = generic::flatten(turns, &std::mem::take(&mut tools));
-        }
-        let messages = turns::write(turns::arrange(turns, demands), demands);
-        let mut chat = Chat::new(messages).tools(tools);
-
-        let enabled = request.thinking.is_on();
-        if let Some(enabled) = enabled {
-            chat = chat.variable("enable_thinking", enabled).variable("thinking", enabled);
-        }
-        let effort = request.thinking.effort.as_deref();
-        let effort = match (dialect.is_harmony(), effort) {
-            (true, _) if enabled == Some(false) => Some("low"),
-            (true, Some("none" | "minimal")) => Some("low"),
-            (true, Some("xhigh" | "max")) => Some("high"),
-            _ => effort,
+        let turns = request.messages.iter().zip(0..).map(|(message, i)| Turn::read(message, i));
+        let mut turns = turns.collect::<Result<Vec<_>>>()?;
+        let unfinished = turns.pop_if(|last| last.kind() == Kind::Answer);
+        let tools = request.tools.iter().map(|tool| tools::definition(tool, demands));
+        let (open, close) = (dialect.thought.open.concat(), dialect.thought.close.concat());
+        let mut renderer = Renderer {
+            request,
+            demands,
+            tokenizer,
+            markers: Markers { open, close },
+            is_generic: dialect.format.is_generic(),
+            tools: tools.collect::<Result<_>>()?,
         };
-        if let Some(effort) = effort {
-            chat = chat.variable("reasoning_effort", effort);
-        }
-        for (name, value) in &request.variables {
-            chat = chat.variable(name, value.clone());
+        let (chat, rendered) = renderer.render(&turns)?;
+        let check = Check { prompt: rendered.text(), demands, markers: &renderer.markers };
+        for (index, message) in request.messages.iter().enumerate() {
+            if let Some(field) = check.unread_field(message) {
+                let found = format_args!("missing in messages[{index}], which has `{field:.64}`");
+                Error::check("a message's content", found, false, "the field that holds its text")?;
+            }
         }
         match unfinished.filter(|turn| !turn.content.is_empty() || !turn.reasoning.is_empty()) {
-            Some(turn) => Ok(Self::continuing(
-                opening(&tokenizer.render_chat(&chat)?, dialect),
-                chat,
-                turn,
-                dialect,
-            )),
-            None => Ok(Self { chat, opening: None }),
+            Some(turn) => {
+                let opening = opening(rendered.text(), dialect);
+                let (chat, opening) = Self::continuing(opening, chat, turn, dialect);
+                Ok(Self { rendered: tokenizer.prompt(&chat)?, opening: Some(opening) })
+            }
+            None => Ok(Self { rendered, opening: None }),
         }
     }
 
     /// Writes the start of an answer after the generation prompt, as the model would have.
-    fn continuing(mut opening: Opening, mut chat: Chat, turn: Turn, dialect: &Dialect) -> Self {
+    fn continuing(
+        mut opening: Opening,
+        mut chat: Chat,
+        turn: Turn,
+        dialect: &Dialect,
+    ) -> (Chat, Opening) {
         let (open, close) = (dialect.thought.open.concat(), dialect.thought.close.concat());
         let has_tags = open == "<think>";
         if opening == Opening::Free && !turn.reasoning.is_empty() {
@@ -93,7 +105,7 @@ impl Prompt {
             let header = if dialect.is_harmony() { "<|channel|>final<|message|>" } else { "" };
             (chat, opening) = (chat.followed_by(header, turn.content), Opening::Continued);
         }
-        Self { chat, opening: Some(opening) }
+        (chat, opening)
     }
 
     /// Whether the answer's first token continues a client's text.
@@ -117,18 +129,4 @@ fn opening(prompt: &str, dialect: &Dialect) -> Opening {
     } else {
         Opening::Free
     }
-}
-
-fn definition(tool: &Tool, demands: &Demands) -> Result<Value> {
-    let Tool { name, description, parameters, .. } = tool;
-    let is_valid = !name.is_empty() && name.chars().all(super::parse::fits_name);
-    let expected = "a word with no spaces, quotes or brackets";
-    Error::check("a tool's name", format_args!("{name:?}"), is_valid, expected)?;
-    let mut function = json!({ "name": name });
-    if description.is_some() || demands.needs_descriptions {
-        function["description"] = description.as_deref().unwrap_or_default().into();
-    }
-    let none = json!({ "type": "object", "properties": {} });
-    function["parameters"] = if parameters.is_null() { none } else { parameters.clone() };
-    Ok(json!({ "type": "function", "function": function }))
 }

@@ -3,6 +3,9 @@
 mod contexts;
 mod enforcing;
 mod formats;
+mod histories;
+mod mends;
+mod picky;
 mod prompts;
 mod streams;
 mod templates;

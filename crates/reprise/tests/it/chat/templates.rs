@@ -81,7 +81,7 @@ pub fn mistral_named() -> String {
 
 /// It drops system messages, and all but a message's first call.
 pub fn harmony() -> String {
-    "effort {{ reasoning_effort }}{% for t in tools or [] %}{{ ' ' + t.function.description }}{% endfor %}\
+    "effort {{ reasoning_effort }}{% for t in tools or [] %}{{ t.function.name + t.function.description }}{% endfor %}\
      {% for m in messages if m.role != 'system' %}{% if m.tool_calls %}{% set f = m.tool_calls[0].function %}\
      {% if m.thinking %}<|start|>assistant<|channel|>analysis<|message|>{{ m.thinking }}<|end|>{% endif %}\
      <|start|>assistant to=functions.{{ f.name }}<|channel|>commentary json<|message|>\

@@ -1,0 +1,173 @@
+//! Renders a chat, and tries stronger mends if the template fails on it or loses a text.
+//!
+//! Probes foresee what a template does with each kind of turn, but not what it does with each text or
+//! schema. A stronger mend begins at the message at fault, so the tokens before that stay cached.
+
+use reprise_text::Prompt as Rendered;
+use serde_json::Value;
+
+use super::check::{Check, Markers};
+use super::turn::{Kind, Origin, Turn};
+use super::{Demands, arrange, generic, results, tools, write};
+use crate::{Chat, ChatRequest, Error, Message, Result, TextError, Tokenizer};
+
+pub struct Renderer<'a> {
+    pub request: &'a ChatRequest,
+    pub demands: &'a Demands,
+    pub tokenizer: &'a Tokenizer,
+    pub markers: Markers,
+    pub is_generic: bool,
+    /// The tools' definitions.
+    pub tools: Vec<Value>,
+}
+
+/// The mends that only a failure calls for.
+#[derive(Clone, Copy, Default)]
+struct Mends {
+    /// The system text lists the tools.
+    lists_tools: bool,
+    /// From this message of the client's on, the template finds no markup in a text.
+    verbatim_from: Option<usize>,
+    /// From this one on, all turns are plain text of the user's or the assistant's.
+    plain_from: Option<usize>,
+}
+
+enum Failure {
+    Template(TextError),
+    LostTurn(Origin),
+    LostTools,
+}
+
+impl Renderer<'_> {
+    pub fn render(&mut self, turns: &[Turn]) -> Result<(Chat, Rendered)> {
+        let (mut mends, mut has_simplified) = (Mends::default(), false);
+        loop {
+            let (origin, refusal) = match self.attempt(turns, mends)? {
+                Ok(rendered) => return Ok(rendered),
+                Err(Failure::LostTools) => {
+                    mends.lists_tools = true;
+                    continue;
+                }
+                Err(Failure::LostTurn(origin)) => (origin, None),
+                Err(Failure::Template(error)) if self.takes_tools(&self.tools) => {
+                    (self.first_refused(turns, mends)?, Some(error))
+                }
+                // No message is at fault.
+                Err(Failure::Template(error)) if has_simplified || self.is_generic => {
+                    return Err(error.into());
+                }
+                Err(Failure::Template(_)) => {
+                    let renders = |tool: &Value| self.takes_tools(std::slice::from_ref(tool));
+                    self.tools = self.tools.iter().map(|t| tools::simplify(t, renders)).collect();
+                    has_simplified = true;
+                    continue;
+                }
+            };
+            match mends {
+                Mends { verbatim_from: None, .. } => mends.verbatim_from = Some(origin.first),
+                Mends { plain_from: None, .. } => mends.plain_from = Some(origin.first),
+                Mends { plain_from: Some(1..), .. } | Mends { verbatim_from: Some(1..), .. } => {
+                    (mends.verbatim_from, mends.plain_from) = (Some(0), Some(0));
+                }
+                _ => return Err(self.error(origin, refusal)),
+            }
+        }
+    }
+
+    /// The outer error is one that no mend can help, such as a spent budget.
+    fn attempt(&self, turns: &[Turn], mends: Mends) -> Result<Result<(Chat, Rendered), Failure>> {
+        let turns = self.mend(turns.to_vec(), mends);
+        let is_verbatim = |&index: &usize| {
+            mends.verbatim_from.is_some_and(|start| turns[index].origin.last >= start)
+                && !self.markers.has_only_reasoning(&turns[index])
+        };
+        let messages = turns.iter().map(|turn| write::message(turn, self.demands));
+        let chat = self.chat(messages, &self.tools).verbatim((0..turns.len()).filter(is_verbatim));
+        let rendered = match self.tokenizer.prompt(&chat) {
+            Ok(rendered) => rendered,
+            Err(error @ (TextError::Template(_) | TextError::ChatRefused(_))) => {
+                return Ok(Err(Failure::Template(error)));
+            }
+            Err(error) => return Err(error.into()),
+        };
+        let check =
+            Check { prompt: rendered.text(), demands: self.demands, markers: &self.markers };
+        Ok(if self.demands.ignores_messages {
+            Ok((chat, rendered))
+        } else if let Some(origin) = check.first_lost(&turns) {
+            Err(Failure::LostTurn(origin))
+        } else if !self.is_generic && !mends.lists_tools && !check.has_tools(&self.tools) {
+            Err(Failure::LostTools)
+        } else {
+            Ok((chat, rendered))
+        })
+    }
+
+    fn mend(&self, mut turns: Vec<Turn>, mends: Mends) -> Vec<Turn> {
+        if !self.is_generic {
+            turns = arrange::join_calls(turns, self.demands);
+        }
+        turns = results::bind(turns, self.demands);
+        if let Some(start) = if self.is_generic { Some(0) } else { mends.plain_from } {
+            turns = generic::flatten(turns, start);
+        }
+        if self.is_generic && !self.tools.is_empty() {
+            generic::instruct(&mut turns, generic::instructions(&self.tools));
+        } else if mends.lists_tools {
+            generic::instruct(&mut turns, generic::list(&self.tools));
+        }
+        for turn in &mut turns {
+            let is_plain = mends.plain_from.is_some_and(|start| turn.origin.last >= start);
+            if is_plain && matches!(turn.kind(), Kind::System | Kind::Other) {
+                turn.role = "user".into();
+            }
+        }
+        arrange::arrange(turns, self.demands)
+    }
+
+    fn chat(&self, messages: impl IntoIterator<Item = Message>, tools: &[Value]) -> Chat {
+        let tools = if self.is_generic { &[] } else { tools };
+        let chat = Chat::new(messages).tools(tools.iter().cloned());
+        let chat = self.demands.efforts.apply(&self.request.thinking, chat);
+        let variables = self.request.variables.iter();
+        variables.fold(chat, |chat, (name, value)| chat.variable(name, value.clone()))
+    }
+
+    /// Whether the template renders a harmless question with these tools and the request's variables.
+    fn takes_tools(&self, tools: &[Value]) -> bool {
+        self.tokenizer.prompt(&self.chat([Message::user("Hello")], tools)).is_ok()
+    }
+
+    /// Finds a message before which the template works, and with which it fails.
+    fn first_refused(&self, turns: &[Turn], mends: Mends) -> Result<Origin> {
+        let (mut works, mut fails) = (0, turns.len());
+        while works + 1 < fails {
+            let middle = works.midpoint(fails);
+            match self.attempt(&turns[..middle], mends)? {
+                Err(Failure::Template(_)) => fails = middle,
+                _ => works = middle,
+            }
+        }
+        Ok(Origin { first: works, last: works })
+    }
+
+    fn error(&self, origin: Origin, refusal: Option<TextError>) -> Error {
+        let name = |index: usize| match self.request.origins.get(index) {
+            Some(name) => name.clone(),
+            None => format!("messages[{index}]"),
+        };
+        let (first, last) = (name(origin.first), name(origin.last));
+        let message = if first == last { first } else { format!("{first} to {last}") };
+        match refusal {
+            None => Error::MessageLost { message },
+            Some(TextError::ChatRefused(why)) => {
+                TextError::ChatRefused(format!("{why} (at {message}); change or remove that"))
+                    .into()
+            }
+            Some(TextError::Template(why)) => {
+                TextError::Template(format!("{why} (at {message})")).into()
+            }
+            Some(other) => other.into(),
+        }
+    }
+}

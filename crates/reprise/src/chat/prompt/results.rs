@@ -1,0 +1,161 @@
+//! Binds results to their calls, and puts them in the calls' order.
+//!
+//! Clients bind by id, but most templates show no id, so their models bind by position.
+
+use std::collections::{HashMap, VecDeque};
+use std::mem::take;
+
+use super::Demands;
+use super::turn::{Call, Kind, Link, Turn};
+
+/// Keeps a model from taking a result for that of a call which is still open.
+const STRAY_LABEL: &str = "[the result of an earlier call]\n";
+
+pub fn bind(turns: Vec<Turn>, demands: &Demands) -> Vec<Turn> {
+    let (mut bound, mut turns) = (Vec::new(), turns.into_iter().peekable());
+    // The tool of each id so far, and the latest call unless the assistant has spoken since.
+    let (mut names, mut latest) = (HashMap::new(), None);
+    while let Some(mut turn) = turns.next() {
+        match turn.kind() {
+            Kind::Calls => {
+                let mut run = |kind| {
+                    Vec::from_iter(std::iter::from_fn(|| turns.next_if(|t| t.kind() == kind)))
+                };
+                let callers = Vec::from_iter([turn].into_iter().chain(run(Kind::Calls)));
+                let mut round = Round::new(callers, run(Kind::Result), &names);
+                names.extend(round.calls().map(|call| (call.id.clone(), call.name.clone())));
+                latest = round.calls().last().map(|call| call.id.clone());
+                round.sort(demands);
+                bound.extend(round.into_turns(demands));
+                continue;
+            }
+            Kind::Result => {
+                name_tool(&mut turn, &names);
+                if latest.as_ref() == Some(&turn.call_id) {
+                    turn.link = Link::Late;
+                }
+            }
+            Kind::Answer => latest = None,
+            _ => {}
+        }
+        bound.push(turn);
+    }
+    bound
+}
+
+fn name_tool(result: &mut Turn, names: &HashMap<String, String>) {
+    if let Some(name) = names.get(&result.call_id) {
+        result.rest = result.rest.clone().with_field("name", name.as_str());
+    }
+}
+
+/// Turns of calls, and the results that follow them.
+struct Round {
+    callers: Vec<Turn>,
+    /// Each with the index of its call in the round. A stray one has that of the result before it.
+    results: Vec<(usize, Turn)>,
+    /// For each call.
+    is_answered: Vec<bool>,
+}
+
+impl Round {
+    /// `earlier` has the tool of each id before this round.
+    fn new(mut callers: Vec<Turn>, results: Vec<Turn>, earlier: &HashMap<String, String>) -> Self {
+        let mut calls = Vec::from_iter(callers.iter_mut().flat_map(|turn| &mut turn.calls));
+        // Calls that share an id, as when the client sends none, are answered in order.
+        let mut by_id = HashMap::<String, VecDeque<usize>>::new();
+        for (index, call) in calls.iter_mut().enumerate() {
+            let sharing = by_id.entry(call.id.clone()).or_default();
+            if !sharing.is_empty() {
+                call.id = format!("{}_{index}", call.id);
+            }
+            sharing.push_back(index);
+        }
+        let places = results.iter().map(|result| {
+            let sharing = by_id.get_mut(&result.call_id)?;
+            if sharing.len() > 1 { sharing.pop_front() } else { sharing.front().copied() }
+        });
+        let places = Vec::from_iter(places);
+        let mut is_answered = vec![false; calls.len()];
+        places.iter().flatten().for_each(|&place| is_answered[place] = true);
+
+        // A result whose id is unknown answers the first call that no other does.
+        let mut open = VecDeque::from_iter((0..calls.len()).filter(|&i| !is_answered[i]));
+        let mut previous = 0;
+        let place_result = |(mut result, place): (Turn, Option<usize>)| {
+            let is_unknown = !earlier.contains_key(&result.call_id) || result.call_id.is_empty();
+            if let Some(Call { id, name, .. }) = place.map(|place| &*calls[place]) {
+                result.call_id.clone_from(id);
+                result.rest = result.rest.with_field("name", name.as_str());
+            } else {
+                name_tool(&mut result, earlier);
+            }
+            if let Some(place) = place.or_else(|| is_unknown.then(|| open.pop_front()).flatten()) {
+                (result.link, is_answered[place], previous) = (Link::Direct, true, place);
+            }
+            (previous, result)
+        };
+        let results = results.into_iter().zip(places).map(place_result).collect();
+        Self { callers, results, is_answered }
+    }
+
+    fn calls(&self) -> impl Iterator<Item = &Call> {
+        self.callers.iter().flat_map(|turn| &turn.calls)
+    }
+
+    fn sort(&mut self, demands: &Demands) {
+        if demands.takes_several_calls {
+            self.fill_gaps(demands);
+        }
+        self.results.sort_by_key(|(place, _)| *place);
+        let last_direct = self.results.iter().rposition(|(_, turn)| turn.link == Link::Direct);
+        let is_complete = self.is_answered.iter().all(|&is_answered| is_answered);
+        for (at, (_, result)) in self.results.iter_mut().enumerate() {
+            let may_mislead = !is_complete || last_direct.is_some_and(|last| at < last);
+            if result.link == Link::Stray && may_mislead && !demands.shows_ids {
+                result.content.insert_str(0, STRAY_LABEL);
+            }
+        }
+    }
+
+    /// Gives a result to each call that would otherwise be taken to have the next call's.
+    fn fill_gaps(&mut self, demands: &Demands) {
+        let end = match self.is_answered.iter().rposition(|&is_answered| is_answered) {
+            Some(_) if !demands.takes_partial_results => self.is_answered.len(),
+            Some(last) if !demands.shows_ids => last,
+            _ => return,
+        };
+        let (mut start, mut has_begun) = (0, false);
+        for caller in &self.callers {
+            let places = start..start + caller.calls.len();
+            start = places.end;
+            // Whole turns without a result were cancelled before the model called again.
+            has_begun |= self.is_answered[places.clone()].contains(&true);
+            for (place, call) in places.zip(&caller.calls) {
+                if has_begun && place < end && !self.is_answered[place] {
+                    self.results.push((place, Turn::missing_result(call, caller.origin)));
+                }
+            }
+        }
+    }
+
+    /// If the template takes one call at a time, each gets a turn of its own, followed by its result.
+    fn into_turns(self, demands: &Demands) -> Vec<Turn> {
+        let mut results = self.results.into_iter().peekable();
+        if demands.takes_several_calls {
+            return self.callers.into_iter().chain(results.map(|(_, result)| result)).collect();
+        }
+        let (mut turns, mut place) = (Vec::new(), 0);
+        for mut caller in self.callers {
+            for call in take(&mut caller.calls) {
+                let next = Turn::new("assistant", "", caller.origin);
+                turns.push(Turn { calls: vec![call], ..std::mem::replace(&mut caller, next) });
+                while let Some((_, result)) = results.next_if(|(its, _)| *its == place) {
+                    turns.push(result);
+                }
+                place += 1;
+            }
+        }
+        turns
+    }
+}

@@ -49,6 +49,12 @@ def test_a_wrong_value_is_named(options, words):
     assert isinstance(pickle.loads(pickle.dumps(caught.value)), ValueError)
 
 
+def test_half_a_surrogate_pair_is_a_replacement_character():
+    tokenizer = tiny().tokenizer
+    for encode in (tokenizer.encode, tokenizer.encode_plain, tokenizer.encode_chat):
+        assert encode("a\ud83e b\udd89") == encode("a\ufffd b\ufffd")
+
+
 def test_a_batch_names_the_request_that_failed():
     engine = reprise.Engine(tiny(), context=8)
     with pytest.raises(reprise.ContextFullError) as caught:

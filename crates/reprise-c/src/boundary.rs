@@ -33,7 +33,7 @@ impl Text {
         if self.0.is_null() {
             return Keys::read(Value::Null, read);
         }
-        let json = serde_json::from_str(self.get(name)?)
+        let json = Keys::parse(self.get(name)?)
             .map_err(|cause| Error::invalid(format!("`{name}` is not JSON: {cause}")))?;
         Keys::read(json, read)
     }

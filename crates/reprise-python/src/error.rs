@@ -79,5 +79,5 @@ impl From<Error> for PyErr {
 /// Reads options from JSON text.
 pub fn read<T>(json: &str, reader: impl FnOnce(&mut Keys) -> bindings::Result<T>) -> Result<T> {
     let invalid = |cause| bindings::Error::invalid(format!("an argument is wrong: {cause}"));
-    Ok(Keys::read(serde_json::from_str(json).map_err(invalid)?, reader)?)
+    Ok(Keys::read(Keys::parse(json).map_err(invalid)?, reader)?)
 }

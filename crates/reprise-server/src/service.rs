@@ -161,6 +161,7 @@ impl Service {
             if service.is_abandoned.load(Ordering::Relaxed) {
                 return Err(TextError::Cancelled.into());
             }
+            let bytes = reprise::replace_lone_surrogates(&bytes);
             let mut fields = Fields::parse(&bytes)?;
             let started = start(&service, &mut fields)?;
             service.warn_once(fields.into_unknown());

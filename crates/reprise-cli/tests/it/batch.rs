@@ -120,3 +120,15 @@ fn files_with_other_contents_are_left_alone() {
     sandbox.run(COMMAND).refuses("another request or model");
     assert_eq!(results(&sandbox), before);
 }
+
+#[test]
+fn half_a_surrogate_pair_is_a_replacement_character() {
+    let sandbox = Sandbox::new();
+    let half = completion("half", "cut HALF").replace("HALF", r"\ud83e");
+    fs::write(sandbox.path("in.jsonl"), [half, completion("whole", "cut \u{fffd}")].join("\n"))
+        .unwrap();
+    sandbox.run(COMMAND).ok();
+    let results = results(&sandbox);
+    let text = |id| find(&results, id)["response"]["body"]["choices"][0]["text"].as_str().unwrap();
+    assert_eq!(text("half"), text("whole"));
+}

@@ -15,7 +15,7 @@ from ._options import Chat, ChatOptions, ContextOptions, GenerateOptions, Messag
 from ._requests import Prompt
 from ._schemas import Schema, T
 from ._stream import Stream
-from ._tokenizer import Tokenizer
+from ._tokenizer import Tokenizer, well_formed
 
 if TYPE_CHECKING:
     import numpy as np
@@ -164,7 +164,7 @@ class Context(Closing):
     def _encode(self, prompt: Prompt) -> list[int]:
         if not isinstance(prompt, str):
             return self._tokenizer._ids(prompt)
-        return self._tokenizer._native.encode_prompt(prompt, len(self), self.limit)
+        return self._tokenizer._native.encode_prompt(well_formed(prompt), len(self), self.limit)
 
     def _stream(self, request: str, schema: Schema[T]) -> Stream[T]:
         def submit() -> _native.Stream:

@@ -10,7 +10,7 @@ from ._closing import Closing
 from ._options import Chat, ChatOptions, GenerateOptions, chat_request, checked, dumps
 from ._schemas import Schema, T
 from ._stream import Stream, agather, gather
-from ._tokenizer import Tokenizer, Tokens
+from ._tokenizer import Tokenizer, Tokens, well_formed
 
 Prompt: TypeAlias = "str | Tokens"
 # Not `Sequence`, since a string is a sequence of strings.
@@ -103,7 +103,8 @@ class Requests(Closing):
 
         def submit(text: str) -> _native.Stream:
             engine = self._engine()
-            return engine.generate(self._tokenizer._native.encode_prompt(text, 0, engine.limit()), fields)
+            tokens = self._tokenizer._native.encode_prompt(well_formed(text), 0, engine.limit())
+            return engine.generate(tokens, fields)
 
         def stream(prompt: Prompt) -> Stream[T]:
             if isinstance(prompt, str):

@@ -15,6 +15,11 @@ if TYPE_CHECKING:
 Tokens: TypeAlias = "Sequence[int] | NDArray[np.integer]"
 
 
+def well_formed(text: str) -> str:
+    """The text with U+FFFD for each half of a surrogate pair, which UTF-8 cannot hold."""
+    return text if str.isascii(text) else text.encode("utf-16-le", "surrogatepass").decode("utf-16-le", "replace")
+
+
 class Tokenizer:
     """A model's tokenizer and chat template: `Model.tokenizer`. Its `len` is the number of token ids."""
 
@@ -30,15 +35,15 @@ class Tokenizer:
 
     def encode(self, text: str) -> list[int]:
         """Encodes a raw prompt: BOS is added if the model wants it, and special tokens' spellings become those."""
-        return self._native.encode(text)
+        return self._native.encode(well_formed(text))
 
     def encode_fragment(self, text: str) -> list[int]:
         """Encodes text that continues other text, so with no BOS."""
-        return self._native.encode_fragment(text)
+        return self._native.encode_fragment(well_formed(text))
 
     def encode_plain(self, text: str) -> list[int]:
         """The same for untrusted text: special tokens' spellings stay text."""
-        return self._native.encode_plain(text)
+        return self._native.encode_plain(well_formed(text))
 
     def encode_chat(self, messages: Chat, **options: Unpack[TemplateOptions]) -> list[int]:
         """The tokens that a chat's answer continues."""

@@ -53,7 +53,9 @@ pub fn read(input: &[u8], model: &str) -> Vec<Task> {
 }
 
 fn parse(text: &[u8]) -> Result<Value, String> {
-    let text = str::from_utf8(text).map_err(|_| "the line is not UTF-8; save the file as UTF-8")?;
+    let text = reprise::replace_lone_surrogates(text);
+    let text =
+        str::from_utf8(&text).map_err(|_| "the line is not UTF-8; save the file as UTF-8")?;
     serde_json::from_str(text).map_err(|cause| {
         let cause = cause.to_string().replace("line 1 ", "");
         format!("the line is not JSON ({cause}); write each request as one object on one line")

@@ -1,7 +1,10 @@
 //! A JSON object of options, of which none may go unread.
 
+use std::collections::BTreeMap;
+
+use reprise::replace_lone_surrogates;
 use serde::de::DeserializeOwned;
-use serde_json::value::to_raw_value;
+use serde_json::value::{RawValue, to_raw_value};
 use serde_json::{Map, Value};
 
 use super::{Error, Result};
@@ -14,6 +17,24 @@ pub struct Keys {
 }
 
 impl Keys {
+    /// Parses a caller's JSON. In messages and tools, half a surrogate pair becomes U+FFFD, since
+    /// these quote what others have cut. In a setting it is a mistake.
+    pub fn parse(json: &str) -> serde_json::Result<Value> {
+        let Ok(keys) = serde_json::from_str::<BTreeMap<String, &RawValue>>(json) else {
+            return serde_json::from_str(json);
+        };
+        let parse = |(key, value): (String, &RawValue)| {
+            let value = match &*key {
+                "messages" | "tools" => {
+                    serde_json::from_slice(&replace_lone_surrogates(value.get().as_bytes()))
+                }
+                _ => serde_json::from_str(value.get()),
+            };
+            value.map(|value: Value| (key, value))
+        };
+        keys.into_iter().map(parse).collect()
+    }
+
     /// Lets `reader` take what it knows from an object or null, and refuses any key that is left.
     pub fn read<T>(json: Value, reader: impl FnOnce(&mut Self) -> Result<T>) -> Result<T> {
         let unread = match json {
@@ -58,5 +79,17 @@ impl Source for Keys {
         let Some(value) = given else { return Ok(None) };
         let json = to_raw_value(&value).map_err(|cause| Invalid::new(name, cause.to_string()))?;
         Untyped(&json).read(name).map(Some)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn half_a_surrogate_pair_is_text_only_in_a_chat() {
+        let keys = Keys::parse(r#"{"messages": [{"content": "a\ud83e"}]}"#).unwrap();
+        assert_eq!(keys["messages"][0]["content"], "a\u{fffd}");
+        assert!(Keys::parse(r#"{"stop": "\ud83e"}"#).is_err());
     }
 }

@@ -4,12 +4,15 @@ use serde::Deserialize;
 use serde_json::Value;
 
 use super::reply::SIGNATURE;
-use crate::chat::{Content, Part, Role, Text, Transcript};
+use crate::chat::{Content, Origin, Part, Role, Text, Transcript, UnknownFields};
+use crate::error::Result;
 
 #[derive(Deserialize)]
 pub struct Message {
     role: Role,
     content: Option<Content<Block>>,
+    #[serde(flatten)]
+    unknown: UnknownFields,
 }
 
 #[derive(Deserialize)]
@@ -21,6 +24,8 @@ enum Block {
     Image,
     Document {
         source: Value,
+        title: Option<String>,
+        context: Option<String>,
     },
     SearchResult {
         title: String,
@@ -59,11 +64,16 @@ impl From<Block> for Part {
         match block {
             Block::Text { text } | Block::ToolReference { tool_name: text } => text.into(),
             Block::Image => Self::Image,
-            Block::Document { source } if source["type"] == "text" => {
-                source["data"].as_str().map_or(Self::Other, |text| text.to_owned().into())
-            }
-            Block::Document { source } if source["type"] == "content" => {
-                text_of(&source["content"]).map_or(Self::Other, Self::from)
+            Block::Document { source, title, context } => {
+                let text = match source["type"].as_str() {
+                    Some("text") => text_of(&source["data"]),
+                    Some("content") => text_of(&source["content"]),
+                    _ => None,
+                };
+                let heading = title.into_iter().chain(context);
+                text.map_or(Self::Other, |text| {
+                    Vec::from_iter(heading.chain([text])).join("\n").into()
+                })
             }
             Block::SearchResult { title, content } => {
                 text_of(&content).map_or(Self::Other, |text| format!("{title}\n{text}").into())
@@ -73,15 +83,20 @@ impl From<Block> for Part {
     }
 }
 
-/// A string, or blocks that are all text.
+/// A string, or blocks of which some are text. The others become placeholders.
 fn text_of(content: &Value) -> Option<String> {
-    let Some(blocks) = content.as_array() else { return content.as_str().map(str::to_owned) };
-    Some(blocks.iter().map(|block| block["text"].as_str()).collect::<Option<Vec<_>>>()?.join("\n"))
+    let parts = Content::<Part>::deserialize(content).ok()?;
+    let has_text = parts.0.iter().any(|part| matches!(part, Part::Text { .. }));
+    (has_text || parts.0.is_empty()).then(|| Text::from(Some(parts)).string)
 }
 
-pub fn transcript(messages: Vec<Message>) -> Transcript {
+pub fn transcript(messages: Vec<Message>) -> Result<Transcript> {
     let mut transcript = Transcript::default();
-    for Message { role, content } in messages {
+    for (index, Message { role, content, unknown }) in messages.into_iter().enumerate() {
+        if content.is_none() {
+            unknown.refuse_text(role, "messages", index)?;
+        }
+        transcript.origin = Origin::Item("messages", index);
         // Each question is a turn of its own, so that an image in an earlier one counts as history.
         let mut is_new = role != Role::Assistant;
         for block in content.into_iter().flat_map(|content| content.0) {
@@ -116,5 +131,5 @@ pub fn transcript(messages: Vec<Message>) -> Transcript {
             }
         }
     }
-    transcript
+    Ok(transcript)
 }

@@ -44,9 +44,9 @@ pub fn hides_thinking(fields: &Fields<'_>) -> Result<bool> {
 
 pub fn read(service: &Service, fields: &mut Fields<'_>) -> Result<ChatRequest> {
     fields.refuse(UNSUPPORTED)?;
-    let mut transcript = messages::transcript(fields.require("messages")?);
-    transcript.instruct(fields.take::<Content>("system")?.into());
-    let mut request = chat::read(service, fields, transcript.into_messages("messages")?)?;
+    let mut transcript = messages::transcript(fields.require("messages")?)?;
+    transcript.instruct("system", fields.take::<Content>("system")?.into());
+    let mut request = chat::read(service, fields, transcript.into_request("messages")?)?;
     let stops: Vec<String> = fields.take("stop_sequences")?.unwrap_or_default();
     request.options.stop.extend(stops.into_iter().filter(|stop| !stop.is_empty()));
 

@@ -6,6 +6,10 @@ use std::marker::PhantomData;
 use serde::de::value::SeqAccessDeserializer;
 use serde::de::{self, SeqAccess, Visitor};
 use serde::{Deserialize, Deserializer};
+use serde_json::{Map, Value};
+
+use super::Role;
+use crate::error::{Error, Result};
 
 /// A list, or a string that stands for one item.
 pub struct Content<T = Part>(pub Vec<T>);
@@ -45,9 +49,14 @@ pub enum Part {
     },
     #[serde(alias = "image_url", alias = "input_image")]
     Image,
+    /// Codex's agents put what they tell each other here. Only OpenAI's own models encrypt it.
+    EncryptedContent { encrypted_content: String },
     #[serde(other)]
     Other,
 }
+
+/// How OpenAI's encrypted texts begin: they are Fernet tokens.
+const CIPHER_PREFIX: &str = "gAAAAA";
 
 impl From<String> for Part {
     fn from(text: String) -> Self {
@@ -71,6 +80,12 @@ impl Text {
         };
         let text = match part {
             Part::Text { text } => text,
+            Part::EncryptedContent { encrypted_content: text }
+                if text.starts_with(CIPHER_PREFIX) =>
+            {
+                placeholder("encrypted content")
+            }
+            Part::EncryptedContent { encrypted_content: text } => text,
             Part::Image => placeholder("an image"),
             Part::Other => placeholder("an attachment"),
         };
@@ -92,5 +107,38 @@ impl From<Option<Content>> for Text {
 impl From<String> for Text {
     fn from(string: String) -> Self {
         Self { string, unreadable: None }
+    }
+}
+
+/// The fields of a message that its protocol's reader does not know.
+#[derive(Deserialize)]
+#[serde(transparent)]
+pub struct UnknownFields(Map<String, Value>);
+
+impl UnknownFields {
+    /// For a message without content: refuses it if its text seems to be in one of these fields.
+    pub fn refuse_text(&self, role: Role, field: &'static str, index: usize) -> Result<()> {
+        let may_be_text = |name: &str| match role {
+            // Clients send back all that other servers add to an answer.
+            Role::Assistant => matches!(name, "text" | "parts" | "message"),
+            _ => !matches!(name, "cache_control" | "id" | "name" | "status" | "type"),
+        };
+        match self.0.iter().find(|(name, value)| may_be_text(name) && has_text(value)) {
+            Some((name, _)) => {
+                let problem =
+                    format!("has no content, but has `{name:.64}`; put its text in content");
+                Err(Error::invalid_item(field, index, problem))
+            }
+            None => Ok(()),
+        }
+    }
+}
+
+fn has_text(value: &Value) -> bool {
+    match value {
+        Value::String(text) => !text.is_empty(),
+        Value::Array(items) => items.iter().any(has_text),
+        Value::Object(fields) => fields.values().any(has_text),
+        _ => false,
     }
 }

@@ -8,8 +8,8 @@ mod running;
 pub mod tools;
 mod transcript;
 
-pub use self::content::{Content, Part, Text};
+pub use self::content::{Content, Part, Text, UnknownFields};
 pub use self::delivery::{Delivery, Wording};
 pub use self::request::read;
 pub use self::running::{RunningChat, Step};
-pub use self::transcript::{Role, Transcript};
+pub use self::transcript::{Origin, Role, Transcript};

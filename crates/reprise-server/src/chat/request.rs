@@ -1,6 +1,6 @@
 //! The fields that every chat protocol takes.
 
-use reprise::{ChatRequest, Message};
+use reprise::ChatRequest;
 use reprise_surface::options::{ChatOptions, Group, Limit, Source};
 use serde::Deserialize;
 use serde_json::Value;
@@ -25,15 +25,15 @@ const WITHOUT_BEARING: &[&str] = &[
     "user",
 ];
 
-/// Reads all but the tools, the choices and the log-probabilities.
+/// Adds to a request's messages all but the tools, the choices and the log-probabilities.
 pub fn read(
     service: &Service,
     fields: &mut Fields<'_>,
-    messages: Vec<Message>,
+    mut request: ChatRequest,
 ) -> Result<ChatRequest> {
     fields.skip(WITHOUT_BEARING);
     fields.refuse(UNSUPPORTED)?;
-    let is_continued = messages.last().is_some_and(|message| message.role() == "assistant");
+    let is_continued = request.messages.last().is_some_and(|message| message.role() == "assistant");
     for (field, implied) in
         [("continue_final_message", is_continued), ("add_generation_prompt", !is_continued)]
     {
@@ -43,7 +43,6 @@ pub fn read(
         }
     }
 
-    let mut request = ChatRequest::new(messages);
     // The Responses protocol's name for `max_tokens`.
     let cap = fields.value("max_output_tokens", &[])?.map(|Limit(count)| count);
     request.options = generation::read(service, fields, cap.flatten())?;

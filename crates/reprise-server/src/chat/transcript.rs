@@ -1,6 +1,8 @@
 //! A conversation as a protocol tells it, on its way to the library's messages.
 
-use reprise::Message;
+use std::fmt;
+
+use reprise::{ChatRequest, Message};
 use serde::Deserialize;
 use serde_json::{Value, json};
 
@@ -22,11 +24,38 @@ pub enum Role {
 }
 
 #[derive(Clone, Default)]
-pub struct Transcript(Vec<Turn>);
+pub struct Transcript {
+    turns: Vec<Turn>,
+    /// Where the client wrote what is being read.
+    pub origin: Origin,
+}
+
+/// A place in a request, by which an error names a turn.
+#[derive(Clone, Copy, Default, PartialEq)]
+pub enum Origin {
+    /// A response that the server has stored.
+    #[default]
+    Stored,
+    Field(&'static str),
+    /// A list, and an index in it.
+    Item(&'static str, usize),
+}
+
+impl fmt::Display for Origin {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Stored => f.write_str("a message behind previous_response_id"),
+            Self::Field(name) => f.write_str(name),
+            Self::Item(list, index) => write!(f, "{list}[{index}]"),
+        }
+    }
+}
 
 #[derive(Clone)]
 pub struct Turn {
     role: Role,
+    /// Of the first and the last of the items that it is made of.
+    origins: [Origin; 2],
     pub text: Text,
     pub name: Option<String>,
     /// The call that this is the result of.
@@ -46,26 +75,48 @@ impl Transcript {
     /// Begins a turn.
     pub fn say(&mut self, role: Role, text: impl Into<Text>) -> &mut Turn {
         let (text, reasoning) = (text.into(), Text::default());
-        self.0.push(Turn { role, text, name: None, call_id: None, reasoning, calls: Vec::new() });
-        self.0.last_mut().expect("it was just added")
+        let origins = [self.origin; 2];
+        self.turns.push(Turn {
+            role,
+            origins,
+            text,
+            name: None,
+            call_id: None,
+            reasoning,
+            calls: Vec::new(),
+        });
+        self.turns.last_mut().expect("it was just added")
     }
 
     /// The last turn if it is in this role, or else a new one.
     pub fn resume(&mut self, role: Role) -> &mut Turn {
-        match self.0.len().checked_sub(1) {
-            Some(last) if self.0[last].role == role => &mut self.0[last],
+        match self.turns.len().checked_sub(1) {
+            Some(last) if self.turns[last].role == role => {
+                self.turns[last].origins[1] = self.origin;
+                &mut self.turns[last]
+            }
             _ => self.say(role, String::new()),
         }
     }
 
     /// Makes one system message of these instructions and those that the conversation opens with.
-    pub fn instruct(&mut self, mut text: Text) {
-        let leading = self.0.iter().take_while(|turn| turn.role == Role::System).count();
-        self.0.drain(..leading).for_each(|turn| text.push(turn.text.string.into()));
-        if !text.string.is_empty() {
-            self.say(Role::System, text);
-            self.0.rotate_right(1);
+    pub fn instruct(&mut self, field: &'static str, mut text: Text) {
+        let leading = self.turns.iter().take_while(|turn| turn.role == Role::System).count();
+        let mut origins = Vec::from_iter((!text.string.is_empty()).then_some(Origin::Field(field)));
+        for turn in self.turns.drain(..leading) {
+            origins.extend(turn.origins);
+            text.push(turn.text.string.into());
         }
+        if !text.string.is_empty() {
+            self.say(Role::System, text).origins = [origins[0], origins[origins.len() - 1]];
+            self.turns.rotate_right(1);
+        }
+    }
+
+    /// A copy for the store. A later request's indexes do not count these turns.
+    pub fn stored(&self) -> Self {
+        let stored = |turn: &Turn| Turn { origins: [Origin::Stored; 2], ..turn.clone() };
+        Self { turns: self.turns.iter().map(stored).collect(), origin: Origin::Stored }
     }
 
     /// About the memory that it takes.
@@ -79,35 +130,38 @@ impl Transcript {
             let names = optional(&turn.name) + optional(&turn.call_id);
             size_of::<Turn>() + texts + names + turn.calls.iter().map(call).sum::<usize>()
         };
-        self.0.iter().map(turn).sum()
+        self.turns.iter().map(turn).sum()
     }
 
     /// `field` is what the protocol calls the conversation.
-    pub fn into_messages(mut self, field: &'static str) -> Result<Vec<Message>> {
+    pub fn into_request(mut self, field: &'static str) -> Result<ChatRequest> {
         self.drop_billing_header();
-        if !(1..=MAX_MESSAGES).contains(&self.0.len()) {
+        if !(1..=MAX_MESSAGES).contains(&self.turns.len()) {
             return Err(Error::invalid(field, format!("must have 1 to {MAX_MESSAGES} messages")));
         }
         // What has been answered is history. A last turn of the assistant's is yet to be continued.
-        let is_continued = self.0.last().is_some_and(|turn| turn.role == Role::Assistant);
-        let newest_first = self.0.iter().rev().skip(is_continued.into());
+        let is_continued = self.turns.last().is_some_and(|turn| turn.role == Role::Assistant);
+        let newest_first = self.turns.iter().rev().skip(is_continued.into());
         let mut unanswered = newest_first.take_while(|turn| turn.role != Role::Assistant);
         let question = unanswered.find(|turn| turn.role == Role::User);
         if let Some(what) = question.and_then(|turn| turn.text.unreadable) {
             let problem = format!("ends with {what}, but this model reads only text; remove it");
             return Err(Error::invalid(field, problem));
         }
-        Ok(self.0.into_iter().map(Turn::into_message).collect())
+        let origins = self.turns.iter().map(Turn::origin).collect();
+        let mut request = ChatRequest::new(self.turns.into_iter().map(Turn::into_message));
+        request.origins = origins;
+        Ok(request)
     }
 
     fn drop_billing_header(&mut self) {
-        if let Some(Turn { role: Role::System, text, .. }) = self.0.first_mut()
+        if let Some(Turn { role: Role::System, text, .. }) = self.turns.first_mut()
             && text.string.starts_with(BILLING_HEADER)
         {
             let rest = text.string.split_once('\n').map_or("", |(_, rest)| rest);
             text.string = rest.trim_start_matches('\n').into();
             if text.string.is_empty() {
-                self.0.remove(0);
+                self.turns.remove(0);
             }
         }
     }
@@ -125,6 +179,11 @@ impl Turn {
             other => other.unwrap_or_else(|| json!({})).to_string(),
         };
         self.calls.push(Call { id, name, arguments });
+    }
+
+    fn origin(&self) -> String {
+        let [first, last] = self.origins;
+        if first == last { first.to_string() } else { format!("{first} to {last}") }
     }
 
     fn into_message(self) -> Message {

@@ -9,6 +9,7 @@ mod completions;
 mod draining;
 mod errors;
 mod guards;
+mod histories;
 mod logprobs;
 mod messages;
 mod metrics;

@@ -6,7 +6,7 @@ use serde::Deserialize;
 use serde_json::Value;
 
 use crate::chat::tools::{self, Function};
-use crate::chat::{self, Content, Role, Transcript};
+use crate::chat::{self, Content, Origin, Role, Transcript, UnknownFields};
 use crate::error::{Error, Result};
 use crate::fields::Fields;
 use crate::openai::{read_choices, tool_choice};
@@ -33,6 +33,8 @@ struct Message {
     tool_calls: Option<Vec<Call>>,
     tool_call_id: Option<String>,
     function_call: Option<Value>,
+    #[serde(flatten)]
+    unknown: UnknownFields,
 }
 
 #[derive(Deserialize)]
@@ -60,8 +62,7 @@ pub fn read(service: &Service, fields: &mut Fields<'_>) -> Result<ChatRequest> {
     if messages.iter().any(|message| message.function_call.is_some()) {
         return Err(Error::Unsupported { field: "function_call", remedy: "send tool_calls" });
     }
-    let messages = transcript(messages).into_messages("messages")?;
-    let mut request = chat::read(service, fields, messages)?;
+    let mut request = chat::read(service, fields, transcript(messages)?.into_request("messages")?)?;
     request.choices = read_choices(fields)?;
     if let Some(verbosity) = fields.take::<String>("verbosity")? {
         request.variables.insert("verbosity".into(), verbosity.into());
@@ -91,15 +92,21 @@ fn read_logprobs(fields: &mut Fields<'_>) -> Result<Option<usize>> {
     Ok(LogprobOptions::read(fields)?.alternatives())
 }
 
-fn transcript(messages: Vec<Message>) -> Transcript {
+fn transcript(messages: Vec<Message>) -> Result<Transcript> {
     let mut transcript = Transcript::default();
-    for message in messages {
-        let turn = transcript.say(message.role, message.content.or(message.refusal));
+    for (index, message) in messages.into_iter().enumerate() {
+        if message.content.is_none() {
+            message.unknown.refuse_text(message.role, "messages", index)?;
+        }
+        transcript.origin = Origin::Item("messages", index);
+        let parts = message.content.into_iter().chain(message.refusal).flat_map(|list| list.0);
+        let turn = transcript.say(message.role, Some(Content(parts.collect())));
         (turn.name, turn.call_id) = (message.name, message.tool_call_id);
-        turn.reason(message.reasoning_content.or(message.reasoning).unwrap_or_default());
+        let reasoning = message.reasoning_content.filter(|text| !text.is_empty());
+        turn.reason(reasoning.or(message.reasoning).unwrap_or_default());
         for Call { id, function } in message.tool_calls.into_iter().flatten() {
             turn.call(id, function.name, function.arguments);
         }
     }
-    transcript
+    Ok(transcript)
 }

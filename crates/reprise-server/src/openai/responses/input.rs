@@ -3,14 +3,14 @@
 use std::collections::HashMap;
 
 use serde::Deserialize;
+use serde::de::IgnoredAny;
 use serde_json::{Value, json};
 
 use super::catalog::{Catalog, Definition, INPUT};
-use super::item;
 use super::store::Store;
-use crate::chat::{Content, Role, Text, Transcript};
+use super::{built_in, item};
+use crate::chat::{Content, Origin, Part, Role, Text, Transcript, UnknownFields, tools};
 use crate::error::{Error, Result};
-use crate::fields;
 use crate::scope::Scope;
 
 /// Ids are short, so the size of a body does not bound what they stand for.
@@ -22,6 +22,14 @@ pub enum Item {
     Message {
         role: Role,
         content: Option<Content>,
+        #[serde(flatten)]
+        unknown: UnknownFields,
+    },
+    /// What one of Codex's agents tells another.
+    AgentMessage {
+        author: String,
+        recipient: String,
+        content: Content,
     },
     Reasoning {
         content: Option<Content>,
@@ -43,16 +51,32 @@ pub enum Item {
     FunctionCallOutput {
         call_id: Option<String>,
         output: Option<Content>,
+        /// A mistake for `output`.
+        content: Option<IgnoredAny>,
     },
     AdditionalTools {
         tools: Vec<Definition>,
     },
+    /// Codex changes the effort in mid-conversation with this.
+    ConfigurationUpdate {
+        reasoning: Configuration,
+    },
+    #[serde(alias = "compaction_summary", alias = "context_compaction")]
+    Compaction {
+        encrypted_content: Option<String>,
+    },
 }
 
-/// Looks up references, and leaves out the calls of hosted tools.
-pub fn read(values: Vec<Value>, store: &Store, scope: Scope) -> Result<Vec<Item>> {
+#[derive(Deserialize)]
+pub struct Configuration {
+    pub effort: Option<String>,
+}
+
+/// Looks up references, and gives each item with its place in the request.
+pub fn read(values: Vec<Value>, store: &Store, scope: Scope) -> Result<Vec<(Origin, Item)>> {
     let (mut items, mut outputs, mut referenced) = (Vec::new(), HashMap::new(), 0);
-    for mut value in values {
+    for (index, mut value) in values.into_iter().enumerate() {
+        let origin = Origin::Item("input", index);
         if value.is_string() {
             value = json!({ "role": "user", "content": value });
         }
@@ -68,12 +92,39 @@ pub fn read(values: Vec<Value>, store: &Store, scope: Scope) -> Result<Vec<Item>
                 let problem = format!("refers to items of over {MAX_REFERENCED_BYTES} bytes");
                 return Err(Error::invalid("input", problem));
             }
-        } else if is_hosted(kind) {
+        } else if built_in::is_item(kind) {
+            let calls = built_in::as_function(value);
+            if calls.is_empty() {
+                tools::warn_of_hosted();
+            }
+            items.extend(calls.into_iter().map(|item| (origin, item)));
             continue;
         }
-        items.push(fields::convert("input", value)?);
+        let item = serde_json::from_value(value).map_err(|cause| {
+            Error::invalid_item("input", index, format!("cannot be read: {cause}"))
+        })?;
+        check(&item, index)?;
+        items.push((origin, item));
     }
     Ok(items)
+}
+
+/// Refuses an item whose text would not reach the model.
+fn check(item: &Item, index: usize) -> Result<()> {
+    match item {
+        Item::Message { role, content: None, unknown } => {
+            unknown.refuse_text(*role, "input", index)
+        }
+        Item::FunctionCallOutput { output: None, content: Some(_), .. } => {
+            Err(Error::invalid_item("input", index, "has content, but no output; rename it"))
+        }
+        Item::Compaction { encrypted_content: Some(_) } => {
+            let problem = "is a summary that only the service that wrote it can read; \
+                           send the earlier items, or a summary as a message";
+            Err(Error::invalid_item("input", index, problem))
+        }
+        _ => Ok(()),
+    }
 }
 
 /// `outputs` keeps those of the responses that have been parsed.
@@ -91,21 +142,22 @@ fn look_up(
     outputs[&response].get(index).cloned()
 }
 
-fn is_hosted(kind: &str) -> bool {
-    let tool = kind.trim_end_matches("_output").strip_suffix("_call");
-    tool.is_some_and(|tool| !matches!(tool, "function" | "custom_tool"))
-        || kind.starts_with("mcp_")
-        || kind == "tool_search_output"
-}
-
 /// The reasoning, text and calls that follow each other are one turn of the assistant's.
-pub fn append(transcript: &mut Transcript, items: Vec<Item>, catalog: &Catalog) {
-    for item in items {
+pub fn append(transcript: &mut Transcript, items: Vec<(Origin, Item)>, catalog: &Catalog) {
+    for (origin, item) in items {
+        transcript.origin = origin;
         match item {
-            Item::Message { role: Role::Assistant, content } => {
+            Item::Message { role: Role::Assistant, content, .. } => {
                 transcript.resume(Role::Assistant).text.push(Text::from(content).string.into());
             }
-            Item::Message { role, content } => _ = transcript.say(role, content),
+            Item::Message { role, content, .. } => _ = transcript.say(role, content),
+            Item::AgentMessage { author, recipient, mut content } => {
+                content
+                    .0
+                    .insert(0, Part::from(format!("[A message from {author} to {recipient}]")));
+                // As a placeholder, what cannot be read does not block the agent that it is sent to.
+                transcript.say(Role::User, Text::from(Some(content)).string);
+            }
             Item::Reasoning { content, summary } => {
                 let text = Text::from(content.filter(|parts| !parts.0.is_empty()).or(summary));
                 if !text.string.is_empty() {
@@ -121,10 +173,13 @@ pub fn append(transcript: &mut Transcript, items: Vec<Item>, catalog: &Catalog) 
                 let arguments = Some(json!({ INPUT: input }));
                 transcript.resume(Role::Assistant).call(Some(call_id), name, arguments);
             }
-            Item::FunctionCallOutput { call_id, output } => {
+            Item::FunctionCallOutput { call_id, output, .. } => {
                 transcript.say(Role::Tool, output).call_id = call_id;
             }
-            Item::AdditionalTools { .. } => {}
+            // These have no text.
+            Item::AdditionalTools { .. }
+            | Item::ConfigurationUpdate { .. }
+            | Item::Compaction { .. } => {}
         }
     }
 }

@@ -1,5 +1,6 @@
 //! `/v1/responses`.
 
+mod built_in;
 mod catalog;
 mod input;
 mod item;

@@ -10,7 +10,7 @@ use super::catalog::Catalog;
 use super::input;
 use super::item::Item;
 use super::store::{Store, Stored};
-use crate::chat::{RunningChat, Step, Transcript, Wording};
+use crate::chat::{Origin, RunningChat, Step, Transcript, Wording};
 use crate::fields::joined;
 use crate::openai::Failure;
 use crate::receipt::unix_time;
@@ -70,6 +70,7 @@ impl ResponseWording {
         if let Some((store, scope, mut transcript)) = self.keeping.take() {
             // By way of the items, so that a chat by id has the tokens of one that is sent back.
             let items = output.into_iter().filter_map(|item| serde_json::from_value(item).ok());
+            let items = items.map(|item| (Origin::Stored, item));
             input::append(&mut transcript, items.collect(), &self.catalog);
             store.insert(scope, self.id.clone(), Stored { json: response.to_string(), transcript });
         }

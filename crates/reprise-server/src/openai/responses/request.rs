@@ -49,17 +49,28 @@ pub fn start(
     let values = fields.take::<Content<Value>>("input")?.map_or(Vec::new(), |input| input.0);
     let mut items = input::read(values, &store, scope)?;
     let mut definitions: Vec<Definition> = fields.take("tools")?.unwrap_or_default();
-    for item in &mut items {
-        if let Item::AdditionalTools { tools } = item {
-            definitions.append(tools);
+    let mut updated_effort = None;
+    for (_, item) in &mut items {
+        match item {
+            Item::AdditionalTools { tools } => definitions.append(tools),
+            Item::ConfigurationUpdate { reasoning } => {
+                updated_effort = reasoning.effort.take().or(updated_effort);
+            }
+            _ => {}
         }
     }
     let (catalog, mut tools) = Catalog::new(definitions)?;
     input::append(&mut transcript, items, &catalog);
-    let keeping = fields.take("store")?.unwrap_or(true).then(|| (store, scope, transcript.clone()));
-    transcript.instruct(Text::from(fields.take::<String>("instructions")?.unwrap_or_default()));
+    let keeping =
+        fields.take("store")?.unwrap_or(true).then(|| (store, scope, transcript.stored()));
+    let instructions: String = fields.take("instructions")?.unwrap_or_default();
+    transcript.instruct("instructions", Text::from(instructions));
 
-    let mut request = chat::read(service, fields, transcript.into_messages("input")?)?;
+    let mut request = chat::read(service, fields, transcript.into_request("input")?)?;
+    if let Some(effort) = updated_effort {
+        request.thinking.enabled = Some(effort != "none");
+        request.thinking.effort = Some(effort).filter(|effort| effort != "none");
+    }
     let choice =
         tool_choice::read(fields, &mut tools, |namespace, name| catalog.known_as(namespace, name))?;
     tools::offer(&mut request, tools, choice)?;

@@ -1,0 +1,117 @@
+//! Whatever a protocol's history holds reaches the prompt, or is named in a refusal.
+
+use reprise::Model;
+use reprise_server::Options;
+use serde_json::{Value, json};
+
+use crate::actor::{Actor, CHAT, MESSAGES, RESPONSES, call, chat, user};
+use crate::support::{FIXTURE, Running, json_of, merged};
+
+fn message(error: &Value) -> &str {
+    error["error"]["message"].as_str().unwrap()
+}
+
+#[test]
+fn text_in_an_unknown_field_is_refused() {
+    let actor = Actor::new("");
+    for route in [CHAT, RESPONSES, MESSAGES] {
+        for stray in [
+            json!({ "role": "user", "text": "Hi" }),
+            json!({ "role": "user", "content": null, "parts": [{ "text": "Hi" }] }),
+            json!({ "role": "assistant", "text": "Hi" }),
+        ] {
+            let error = actor.post(route, &chat(route, &[user("Go"), stray]), 400);
+            assert!(message(&error).contains("[1] has no content"), "{error}");
+        }
+        let harmless = [json!({ "role": "assistant", "id": "m", "model": "x" }), user("Go")];
+        assert!(actor.prompt(route, &chat(route, &harmless)).contains("<user:Go>"));
+    }
+}
+
+#[test]
+fn a_lost_message_is_named_as_the_client_counts() {
+    let template = "{% for m in messages if 'secret' not in m.content %}{{ m.role }}:{{ m.content }}{% endfor %}";
+    let model = Model::loader(FIXTURE).threads(1).chat_template(template).load().unwrap();
+    let server = Running::with_model(&model, Options::default());
+    let send = |route, body: Value| {
+        let body = merged(&body, &json!({ "max_tokens": 0 })).to_string();
+        server.send("POST", route, body.as_bytes())
+    };
+    let assert_named = |route, body, name: &str| {
+        let response = send(route, body);
+        assert_eq!(response.status(), 400, "{response:?}");
+        assert!(response.body().contains(&format!("text of {name} out")), "{response:?}");
+    };
+    let (secret, answer) = (user("secret"), json!({ "role": "assistant", "content": "So" }));
+    let header = json!({ "role": "system", "content": "x-anthropic-billing-header: 1" });
+    assert_named(
+        CHAT,
+        chat(CHAT, &[header, user("Go"), answer.clone(), secret.clone()]),
+        "messages[3]",
+    );
+
+    let messages = chat(MESSAGES, &[user("Go"), answer.clone(), secret.clone()]);
+    assert_named(MESSAGES, merged(&messages, &json!({ "system": "Do" })), "messages[2]");
+
+    let reasoning =
+        json!({ "type": "reasoning", "summary": [{ "type": "summary_text", "text": "Hm" }] });
+    let input =
+        [user("Go"), json!({ "type": "web_search_call" }), reasoning, answer, secret.clone()];
+    assert_named(RESPONSES, json!({ "input": input, "instructions": "Do" }), "input[4]");
+    let previous = json_of(&send(RESPONSES, json!({ "input": "Go" })))["id"].take();
+    let input = [json!({ "role": "assistant", "content": "So" }), secret];
+    assert_named(
+        RESPONSES,
+        json!({ "input": input, "previous_response_id": previous }),
+        "input[1]",
+    );
+}
+
+#[test]
+fn an_agents_message_reaches_the_prompt() {
+    let prompt = |hidden: &str| {
+        let parts = json!([
+            { "type": "input_text", "text": "Task:" },
+            { "type": "encrypted_content", "encrypted_content": hidden },
+        ]);
+        let item =
+            json!({ "type": "agent_message", "author": "a", "recipient": "b", "content": parts });
+        Actor::new("").prompt(RESPONSES, &json!({ "input": [item] }))
+    };
+    assert_eq!(prompt("Count"), "<user:[A message from a to b]\nTask:\nCount><assistant:");
+    assert!(prompt("gAAAAABo").contains("Task:\n[encrypted content was left out"));
+}
+
+#[test]
+fn built_in_calls_with_results_are_history() {
+    let input = json!([
+        { "type": "configuration_update", "reasoning": { "effort": "low" } },
+        user("Go"),
+        { "type": "local_shell_call", "call_id": "c", "status": "completed", "action": { "command": ["ls"] } },
+        { "type": "local_shell_call_output", "id": "c", "output": "a.txt" },
+        { "type": "mcp_call", "id": "m", "name": "read", "output": "Herons wait." },
+        { "type": "context_compaction" },
+    ]);
+    let request = json!({ "input": input, "reasoning": { "effort": "high" } });
+    let round = |name, arguments, result| {
+        let call = call(name, arguments);
+        format!("<assistant:{call}><user:<tool_response>\n{result}\n</tool_response>>")
+    };
+    let shell = round("local_shell", r#"{"action":{"command":["ls"]}}"#, "a.txt");
+    let mcp = round("mcp", r#"{"name":"read"}"#, "Herons wait.");
+    assert_eq!(
+        Actor::new("").prompt(RESPONSES, &request),
+        format!("low<user:Go>{shell}{mcp}<assistant:")
+    );
+}
+
+#[test]
+fn a_documents_heading_and_a_refusal_are_text() {
+    let (actor, source) = (Actor::new(""), json!({ "type": "text", "data": "Owls hunt." }));
+    let document =
+        json!({ "type": "document", "source": source, "title": "Owls", "context": "Old" });
+    let prompt = actor.prompt(MESSAGES, &chat(MESSAGES, &[user(json!([document]))]));
+    assert!(prompt.starts_with("<user:Owls\nOld\nOwls hunt.>"), "{prompt}");
+    let refusal = json!({ "role": "assistant", "content": "", "refusal": "No" });
+    assert!(actor.prompt(CHAT, &chat(CHAT, &[refusal, user("Go")])).starts_with("<assistant:No>"));
+}

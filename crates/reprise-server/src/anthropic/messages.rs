@@ -39,15 +39,29 @@ enum Block {
         signature: Option<String>,
     },
     RedactedThinking,
+    /// A summary of the turns that Anthropic's service has dropped.
+    Compaction {
+        content: Option<String>,
+    },
+    #[serde(alias = "server_tool_use", alias = "mcp_tool_use")]
     ToolUse {
         id: String,
         name: String,
         input: Option<Value>,
     },
+    #[serde(alias = "mcp_tool_result")]
     ToolResult {
         tool_use_id: String,
         content: Option<Content<Block>>,
         is_error: Option<bool>,
+    },
+    /// What a hosted tool found, in a chat that began with another model.
+    #[serde(rename = "web_search_tool_result", alias = "web_fetch_tool_result")]
+    #[serde(alias = "code_execution_tool_result", alias = "bash_code_execution_tool_result")]
+    #[serde(alias = "text_editor_code_execution_tool_result", alias = "tool_search_tool_result")]
+    HostedResult {
+        tool_use_id: String,
+        content: Value,
     },
     #[serde(other)]
     Other,
@@ -63,6 +77,7 @@ impl From<Block> for Part {
     fn from(block: Block) -> Self {
         match block {
             Block::Text { text } | Block::ToolReference { tool_name: text } => text.into(),
+            Block::Compaction { content } => content.unwrap_or_default().into(),
             Block::Image => Self::Image,
             Block::Document { source, title, context } => {
                 let text = match source["type"].as_str() {
@@ -88,6 +103,19 @@ fn text_of(content: &Value) -> Option<String> {
     let parts = Content::<Part>::deserialize(content).ok()?;
     let has_text = parts.0.iter().any(|part| matches!(part, Part::Text { .. }));
     (has_text || parts.0.is_empty()).then(|| Text::from(Some(parts)).string)
+}
+
+/// Takes out of a hosted tool's result what is encrypted, and the bytes of files.
+fn drop_unreadable(value: &mut Value) {
+    match value {
+        Value::Array(items) => items.iter_mut().for_each(drop_unreadable),
+        Value::Object(fields) => {
+            fields
+                .retain(|name, inner| !name.starts_with("encrypted_") && inner["type"] != "base64");
+            fields.values_mut().for_each(drop_unreadable);
+        }
+        _ => {}
+    }
 }
 
 pub fn transcript(messages: Vec<Message>) -> Result<Transcript> {
@@ -121,6 +149,10 @@ pub fn transcript(messages: Vec<Message>) -> Result<Transcript> {
                         .flat_map(|list| list.0)
                         .for_each(|part| text.push(part.into()));
                     transcript.say(Role::Tool, text).call_id = Some(tool_use_id);
+                }
+                Block::HostedResult { tool_use_id, mut content } => {
+                    drop_unreadable(&mut content);
+                    transcript.say(Role::Tool, content.to_string()).call_id = Some(tool_use_id);
                 }
                 part => {
                     if std::mem::take(&mut is_new) {

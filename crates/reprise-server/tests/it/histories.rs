@@ -1,6 +1,6 @@
 //! Whatever a protocol's history holds reaches the prompt, or is named in a refusal.
 
-use reprise::Model;
+use reprise::{ChatRequest, Message, Model};
 use reprise_server::Options;
 use serde_json::{Value, json};
 
@@ -114,4 +114,68 @@ fn a_documents_heading_and_a_refusal_are_text() {
     assert!(prompt.starts_with("<user:Owls\nOld\nOwls hunt.>"), "{prompt}");
     let refusal = json!({ "role": "assistant", "content": "", "refusal": "No" });
     assert!(actor.prompt(CHAT, &chat(CHAT, &[refusal, user("Go")])).starts_with("<assistant:No>"));
+}
+
+#[test]
+fn anthropics_hosted_calls_and_summaries_are_history() {
+    let page = json!({ "url": "owls.example", "encrypted_content": "EqgfCioIARgB" });
+    let blocks = json!([
+        { "type": "compaction", "content": "We spoke of owls." },
+        { "type": "server_tool_use", "id": "s", "name": "web_search", "input": {} },
+        { "type": "web_search_tool_result", "tool_use_id": "s", "content": [page] },
+        { "type": "text", "text": "They hunt." },
+    ]);
+    let messages = [user("Go"), json!({ "role": "assistant", "content": blocks }), user("On")];
+    let expected = format!(
+        "<user:Go><assistant:We spoke of owls.\n{}>\
+         <user:<tool_response>\n[{{\"url\":\"owls.example\"}}]\n</tool_response>>\
+         <assistant:They hunt.><user:On>",
+        call("web_search", "{}")
+    );
+    let prompt = Actor::new("").prompt(MESSAGES, &chat(MESSAGES, &messages));
+    assert!(prompt.starts_with(&expected), "{prompt}");
+}
+
+/// The items of a history that has a letter for each message: a question, an answer, calls `a` and `b`,
+/// or the result of the call with that letter.
+fn spelt(route: &str, history: &str) -> Vec<Value> {
+    let message = |(index, letter): (usize, char)| {
+        let (text, id) = (format!("text {index}"), letter.to_string());
+        let calls =
+            |call: fn(&str, Value) -> Value| ["a", "b"].map(|id| call(id, json!({ "to": id })));
+        match (letter, route) {
+            ('U', _) => vec![user(text)],
+            ('A', _) => vec![json!({ "role": "assistant", "content": text })],
+            ('C', CHAT) => {
+                let calls = calls(|id, to| json!({ "id": id, "function": { "name": "f", "arguments": to.to_string() } }));
+                vec![json!({ "role": "assistant", "tool_calls": calls })]
+            }
+            ('C', RESPONSES) => calls(|id, to| json!({ "type": "function_call", "call_id": id, "name": "f", "arguments": to.to_string() })).into(),
+            ('C', _) => {
+                let calls = calls(|id, to| json!({ "type": "tool_use", "id": id, "name": "f", "input": to }));
+                vec![json!({ "role": "assistant", "content": calls })]
+            }
+            (_, CHAT) => vec![json!({ "role": "tool", "tool_call_id": id, "content": text })],
+            (_, RESPONSES) => vec![json!({ "type": "function_call_output", "call_id": id, "output": text })],
+            _ => vec![user(json!([{ "type": "tool_result", "tool_use_id": id, "content": text }]))],
+        }
+    };
+    history.chars().enumerate().flat_map(message).collect()
+}
+
+#[test]
+fn every_route_mends_a_history_as_the_library_does() {
+    let actor = Actor::new("");
+    let model = actor.server.engine.model();
+    for history in ["UCba", "Cab", "UCU", "UCb", "aU", "UCUab", "UCaAUbx", "UCabUUCbaAU"] {
+        let messages: Vec<Message> = serde_json::from_value(spelt(CHAT, history).into()).unwrap();
+        let mut request = ChatRequest::new(messages);
+        request.thinking.enabled = Some(false);
+        let expected = json!(model.encode_chat(&request).unwrap());
+        for route in [CHAT, RESPONSES, MESSAGES] {
+            let settings = json!({ "thinking": { "type": "disabled" }, "max_tokens": 0, "return_token_ids": true });
+            let reply = actor.ask(route, &merged(&chat(route, &spelt(route, history)), &settings));
+            assert_eq!(reply["prompt_token_ids"], expected, "{history} on {route}");
+        }
+    }
 }

@@ -5,9 +5,11 @@
 //! to compare huge self-sharing lists, for one, can still run for long.
 //!
 //! Many real templates scan the whole chat for each message. So a long chat gets fuel for each pair
-//! of messages too, but only once its start has shown that the template does not run away.
+//! of messages too, but only once its start has shown that the template does not run away. That
+//! fuel is 64 times the usual at most, so it guards against a template's mistakes but not its malice.
 
 mod context;
+mod early_exit;
 mod environment;
 mod json;
 mod source;

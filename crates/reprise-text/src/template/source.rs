@@ -1,12 +1,13 @@
 //! Checks a template's source and rewrites the few tags that need it. Line numbers are kept.
 
+use std::mem::take;
 use std::ops::Range;
 
 use minijinja::machinery::{Span, Token, tokenize};
 use minijinja::syntax::SyntaxConfig;
 
 use super::environment::SNAPSHOT;
-use super::explain;
+use super::{early_exit, explain};
 use crate::Error;
 
 /// The longest real templates are about 20 KiB.
@@ -14,18 +15,24 @@ const MAX_SOURCE_BYTES: usize = 256 << 10;
 /// Compiling an expression may read all of its tokens again for each operator.
 const MAX_TAG_WORK: usize = 2048 * 2048;
 
+/// A token, and where it stands in the source.
+pub(super) type Lexeme<'a> = (Token<'a>, Span);
+/// A part of the source, and what replaces it.
+pub(super) type Edit = (Range<usize>, String);
+
 pub(super) fn prepare(source: &str, syntax: &SyntaxConfig) -> Result<String, Error> {
     if source.len() > MAX_SOURCE_BYTES {
         return Err(Error::Template(format!("it is longer than {MAX_SOURCE_BYTES} bytes")));
     }
     // Jinja reads every line ending as a line feed.
     let source = source.replace("\r\n", "\n").replace('\r', "\n");
-    let (mut edits, mut tag, mut operators) = (Vec::new(), Vec::new(), 0);
+    let (mut statements, mut tag, mut operators) = (Vec::new(), Vec::<Lexeme>::new(), 0);
     for token in tokenize(&source, false, syntax.clone()) {
         match token.map_err(explain)? {
             (Token::BlockStart | Token::VariableStart, _) => (tag, operators) = (Vec::new(), 0),
-            (Token::BlockEnd, _) => edit_statement(&tag, &mut edits),
-            (Token::TemplateData(_), _) => {}
+            (Token::BlockEnd, _) => statements.push(take(&mut tag)),
+            (Token::TemplateData(""), _) => {}
+            (Token::TemplateData(_) | Token::VariableEnd, _) => statements.push(Vec::new()),
             token => {
                 operators += usize::from(!is_data(&token.0, tag.last().map(|last| &last.0)));
                 tag.push(token);
@@ -35,6 +42,9 @@ pub(super) fn prepare(source: &str, syntax: &SyntaxConfig) -> Result<String, Err
             }
         }
     }
+    let mut edits = early_exit::edits(&statements);
+    statements.iter().for_each(|tag| edit_statement(tag, &mut edits));
+    edits.sort_by_key(|(range, _)| range.start);
     let (mut prepared, mut done) = (String::new(), 0);
     for (range, text) in edits {
         prepared.extend([&source[done..range.start], &text]);
@@ -50,8 +60,11 @@ fn is_data(token: &Token, previous: Option<&Token>) -> bool {
         || matches!(previous, Some(Comma | Colon | BracketOpen | BraceOpen))
 }
 
-fn edit_statement(tag: &[(Token, Span)], edits: &mut Vec<(Range<usize>, String)>) {
-    let whole = |span: &Span| span.start_offset as usize..span.end_offset as usize;
+pub(super) fn whole(span: &Span) -> Range<usize> {
+    span.start_offset as usize..span.end_offset as usize
+}
+
+fn edit_statement(tag: &[Lexeme], edits: &mut Vec<Edit>) {
     let after = |span: &Span| span.end_offset as usize..span.end_offset as usize;
     match tag {
         // These mark the assistant's text for training; to a rendering they are only a scope.
@@ -78,12 +91,7 @@ fn edit_statement(tag: &[(Token, Span)], edits: &mut Vec<(Range<usize>, String)>
 
 /// Values cannot change here as they do in Python. So where `set` calls `append` or `pop` on a list in a
 /// namespace, the namespace is given a new list.
-fn edit_list_method(
-    name: &str,
-    first: &Span,
-    value: &[(Token, Span)],
-    edits: &mut Vec<(Range<usize>, String)>,
-) {
+fn edit_list_method(name: &str, first: &Span, value: &[Lexeme], edits: &mut Vec<Edit>) {
     use Token::{Dot, Ident, Int, ParenClose, ParenOpen};
     let [(Ident(namespace), _), (Dot, _), (Ident(field), _), (Dot, _), call @ ..] = value else {
         return;
@@ -103,5 +111,5 @@ fn edit_list_method(
     };
     let kept = if *method == "append" { open.end_offset } else { close.start_offset };
     edits.push((first.start_offset as usize..kept as usize, start));
-    edits.push((close.start_offset as usize..close.end_offset as usize, end));
+    edits.push((whole(close), end));
 }

@@ -158,3 +158,31 @@ fn a_list_in_a_namespace_can_be_a_queue() {
                     {{ first }} {{ q.list }} {{ last }}";
     assert_eq!(render(template).unwrap(), "0 [2, 4] 6");
 }
+
+#[test]
+fn a_search_that_a_flag_ends_stops_there() {
+    let step = "{{ k }}{% set ns.done = k == 1 %}";
+    let search = |length: usize, body: &str| {
+        let start = "{% for _ in range(1000) %}{% set ns = namespace(done=false) %}";
+        let head = format!("{{% for k in range({length}) %}}");
+        render(&[start, &head, &body.replace("STEP", step), "{% endfor %}{% endfor %}"].concat())
+    };
+    // To idle through these would take far more than the budget.
+    for body in [
+        "{% if not ns.done %}STEP{% endif %}",
+        "{%- if ns.done -%} {# over #} {%- elif k >= 0 -%} STEP {%- endif -%} ",
+    ] {
+        assert_eq!(search(99999, body).unwrap(), "01".repeat(1000), "{body}");
+    }
+    for (body, expected) in [
+        ("{% if not ns.done %}STEP{% endif %}.", "0.1..."),
+        ("{{ '.' }}{% if not ns.done %}STEP{% endif %}", ".0.1.."),
+        ("{% if not ns.done %}STEP{% else %}.{% endif %}", "01.."),
+        ("{% if ns.done %}.{% else %}STEP{% endif %}", "01.."),
+        ("{% if not loop.first %}{{ k }}{% endif %}", "123"),
+    ] {
+        assert_eq!(search(4, body).unwrap(), expected.repeat(1000), "{body}");
+    }
+    let own = "{% for m in [{'x': 1}, {}] %}{% if not m.x %}shown{% endif %}{% endfor %}";
+    assert_eq!(render(own).unwrap(), "shown");
+}

@@ -105,6 +105,12 @@ impl Chain<'_> {
             (Kind::Result, Link::Direct) if matches!(self.last(), Kind::Calls | Kind::Result) => {}
             (Kind::Result, Link::Late)
                 if self.last() == Kind::User && self.demands.takes_late_result => {}
+            // Where results are counted, a stray one would take the place of an open call's.
+            (Kind::Result, _)
+                if self.last() == Kind::Calls && self.demands.refuses(Kind::Result, Kind::Result) =>
+            {
+                turn = as_user_text(turn);
+            }
             (Kind::Result, _) if is_refused => turn = as_user_text(turn),
             _ => {}
         }

@@ -15,6 +15,10 @@ use crate::Message;
 /// so many are, which keeps the cost linear.
 const MAX_ARGUMENTS: usize = 16;
 
+/// A message's fields that say nothing to a model.
+const BOOKKEEPING: [&str; 7] =
+    ["cache_control", "id", "name", "role", "status", "tool_call_id", "type"];
+
 pub struct Check<'a> {
     pub prompt: &'a str,
     pub demands: &'a Demands,
@@ -69,16 +73,21 @@ impl Check<'_> {
         names.try_fold(0, next).is_some()
     }
 
-    /// For a user's message without content: a field whose text the template does not show.
+    /// For a message without content: a field whose text the template does not show.
     pub fn unread_field(&self, message: &Message) -> Option<String> {
         let has_content = message.field("content").is_some_and(|content| !content.is_null());
-        if has_content || message.role() != "user" {
+        if has_content {
             return None;
         }
         let Value::Object(fields) = json!(message) else { return None };
+        let may_be_text = |name: &str| match message.role() {
+            // Clients send back all that other servers add to an answer.
+            "assistant" => matches!(name, "message" | "parts" | "text"),
+            _ => !BOOKKEEPING.contains(&name),
+        };
         let is_unread = |(name, value): &(String, Value)| {
             let is_lost = |text: &&str| self.find(text, 0).is_none();
-            !matches!(&**name, "id" | "name" | "role") && longest_strings(value).iter().any(is_lost)
+            may_be_text(name) && longest_strings(value).iter().any(is_lost)
         };
         fields.into_iter().find(is_unread).map(|(name, _)| name)
     }

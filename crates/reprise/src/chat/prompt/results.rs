@@ -107,13 +107,36 @@ impl Round {
         if demands.takes_several_calls {
             self.fill_gaps(demands);
         }
+        let takes_extra_results = !demands.refuses(Kind::Result, Kind::Result);
+        if !takes_extra_results {
+            // A stray one becomes the user's text, which must not come between the others.
+            let strays = self.results.iter_mut().filter(|(_, turn)| turn.link == Link::Stray);
+            strays.for_each(|(place, _)| *place = usize::MAX);
+        }
         self.results.sort_by_key(|(place, _)| *place);
+        if !takes_extra_results || !demands.shows_ids {
+            self.join_repeats();
+        }
         let last_direct = self.results.iter().rposition(|(_, turn)| turn.link == Link::Direct);
         let is_complete = self.is_answered.iter().all(|&is_answered| is_answered);
         for (at, (_, result)) in self.results.iter_mut().enumerate() {
             let may_mislead = !is_complete || last_direct.is_some_and(|last| at < last);
             if result.link == Link::Stray && may_mislead && !demands.shows_ids {
                 result.content.insert_str(0, STRAY_LABEL);
+            }
+        }
+    }
+
+    /// Makes one of a call's several results, of which the second would pass for the next call's.
+    fn join_repeats(&mut self) {
+        for (place, result) in take(&mut self.results) {
+            match self.results.last_mut() {
+                Some((before, last))
+                    if *before == place && [last.link, result.link] == [Link::Direct; 2] =>
+                {
+                    last.join(result);
+                }
+                _ => self.results.push((place, result)),
             }
         }
     }
@@ -156,6 +179,7 @@ impl Round {
                 place += 1;
             }
         }
+        turns.extend(results.map(|(_, stray)| stray));
         turns
     }
 }

@@ -97,8 +97,10 @@ impl Turn {
         let content = match field("content") {
             Value::Null => Some(String::new()),
             Value::Array(parts) => {
-                let texts: Option<Vec<_>> =
-                    parts.iter().map(|part| part["text"].as_str()).collect();
+                let texts: Option<Vec<_>> = parts
+                    .iter()
+                    .map(|part| part["text"].as_str().or(part["refusal"].as_str()))
+                    .collect();
                 texts.map(|texts| texts.join("\n"))
             }
             other => other.as_str().map(Into::into),
@@ -106,19 +108,22 @@ impl Turn {
         let found = format_args!("not text in messages[{index}]");
         let expected = "a string, or a list of text parts";
         Error::check("a message's content", found, content.is_some(), expected)?;
+        let mut content = content.unwrap_or_default();
+        append(&mut content, "\n", field("refusal").as_str().unwrap_or_default());
         let text = |value: &Value| value.as_str().unwrap_or_default().to_owned();
         let calls = field("tool_calls").as_array().into_iter().flatten().map(|call| {
             let function = call.get("function").unwrap_or(call);
             let arguments = function["arguments"].clone();
             Call { id: text(&call["id"]), name: text(&function["name"]), arguments }
         });
-        let reasoning = REASONING.into_iter().find_map(|name| field(name).as_str());
+        let mut reasonings = REASONING.into_iter().filter_map(|name| field(name).as_str());
+        let reasoning = reasonings.find(|text| !text.is_empty());
         // The texts are held once, but their fields keep their places.
-        let held = ["content", "tool_calls"].into_iter().chain(REASONING);
+        let held = ["content", "refusal", "tool_calls"].into_iter().chain(REASONING);
         let held = held.filter(|name| message.field(name).is_some());
         Ok(Self {
             role: if message.role() == "developer" { "system" } else { message.role() }.into(),
-            content: content.unwrap_or_default(),
+            content,
             reasoning: reasoning.unwrap_or_default().into(),
             calls: calls.collect(),
             call_id: text(field("tool_call_id")),

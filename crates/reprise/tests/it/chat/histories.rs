@@ -235,7 +235,8 @@ fn try_histories(model: &Model, count: u64) -> Tally {
 #[test]
 fn damaged_histories_arrive_whole() {
     for (name, template) in picky::all().into_iter().chain(templates::all()) {
-        let tally = try_histories(speaking(&template).model(), 150);
+        let tally = try_histories(speaking(&template).model(), std::env::var("N").map_or(150, |n| n.parse().unwrap()));
+        if std::env::var("N").is_ok() { println!("## {name} {} {:?}", tally.refused, Vec::from_iter(tally.faults.iter().map(|f| f.lines().next().unwrap().chars().take(30).collect::<String>()))); tally.faults.iter().take(1).for_each(|f| println!("{f}")); continue; } //TMP
         assert!(tally.faults.is_empty(), "{name}, {}", tally.faults[0]);
         assert!(tally.refused == 0 && tally.prefixes > 0, "{name}: {tally:?}");
     }

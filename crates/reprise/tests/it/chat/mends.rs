@@ -35,6 +35,7 @@ fn results_are_bound_by_id_where_the_model_sees_none() {
     };
     assert_eq!(after_calls(&[result(1, "B"), result(0, "A")]), "(tool A)(tool B)");
     assert_eq!(after_calls(&[result(0, "A")]), "(tool A)");
+    assert_eq!(after_calls(&[result(0, "A"), result(1, "B"), result(0, "Z")]), "(tool A\n\nZ)(tool B)");
     assert_eq!(after_calls(&[result(1, "B")]), "(tool [no result was sent])(tool B)");
     assert_eq!(after_calls(&[result(1, "B"), result(7, "A")]), "(tool A)(tool B)");
     assert_eq!(
@@ -166,6 +167,12 @@ fn text_in_another_field_is_refused_unless_the_template_reads_it() {
     let message = serde_json::from_value(json!({ "role": "user", "text": "Name a river" }));
     let messages = [user("Go"), Message::assistant("So"), message.unwrap()];
     assert_refused(try_turns(&picky::tolerant(), &messages), &["messages[2]", "`text`"]);
+    for stray in
+        [json!({ "role": "tool", "output": "Ebb" }), json!({ "role": "assistant", "text": "Ebb" })]
+    {
+        let messages = [user("Go"), serde_json::from_value(stray).unwrap(), user("On")];
+        assert_refused(try_turns(&picky::tolerant(), &messages), &["messages[1]"]);
+    }
     let turn = picky::TURN.replace("m.content", "m.text or m.content");
     assert!(turns(&picky::template("TOOLS", &turn), &messages).ends_with("(user Name a river)"));
 }

@@ -80,17 +80,22 @@ pub fn counts_results() -> String {
     )
 }
 
-/// It numbers calls and results apart, and wants reasoning in each of the assistant's messages.
+/// It numbers calls and results apart.
 pub fn numbers_results() -> String {
     template(
         "TOOLS{% set ns = namespace(results=0) %}",
-        "{{ raise_exception('think') if m.role == 'assistant' and m.reasoning_content is undefined }}\
-         {% if m.role == 'tool' %}{% set ns.results = ns.results + 1 %}\
+        "{% if m.role == 'tool' %}{% set ns.results = ns.results + 1 %}\
          (result {{ ns.results }} {{ m.content }}){% else %}({{ m.role }} {{ m.content }}CALLS){% endif %}",
     )
 }
 
-pub fn all() -> [(&'static str, String); 7] {
+/// It wants reasoning in each of the assistant's messages.
+pub fn wants_reasoning() -> String {
+    let check = "{{ raise_exception('think') if m.role == 'assistant' and m.reasoning_content is undefined }}";
+    template("TOOLS", &[check, TURN].concat())
+}
+
+pub fn all() -> [(&'static str, String); 8] {
     [
         ("tolerant", tolerant()),
         ("first_is_the_question", first_is_the_question()),
@@ -99,5 +104,6 @@ pub fn all() -> [(&'static str, String); 7] {
         ("looks_ahead", looks_ahead()),
         ("counts_results", counts_results()),
         ("numbers_results", numbers_results()),
+        ("wants_reasoning", wants_reasoning()),
     ]
 }

@@ -1,6 +1,7 @@
 //! Closes reasoning that has used up its budget.
 
-use super::dialect::{Dialect, Format};
+use super::dialect::Dialect;
+use super::dialect::markup::{common_prefix, first_atom, is_tag};
 use crate::{Model, Result, Stage};
 
 /// Room for an opening marker spelt byte by byte, and whitespace before it.
@@ -13,7 +14,7 @@ pub struct Budget {
     /// What begins the reasoning. Empty if the prompt has done so.
     open: String,
     /// What shows that the model ended it by itself.
-    close: &'static str,
+    close: String,
     forced: Vec<u32>,
     /// The token that would reopen it after those.
     banned: Option<u32>,
@@ -27,19 +28,24 @@ impl Budget {
         tokens: usize,
         is_open: bool,
     ) -> Result<Self> {
-        let (tokenizer, thought) = (model.tokenizer(), dialect.thought);
-        let (mut forced, mut banned) = (tokenizer.encode_fragment(&thought.close.concat())?, None);
-        if dialect.format == Format::Harmony {
-            forced.extend(tokenizer.encode_fragment("<|channel|>")?);
-            banned = tokenizer.encode_plain("analysis")?.first().copied();
+        let (tokenizer, thought) = (model.tokenizer(), &dialect.thought);
+        let (mut forced, mut banned) = (tokenizer.encode_fragment(&thought.close)?, None);
+        if dialect.has_channels() {
+            // The next header is written up to where it names its channel, which may not be the same again.
+            let shared = common_prefix(&thought.open, &dialect.text.open);
+            forced.extend(tokenizer.encode_fragment(shared)?);
+            banned = tokenizer.encode_fragment(&thought.open[shared.len()..])?.first().copied();
         }
-        let open = if is_open { String::new() } else { thought.open.concat() };
+        let open = if is_open { "" } else { thought.open.trim_start() }.into();
         Ok(Self {
             model: model.clone(),
             prompt,
             tokens,
             open,
-            close: thought.close[0],
+            close: Some(first_atom(&thought.close))
+                .filter(|atom| is_tag(atom))
+                .unwrap_or(&thought.close)
+                .into(),
             forced,
             banned,
         })
@@ -60,7 +66,8 @@ impl Budget {
             let rest = end.utf8_chunks().last().map_or(&[][..], |chunk| chunk.invalid());
             !str::from_utf8(rest).is_err_and(|error| error.error_len().is_none())
         })?;
-        let is_open = || !String::from_utf8_lossy(&self.bytes(&answer[..cut])).contains(self.close);
+        let is_open =
+            || !String::from_utf8_lossy(&self.bytes(&answer[..cut])).contains(&self.close);
         Some(answer.len() - cut).filter(|&late| late <= self.forced.len() && is_open())
     }
 }

@@ -126,13 +126,15 @@ impl EventQueue {
 
     pub fn push_finish(&mut self, choice: usize, reason: Finish) {
         let Some(state) = &mut self.choices[choice] else { return };
-        let deltas = state.parser.finish();
-        let reason = match state.stop {
+        let mut reason = match state.stop {
             Some(index) => ChatFinish::StopString(self.stop_strings[index].clone()),
             None if reason == Finish::Length => ChatFinish::Length,
-            None if state.parser.has_called() => ChatFinish::ToolCalls,
             None => ChatFinish::EndOfTurn,
         };
+        let deltas = state.parser.finish(&reason);
+        if reason == ChatFinish::EndOfTurn && state.parser.has_called() {
+            reason = ChatFinish::ToolCalls;
+        }
         self.push_deltas(choice, deltas);
         self.end(choice, reason);
     }

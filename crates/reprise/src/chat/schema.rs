@@ -1,99 +1,97 @@
-//! Reads a JSON Schema, for the formats whose arguments are not JSON.
+//! Reads from a JSON Schema what type an argument has, for the formats that do not quote strings.
 
-use serde_json::{Map, Value, json};
+use std::collections::HashSet;
 
-/// A schema with a `const`, one `type` or neither, and no references or choices at its top.
-pub type Leaf = Map<String, Value>;
+use serde_json::Value;
 
-/// Keywords that constrain nothing.
-#[rustfmt::skip]
-pub const NOTES: [&str; 13] = [
-    "title", "description", "default", "examples", "deprecated", "readOnly", "writeOnly", "$schema", "$id",
-    "$comment", "$defs", "definitions", "nullable",
-];
+const KINDS: [&str; 6] = ["string", "number", "boolean", "null", "array", "object"];
 
-/// Reads the parts of one schema.
-pub struct Reader<'a> {
-    pub root: &'a Value,
-    /// Bytes that may still be copied. References can repeat a part without end.
-    fuel: usize,
-}
+/// A set of JSON's types. Integers count as numbers.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Types(u8);
 
-impl<'a> Reader<'a> {
-    pub fn new(root: &'a Value) -> Self {
-        Self { root, fuel: 64 * root.to_string().len() + (16 << 10) }
+impl Types {
+    pub const STRING: Self = Self(1);
+    pub const ANY: Self = Self((1 << KINDS.len()) - 1);
+
+    pub fn of<'a>(names: impl IntoIterator<Item = &'a str>) -> Self {
+        let names = names.into_iter().map(|name| if name == "integer" { "number" } else { name });
+        let places = names.filter_map(|name| KINDS.iter().position(|&kind| kind == name));
+        Self(places.fold(0, |set, place| set | 1 << place))
     }
 
-    /// The alternatives that a part allows.
-    pub fn leaves(&mut self, schema: &Value) -> Result<Vec<Leaf>, String> {
-        let (mut open, mut leaves) = (Vec::from_iter(merge(&Leaf::new(), schema)?), Vec::new());
-        while let Some(mut leaf) = open.pop() {
-            let Some(parts) = self.take_parts(&mut leaf)? else {
-                if leaf.get("const").is_none_or(|value| admits(&leaf, value)) {
-                    leaves.push(leaf);
+    /// What the member `key` of an object under `root` may be.
+    pub fn of_member(root: &Value, key: &str) -> Self {
+        let mut schemas = Vec::new();
+        for (object, _) in parts(root, vec![root], |_| false) {
+            match object["properties"].get(key) {
+                Some(declared) => schemas.push(declared),
+                None => {
+                    let patterns = object["patternProperties"].as_object().into_iter().flatten();
+                    schemas.extend(patterns.map(|(_, schema)| schema));
+                    schemas.extend(object.get("additionalProperties").filter(|&it| it != false));
                 }
-                continue;
-            };
-            let size = json!(leaf).to_string().len();
-            for part in parts.iter().rev() {
-                let left = self.fuel.checked_sub(size + part.to_string().len());
-                self.fuel = left.ok_or("it has too many references or alternatives")?;
-                open.extend(merge(&leaf, part)?);
             }
         }
-        Ok(leaves)
+        let types = parts(root, schemas, |part| Self::named_in(part).is_some()).into_iter().map(
+            |(part, is_alternative)| match Self::named_in(part) {
+                Some(types) => types.0,
+                None if is_alternative => Self::ANY.0,
+                None => 0,
+            },
+        );
+        Some(Self(types.fold(0, |all, more| all | more)))
+            .filter(|all| all.0 > 0)
+            .unwrap_or(Self::ANY)
     }
 
-    /// Removes a reference or a choice, and gives the schemas that it stands for.
-    fn take_parts(&self, leaf: &mut Leaf) -> Result<Option<Vec<Value>>, String> {
-        if let Some(reference) = leaf.remove("$ref") {
+    pub fn admits(self, value: &Value) -> bool {
+        self.0 & Self::of([kind_of(value)]).0 > 0
+    }
+
+    /// The types that a schema's own keywords name or imply.
+    fn named_in(schema: &Value) -> Option<Self> {
+        match (&schema["type"], schema.get("const"), &schema["enum"]) {
+            (Value::String(name), ..) => Some(Self::of([&**name])),
+            (Value::Array(names), ..) => Some(Self::of(names.iter().filter_map(Value::as_str))),
+            (_, Some(value), _) => Some(Self::of([kind_of(value)])),
+            (_, _, Value::Array(values)) => Some(Self::of(values.iter().map(kind_of))),
+            _ => None,
+        }
+    }
+}
+
+/// These schemas, and all that references and combinations lead to, short of what lies beyond one that `stops`.
+/// Each comes with whether it is an alternative that leads no further.
+fn parts<'a>(
+    root: &'a Value,
+    schemas: Vec<&'a Value>,
+    stops: fn(&Value) -> bool,
+) -> Vec<(&'a Value, bool)> {
+    let mut open = Vec::from_iter(schemas.into_iter().map(|schema| (schema, true)));
+    let (mut found, mut followed) = (Vec::new(), HashSet::new());
+    while let Some((schema, is_alternative)) = open.pop() {
+        let (before, reference) = (open.len(), schema["$ref"].as_str());
+        if !stops(schema) {
             let target =
-                reference.as_str().and_then(|text| self.root.pointer(text.strip_prefix('#')?));
-            let target = target.ok_or_else(|| format!("{reference} is not in the schema"))?;
-            return Ok(Some(vec![target.clone()]));
+                reference.filter(|&it| followed.insert(it)).and_then(|it| resolve(root, it));
+            open.extend(target.map(|target| (target, is_alternative)));
+            for key in ["anyOf", "oneOf", "allOf"] {
+                let inner = schema[key].as_array().into_iter().flatten();
+                open.extend(inner.map(|inner| (inner, key != "allOf")));
+            }
         }
-        let is_choice = |&key: &&str| {
-            leaf.get(key)
-                .and_then(Value::as_array)
-                .is_some_and(|list| key != "allOf" || list.len() == 1)
-        };
-        let Some(key) = ["anyOf", "allOf", "enum", "type"].into_iter().find(is_choice) else {
-            return Ok(None);
-        };
-        let Some(Value::Array(items)) = leaf.remove(key) else { return Ok(None) };
-        let part = |item| match key {
-            "enum" => json!({ "const": item }),
-            "type" => json!({ "type": item }),
-            _ => item,
-        };
-        Ok(Some(items.into_iter().map(part).collect()))
+        found.push((schema, is_alternative && reference.is_none() && open.len() == before));
     }
+    found
 }
 
-/// Both schemas at once, or nothing if `part` is `false`.
-fn merge(leaf: &Leaf, part: &Value) -> Result<Option<Leaf>, String> {
-    let mut merged = leaf.clone();
-    for (key, value) in part.as_object().into_iter().flatten() {
-        if !NOTES.contains(&key.as_str())
-            && merged.insert(key.clone(), value.clone()).is_some_and(|old| old != *value)
-        {
-            return Err(format!("`{key}` is given twice for one value"));
-        }
-    }
-    Ok((part != false).then_some(merged))
+/// The part of `root` that a `$ref` names.
+pub fn resolve<'a>(root: &'a Value, reference: &str) -> Option<&'a Value> {
+    root.pointer(reference.strip_prefix('#')?)
 }
 
-/// The type that a leaf names or implies.
-pub fn kind(leaf: &Leaf) -> Option<&str> {
-    leaf.get("type").and_then(Value::as_str).or(leaf.get("const").map(kind_of))
-}
-
-/// Whether a value has the leaf's type.
-pub fn admits(leaf: &Leaf, value: &Value) -> bool {
-    kind(leaf).is_none_or(|kind| kind == kind_of(value) || kind == "integer" && value.is_number())
-}
-
-fn kind_of(value: &Value) -> &'static str {
+pub fn kind_of(value: &Value) -> &'static str {
     match value {
         Value::Null => "null",
         Value::Bool(_) => "boolean",

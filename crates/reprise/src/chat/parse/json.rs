@@ -1,124 +1,139 @@
-//! Calls with JSON arguments: inside an object that names the tool, or after the name.
+//! Calls with JSON arguments: inside an envelope that names the tool, or after the name.
 
 use serde_json::{Map, Value};
 
-use super::lexer::Symbol::{self, Char, Mark};
+use super::call::Step;
+use super::lexer::Symbol;
 use super::output::Output;
 use super::scanner::Scanner;
-use super::{Step, fits_name};
 use crate::Tool;
+use crate::chat::dialect::Envelope;
 
+/// Models mix up these keys, whichever their template has.
 const ARGUMENTS: [&str; 2] = ["arguments", "parameters"];
 
-#[derive(Clone, Copy, Default, PartialEq)]
+#[derive(Clone, Copy, PartialEq)]
 enum Phase {
-    #[default]
-    Lead,
-    Name,
-    Id,
     Named,
-    Object,
+    Envelope,
     Arguments,
-    /// The rest of the object.
+    /// The rest of the envelope.
     Tail,
 }
 
-#[derive(Clone, Default)]
+#[derive(Clone)]
 pub struct JsonCall {
     phase: Phase,
-    /// The name, or the object so far.
+    /// The envelope so far.
     text: String,
     scanner: Scanner,
-    /// No marker opened it, so only the name of a known tool tells it from an answer in JSON.
-    is_unmarked: bool,
+    /// If no marker opened it, only the name of a known tool tells it from an answer in JSON.
+    is_marked: bool,
 }
 
 impl JsonCall {
-    pub fn named(name: &str) -> Self {
-        Self { phase: Phase::Named, text: name.into(), ..Self::default() }
+    /// The output has the name already.
+    pub fn named() -> Self {
+        Self {
+            phase: Phase::Named,
+            text: String::new(),
+            scanner: Scanner::default(),
+            is_marked: true,
+        }
     }
 
-    pub fn unmarked() -> Self {
-        Self { is_unmarked: true, ..Self::default() }
+    /// The envelope's opening brace has been read.
+    pub fn in_envelope(is_marked: bool) -> Self {
+        let mut call = Self { phase: Phase::Envelope, is_marked, ..Self::named() };
+        call.scan('{');
+        call
     }
 
     pub fn is_complete(&self) -> bool {
         self.phase == Phase::Tail
     }
 
-    pub fn push(&mut self, symbol: Symbol, tools: &[Tool], out: &mut Output) -> Step {
-        let room = &mut [0; 4];
-        match (self.phase, symbol) {
-            (Phase::Lead | Phase::Named, _) if symbol.is_space() => {}
-            (Phase::Lead, Char('[')) => {}
-            (Phase::Lead, Char('{')) => {
-                self.phase = Phase::Object;
-                self.scanner.push('{', &mut self.text);
-            }
-            (Phase::Lead | Phase::Name, Char(letter)) if fits_name(letter) => {
-                self.phase = Phase::Name;
-                self.text.push(letter);
-            }
-            (Phase::Name, Mark("[CALL_ID]")) => self.phase = Phase::Id,
-            (Phase::Id, Char(letter)) if fits_name(letter) => {}
-            (Phase::Name | Phase::Id, Mark("[ARGS]")) => self.phase = Phase::Named,
-            (Phase::Named, Char('{')) => {
-                out.begin(&self.text);
-                self.phase = Phase::Arguments;
-            }
-            (Phase::Arguments, _) if out.write(symbol.spelt(room)) => match out.is_open() {
+    /// Whether what has come so far is more likely an answer in JSON than a call.
+    pub fn may_be_text(&self, envelope: &Envelope, tools: &[Tool]) -> bool {
+        let text = self.text.replace(char::is_whitespace, "").replace(r#""type":"function","#, "");
+        let may_call = |tool: &Tool| {
+            let start = format!(r#"{{"{}":"{}""#, envelope.name, tool.name);
+            start.starts_with(&text) || text.starts_with(&start)
+        };
+        self.phase == Phase::Envelope && !self.is_marked && !tools.iter().any(may_call)
+    }
+
+    pub fn read(
+        &mut self,
+        symbol: Symbol,
+        keys: &Envelope,
+        tools: &[Tool],
+        out: &mut Output,
+    ) -> Step {
+        let (letter, phase) = (symbol.letter(), self.phase);
+        match phase {
+            Phase::Named if symbol.is_space() => {}
+            Phase::Named if letter == '{' => self.phase = Phase::Arguments,
+            Phase::Arguments if out.write(letter.encode_utf8(&mut [0; 4])) => match out.is_open() {
                 true => {}
-                false if self.scanner.depth() == 0 => return Step::Done,
+                false if self.scanner.depth() == 0 => return Step::Done(1),
                 false => {
                     self.phase = Phase::Tail;
-                    self.scanner.push('}', &mut self.text);
+                    self.scan('}');
                 }
             },
-            (Phase::Object, _) if self.scan(symbol) => return self.read_object(symbol, tools, out),
-            (Phase::Tail, _) if !self.scan(symbol) => return Step::Past,
-            (Phase::Tail, _) if self.scanner.depth() == 0 => return Step::Done,
-            (Phase::Tail, _) => {}
+            Phase::Envelope if self.scan(letter) => {
+                return self.read_envelope(letter, keys, tools, out);
+            }
+            Phase::Tail if !self.scan(letter) => return Step::Done(0),
+            Phase::Tail if self.scanner.depth() == 0 => return Step::Done(1),
+            Phase::Tail => {}
             _ => return Step::Failed,
         }
-        Step::More
+        Step::More(1)
     }
 
-    fn scan(&mut self, symbol: Symbol) -> bool {
-        symbol.spelt(&mut [0; 4]).chars().all(|letter| self.scanner.push(letter, &mut self.text))
+    fn scan(&mut self, letter: char) -> bool {
+        self.scanner.push(letter, &mut self.text)
     }
 
-    fn read_object(&mut self, symbol: Symbol, tools: &[Tool], out: &mut Output) -> Step {
+    fn read_envelope(
+        &mut self,
+        letter: char,
+        keys: &Envelope,
+        tools: &[Tool],
+        out: &mut Output,
+    ) -> Step {
         let is_whole = self.scanner.depth() == 0;
-        let text = match (symbol, self.scanner.depth()) {
+        let text = match (letter, self.scanner.depth()) {
             (_, 0) => self.text.clone(),
-            (Char('{'), 2) => format!("{}}}}}", self.text),
-            _ => return Step::More,
+            ('{', 2) => format!("{}}}}}", self.text),
+            _ => return Step::More(1),
         };
         let object: Map<_, _> = serde_json::from_str(&text).unwrap_or_default();
-        let name = object.get("name").and_then(Value::as_str).filter(|&name| {
-            !name.is_empty() && (!self.is_unmarked || tools.iter().any(|tool| tool.name == name))
+        let name = object.get(&keys.name).and_then(Value::as_str).filter(|&name| {
+            !name.is_empty() && (self.is_marked || tools.iter().any(|tool| tool.name == name))
         });
+        let argument_keys = [&keys.arguments, ARGUMENTS[0], ARGUMENTS[1]];
         if !is_whole {
-            let is_next = object.keys().next_back().is_some_and(|key| ARGUMENTS.contains(&&**key));
+            let is_next =
+                object.keys().next_back().is_some_and(|key| argument_keys.contains(&&**key));
             if let Some(name) = name.filter(|_| is_next) {
                 out.begin(name);
                 self.phase = Phase::Arguments;
             }
-            return Step::More;
+            return Step::More(1);
         }
         // The arguments came before the name, as a string, or not at all, so they could not stream.
-        let arguments = match ARGUMENTS.iter().find_map(|&key| object.get(key)) {
+        let arguments = match argument_keys.iter().find_map(|&key| object.get(key)) {
             Some(Value::Object(arguments)) => Some(arguments.clone()),
             Some(Value::String(text)) => serde_json::from_str(text).ok(),
-            None if object.len() == 1 && !self.is_unmarked => Some(Map::new()),
+            None if object.len() == 1 && self.is_marked => Some(Map::new()),
             _ => None,
         };
         let Some((name, arguments)) = name.zip(arguments) else { return Step::Failed };
         out.begin(name);
-        if out.write(&Value::Object(arguments).to_string()[1..]) {
-            Step::Done
-        } else {
-            Step::Failed
-        }
+        let is_written = out.write(&Value::Object(arguments).to_string()[1..]);
+        if is_written { Step::Done(1) } else { Step::Failed }
     }
 }

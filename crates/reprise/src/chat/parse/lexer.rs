@@ -1,82 +1,73 @@
-//! Turns tokens into characters and markers, the same wherever the tokens are cut.
+//! Turns tokens into symbols, the same wherever the tokens are cut.
 
 use std::collections::VecDeque;
 
 use crate::Token;
-use crate::chat::dialect::Dialect;
+use crate::chat::dialect::markup::Special;
 
+/// A character, and where it came from. Text that spells a special token is not that token.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Symbol {
-    Char(char),
-    Mark(&'static str),
+    Text(char),
+    /// Part of a special token's spelling.
+    Special(char),
 }
 
 impl Symbol {
     pub fn is_space(self) -> bool {
-        matches!(self, Self::Char(' ' | '\n' | '\r' | '\t'))
+        matches!(self, Self::Text(' ' | '\n' | '\r' | '\t'))
     }
 
-    /// Its text, for where a marker means nothing.
-    pub fn spelt(self, room: &mut [u8; 4]) -> &str {
-        match self {
-            Self::Char(letter) => letter.encode_utf8(room),
-            Self::Mark(marker) => marker,
-        }
+    pub fn letter(self) -> char {
+        let (Self::Text(letter) | Self::Special(letter)) = self;
+        letter
     }
 }
 
-#[derive(Clone, Default)]
+#[derive(Clone)]
 pub struct Lexer {
-    special: Vec<(&'static str, u32)>,
-    spelt: Vec<&'static str>,
-    /// Text that may begin a marker.
-    held: String,
+    /// Other special tokens are passed over.
+    special: Vec<Special>,
     /// Bytes of text so far.
     seen: usize,
-    /// Special markers and their places: the engine may still hold back text that precedes them.
-    waiting: VecDeque<(usize, &'static str)>,
-    pub symbols: VecDeque<Symbol>,
+    /// Places in the text, and which of `special` stands there: the engine may still hold back text before it.
+    waiting: VecDeque<(usize, usize)>,
 }
 
 impl Lexer {
-    pub fn new(markers: &[&'static str], dialect: &Dialect) -> Self {
-        let mut lexer = Self::default();
-        for &marker in markers {
-            match dialect.token(marker) {
-                Some(id) => lexer.special.push((marker, id)),
-                None => lexer.spelt.push(marker),
-            }
-        }
-        lexer
+    pub fn new(special: Vec<Special>) -> Self {
+        Self { special, seen: 0, waiting: VecDeque::new() }
     }
 
-    pub fn push(&mut self, token: &Token) {
-        if let Some(&(marker, _)) = self.special.iter().find(|special| special.1 == token.id()) {
-            self.waiting.push_back((self.seen + token.text().len() + token.held, marker));
+    pub fn push(&mut self, token: &Token, symbols: &mut Vec<Symbol>) {
+        if let Some(index) = self.special.iter().position(|special| special.id == token.id()) {
+            self.waiting.push_back((self.seen + token.text().len() + token.held, index));
         }
         for letter in token.text().chars() {
-            self.release();
+            self.release(symbols);
             self.seen += letter.len_utf8();
-            self.held.push(letter);
-            while !self.held.is_empty() && !self.spelt.iter().any(|m| m.starts_with(&self.held)) {
-                self.symbols.push_back(Symbol::Char(self.held.remove(0)));
-            }
-            if let Some(marker) = self.spelt.iter().find(|&&marker| marker == self.held) {
-                self.symbols.push_back(Symbol::Mark(marker));
-                self.held.clear();
-            }
+            symbols.push(Symbol::Text(letter));
         }
-        self.release();
+        self.release(symbols);
     }
 
-    fn release(&mut self) {
-        while let Some((_, marker)) = self.waiting.pop_front_if(|next| next.0 <= self.seen) {
-            self.flush();
-            self.symbols.push_back(Symbol::Mark(marker));
+    /// The symbols of a text in which every special token's spelling stands for that token.
+    pub fn symbols(&self, mut text: &str) -> Vec<Symbol> {
+        let mut symbols = Vec::new();
+        while let Some(letter) = text.chars().next() {
+            let token = self.special.iter().find(|token| text.starts_with(&token.spelling));
+            match token {
+                Some(token) => symbols.extend(token.spelling.chars().map(Symbol::Special)),
+                None => symbols.push(Symbol::Text(letter)),
+            }
+            text = &text[token.map_or(letter.len_utf8(), |token| token.spelling.len())..];
         }
+        symbols
     }
 
-    pub fn flush(&mut self) {
-        self.symbols.extend(self.held.drain(..).map(Symbol::Char));
+    fn release(&mut self, symbols: &mut Vec<Symbol>) {
+        while let Some((_, index)) = self.waiting.pop_front_if(|next| next.0 <= self.seen) {
+            symbols.extend(self.special[index].spelling.chars().map(Symbol::Special));
+        }
     }
 }

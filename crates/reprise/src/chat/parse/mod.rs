@@ -1,68 +1,84 @@
-//! Parses an answer as it streams. It goes a symbol at a time, so the cuts between tokens change nothing.
+//! Parses an answer as it streams, in any dialect. It decides only what later symbols cannot change, so the
+//! cuts between tokens change nothing.
 
-mod gemma;
+mod call;
+mod cues;
+mod draft;
 mod json;
 mod lexer;
+mod literal;
 mod output;
+mod pattern;
 mod scanner;
-mod xml;
+mod tags;
+mod transcoder;
 
-use std::mem::take;
+use std::mem::{replace, take};
 use std::sync::Arc;
 
-use self::gemma::GemmaCall;
+use serde_json::Value;
+
+use self::call::{Call, Step};
+use self::cues::{Action, Cue, Cues};
+use self::draft::Draft;
 use self::json::JsonCall;
-use self::lexer::Lexer;
-use self::lexer::Symbol::{self, Char, Mark};
+use self::lexer::{Lexer, Symbol};
 use self::output::Output;
-use self::xml::XmlCall;
-use super::dialect::{Dialect, Format, Thought};
+use self::pattern::{Input, Match};
+use super::dialect::Dialect;
 use super::prompt::Opening;
-use crate::{ChatRequest, Delta, Token, Tool, ToolChoice};
+use crate::{ChatFinish, ChatRequest, Delta, Token, Tool, ToolChoice};
 
 /// Whether every format can spell this character in a tool's name.
 pub fn fits_name(letter: char) -> bool {
     !letter.is_whitespace() && !letter.is_control() && !"<>{}[]\"\\".contains(letter)
 }
 
-/// What a symbol did to a call.
-enum Step {
-    More,
-    Done,
-    /// The call had ended before it.
-    Past,
-    Failed,
+/// The arguments of each call in `text`, or none unless it holds only calls of `tool`.
+pub fn arguments(text: &str, tool: &str, dialect: &Dialect) -> Vec<Value> {
+    let mut request = ChatRequest::new([]);
+    request.tools.push(Tool::new(tool, Value::Null));
+    let mut parser = Parser::new(&request, dialect, Opening::Answer, false);
+    parser.unread = parser.lexer.symbols(text);
+    let deltas = parser.finish(&ChatFinish::EndOfTurn);
+    let calls = deltas.chunks(2).map(|call| match call {
+        [Delta::Call(name), Delta::Arguments(json)] if name == tool => {
+            serde_json::from_str(json).ok()
+        }
+        _ => None,
+    });
+    calls.collect::<Option<_>>().unwrap_or_default()
 }
 
 #[derive(Clone)]
 enum State {
     /// Only whitespace has come, since the start or since the reasoning.
     Start,
-    /// The name of Gemma's channel.
+    /// The name of the reasoning's channel, on a line of its own.
     Label,
-    /// What precedes a message in Harmony.
+    /// What precedes a message in Harmony, where the parts come in any order.
     Header,
     Reasoning,
     Text,
-    Json(JsonCall),
-    Xml(XmlCall),
-    Gemma(GemmaCall),
+    Call(Call),
     AfterCall,
 }
 
 #[derive(Clone)]
 pub struct Parser {
     lexer: Lexer,
-    state: State,
-    format: Format,
-    thought: Thought,
+    cues: Arc<Cues>,
     /// Empty if no call may come.
     tools: Arc<[Tool]>,
-    /// The text has a format, so nothing within it is a call.
-    is_formatted: bool,
+    state: State,
     may_reason: bool,
+    has_channels: bool,
+    /// Symbols that may begin some markup.
+    unread: Vec<Symbol>,
     /// What was read and is in no delta yet: whitespace, a header, or part of a call.
     held: String,
+    /// Set while the end of the reasoning reads as calls. Its text is held.
+    draft: Option<Draft>,
     /// Whitespace is dropped until something else comes.
     trims: bool,
     /// SentencePiece's leading space is still to be dropped.
@@ -77,27 +93,25 @@ impl Parser {
         opening: Opening,
         is_continued: bool,
     ) -> Self {
-        let (format, thought) = (dialect.format, dialect.thought);
         let tools = if request.tool_choice == ToolChoice::None { &[][..] } else { &request.tools };
-        let mut markers = vec![thought.open[0], thought.close[0]];
-        if format == Format::Harmony || !tools.is_empty() {
-            markers.extend(format.markers());
-        }
-        let is_formatted = request.format.is_some();
+        let (may_call, is_formatted) = (!tools.is_empty(), request.format.is_some());
+        let markup = dialect.markup(may_call);
+        let special = dialect.special.iter().filter(|token| markup.contains(&token.spelling));
         Self {
-            lexer: Lexer::new(&markers, dialect),
+            lexer: Lexer::new(special.cloned().collect()),
+            cues: Arc::new(Cues::new(dialect, may_call, is_formatted)),
+            tools: tools.into(),
             state: match opening {
                 Opening::Reasoning => State::Reasoning,
                 Opening::Continued => State::Text,
-                _ if format == Format::Harmony => State::Header,
+                _ if dialect.is_harmony() => State::Header,
                 _ => State::Start,
             },
-            format,
-            thought,
-            tools: tools.into(),
-            is_formatted,
             may_reason: opening == Opening::Free || opening == Opening::Answer && !is_formatted,
+            has_channels: dialect.has_channels(),
+            unread: Vec::new(),
             held: String::new(),
+            draft: None,
             trims: opening == Opening::Reasoning && !is_continued,
             skips_space: false,
             out: Output::default(),
@@ -106,25 +120,43 @@ impl Parser {
 
     /// What a token adds, and whether it is part of the reasoning.
     pub fn push(&mut self, token: &Token) -> (Vec<Delta>, bool) {
-        self.lexer.push(token);
-        let mut is_reasoning = self.is_reasoning();
-        while let Some(symbol) = self.lexer.symbols.pop_front() {
-            self.read(symbol);
-            is_reasoning |= self.is_reasoning();
+        self.lexer.push(token, &mut self.unread);
+        if !self.unread.is_empty() && take(&mut self.skips_space) {
+            self.unread.drain(..usize::from(self.unread[0] == Symbol::Text(' ')));
         }
+        let is_reasoning = self.read_all(true);
         (take(&mut self.out.deltas), is_reasoning)
     }
 
-    /// What was held back.
-    pub fn finish(&mut self) -> Vec<Delta> {
-        self.lexer.flush();
-        take(&mut self.lexer.symbols).into_iter().for_each(|symbol| self.read(symbol));
-        match &self.state {
-            State::Reasoning | State::Label | State::AfterCall => {}
-            State::Json(call) if call.is_complete() => {}
-            State::Header if self.held.contains("<|") || self.held.starts_with(" to=") => {}
-            State::Xml(_) | State::Gemma(_) if self.held.trim().is_empty() => {}
-            _ => self.out.add(Delta::Text(take(&mut self.held))),
+    /// What was held back. Markup that `reason` cut short is dropped, since it was never meant as text.
+    pub fn finish(&mut self, reason: &ChatFinish) -> Vec<Delta> {
+        if self.is_markup_unfinished(reason) {
+            self.unread.clear();
+        }
+        self.read_all(false);
+        if let Some(draft) = self.draft.take() {
+            match draft.into_calls(reason) {
+                Some((deltas, calls)) => {
+                    self.out.deltas.extend(deltas);
+                    self.out.calls += calls;
+                }
+                None => self.release_draft(),
+            }
+        }
+        let is_cut = matches!(reason, ChatFinish::Length | ChatFinish::StopString(_));
+        let is_text = match &self.state {
+            State::Reasoning | State::Label | State::AfterCall => false,
+            State::Header if is_cut && " to=".starts_with(&self.held) => false,
+            State::Header => !self.held.contains("<|") && !self.held.starts_with(" to="),
+            State::Call(Call::Json(call)) if call.is_complete() => false,
+            State::Call(Call::Json(call)) if is_cut => {
+                !self.has_called() && call.may_be_text(&self.cues.envelope, &self.tools)
+            }
+            State::Call(_) => !is_cut && !self.held.trim().is_empty(),
+            State::Start | State::Text => true,
+        };
+        if is_text {
+            self.out.add(Delta::Text(take(&mut self.held)));
         }
         take(&mut self.out.deltas)
     }
@@ -134,102 +166,160 @@ impl Parser {
         self.out.calls > 0
     }
 
-    fn is_reasoning(&self) -> bool {
-        matches!(self.state, State::Reasoning | State::Label)
+    /// Whether the unread symbols, which all begin some cue, count as markup now that no more will come.
+    fn is_markup_unfinished(&mut self, reason: &ChatFinish) -> bool {
+        let Some(&first) = self.unread.first() else { return false };
+        let is_capped = *reason == ChatFinish::Length;
+        let is_word = self.unread.iter().all(|symbol| symbol.letter().is_alphanumeric());
+        let is_markup = match self.state {
+            State::Call(_) | State::Header => return is_capped,
+            State::Reasoning | State::Label => matches!(first, Symbol::Special(_)),
+            State::AfterCall => is_capped || !is_word,
+            State::Start if self.has_channels => is_capped,
+            State::Start | State::Text => match first {
+                _ if self.tools.is_empty() => matches!(first, Symbol::Special(_)),
+                Symbol::Special(_) => *reason != ChatFinish::EndOfTurn || self.has_channels,
+                Symbol::Text(_) => is_capped && !is_word,
+            },
+        };
+        if is_markup && self.draft.is_none() {
+            self.held.clear();
+        }
+        is_markup
     }
 
-    fn read(&mut self, symbol: Symbol) {
-        if take(&mut self.skips_space) && symbol == Char(' ') {
-            return;
+    /// Reads as far as can be decided, and says whether any of that was reasoning.
+    fn read_all(&mut self, is_open: bool) -> bool {
+        let is_reasoning = |state: &State| matches!(state, State::Reasoning | State::Label);
+        let (mut unread, mut at) = (take(&mut self.unread), 0);
+        let mut has_reasoned = is_reasoning(&self.state);
+        while at < unread.len()
+            && let Some(len) = self.read(Input { symbols: &unread[at..], is_open })
+        {
+            at += len;
+            has_reasoned |= is_reasoning(&self.state);
         }
+        unread.drain(..at);
+        self.unread = unread;
+        has_reasoned
+    }
+
+    /// Takes one step, and says how many symbols it read. `None` if it must wait for more.
+    fn read(&mut self, input: Input) -> Option<usize> {
+        let State::Call(call) = &mut self.state else { return self.read_outside_call(input) };
         let additions = self.out.additions;
-        let step = match &mut self.state {
-            State::Json(call) => call.push(symbol, &self.tools, &mut self.out),
-            State::Xml(call) => call.push(symbol, &self.tools, &mut self.out),
-            State::Gemma(call) => call.push(symbol, &mut self.out),
-            _ => return self.read_outside_call(symbol),
-        };
-        match step {
-            Step::More if self.out.additions == additions => self.hold(symbol),
-            Step::More => self.held.clear(),
-            Step::Done => self.enter(State::AfterCall, false),
-            Step::Past => {
+        match call.read(input, &self.cues, &self.tools, &mut self.out) {
+            Step::Wait => None,
+            Step::More(len) => {
+                if self.out.additions == additions {
+                    self.hold(&input.symbols[..len]);
+                } else {
+                    self.held.clear();
+                }
+                Some(len)
+            }
+            Step::Done(len) => {
                 self.enter(State::AfterCall, false);
-                self.read_outside_call(symbol);
+                Some(len)
             }
             Step::Failed => {
                 self.out.add(Delta::Text(take(&mut self.held)));
                 self.enter(State::Text, false);
-                self.read_outside_call(symbol);
+                Some(0)
             }
         }
     }
 
-    fn read_outside_call(&mut self, symbol: Symbol) {
-        let is_harmony = self.format == Format::Harmony;
-        match (&self.state, symbol) {
-            (State::Header, Mark("<|message|>")) => self.open_message(),
-            (State::Header, _) => self.hold(symbol),
-            (_, Mark("<|end|>" | "<|call|>" | "<|start|>" | "<|channel|>")) if is_harmony => {
+    fn read_outside_call(&mut self, input: Input) -> Option<usize> {
+        let cues = Arc::clone(&self.cues);
+        let lists: [&[Cue]; 2] = match self.state {
+            State::Start if self.may_reason => [&cues.thought, &cues.start],
+            State::Start => [&cues.start, &[]],
+            State::Header => [&cues.header, &[]],
+            State::Reasoning if self.draft.is_none() => [&cues.reasoning, &cues.draft],
+            State::Reasoning | State::Label => [&cues.reasoning, &[]],
+            State::AfterCall => [&cues.after_call, &[]],
+            State::Text | State::Call(_) => [&cues.text, &[]],
+        };
+        for cue in lists.into_iter().flatten() {
+            match cue.pattern.find(input) {
+                Match::Undecided => return None,
+                Match::Whole { len, word } if self.is_meant(cue.action, &word) => {
+                    self.act(cue.action, &input.symbols[..len], &word);
+                    return Some(len);
+                }
+                _ => {}
+            }
+        }
+        self.read_plain(input.symbols[0]);
+        Some(1)
+    }
+
+    fn is_meant(&self, action: Action, name: &str) -> bool {
+        action != Action::OpenCall { has_envelope: false, is_marked: false }
+            || self.tools.iter().any(|tool| tool.name == name)
+    }
+
+    fn act(&mut self, action: Action, markup: &[Symbol], name: &str) {
+        match action {
+            Action::OpenThought => self.enter(State::Reasoning, true),
+            Action::OpenLabel => self.enter(State::Label, true),
+            Action::CloseThought => {
+                if self.draft.take().is_some() {
+                    self.release_draft();
+                }
+                self.may_reason &= self.has_channels;
+                self.enter(State::Start, true);
+            }
+            Action::OpenText(trims) => self.enter(State::Text, trims),
+            Action::CloseText => self.enter(State::Start, true),
+            Action::OpenCall { has_envelope, is_marked } => {
+                // It is held, since it may yet prove to be text.
+                self.hold(markup);
+                self.state = State::Call(match has_envelope {
+                    true => Call::Json(JsonCall::in_envelope(is_marked)),
+                    false => Call::named(name, &self.cues, &mut self.out),
+                });
+            }
+            Action::OpenDraft => {
+                self.draft = Some(Draft::new(self));
+                markup.iter().for_each(|&symbol| self.read_plain(symbol));
+            }
+            Action::Skip if matches!(self.state, State::Text) => {}
+            Action::Skip => self.held.clear(),
+            Action::OpenHeader => {
                 if matches!(self.state, State::Text) {
                     self.out.add(Delta::Text(take(&mut self.held)));
                 }
                 self.enter(State::Header, false);
-                self.hold(symbol);
+                self.hold(markup);
             }
-            (State::Start, Mark(marker)) if self.may_reason && marker == self.thought.open[0] => {
-                let has_label = self.thought.open.len() > 1;
-                self.enter(if has_label { State::Label } else { State::Reasoning }, true);
+            Action::CloseHeader => self.open_message(),
+        }
+    }
+
+    /// Reads a symbol that is no markup.
+    fn read_plain(&mut self, symbol: Symbol) {
+        if let Some(draft) = &mut self.draft {
+            if draft.goes_on_with(symbol) {
+                return self.hold(&[symbol]);
             }
-            (State::Reasoning | State::Label, Mark(marker)) if marker == self.thought.close[0] => {
-                self.may_reason = false;
-                self.enter(State::Start, true);
-            }
-            (State::Label, Char('\n')) => self.state = State::Reasoning,
+            self.draft = None;
+            self.release_draft();
+        }
+        match (&self.state, symbol) {
+            (State::Header, _) => self.hold(&[symbol]),
+            (State::Label, Symbol::Text('\n')) => self.state = State::Reasoning,
             (State::Label, _) => {}
             // After the reasoning only line breaks are dropped, since spaces may be an indent.
-            (State::Start, Char('\n')) | (State::Reasoning, _)
+            (State::Start | State::Text, Symbol::Text('\n')) | (State::Reasoning, _)
                 if self.trims && symbol.is_space() => {}
             (State::Text, _) if self.tools.is_empty() => self.show(symbol, Delta::Text),
             _ if symbol.is_space() => {
                 self.trims = false;
-                self.hold(symbol);
+                self.hold(&[symbol]);
             }
             (State::Reasoning, _) => self.show(symbol, Delta::Reasoning),
-            (State::AfterCall, Mark("</tool_call>" | "<tool_call|>")) => self.held.clear(),
-            (State::AfterCall, Char(',' | ';' | ']')) if self.lists_calls() => self.held.clear(),
-            _ => self.open_call_or_text(symbol),
-        }
-    }
-
-    fn lists_calls(&self) -> bool {
-        matches!(self.format, Format::Llama | Format::MistralList | Format::MistralNamed)
-    }
-
-    fn open_call_or_text(&mut self, symbol: Symbol) {
-        let is_first = matches!(self.state, State::Start);
-        let follows_call = matches!(self.state, State::AfterCall);
-        let may_call = !self.tools.is_empty() && (is_first || follows_call || !self.is_formatted);
-        let may_be_unmarked = follows_call && self.lists_calls()
-            || is_first && self.format == Format::Llama && !self.is_formatted;
-        match (symbol, self.format) {
-            (Mark(marker), format) if may_call && marker == format.markers()[0] => {
-                self.hold(symbol);
-                self.state = match format {
-                    Format::Xml => State::Xml(XmlCall::default()),
-                    Format::Gemma => State::Gemma(GemmaCall::default()),
-                    _ => State::Json(JsonCall::default()),
-                };
-            }
-            // Qwen sometimes leaves out the outer tag.
-            (Mark("<function="), _) if may_call => {
-                self.state = State::Xml(XmlCall::default());
-                self.read(symbol);
-            }
-            (Char('{'), _) if may_call && may_be_unmarked => {
-                self.state = State::Json(JsonCall::unmarked());
-                self.read(symbol);
-            }
             _ => {
                 self.state = State::Text;
                 self.show(symbol, Delta::Text);
@@ -237,13 +327,25 @@ impl Parser {
         }
     }
 
+    /// The draft has proved to be reasoning.
+    fn release_draft(&mut self) {
+        let spaces = self.held.split_off(self.held.trim_ascii_end().len());
+        self.out.add(Delta::Reasoning(replace(&mut self.held, spaces)));
+        self.trims = false;
+    }
+
     /// Reads a header of Harmony's, such as `<|channel|>commentary to=functions.name <|constrain|>json`.
     fn open_message(&mut self) {
         let recipient = self.held.split_once("to=").filter(|_| !self.tools.is_empty());
         let name = recipient.and_then(|(_, rest)| rest.split(|c| !fits_name(c)).next());
         match name.map(|name| name.strip_prefix("functions.").unwrap_or(name)) {
-            Some(name) if !name.is_empty() => self.enter(State::Json(JsonCall::named(name)), false),
-            _ if self.held.contains("<|channel|>analysis") => self.enter(State::Reasoning, true),
+            Some(name) if !name.is_empty() => {
+                let call = Call::named(name, &self.cues, &mut self.out);
+                self.enter(State::Call(call), false);
+            }
+            _ if self.held.replace(' ', "").contains("<|channel|>analysis") => {
+                self.enter(State::Reasoning, true)
+            }
             _ => self.enter(State::Text, false),
         }
     }
@@ -253,12 +355,12 @@ impl Parser {
         self.held.clear();
     }
 
-    fn hold(&mut self, symbol: Symbol) {
-        self.held.push_str(symbol.spelt(&mut [0; 4]));
+    fn hold(&mut self, symbols: &[Symbol]) {
+        self.held.extend(symbols.iter().map(|symbol| symbol.letter()));
     }
 
     fn show(&mut self, symbol: Symbol, kind: fn(String) -> Delta) {
-        self.hold(symbol);
+        self.hold(&[symbol]);
         self.trims = false;
         self.out.add(kind(take(&mut self.held)));
     }

@@ -54,6 +54,11 @@ impl Output {
 
     /// Whether the latest call's arguments are unfinished.
     pub fn is_open(&self) -> bool {
-        self.scanner.depth() > 0
+        self.depth() > 0
+    }
+
+    /// How many objects and arrays are open in them.
+    pub fn depth(&self) -> usize {
+        self.scanner.depth()
     }
 }

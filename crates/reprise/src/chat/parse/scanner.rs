@@ -94,13 +94,3 @@ pub fn escaped(text: &str) -> String {
     let quoted = Value::from(text).to_string();
     quoted[1..quoted.len() - 1].into()
 }
-
-/// A value that is written bare, in JSON's spelling or in Python's.
-pub fn bare(text: &str) -> &str {
-    match text.trim() {
-        "True" => "true",
-        "False" => "false",
-        "None" => "null",
-        other => other,
-    }
-}

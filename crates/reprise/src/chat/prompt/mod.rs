@@ -55,7 +55,7 @@ impl Prompt {
         let mut turns = turns.collect::<Result<Vec<_>>>()?;
         let unfinished = turns.pop_if(|last| last.kind() == Kind::Answer);
         let tools = request.tools.iter().map(|tool| tools::definition(tool, demands));
-        let (open, close) = (dialect.thought.open.concat(), dialect.thought.close.concat());
+        let (open, close) = (dialect.thought.open.clone(), dialect.thought.close.clone());
         let mut renderer = Renderer {
             request,
             demands,
@@ -74,7 +74,7 @@ impl Prompt {
         }
         match unfinished.filter(|turn| !turn.content.is_empty() || !turn.reasoning.is_empty()) {
             Some(turn) => {
-                let opening = opening(rendered.text(), dialect);
+                let opening = dialect.opening(rendered.text());
                 let (chat, opening) = Self::continuing(opening, chat, turn, dialect);
                 Ok(Self { rendered: tokenizer.prompt(&chat)?, opening: Some(opening) })
             }
@@ -89,7 +89,7 @@ impl Prompt {
         turn: Turn,
         dialect: &Dialect,
     ) -> (Chat, Opening) {
-        let (open, close) = (dialect.thought.open.concat(), dialect.thought.close.concat());
+        let (open, close) = (dialect.thought.open.clone(), dialect.thought.close.clone());
         let has_tags = open == "<think>";
         if opening == Opening::Free && !turn.reasoning.is_empty() {
             chat = chat.followed_by(if has_tags { "<think>\n" } else { &open }, "");
@@ -102,8 +102,8 @@ impl Prompt {
             if opening == Opening::Reasoning {
                 chat = chat.followed_by(if has_tags { "\n</think>\n\n" } else { &close }, "");
             }
-            let header = if dialect.is_harmony() { "<|channel|>final<|message|>" } else { "" };
-            (chat, opening) = (chat.followed_by(header, turn.content), Opening::Continued);
+            (chat, opening) =
+                (chat.followed_by(&dialect.text.open, turn.content), Opening::Continued);
         }
         (chat, opening)
     }
@@ -116,17 +116,6 @@ impl Prompt {
     /// `tokens` are this prompt's.
     pub fn opening(&self, tokens: &[u32], dialect: &Dialect, tokenizer: &Tokenizer) -> Opening {
         let end = &tokens[tokens.len().saturating_sub(64)..];
-        self.opening.unwrap_or_else(|| opening(&tokenizer.decode(end), dialect))
-    }
-}
-
-fn opening(prompt: &str, dialect: &Dialect) -> Opening {
-    let ends_with = |pieces: &[&str]| prompt.trim_end().ends_with(pieces.concat().trim_end());
-    if ends_with(dialect.thought.open) {
-        Opening::Reasoning
-    } else if !dialect.reasons || !dialect.is_harmony() && ends_with(dialect.thought.close) {
-        Opening::Answer
-    } else {
-        Opening::Free
+        self.opening.unwrap_or_else(|| dialect.opening(&tokenizer.decode(end)))
     }
 }

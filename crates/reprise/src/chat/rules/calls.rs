@@ -1,22 +1,57 @@
-//! Rules for the calls of each format, spaced as its template renders them.
+//! Rules for an answer's calls, spaced as the template renders them, so that their replay is found in the cache.
 
 use serde_json::{Value, json};
 
-use super::lark::{Lark, quoted};
-use super::{spaced_json, values};
-use crate::chat::dialect::Format;
-use crate::{Grammar, Tool};
+use super::lark::{Lark, spelt};
+use super::values;
+use crate::chat::dialect::markup::NAME;
+use crate::grammar::schema::{relax, rewrite};
+use crate::{Error, Result, Tool};
 
-const ID: &str = "[a-zA-Z0-9]{9}";
+/// A tool that may be called, and the rewritten schema that its arguments are held to.
+pub struct Callable<'a> {
+    pub tool: &'a Tool,
+    pub schema: Value,
+}
 
-/// What a tool's arguments are held to.
-pub fn schema(tool: &Tool) -> Value {
-    let mut schema = tool.parameters.as_object().cloned().unwrap_or_default();
-    if tool.parameters.is_null() {
+impl<'a> Callable<'a> {
+    /// A keyword that cannot be enforced fails a strict tool. Another tool does without it.
+    pub fn new(tool: &'a Tool) -> Result<Self> {
+        let schema = closed(&tool.parameters);
+        if tool.strict {
+            return Ok(Self {
+                tool,
+                schema: rewrite(&schema).map_err(|error| in_tool(tool, error))?,
+            });
+        }
+        let (schema, dropped) = relax(&schema);
+        if !dropped.is_empty() {
+            tracing::warn!(
+                "the tool `{}` is not held to all of its schema: {}",
+                tool.name,
+                dropped.join("; ")
+            );
+        }
+        Ok(Self { tool, schema })
+    }
+}
+
+pub fn in_tool(tool: &Tool, error: Error) -> Error {
+    match error {
+        Error::Grammar(cause) => {
+            Error::Grammar(format!("in the parameters of the tool `{}`: {cause}", tool.name))
+        }
+        other => other,
+    }
+}
+
+/// JSON Schema allows other keys unless it is told not to, and small models invent them without end.
+fn closed(parameters: &Value) -> Value {
+    let mut schema = parameters.as_object().cloned().unwrap_or_default();
+    if parameters.is_null() {
         schema.insert("properties".into(), json!({}));
     }
     schema.insert("type".into(), "object".into());
-    // JSON Schema allows other keys unless it is told not to, and small models invent them without end.
     let is_plain = ["$ref", "allOf", "anyOf", "oneOf"].iter().all(|&key| !schema.contains_key(key));
     let required = schema.get("required").and_then(Value::as_array).into_iter().flatten();
     let mut required = required.filter_map(Value::as_str);
@@ -28,65 +63,28 @@ pub fn schema(tool: &Tool) -> Value {
     schema.into()
 }
 
-/// A rule for one call, from after its opening marker.
-pub fn call(lark: &mut Lark, tool: &Tool, schema: &Value) -> Result<String, String> {
-    let (format, name) = (lark.dialect.format, tool.name.as_str());
-    let arguments = match format {
-        Format::Xml | Format::Gemma => values::arguments(lark, schema, tool.strict)?,
-        Format::Harmony => {
-            lark.rule(&Grammar::json_schema(schema.clone()).embedded().map_err(|e| e.to_string())?)
-        }
-        _ => lark.rule(&spaced_json(schema.clone())),
+/// For each of the format's leads, a rule for all the calls, from the first one's name on.
+pub fn list(lark: &mut Lark, tools: &[Callable], is_parallel: bool) -> Result<Vec<String>> {
+    let format = &lark.dialect.format;
+    let mut arguments = Vec::new();
+    for Callable { tool, schema } in tools {
+        arguments.push(values::arguments(lark, schema).map_err(|error| in_tool(tool, error))?);
+    }
+    let mut any_call = |head: &str| {
+        let parts = Vec::from_iter(head.split(NAME).map(|part| lark.markup(part)));
+        let call = |(Callable { tool, .. }, arguments): (&Callable, &String)| {
+            format!("{} {arguments}", parts.join(&format!(" {} ", spelt(&tool.name))))
+        };
+        lark.rule(&Vec::from_iter(tools.iter().zip(&arguments).map(call)).join(" | "))
     };
-    let head = |lead, key| quoted(&format!("{lead}{{\"name\": \"{name}\", \"{key}\": "));
-    let p = |pieces: &[&str]| lark.pieces(pieces);
-    let body = match format {
-        Format::Generic | Format::Hermes => {
-            format!("{} {arguments} {}", head("\n", "arguments"), p(&["}\n", "</tool_call>"]))
-        }
-        Format::Llama => format!("{} {arguments} \"}}\"", head("", "parameters")),
-        Format::MistralList => {
-            format!(r#"{} {arguments} /, "id": "{ID}"/? "}}""#, head("", "arguments"))
-        }
-        Format::MistralNamed => {
-            format!(
-                "{} ({} /{ID}/)? {} {arguments}",
-                quoted(name),
-                p(&["[CALL_ID]"]),
-                p(&["[ARGS]"])
-            )
-        }
-        Format::Xml => {
-            let (open, close) =
-                (format!("\n<function={name}>\n"), ["</function>\n", "</tool_call>"]);
-            format!("{} {arguments} {}", quoted(&open), p(&close))
-        }
-        Format::Gemma => {
-            format!("{} {arguments} {}", p(&[&format!("call:{name}")]), p(&["<tool_call|>"]))
-        }
-        Format::Harmony => {
-            let (to, channel) =
-                (p(&[&format!(" to=functions.{name}")]), p(&["<|channel|>", "commentary"]));
-            let (kind, message) = (p(&["<|constrain|>"]), p(&["<|message|>"]));
-            format!(
-                r#"({to} {channel} | {channel} {to}) (" " {kind}? "json")? {message} {arguments}"#
-            )
-        }
-    };
-    Ok(lark.rule(&body))
-}
+    let calls = Vec::from_iter(format.leads.iter().map(|lead| any_call(&lead.head)));
 
-/// An answer's calls, from after the first opening marker.
-pub fn list(lark: &Lark, call: &str, is_parallel: bool) -> String {
-    let format = lark.dialect.format;
-    let opener = lark.pieces(&format.markers()[..1]);
-    let separator = match format {
-        Format::Generic | Format::Hermes | Format::Xml => Some(format!(r#""\n" {opener}"#)),
-        Format::MistralList => Some(quoted(", ")),
-        Format::MistralNamed | Format::Gemma => Some(opener),
-        Format::Llama | Format::Harmony => None,
+    let next = format.next.as_ref().filter(|_| is_parallel);
+    let more =
+        next.map(|next| format!("({} {})*", lark.markup(next), calls[0])).unwrap_or_default();
+    let end = match format.end.split_at(format.end.trim_end().len()) {
+        (end, "") => lark.markup(end),
+        (end, spaces) => lark.markup(&format!("{end}⟦{spaces}⟧")),
     };
-    let more = separator.filter(|_| is_parallel).map(|separator| format!("({separator} {call})*"));
-    let calls = format!("{call} {}", more.unwrap_or_default());
-    if format == Format::MistralList { format!(r#"/ ?\[/ {calls} "]""#) } else { calls }
+    Ok(calls.iter().map(|call| lark.rule(&format!("{call} {more} {end}"))).collect())
 }

@@ -2,20 +2,21 @@
 
 mod calls;
 mod lark;
+mod lists;
+mod strings;
 mod values;
 
 use serde_json::{Value, json};
 
+use self::calls::{Callable, in_tool};
 use self::lark::{Lark, quoted, without};
-use super::dialect::{Dialect, Format};
+use super::dialect::markup::atoms;
+use super::dialect::{Dialect, Lead, habits};
 use super::prompt::Opening;
-use crate::{ChatRequest, Error, Grammar, Model, Result, Tool, ToolChoice};
+use crate::{ChatRequest, Error, Grammar, Model, Result, ToolChoice};
 
-static ANY_SCHEMA: Value = Value::Bool(true);
-/// More than a grammar may have.
-const MAX_BYTES: usize = 2 << 20;
 /// Room for SentencePiece's space, or the line breaks after reasoning.
-const GAP: &str = r"/[ \n]{1,2}/?";
+const GAP: &str = r"/[ \n]{1,3}/?";
 
 pub struct Rules<'a> {
     pub model: &'a Model,
@@ -47,13 +48,12 @@ impl Rules<'_> {
         if !is_bound && !forbids && !callable.iter().any(|tool| tool.strict) {
             return Ok(None);
         }
-        let is_bare = self.opening == Opening::Answer && self.dialect.format != Format::Harmony;
+        let is_bare = self.opening == Opening::Answer && !self.dialect.has_channels();
         if format.is_some() && callable.is_empty() && is_bare {
             return Ok(format.clone());
         }
 
-        let mut tools =
-            Vec::from_iter(callable.into_iter().map(|tool| (tool, calls::schema(tool))));
+        let mut tools = callable.into_iter().map(Callable::new).collect::<Result<Vec<_>>>()?;
         if let Ok(grammar) = self.whole(&tools)
             && self.model.constraint(&grammar, self.request.scope).is_ok()
         {
@@ -61,10 +61,13 @@ impl Rules<'_> {
         }
         // Only now is each part compiled alone, to find the one at fault.
         format.iter().try_for_each(|format| self.model.check_grammar(format))?;
-        for (tool, schema) in &mut tools {
-            match self.check(tool, schema) {
-                Err(Error::Grammar(cause)) if tool.strict => return Err(in_tool(tool, &cause)),
-                Err(_) => *schema = json!({ "type": "object" }),
+        for Callable { tool, schema } in &mut tools {
+            match self.check(schema) {
+                Err(error) if tool.strict => return Err(in_tool(tool, error)),
+                Err(error) => {
+                    tracing::warn!("the tool `{}` takes any arguments, because {error}", tool.name);
+                    *schema = json!({ "type": "object" });
+                }
                 Ok(()) => {}
             }
         }
@@ -75,126 +78,142 @@ impl Rules<'_> {
         matches!(self.request.tool_choice, ToolChoice::Required | ToolChoice::Named(_))
     }
 
-    fn check(&self, tool: &Tool, schema: &Value) -> Result<()> {
+    fn check(&self, schema: &Value) -> Result<()> {
         let mut lark = Lark::new(self.dialect);
-        let call = calls::call(&mut lark, tool, schema).map_err(Error::Grammar)?;
-        lark.define("start", &call);
+        let arguments = values::arguments(&mut lark, schema)?;
+        lark.define("start", &arguments);
         self.model.check_grammar(&Grammar::lark(lark.text)).map_err(|error| {
             // A schema on its own gives the better message, which names the place.
             self.model.check_grammar(&Grammar::json_schema(schema.clone())).err().unwrap_or(error)
         })
     }
 
-    fn whole(&self, tools: &[(&Tool, Value)]) -> Result<Grammar> {
+    fn whole(&self, tools: &[Callable]) -> Result<Grammar> {
         let mut lark = Lark::new(self.dialect);
-        let mut each = Vec::new();
-        for (tool, schema) in tools {
-            each.push(calls::call(&mut lark, tool, schema).map_err(|cause| in_tool(tool, &cause))?);
-        }
         let is_named = matches!(self.request.tool_choice, ToolChoice::Named(_));
-        let calls = (!each.is_empty()).then(|| {
-            let call = lark.rule(&each.join(" | "));
-            lark.rule(&calls::list(&lark, &call, self.request.parallel_tool_calls && !is_named))
-        });
-        let format = self.request.format.as_ref().map(Grammar::embedded).transpose()?;
-        let format = format.map(|body| lark.rule(&body));
-        let answers = match self.dialect.format {
-            Format::Harmony => self.channels(&lark, calls, format),
-            _ => self.answers(&mut lark, calls, format),
+        let calls = match tools {
+            [] => Vec::new(),
+            _ => calls::list(&mut lark, tools, self.request.parallel_tool_calls && !is_named)?,
         };
+        let format = self.request.format.as_ref().map(Grammar::embedded).transpose()?;
+        let mut answers = self.calls_alone(&mut lark, &calls);
+        match format {
+            _ if self.must_call() => {}
+            Some(format) => answers.push(self.formatted(&mut lark, &format)),
+            None => answers.extend(self.free_text(&mut lark, calls.first())),
+        }
         let thought = self.thought(&mut lark);
         lark.define("start", &format!("{thought} ({})", answers.join(" | ")));
         Ok(Grammar::lark(lark.text))
     }
 
     fn thought(&self, lark: &mut Lark) -> String {
-        let (open, close) = (self.dialect.thought.open, self.dialect.thought.close);
-        let mut rest = || {
-            // Free text and calls allow for the line breaks themselves.
-            let has_gap = self.request.format.is_some() && !self.must_call() && close.len() == 1;
-            let gap = if has_gap { r"/\n{1,2}/?" } else { "" };
-            format!("{} {} {gap}", lark.until("ANY", close[0]), lark.pieces(&close[1..]))
-        };
+        let (thought, has_channels) = (&self.dialect.thought, self.dialect.has_channels());
+        // Free text and calls allow for the line breaks themselves.
+        let has_gap = self.request.format.is_some() && !self.must_call() && !has_channels;
+        let gap = if has_gap { r"/\n{1,2}/?" } else { "" };
         match self.opening {
-            Opening::Reasoning => rest(),
+            Opening::Reasoning => format!("{} {gap}", lark.until("ANY", &thought.close)),
             Opening::Free if self.request.thinking.limit() != Some(0) => {
-                let rest = rest();
-                format!("({} {rest})?", lark.pieces(open))
+                // Where free text may begin too, the marker must be one terminal, or the text would win.
+                let is_text_free = self.request.format.is_none() && !self.must_call();
+                let open = match is_text_free && !has_channels {
+                    true => lark.whole_marker(&thought.open),
+                    false => lark.markup(&thought.open),
+                };
+                format!("({open} {} {gap})?", lark.until("ANY", &thought.close))
             }
             _ => String::new(),
         }
     }
 
-    /// The alternatives after the reasoning.
-    fn answers(
-        &self,
-        lark: &mut Lark,
-        calls: Option<String>,
-        format: Option<String>,
-    ) -> Vec<String> {
-        let is_llama = self.dialect.format == Format::Llama;
-        let marker = self.dialect.format.markers()[0];
-        let opener = lark.pieces(&[marker]);
-        if self.must_call() {
-            // Only the marker tells Llama's call from an answer in a format.
-            let optional = if is_llama && format.is_none() { "?" } else { "" };
-            return Vec::from_iter(calls.map(|calls| format!("{GAP} {opener}{optional} {calls}")));
+    /// The answers that are calls with no text before them, and that `free_text` does not cover.
+    fn calls_alone(&self, lark: &mut Lark, calls: &[String]) -> Vec<String> {
+        let (format, has_channels) = (&self.dialect.format, self.dialect.has_channels());
+        let is_formatted = self.request.format.is_some();
+        let is_covered =
+            !has_channels && format.marker.is_none() && !is_formatted && !self.must_call();
+        if is_covered || has_channels && self.opening == Opening::Continued {
+            return Vec::new();
         }
-        if let Some(format) = format {
-            return calls
-                .map(|calls| format!("{opener} {calls}"))
-                .into_iter()
-                .chain([format])
-                .collect();
-        }
+        let gap = if self.must_call() && !has_channels { GAP } else { "" };
+        let before = match (&format.marker, &format.preamble) {
+            _ if format.is_generic() => lark.markup(&self.dialect.text.open),
+            // A template may write the text's frame even if it is empty.
+            (_, Some(frame)) => lark.markup(&format!("⟦{}{}⟧", frame.open, frame.close)),
+            // Only the marker tells such a call from an answer in a format.
+            (Some(marker), _) if is_formatted => lark.markup(marker),
+            (Some(marker), _) if self.must_call() => format!("{}?", lark.markup(marker)),
+            _ => String::new(),
+        };
+        let answer = |(lead, calls): (&Lead, &String)| {
+            let open = if has_channels { &lead.open } else { lead.open.trim_start() };
+            format!("{gap} {before} {} {calls}", lark.markup(open))
+        };
+        format.leads.iter().zip(calls).map(answer).collect()
+    }
 
-        // Free text is all that the parser would not take for reasoning or a call.
-        let mut text = vec!["ANY".to_owned()];
-        let mut never_starts = |start: &str| text.push(format!(r"~(/[ \n\r\t]*/ {start} ANY)"));
-        if self.dialect.token(self.dialect.thought.open[0]).is_none() {
-            never_starts(&quoted(self.dialect.thought.open[0]));
+    fn formatted(&self, lark: &mut Lark, format: &str) -> String {
+        let close = lark.markup(&self.dialect.text.close);
+        let close = if close.is_empty() { close } else { close + "?" };
+        format!("{} {} {close}", self.text_header(lark, &self.dialect.text.open), lark.rule(format))
+    }
+
+    /// The answers that are free text, with or without calls after it.
+    fn free_text(&self, lark: &mut Lark, calls: Option<&String>) -> Vec<String> {
+        let Dialect { format, text: frame, .. } = self.dialect;
+        let text = self.text_terminal(lark, calls.is_some());
+        let header = self.text_header(lark, &frame.open);
+        let mut answers = vec![format!("{header} {text}")];
+        if !frame.close.is_empty() {
+            answers.push(format!("{header} {}", lark.until(&text, &frame.close)));
         }
-        if is_llama {
-            never_starts(if calls.is_some() { r#""{""# } else { r#"/\{\s*"name"/"# });
-        }
-        if self.dialect.token(marker).is_none() {
-            text.push(without(marker));
-        }
-        if self.dialect.format == Format::Xml {
-            text.push(without("<function="));
-        }
-        let text = lark.terminal(&text.join(" & "));
-        let mut answers = vec![text.clone()];
-        if let Some(calls) = calls {
-            answers.push(format!("{} {calls}", lark.until(&text, marker)));
-            answers.extend(is_llama.then_some(calls));
+        let Some(calls) = calls else { return answers };
+        let open = &format.leads[0].open;
+        if let Some(preamble) = &format.preamble {
+            let header = self.text_header(lark, &preamble.open);
+            answers.push(format!(
+                "{header} {} {calls}",
+                lark.until(&text, &[&*preamble.close, open].concat())
+            ));
+        } else if !self.dialect.has_channels() {
+            let open = [format.marker.as_deref().unwrap_or_default(), open.trim_start()].concat();
+            answers.push(format!("{} {calls}", lark.until(&text, &open)));
         }
         answers
     }
 
-    /// The same in Harmony, where each has a header.
-    fn channels(&self, lark: &Lark, calls: Option<String>, format: Option<String>) -> Vec<String> {
-        if self.opening == Opening::Continued {
-            return vec!["ANY".into()];
+    fn text_header(&self, lark: &mut Lark, header: &str) -> String {
+        match self.opening {
+            Opening::Continued => String::new(),
+            _ if self.dialect.is_harmony() => {
+                lark.markup(&header.replace(habits::MESSAGE, habits::HEADER_END))
+            }
+            _ => lark.markup(header),
         }
-        let text = format!(
-            r#"{} (" " {} "json")? {} {}"#,
-            lark.pieces(&["<|channel|>", "final"]),
-            lark.pieces(&["<|constrain|>"]),
-            lark.pieces(&["<|message|>"]),
-            format.as_deref().unwrap_or("ANY"),
-        );
-        calls.into_iter().chain((!self.must_call()).then_some(text)).collect()
     }
-}
 
-fn in_tool(tool: &Tool, cause: &str) -> Error {
-    Error::Grammar(format!("in the parameters of the tool `{}`: {cause}", tool.name))
-}
-
-/// The body of a rule for JSON that is spaced as templates write it, so that its replay is found in the cache.
-fn spaced_json(mut schema: Value) -> String {
-    schema["x-guidance"] =
-        json!({ "whitespace_flexible": false, "item_separator": ", ", "key_separator": ": " });
-    format!("%json {schema}")
+    /// All text that the parser would not take for reasoning or a call.
+    fn text_terminal(&self, lark: &mut Lark, may_call: bool) -> String {
+        let (format, has_channels) = (&self.dialect.format, self.dialect.has_channels());
+        let mut starts = Vec::new();
+        if !has_channels {
+            starts.extend(lark.marker(&self.dialect.thought.open).as_deref().map(quoted));
+        }
+        if format.marker.is_some() {
+            // A grammar of calls takes over at the first character. Without one, other JSON is welcome.
+            let lead = &format.leads[0].open;
+            let signs = atoms(lead).into_iter().filter(|atom| !atom.trim().is_empty()).map(quoted);
+            let signs = Vec::from_iter(signs.take(if may_call { 1 } else { 4 }));
+            starts.extend((!signs.is_empty()).then(|| signs.join(r" /\s*/ ")));
+        }
+        let mut text = vec!["ANY".to_owned()];
+        text.extend(starts.iter().map(|start| format!(r"~(/[ \n\r\t]*/ {start} ANY)")));
+        let within = format.starts_within_text(has_channels);
+        text.extend(
+            within.iter().filter_map(|start| lark.marker(start)).map(|marker| without(&marker)),
+        );
+        text.dedup();
+        lark.terminal(&text.join(" & "))
+    }
 }

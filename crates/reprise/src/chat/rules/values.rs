@@ -1,202 +1,279 @@
-//! Rules for arguments in Gemma's and Qwen's own notations, which llguidance's JSON compiler cannot write.
+//! Rules for a call's arguments. llguidance writes those in JSON; the other notations follow the schema here.
+//!
+//! The schema is in the normal form that `grammar::schema` gives it, so every notation takes the same keywords.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 
 use serde_json::{Value, json};
 
-use super::lark::{Lark, quoted, without};
-use super::{ANY_SCHEMA, MAX_BYTES, spaced_json};
-use crate::chat::dialect::Format;
-use crate::chat::schema::{Leaf, Reader, kind};
+use super::lark::{Lark, quoted, spelt};
+use super::lists::{self, Entry, Others};
+use super::strings;
+use crate::chat::dialect::{Format, Literal, Notation, Spelling, Tags};
+use crate::chat::schema::{kind_of, resolve};
+use crate::grammar::MAX_BYTES;
+use crate::grammar::schema::raw_string;
+use crate::{Error, Grammar, Result};
 
-const QUOTE: &str = "<|\"|>";
-const END: &str = "</parameter>";
+static ANY: Value = Value::Bool(true);
+/// A key that the schema does not name, where no quotes enclose it.
+const BARE_KEY: &str = r#"/[^\x00-\x20<>"'=:,(){}\[\]\\]+/"#;
+const QUOTED_KEY: &str = r#"/[^\x00-\x1F"'\\]*/"#;
 
-/// A key, the rule for its value, and whether it is required.
-type Member = (String, String, bool);
-type Body = Result<String, String>;
+/// Where a value stands, which decides how it is written.
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+enum Place {
+    /// It is the object of all the arguments.
+    Call,
+    Argument,
+    /// It is within an array or an object.
+    Nested,
+}
 
 struct Values<'a, 'b> {
     lark: &'a mut Lark<'b>,
-    reader: Reader<'a>,
-    is_strict: bool,
+    format: &'b Format,
+    root: &'a Value,
     /// The rule for each schema, so that one which refers to itself ends.
-    names: HashMap<String, String>,
-    undefined: Vec<(String, Value)>,
+    names: HashMap<(Place, String), String>,
+    undefined: Vec<(String, Place, Value)>,
 }
 
-/// A rule for the arguments under `root`. If it is strict, a keyword that cannot be enforced is an error.
-pub fn arguments(lark: &mut Lark, root: &Value, is_strict: bool) -> Body {
-    let is_xml = lark.dialect.format == Format::Xml;
-    let mut values = Values {
-        lark,
-        reader: Reader::new(root),
-        is_strict,
-        names: HashMap::new(),
-        undefined: Vec::new(),
-    };
-    let top = values.choice(root, if is_xml { Values::parameters } else { Values::object })?;
-    while let Some((name, schema)) = values.undefined.pop() {
-        let body = values.choice(&schema, if is_xml { Values::xml } else { Values::gemma })?;
+/// A rule for arguments under the rewritten schema `root`.
+pub fn arguments(lark: &mut Lark, root: &Value) -> Result<String> {
+    let format = &lark.dialect.format;
+    let mut root = root.clone();
+    if format.values.sorts_keys {
+        sort_properties(&mut root);
+    }
+    if let Notation::Json = format.notation {
+        let body = json_rule(root, format)?;
+        return Ok(lark.rule(&body));
+    }
+    let mut values =
+        Values { lark, format, root: &root, names: HashMap::new(), undefined: Vec::new() };
+    let top = values.value(&root, Place::Call);
+    while let Some((name, place, schema)) = values.undefined.pop() {
+        if values.lark.text.len() > MAX_BYTES {
+            return Err(Error::Grammar(format!("its grammar has more than {MAX_BYTES} bytes")));
+        }
+        let body = values.body(&schema, place)?;
         values.lark.define(&name, &body);
     }
-    Ok(values.lark.rule(&top))
+    Ok(top)
+}
+
+/// A template that sorts keys has taught its model that order.
+fn sort_properties(schema: &mut Value) {
+    if let Some(Value::Object(properties)) = schema.get_mut("properties") {
+        let mut sorted = Vec::from_iter(std::mem::take(properties));
+        sorted.sort_by_cached_key(|(key, _)| key.to_lowercase());
+        properties.extend(sorted);
+    }
+    match schema {
+        Value::Object(members) => members.values_mut().for_each(sort_properties),
+        Value::Array(items) => items.iter_mut().for_each(sort_properties),
+        _ => {}
+    }
+}
+
+/// The body of a rule for JSON, spaced as the template writes it.
+fn json_rule(mut schema: Value, format: &Format) -> Result<String> {
+    let values = &format.values;
+    if values.spelling == Spelling::LooseJson {
+        return Grammar::json_schema(schema).embedded();
+    }
+    schema["x-guidance"] = json!({
+        "whitespace_flexible": false,
+        "item_separator": values.comma,
+        "key_separator": values.colon,
+        "json_allow_general_unicode_escapes": values.escapes_non_ascii,
+    });
+    Ok(format!("%json {schema}"))
+}
+
+/// The type that one of a schema's alternatives names or implies.
+fn kind(case: &Value) -> Option<&str> {
+    let named = case["type"].as_str().map(|name| if name == "integer" { "number" } else { name });
+    named.or(case["enum"].get(0).map(kind_of))
 }
 
 impl Values<'_, '_> {
-    fn value(&mut self, schema: &Value) -> String {
-        let name = self.names.entry(schema.to_string()).or_insert_with(|| {
+    /// The name of the rule for a value.
+    fn value(&mut self, schema: &Value, place: Place) -> String {
+        let name = self.names.entry((place, schema.to_string())).or_insert_with(|| {
             let name = self.lark.name();
-            self.undefined.push((name.clone(), schema.clone()));
+            self.undefined.push((name.clone(), place, schema.clone()));
             name
         });
         name.clone()
     }
 
-    fn choice(&mut self, schema: &Value, write: fn(&mut Self, &Leaf) -> Body) -> Body {
-        let mut bodies = Vec::new();
-        for leaf in self.reader.leaves(schema)? {
-            if self.lark.text.len() > MAX_BYTES {
-                return Err("it is too large".into());
-            }
-            let body = write(self, &leaf)?;
-            bodies.push(self.lark.rule(&body));
+    fn body(&mut self, schema: &Value, place: Place) -> Result<String> {
+        if let Some(target) = schema["$ref"].as_str().and_then(|to| resolve(self.root, to)) {
+            return Ok(self.value(target, place));
         }
-        if bodies.is_empty() { Err("it allows no value".into()) } else { Ok(bodies.join(" | ")) }
-    }
-
-    fn only(&self, leaf: &Leaf, known: &[&str]) -> Result<(), String> {
-        match leaf.keys().find(|&key| key != "type" && !known.contains(&key.as_str())) {
-            Some(key) if self.is_strict => {
-                Err(format!("`{key}` cannot be enforced in this model's calls"))
-            }
-            _ => Ok(()),
+        if let Some(cases) = schema["anyOf"].as_array() {
+            return Ok(Vec::from_iter(cases.iter().map(|case| self.value(case, place))).join(" | "));
         }
-    }
-
-    /// The declared members or, if there are none, the rule for any member's value.
-    fn members(&mut self, leaf: &Leaf) -> Result<(Vec<Member>, Option<String>), String> {
-        self.only(leaf, &["properties", "required", "additionalProperties"])?;
-        let others = leaf.get("additionalProperties").unwrap_or(&ANY_SCHEMA);
-        let required =
-            leaf.get("required").and_then(Value::as_array).map_or(&[][..], Vec::as_slice);
-        let mut declared =
-            leaf.get("properties").and_then(Value::as_object).cloned().unwrap_or_default();
-        for key in required.iter().filter_map(Value::as_str) {
-            declared.entry(key).or_insert_with(|| others.clone());
-        }
-        let free = (declared.is_empty() && others != false).then(|| self.value(others));
-        let required: std::collections::HashSet<_> =
-            required.iter().filter_map(Value::as_str).collect();
-        let member = |(key, schema): (String, Value)| {
-            let is_required = required.contains(&*key);
-            (key, self.value(&schema), is_required)
+        let Some(kind) = kind(schema) else {
+            let kinds = ["string", "number", "boolean", "null", "array", "object"];
+            return self
+                .body(&json!({ "anyOf": kinds.map(|kind| json!({ "type": kind })) }), place);
         };
-        Ok((declared.into_iter().map(member).collect(), free))
+        match (&self.format.notation, place) {
+            (Notation::Tags(tags), Place::Call) => Ok(self.tags(schema, tags)),
+            (Notation::Tags(tags), Place::Argument) => Ok(self.tagged(schema, kind, tags)),
+            (Notation::Literal(literal), Place::Call) => Ok(self.literal(schema, literal)),
+            _ => self.untagged(schema, kind, place),
+        }
     }
 
-    /// A terminal for a string's own characters.
-    fn string(&self, leaf: &Leaf) -> Body {
-        if let Some(text) = leaf.get("const").and_then(Value::as_str) {
-            return Ok(quoted(text));
+    /// All the arguments, in tags.
+    fn tags(&mut self, schema: &Value, tags: &Tags) -> String {
+        let (open, separator) = (self.lark.markup(&tags.open), self.lark.markup(&tags.separator));
+        let members =
+            self.members(schema, Place::Argument, &separator, |key| format!("{open} {key}"));
+        let may_be_empty =
+            schema["required"].get(0).is_none() && schema["minProperties"].as_u64() < Some(1);
+        match may_be_empty && !tags.empty.is_empty() {
+            true => format!("{members} | {}", spelt(&tags.empty)),
+            false => members,
         }
-        self.only(leaf, &["minLength", "maxLength", "pattern"])?;
-        let mut text = format!("/(?s:.{})/", repeats(leaf, "minLength", "maxLength"));
-        if let Some(pattern) = leaf.get("pattern").and_then(Value::as_str) {
-            let (before, pattern) =
-                pattern.strip_prefix('^').map_or(("ANY", pattern), |rest| ("", rest));
-            let (after, pattern) =
-                pattern.strip_suffix('$').map_or(("ANY", pattern), |rest| ("", rest));
-            text += &format!(
-                " & ({before} /(?:{})/ {after})",
-                crate::grammar::regex_to_lark(pattern, "dw")
-            );
-        }
-        Ok(text)
     }
 
-    fn parameters(&mut self, leaf: &Leaf) -> Body {
-        let (members, free) = self.members(leaf)?;
-        if let Some(value) = free {
-            return Ok(format!(r"(/<parameter=[^<>\n]+>\n/ {value})*"));
+    /// One value with its tags, from after its key.
+    fn tagged(&mut self, schema: &Value, kind: &str, tags: &Tags) -> String {
+        let infix = self.lark.markup(tags.infix(kind));
+        if kind == "string" {
+            let text = strings::raw(schema, tags.guard.as_ref());
+            return format!("{infix} {}", self.lark.until(&text, &tags.close));
         }
-        let members = members.iter().map(|(key, value, is_required)| {
-            let tag = quoted(&format!("<parameter={key}>\n"));
-            format!(" ({tag} {value}){}", if *is_required { "" } else { "?" })
-        });
-        Ok(format!("\"\"{}", String::from_iter(members)))
+        format!("{infix} {} {}", self.value(schema, Place::Nested), self.lark.markup(&tags.close))
     }
 
-    fn xml(&mut self, leaf: &Leaf) -> Body {
-        let end = quoted(&format!("\n{END}\n"));
-        if matches!(kind(leaf), None | Some("string")) {
-            let text = self.string(leaf)?;
-            return Ok(self.lark.terminal(&format!("({text} & {}) {end}", without(END))));
-        }
-        let mut schema = Value::Object(leaf.clone());
-        let text = schema.to_string();
-        if text.contains(r##""$ref":"#""##) {
-            return Err(
-                "a `$ref` to the whole schema cannot be enforced in this model's calls".into()
-            );
-        }
-        for key in ["$defs", "definitions"].into_iter().filter(|_| text.contains("\"$ref\"")) {
-            schema[key] = self.reader.root.get(key).cloned().unwrap_or_else(|| json!({}));
-        }
-        Ok(format!("{} {end}", self.lark.rule(&spaced_json(schema))))
+    /// All the arguments with bare keys, from after the opening bracket.
+    fn literal(&mut self, schema: &Value, literal: &Literal) -> String {
+        let (assign, separator) = (spelt(&literal.assign), spelt(&literal.separator));
+        let members =
+            self.members(schema, Place::Argument, &separator, |key| format!("{key} {assign}"));
+        format!("{members} {}", quoted(&literal.close.to_string()))
     }
 
-    fn gemma(&mut self, leaf: &Leaf) -> Body {
-        match kind(leaf) {
-            None => {
-                self.only(leaf, &[])?;
-                let kinds = ["string", "number", "boolean", "null", "array", "object"];
-                Ok(self.value(&json!({ "type": kinds })))
+    fn untagged(&mut self, schema: &Value, kind: &str, place: Place) -> Result<String> {
+        let values = &self.format.values;
+        let is_json = matches!(values.spelling, Spelling::Json | Spelling::LooseJson);
+        let (comma, colon) = match values.spelling {
+            Spelling::LooseJson => (spelt(", "), spelt(": ")),
+            _ => (spelt(&values.comma), spelt(&values.colon)),
+        };
+        Ok(match kind {
+            "string" if place == Place::Argument || !is_json => self.string(schema, place),
+            "array" | "object" if is_json && !schema.to_string().contains("\"$ref\"") => {
+                json_rule(schema.clone(), self.format)?
             }
-            Some("string") => {
-                let text = self.string(leaf)?;
-                Ok(format!("{} {}", self.lark.pieces(&[QUOTE]), self.lark.until(&text, QUOTE)))
-            }
-            Some("object") => self.object(leaf),
-            Some("array") => {
-                self.only(leaf, &["items", "minItems", "maxItems"])?;
-                let item = self.value(leaf.get("items").unwrap_or(&ANY_SCHEMA));
-                let bound = |key| leaf.get(key).and_then(Value::as_u64);
-                let (least, most) = (bound("minItems").unwrap_or(0), bound("maxItems"));
-                let more = most.map_or(String::new(), |most| most.saturating_sub(1).to_string());
-                let more = match most {
-                    Some(0) => return Ok(quoted("[]")),
-                    Some(1) => String::new(),
-                    _ => format!(r#"("," {item}){{{},{more}}}"#, least.saturating_sub(1)),
+            "array" => format!(r#""[" {} "]""#, self.items(schema, &comma)),
+            "object" => {
+                let key = |key: &str| match values.spelling {
+                    Spelling::Bare => format!("{key} {colon}"),
+                    Spelling::Python => format!(r#"("'" {key} "'" | "\"" {key} "\"") {colon}"#),
+                    _ => format!(r#""\"" {key} "\"" {colon}"#),
                 };
-                Ok(format!(r#""[" ({item} {more}){} "]""#, if least == 0 { "?" } else { "" }))
+                format!(r#""{{" {} "}}""#, self.members(schema, Place::Nested, &comma, key))
             }
-            Some(_) => Ok(spaced_json(Value::Object(leaf.clone()))),
+            // Templates print these as Python does unless they take care, and models write both.
+            "null" => r#""null" | "None""#.into(),
+            "boolean" => {
+                let allowed = schema["enum"].as_array();
+                let words =
+                    [(true, r#""true" | "True""#), (false, r#""false" | "False""#)].into_iter();
+                let words =
+                    words.filter(|word| allowed.is_none_or(|all| all.contains(&word.0.into())));
+                Vec::from_iter(words.map(|word| word.1)).join(" | ")
+            }
+            _ => json_rule(schema.clone(), self.format)?,
+        })
+    }
+
+    fn string(&mut self, schema: &Value, place: Place) -> String {
+        match &self.format.notation {
+            Notation::Literal(literal @ Literal { quote, .. })
+                if literal.quotation_mark().is_none() =>
+            {
+                format!(
+                    "{} {}",
+                    self.lark.markup(quote),
+                    self.lark.until(&raw_string(schema), quote)
+                )
+            }
+            _ => self.lark.terminal(&strings::python(schema, place == Place::Argument)),
         }
     }
 
-    fn object(&mut self, leaf: &Leaf) -> Body {
-        let (mut members, free) = self.members(leaf)?;
-        if let Some(value) = free {
-            let member = format!("/[A-Za-z0-9_$.-]+:/ {value}");
-            return Ok(format!(r#""{{" ({member} ("," {member})*)? "}}""#));
+    /// An object's members, whose values stand in `place`. `write_key` puts a key's markup around it.
+    fn members(
+        &mut self,
+        schema: &Value,
+        place: Place,
+        separator: &str,
+        write_key: impl Fn(&str) -> String,
+    ) -> String {
+        let is_quoted = place == Place::Nested && self.format.values.spelling != Spelling::Bare;
+        let required = schema["required"].as_array().into_iter().flatten();
+        let required: HashSet<_> = required.filter_map(Value::as_str).collect();
+        let (mut declared, mut keys) = (Vec::new(), Vec::new());
+        for (key, value) in schema["properties"].as_object().into_iter().flatten() {
+            let escaped = quoted(key);
+            let written = quoted(if is_quoted { &escaped[1..escaped.len() - 1] } else { key });
+            if value != false {
+                let rule = format!("{} {}", write_key(&written), self.value(value, place));
+                declared.push(Entry { rule, is_required: required.contains(&**key) });
+            }
+            keys.push(written);
         }
-        // Gemma's template sorts the keys, so that is the order it knows.
-        members.sort_by_key(|member| member.0.to_lowercase());
-        // What may follow the brace, and what may follow a member.
-        let (mut first, mut rest) = (quoted("}"), quoted("}"));
-        for (key, value, is_required) in members.iter().rev() {
-            let member = format!("{} {value} {rest}", quoted(&format!("{key}:")));
-            let or = |other: &str| if *is_required { String::new() } else { format!(" | {other}") };
-            first = self.lark.rule(&format!("{member}{}", or(&first)));
-            rest = self.lark.rule(&format!("\",\" {member}{}", or(&rest)));
+
+        let mut other_key = String::from(if is_quoted { QUOTED_KEY } else { BARE_KEY });
+        if !keys.is_empty() {
+            other_key += &format!(" & ~({})", keys.join(" | "));
         }
-        Ok(format!("\"{{\" {first}"))
+        let patterns = schema["patternProperties"].as_object().into_iter().flatten();
+        let patterns = patterns.map(|(pattern, value)| {
+            (format!("{other_key} & {}", raw_string(&json!({ "pattern": pattern }))), value)
+        });
+        let additional = (other_key.clone(), schema.get("additionalProperties").unwrap_or(&ANY));
+        let mut others = Vec::new();
+        for (key, value) in patterns.chain([additional]).filter(|(_, value)| *value != false) {
+            others.push(format!(
+                "{} {}",
+                write_key(&self.lark.terminal(&key)),
+                self.value(value, place)
+            ));
+        }
+        let rule = (!others.is_empty()).then(|| self.lark.rule(&others.join(" | ")));
+        let others = rule.map(|rule| bounded(rule, schema, "Properties", required.len()));
+        lists::members(self.lark, &declared, others, separator)
+    }
+
+    fn items(&mut self, schema: &Value, separator: &str) -> String {
+        let (least, most) = (schema["minItems"].as_u64(), schema["maxItems"].as_u64());
+        let prefix = schema["prefixItems"].as_array().map_or(&[][..], Vec::as_slice);
+        let allowed =
+            (0..most.unwrap_or(u64::MAX)).zip(prefix).take_while(|(_, item)| *item != false);
+        let first = Vec::from_iter(allowed.map(|(index, item)| Entry {
+            rule: self.value(item, Place::Nested),
+            is_required: Some(index) < least,
+        }));
+        let item = schema.get("items").unwrap_or(&ANY);
+        let rule =
+            (item != false && first.len() == prefix.len()).then(|| self.value(item, Place::Nested));
+        let others = rule.map(|rule| bounded(rule, schema, "Items", first.len()));
+        lists::items(self.lark, &first, others, separator)
     }
 }
 
-fn repeats(leaf: &Leaf, least: &str, most: &str) -> String {
-    let bound = |key| leaf.get(key).and_then(Value::as_u64);
-    let most = bound(most).map_or(String::new(), |most| most.to_string());
-    format!("{{{},{most}}}", bound(least).unwrap_or(0))
+/// As many further entries as the schema's `min…` and `max…` allow beside the `known` ones.
+fn bounded(rule: String, schema: &Value, entries: &str, known: usize) -> Others {
+    let bound =
+        |end| schema[format!("{end}{entries}")].as_u64().map(|n| n.saturating_sub(known as u64));
+    Others { rule, least: bound("min").unwrap_or(0), most: bound("max") }
 }

@@ -27,6 +27,8 @@ fn tool_choice_is_enforced() {
         let mut request =
             with(choosing(ToolChoice::Required), |r| r.thinking.enabled = Some(false));
         request.tools.remove(0);
+        // The random model might go on calling for ever.
+        request.parallel_tool_calls = false;
         let required = wish(&engine, &request, "No.");
         assert_eq!(
             (required.parsed_calls(), &*required.text),
@@ -98,6 +100,8 @@ fn a_format_leaves_reasoning_and_calls_free() {
             "xml" => "{hm</think>",
             "gemma" => "<|channel>thought\n{hm<channel|>",
             "harmony" => header,
+            "channels" => " to=myself<|message|>{hm<|end|><|start|>model to=reader<|message|>",
+            "framed" => "<muse>{hm</muse><say>",
             _ => "",
         };
         for tools in [tools(), Vec::new()] {
@@ -119,6 +123,78 @@ fn a_format_leaves_reasoning_and_calls_free() {
 }
 
 #[test]
+fn a_strict_tool_takes_the_same_keywords_in_every_format() {
+    let (flag, text) = (json!({ "type": "boolean" }), json!({ "type": "string" }));
+    // A schema, a value that it allows, and one that it does not.
+    let cases = [
+        (json!({ "type": "string", "format": "date" }), json!("2024-02-29"), json!("2024-13-01")),
+        (json!({ "type": "string", "minLength": 2, "maxLength": 3 }), json!("éa"), json!("abcd")),
+        (
+            json!({ "allOf": [{ "type": "integer", "minimum": 4 }, { "multipleOf": 3 }] }),
+            json!(6),
+            json!(3),
+        ),
+        (json!({ "oneOf": [{ "const": "a" }, flag] }), json!(true), json!("b")),
+        (json!({ "enum": [[1, "a"], null] }), json!([1, "a"]), json!([1, "b"])),
+        (
+            json!({ "type": "array", "prefixItems": [flag, text], "items": false }),
+            json!([true, "a"]),
+            json!([true, "a", 1]),
+        ),
+        (
+            json!({ "type": "object", "additionalProperties": flag, "maxProperties": 1 }),
+            json!({ "a": true }),
+            json!({ "a": true, "b": true }),
+        ),
+        (
+            json!({ "type": "object", "propertyNames": { "pattern": "^x" } }),
+            json!({ "xa": [null] }),
+            json!({ "a": 1 }),
+        ),
+        (
+            json!({ "type": "object", "properties": { "a": flag }, "additionalProperties": text }),
+            json!({ "a": true, "b": "c" }),
+            json!({ "a": "c" }),
+        ),
+        (
+            json!({ "type": "array", "items": { "$ref": "#/properties/v" } }),
+            json!([[], [[]]]),
+            json!([[1]]),
+        ),
+    ];
+    for (name, template) in templates::all() {
+        let engine = speaking(&template);
+        for (schema, good, bad) in &cases {
+            let parameters = json!({ "properties": { "v": schema }, "required": ["v"] });
+            let mut request = with(question(), |request| request.options.max_tokens = Some(160));
+            request.tools = vec![with(Tool::new("f", parameters), |tool| tool.strict = true)];
+            let written = |value: &Value| {
+                let whole =
+                    wish(&engine, &request, &rendered(&engine, &[("f", json!({ "v": value }))]));
+                serde_json::from_str::<Value>(&whole.calls[0].1).ok().map(|all| all["v"].clone())
+            };
+            assert_eq!(written(good).as_ref(), Some(good), "{name} {schema}");
+            assert_ne!(written(bad).as_ref(), Some(bad), "{name} {schema}");
+        }
+    }
+}
+
+#[test]
+fn another_tool_loses_only_the_keyword_that_cannot_be_enforced() {
+    let properties =
+        json!({ "a": { "type": "string", "pattern": r"^(\w)\1$" }, "b": { "const": 7 } });
+    let tool = Tool::new("f", json!({ "properties": properties, "required": ["a", "b"] }));
+    for (name, template) in templates::all() {
+        let engine = speaking(&template);
+        let request =
+            with(choosing(ToolChoice::Named("f".into())), |r| r.tools = vec![tool.clone()]);
+        let whole =
+            wish(&engine, &request, &rendered(&engine, &[("f", json!({ "a": "xyz", "b": 1 }))]));
+        assert_eq!(whole.parsed_calls(), [("f", json!({ "a": "xyz", "b": 7 }))], "{name}");
+    }
+}
+
+#[test]
 fn an_odd_schema_fails_only_a_strict_tool() {
     let schema = json!({ "properties": { "a": { "type": "string", "pattern": "([" } } });
     for template in [templates::hermes(), templates::xml(), templates::gemma()] {
@@ -126,7 +202,7 @@ fn an_odd_schema_fails_only_a_strict_tool() {
         request.tools.push(Tool::new("odd", schema.clone()));
         assert_eq!(engine.model().chat_options(&request).unwrap().grammar, None);
         request.tool_choice = ToolChoice::Required;
-        let calls = [("odd", json!({ "b": [1] }))];
+        let calls = [("odd", json!({ "a": "b" }))];
         assert_eq!(wish(&engine, &request, &rendered(&engine, &calls)).parsed_calls(), calls);
         request.tools[2].strict = true;
         assert_refused(engine.chat(&request).map(drop), &["`odd`", "/properties/a/pattern"]);
@@ -151,7 +227,7 @@ fn what_cannot_be_honoured_is_refused() {
     refuses(|request| request.messages.push(Message::assistant("So")), "last message");
     refuses(|request| request.options.grammar = Some(Grammar::json_object()), "format");
     for schema in
-        [json!({ "type": "string", "format": "date" }), json!({ "$ref": "#/properties/a" })]
+        [json!({ "type": "array", "uniqueItems": true }), json!({ "$ref": "#/properties/a" })]
     {
         let tool = with(Tool::new("f", json!({ "properties": { "a": schema } })), |tool| {
             tool.strict = true

@@ -4,24 +4,58 @@ use reprise::ToolChoice;
 
 use super::*;
 
+pub fn awkward_calls() -> [(&'static str, Value); 3] {
+    let more = json!({ "on": true, "to": "it's \"x\", y\n" });
+    let text = "a{b\n\"🦉\" it's \\ <c>, ]) &\n";
+    let arguments = json!({ "code": "0071", "list": [1, -2], "more": more, "text": text });
+    let last = json!({ "code": "12", "count": 12, "done": false, "text": "a{c" });
+    [("note_time", json!({})), ("note", arguments), ("note", last)]
+}
+
+/// Checks that `written` parses to these calls after this text, and that the grammar allows it, token for token.
+#[track_caller]
+pub fn assert_turn(
+    engine: &Engine,
+    request: &ChatRequest,
+    written: &str,
+    calls: &[(&str, Value)],
+    text: &str,
+) {
+    let request = &with(request.clone(), |request| request.options.max_tokens = Some(2000));
+    let whole = play(engine, request, written);
+    assert_eq!((whole.parsed_calls(), whole.text.trim()), (calls.to_vec(), text), "{written}");
+    assert_eq!(whole.finish, Some(ChatFinish::ToolCalls));
+    assert_eq!(whole.reasoning, if written.contains("Hm, a < b.") { "Hm, a < b." } else { "" });
+    for choice in [ToolChoice::Auto, ToolChoice::Required].into_iter().take(if text.is_empty() {
+        2
+    } else {
+        1
+    }) {
+        let mut request = with(request.clone(), |request| request.tool_choice = choice);
+        request.tools[0].strict = true;
+        let events = events(engine, &wishing(engine, &request, written.trim_start_matches('\n')));
+        let mut ids = Vec::from_iter(events.iter().filter_map(|event| match event {
+            ChatEvent::Token { token, .. } => Some(token.id()),
+            _ => None,
+        }));
+        let tokenizer = engine.model().tokenizer();
+        ids.pop_if(|last| tokenizer.end_tokens().contains(last));
+        assert_eq!(
+            tokenizer.decode(&ids),
+            written.trim_start_matches('\n'),
+            "{:?}",
+            request.tool_choice
+        );
+        assert_eq!(join(&events).calls, whole.calls, "{written}");
+    }
+}
+
 fn round_trip(name: &str, template: &str) {
     println!("{name}");
     let engine = speaking(template);
-    let more = json!({ "on": true, "to": "x" });
-    let arguments =
-        json!({ "code": "0071", "list": [1, 2], "more": more, "text": "a{b\n\"🦉\" \\ <c>, ]\n" });
-    let calls = [("note_time", json!({})), ("note", arguments), ("note", json!({ "text": "a{b" }))];
-    let is_single = ["llama", "harmony", "gpt-oss"].iter().any(|word| name.contains(word));
-    for calls in calls.chunks(if is_single { 1 } else { 3 }) {
-        let text = rendered(&engine, calls);
-        let whole = play(&engine, &with_tools(), &text);
-        assert_eq!((whole.parsed_calls(), &*whole.text), (calls.to_vec(), ""), "{text}");
-        assert_eq!(whole.finish, Some(ChatFinish::ToolCalls));
-        for choice in [ToolChoice::Auto, ToolChoice::Required] {
-            let mut request = with(with_tools(), |request| request.tool_choice = choice);
-            request.tools[0].strict = true;
-            assert_eq!(wish(&engine, &request, &text), whole, "{text}");
-        }
+    let is_single = ["llama", "harmony"].contains(&name);
+    for calls in awkward_calls().chunks(if is_single { 1 } else { 3 }) {
+        assert_turn(&engine, &with_tools(), &rendered(&engine, calls), calls, "");
     }
 
     // An agent's history, with all that a template may object to.
@@ -52,27 +86,62 @@ fn every_format_parses_back() {
 }
 
 #[test]
-#[ignore = "needs REPRISE_TEMPLATES, the folder models/templates of llama.cpp"]
-fn the_real_templates_parse_back() {
-    let folder = std::path::PathBuf::from(std::env::var_os("REPRISE_TEMPLATES").unwrap());
-    for name in [
-        "Qwen-Qwen2.5-7B-Instruct",
-        "Qwen-Qwen3-0.6B",
-        "Qwen-QwQ-32B",
-        "Qwen3-Coder",
-        "Qwen3.5-4B",
-        "HuggingFaceTB-SmolLM3-3B",
-        "meta-llama-Llama-3.1-8B-Instruct",
-        "meta-llama-Llama-3.2-3B-Instruct",
-        "mistralai-Mistral-Nemo-Instruct-2407",
-        "Mistral-Small-3.2-24B-Instruct-2506",
-        "mistralai-Ministral-3-14B-Reasoning-2512",
-        "google-gemma-2-2b-it",
-        "google-gemma-4-31B-it",
-        "microsoft-Phi-3.5-mini-instruct",
-        "openai-gpt-oss-120b",
+fn text_and_reasoning_before_a_call_stay_apart() {
+    for (template, start) in [
+        (templates::hermes(), "<think>Hm, a < b.</think>\n\nSo:\n"),
+        (templates::gemma(), "<|channel>thought\nHm, a < b.<channel|>So:"),
+        (templates::typed(), "So:"),
+        (templates::python(), "So: "),
+        (templates::framed(), "<muse>Hm, a < b.</muse><say>So:</say>"),
+        (
+            templates::channels(),
+            " to=myself<|message|>Hm, a < b.<|end|><|start|>model to=reader<|message|>So:<|end|><|start|>model",
+        ),
     ] {
-        round_trip(name, &std::fs::read_to_string(folder.join(format!("{name}.jinja"))).unwrap());
+        let (engine, calls) = (speaking(&template), awkward_calls());
+        let request = with(with_tools(), |request| request.thinking.enabled = Some(true));
+        assert_turn(
+            &engine,
+            &request,
+            &[start, &rendered(&engine, &calls)].concat(),
+            &calls,
+            "So:",
+        );
+    }
+}
+
+#[test]
+fn only_the_calls_decide_the_format() {
+    let calls = [("note", json!({ "text": "a" }))];
+    // The list of tools looks like one of Llama's calls.
+    let listed = "{% for t in tools %}{{ {'name': t.function.name, 'parameters': t.function} | tojson }}{% endfor %}";
+    let engine = speaking(&templates::numbered().replace("{{ tools | tojson }}", listed));
+    let text = rendered(&engine, &calls);
+    assert!(text.starts_with("<calls><call>tools.note:0"), "{text}");
+    assert_turn(&engine, &with_tools(), &text, &calls, "");
+
+    // This one loses a string's line breaks, so its calls would not parse back.
+    let engine = speaking(
+        &templates::pairs().replace("v if v is string", "v | replace('\n', ' ') if v is string"),
+    );
+    let text = rendered(&engine, &calls);
+    assert!(text.starts_with("<tool_call>"), "{text}");
+    assert_turn(&engine, &with_tools(), &text, &calls, "");
+}
+
+#[test]
+fn text_that_the_cap_cuts_short_is_kept() {
+    for (template, text) in [
+        (templates::llama(), r#"{"name": "Ada", "born": 18"#),
+        (templates::llama(), r#"{"answer": 4"#),
+        (templates::hermes(), "a <tool> b "),
+    ] {
+        let engine = speaking(&template);
+        let script = engine.model().tokenizer().encode_fragment(text).unwrap();
+        let mut request = playing(&engine, &with_tools(), &script);
+        request.options.max_tokens = Some(script.len());
+        let whole = answer(&engine, &request);
+        assert_eq!((&*whole.text, whole.finish), (text, Some(ChatFinish::Length)));
     }
 }
 
@@ -89,6 +158,7 @@ fn a_call_cut_by_the_cap_can_be_sent_back() {
             request.options.max_tokens = Some(cap);
             let whole = answer(&engine, &request);
             assert_eq!(whole.finish, Some(ChatFinish::Length));
+            assert_eq!(whole.text, "", "{name}");
             let Some((_, arguments)) = whole.calls.first() else { continue };
             streamed |= arguments.ends_with("a{");
             assert!(full.starts_with(arguments) || arguments.contains("a{b"), "{name} {whole:?}");
@@ -96,6 +166,20 @@ fn a_call_cut_by_the_cap_can_be_sent_back() {
             engine.model().encode_chat(&request).unwrap();
         }
         assert!(streamed, "{name}");
+    }
+}
+
+#[test]
+fn a_later_call_that_the_cap_cuts_short_is_no_text() {
+    for (name, template) in templates::all() {
+        let engine = speaking(&template);
+        let text = rendered(&engine, &vec![("note_time", json!({})); 2]);
+        let script = engine.model().tokenizer().encode_fragment(&text).unwrap();
+        for cap in script.len() / 2..script.len() {
+            let mut request = playing(&engine, &with_tools(), &script);
+            request.options.max_tokens = Some(cap);
+            assert_eq!(answer(&engine, &request).text, "", "{name}");
+        }
     }
 }
 

@@ -7,6 +7,7 @@ mod histories;
 mod mends;
 mod picky;
 mod prompts;
+mod real;
 mod streams;
 mod templates;
 
@@ -27,23 +28,27 @@ const SPECIAL: [&str; 17] = [
 
 /// The tiny model with this template, and those markers in the place of its last merges.
 fn speaking(template: &str) -> Engine {
+    speaking_with(template, &SPECIAL, &["<|call|>"])
+}
+
+/// The same with other markers, of which `ends` end a turn.
+fn speaking_with(template: &str, special: &[&str], ends: &[&str]) -> Engine {
     let folder = Folder::copy_of("llama");
-    let first = 320 - SPECIAL.len();
+    let first = 320 - special.len();
     folder.edit("tokenizer.json", |json| {
         let merges = json["model"]["merges"].as_array_mut().unwrap();
-        merges.truncate(merges.len() - SPECIAL.len());
+        merges.truncate(merges.len() - special.len());
         let vocab = json["model"]["vocab"].as_object_mut().unwrap();
         vocab.retain(|_, id| id.as_u64().unwrap() < first as u64);
-        for (id, marker) in (first..).zip(SPECIAL) {
+        for (id, &marker) in (first..).zip(special) {
             let mut token = json["added_tokens"][0].clone();
             (token["id"], token["content"]) = (id.into(), marker.into());
             json["added_tokens"].as_array_mut().unwrap().push(token);
         }
     });
-    folder.set(
-        "config.json",
-        json!({ "eos_token_id": [0, 2, 319], "max_position_embeddings": 32768 }),
-    );
+    let ends = (first..).zip(special).filter(|(_, marker)| ends.contains(marker)).map(|(id, _)| id);
+    let ends = Vec::from_iter([0, 2].into_iter().chain(ends));
+    folder.set("config.json", json!({ "eos_token_id": ends, "max_position_embeddings": 32768 }));
     let model = Model::loader(folder.path("")).threads(1).chat_template(template).load().unwrap();
     engine(&model, Default::default())
 }
@@ -52,6 +57,8 @@ fn tools() -> Vec<Tool> {
     let text = json!({ "type": "string" });
     let properties = json!({
         "code": text,
+        "count": { "type": "integer" },
+        "done": { "type": "boolean" },
         "list": { "type": "array", "items": { "type": "integer" } },
         "more": { "type": "object", "properties": { "on": { "type": "boolean" }, "to": { "type": ["string", "null"] } } },
         "text": text,
@@ -158,6 +165,10 @@ fn play(engine: &Engine, request: &ChatRequest, text: &str) -> Whole {
 
 /// The answer of a model that writes `text` as far as it is allowed to, and then at random until it may end.
 fn wish(engine: &Engine, request: &ChatRequest, text: &str) -> Whole {
+    answer(engine, &wishing(engine, request, text))
+}
+
+fn wishing(engine: &Engine, request: &ChatRequest, text: &str) -> ChatRequest {
     let (model, text) = (engine.model().clone(), text.to_owned());
     let start = model.encode_chat(request).unwrap().len();
     let prefer = move |logits: &mut [f32], history: &[u32]| {
@@ -168,13 +179,13 @@ fn wish(engine: &Engine, request: &ChatRequest, text: &str) -> Whole {
             *logit += match bytes(id) {
                 bytes if rest.starts_with(bytes) => 100.0 * bytes.len() as f32,
                 _ if id == 2 => 60.0,
-                b"}" | b"]" | b"\"" | b"<|\"|>" => 30.0,
+                b"}" | b"]" | b"/" | b"\"" | b"<|\"|>" => 30.0,
                 _ => 0.0,
             };
         }
     };
     let sampling = with(Sampling::greedy(), |sampling| sampling.stages.push(Arc::new(prefer)));
-    answer(engine, &with(request.clone(), |request| request.options.sampling = Some(sampling)))
+    with(request.clone(), |request| request.options.sampling = Some(sampling))
 }
 
 /// What the model has to write for these calls: the template's own rendering of them.
@@ -185,17 +196,9 @@ fn rendered(engine: &Engine, calls: &[(&str, Value)]) -> String {
     request.messages.extend((0..calls.len()).map(|index| result(index, "done")));
     let text = engine.model().render_chat(&request).unwrap();
     let after_question = &text[text.rfind("Go").unwrap()..];
-    let openers = ["<tool_call>", "<|tool_call>", "[TOOL_CALLS]", " to=", "{\"name\""];
+    let openers = ["<tool_call>", "<|tool_call>", "[TOOL_CALLS]", " to=", "{\"name\"", "<calls>"];
     let start = openers.iter().filter_map(|opener| after_question.find(opener)).min().unwrap();
-    let enders = [
-        "<|im_end|>",
-        "<|call|>",
-        "<|eot_id|>",
-        "<|endoftext|>",
-        "<|tool_response>",
-        "<|end|>",
-        "<end_of_turn>",
-    ];
+    let enders = ["<|im_end|>", "<|call|>"];
     let call = &after_question[start..];
     let end = enders.iter().filter_map(|ender| call.find(ender)).min().unwrap();
     [if prompt.trim_end().ends_with("<think>") { "</think>" } else { "" }, &call[..end]].concat()

@@ -40,7 +40,7 @@ fn a_later_system_message_leaves_the_earlier_tokens() {
         request.messages.push(Message::new("developer", "Be brief"));
         let after = engine.model().render_chat(&request).unwrap();
         assert!(after.starts_with(&before[..before.find("More").unwrap() + 4]), "{name}");
-        let as_system = after.contains("system\nBe brief");
+        let as_system = after.contains("system\nBe brief") || after.contains("system<|message|>Be");
         assert!(
             after.contains("Be brief")
                 && as_system != ["mistral", "harmony"].iter().any(|n| name.contains(n)),

@@ -91,7 +91,83 @@ pub fn harmony() -> String {
         .into()
 }
 
-pub fn all() -> [(&'static str, String); 8] {
+/// Fills ChatML with calls that stand between `<calls>` and `</calls>`.
+fn section(call: &str) -> String {
+    chatml(&["{{ '<calls>' if loop.first }}", call, "{{ '</calls>' if loop.last }}"].concat(), "")
+}
+
+/// Keys and values each have tags, and only a tag ends the name.
+pub fn pairs() -> String {
+    section(
+        "<call>{{ f.name }}{% for k, v in f.arguments | items %}<k>{{ k }}</k>\
+         <v>{{ v if v is string else v | tojson }}</v>{% endfor %}</call>",
+    )
+}
+
+/// The tags say which values are strings, and a special token stands within them.
+pub fn typed() -> String {
+    section(
+        "{{ '\n' }}<[ARGS]use tool=\"{{ f.name }}\">{% for k, v in f.arguments | items %}\
+         <[ARGS]set key=\"{{ k }}\" raw=\"{{ 'yes' if v is string else 'no' }}\">\
+         {{ v if v is string else v | tojson }}</[ARGS]set>{% endfor %}</[ARGS]use>",
+    )
+}
+
+/// Values are printed as Python prints them, and strings that look like markup are guarded.
+pub fn guarded() -> String {
+    section(
+        "<run {{ f.name }}>{% for k, v in f.arguments | items %}<with {{ k }}>\
+         {{ '<![CDATA[' ~ v ~ ']]>' if v is string and '<' in v else v }}</with>{% endfor %}</run>",
+    )
+}
+
+/// It escapes nothing in an argument that is a string.
+pub fn python() -> String {
+    section(
+        "{{ '[' if loop.first else ', ' }}{{ f.name }}({% for k, v in f.arguments | items %}\
+         {{ ', ' if not loop.first }}{{ k }}={{ \"'\" ~ v ~ \"'\" if v is string else v }}{% endfor %})\
+         {{ ']' if loop.last }}",
+    )
+}
+
+/// Calls have numbers, and the template takes their arguments only as text.
+pub fn numbered() -> String {
+    section("<call>tools.{{ f.name }}:{{ loop.index0 }}{{ '<json>' + f.arguments }}</call>")
+}
+
+/// The name is a key, and JSON is sorted, has no spaces and is all ASCII.
+pub fn keyed() -> String {
+    section(
+        "{{ '[' if loop.first else ',' }}\
+         {{ {f.name: f.arguments} | tojson(separators=(',', ':'), sort_keys=true, ensure_ascii=true) }}{{ ']' if loop.last }}",
+    )
+}
+
+/// The envelope has keys of its own, and is indented.
+pub fn indented() -> String {
+    section("{{ {'id': c.id, 'tool': f.name, 'input': f.arguments} | tojson(indent=2) }}")
+}
+
+/// Reasoning, text and each call are messages, whose header says whom they are for.
+pub fn channels() -> String {
+    "{% if tools %}{{ tools | tojson }}{% endif %}{% for m in messages %}\
+     {% if m.role != 'assistant' %}<|start|>{{ m.role }}<|message|>{{ m.content }}<|end|>{% else %}\
+     {% if m.thinking %}<|start|>model to=myself<|message|>{{ m.thinking }}<|end|>{% endif %}\
+     {% if m.content %}<|start|>model to=reader<|message|>{{ m.content }}<|end|>{% endif %}\
+     {% for c in m.tool_calls or [] %}<|start|>model to={{ c.function.name }}<|constrain|>\
+     {{ c.function.arguments | tojson }}<|end|>{% endfor %}<|im_end|>{% endif %}{% endfor %}\
+     {{ '<|start|>model' if add_generation_prompt }}"
+        .into()
+}
+
+/// Reasoning and text have tags that no other template has.
+pub fn framed() -> String {
+    let frames = "{% if m.thinking %}<muse>{{ m.thinking }}</muse>{% endif %}\
+                  {{ '<say>' ~ m.content ~ '</say>' if m.content and m.role == 'assistant' else m.content }}";
+    pairs().replace("{{ m.role ~ '\n' ~ m.content }}", &["{{ m.role ~ '\n' }}", frames].concat())
+}
+
+pub fn all() -> [(&'static str, String); 17] {
     [
         ("generic", generic()),
         ("hermes", hermes()),
@@ -101,5 +177,14 @@ pub fn all() -> [(&'static str, String); 8] {
         ("mistral_list", mistral_list()),
         ("mistral_named", mistral_named()),
         ("harmony", harmony()),
+        ("pairs", pairs()),
+        ("typed", typed()),
+        ("guarded", guarded()),
+        ("python", python()),
+        ("numbered", numbered()),
+        ("keyed", keyed()),
+        ("indented", indented()),
+        ("channels", channels()),
+        ("framed", framed()),
     ]
 }

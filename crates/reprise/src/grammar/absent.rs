@@ -45,3 +45,20 @@ impl Constraint {
 pub fn regex_to_lark(pattern: &str, _ascii_classes: &str) -> String {
     pattern.into()
 }
+
+/// The schema that this is for will be refused, so any answer will do that refuses nothing else first.
+pub struct Regex;
+
+impl Regex {
+    pub fn new(_: &str) -> Self {
+        Self
+    }
+
+    pub fn matches(&mut self, _: &str) -> bool {
+        true
+    }
+
+    pub fn have_common_text(_: &[String]) -> Option<bool> {
+        Some(true)
+    }
+}

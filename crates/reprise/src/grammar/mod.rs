@@ -5,17 +5,21 @@ mod gbnf;
 mod matching;
 pub(crate) mod schema;
 
+use std::panic::resume_unwind;
+
 use serde_json::{Value, json};
 
+#[cfg(all(test, feature = "grammars"))]
+pub(crate) use self::matching::probe;
 pub(crate) use self::matching::{Compiler, Constraint, regex_to_lark};
-use crate::Error;
+use crate::{Error, Tokenizer};
 
 /// The longest grammar, as Lark. llguidance bounds the work within it.
 pub(crate) const MAX_BYTES: usize = 1 << 20;
 /// Errors quote the grammar, which may be long.
 const MAX_MESSAGE: usize = 600;
-/// Whitespace between JSON's tokens. It is bounded, so a model that loves it still closes its object.
-const WHITESPACE: &str = r"[\x20\x0A\x0D\x09]{1,20}";
+/// Rules, references and properties are followed by recursion. Little of this is touched.
+const STACK_BYTES: usize = 512 << 20;
 
 /// What generated text must match. It is compiled, and checked, when a stream starts.
 #[derive(Clone, Debug, PartialEq)]
@@ -56,22 +60,39 @@ impl Grammar {
     }
 
     /// The grammar as the body of a Lark rule.
-    pub(crate) fn embedded(&self) -> crate::Result<String> {
+    pub(crate) fn embedded(&self, tokenizer: &Tokenizer) -> crate::Result<String> {
         Ok(match &self.0 {
-            Source::Schema(schema) => {
-                let mut schema = if schema == true { json!({}) } else { schema.clone() };
-                let keys =
-                    schema.as_object_mut().ok_or_else(|| failure("a schema must be an object"))?;
-                keys.insert("x-guidance".into(), json!({ "whitespace_pattern": WHITESPACE }));
-                format!("%json {schema}")
-            }
+            Source::Schema(schema) => schema::embedded(schema)?,
             Source::Regex(pattern) => format!("/{}/", regex_to_lark(pattern, "")),
             Source::Lark(grammar) => format!("%lark {{\n{grammar}\n}}"),
-            Source::Gbnf(grammar) => format!("%lark {{\n{}\n}}", gbnf::to_lark(grammar)?),
+            Source::Gbnf(grammar) => {
+                format!("%lark {{\n{}\n}}", gbnf::to_lark(grammar, tokenizer)?)
+            }
         })
     }
 }
 
 fn failure(cause: impl ToString) -> Error {
     Error::Grammar(cause.to_string().trim().chars().take(MAX_MESSAGE).collect())
+}
+
+/// Runs `work` on a stack that holds the longest chain of rules or references.
+fn on_large_stack<T: Send>(work: impl FnOnce() -> Result<T, String> + Send) -> Result<T, String> {
+    std::thread::scope(|scope| {
+        let thread = std::thread::Builder::new().stack_size(STACK_BYTES).spawn_scoped(scope, work);
+        thread
+            .map_err(|cause| cause.to_string())?
+            .join()
+            .unwrap_or_else(|panic| resume_unwind(panic))
+    })
+}
+
+/// A class without characters, which can also stand in another class.
+const NO_CHARACTER: &str = r"[^\x00-\x{10FFFF}]";
+
+/// The characters among a range of code points, as part of a regular expression's class.
+fn class_range(first: u32, last: u32) -> String {
+    let around_surrogates = [(first, last.min(0xD7FF)), (first.max(0xE000), last.min(0x10_FFFF))];
+    let parts = around_surrogates.into_iter().filter(|(first, last)| first <= last);
+    parts.map(|(first, last)| format!(r"\x{{{first:X}}}-\x{{{last:X}}}")).collect()
 }

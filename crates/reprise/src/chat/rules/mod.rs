@@ -95,7 +95,8 @@ impl Rules<'_> {
             [] => Vec::new(),
             _ => calls::list(&mut lark, tools, self.request.parallel_tool_calls && !is_named)?,
         };
-        let format = self.request.format.as_ref().map(Grammar::embedded).transpose()?;
+        let embedded = |format: &Grammar| format.embedded(self.model.tokenizer());
+        let format = self.request.format.as_ref().map(embedded).transpose()?;
         let mut answers = self.calls_alone(&mut lark, &calls);
         match format {
             _ if self.must_call() => {}

@@ -12,8 +12,8 @@ use super::strings;
 use crate::chat::dialect::{Format, Literal, Notation, Spelling, Tags};
 use crate::chat::schema::{kind_of, resolve};
 use crate::grammar::MAX_BYTES;
-use crate::grammar::schema::raw_string;
-use crate::{Error, Grammar, Result};
+use crate::grammar::schema::{embedded, raw_string};
+use crate::{Error, Result};
 
 static ANY: Value = Value::Bool(true);
 /// A key that the schema does not name, where no quotes enclose it.
@@ -81,7 +81,7 @@ fn sort_properties(schema: &mut Value) {
 fn json_rule(mut schema: Value, format: &Format) -> Result<String> {
     let values = &format.values;
     if values.spelling == Spelling::LooseJson {
-        return Grammar::json_schema(schema).embedded();
+        return embedded(&schema);
     }
     schema["x-guidance"] = json!({
         "whitespace_flexible": false,

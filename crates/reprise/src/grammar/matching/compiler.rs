@@ -1,7 +1,7 @@
 //! Compiles grammars for one vocabulary.
 
 use std::collections::VecDeque;
-use std::fmt::Display;
+use std::mem::{Discriminant, discriminant};
 use std::panic::AssertUnwindSafe;
 use std::sync::{Arc, Mutex, PoisonError};
 
@@ -9,22 +9,21 @@ use llguidance::api::TopLevelGrammar;
 use llguidance::panic_utils::catch_unwind;
 use llguidance::toktrie::TokEnv;
 use llguidance::{ParserFactory, TokenParser};
-use serde_json::Value;
 
 use super::constraint::Constraint;
 use super::cursor::Cursor;
 use super::vocabulary::Vocabulary;
-use crate::grammar::{Grammar, MAX_BYTES, Source, failure, gbnf};
-use crate::{Error, Result, Tokenizer};
+use crate::grammar::{Grammar, MAX_BYTES, Source, failure, gbnf, on_large_stack};
+use crate::{Result, Tokenizer};
 
-/// llguidance recurses along chains of rules, references and properties, so it gets a stack for the longest.
-/// Little of that is touched.
-const STACK_BYTES: usize = 512 << 20;
+/// llguidance recurses along chains of rules and references.
 const MAX_LINKS: usize = 20_000;
 /// Compiled grammars that are kept, since an agent sends the same tools in every turn.
 const KEPT: usize = 16;
-/// Patterns that are compiled alone, to find the bad one.
-const MAX_TRIALS: usize = 8;
+/// What the parser may hold at one place in the text, and make for one mask. These are twice llguidance's own
+/// limits, so that the most optional properties fit. They also bound the time that an ambiguous grammar takes.
+const MAX_ITEMS_IN_ROW: usize = 4000;
+const MAX_ITEMS_IN_STEP: usize = 100_000;
 
 pub struct Compiler {
     factory: ParserFactory,
@@ -35,7 +34,7 @@ pub struct Compiler {
 
 struct Kept {
     scope: u64,
-    lark: String,
+    identity: (Discriminant<Source>, String),
     /// It is only ever copied, so no request depends on an earlier one.
     parser: Arc<TokenParser>,
 }
@@ -45,7 +44,10 @@ impl Compiler {
         let vocabulary = Arc::new(Vocabulary::new(tokenizer)?);
         let mut factory = ParserFactory::new_simple(&(Arc::clone(&vocabulary) as TokEnv))
             .map_err(|cause| cause.to_string())?;
-        factory.quiet().limits_mut().verbose_errors = false;
+        let limits = factory.quiet().limits_mut();
+        limits.verbose_errors = false;
+        limits.max_items_in_row = MAX_ITEMS_IN_ROW;
+        limits.step_max_items = MAX_ITEMS_IN_STEP;
         Ok(Self { factory, vocabulary, kept: Mutex::default() })
     }
 
@@ -57,11 +59,18 @@ impl Compiler {
     }
 
     pub fn check(&self, grammar: &Grammar) -> Result<()> {
-        self.compile(&Self::source(grammar)?).map(drop).map_err(|cause| self.locate(grammar, cause))
+        self.compile(grammar).map(drop)
     }
 
-    fn source(grammar: &Grammar) -> Result<String> {
-        let lark = to_lark(grammar)?;
+    fn to_lark(&self, grammar: &Grammar) -> Result<String> {
+        let tokenizer = self.vocabulary.tokenizer();
+        let lark = match &grammar.0 {
+            Source::Lark(grammar) => grammar.clone(),
+            Source::Gbnf(grammar) => gbnf::to_lark(grammar, tokenizer)?,
+            Source::Schema(_) | Source::Regex(_) => {
+                format!("start: {}", grammar.embedded(tokenizer)?)
+            }
+        };
         if lark.len() > MAX_BYTES {
             return Err(failure(format!(
                 "it has {} bytes, and the limit is {MAX_BYTES}",
@@ -83,73 +92,32 @@ impl Compiler {
     }
 
     pub(super) fn parser(&self, grammar: &Grammar, scope: u64) -> Result<Arc<TokenParser>> {
-        let lark = Self::source(grammar)?;
+        let identity = identity(grammar);
         let kept = || self.kept.lock().unwrap_or_else(PoisonError::into_inner);
-        if let Some(known) = kept().iter().find(|kept| kept.scope == scope && kept.lark == lark) {
+        if let Some(known) =
+            kept().iter().find(|kept| kept.scope == scope && kept.identity == identity)
+        {
             return Ok(Arc::clone(&known.parser));
         }
-        let parser = Arc::new(self.compile(&lark).map_err(|cause| self.locate(grammar, cause))?);
+        let parser = Arc::new(self.compile(grammar)?);
         let mut kept = kept();
         kept.truncate(KEPT - 1);
-        kept.push_front(Kept { scope, lark, parser: Arc::clone(&parser) });
+        kept.push_front(Kept { scope, identity, parser: Arc::clone(&parser) });
         Ok(parser)
     }
 
-    fn compile(&self, lark: &str) -> Result<TokenParser, String> {
-        let compile = || self.factory.create_parser(TopLevelGrammar::from_lark(lark.into()));
-        std::thread::scope(|scope| {
-            let compile =
-                || catch_unwind(AssertUnwindSafe(compile)).map_err(|cause| cause.to_string());
-            let thread =
-                std::thread::Builder::new().stack_size(STACK_BYTES).spawn_scoped(scope, compile);
-            thread
-                .map_err(|cause| cause.to_string())?
-                .join()
-                .map_err(|_| "its compiler failed".to_owned())?
-        })
-    }
-
-    /// llguidance quotes a schema's bad pattern, but does not say where it is.
-    fn locate(&self, grammar: &Grammar, cause: String) -> Error {
-        let Source::Schema(schema) = &grammar.0 else { return failure(cause) };
-        let (mut trials, mut place) = (0..MAX_TRIALS, Vec::new());
-        let mut check = |pattern: &str| {
-            cause.contains(pattern).then(|| trials.next())??;
-            self.compile(&to_lark(&Grammar::regex(pattern)).ok()?).err()
-        };
-        match find_pattern(schema, &mut check, &mut place) {
-            Some(cause) => failure(format!(
-                "at {}/pattern: {cause}",
-                String::from_iter(place.into_iter().rev())
-            )),
-            None => failure(cause),
-        }
+    fn compile(&self, grammar: &Grammar) -> Result<TokenParser> {
+        let lark = TopLevelGrammar::from_lark(self.to_lark(grammar)?);
+        let compile = AssertUnwindSafe(|| self.factory.create_parser(lark));
+        on_large_stack(|| catch_unwind(compile).map_err(|cause| cause.to_string())).map_err(failure)
     }
 }
 
-fn to_lark(grammar: &Grammar) -> Result<String> {
-    match &grammar.0 {
-        Source::Lark(grammar) => Ok(grammar.clone()),
-        Source::Gbnf(grammar) => gbnf::to_lark(grammar),
-        Source::Schema(_) | Source::Regex(_) => Ok(format!("start: {}", grammar.embedded()?)),
-    }
-}
-
-/// What `check` says of the first pattern that it faults. `place` gets the way there, from its end.
-fn find_pattern(
-    schema: &Value,
-    check: &mut impl FnMut(&str) -> Option<String>,
-    place: &mut Vec<String>,
-) -> Option<String> {
-    let own = schema.get("pattern").and_then(Value::as_str).and_then(&mut *check);
-    let mut enter = |step: &dyn Display, inner| {
-        find_pattern(inner, check, place).inspect(|_| place.push(format!("/{step}")))
+/// Equal for grammars that are the same, down to the order of a schema's properties.
+fn identity(grammar: &Grammar) -> (Discriminant<Source>, String) {
+    let text = match &grammar.0 {
+        Source::Schema(schema) => schema.to_string(),
+        Source::Regex(text) | Source::Lark(text) | Source::Gbnf(text) => text.clone(),
     };
-    own.or_else(|| match schema {
-        Value::Object(members) => members.iter().find_map(|(key, inner)| enter(key, inner)),
-        Value::Array(items) => {
-            items.iter().enumerate().find_map(|(index, inner)| enter(&index, inner))
-        }
-        _ => None,
-    })
+    (discriminant(&grammar.0), text)
 }

@@ -7,6 +7,9 @@ mod constraint;
 mod cursor;
 mod forced;
 #[cfg(test)]
+pub mod probe;
+mod regex;
+#[cfg(test)]
 mod tests;
 mod vocabulary;
 
@@ -14,3 +17,4 @@ pub use llguidance::regex_to_lark;
 
 pub use self::compiler::Compiler;
 pub use self::constraint::Constraint;
+pub use self::regex::Regex;

@@ -30,6 +30,10 @@ impl Vocabulary {
         Ok(Self { trie: trie.with_eos_tokens(ends), tokenizer: Arc::clone(tokenizer) })
     }
 
+    pub fn tokenizer(&self) -> &Tokenizer {
+        &self.tokenizer
+    }
+
     /// The tokenizer's own tokens for `bytes`, unless they spell something else, as when it normalises.
     pub fn encode(&self, bytes: &[u8]) -> Option<Vec<u32>> {
         #[cfg(test)]

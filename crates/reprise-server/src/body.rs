@@ -62,7 +62,7 @@ impl Bodies {
         while received <= MAX_DISCARDED_BYTES
             && let Some(chunk) = chunks.next().await
         {
-            let chunk = chunk.map_err(|cause| Error::Body(cause.to_string()))?;
+            let chunk = chunk.map_err(Error::Unreadable)?;
             received += chunk.len();
             if received <= limit {
                 if received > SMALL_BYTES && room.is_none() {

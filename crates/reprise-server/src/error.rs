@@ -1,7 +1,7 @@
 //! Why a request fails. Each protocol puts this in its own shape.
 
 use axum::http::header::RETRY_AFTER;
-use axum::http::{Method, StatusCode};
+use axum::http::{HeaderValue, Method, StatusCode};
 use axum::response::{IntoResponse, Response};
 use reprise::TextError;
 use reprise_surface::options::Invalid;
@@ -19,6 +19,10 @@ pub enum Error {
     NotStored { field: &'static str },
     #[error("the body is larger than the limit of {limit} bytes; send less at a time")]
     BodyTooLarge { limit: usize },
+    #[error("the Content-Encoding {0:?} is not supported; use gzip, zstd or none")]
+    Encoding(HeaderValue),
+    #[error("the body could not be read: {0}; check its Content-Length and Content-Encoding")]
+    Unreadable(axum::Error),
     #[error("the body must be a JSON object: {0}")]
     Body(String),
     #[error("{field} {problem}")]
@@ -61,7 +65,9 @@ impl Error {
             Self::WrongMethod(_) => StatusCode::METHOD_NOT_ALLOWED,
             Self::BodyTooLarge { .. } => StatusCode::PAYLOAD_TOO_LARGE,
             Self::QueueFull { .. } => StatusCode::TOO_MANY_REQUESTS,
+            Self::Encoding(_) => StatusCode::UNSUPPORTED_MEDIA_TYPE,
             Self::Body(_)
+            | Self::Unreadable(_)
             | Self::Invalid { .. }
             | Self::InvalidItem { .. }
             | Self::Unsupported { .. }

@@ -2,12 +2,15 @@
 
 use std::sync::Arc;
 
-use axum::extract::State;
+use axum::extract::{Request, State};
+use axum::http::header::CONTENT_ENCODING;
 use axum::http::{Method, StatusCode, Uri};
+use axum::middleware::Next;
 use axum::response::{IntoResponse, Response};
 use axum::routing::get;
 use axum::{Router, middleware};
 use serde_json::json;
+use tower_http::decompression::RequestDecompressionLayer;
 
 use crate::error::Error;
 use crate::guard::{self, Guard};
@@ -31,6 +34,9 @@ pub fn all(service: Arc<Service>, options: &Options) -> Router {
         .method_not_allowed_fallback(async |uri: Uri, method: Method| {
             refuse(uri.path(), Error::WrongMethod(method))
         })
+        .layer(middleware::from_fn(refuse_encoded))
+        // The body's limit counts what comes out of this.
+        .layer(RequestDecompressionLayer::new().pass_through_unaccepted(true))
         .layer(middleware::from_fn_with_state(guard, guard::check))
         .layer(middleware::from_fn_with_state(service.bodies.clone(), body::discard_unread))
         .layer(middleware::map_response_with_state(Arc::clone(&service), metrics::count))
@@ -43,6 +49,14 @@ pub fn refuse(path: &str, error: Error) -> Response {
         return anthropic::Failure(error).into_response();
     }
     openai::Failure(error).into_response()
+}
+
+/// Decompression takes the header away, so an encoding that is still named is one that it does not know.
+async fn refuse_encoded(request: Request, next: Next) -> Response {
+    match request.headers().get(CONTENT_ENCODING).filter(|&encoding| encoding != "identity") {
+        Some(encoding) => refuse(request.uri().path(), Error::Encoding(encoding.clone())),
+        None => next.run(request).await,
+    }
 }
 
 async fn health(State(service): State<Arc<Service>>) -> Result<Response, openai::Failure> {

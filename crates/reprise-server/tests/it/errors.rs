@@ -176,6 +176,32 @@ fn bad_bodies_and_routes_get_json_errors() {
 }
 
 #[test]
+fn a_compressed_body_is_read_up_to_the_limit() {
+    let server = Running::new();
+    let gzip: fn(&[u8]) -> Vec<u8> = |body| {
+        let mut encoder = flate2::write::GzEncoder::new(Vec::new(), flate2::Compression::fast());
+        encoder.write_all(body).unwrap();
+        encoder.finish().unwrap()
+    };
+    let zstd: fn(&[u8]) -> Vec<u8> = |body| zstd::encode_all(body, 1).unwrap();
+    let request = json!({ "prompt": "tide", "max_tokens": 4, "temperature": 0 });
+    let send =
+        |name, body: &[u8]| server.send_with("POST", ROUTE, &[("content-encoding", name)], body);
+    let mut body = request.to_string().into_bytes();
+    assert_eq!(send("identity", &body).status(), 200);
+    error_of(&send("br", &body), 415, "use gzip, zstd or none");
+
+    body.resize(8 << 20, b' ');
+    for (name, compress) in [("gzip", gzip), ("zstd", zstd)] {
+        let whole = compress(&body);
+        assert_eq!(json_of(&send(name, &whole))["choices"], server.complete(&request)["choices"]);
+        error_of(&send(name, &whole[..whole.len() - 3]), 400, "Content-Encoding");
+        error_of(&send(name, b"{\"prompt\": \"a\"}"), 400, "Content-Encoding");
+        error_of(&send(name, &compress(&[&body[..], b" "].concat())), 413, "8388608");
+    }
+}
+
+#[test]
 fn a_full_queue_refuses_until_there_is_room() {
     let server = Running::new();
     let long =

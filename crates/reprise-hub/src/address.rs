@@ -41,6 +41,10 @@ impl Hub {
         if let Some(path) = model.strip_prefix(&mirror) {
             return Ok(Some(path));
         }
+        // huggingface_hub's own form.
+        if let Some(path) = model.strip_prefix("hf://") {
+            return Ok(Some(path));
+        }
         // One letter before the colon is a drive on Windows.
         let is_scheme = |word: &str| word.len() > 1 && !word.contains(['/', '\\']);
         let after_scheme = model.split_once("://").filter(|(scheme, _)| is_scheme(scheme));

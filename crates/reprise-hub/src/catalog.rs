@@ -64,6 +64,11 @@ impl<'a> Catalog<'a> {
         })
     }
 
+    /// Whether some file with no hint of a companion in its name may be a model. It makes no request.
+    pub fn has_plainly_named_model(&self) -> bool {
+        self.files("").any(|gguf| !gguf.is_suspect() && self.recall(gguf) != Some(false))
+    }
+
     /// Stores what the headers said, so that the same choice needs no header next time.
     pub fn store_verdicts(&self) -> Result<(), Error> {
         let verdicts = self.verdicts.borrow();
@@ -92,7 +97,8 @@ impl<'a> Catalog<'a> {
     /// The verdict of this run or of an earlier one. Where a header was read and did not tell, the name decides.
     fn recall(&self, gguf: Gguf<'_>) -> Option<bool> {
         let file = gguf.file(1);
-        let known = self.verdicts.borrow().get(&file).map(|it| it.unwrap_or(!gguf.is_marked()));
+        let by_name = || !(gguf.is_marked() || gguf.is_suspect() && self.has_plainly_named_model());
+        let known = self.verdicts.borrow().get(&file).map(|it| it.unwrap_or_else(by_name));
         known.or_else(|| self.snapshot.verdict(self.etag(&file)?))
     }
 

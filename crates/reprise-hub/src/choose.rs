@@ -24,7 +24,14 @@ impl<'a> Catalog<'a> {
         let groups = match id.tag {
             Some(tag) => self.matches(id.folder, tag),
             None => {
-                let defaults = DEFAULT_TAGS.iter().flat_map(|tag| self.matches(id.folder, tag));
+                let [first, second] = DEFAULT_TAGS.map(|tag| self.matches(id.folder, tag));
+                // A draft model can run alone, and is most often the only file of the second type.
+                let is_draft =
+                    |gguf: &Gguf<'_>| gguf.is_suspect() && self.has_plainly_named_model();
+                let second = second
+                    .into_iter()
+                    .map(|group| group.into_iter().filter(|it| !is_draft(it)).collect());
+                let defaults = first.into_iter().chain(second);
                 // Without a default, a lone model will do.
                 defaults.chain([Gguf::distinct(self.files(id.folder))]).collect()
             }

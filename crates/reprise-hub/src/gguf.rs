@@ -10,7 +10,8 @@ const TYPE_PREFIXES: [&str; 8] = ["Q", "IQ", "TQ", "F", "BF", "FP", "MXFP", "NVF
 const DRAFT_MARKS: [&str; 4] = ["mtp", "eagle3", "dflash", "dspark"];
 
 /// More words that a companion may have in its name, as may a model.
-const SUSPECT_WORDS: [&str; 5] = ["assistant", "draft", "drafter", "lora", "adapter"];
+const SUSPECT_WORDS: [&str; 7] =
+    ["assistant", "draft", "drafter", "eagle", "medusa", "lora", "adapter"];
 
 const SEPARATORS: [char; 4] = ['-', '.', '/', ' '];
 
@@ -92,7 +93,10 @@ impl<'a> Gguf<'a> {
 
     /// Whether anything in its name hints at a companion.
     pub fn is_suspect(self) -> bool {
-        let hints = |word: &str| DRAFT_MARKS.contains(&word) || SUSPECT_WORDS.contains(&word);
+        let hints = |word: &str| {
+            DRAFT_MARKS.contains(&word)
+                || SUSPECT_WORDS.contains(&word.trim_end_matches(char::is_numeric))
+        };
         self.is_named_as_aid() || words(self.stem).any(|word| hints(&word))
     }
 

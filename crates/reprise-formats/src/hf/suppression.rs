@@ -38,7 +38,8 @@ pub(super) fn read(s: &Settings, end_tokens: &[u32]) -> Result<SuppressedTokens,
 /// Refuses the settings that force, ban or favour tokens in other ways.
 pub(crate) fn refuse_other_rules(s: &Settings) -> Result<(), Error> {
     if bad_words(s)?.iter().any(|word| word.len() > 1) {
-        return Err(s.unsupported("bad_words_ids"));
+        let what = "`bad_words_ids` of several tokens, which you can remove from this file,";
+        return Err(Error::unsupported(&s.path, what));
     }
     for key in ["sequence_bias", "force_words_ids"] {
         s.refuse_unless(key, &[json!([]), json!({})])?;

@@ -26,6 +26,7 @@ const OFF_AT_ZERO: &[&str] = &[
     "per_layer_config",
     "quantization",
     "quantization_config",
+    "rope_interleaved",
     "swiglu_limit",
     "use_alibi",
     "use_bidirectional_attention",

@@ -6,6 +6,7 @@ mod heads;
 mod rate_limit;
 mod url;
 
+use std::cell::Cell;
 use std::path::Path;
 
 use self::client::Client;
@@ -45,7 +46,10 @@ impl Hub {
         snapshot.prepare(&listing, id.revision)?;
         catalog.store_verdicts()?;
 
+        // Whether the offer's own headers arrived. Those that are read after them only serve for advice.
+        let arrival = Cell::new(None);
         let others = || {
+            arrival.set(Some(heads.check()));
             let models = catalog.models().into_iter();
             let offers = models.map(|(suffix, gguf)| Offer {
                 name: ModelId { folder: "", tag: Some(&suffix), ..id }.to_string(),
@@ -60,7 +64,8 @@ impl Hub {
                 let offer = Offer { name, found: found.clone(), bytes };
                 let verdict = (query.admit)(&offer, &others, &remote);
                 // A header that did not arrive says nothing about the model.
-                heads.finish()?;
+                let latest = heads.finish();
+                arrival.take().unwrap_or(latest)?;
                 verdict.map_err(Error::Declined)?;
             }
             let mut entries = files.iter().map(|file| (file, &listing.files[file]));

@@ -9,7 +9,7 @@ fn an_address_becomes_a_hub_id() {
     let mut hub = Hub::new("unused");
     hub.endpoint = "https://mirror.test/hub/".into();
     for start in
-        ["hf.co", "huggingface.co", "https://www.HuggingFace.co", "https://mirror.test/hub"]
+        ["hf.co", "hf:/", "huggingface.co", "https://www.HuggingFace.co", "https://mirror.test/hub"]
     {
         for (rest, expected) in [
             ("", ""),

@@ -64,6 +64,30 @@ fn the_header_decides_where_a_name_misleads_and_is_not_needed_again() {
 }
 
 #[test]
+fn a_draft_model_that_can_run_alone_is_not_the_default() {
+    let mock = repository(&["m-MXFP4.gguf", "mtp-m-Q8_0.gguf"], &[]);
+    assert_eq!(pick(&mock, "").unwrap(), "m-MXFP4.gguf");
+    let mock = repository(&["m-Q6_K.gguf", "m-draft-Q8_0.gguf"], &[]);
+    assert_says(pick(&mock, ""), "several models");
+    let mock = repository(&["m-MTP-Q6_K.gguf", "m-MTP-Q8_0.gguf"], &[]);
+    assert_eq!(pick(&mock, "").unwrap(), "m-MTP-Q8_0.gguf");
+}
+
+#[test]
+fn a_head_of_an_unknown_architecture_gives_way_to_a_plainly_named_model() {
+    let by_header = |path: &std::path::Path, remote: reprise_hub::Remote<'_>| {
+        is_model(path, remote).filter(|&is_known| is_known)
+    };
+    for (model, head) in
+        [("m-MXFP4.gguf", "eagle4-m-Q8_0.gguf"), ("m-Q4_K_M.gguf", "m-MTP-Q4_K_M.gguf")]
+    {
+        let found =
+            repository(&[model], &[head]).ask(Query { is_model: &by_header, ..Query::new(REPO) });
+        assert!(found.unwrap().path.ends_with(model));
+    }
+}
+
+#[test]
 fn verdicts_of_the_first_version_are_read() {
     let mock = repository(&["a-Q8_0.gguf", "b-Q8_0.gguf"], &[]);
     mock.plant(&format!(".is-model-1/{}", sha256(b"M a-Q8_0.gguf")), "false");

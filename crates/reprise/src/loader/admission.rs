@@ -35,13 +35,10 @@ impl Admission<'_> {
         self.check(offer).map_err(|error| match error {
             Error::Model(cause) => {
                 let cause = cause.downcast::<FileError>();
-                // No other quantisation has another architecture.
-                let is_hopeless =
-                    matches!(cause.as_deref(), Ok(FileError::UnsupportedArchitecture { .. }));
                 let problem = cause.map_or_else(|other| other.to_string(), |it| describe(&it));
                 let problem = without_folder(&problem, &offer.found.path);
                 let message = format!("{} was not downloaded: {problem}", offer.name);
-                Error::Model(joined(message, if is_hopeless { None } else { advice() }).into())
+                Error::Model(joined(message, advice()).into())
             }
             Error::Device(too_large) => Error::Device(joined(too_large, advice())),
             other => other,

@@ -29,11 +29,16 @@ pub struct WeightSize {
     values: f64,
     /// The share of all this that is sure to be loaded.
     used: f64,
+    /// Whether it is quantised already, so that no scheme can be advised.
+    is_quantised: bool,
 }
 
 impl WeightSize {
     pub fn of(checkpoint: &Checkpoint) -> Self {
-        let mut weights = Self { stored: 0.0, fixed: 0.0, values: 0.0, used: 1.0 };
+        // gpt-oss has such experts from the start.
+        let is_quantised =
+            checkpoint.tensors().any(|it| it.dtype().block_len() > 1 && it.dtype() != DType::MXFP4);
+        let mut weights = Self { stored: 0.0, fixed: 0.0, values: 0.0, used: 1.0, is_quantised };
         for tensor in checkpoint.tensors() {
             weights.stored += tensor.byte_len() as f64;
             match tensor.dtype().block_len() {
@@ -49,7 +54,7 @@ impl WeightSize {
         let stored = bytes as f64;
         let (fixed, values) =
             value_bytes(folder).map_or((stored, 0.0), |size| (0.0, stored / size));
-        Self { stored, fixed, values, used: LEAST_USED_SHARE }
+        Self { stored, fixed, values, used: LEAST_USED_SHARE, is_quantised: false }
     }
 
     /// The least that they take in `scheme`.
@@ -73,6 +78,9 @@ impl WeightSize {
         }
         let advised = [Scheme::Q8_0, Scheme::Q6_K, Scheme::Q5_K_M, Scheme::Q4_K_M]
             .into_iter()
+            .filter(|&scheme| {
+                !self.is_quantised && name.split().is_none_or(|(_, asked)| asked != scheme)
+            })
             .find(|&scheme| self.size(Some(scheme)) * HEADROOM <= room);
         let remedy = advised.map_or("use a smaller model or quantisation".into(), |scheme| {
             let size = Size(self.size(Some(scheme)));

@@ -56,7 +56,7 @@ impl Metadata {
                 *value = setting;
             }
         }
-        ollama::respell_keys(&mut keys);
+        ollama::respell_keys(architecture, &mut keys);
         let token_count = match header.arrays.get(TOKENS) {
             Some(Array::Strings(tokens)) => ollama::token_count(tokens, stored),
             _ => 0,

@@ -24,9 +24,11 @@ const TENSOR_ENDINGS: [(&str, &str); 2] =
 const OTHER_PARTS: [&str; 5] = ["v.", "a.", "mm.", "mtp.", "model.vision_tower."];
 
 /// Adds llama.cpp's name for each key that lacks it. Two that disagree are refused later, as one stays unread.
-pub(super) fn respell_keys(keys: &mut Settings) {
+pub(super) fn respell_keys(architecture: &str, keys: &mut Settings) {
     // Ollama takes RoPE's size from the hidden size, even for a Llama whose heads have a size of their own.
-    if let Some(head_dim) = keys.values.get("attention.head_dim").cloned() {
+    if let Some(head_dim) =
+        keys.values.get("attention.head_dim").filter(|_| architecture == "llama").cloned()
+    {
         keys.values.insert("rope.dimension_count".into(), head_dim);
     }
     for (theirs, usual) in SPELLINGS {

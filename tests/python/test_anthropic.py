@@ -43,7 +43,7 @@ def test_search_results_and_documents_are_read_as_text(client):
 
     blocks = [{"type": "text", "text": "Owls hunt at night."}]
     result = {"type": "search_result", "source": "notes", "title": "Owls", "content": blocks}
-    assert count([result]) == count("Owls\nOwls hunt at night.")
+    assert count([result]) == count("Owls\nnotes\nOwls hunt at night.")
     assert count([{"type": "document", "source": {"type": "content", "content": blocks}}]) == count(blocks)
 
 

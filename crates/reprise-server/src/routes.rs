@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use axum::extract::{Request, State};
 use axum::http::header::CONTENT_ENCODING;
-use axum::http::{Method, StatusCode, Uri};
+use axum::http::{HeaderValue, Method, StatusCode, Uri};
 use axum::middleware::Next;
 use axum::response::{IntoResponse, Response};
 use axum::routing::get;
@@ -51,9 +51,14 @@ pub fn refuse(path: &str, error: Error) -> Response {
     openai::Failure(error).into_response()
 }
 
-/// Decompression takes the header away, so an encoding that is still named is one that it does not know.
+/// Decompression takes the header away, so a compression that is still named is one that it does not know.
+/// Other values are passed over, since some clients put a character set there.
 async fn refuse_encoded(request: Request, next: Next) -> Response {
-    match request.headers().get(CONTENT_ENCODING).filter(|&encoding| encoding != "identity") {
+    let is_compression = |encoding: &&HeaderValue| {
+        let encoding = encoding.to_str().unwrap_or_default().to_lowercase();
+        ["br", "compress", "deflate", "gzip", "zstd"].iter().any(|name| encoding.contains(name))
+    };
+    match request.headers().get(CONTENT_ENCODING).filter(is_compression) {
         Some(encoding) => refuse(request.uri().path(), Error::Encoding(encoding.clone())),
         None => next.run(request).await,
     }

@@ -33,6 +33,8 @@ mod sampling;
 mod scheduler;
 mod storage;
 
+#[doc(hidden)]
+pub use crate::chat::may_hold_text;
 pub use reprise_backend::KvType;
 #[doc(hidden)]
 pub use reprise_text::replace_lone_surrogates;

@@ -4,7 +4,7 @@ use serde::Deserialize;
 use serde_json::Value;
 
 use super::reply::SIGNATURE;
-use crate::chat::{Content, Origin, Part, Role, Text, Transcript, UnknownFields};
+use crate::chat::{Blank, Content, Origin, Part, Role, Text, Transcript, UnknownFields};
 use crate::error::Result;
 
 #[derive(Deserialize)]
@@ -29,6 +29,7 @@ enum Block {
     },
     SearchResult {
         title: String,
+        source: Option<String>,
         content: Value,
     },
     ToolReference {
@@ -73,6 +74,12 @@ impl From<String> for Block {
     }
 }
 
+impl Blank for Block {
+    fn is_blank(&self) -> bool {
+        matches!(self, Self::Text { text } if text.is_empty())
+    }
+}
+
 impl From<Block> for Part {
     fn from(block: Block) -> Self {
         match block {
@@ -90,8 +97,10 @@ impl From<Block> for Part {
                     Vec::from_iter(heading.chain([text])).join("\n").into()
                 })
             }
-            Block::SearchResult { title, content } => {
-                text_of(&content).map_or(Self::Other, |text| format!("{title}\n{text}").into())
+            Block::SearchResult { title, source, content } => {
+                let source = source.map(|source| source + "\n").unwrap_or_default();
+                text_of(&content)
+                    .map_or(Self::Other, |text| format!("{title}\n{source}{text}").into())
             }
             _ => Self::Other,
         }
@@ -121,9 +130,7 @@ fn drop_unreadable(value: &mut Value) {
 pub fn transcript(messages: Vec<Message>) -> Result<Transcript> {
     let mut transcript = Transcript::default();
     for (index, Message { role, content, unknown }) in messages.into_iter().enumerate() {
-        if content.is_none() {
-            unknown.refuse_text(role, "messages", index)?;
-        }
+        unknown.refuse_text(role, content.as_ref(), ("messages", index))?;
         transcript.origin = Origin::Item("messages", index);
         // Each question is a turn of its own, so that an image in an earlier one counts as history.
         let mut is_new = role != Role::Assistant;

@@ -3,6 +3,7 @@
 use std::fmt;
 use std::marker::PhantomData;
 
+use reprise::may_hold_text;
 use serde::de::value::SeqAccessDeserializer;
 use serde::de::{self, SeqAccess, Visitor};
 use serde::{Deserialize, Deserializer};
@@ -111,26 +112,48 @@ impl From<String> for Text {
 }
 
 /// The fields of a message that its protocol's reader does not know.
-#[derive(Deserialize)]
+#[derive(Default, Deserialize)]
 #[serde(transparent)]
 pub struct UnknownFields(Map<String, Value>);
 
 impl UnknownFields {
-    /// For a message without content: refuses it if its text seems to be in one of these fields.
-    pub fn refuse_text(&self, role: Role, field: &'static str, index: usize) -> Result<()> {
-        let may_be_text = |name: &str| match role {
-            // Clients send back all that other servers add to an answer.
-            Role::Assistant => matches!(name, "text" | "parts" | "message"),
-            _ => !matches!(name, "cache_control" | "id" | "name" | "status" | "type"),
+    /// Refuses the message `list[index]` if what it says seems to be in these fields, and not in its `content`.
+    pub fn refuse_text<T: Blank>(
+        &self,
+        role: Role,
+        content: Option<&Content<T>>,
+        (list, index): (&'static str, usize),
+    ) -> Result<()> {
+        let refuse = |problem: String| Err(Error::invalid_item(list, index, problem));
+        if self.0.get("tool_calls").is_some_and(has_text) {
+            return refuse(
+                "has `tool_calls`; send them in this route's own form, or use /v1/chat/completions"
+                    .into(),
+            );
+        }
+        let is_blank = content.is_none_or(|content| content.0.iter().all(T::is_blank));
+        let is_text_missing = role == Role::User && content.is_none();
+        let holds_text = |(name, value): &(&String, &Value)| {
+            (*name == "content" || may_hold_text(name, is_text_missing)) && has_text(value)
         };
-        match self.0.iter().find(|(name, value)| may_be_text(name) && has_text(value)) {
-            Some((name, _)) => {
-                let problem =
-                    format!("has no content, but has `{name:.64}`; put its text in content");
-                Err(Error::invalid_item(field, index, problem))
-            }
+        match self.0.iter().find(holds_text).filter(|_| is_blank) {
+            Some((name, _)) => refuse(format!(
+                "has no content, but has `{name:.64}`, which this route does not read; move its text"
+            )),
             None => Ok(()),
         }
+    }
+}
+
+/// A part of a message's content.
+pub trait Blank {
+    /// Whether it is an empty text.
+    fn is_blank(&self) -> bool;
+}
+
+impl Blank for Part {
+    fn is_blank(&self) -> bool {
+        matches!(self, Self::Text { text } if text.is_empty())
     }
 }
 

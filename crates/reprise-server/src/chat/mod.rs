@@ -8,7 +8,7 @@ mod running;
 pub mod tools;
 mod transcript;
 
-pub use self::content::{Content, Part, Text, UnknownFields};
+pub use self::content::{Blank, Content, Part, Text, UnknownFields};
 pub use self::delivery::{Delivery, Wording};
 pub use self::request::read;
 pub use self::running::{RunningChat, Step};

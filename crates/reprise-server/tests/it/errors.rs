@@ -184,11 +184,11 @@ fn a_compressed_body_is_read_up_to_the_limit() {
         encoder.finish().unwrap()
     };
     let zstd: fn(&[u8]) -> Vec<u8> = |body| zstd::encode_all(body, 1).unwrap();
-    let request = json!({ "prompt": "tide", "max_tokens": 4, "temperature": 0 });
+    let request = json!({ "prompt": "tide", "max_tokens": 4, "seed": 1 });
     let send =
         |name, body: &[u8]| server.send_with("POST", ROUTE, &[("content-encoding", name)], body);
     let mut body = request.to_string().into_bytes();
-    assert_eq!(send("identity", &body).status(), 200);
+    assert_eq!([send("identity", &body).status(), send("UTF-8", &body).status()], [200; 2]);
     error_of(&send("br", &body), 415, "use gzip, zstd or none");
 
     body.resize(8 << 20, b' ');

@@ -18,6 +18,7 @@ fn text_in_an_unknown_field_is_refused() {
         for stray in [
             json!({ "role": "user", "text": "Hi" }),
             json!({ "role": "user", "content": null, "parts": [{ "text": "Hi" }] }),
+            json!({ "role": "user", "content": "", "text": "Hi" }),
             json!({ "role": "assistant", "text": "Hi" }),
         ] {
             let error = actor.post(route, &chat(route, &[user("Go"), stray]), 400);
@@ -26,6 +27,24 @@ fn text_in_an_unknown_field_is_refused() {
         let harmless = [json!({ "role": "assistant", "id": "m", "model": "x" }), user("Go")];
         assert!(actor.prompt(route, &chat(route, &harmless)).contains("<user:Go>"));
     }
+}
+
+#[test]
+fn another_protocols_fields_are_refused_but_notes_are_not() {
+    let actor = Actor::new("");
+    let calls = json!([{ "id": "a", "function": { "name": "f", "arguments": "{}" } }]);
+    let caller = json!({ "role": "assistant", "content": "So", "tool_calls": calls });
+    for (route, stray, field) in [
+        (RESPONSES, caller.clone(), "`tool_calls`"),
+        (MESSAGES, caller.clone(), "`tool_calls`"),
+        (RESPONSES, json!({ "type": "function_call_output", "result": "Ebb" }), "`result`"),
+        (RESPONSES, json!({ "type": "compaction", "summary": "Of owls" }), "`summary`"),
+    ] {
+        let error = actor.post(route, &chat(route, &[user("Go"), stray]), 400);
+        assert!(message(&error).contains(field), "{error}");
+    }
+    let nothing = json!({ "role": "tool", "tool_call_id": "a", "content": null, "tool_name": "f" });
+    assert!(actor.prompt(CHAT, &chat(CHAT, &[user("Go"), caller, nothing])).contains("So"));
 }
 
 #[test]

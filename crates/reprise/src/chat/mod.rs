@@ -19,5 +19,6 @@ pub(crate) use self::dialect::Dialect;
 pub use self::events::{ChatEvent, ChatFinish, Delta};
 pub use self::generation::ChatGeneration;
 pub(crate) use self::prompt::Demands;
+pub use self::prompt::may_hold_text;
 pub use self::reply::ChatReply;
 pub use self::request::{ChatRequest, Thinking, Tool, ToolChoice};

@@ -72,8 +72,22 @@ impl Grammar {
     }
 }
 
+/// Signs of llguidance's errors that speak of its own workings, and what they mean.
+const EXPLANATIONS: [(&str, &str); 3] = [
+    ("too many expressions", TOO_MUCH_WORK),
+    ("lexer_fuel", TOO_MUCH_WORK),
+    (
+        "NoExtensionBias",
+        "nothing can follow here: a `pattern` or a constant has no text that the format can write",
+    ),
+];
+const TOO_MUCH_WORK: &str = "a string takes too much work to match; give it fewer patterns or lookaheads, or a smaller `maxLength`";
+
 fn failure(cause: impl ToString) -> Error {
-    Error::Grammar(cause.to_string().trim().chars().take(MAX_MESSAGE).collect())
+    let cause = cause.to_string();
+    let explanation = EXPLANATIONS.into_iter().find(|(sign, _)| cause.contains(sign));
+    let cause = explanation.map_or(cause.trim(), |(_, meaning)| meaning);
+    Error::Grammar(cause.chars().take(MAX_MESSAGE).collect())
 }
 
 /// Runs `work` on a stack that holds the longest chain of rules or references.
@@ -85,6 +99,11 @@ fn on_large_stack<T: Send>(work: impl FnOnce() -> Result<T, String> + Send) -> R
             .join()
             .unwrap_or_else(|panic| resume_unwind(panic))
     })
+}
+
+/// A text as a literal of Lark's.
+pub(crate) fn lark_string(text: &str) -> String {
+    Value::from(text).to_string().replace('\x7F', r"\u007f")
 }
 
 /// A class without characters, which can also stand in another class.

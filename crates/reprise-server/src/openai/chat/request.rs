@@ -95,9 +95,7 @@ fn read_logprobs(fields: &mut Fields<'_>) -> Result<Option<usize>> {
 fn transcript(messages: Vec<Message>) -> Result<Transcript> {
     let mut transcript = Transcript::default();
     for (index, message) in messages.into_iter().enumerate() {
-        if message.content.is_none() {
-            message.unknown.refuse_text(message.role, "messages", index)?;
-        }
+        message.unknown.refuse_text(message.role, message.content.as_ref(), ("messages", index))?;
         transcript.origin = Origin::Item("messages", index);
         let parts = message.content.into_iter().chain(message.refusal).flat_map(|list| list.0);
         let turn = transcript.say(message.role, Some(Content(parts.collect())));

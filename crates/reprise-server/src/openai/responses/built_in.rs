@@ -58,5 +58,9 @@ fn result(call_id: Option<String>, fields: Map<String, Value>) -> Item {
         Some(output) if output["type"] == "computer_screenshot" => Part::Image,
         _ => Value::Object(fields).to_string().into(),
     };
-    Item::FunctionCallOutput { call_id, output: Some(Content(vec![part])), content: None }
+    Item::FunctionCallOutput {
+        call_id,
+        output: Some(Content(vec![part])),
+        unknown: Default::default(),
+    }
 }

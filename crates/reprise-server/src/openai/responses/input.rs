@@ -3,7 +3,6 @@
 use std::collections::HashMap;
 
 use serde::Deserialize;
-use serde::de::IgnoredAny;
 use serde_json::{Value, json};
 
 use super::catalog::{Catalog, Definition, INPUT};
@@ -51,8 +50,8 @@ pub enum Item {
     FunctionCallOutput {
         call_id: Option<String>,
         output: Option<Content>,
-        /// A mistake for `output`.
-        content: Option<IgnoredAny>,
+        #[serde(flatten)]
+        unknown: UnknownFields,
     },
     AdditionalTools {
         tools: Vec<Definition>,
@@ -64,6 +63,8 @@ pub enum Item {
     #[serde(alias = "compaction_summary", alias = "context_compaction")]
     Compaction {
         encrypted_content: Option<String>,
+        #[serde(flatten)]
+        unknown: UnknownFields,
     },
 }
 
@@ -111,14 +112,18 @@ pub fn read(values: Vec<Value>, store: &Store, scope: Scope) -> Result<Vec<(Orig
 
 /// Refuses an item whose text would not reach the model.
 fn check(item: &Item, index: usize) -> Result<()> {
+    let place = ("input", index);
     match item {
-        Item::Message { role, content: None, unknown } => {
-            unknown.refuse_text(*role, "input", index)
+        Item::Message { role, content, unknown } => {
+            unknown.refuse_text(*role, content.as_ref(), place)
         }
-        Item::FunctionCallOutput { output: None, content: Some(_), .. } => {
-            Err(Error::invalid_item("input", index, "has content, but no output; rename it"))
+        Item::FunctionCallOutput { output, unknown, .. } => {
+            unknown.refuse_text(Role::Tool, output.as_ref(), place)
         }
-        Item::Compaction { encrypted_content: Some(_) } => {
+        Item::Compaction { encrypted_content: None, unknown } => {
+            unknown.refuse_text::<Part>(Role::Assistant, None, place)
+        }
+        Item::Compaction { .. } => {
             let problem = "is a summary that only the service that wrote it can read; \
                            send the earlier items, or a summary as a message";
             Err(Error::invalid_item("input", index, problem))

@@ -32,7 +32,7 @@ impl Call {
         out.begin(name);
         match cues.arguments {
             ArgumentCues::Json => Self::Json(JsonCall::named()),
-            ArgumentCues::Literal(_) => Self::Literal(LiteralCall::default()),
+            ArgumentCues::Literal(_) => Self::Literal(LiteralCall::new()),
             ArgumentCues::Tags(_) => Self::Tags(TagCall::new(name)),
         }
     }

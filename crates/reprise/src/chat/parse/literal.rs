@@ -53,13 +53,17 @@ impl LiteralCues {
     }
 }
 
-#[derive(Clone, Default)]
+#[derive(Clone)]
 pub struct LiteralCall {
     transcoder: Transcoder,
     is_within_markers: bool,
 }
 
 impl LiteralCall {
+    pub fn new() -> Self {
+        Self { transcoder: Transcoder::in_object(), is_within_markers: false }
+    }
+
     pub fn read(&mut self, input: Input, cues: &LiteralCues, out: &mut Output) -> Step {
         let Some((len, json)) = self.transcode(input, cues, out.depth() == 1) else {
             return Step::Wait;
@@ -98,6 +102,10 @@ impl LiteralCall {
                 escaped(letter.encode_utf8(&mut [0; 4]))
             }
             _ if is_sign && letter == cues.assign => self.transcoder.push(':'),
+            _ if is_sign && self.transcoder.is_in_key() => {
+                self.transcoder.push_to_key(letter);
+                String::new()
+            }
             _ if is_sign && letter == cues.close => self.transcoder.push('}'),
             _ => self.transcoder.push(letter),
         };

@@ -34,6 +34,11 @@ pub fn fits_name(letter: char) -> bool {
     !letter.is_whitespace() && !letter.is_control() && !"<>{}[]\"\\".contains(letter)
 }
 
+/// Whether a call's id, or a key in `f(key='x')`, can hold this character.
+pub fn fits_identifier(letter: char) -> bool {
+    fits_name(letter) && !"',()=".contains(letter)
+}
+
 /// The arguments of each call in `text`, or none unless it holds only calls of `tool`.
 pub fn arguments(text: &str, tool: &str, dialect: &Dialect) -> Vec<Value> {
     let mut request = ChatRequest::new([]);
@@ -124,7 +129,14 @@ impl Parser {
         if !self.unread.is_empty() && take(&mut self.skips_space) {
             self.unread.drain(..usize::from(self.unread[0] == Symbol::Text(' ')));
         }
-        let is_reasoning = self.read_all(true);
+        // This may be a character of some markup that the cap has cut in two. Only what follows will tell.
+        let broken = self.unread.pop_if(|last| *last == Symbol::Text(char::REPLACEMENT_CHARACTER));
+        let mut is_reasoning = self.read_all(true);
+        let is_in_markup = !self.unread.is_empty();
+        self.unread.extend(broken);
+        if !is_in_markup {
+            is_reasoning |= self.read_all(true);
+        }
         (take(&mut self.out.deltas), is_reasoning)
     }
 

@@ -1,7 +1,7 @@
 //! Matches markup against the start of what is unread. Models space it as they like, so whitespace is free.
 
-use super::fits_name;
 use super::lexer::Symbol::{self, Special, Text};
+use super::{fits_identifier, fits_name};
 use crate::chat::dialect::Dialect;
 use crate::chat::dialect::markup::{Piece, pieces};
 
@@ -108,7 +108,7 @@ impl Matcher<'_> {
     fn slot(&self, slot: &Piece, rest: &[Piece], start: usize) -> Match {
         let fits = |at: usize| match (self.symbols.get(at), slot) {
             (Some(&Text(letter)), Piece::Name) => fits_name(letter),
-            (Some(&Text(letter)), Piece::Id) => fits_name(letter) && !"',()=".contains(letter),
+            (Some(&Text(letter)), Piece::Id) => fits_identifier(letter),
             (Some(&Text(letter)), Piece::Index) => letter.is_ascii_digit(),
             (Some(&Text(letter)), _) => match rest.first() {
                 Some(Piece::Text(next)) if next.starts_with(letter) => false,

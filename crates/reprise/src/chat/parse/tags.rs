@@ -14,6 +14,7 @@ use crate::Tool;
 use crate::chat::dialect::markup::{KEY, atoms, first_atom, is_tag};
 use crate::chat::dialect::{Dialect, Spelling, Tags};
 use crate::chat::schema::Types;
+use crate::grammar::schema::may_have_member;
 
 pub struct TagCues {
     /// A key with its markup, and the types of the values that it can precede.
@@ -61,11 +62,14 @@ pub struct TagCall {
 
 #[derive(Clone)]
 struct OpenValue {
+    key: String,
     types: Types,
     /// The part that is not written yet. Only what must be a string can stream.
     text: String,
     is_at_start: bool,
     is_guarded: bool,
+    /// Follows a list or a mapping, within whose strings the closing tag is text.
+    nested: Option<Transcoder>,
 }
 
 impl TagCall {
@@ -76,10 +80,12 @@ impl TagCall {
     pub fn read(&mut self, input: Input, cues: &TagCues, tools: &[Tool], out: &mut Output) -> Step {
         let Some(value) = &mut self.value else { return self.read_key(input, cues, tools, out) };
         let close = if value.is_guarded { &cues.guard.1 } else { &cues.close };
-        let (len, json) = match close.find(input) {
+        let is_quoted = value.nested.as_ref().is_some_and(Transcoder::is_in_string)
+            && !close.opens_with_token();
+        let (len, json) = match if is_quoted { Match::No } else { close.find(input) } {
             Match::Undecided => return Step::Wait,
             Match::Whole { len, .. } => {
-                let json = value.close(cues);
+                let json = value.close(cues, tools.iter().find(|tool| tool.name == self.name));
                 self.value = None;
                 (len, json)
             }
@@ -105,7 +111,9 @@ impl TagCall {
             let declared = tool.map_or(Types::ANY, |tool| Types::of_member(&tool.parameters, &key));
             let types = if *marked == Types::ANY { declared } else { *marked };
             self.value = Some(OpenValue {
+                key: key.clone(),
                 types,
+                nested: None,
                 text: String::new(),
                 is_at_start: true,
                 is_guarded: false,
@@ -139,6 +147,15 @@ impl OpenValue {
             self.is_at_start = false;
             return Some((len, String::new()));
         }
+        if self.text.is_empty()
+            && "[{".contains(symbol.letter())
+            && !self.types.admits(&Value::from(""))
+        {
+            self.nested = Some(Transcoder::default());
+        }
+        if let Some(nested) = &mut self.nested {
+            nested.push(symbol.letter());
+        }
         self.text.push(symbol.letter());
         let ready = if self.types == Types::STRING { self.unpadded(cues).len() } else { 0 };
         Some((1, escaped(self.text.drain(..ready).as_str())))
@@ -149,15 +166,18 @@ impl OpenValue {
     }
 
     /// The rest of the value's JSON.
-    fn close(&mut self, cues: &TagCues) -> String {
+    fn close(&mut self, cues: &TagCues, tool: Option<&Tool>) -> String {
         if self.types == Types::STRING {
             return "\"".into();
         }
         self.text.truncate(self.unpadded(cues).len());
         let text = take(&mut self.text);
         let fits = |json: &String| {
-            serde_json::from_str(json)
-                .is_ok_and(|value: Value| !value.is_string() && self.types.admits(&value))
+            serde_json::from_str(json).is_ok_and(|value: Value| {
+                !value.is_string()
+                    && self.types.admits(&value)
+                    && !self.is_valid_only_as_text(&value, &text, tool)
+            })
         };
         // Code may look like a list or a mapping, and stays text where it may and the template writes JSON.
         let trimmed = text.trim();
@@ -167,5 +187,14 @@ impl OpenValue {
         let python = is_python.then(|| Transcoder::convert(trimmed));
         let typed = [trimmed.to_owned()].into_iter().chain(python).find(fits);
         typed.unwrap_or_else(|| Value::from(&*text).to_string())
+    }
+
+    /// Where the types allow both readings, the rest of the schema may not.
+    fn is_valid_only_as_text(&self, value: &Value, text: &str, tool: Option<&Tool>) -> bool {
+        let text = Value::from(text);
+        tool.filter(|_| self.types.admits(&text)).is_some_and(|tool| {
+            let is_valid = |value| may_have_member(&tool.parameters, &self.key, value);
+            !is_valid(value) && is_valid(&text)
+        })
     }
 }

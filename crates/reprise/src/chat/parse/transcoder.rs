@@ -18,9 +18,17 @@ pub struct Transcoder {
     escape: String,
     /// A comma is written only once something follows it, since Python allows one at the end.
     owes_comma: bool,
+    /// For each open bracket, whether it is an object's.
+    is_object: Vec<bool>,
+    expects_key: bool,
 }
 
 impl Transcoder {
+    /// One that begins after an object's opening brace.
+    pub fn in_object() -> Self {
+        Self { is_object: vec![true], expects_key: true, ..Self::default() }
+    }
+
     /// A whole value as JSON text.
     pub fn convert(text: &str) -> String {
         let mut transcoder = Self::default();
@@ -37,6 +45,11 @@ impl Transcoder {
         self.quote.is_some()
     }
 
+    /// Whether a bare key has begun. It goes on to the next colon, over any bracket.
+    pub fn is_in_key(&self) -> bool {
+        self.expects_key && !self.word.is_empty()
+    }
+
     /// Whether a key or a value can begin here.
     pub fn is_between_values(&self) -> bool {
         !self.is_in_string() && self.word.is_empty()
@@ -47,6 +60,11 @@ impl Transcoder {
         if let Some(quote) = self.quote {
             return self.push_in_string(letter, quote);
         }
+        if self.is_in_key() && letter != ':' {
+            self.word.push(letter);
+            return String::new();
+        }
+        self.follow_structure(letter);
         match letter {
             '"' | '\'' if self.word.is_empty() => {
                 self.quote = Some(letter);
@@ -75,6 +93,22 @@ impl Transcoder {
                 String::new()
             }
         }
+    }
+
+    /// Adds a character to the bare key, even if it is a colon.
+    pub fn push_to_key(&mut self, letter: char) {
+        self.word.push(letter);
+    }
+
+    fn follow_structure(&mut self, letter: char) {
+        match letter {
+            '{' | '[' => self.is_object.push(letter == '{'),
+            '(' if self.word.is_empty() => self.is_object.push(false),
+            '}' | ']' | ')' => _ = self.is_object.pop(),
+            ',' | ':' => {}
+            _ => return,
+        }
+        self.expects_key = matches!(letter, '{' | ',') && self.is_object.last() == Some(&true);
     }
 
     /// `json`, after any comma that is due.

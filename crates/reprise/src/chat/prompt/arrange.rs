@@ -1,7 +1,8 @@
 //! A client's turns, rearranged into what the model's template takes.
 //!
 //! Every text keeps its place, and a mend depends on the turns before it, so a longer chat begins with
-//! the same tokens. The exceptions follow templates that rewrite earlier turns themselves.
+//! the same tokens. The exceptions follow templates that rewrite earlier turns themselves, or that have no place
+//! for the text beside a call.
 
 use std::mem::take;
 
@@ -107,7 +108,8 @@ impl Chain<'_> {
                 if self.last() == Kind::User && self.demands.takes_late_result => {}
             // Where results are counted, a stray one would take the place of an open call's.
             (Kind::Result, _)
-                if self.last() == Kind::Calls && self.demands.refuses(Kind::Result, Kind::Result) =>
+                if self.last() == Kind::Calls
+                    && self.demands.refuses(Kind::Result, Kind::Result) =>
             {
                 turn = as_user_text(turn);
             }

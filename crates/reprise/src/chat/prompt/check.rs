@@ -15,10 +15,6 @@ use crate::Message;
 /// so many are, which keeps the cost linear.
 const MAX_ARGUMENTS: usize = 16;
 
-/// A message's fields that say nothing to a model.
-const BOOKKEEPING: [&str; 7] =
-    ["cache_control", "id", "name", "role", "status", "tool_call_id", "type"];
-
 pub struct Check<'a> {
     pub prompt: &'a str,
     pub demands: &'a Demands,
@@ -35,9 +31,14 @@ impl Markers {
     /// A turn's text, without any reasoning that the client has left at its start. Templates drop that.
     pub fn without_reasoning<'a>(&self, turn: &'a Turn) -> &'a str {
         let is_reasoning = |(before, after): &(&str, &str)| {
-            // The tag that opens it may have been part of the prompt.
+            // The tag that opens it may have been part of the prompt. The other then has a line of its own.
+            let is_alone = before.ends_with('\n') && after.starts_with('\n');
+            let is_in_code = before.matches("```").count() % 2 == 1;
             before.trim_start().starts_with(self.open.trim())
-                || !before.contains(self.open.trim()) && after.starts_with('\n')
+                || is_alone
+                    && !is_in_code
+                    && turn.reasoning.is_empty()
+                    && !before.contains(self.open.trim())
         };
         let parts = turn.content.split_once(self.close.trim()).filter(|_| turn.role == "assistant");
         parts.filter(is_reasoning).map_or(&turn.content, |(_, answer)| answer)
@@ -75,16 +76,13 @@ impl Check<'_> {
 
     /// For a message without content: a field whose text the template does not show.
     pub fn unread_field(&self, message: &Message) -> Option<String> {
-        let has_content = message.field("content").is_some_and(|content| !content.is_null());
-        if has_content {
+        let content = message.field("content").filter(|content| !content.is_null());
+        if content.is_some_and(|content| content != "" && *content != json!([])) {
             return None;
         }
         let Value::Object(fields) = json!(message) else { return None };
-        let may_be_text = |name: &str| match message.role() {
-            // Clients send back all that other servers add to an answer.
-            "assistant" => matches!(name, "message" | "parts" | "text"),
-            _ => !BOOKKEEPING.contains(&name),
-        };
+        let may_be_text =
+            |name: &str| may_hold_text(name, message.role() == "user" && content.is_none());
         let is_unread = |(name, value): &(String, Value)| {
             let is_lost = |text: &&str| self.find(text, 0).is_none();
             may_be_text(name) && longest_strings(value).iter().any(is_lost)
@@ -112,6 +110,16 @@ impl Check<'_> {
         }
         let mut pieces = text.split(may_change).map(str::trim).filter(|piece| !piece.is_empty());
         pieces.try_fold(start, |at, piece| Some(at + self.prompt[at..].find(piece)? + piece.len()))
+    }
+}
+
+/// Whether a message without content may have its text in a field of this name. Clients add all kinds of
+/// notes to messages, so only `is_text_missing` makes any name suspect: a user's message that lacks even an empty text.
+pub fn may_hold_text(field: &str, is_text_missing: bool) -> bool {
+    match field {
+        "message" | "output" | "parts" | "result" | "summary" | "text" => true,
+        "cache_control" | "id" | "name" | "role" | "status" | "tool_call_id" | "type" => false,
+        _ => is_text_missing,
     }
 }
 

@@ -53,6 +53,8 @@ pub struct Demands {
     pub needs_descriptions: bool,
     /// The names of the parameters that it leaves out of a tool's definition.
     pub hidden_parameters: Vec<&'static str>,
+    /// The keywords of a parameter, among `$ref` and `anyOf`, whose schemas it leaves out.
+    pub hidden_keywords: Vec<&'static str>,
     pub escapes_non_ascii: bool,
     /// Words such as `/think`, which the template acts on and replaces in a text.
     pub switches: Vec<String>,
@@ -115,6 +117,10 @@ impl Demands {
         let is_shown = |name: &str| text.contains(&sample::about(name));
         if is_shown("key") {
             self.hidden_parameters = KEYWORDS.into_iter().filter(|name| !is_shown(name)).collect();
+            let is_hidden = |keyword: &&str| {
+                render(sample::tool_with(keyword)).is_none_or(|text| !text.contains(sample::INNER))
+            };
+            self.hidden_keywords = ["$ref", "anyOf"].into_iter().filter(is_hidden).collect();
         }
     }
 

@@ -24,6 +24,7 @@ pub struct Efforts {
     /// What the template gets when reasoning is off, if the effort is its only switch.
     off: Option<&'static str>,
     refuses_none: bool,
+    refuses_unknown: bool,
 }
 
 impl Efforts {
@@ -58,6 +59,7 @@ impl Efforts {
             taken: (0..LEVELS.len()).filter(is_taken).collect(),
             off: if is_harmony { Some(HARMONY[0]) } else { off },
             refuses_none: render("none").is_none(),
+            refuses_unknown: if_unknown.is_none(),
         }
     }
 
@@ -78,6 +80,8 @@ impl Efforts {
         let wanted = match (thinking.effort.as_deref(), self.off) {
             (effort, Some(off)) if is_off || effort == Some("none") => return Some(off),
             (Some("none"), None) if self.refuses_none => LEVELS[0],
+            // Gateways send these to leave the choice to the model.
+            (Some("auto" | "default"), _) if self.refuses_unknown => return None,
             (effort, _) => effort?,
         };
         let Some(index) = LEVELS.iter().position(|&level| level == wanted) else {

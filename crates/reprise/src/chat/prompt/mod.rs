@@ -18,6 +18,7 @@ mod write;
 
 use reprise_text::Prompt as Rendered;
 
+pub use self::check::may_hold_text;
 use self::check::{Check, Markers};
 pub use self::demands::Demands;
 use self::render::Renderer;
@@ -51,9 +52,9 @@ impl Prompt {
         demands: &Demands,
         tokenizer: &Tokenizer,
     ) -> Result<Self> {
-        let turns = request.messages.iter().zip(0..).map(|(message, i)| Turn::read(message, i));
-        let mut turns = turns.collect::<Result<Vec<_>>>()?;
-        let unfinished = turns.pop_if(|last| last.kind() == Kind::Answer);
+        let last = request.messages.iter().enumerate().next_back();
+        let last = last.map(|(index, message)| Turn::read(message, index)).transpose()?;
+        let unfinished = last.filter(|last| last.kind() == Kind::Answer);
         let tools = request.tools.iter().map(|tool| tools::definition(tool, demands));
         let (open, close) = (dialect.thought.open.clone(), dialect.thought.close.clone());
         let mut renderer = Renderer {
@@ -64,7 +65,8 @@ impl Prompt {
             is_generic: dialect.format.is_generic(),
             tools: tools.collect::<Result<_>>()?,
         };
-        let (chat, rendered) = renderer.render(&turns)?;
+        let finished = request.messages.len() - usize::from(unfinished.is_some());
+        let (chat, rendered) = renderer.render(finished)?;
         let check = Check { prompt: rendered.text(), demands, markers: &renderer.markers };
         for (index, message) in request.messages.iter().enumerate() {
             if let Some(field) = check.unread_field(message) {

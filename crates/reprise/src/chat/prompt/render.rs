@@ -39,10 +39,11 @@ enum Failure {
 }
 
 impl Renderer<'_> {
-    pub fn render(&mut self, turns: &[Turn]) -> Result<(Chat, Rendered)> {
+    /// Renders the request's first `count` messages.
+    pub fn render(&mut self, count: usize) -> Result<(Chat, Rendered)> {
         let (mut mends, mut has_simplified) = (Mends::default(), false);
         loop {
-            let (origin, refusal) = match self.attempt(turns, mends)? {
+            let (origin, refusal) = match self.attempt(count, mends)? {
                 Ok(rendered) => return Ok(rendered),
                 Err(Failure::LostTools) => {
                     mends.lists_tools = true;
@@ -50,7 +51,7 @@ impl Renderer<'_> {
                 }
                 Err(Failure::LostTurn(origin)) => (origin, None),
                 Err(Failure::Template(error)) if self.takes_tools(&self.tools) => {
-                    (self.first_refused(turns, mends)?, Some(error))
+                    (self.first_refused(count, mends)?, Some(error))
                 }
                 // No message is at fault.
                 Err(Failure::Template(error)) if has_simplified || self.is_generic => {
@@ -75,14 +76,9 @@ impl Renderer<'_> {
     }
 
     /// The outer error is one that no mend can help, such as a spent budget.
-    fn attempt(&self, turns: &[Turn], mends: Mends) -> Result<Result<(Chat, Rendered), Failure>> {
-        let turns = self.mend(turns.to_vec(), mends);
-        let is_verbatim = |&index: &usize| {
-            mends.verbatim_from.is_some_and(|start| turns[index].origin.last >= start)
-                && !self.markers.has_only_reasoning(&turns[index])
-        };
-        let messages = turns.iter().map(|turn| write::message(turn, self.demands));
-        let chat = self.chat(messages, &self.tools).verbatim((0..turns.len()).filter(is_verbatim));
+    fn attempt(&self, count: usize, mends: Mends) -> Result<Result<(Chat, Rendered), Failure>> {
+        // The turns are made again for the check, so that their texts are not held while the template copies them.
+        let chat = self.write(&self.mend(count, mends)?, mends);
         let rendered = match self.tokenizer.prompt(&chat) {
             Ok(rendered) => rendered,
             Err(error @ (TextError::Template(_) | TextError::ChatRefused(_))) => {
@@ -94,7 +90,7 @@ impl Renderer<'_> {
             Check { prompt: rendered.text(), demands: self.demands, markers: &self.markers };
         Ok(if self.demands.ignores_messages {
             Ok((chat, rendered))
-        } else if let Some(origin) = check.first_lost(&turns) {
+        } else if let Some(origin) = check.first_lost(&self.mend(count, mends)?) {
             Err(Failure::LostTurn(origin))
         } else if !self.is_generic && !mends.lists_tools && !check.has_tools(&self.tools) {
             Err(Failure::LostTools)
@@ -103,7 +99,10 @@ impl Renderer<'_> {
         })
     }
 
-    fn mend(&self, mut turns: Vec<Turn>, mends: Mends) -> Vec<Turn> {
+    fn mend(&self, count: usize, mends: Mends) -> Result<Vec<Turn>> {
+        let messages = self.request.messages.iter().zip(0..count);
+        let mut turns =
+            messages.map(|(message, i)| Turn::read(message, i)).collect::<Result<Vec<_>>>()?;
         if !self.is_generic {
             turns = arrange::join_calls(turns, self.demands);
         }
@@ -122,7 +121,16 @@ impl Renderer<'_> {
                 turn.role = "user".into();
             }
         }
-        arrange::arrange(turns, self.demands)
+        Ok(arrange::arrange(turns, self.demands))
+    }
+
+    fn write(&self, turns: &[Turn], mends: Mends) -> Chat {
+        let is_verbatim = |&index: &usize| {
+            mends.verbatim_from.is_some_and(|start| turns[index].origin.last >= start)
+                && !self.markers.has_only_reasoning(&turns[index])
+        };
+        let messages = turns.iter().map(|turn| write::message(turn, self.demands));
+        self.chat(messages, &self.tools).verbatim((0..turns.len()).filter(is_verbatim))
     }
 
     fn chat(&self, messages: impl IntoIterator<Item = Message>, tools: &[Value]) -> Chat {
@@ -139,11 +147,11 @@ impl Renderer<'_> {
     }
 
     /// Finds a message before which the template works, and with which it fails.
-    fn first_refused(&self, turns: &[Turn], mends: Mends) -> Result<Origin> {
-        let (mut works, mut fails) = (0, turns.len());
+    fn first_refused(&self, count: usize, mends: Mends) -> Result<Origin> {
+        let (mut works, mut fails) = (0, count);
         while works + 1 < fails {
             let middle = works.midpoint(fails);
-            match self.attempt(&turns[..middle], mends)? {
+            match self.attempt(middle, mends)? {
                 Err(Failure::Template(_)) => fails = middle,
                 _ => works = middle,
             }

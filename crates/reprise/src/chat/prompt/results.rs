@@ -6,46 +6,97 @@ use std::collections::{HashMap, VecDeque};
 use std::mem::take;
 
 use super::Demands;
+use super::generic::spaced;
 use super::turn::{Call, Kind, Link, Turn};
 
-/// Keeps a model from taking a result for that of a call which is still open.
-const STRAY_LABEL: &str = "[the result of an earlier call]\n";
+/// The most characters of a call's arguments that the label of its result repeats.
+const LABEL_ARGUMENTS: usize = 200;
 
 pub fn bind(turns: Vec<Turn>, demands: &Demands) -> Vec<Turn> {
     let (mut bound, mut turns) = (Vec::new(), turns.into_iter().peekable());
-    // The tool of each id so far, and the latest call unless the assistant has spoken since.
-    let (mut names, mut latest) = (HashMap::new(), None);
-    while let Some(mut turn) = turns.next() {
-        match turn.kind() {
+    let mut earlier = EarlierCalls::default();
+    // The ids of the latest round, unless the assistant has spoken since.
+    let mut latest = Vec::new();
+    while let Some(kind) = turns.peek().map(Turn::kind) {
+        let mut run =
+            |kind| Vec::from_iter(std::iter::from_fn(|| turns.next_if(|t| t.kind() == kind)));
+        match kind {
             Kind::Calls => {
-                let mut run = |kind| {
-                    Vec::from_iter(std::iter::from_fn(|| turns.next_if(|t| t.kind() == kind)))
-                };
-                let callers = Vec::from_iter([turn].into_iter().chain(run(Kind::Calls)));
-                let mut round = Round::new(callers, run(Kind::Result), &names);
-                names.extend(round.calls().map(|call| (call.id.clone(), call.name.clone())));
-                latest = round.calls().last().map(|call| call.id.clone());
-                round.sort(demands);
+                let mut round = Round::new(run(Kind::Calls), run(Kind::Result), &earlier);
+                round.sort(&earlier, demands);
+                round.calls().for_each(|call| earlier.add(call));
+                latest = round.calls().map(|call| call.id.clone()).collect();
                 bound.extend(round.into_turns(demands));
-                continue;
             }
             Kind::Result => {
-                name_tool(&mut turn, &names);
-                if latest.as_ref() == Some(&turn.call_id) {
-                    turn.link = Link::Late;
+                let mut results = run(Kind::Result);
+                results.sort_by_key(|result| earlier.of(result).map(|call| call.number));
+                for result in &mut results {
+                    earlier.name_tool(result);
+                    if latest.last() == Some(&result.call_id) {
+                        result.link = Link::Late;
+                    }
+                    // Only a sole call leaves no doubt about what a late result answers.
+                    if earlier.of(result).is_some()
+                        && (latest.len() > 1 || result.link != Link::Late)
+                    {
+                        earlier.label(result);
+                    }
                 }
+                bound.extend(results);
             }
-            Kind::Answer => latest = None,
-            _ => {}
+            _ => {
+                if kind == Kind::Answer {
+                    latest.clear();
+                }
+                bound.extend(run(kind));
+            }
         }
-        bound.push(turn);
     }
     bound
 }
 
-fn name_tool(result: &mut Turn, names: &HashMap<String, String>) {
-    if let Some(name) = names.get(&result.call_id) {
-        result.rest = result.rest.clone().with_field("name", name.as_str());
+/// The calls of the rounds so far.
+#[derive(Default)]
+struct EarlierCalls {
+    by_id: HashMap<String, EarlierCall>,
+    count: usize,
+}
+
+struct EarlierCall {
+    number: usize,
+    name: String,
+    /// Their beginning, as JSON.
+    arguments: String,
+}
+
+impl EarlierCalls {
+    fn add(&mut self, call: &Call) {
+        let arguments = spaced(&call.object()).chars().take(LABEL_ARGUMENTS).collect();
+        let known = EarlierCall { number: self.count, name: call.name.clone(), arguments };
+        self.by_id.insert(call.id.clone(), known);
+        self.count += 1;
+    }
+
+    fn of(&self, result: &Turn) -> Option<&EarlierCall> {
+        self.by_id.get(&result.call_id)
+    }
+
+    fn name_tool(&self, result: &mut Turn) {
+        if let Some(call) = self.of(result) {
+            result.rest = result.rest.clone().with_field("name", call.name.as_str());
+        }
+    }
+
+    /// Keeps a model from taking a result for that of another call.
+    fn label(&self, result: &mut Turn) {
+        let label = match self.of(result) {
+            Some(EarlierCall { name, arguments, .. }) => {
+                format!("[the result of {name} {arguments}]\n")
+            }
+            None => "[the result of an earlier call]\n".into(),
+        };
+        result.content.insert_str(0, &label);
     }
 }
 
@@ -59,8 +110,7 @@ struct Round {
 }
 
 impl Round {
-    /// `earlier` has the tool of each id before this round.
-    fn new(mut callers: Vec<Turn>, results: Vec<Turn>, earlier: &HashMap<String, String>) -> Self {
+    fn new(mut callers: Vec<Turn>, results: Vec<Turn>, earlier: &EarlierCalls) -> Self {
         let mut calls = Vec::from_iter(callers.iter_mut().flat_map(|turn| &mut turn.calls));
         // Calls that share an id, as when the client sends none, are answered in order.
         let mut by_id = HashMap::<String, VecDeque<usize>>::new();
@@ -83,12 +133,12 @@ impl Round {
         let mut open = VecDeque::from_iter((0..calls.len()).filter(|&i| !is_answered[i]));
         let mut previous = 0;
         let place_result = |(mut result, place): (Turn, Option<usize>)| {
-            let is_unknown = !earlier.contains_key(&result.call_id) || result.call_id.is_empty();
+            let is_unknown = earlier.of(&result).is_none() || result.call_id.is_empty();
             if let Some(Call { id, name, .. }) = place.map(|place| &*calls[place]) {
                 result.call_id.clone_from(id);
                 result.rest = result.rest.with_field("name", name.as_str());
             } else {
-                name_tool(&mut result, earlier);
+                earlier.name_tool(&mut result);
             }
             if let Some(place) = place.or_else(|| is_unknown.then(|| open.pop_front()).flatten()) {
                 (result.link, is_answered[place], previous) = (Link::Direct, true, place);
@@ -103,7 +153,7 @@ impl Round {
         self.callers.iter().flat_map(|turn| &turn.calls)
     }
 
-    fn sort(&mut self, demands: &Demands) {
+    fn sort(&mut self, earlier: &EarlierCalls, demands: &Demands) {
         if demands.takes_several_calls {
             self.fill_gaps(demands);
         }
@@ -122,7 +172,7 @@ impl Round {
         for (at, (_, result)) in self.results.iter_mut().enumerate() {
             let may_mislead = !is_complete || last_direct.is_some_and(|last| at < last);
             if result.link == Link::Stray && may_mislead && !demands.shows_ids {
-                result.content.insert_str(0, STRAY_LABEL);
+                earlier.label(result);
             }
         }
     }

@@ -118,6 +118,24 @@ pub fn tool(description: Option<&str>, names: &[&str]) -> Value {
     json!({ "type": "function", "function": function })
 }
 
+/// The name of a property within a parameter.
+pub const INNER: &str = "innermost";
+
+/// A tool whose parameter is an object that stands behind `$ref` or `anyOf`.
+pub fn tool_with(keyword: &str) -> Value {
+    let mut tool = tool(Some("described"), &["key"]);
+    let inner = json!({ "type": "object", "properties": { INNER: { "type": "string" } } });
+    let parameters = &mut tool["function"]["parameters"];
+    let value = if keyword == "$ref" {
+        parameters["$defs"] = json!({ "Key": inner });
+        json!("#/$defs/Key")
+    } else {
+        json!([inner, { "type": "null" }])
+    };
+    parameters["properties"]["key"] = json!({ keyword: value, "description": about("key") });
+    tool
+}
+
 /// The description of a sample tool's parameter.
 pub fn about(name: &str) -> String {
     format!("about {name}.")

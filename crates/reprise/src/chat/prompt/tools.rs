@@ -30,8 +30,23 @@ pub fn definition(tool: &Tool, demands: &Demands) -> Result<Value> {
             }
         });
     }
+    show_hidden_keywords(&mut function, &mut parameters, &demands.hidden_keywords);
     function.insert("parameters".into(), parameters);
     Ok(json!({ "type": "function", "function": function }))
+}
+
+/// Without these, the model would not learn a nested model's fields, or the type of an optional one.
+fn show_hidden_keywords(function: &mut Schema, parameters: &mut Value, hidden: &[&str]) {
+    for name in ["$defs", "definitions"] {
+        if let Some(definitions) = parameters.get(name).filter(|_| hidden.contains(&"$ref")) {
+            describe(function, "\n", &format!("Its {name}: {}", spaced(definitions)));
+        }
+    }
+    visit(parameters, "", &mut |path, schema| {
+        if !path.is_empty() && hidden.iter().any(|keyword| schema.get(keyword).is_some()) {
+            spell_out(schema);
+        }
+    });
 }
 
 /// The definition with as few changes as `renders` demands. What a schema loses moves to a description.

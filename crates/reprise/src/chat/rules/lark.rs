@@ -6,10 +6,9 @@
 use std::collections::HashMap;
 use std::fmt::Write as _;
 
-use serde_json::Value;
-
 use crate::chat::dialect::Dialect;
 use crate::chat::dialect::markup::{Piece, is_tag, pieces};
+pub(super) use crate::grammar::lark_string as quoted;
 
 pub const EMPTY: &str = "\"\"";
 
@@ -19,10 +18,6 @@ pub struct Lark<'a> {
     names: usize,
     /// The rule for each piece of markup.
     rules: HashMap<String, String>,
-}
-
-pub fn quoted(text: &str) -> String {
-    Value::from(text).to_string()
 }
 
 /// Part of a rule: this text, a character at a time.

@@ -10,14 +10,15 @@ use super::lark::{Lark, quoted, spelt};
 use super::lists::{self, Entry, Others};
 use super::strings;
 use crate::chat::dialect::{Format, Literal, Notation, Spelling, Tags};
+use crate::chat::parse::fits_identifier;
 use crate::chat::schema::{kind_of, resolve};
 use crate::grammar::MAX_BYTES;
-use crate::grammar::schema::{embedded, raw_string};
+use crate::grammar::schema::{embedded, json_rule, raw_string};
 use crate::{Error, Result};
 
 static ANY: Value = Value::Bool(true);
 /// A key that the schema does not name, where no quotes enclose it.
-const BARE_KEY: &str = r#"/[^\x00-\x20<>"'=:,(){}\[\]\\]+/"#;
+const BARE_KEY: &str = r#"/[^\x00-\x20\s<>"'=:,(){}\[\]\\]+/"#;
 const QUOTED_KEY: &str = r#"/[^\x00-\x1F"'\\]*/"#;
 
 /// Where a value stands, which decides how it is written.
@@ -47,7 +48,7 @@ pub fn arguments(lark: &mut Lark, root: &Value) -> Result<String> {
         sort_properties(&mut root);
     }
     if let Notation::Json = format.notation {
-        let body = json_rule(root, format)?;
+        let body = spaced_json(root, format)?;
         return Ok(lark.rule(&body));
     }
     let mut values =
@@ -78,18 +79,18 @@ fn sort_properties(schema: &mut Value) {
 }
 
 /// The body of a rule for JSON, spaced as the template writes it.
-fn json_rule(mut schema: Value, format: &Format) -> Result<String> {
+fn spaced_json(schema: Value, format: &Format) -> Result<String> {
     let values = &format.values;
     if values.spelling == Spelling::LooseJson {
         return embedded(&schema);
     }
-    schema["x-guidance"] = json!({
+    let options = json!({
         "whitespace_flexible": false,
         "item_separator": values.comma,
         "key_separator": values.colon,
         "json_allow_general_unicode_escapes": values.escapes_non_ascii,
     });
-    Ok(format!("%json {schema}"))
+    Ok(json_rule(schema, options))
 }
 
 /// The type that one of a schema's alternatives names or implies.
@@ -121,11 +122,42 @@ impl Values<'_, '_> {
             return self
                 .body(&json!({ "anyOf": kinds.map(|kind| json!({ "type": kind })) }), place);
         };
+        let mut keys = schema["properties"].as_object().into_iter().flat_map(|all| all.keys());
+        if let Some(key) = keys.find(|key| !self.can_spell(key, place)) {
+            return Err(Error::Grammar(format!(
+                "this model's format of calls cannot write the key {key:?}; rename it"
+            )));
+        }
         match (&self.format.notation, place) {
             (Notation::Tags(tags), Place::Call) => Ok(self.tags(schema, tags)),
             (Notation::Tags(tags), Place::Argument) => Ok(self.tagged(schema, kind, tags)),
             (Notation::Literal(literal), Place::Call) => Ok(self.literal(schema, literal)),
             _ => self.untagged(schema, kind, place),
+        }
+    }
+
+    /// Whether the parser would read this key back, from an object that stands in `place`.
+    fn can_spell(&self, key: &str, place: Place) -> bool {
+        let is_bare = !key.is_empty() && key.trim() == key && !key.contains('\n');
+        match (&self.format.notation, place) {
+            (Notation::Tags(tags), Place::Call) => {
+                is_bare
+                    && !tags
+                        .infix("string")
+                        .trim_start()
+                        .chars()
+                        .take(1)
+                        .any(|end| key.contains(end))
+            }
+            (Notation::Literal(literal), Place::Call) if literal.quotation_mark().is_some() => {
+                is_bare && key.chars().all(fits_identifier)
+            }
+            _ if self.format.values.spelling == Spelling::Bare => {
+                is_bare
+                    && !key.contains(':')
+                    && !key.starts_with(['"', '\'', '(', ')', '[', ']', '{', '}', ','])
+            }
+            _ => true,
         }
     }
 
@@ -170,7 +202,7 @@ impl Values<'_, '_> {
         Ok(match kind {
             "string" if place == Place::Argument || !is_json => self.string(schema, place),
             "array" | "object" if is_json && !schema.to_string().contains("\"$ref\"") => {
-                json_rule(schema.clone(), self.format)?
+                spaced_json(schema.clone(), self.format)?
             }
             "array" => format!(r#""[" {} "]""#, self.items(schema, &comma)),
             "object" => {
@@ -191,7 +223,7 @@ impl Values<'_, '_> {
                     words.filter(|word| allowed.is_none_or(|all| all.contains(&word.0.into())));
                 Vec::from_iter(words.map(|word| word.1)).join(" | ")
             }
-            _ => json_rule(schema.clone(), self.format)?,
+            _ => spaced_json(schema.clone(), self.format)?,
         })
     }
 

@@ -93,7 +93,10 @@ impl<'a> Parser<'a> {
         } else if self.eat("<") {
             Token(format!("<[{}]>", self.token_ids()?))
         } else if self.eat("!<") {
-            Token(format!("<[^{}]>", self.token_ids()?))
+            // An end token would end the text in the middle of the grammar.
+            let ends =
+                String::from_iter(self.tokenizer.end_tokens().iter().map(|id| format!(",{id}")));
+            Token(format!("<[^{}{ends}]>", self.token_ids()?))
         } else if self.eat("(") {
             let inner = if depth < MAX_DEPTH {
                 self.choice(depth + 1)?

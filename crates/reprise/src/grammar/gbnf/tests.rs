@@ -48,6 +48,7 @@ fn tokens_are_named_by_their_text() {
     let name = str::from_utf8(TOKENIZER.token_bytes(1)).unwrap();
     let probe = probe(&format!("root ::= {name} !{name}* {name} <[50-52,60]>"));
     assert!(probe.takes_tokens(&[1, 70, 300, 1, 51]) && !probe.takes_tokens(&[1, 1, 1, 60]));
+    assert!(!probe.takes_tokens(&[1, 70]));
     assert!(
         to_lark("root ::= <no such token>", &TOKENIZER)
             .unwrap_err()

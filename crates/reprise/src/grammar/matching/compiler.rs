@@ -24,6 +24,10 @@ const KEPT: usize = 16;
 /// limits, so that the most optional properties fit. They also bound the time that an ambiguous grammar takes.
 const MAX_ITEMS_IN_ROW: usize = 4000;
 const MAX_ITEMS_IN_STEP: usize = 100_000;
+/// The lexer's work for compiling, and for one mask. llguidance's own limits are too low for a password's pattern
+/// on a real vocabulary.
+const INITIAL_LEXER_FUEL: u64 = 4_000_000;
+const STEP_LEXER_FUEL: u64 = 1_000_000;
 
 pub struct Compiler {
     factory: ParserFactory,
@@ -48,6 +52,8 @@ impl Compiler {
         limits.verbose_errors = false;
         limits.max_items_in_row = MAX_ITEMS_IN_ROW;
         limits.step_max_items = MAX_ITEMS_IN_STEP;
+        limits.initial_lexer_fuel = INITIAL_LEXER_FUEL;
+        limits.step_lexer_fuel = STEP_LEXER_FUEL;
         Ok(Self { factory, vocabulary, kept: Mutex::default() })
     }
 

@@ -143,7 +143,7 @@ impl Graph {
         Ok(matches!(kind, Kind::Text(text) if self.has_text(text)? == Some(false)))
     }
 
-    fn admits_nothing(&mut self, id: Id) -> Outcome<bool> {
+    pub fn admits_nothing(&mut self, id: Id) -> Outcome<bool> {
         if let Some(&known) = self.void.get(&id) {
             return Ok(known);
         }

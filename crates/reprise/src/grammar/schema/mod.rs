@@ -23,7 +23,7 @@ use indexmap::IndexSet;
 use serde_json::{Value, json};
 
 use self::graph::Graph;
-use super::{failure, on_large_stack};
+use super::{failure, lark_string, on_large_stack};
 use crate::Result;
 
 /// Whitespace between JSON's tokens. It is bounded, so a model that loves it still closes its object.
@@ -31,22 +31,54 @@ const WHITESPACE: &str = r"[\x20\x0A\x0D\x09]{1,20}";
 
 /// The body of a Lark rule for JSON that is valid under `schema`, with any spacing.
 pub fn embedded(schema: &Value) -> Result<String> {
-    let mut schema = rewrite(schema)?;
-    let mut options = json!({ "whitespace_pattern": WHITESPACE });
-    // llguidance would take "\u0061" for a key other than "a", and allow it any value. Elsewhere it has `\u` only for
-    // control characters, so that escape is left out unless the schema names such a character.
-    let text = schema.to_string();
-    if has_named_and_free_keys(&schema) && !text.contains(r"\u00") && !text.contains('\x7F') {
-        options["json_allowed_escapes"] = r#"nrbtf\""#.into();
-    }
-    schema["x-guidance"] = options;
-    Ok(format!("%json {schema}"))
+    Ok(json_rule(rewrite(schema)?, json!({ "whitespace_pattern": WHITESPACE })))
 }
 
-fn has_named_and_free_keys(schema: &Value) -> bool {
-    let is_open = schema["properties"].is_object() && schema["additionalProperties"] != false;
-    let members = schema.as_object().into_iter().flat_map(|members| members.values());
-    is_open || members.chain(schema.as_array().into_iter().flatten()).any(has_named_and_free_keys)
+/// The body of a Lark rule for JSON under a rewritten schema, with llguidance's `options`.
+pub fn json_rule(mut schema: Value, mut options: Value) -> String {
+    // llguidance would take "\u0061" for a key other than "a", and allow it any value. Elsewhere it has `\u` only for
+    // control characters, so that escape is left out. If the schema names such a character, the other keys are.
+    let text = schema.to_string();
+    let needs_escapes = text.contains(r"\u00")
+        || text.contains('\x7F')
+        || options["json_allow_general_unicode_escapes"] == true;
+    for_each_open_object(&mut schema, &mut |object| match needs_escapes {
+        true => object["additionalProperties"] = false.into(),
+        false => options["json_allowed_escapes"] = r#"nrbtf\""#.into(),
+    });
+    schema["x-guidance"] = options;
+    // Lark's lexer takes this character only as an escape.
+    format!("%json {schema}").replace('\x7F', r"\u007f")
+}
+
+/// Calls `change` on the objects that have both named and free keys.
+fn for_each_open_object(schema: &mut Value, change: &mut impl FnMut(&mut Value)) {
+    let is_object = schema["type"] == "object" && schema["properties"].is_object();
+    if is_object && schema["additionalProperties"] != false {
+        change(schema);
+    }
+    match schema {
+        Value::Object(members) => {
+            members.values_mut().for_each(|inner| for_each_open_object(inner, change))
+        }
+        Value::Array(items) => {
+            items.iter_mut().for_each(|inner| for_each_open_object(inner, change))
+        }
+        _ => {}
+    }
+}
+
+/// Whether an object under `schema` may have this member. In doubt, it may.
+pub fn may_have_member(schema: &Value, key: &str, value: &Value) -> bool {
+    let member =
+        json!({ "type": "object", "properties": { key: { "const": value } }, "required": [key] });
+    let is_void = on_large_stack(|| {
+        let mut graph = Graph::new();
+        let both = [read::read(schema, &mut graph)?.0, read::read(&member, &mut graph)?.0];
+        let both = graph.all(both);
+        Ok(graph.admits_nothing(both)?)
+    });
+    is_void != Ok(true)
 }
 
 /// A schema in the normal form that admits no value that is invalid under `schema`.
@@ -77,7 +109,10 @@ fn normalise(schema: &Value) -> Result<(Value, Vec<String>), String> {
 /// A Lark terminal for the raw, unquoted text of a case that is a string.
 pub fn raw_string(case: &Value) -> String {
     if let Some(texts) = case["enum"].as_array() {
-        return format!("({})", Vec::from_iter(texts.iter().map(Value::to_string)).join(" | "));
+        return format!(
+            "({})",
+            Vec::from_iter(texts.iter().filter_map(Value::as_str).map(lark_string)).join(" | ")
+        );
     }
     let most = case["maxLength"].as_u64().map_or(String::new(), |most| most.to_string());
     let length = format!("/(?s:.{{{},{most}}})/", case["minLength"].as_u64().unwrap_or(0));

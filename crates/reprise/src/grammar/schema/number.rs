@@ -7,6 +7,10 @@ use super::shape::joined;
 
 /// Up to here, every integer is an `f64`.
 pub const MAX_EXACT: f64 = (1_u64 << 53) as f64;
+/// llguidance counts in 64 bits, so it takes no bound beyond this one.
+pub const MAX_BOUND: f64 = 9e18;
+/// To match a step, llguidance searches through its remainders.
+const MAX_REMAINDERS: i128 = 1 << 17;
 
 #[derive(Clone, Default, PartialEq, Eq, Hash)]
 pub struct Number {
@@ -55,6 +59,7 @@ impl Step {
         // llguidance finds the digits in this way, by which 0.07 has sixteen.
         let shifted = (0..scale).fold(step, |shifted, _| shifted * 10.0);
         let is_taken = (1..100_000_000).contains(&digits) && scale <= 9 && shifted == digits as f64;
+        let is_taken = is_taken && without_trailing_zeros(digits) <= MAX_REMAINDERS;
         is_taken.then_some(Self { digits: digits as u32, scale })
     }
 
@@ -81,6 +86,10 @@ impl Step {
             scaled.is_some_and(|scaled| scaled % i128::from(self.digits) == 0)
         })
     }
+}
+
+fn without_trailing_zeros(digits: i128) -> i128 {
+    if digits % 10 == 0 { without_trailing_zeros(digits / 10) } else { digits }
 }
 
 /// A number's digits, and how many of them stand after the point.

@@ -161,6 +161,23 @@ fn a_strict_tool_takes_the_same_keywords_in_every_format() {
             json!([[], [[]]]),
             json!([[1]]),
         ),
+        // Strings that look like another type of the schema's.
+        (json!({ "type": ["string", "null"], "enum": ["None"] }), json!("None"), json!(null)),
+        (
+            json!({ "anyOf": [{ "const": "12" }, { "type": "integer", "maximum": 9 }] }),
+            json!("12"),
+            json!("13"),
+        ),
+        (
+            json!({ "anyOf": [{ "enum": ["[1]", "1.5"] }, { "const": [2] }] }),
+            json!("[1]"),
+            json!([3]),
+        ),
+        (
+            json!({ "const": { "size(cm)": 1, "z[b]": 2 } }),
+            json!({ "size(cm)": 1, "z[b]": 2 }),
+            json!({}),
+        ),
     ];
     for (name, template) in templates::all() {
         let engine = speaking(&template);
@@ -171,11 +188,37 @@ fn a_strict_tool_takes_the_same_keywords_in_every_format() {
             let written = |value: &Value| {
                 let whole =
                     wish(&engine, &request, &rendered(&engine, &[("f", json!({ "v": value }))]));
-                serde_json::from_str::<Value>(&whole.calls[0].1).ok().map(|all| all["v"].clone())
+                // Once it is kept from its wish, the random model may ramble on until the cap.
+                (whole.finish != Some(ChatFinish::Length))
+                    .then(|| whole.parsed_calls()[0].1["v"].clone())
             };
             assert_eq!(written(good).as_ref(), Some(good), "{name} {schema}");
             assert_ne!(written(bad).as_ref(), Some(bad), "{name} {schema}");
         }
+    }
+}
+
+#[test]
+fn a_closing_tag_in_a_nested_string_is_text() {
+    let schema =
+        json!({ "properties": { "v": { "type": "array", "items": { "type": "string" } } } });
+    let calls = [("f", json!({ "v": ["a</parameter>b", "</value>"] }))];
+    let request = with(question(), |request| request.tools = vec![Tool::new("f", schema)]);
+    let engine = speaking(&templates::xml());
+    assert_eq!(play(&engine, &request, &rendered(&engine, &calls)).parsed_calls(), calls);
+}
+
+#[test]
+fn a_key_that_the_format_cannot_write_is_refused() {
+    for (template, key) in [
+        (templates::gemma(), "dc:title"),
+        (templates::python(), "first name"),
+        (templates::xml(), "a>b"),
+    ] {
+        let tool =
+            with(Tool::new("f", json!({ "properties": { key: {} } })), |tool| tool.strict = true);
+        let request = with(question(), |request| request.tools = vec![tool]);
+        assert_refused(speaking(&template).chat(&request).map(drop), &["`f`", key, "rename"]);
     }
 }
 

@@ -27,11 +27,11 @@ impl Entry {
             let function = json!({ "name": "note", "arguments": { "text": spelling(call) } });
             json!({ "id": id(call), "type": "function", "function": function })
         }));
-        let has_both = !calls.is_empty() && !self.text.is_empty();
+        let reasons = self.calls.first().is_some_and(|call| call % 3 == 0 || !self.text.is_empty());
         Message::new(self.role, &self.text)
             .with_field("tool_call_id", self.answers.map(id))
             .with_field("tool_calls", Some(calls).filter(|calls| !calls.is_empty()))
-            .with_field("reasoning_content", has_both.then_some("Hm."))
+            .with_field("reasoning_content", reasons.then_some("Hm."))
     }
 
     fn words(&self) -> impl Iterator<Item = usize> {
@@ -219,7 +219,15 @@ fn try_histories(model: &Model, count: u64) -> Tally {
         for pair in Vec::from_iter(prompts).windows(2) {
             let [(len, prompt), (longer_len, longer)] = pair else { unreachable!() };
             let itself = keeps(model, &history[..*longer_len], *len, has_tools);
-            if itself.unwrap_or(is_steady[usize::from(has_tools)]) {
+            // A template may look up a result's call in the whole chat, and find one that comes later.
+            let is_called_later = |entry: &Entry| {
+                history[*len..]
+                    .iter()
+                    .any(|later| entry.answers.is_some_and(|call| later.calls.contains(&call)))
+            };
+            let is_steady =
+                is_steady[usize::from(has_tools)] && !history[..*len].iter().any(is_called_later);
+            if itself.unwrap_or(is_steady) {
                 tally.prefixes += 1;
                 if !begins_with(longer, prompt, &history[..*len]) {
                     tally
@@ -235,8 +243,7 @@ fn try_histories(model: &Model, count: u64) -> Tally {
 #[test]
 fn damaged_histories_arrive_whole() {
     for (name, template) in picky::all().into_iter().chain(templates::all()) {
-        let tally = try_histories(speaking(&template).model(), std::env::var("N").map_or(150, |n| n.parse().unwrap()));
-        if std::env::var("N").is_ok() { println!("## {name} {} {:?}", tally.refused, Vec::from_iter(tally.faults.iter().map(|f| f.lines().next().unwrap().chars().take(30).collect::<String>()))); tally.faults.iter().take(1).for_each(|f| println!("{f}")); continue; } //TMP
+        let tally = try_histories(speaking(&template).model(), 150);
         assert!(tally.faults.is_empty(), "{name}, {}", tally.faults[0]);
         assert!(tally.refused == 0 && tally.prefixes > 0, "{name}: {tally:?}");
     }

@@ -35,12 +35,31 @@ fn results_are_bound_by_id_where_the_model_sees_none() {
     };
     assert_eq!(after_calls(&[result(1, "B"), result(0, "A")]), "(tool A)(tool B)");
     assert_eq!(after_calls(&[result(0, "A")]), "(tool A)");
-    assert_eq!(after_calls(&[result(0, "A"), result(1, "B"), result(0, "Z")]), "(tool A\n\nZ)(tool B)");
+    assert_eq!(
+        after_calls(&[result(0, "A"), result(1, "B"), result(0, "Z")]),
+        "(tool A\n\nZ)(tool B)"
+    );
     assert_eq!(after_calls(&[result(1, "B")]), "(tool [no result was sent])(tool B)");
     assert_eq!(after_calls(&[result(1, "B"), result(7, "A")]), "(tool A)(tool B)");
     assert_eq!(
         after_calls(&[result(7, "X"), result(0, "A"), result(1, "B")]),
         "(tool [the result of an earlier call]\nX)(tool A)(tool B)"
+    );
+}
+
+#[test]
+fn late_results_are_sorted_and_say_what_they_answer() {
+    let late = |calls: &[&str], results: &[Message]| {
+        let turns = turns(
+            &picky::tolerant(),
+            &[&[user("Go"), notes("", calls), user("Hurry")], results].concat(),
+        );
+        turns.split_once("(user Hurry)").unwrap().1.to_owned()
+    };
+    assert_eq!(late(&["a"], &[result(0, "A")]), "(tool A)");
+    assert_eq!(
+        late(&["a", "b"], &[result(1, "B"), result(0, "A")]),
+        "(tool [the result of note [a]]\nA)(tool [the result of note [b]]\nB)"
     );
 }
 
@@ -113,8 +132,10 @@ fn old_reasoning_is_dropped_but_a_mention_of_its_tag_is_text() {
     let answer =
         |text| turns(&picky::wants_a_question(), &[user("a"), Message::assistant(text), user("b")]);
     assert_eq!(answer("<think>Hm</think>Yes"), "(user a)(assistant Yes)(user b)");
-    assert_eq!(answer("Hm</think>\nYes"), "(user a)(assistant \nYes)(user b)");
-    assert_eq!(answer("End with </think>."), "(user a)(assistant End with </think>.)(user b)");
+    assert_eq!(answer("Hm\n</think>\nYes"), "(user a)(assistant \nYes)(user b)");
+    for text in ["End with </think>.", "end = </think>\nYes", "Write:\n```\n</think>\n```"] {
+        assert_eq!(answer(text), format!("(user a)(assistant {text})(user b)"));
+    }
 }
 
 #[test]
@@ -207,6 +228,13 @@ fn a_schema_that_trips_the_template_keeps_its_meaning() {
         shown(adds, json!({ "type": { "type": "string" } })),
         format!(r#"f: Parameter type: {{"type": "string"}}{other}"#)
     );
+    assert_eq!(
+        shown(
+            "{{ p.type }}",
+            json!({ "a": { "anyOf": [{ "type": "integer" }, { "type": "null" }] } })
+        ),
+        r#"f:  a integer (anyOf: [{"type": "integer"}, {"type": "null"}]);g:  b string ;"#
+    );
     let refuses = [adds, "{{ raise_exception('no') if p.pattern }}"].concat();
     assert_eq!(
         shown(&refuses, json!({ "a": { "pattern": "x" } })),
@@ -214,6 +242,19 @@ fn a_schema_that_trips_the_template_keeps_its_meaning() {
             r#"f: Its parameters, as a JSON Schema: {{"properties": {{"a": {{"pattern": "x"}}}}}}{other}"#
         )
     );
+}
+
+#[test]
+fn definitions_that_the_template_leaves_out_are_described() {
+    let start = "{% for t in tools or [] %}{{ t.function.name }}: {{ t.function.description }}\
+                 {% for name, p in t.function.parameters.properties | items %} {{ name }} {{ p.description }}\
+                 {% endfor %}{% endfor %}";
+    let schema = json!({ "properties": { "to": { "$ref": "#/$defs/Port" } }, "$defs": { "Port": { "enum": ["Cadiz"] } } });
+    let request = with(question(), |request| request.tools = vec![Tool::new("f", schema)]);
+    let prompt =
+        speaking(&picky::template(start, picky::TURN)).model().render_chat(&request).unwrap();
+    let expected = r##"f: Its $defs: {"Port": {"enum": ["Cadiz"]}} to ($ref: "#/$defs/Port")"##;
+    assert!(prompt.starts_with(expected), "{prompt}");
 }
 
 #[test]
@@ -252,6 +293,8 @@ fn an_effort_becomes_the_nearest_level_that_the_template_takes() {
             engine.model().render_chat(&request).unwrap().replace("(user Go)(assistant ", "")
         });
         assert_eq!(levels.join(" "), expected);
+        let request = with(question(), |request| request.thinking.effort = Some("auto".into()));
+        engine.model().render_chat(&request).unwrap();
     }
 }
 

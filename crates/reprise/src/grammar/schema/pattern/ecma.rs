@@ -139,6 +139,17 @@ impl<'a> Respeller<'a> {
     fn class(&mut self) -> Result<String, String> {
         let (is_negated, mut members) = (self.eat("^"), Vec::new());
         while !self.eat("]") {
+            // Rust's intersection and difference, as in `[a-z&&[^aeiou]]`.
+            if let Some(operator) =
+                ["&&", "--"].into_iter().find(|sign| self.rest.starts_with(&format!("{sign}[")))
+            {
+                self.rest = &self.rest[3..];
+                let (left, right) = (self.set(&members, false), self.class()?);
+                let not = if is_negated { "^" } else { "" };
+                let class = self.eat("]").then(|| format!("[{not}{left}{operator}{right}]"));
+                return class
+                    .ok_or_else(|| invalid(format!("a class must end after `{operator}[…]`")));
+            }
             let first = self.member()?;
             if self.rest.starts_with("-]") || !self.eat("-") {
                 members.push((first, None));

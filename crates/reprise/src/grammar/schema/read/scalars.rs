@@ -6,7 +6,7 @@ use serde_json::Value;
 
 use super::{Keyword, Reader, Reading, formats};
 use crate::grammar::schema::graph::{ANYTHING, Id, NOTHING, Node, Side};
-use crate::grammar::schema::number::{Bound, MAX_EXACT, Number, Step};
+use crate::grammar::schema::number::{Bound, MAX_BOUND, MAX_EXACT, Number, Step};
 use crate::grammar::schema::shape::{Array, Count, Key, KeyRule, Keys, Kind, Object, Text};
 
 impl<'a> Reader<'a> {
@@ -98,6 +98,10 @@ impl<'a> Reader<'a> {
             _ => (name == "exclusiveMinimum", true),
         };
         let bound = Bound { value: value.as_f64().ok_or("it must be a number")?, is_exclusive };
+        let inward = if is_minimum { 1.0 } else { -1.0 };
+        if bound.value * inward >= MAX_BOUND {
+            return Err(format!("numbers beyond {MAX_BOUND:e} cannot be enforced; use a string"));
+        }
         let (minimum, maximum) = (is_minimum.then_some(bound), (!is_minimum).then_some(bound));
         Ok(self.constraint(Kind::Number(Number { minimum, maximum, ..Number::default() })))
     }

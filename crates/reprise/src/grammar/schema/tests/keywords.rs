@@ -355,3 +355,20 @@ fn a_raw_string_keeps_the_demands_of_its_schema() {
         assert!(probe.takes(valid) && !probe.takes(invalid), "{terminal}");
     }
 }
+
+#[test]
+fn a_bound_near_zero_is_moved_inwards() {
+    assert_takes(
+        json!({ "type": "number", "exclusiveMinimum": 1e-300 }),
+        json!([0.001]),
+        json!([0]),
+    );
+    assert_takes(json!({ "type": "number", "minimum": -5e-324 }), json!([0]), json!([-0.001]));
+}
+
+#[test]
+fn an_escape_does_not_make_a_named_key_a_free_one() {
+    let schema = json!({ "type": "object", "properties": { "a": { "type": "integer" }, "b": { "const": "\u{1b}" } } });
+    let probe = probe(&schema);
+    assert!(probe.takes(r#"{"a":1,"b":"\u001b"}"#) && !probe.takes(r#"{"\u0061":"x"}"#));
+}

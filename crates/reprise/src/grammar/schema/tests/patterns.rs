@@ -84,3 +84,14 @@ fn random_patterns_match_what_a_backtracking_engine_finds() {
     }
     assert!(compared > 250, "{compared}");
 }
+
+#[test]
+fn rusts_operations_on_classes_are_read() {
+    for pattern in ["^[a-z&&[^aeiou]]+$", "^[a-z--[aeiou]]+$"] {
+        super::assert_takes(
+            json!({ "type": "string", "pattern": pattern }),
+            json!(["bcd"]),
+            json!(["a]", "bad"]),
+        );
+    }
+}

@@ -46,7 +46,14 @@ fn a_keyword_is_refused_or_dropped_by_its_place() {
             json!([1, 2]),
         ),
         (json!({ "type": "number", "multipleOf": 0.07 }), "multipleOf", "rounder", json!(1)),
-        (json!({ "type": "integer", "multipleOf": 99_991, "allOf": [{ "multipleOf": 99_989 }] }), "allOf/0/multipleOf", "digits", json!(99_991)),
+        (
+            json!({ "type": "integer", "multipleOf": 99_991, "allOf": [{ "multipleOf": 99_989 }] }),
+            "allOf/0/multipleOf",
+            "digits",
+            json!(99_991),
+        ),
+        (json!({ "type": "integer", "multipleOf": 99_999_989 }), "multipleOf", "rounder", json!(1)),
+        (json!({ "type": "number", "minimum": 1e20 }), "minimum", "beyond", json!(1)),
         (json!({ "type": "object", "minProperties": 2 }), "minProperties", "repeating", json!({})),
         (
             json!({ "type": "object", "properties": wide }),

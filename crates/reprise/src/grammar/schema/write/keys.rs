@@ -58,7 +58,7 @@ impl Writer<'_> {
             Some(sets) if sets.is_empty() => FreeKeys::Any(NOTHING),
             Some(sets) => FreeKeys::Matching(sets),
             None => {
-                refusals.push(Refusal::new(&place, "the keys that it allows are too complex; use simpler patterns that do not overlap"));
+                refusals.push(Refusal::new(&place, "the keys that it allows are too complex; use a smaller `maxLength`, or simpler patterns that do not overlap"));
                 FreeKeys::Any(ANYTHING)
             }
         })

@@ -5,11 +5,11 @@ use serde_json::{Value, json};
 
 use super::{Writer, Written, counted};
 use crate::grammar::schema::graph::{Outcome, Refusal};
-use crate::grammar::schema::number::{Bound, MAX_EXACT, Number, Step};
+use crate::grammar::schema::number::{Bound, MAX_BOUND, MAX_EXACT, Number, Step};
 use crate::grammar::schema::shape::Text;
 
-/// llguidance counts in 64 bits, so a bound beyond this one is moved here.
-const MAX_BOUND: f64 = 9e18;
+/// llguidance spells a bound out digit by digit, so one that is nearer to zero than this is moved.
+const MIN_BOUND: f64 = 1e-20;
 
 /// One case for each type among the values.
 pub fn listed(values: &IndexSet<Value>) -> Vec<Value> {
@@ -38,6 +38,8 @@ pub fn number(number: &Number, refusals: &mut Vec<Refusal>) -> Option<Value> {
             _ if turned.abs() >= MAX_EXACT && turned != -MAX_BOUND => (turned.next_up(), false),
             _ if number.is_integer && is_exclusive => (turned.floor() + 1.0, false),
             _ if number.is_integer => (turned.ceil(), false),
+            _ if turned > 0.0 && turned < MIN_BOUND => (MIN_BOUND, false),
+            _ if turned < 0.0 && turned > -MIN_BOUND => (0.0, false),
             _ => (turned, is_exclusive),
         };
         Bound { value: turned * inward + 0.0, is_exclusive }
@@ -55,7 +57,9 @@ pub fn number(number: &Number, refusals: &mut Vec<Refusal>) -> Option<Value> {
             case[names[usize::from(is_exclusive)]] = value.into();
         }
     }
-    if let Some(((&first, others), place)) = number.multiple_of.split_first().zip(number.step_place.as_ref()) {
+    if let Some(((&first, others), place)) =
+        number.multiple_of.split_first().zip(number.step_place.as_ref())
+    {
         let step = others.iter().copied().try_fold(first, Step::and).unwrap_or_else(|| {
             refusals.push(Refusal::new(place, "with the other steps, it has too many digits"));
             first
@@ -94,4 +98,3 @@ impl Writer<'_> {
         Ok(())
     }
 }
-

@@ -15,6 +15,8 @@ from safetensors.numpy import save_file
 
 TYPES = ["F32", "F16", "BF16", "Q8_0", "Q4_0", "Q4_1", "Q5_0", "Q5_1", "Q4_K", "Q5_K", "Q6_K"]
 TYPES += ["Q2_K", "Q3_K", "IQ4_NL", "IQ4_XS", "MXFP4"]
+TYPES += ["IQ1_S", "IQ1_M", "IQ2_XXS", "IQ2_XS", "IQ2_S", "IQ3_XXS", "IQ3_S"]
+TYPES += ["TQ1_0", "TQ2_0", "Q1_0", "Q2_0", "NVFP4", "F8_E4M3"]
 
 
 def main() -> None:

@@ -18,7 +18,7 @@ pub use blocks::{
 };
 pub use pipeline::{Draw, Drawn, LAUNCHED, Pipeline};
 pub use plan::{Buffer, BufferShape, Capacity, Height, KvGroup, KvType, Pieces, Plan, Recurrent};
-use reprise_formats::Tensor;
+use reprise_formats::{DType, Tensor};
 
 /// Positions in one KV page.
 pub const PAGE_TOKENS: usize = 16;
@@ -104,6 +104,11 @@ pub fn matrix_identity(tensor: &Tensor, digest: u128) -> String {
 pub trait Backend: WeightStore + Send + Sync {
     /// The device and its kernels, for people to read.
     fn describe(&self) -> String;
+
+    /// Whether it takes matrices of this type. Any other is refused when it is loaded.
+    fn has_type(&self, _dtype: DType) -> bool {
+        true
+    }
 
     /// Identifies the loaded weights and the arithmetic: equal fingerprints give equal numbers.
     fn fingerprint(&self) -> u128;

@@ -56,6 +56,26 @@ impl Random {
                     block[0] = 118 + self.below(4) as u8;
                     continue;
                 }
+                DType::FP8 => {
+                    block[0] &= 0x9f;
+                    continue;
+                }
+                DType::NVFP4 => {
+                    block[..4].iter_mut().for_each(|scale| *scale &= 0x0f);
+                    continue;
+                }
+                // The top nibble of its scale, which lies in four parts.
+                DType::IQ1M => {
+                    block[55] = block[55] & 0x8f | 0x10;
+                    continue;
+                }
+                DType::IQ2XXS | DType::IQ2XS | DType::IQ2S | DType::IQ3XXS | DType::IQ3S => {
+                    (&[0], 4e-4)
+                }
+                DType::IQ1S => (&[0], 1e-2),
+                DType::Q1_0 | DType::Q2_0 => (&[0], 0.1),
+                DType::TQ1_0 => (&[52], 0.1),
+                DType::TQ2_0 => (&[64], 0.1),
                 DType::F16 => (&[0], 0.1),
                 DType::Q8_0 | DType::IQ4NL => (&[0], 1e-3),
                 DType::Q4_0 | DType::Q5_0 => (&[0], 1e-2),

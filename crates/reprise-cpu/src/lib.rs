@@ -10,6 +10,7 @@ mod kernels;
 mod memory;
 mod ops;
 mod pool;
+mod scales;
 mod simd;
 mod weights;
 

@@ -13,8 +13,10 @@ use crate::kernels::blocks::{self, Block};
 use crate::kernels::dense::{self, Column};
 use crate::kernels::inputs::{Biased, Input, Signed};
 use crate::kernels::quantised;
+use crate::kernels::rows::AddScaledLanes;
 use crate::memory::{Disjoint, Region};
 use crate::pool::Pool;
+use crate::scales::PanelScales;
 use crate::simd::{Floats, Isa, LANES, MAX_PANELS};
 
 /// Small matrices share regions of this size, so that they too lie in huge pages.
@@ -25,8 +27,9 @@ const READ_BYTES: usize = 128 << 10;
 /// Evaluates `$dense` or `$quantised` with `$packed` as the packed form of `$dtype`.
 macro_rules! with_packed {
     ($packed:ident = $dtype:expr, $dense:expr, $quantised:expr) => {
-        with_packed!(@ $packed, $dtype, $dense, [F32 F16 BF16],
-            $quantised, [Q8_0 Q4_0 Q4_1 Q5_0 Q5_1 Q2K Q3K Q4K Q5K Q6K IQ4NL IQ4XS MXFP4])
+        with_packed!(@ $packed, $dtype, $dense, [F32 F16 BF16 FP8],
+            $quantised, [Q8_0 Q4_0 Q4_1 Q5_0 Q5_1 Q2K Q3K Q4K Q5K Q6K IQ4NL IQ4XS MXFP4 NVFP4
+                IQ1S IQ1M IQ2XXS IQ2XS IQ2S IQ3XXS IQ3S TQ1_0 TQ2_0 Q1_0 Q2_0])
     };
     (@ $packed:ident, $dtype:expr, $dense:expr, [$($d:ident)*], $quantised:expr, [$($q:ident)*]) => {
         match $dtype {
@@ -51,6 +54,7 @@ struct Placement {
     panel_bytes: usize,
     region: usize,
     bytes: Range<usize>,
+    scales: Option<PanelScales>,
 }
 
 impl PackedWeights {
@@ -65,7 +69,9 @@ impl PackedWeights {
         self.used = bytes.end.next_multiple_of(64);
         let digest = pack(tensor, pool, &mut self.regions[region][bytes.clone()])?;
         self.digest.update(matrix_identity(tensor, digest).as_bytes());
-        self.matrices.push(Placement { dtype: tensor.dtype(), panel_bytes, region, bytes });
+        let scales = PanelScales::of(tensor)?;
+        scales.iter().for_each(|scales| self.digest.update(cast_slice(scales.all())));
+        self.matrices.push(Placement { dtype: tensor.dtype(), panel_bytes, region, bytes, scales });
         Ok(Matrix(self.matrices.len() - 1))
     }
 
@@ -83,8 +89,14 @@ impl PackedWeights {
     }
 
     pub fn matrix(&self, matrix: Matrix) -> Panels<'_> {
-        let Placement { dtype, panel_bytes, region, ref bytes } = self.matrices[matrix.0];
-        Panels { dtype, panel_bytes, bytes: &self.regions[region][bytes.clone()] }
+        let Placement { dtype, panel_bytes, region, ref bytes, ref scales } =
+            self.matrices[matrix.0];
+        Panels {
+            dtype,
+            panel_bytes,
+            bytes: &self.regions[region][bytes.clone()],
+            scales: scales.as_ref(),
+        }
     }
 
     /// A vector, padded with zeros to whole lanes.
@@ -161,6 +173,7 @@ pub struct Panels<'a> {
     dtype: DType,
     panel_bytes: usize,
     bytes: &'a [u8],
+    scales: Option<&'a PanelScales>,
 }
 
 impl Panels<'_> {
@@ -174,14 +187,39 @@ impl Panels<'_> {
     }
 
     /// Writes 16 outputs for each token and each of these panels, as far as the instruction set takes them.
+    /// `spare` is as long as `out`.
     pub fn multiply(
         &self,
         isa: Isa,
         panels: [usize; MAX_PANELS],
         inputs: Inputs<'_>,
         out: &mut [Floats],
+        spare: &mut [Floats],
     ) {
-        let panels = panels.map(|index| self.panel(index));
+        let whole = panels.map(|index| self.panel(index));
+        let Some(scales) = self.scales else { return self.product(isa, whole, inputs, out) };
+        let group_bytes =
+            LANES * scales.columns / self.dtype.block_len() * self.dtype.block_bytes();
+        out.fill([0.0; LANES]);
+        for group in 0..scales.groups() {
+            let bytes = group * group_bytes..self.panel_bytes.min((group + 1) * group_bytes);
+            let inputs = Inputs { floats: &inputs.floats[group * scales.columns..], ..inputs };
+            self.product(isa, whole.map(|panel| &panel[bytes.clone()]), inputs, spare);
+            isa.run(AddScaledLanes {
+                x: spare,
+                factors: panels.map(|panel| scales.get(panel, group)),
+                out,
+            });
+        }
+    }
+
+    fn product(
+        &self,
+        isa: Isa,
+        panels: [&[u8]; MAX_PANELS],
+        inputs: Inputs<'_>,
+        out: &mut [Floats],
+    ) {
         let Inputs { floats, stride, biased, signed } = inputs;
         with_packed!(
             P = self.dtype,
@@ -210,5 +248,11 @@ impl Panels<'_> {
             isa.run(dense::DecodeRow::<P> { panel: cast_slice(panel), lane, out }),
             isa.run(quantised::DecodeRow::<P> { panel: cast_slice(panel), lane, out })
         );
+        if let Some(scales) = self.scales {
+            for (group, values) in out.chunks_mut(scales.columns).enumerate() {
+                let factor = scales.get(row / LANES, group)[lane];
+                values.iter_mut().for_each(|value| *value *= factor);
+            }
+        }
     }
 }

@@ -13,7 +13,7 @@ mod weights;
 use std::sync::Arc;
 
 use reprise_backend::{Backend, Capacity, Error, Executor, Matrix, Plan, Vector, WeightStore};
-use reprise_formats::Tensor;
+use reprise_formats::{DType, Tensor};
 use xxhash_rust::xxh3::xxh3_128;
 
 pub use crate::device::adapters;
@@ -82,6 +82,10 @@ impl Backend for Gpu {
     }
 
     /// Another driver may round differently.
+    fn has_type(&self, dtype: DType) -> bool {
+        weights::Layout::find(dtype).is_some()
+    }
+
     fn fingerprint(&self) -> u128 {
         let wgpu::AdapterInfo { name, backend, driver, driver_info, .. } = &self.device.info;
         let lanes = self.device.traits.subgroup_lanes;

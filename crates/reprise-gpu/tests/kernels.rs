@@ -45,7 +45,13 @@ fn a_products_shapes_give_the_same_bits() {
     const ROWS: usize = 60;
     for dtype in DType::ALL {
         let (mut gpu, mut random, width) = (Gpu::open(0, 1).unwrap(), Random(1), 9 * 256);
-        let weight = gpu.load_matrix(&random.matrix(dtype, 20, width).unwrap()).unwrap();
+        let weight = gpu.load_matrix(&random.matrix(dtype, 20, width).unwrap());
+        if !gpu.has_type(dtype) {
+            let message = weight.unwrap_err().to_string();
+            assert!(message.contains(dtype.name()) && message.contains("cpu"), "{message}");
+            continue;
+        }
+        let weight = weight.unwrap();
         let linear = Linear { weight, bias: Some(gpu.load_vector(&random.values(20))) };
         let mut plan = Plan::default();
         let [x, out] = [width, 20].map(|width| plan.buffer(Height::Tokens, width));

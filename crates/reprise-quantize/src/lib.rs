@@ -14,7 +14,7 @@ use std::io::Write;
 use std::path::Path;
 
 use reprise_formats::export::Export;
-use reprise_formats::{Checkpoint, DType};
+use reprise_formats::{Checkpoint, DType, Tensor};
 
 pub use error::Error;
 pub use scheme::Scheme;
@@ -68,6 +68,8 @@ pub fn is_source(path: &Path) -> Result<bool, Error> {
 fn quantized_type(path: &Path) -> Result<Option<DType>, Error> {
     let model = Checkpoint::open(path)?;
     let is_native = |dtype| Some(dtype) == model.family.native_type;
-    let mut types = model.tensors().map(|tensor| tensor.dtype());
-    Ok(types.find(|&dtype| dtype.block_len() > 1 && !is_native(dtype)))
+    let is_quantized = |tensor: &&Tensor| {
+        tensor.scales().is_some() || tensor.dtype().is_quantised() && !is_native(tensor.dtype())
+    };
+    Ok(model.tensors().find(is_quantized).map(Tensor::dtype))
 }

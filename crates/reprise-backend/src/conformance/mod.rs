@@ -33,7 +33,8 @@ pub fn run<B: Backend + 'static>(
     case: Case,
 ) -> Result<Vec<f32>, Error> {
     let mut suite = Suite { case, random: Random(case.seed), results: Vec::new() };
-    for dtype in DType::ALL {
+    let backend = create()?;
+    for dtype in DType::ALL.into_iter().filter(|&dtype| backend.has_type(dtype)) {
         suite.products(create()?, dtype)?;
     }
     suite.experts(create()?)?;

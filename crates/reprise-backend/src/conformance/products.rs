@@ -15,7 +15,13 @@ impl Suite {
     ) -> Result<(), Error> {
         let Case { tokens, outputs, .. } = self.case;
         let inputs = self.case.inputs * 256 + if dtype.block_len() == 1 { 3 } else { 0 };
-        let tensor = self.random.matrix(dtype, outputs, inputs)?;
+        let mut tensor = self.random.matrix(dtype, outputs, inputs)?;
+        // One scale, one for each row, or one for each block of 32 by 128.
+        let grids = [[1, 1], [outputs, 1], [outputs.div_ceil(32), inputs.div_ceil(128)]];
+        if let Some(kinds) = [(DType::NVFP4, 2), (DType::FP8, 3)].iter().find(|it| it.0 == dtype) {
+            let [down, across] = grids[(self.case.seed as usize + 1) % kinds.1];
+            tensor = tensor.scaled(&self.random.matrix(DType::F32, down, across)?)?;
+        }
         let weights = tensor.to_f32()?;
         let bias = self.random.values(outputs);
         let plain = Linear { weight: backend.load_matrix(&tensor)?, bias: None };

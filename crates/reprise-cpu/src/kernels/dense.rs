@@ -43,6 +43,7 @@ macro_rules! column {
 column!(F32(Floats), load);
 column!(F16(Halves), load_f16);
 column!(BF16(Halves), load_bf16);
+column!(FP8([u8; LANES]), load_fp8);
 column!(I8([i8; LANES]), load_i8);
 
 /// Adds `panels[p][i] * rows[r][i]` to `sums[r][p]` for each `i` in order, and prefetches as much from `ahead`.

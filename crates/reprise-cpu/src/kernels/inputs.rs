@@ -33,7 +33,7 @@ pub trait Input: Pod + Send + Sync {
     ) -> [[S::F; P]; T];
 }
 
-/// For unsigned codes of up to six bits, less a bias.
+/// For unsigned codes of up to seven bits, less a bias.
 #[derive(Clone, Copy, Pod, Zeroable)]
 #[repr(C)]
 pub struct Biased {
@@ -84,12 +84,19 @@ impl Input for Biased {
     ) -> [[S::F; P]; T] {
         // Sums of 4-bit codes fit 16 bits as they are, so their bias can go with the conversion to f32.
         let is_anchored = B::BIAS == 8;
+        // Where a set has 16-bit sums, those of wide codes take one quad each.
+        let widens = B::IS_WIDE && matches!(S::SIGNS, Signs::Folded);
         let mut terms = [[s.splat(0.0); P]; T];
         unrolled!(for part in 0..B::SCALES, at most 2 => {
             let mut sums = [[s.splat_word(0); P]; T];
             if B::BIAS != 0 && !is_anchored {
                 for t in 0..T {
-                    sums[t] = [s.dot_start(B::BIAS, inputs[t].compensation[B::SCALES - 1 + part]); P];
+                    let compensation = inputs[t].compensation[B::SCALES - 1 + part];
+                    sums[t] = [if widens {
+                        s.shl(s.dot_end(s.dot_start(1, compensation)), B::BIAS.trailing_zeros())
+                    } else {
+                        s.dot_start(B::BIAS, compensation)
+                    }; P];
                 }
             }
             unrolled!(for step in 0..8 / B::SCALES => {
@@ -97,14 +104,18 @@ impl Input for Biased {
                 let codes = codes(s, weights, quad);
                 for t in 0..T {
                     for p in 0..P {
-                        sums[t][p] = s.dot(sums[t][p], codes[p], inputs[t].quads[quad]);
+                        sums[t][p] = if widens {
+                            s.wide_dot(sums[t][p], codes[p], inputs[t].quads[quad])
+                        } else {
+                            s.dot(sums[t][p], codes[p], inputs[t].quads[quad])
+                        };
                     }
                 }
             });
             for p in 0..P {
                 let scale = weights[p].scale(s, part);
                 for t in 0..T {
-                    let sum = s.dot_end(sums[t][p]);
+                    let sum = if widens { sums[t][p] } else { s.dot_end(sums[t][p]) };
                     terms[t][p] = if is_anchored {
                         let anchored = s.reinterpret(s.add_words(sum, s.splat_word(inputs[t].anchor)));
                         s.fma(anchored, scale, s.mul(scale, s.splat(-ANCHOR)))

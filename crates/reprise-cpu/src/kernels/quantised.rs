@@ -2,9 +2,9 @@
 
 use std::array;
 
-use super::blocks::Block;
+use super::blocks::{Block, Tuning};
 use super::inputs::{Input, Panel, RUN};
-use super::{PREFETCH_DISTANCE, unrolled, with_constant};
+use super::{PREFETCH_DISTANCE, unrolled, with_constant, with_panels};
 use crate::simd::{Floats, Kernel, MAX_PANELS, Simd};
 
 /// Tokens whose sums stay in registers.
@@ -27,7 +27,7 @@ impl<B: Block> Kernel for Product<'_, B> {
     fn run<S: Simd>(self, s: S) {
         if const { !S::HAS_TILES } {
             self.many::<S, 1>(s);
-        } else if const { S::PANELS == 1 } {
+        } else if const { S::PANELS == 1 && matches!(B::TUNING, Tuning::Full) } {
             match self.out.len() {
                 tokens @ ..=TILE => {
                     with_constant!(T = tokens, [1, 2, 3, 4], self.few::<S, 1, T>(s))
@@ -35,11 +35,11 @@ impl<B: Block> Kernel for Product<'_, B> {
                 _ => self.many::<S, 1>(s),
             }
         } else {
-            // The registers hold a whole run unpacked, so `many` serves from two tokens on.
-            match self.out.len() / MAX_PANELS {
-                1 => self.few::<S, MAX_PANELS, 1>(s),
-                _ => self.many::<S, MAX_PANELS>(s),
-            }
+            // With two panels, the registers hold a whole run unpacked, so `many` serves from two tokens on.
+            with_panels!(P of S, match self.out.len() / P {
+                1 => self.few::<S, P, 1>(s),
+                _ => self.many::<S, P>(s),
+            });
         }
     }
 }
@@ -51,7 +51,7 @@ impl<'a, B: Block> Product<'a, B> {
         let mut totals = [[s.splat(0.0); P]; T];
         let inputs = self.inputs.as_chunks::<T>().0.chunks_exact(B::RUNS);
         for (blocks, inputs) in self.blocks::<P>().zip(inputs) {
-            if const { T == 1 } {
+            if const { T == 1 && !matches!(B::TUNING, Tuning::Compact) } {
                 unrolled!(for run in 0..B::RUNS => { add_run(s, blocks, run, &inputs[run], &mut totals) });
             } else {
                 for run in 0..B::RUNS {

@@ -4,7 +4,7 @@ use std::f32::consts::{FRAC_2_SQRT_PI, SQRT_2};
 
 use reprise_backend::Activation;
 
-use crate::simd::{Floats, Kernel, LANES, Simd};
+use crate::simd::{Floats, Kernel, LANES, MAX_PANELS, Simd};
 
 /// Normalises each run of `len` values in place.
 pub struct RmsNorm<'a> {
@@ -152,5 +152,22 @@ impl Kernel for Stream<'_> {
             }
         }
         std::hint::black_box(s.words(seen));
+    }
+}
+
+/// Adds a product's results, which lie as `[token][panel]`, times a factor for each lane of each panel.
+pub struct AddScaledLanes<'a> {
+    pub x: &'a [Floats],
+    pub factors: [Floats; MAX_PANELS],
+    pub out: &'a mut [Floats],
+}
+
+impl Kernel for AddScaledLanes<'_> {
+    #[inline(always)]
+    fn run<S: Simd>(self, s: S) {
+        for (index, (x, out)) in self.x.iter().zip(self.out).enumerate() {
+            *out =
+                s.floats(s.fma(s.load(x), s.load(&self.factors[index % S::PANELS]), s.load(out)));
+        }
     }
 }

@@ -46,8 +46,8 @@ type Sums = [Floats; SLAB * MAX_PANELS];
 
 pub struct Products {
     rounded: Rounded,
-    /// For each thread, a projection's and its gate's.
-    sums: Region<[Sums; 2]>,
+    /// For each thread, a projection's, its gate's, and spare ones.
+    sums: Region<[Sums; 3]>,
 }
 
 impl Products {
@@ -126,7 +126,7 @@ impl Products {
         &mut self,
         cpu: &Cpu,
         items: usize,
-        work: impl Fn(Range<usize>, &Rounded, &mut [Sums; 2]) + Sync,
+        work: impl Fn(Range<usize>, &Rounded, &mut [Sums; 3]) + Sync,
     ) {
         let (rounded, sums) = (&self.rounded, Disjoint::new(&mut self.sums));
         // SAFETY: each thread has sums of its own.
@@ -175,15 +175,15 @@ impl<'a> Part<'a> {
         item: usize,
         tokens: Range<usize>,
         inputs: Inputs<'_>,
-        [sums, gates]: &mut [Sums; 2],
+        [sums, gates, spare]: &mut [Sums; 3],
         out: &Output<'_>,
     ) {
         let width = self.isa.panels();
         let own = item * width..out.panels.min((item + 1) * width);
         // A last panel that has no partner is computed twice.
         let panels = [own.start, own.end - 1];
-        let project = |(matrix, bias): &Projection<'_>, out: &mut [Floats]| {
-            matrix.multiply(self.isa, panels, inputs, out);
+        let mut project = |(matrix, bias): &Projection<'_>, out: &mut [Floats]| {
+            matrix.multiply(self.isa, panels, inputs, out, &mut spare[..out.len()]);
             if let Some(bias) = bias {
                 out.chunks_exact_mut(width).for_each(|out| add(out, &bias[own.clone()]));
             }

@@ -19,6 +19,13 @@ impl<const VNNI: bool> Avx2<VNNI> {
         present.then_some(Self(()))
     }
 
+    /// # Safety
+    /// The instructions must be present.
+    #[inline(always)]
+    pub unsafe fn assume() -> Self {
+        Self(())
+    }
+
     pub fn run<K: Kernel>(self, kernel: K) {
         if const { VNNI && K::USES_DOTS } {
             run_with!("avx2,fma,f16c,avxvnni", self, kernel)
@@ -59,6 +66,11 @@ impl<const VNNI: bool> Simd for Avx2<VNNI> {
             let eight = _mm_cvtsi64_si128(cast::<_, [i64; 2]>(*values)[i]);
             _mm256_cvtepi32_ps(_mm256_cvtepi8_epi32(eight))
         };
+        fn load_fp8(values: &[u8; LANES]) -> F = |i| {
+            let shifted = _mm256_slli_epi16::<7>(_mm256_cvtepi8_epi16(cast(*values)));
+            let halves = _mm256_and_si256(shifted, _mm256_set1_epi16(!0x4000));
+            _mm256_cvtph_ps(cast::<_, [__m128i; 2]>(halves)[i])
+        };
         fn floats(a: F) -> Floats = |i| a[i];
         fn halves(a: F) -> Halves = |i| _mm256_cvtps_ph::<_MM_FROUND_TO_NEAREST_INT>(a[i]);
 
@@ -82,6 +94,12 @@ impl<const VNNI: bool> Simd for Avx2<VNNI> {
         fn add_words(a: I, b: I) -> I = |i| _mm256_add_epi32(a[i], b[i]);
         fn and(a: I, b: I) -> I = |i| _mm256_and_si256(a[i], b[i]);
         fn or(a: I, b: I) -> I = |i| _mm256_or_si256(a[i], b[i]);
+        fn xor(a: I, b: I) -> I = |i| _mm256_xor_si256(a[i], b[i]);
+        fn add_bytes(a: I, b: I) -> I = |i| _mm256_add_epi8(a[i], b[i]);
+        fn thirds(a: I) -> I = |i| {
+            let second = _mm256_cmpgt_epi8(a[i], _mm256_set1_epi8(-43));
+            _mm256_abs_epi8(_mm256_add_epi8(second, _mm256_cmpgt_epi8(a[i], _mm256_set1_epi8(42))))
+        };
         fn shl(a: I, bits: u32) -> I = |i| _mm256_sll_epi32(a[i], _mm_cvtsi32_si128(bits as i32));
         fn shr(a: I, bits: u32) -> I = |i| _mm256_srl_epi32(a[i], _mm_cvtsi32_si128(bits as i32));
         fn shr_signed(a: I, bits: u32) -> I =
@@ -107,6 +125,10 @@ impl<const VNNI: bool> Simd for Avx2<VNNI> {
         };
         fn dot_end(sum: I) -> I =
             |i| if VNNI { sum[i] } else { _mm256_madd_epi16(sum[i], _mm256_set1_epi16(1)) };
+        fn wide_dot(sum: I, codes: I, inputs: u32) -> I = |i| {
+            let products = _mm256_maddubs_epi16(codes[i], _mm256_set1_epi32(inputs as i32));
+            pin(_mm256_add_epi32(sum[i], _mm256_madd_epi16(products, _mm256_set1_epi16(1))))
+        };
 
         fn signed_dot(sum: I, codes: I, inputs: u32, masks: u32) -> I = |i| {
             let inputs = _mm256_set1_epi32(inputs as i32);
@@ -119,6 +141,13 @@ impl<const VNNI: bool> Simd for Avx2<VNNI> {
                 pin(_mm256_add_epi32(sum[i], _mm256_madd_epi16(products, _mm256_set1_epi16(1))))
             }
         };
+    }
+
+    #[inline(always)]
+    fn gather<const N: usize>(self, table: &'static [u32; N], indices: [usize; LANES]) -> I {
+        let halves: [[usize; 8]; 2] = cast(indices);
+        // SAFETY: `self` proves that the instructions are present.
+        unsafe { [gather_eight(table, halves[0]), gather_eight(table, halves[1])] }
     }
 
     #[inline(always)]
@@ -146,4 +175,39 @@ fn pin(mut sum: __m256i) -> __m256i {
         std::arch::asm!("/* {0} */", inout(ymm_reg) sum, options(nomem, nostack, preserves_flags));
     }
     sum
+}
+
+/// Single loads are faster than the instruction for this on AMD, and on Intel with the microcode against Downfall.
+///
+/// # Safety
+/// AVX2 must be present.
+#[inline(always)]
+unsafe fn gather_eight<const N: usize>(table: &'static [u32; N], indices: [usize; 8]) -> __m256i {
+    // SAFETY: the caller vouches for the instructions.
+    unsafe {
+        let mut words = broadcast(table, indices[0]);
+        macro_rules! blend {
+            ($($lane:literal)*) => {
+                $(words = _mm256_blend_epi32::<{ 1 << $lane }>(words, broadcast(table, indices[$lane]));)*
+            };
+        }
+        blend!(1 2 3 4 5 6 7);
+        words
+    }
+}
+
+/// The optimiser would turn a broadcast and a blend into an insertion, which is slower.
+#[inline]
+#[target_feature(enable = "avx2")]
+fn broadcast<const N: usize>(table: &'static [u32; N], index: usize) -> __m256i {
+    let entry;
+    // SAFETY: the index lies in the table. That never changes, so the result depends on the operands alone.
+    unsafe {
+        std::arch::asm!(
+            "vpbroadcastd {0}, [{1} + 4 * {2}]",
+            lateout(ymm_reg) entry, in(reg) table.as_ptr(), in(reg) index % N,
+            options(pure, nomem, nostack, preserves_flags),
+        );
+    }
+    entry
 }

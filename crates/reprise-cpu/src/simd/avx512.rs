@@ -4,6 +4,7 @@ use std::arch::x86_64::*;
 
 use bytemuck::cast;
 
+use super::avx2::Avx2;
 use super::{Floats, Halves, Kernel, LANES, Signs, Simd, Words};
 
 /// Only `detect` makes one. With `VNNI`, a dot product is one instruction.
@@ -56,6 +57,10 @@ impl<const VNNI: bool> Simd for Avx512<VNNI> {
         fn load_bf16(values: &Halves) -> F =
             cast(_mm512_slli_epi32::<16>(_mm512_cvtepu16_epi32(cast(*values))));
         fn load_i8(values: &[i8; LANES]) -> F = _mm512_cvtepi32_ps(_mm512_cvtepi8_epi32(cast(*values)));
+        fn load_fp8(values: &[u8; LANES]) -> F = {
+            let shifted = _mm256_slli_epi16::<7>(_mm256_cvtepi8_epi16(cast(*values)));
+            _mm512_cvtph_ps(_mm256_and_si256(shifted, _mm256_set1_epi16(!0x4000)))
+        };
         fn floats(a: F) -> Floats = cast(a);
         fn halves(a: F) -> Halves = cast(_mm512_cvtps_ph::<_MM_FROUND_TO_NEAREST_INT>(a));
 
@@ -78,6 +83,12 @@ impl<const VNNI: bool> Simd for Avx512<VNNI> {
         fn add_words(a: I, b: I) -> I = _mm512_add_epi32(a, b);
         fn and(a: I, b: I) -> I = _mm512_and_si512(a, b);
         fn or(a: I, b: I) -> I = _mm512_or_si512(a, b);
+        fn xor(a: I, b: I) -> I = _mm512_xor_si512(a, b);
+        fn add_bytes(a: I, b: I) -> I = _mm512_add_epi8(a, b);
+        fn thirds(a: I) -> I = {
+            let second = _mm512_maskz_set1_epi8(_mm512_cmpgt_epi8_mask(a, _mm512_set1_epi8(-43)), 1);
+            _mm512_mask_add_epi8(second, _mm512_cmpgt_epi8_mask(a, _mm512_set1_epi8(42)), second, second)
+        };
         fn shl(a: I, bits: u32) -> I = _mm512_sll_epi32(a, _mm_cvtsi32_si128(bits as i32));
         fn shr(a: I, bits: u32) -> I = _mm512_srl_epi32(a, _mm_cvtsi32_si128(bits as i32));
         fn shr_signed(a: I, bits: u32) -> I = _mm512_sra_epi32(a, _mm_cvtsi32_si128(bits as i32));
@@ -101,6 +112,10 @@ impl<const VNNI: bool> Simd for Avx512<VNNI> {
             }
         };
         fn dot_end(sum: I) -> I = if VNNI { sum } else { _mm512_madd_epi16(sum, _mm512_set1_epi16(1)) };
+        fn wide_dot(sum: I, codes: I, inputs: u32) -> I = {
+            let products = _mm512_maddubs_epi16(codes, _mm512_set1_epi32(inputs as i32));
+            pin(_mm512_add_epi32(sum, _mm512_madd_epi16(products, _mm512_set1_epi16(1))))
+        };
 
         fn signed_dot(sum: I, codes: I, inputs: u32, masks: u32) -> I = {
             let inputs = _mm512_set1_epi32(inputs as i32);
@@ -114,6 +129,12 @@ impl<const VNNI: bool> Simd for Avx512<VNNI> {
         };
 
         fn prefetch(address: *const u8) -> () = _mm_prefetch::<_MM_HINT_T0>(address.cast());
+    }
+
+    #[inline(always)]
+    fn gather<const N: usize>(self, table: &'static [u32; N], indices: [usize; LANES]) -> I {
+        // SAFETY: whatever has AVX-512 has AVX2.
+        cast(unsafe { Avx2::<false>::assume() }.gather(table, indices))
     }
 }
 

@@ -40,6 +40,9 @@ pub const LANES: usize = 16;
 /// The most panels that any instruction set takes side by side.
 pub const MAX_PANELS: usize = 2;
 
+/// See [`Simd::load_fp8`].
+pub const FP8_UNIT: f32 = 256.0;
+
 /// A vector of f32 in memory.
 pub type Floats = [f32; LANES];
 /// A vector of f16 or bf16 in memory.
@@ -86,6 +89,8 @@ pub trait Simd: Copy {
     fn load_f16(self, values: &Halves) -> Self::F;
     fn load_bf16(self, values: &Halves) -> Self::F;
     fn load_i8(self, values: &[i8; LANES]) -> Self::F;
+    /// FP8 over [`FP8_UNIT`], which is what its bits come to as the upper ones of an f16.
+    fn load_fp8(self, values: &[u8; LANES]) -> Self::F;
     fn floats(self, a: Self::F) -> Floats;
     fn halves(self, a: Self::F) -> Halves;
 
@@ -111,11 +116,25 @@ pub trait Simd: Copy {
     fn add_words(self, a: Self::I, b: Self::I) -> Self::I;
     fn and(self, a: Self::I, b: Self::I) -> Self::I;
     fn or(self, a: Self::I, b: Self::I) -> Self::I;
+    fn xor(self, a: Self::I, b: Self::I) -> Self::I;
     fn shl(self, a: Self::I, bits: u32) -> Self::I;
     fn shr(self, a: Self::I, bits: u32) -> Self::I;
     fn shr_signed(self, a: Self::I, bits: u32) -> Self::I;
     /// Replaces each byte, which is below 16, with that entry of `table`.
     fn look_up(self, table: [i8; 16], a: Self::I) -> Self::I;
+    /// An entry for each lane. The table's length is a power of two, and cuts the indices short.
+    #[inline(always)]
+    fn gather<const N: usize>(self, table: &'static [u32; N], indices: [usize; LANES]) -> Self::I {
+        let mut words = [0; LANES];
+        for (word, index) in words.iter_mut().zip(indices) {
+            *word = table[index % N];
+        }
+        self.load_words(&words)
+    }
+    /// Adds bytes, and wraps.
+    fn add_bytes(self, a: Self::I, b: Self::I) -> Self::I;
+    /// Replaces each signed byte with the third of the range that it lies in: 0 below -42, 2 above 42, and else 1.
+    fn thirds(self, a: Self::I) -> Self::I;
 
     /// To the nearest integer, ties to even.
     fn round(self, a: Self::F) -> Self::I;
@@ -129,6 +148,12 @@ pub trait Simd: Copy {
     fn dot(self, sum: Self::I, codes: Self::I, inputs: u32) -> Self::I;
     /// The finished sums, as i32.
     fn dot_end(self, sum: Self::I) -> Self::I;
+
+    /// As [`Self::dot`], but to sums that are i32 already.
+    #[inline(always)]
+    fn wide_dot(self, sum: Self::I, codes: Self::I, inputs: u32) -> Self::I {
+        self.dot(sum, codes, inputs)
+    }
 
     /// Adds the products of each lane's four signed codes with four inputs, as [`Self::SIGNS`] says.
     fn signed_dot(self, sum: Self::I, codes: Self::I, inputs: u32, masks: u32) -> Self::I;

@@ -53,6 +53,10 @@ impl Simd for Neon {
             let eight = vmovl_s8(cast::<_, [int8x8_t; 2]>(*values)[i / 2]);
             vcvtq_f32_s32(if i % 2 == 0 { vmovl_s16(vget_low_s16(eight)) } else { vmovl_high_s16(eight) })
         };
+        fn load_fp8(values: &[u8; LANES]) -> F = |i| {
+            let shifted = vshll_n_s8::<7>(cast::<_, [int8x8_t; 2]>(*values)[i / 2]);
+            widen(cast::<_, [uint16x4_t; 2]>(vandq_s16(shifted, vdupq_n_s16(!0x4000)))[i % 2])
+        };
         fn floats(a: F) -> Floats = |i| a[i];
         fn halves(a: F) -> Halves = |i| narrow(a[i]);
 
@@ -76,6 +80,12 @@ impl Simd for Neon {
         fn add_words(a: I, b: I) -> I = |i| vaddq_u32(a[i], b[i]);
         fn and(a: I, b: I) -> I = |i| vandq_u32(a[i], b[i]);
         fn or(a: I, b: I) -> I = |i| vorrq_u32(a[i], b[i]);
+        fn xor(a: I, b: I) -> I = |i| veorq_u32(a[i], b[i]);
+        fn add_bytes(a: I, b: I) -> I = |i| vaddq_u8(cast(a[i]), cast(b[i]));
+        fn thirds(a: I) -> I = |i| {
+            let second = vshrq_n_u8::<7>(vcgtq_s8(cast(a[i]), vdupq_n_s8(-43)));
+            vsubq_u8(second, vcgtq_s8(cast(a[i]), vdupq_n_s8(42)))
+        };
         fn shl(a: I, bits: u32) -> I = |i| vshlq_u32(a[i], vdupq_n_s32(bits as i32));
         fn shr(a: I, bits: u32) -> I = |i| vshlq_u32(a[i], vdupq_n_s32(-(bits as i32)));
         fn shr_signed(a: I, bits: u32) -> I = |i| vshlq_s32(cast(a[i]), vdupq_n_s32(-(bits as i32)));

@@ -60,6 +60,7 @@ impl Simd for Scalar {
         fn add_words(a: Words, b: Words) -> Words = |i| a[i].wrapping_add(b[i]);
         fn and(a: Words, b: Words) -> Words = |i| a[i] & b[i];
         fn or(a: Words, b: Words) -> Words = |i| a[i] | b[i];
+        fn xor(a: Words, b: Words) -> Words = |i| a[i] ^ b[i];
         fn shl(a: Words, bits: u32) -> Words = |i| a[i] << bits;
         fn shr(a: Words, bits: u32) -> Words = |i| a[i] >> bits;
         fn shr_signed(a: Words, bits: u32) -> Words = |i| (a[i] as i32 >> bits) as u32;
@@ -78,6 +79,12 @@ impl Simd for Scalar {
     each_lane! {
         #[cfg_attr(target_arch = "x86_64", inline(never))]
         fn load_f16(values: &Halves) -> Floats = |i| f16::from_bits(values[i]).to_f32_const();
+        fn load_fp8(values: &[u8; LANES]) -> Floats =
+            |i| f16::from_bits(u16::from(values[i] & 0x80) << 8 | u16::from(values[i] & 0x7f) << 7).to_f32_const();
+        fn add_bytes(a: Words, b: Words) -> Words =
+            |i| u32::from_le_bytes(from_fn(|j| a[i].to_le_bytes()[j].wrapping_add(b[i].to_le_bytes()[j])));
+        fn thirds(a: Words) -> Words =
+            |i| u32::from_le_bytes(a[i].to_le_bytes().map(|byte| u8::from(byte as i8 > -43) + u8::from(byte as i8 > 42)));
         fn halves(a: Floats) -> Halves = |i| f16::from_f32_const(a[i]).to_bits();
         fn fma(a: Floats, b: Floats, c: Floats) -> Floats = |i| a[i].mul_add(b[i], c[i]);
         fn look_up(table: [i8; 16], a: Words) -> Words =

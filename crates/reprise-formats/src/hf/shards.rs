@@ -107,16 +107,33 @@ impl Shards {
         Ok((info, (shard.file.clone(), shard.data_start + info.data_offsets.0 as u64)))
     }
 
-    /// A name that ends in `_blocks` gives MXFP4, with the exponents from its `_scales`.
+    /// A name that ends in `_blocks` gives MXFP4, with the exponents from its `_scales`. FP8 comes with its scales.
     pub fn tensor(&self, name: &str) -> Result<Tensor, Error> {
         if let Some(stem) = name.strip_suffix("_blocks") {
             return self.mxfp4(name, &format!("{stem}_scales"));
         }
+        let tensor = self.plain(name)?;
+        if tensor.dtype() != DType::FP8 {
+            return Ok(tensor);
+        }
+        // Inputs stay in f32, so the scales for rounding them to FP8 are of no use.
+        let module = name.trim_end_matches("weight");
+        ["input_scale", "activation_scale"]
+            .iter()
+            .for_each(|part| self.accept(&format!("{module}{part}")));
+        // Despite its name, `_scale_inv` is a factor too.
+        let names = ["_scale_inv", "_scale"].map(|ending| format!("{name}{ending}"));
+        let scales = names.iter().find(|name| self.contains(name)).unwrap_or(&names[1]);
+        tensor.scaled(&self.plain(scales)?)
+    }
+
+    fn plain(&self, name: &str) -> Result<Tensor, Error> {
         let (info, (file, offset)) = self.find(name)?;
         let dtype = match info.dtype {
             Dtype::F32 => DType::F32,
             Dtype::F16 => DType::F16,
             Dtype::BF16 => DType::BF16,
+            Dtype::F8_E4M3 => DType::FP8,
             other => {
                 return Err(Error::UnsupportedTensorType {
                     tensor: name.into(),
@@ -124,7 +141,8 @@ impl Shards {
                 });
             }
         };
-        Tensor::in_file(name, dtype, &info.shape, &file, offset)
+        let shape = if info.shape.is_empty() { &[1] } else { &info.shape[..] };
+        Tensor::in_file(name, dtype, shape, &file, offset)
     }
 
     fn mxfp4(&self, name: &str, scales_name: &str) -> Result<Tensor, Error> {

@@ -9,6 +9,8 @@ use serde_json::{Value, json};
 use crate::settings::Settings;
 use crate::{Config, Error, Mixer};
 
+const QUANTISATION: &str = "quantization_config";
+
 /// Each does nothing if it is zero, false or empty.
 const OFF_AT_ZERO: &[&str] = &[
     "alibi",
@@ -25,7 +27,6 @@ const OFF_AT_ZERO: &[&str] = &[
     "parallel_attn",
     "per_layer_config",
     "quantization",
-    "quantization_config",
     "rope_interleaved",
     "swiglu_limit",
     "use_alibi",
@@ -54,6 +55,9 @@ pub(crate) fn refuse(s: &Settings, config: &Config) -> Result<(), Error> {
     for key in ["hidden_act", "hidden_activation"] {
         s.refuse_unread(key, &[json!("silu"), json!("swish")])?;
     }
+    if s.is_unread(QUANTISATION) && !s.value(QUANTISATION).is_some_and(is_plain_fp8) {
+        s.refuse_unless(QUANTISATION, &[json!(0), json!(false), json!({})])?;
+    }
     s.refuse_unread("is_causal", &[json!(true)])?;
     s.refuse_unread("rope_scaling", s.value("rope_parameters").cloned().as_slice())?;
     refuse_other_scale(s, config)?;
@@ -70,6 +74,26 @@ pub(crate) fn refuse(s: &Settings, config: &Config) -> Result<(), Error> {
         return Err(s.unsupported("sliding_window"));
     }
     Ok(())
+}
+
+/// Whether the weights are FP8 times their scales, as each of these tools writes them. The tensors say the rest.
+fn is_plain_fp8(quantisation: &Value) -> bool {
+    let is_unset = |key| [Value::Null, json!({})].contains(&quantisation[key]);
+    let has_usual_blocks = |weights: &Value, key| {
+        let mut sizes = weights.get(key).and_then(Value::as_array).into_iter().flatten();
+        sizes.all(|size| size.as_u64().is_some_and(u64::is_power_of_two))
+    };
+    let mut groups = quantisation["config_groups"].as_object().into_iter().flatten();
+    match quantisation["quant_method"].as_str().unwrap_or_default() {
+        "fp8" | "fbgemm_fp8" => has_usual_blocks(quantisation, "weight_block_size"),
+        "modelopt" => quantisation["quant_algo"].as_str().is_some_and(|it| it.starts_with("FP8")),
+        "compressed-tensors" => {
+            quantisation["format"] == "float-quantized"
+                && is_unset("transform_config")
+                && groups.all(|(_, group)| has_usual_blocks(&group["weights"], "block_structure"))
+        }
+        _ => false,
+    }
 }
 
 /// Each of these gives the scale of attention, which is usually one over the root of a head's size.

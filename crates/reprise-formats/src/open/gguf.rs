@@ -7,6 +7,7 @@ use super::companion;
 use super::folder::LanguageModel;
 use crate::file::{ON_DISK, Remote};
 use crate::gguf::read::metadata::Metadata;
+use crate::gguf::read::tensors::take;
 use crate::gguf::read::{extras, split, text};
 use crate::gguf::spec;
 use crate::tensor_map::{EMBED, OUTPUT, Source};
@@ -73,7 +74,9 @@ fn tensors(
     let embed = embed.ok_or_else(|| Error::MissingTensor { name: spec::EMBED.into() })?;
     let mut tensors = family.tensors(Source::Gguf(&mut stored), config)?;
     tensors.insert(EMBED.into(), embed.renamed(EMBED.into()));
-    tensors.extend(stored.remove(spec::OUTPUT).map(|output| (OUTPUT.into(), output)));
+    if stored.contains_key(spec::OUTPUT) {
+        tensors.insert(OUTPUT.into(), take(&mut stored, spec::OUTPUT)?);
+    }
     // Converters keep only what the model computes with, so running without a tensor would be wrong.
     match stored.keys().next() {
         Some(name) => Err(Error::unsupported(path, format!("the extra tensor {name}"))),

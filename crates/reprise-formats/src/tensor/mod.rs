@@ -1,5 +1,6 @@
 //! A tensor that stays on disk until its rows are asked for.
 
+mod scales;
 mod storage;
 mod views;
 
@@ -7,6 +8,7 @@ use std::fmt;
 use std::ops::Range;
 use std::sync::Arc;
 
+pub use scales::Scales;
 use storage::{Storage, View};
 
 use crate::file::ModelFile;
@@ -21,6 +23,7 @@ pub struct Tensor {
     byte_len: usize,
     bytes: View,
     interleaving: Option<Interleaving>,
+    scales: Option<Box<Scales>>,
 }
 
 /// GGUF stores the two rows that RoPE rotates together next to each other; transformers, `pairs` rows apart.
@@ -112,6 +115,7 @@ impl Tensor {
             byte_len,
             bytes,
             interleaving: None,
+            scales: None,
         })
     }
 
@@ -219,19 +223,27 @@ impl Tensor {
         Ok(())
     }
 
-    /// Every value, decoded.
+    /// Every value, decoded and scaled.
     pub fn to_f32(&self) -> Result<Vec<f32>, Error> {
         let mut bytes = vec![0; self.byte_len];
         self.read_rows(0..self.rows(), &mut bytes)?;
         let mut values = vec![0.0; self.rows() * self.cols()];
         self.dtype.decode(&bytes, &mut values);
+        if let Some(scales) = self.scales() {
+            let groups =
+                values.chunks_mut(self.cols()).flat_map(|row| row.chunks_mut(scales.columns));
+            for (group, scale) in groups.zip(scales.read()?) {
+                group.iter_mut().for_each(|value| *value *= scale);
+            }
+        }
         Ok(values)
     }
 
     /// Whether both tensors store the same bytes in the same layout.
     pub(crate) fn is_copy_of(&self, other: &Tensor) -> Result<bool, Error> {
         const CHUNK: usize = 1 << 16;
-        if (self.dtype, &self.shape) != (other.dtype, &other.shape) {
+        let is_scaled = self.scales.is_some() || other.scales.is_some();
+        if is_scaled || (self.dtype, &self.shape) != (other.dtype, &other.shape) {
             return Ok(false);
         }
         let (mut ours, mut theirs) = (vec![0; CHUNK], vec![0; CHUNK]);

@@ -22,7 +22,7 @@ impl View {
     }
 }
 
-/// The last three rearrange what is stored, through a buffer of at most twice the size that is asked for.
+/// The last four rearrange what is stored, through a buffer of at most twice the size that is asked for.
 pub(super) enum Storage {
     File {
         file: Arc<ModelFile>,
@@ -34,6 +34,12 @@ pub(super) enum Storage {
         whole: View,
         run: usize,
         phase: usize,
+    },
+    /// Each row, so many times.
+    Repeated {
+        rows: View,
+        row_bytes: usize,
+        times: usize,
     },
     /// The columns of a matrix whose type has no blocks.
     Transposed {
@@ -62,6 +68,9 @@ impl Storage {
             Self::Alternate { whole, run, phase } => {
                 read_alternate(whole, *run, *phase, start, out)
             }
+            Self::Repeated { rows, row_bytes, times } => {
+                read_repeated(rows, *row_bytes, *times, start, out)
+            }
             Self::Transposed { matrix, dtype, rows, cols } => {
                 read_columns(matrix, dtype.block_bytes(), *rows, *cols, start, out)
             }
@@ -87,6 +96,22 @@ fn read_alternate(
         ours.copy_from_slice(&pair[..run]);
     }
     whole.read_at(place(start + head.len() + runs.len()), tail)
+}
+
+fn read_repeated(
+    rows: &View,
+    row_bytes: usize,
+    times: usize,
+    start: usize,
+    out: &mut [u8],
+) -> Result<(), Error> {
+    let (first, last) = (start / row_bytes, (start + out.len()) / row_bytes - 1);
+    let mut stored = vec![0; (last / times - first / times + 1) * row_bytes];
+    rows.read_at(first / times * row_bytes, &mut stored)?;
+    for (row, out) in (first..).zip(out.chunks_exact_mut(row_bytes)) {
+        out.copy_from_slice(&stored[(row / times - first / times) * row_bytes..][..row_bytes]);
+    }
+    Ok(())
 }
 
 /// `size` is the bytes in one value.

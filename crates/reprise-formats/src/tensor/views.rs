@@ -29,7 +29,9 @@ impl Tensor {
             rest.start += part.byte_len;
             Ok(part)
         };
-        sizes.iter().map(part).collect()
+        let mut parts = sizes.iter().map(part).collect::<Result<Vec<_>, Error>>()?;
+        self.share_scales(&mut parts, |factors| factors.split(sizes))?;
+        Ok(parts)
     }
 
     /// The `count` tensors that are stacked in this one.
@@ -40,17 +42,25 @@ impl Tensor {
     /// The even and the odd runs of `run` outermost items, `size` items in each.
     pub(crate) fn alternate(&self, size: usize, run: usize) -> Result<[Tensor; 2], Error> {
         self.expect_shape(&self.with_outermost(2 * size))?;
-        let run = Self::new(&self.name, self.dtype, &self.with_outermost(run), self.bytes.clone())?
-            .byte_len;
+        let run_bytes =
+            Self::new(&self.name, self.dtype, &self.with_outermost(run), self.bytes.clone())?
+                .byte_len;
         let half = |phase| {
-            let storage = Storage::Alternate { whole: self.bytes.clone(), run, phase };
+            let storage = Storage::Alternate { whole: self.bytes.clone(), run: run_bytes, phase };
             Self::new(&self.name, self.dtype, &self.with_outermost(size), View::new(storage))
         };
-        Ok([half(0)?, half(1)?])
+        let mut halves = [half(0)?, half(1)?];
+        self.share_scales(&mut halves, |factors| Ok(factors.alternate(size, run)?.into()))?;
+        Ok(halves)
     }
 
     /// Only for safetensors' own types, which have no blocks.
     pub(crate) fn transposed(&self) -> Result<Tensor, Error> {
+        if self.scales.is_some() {
+            return Err(
+                self.invalid("it is stored transposed, which is not supported with scales".into())
+            );
+        }
         let (dtype, rows, cols) = (self.dtype, self.rows(), self.cols());
         let storage = Storage::Transposed { matrix: self.bytes.clone(), dtype, rows, cols };
         Self::new(&self.name, dtype, &[cols, rows], View::new(storage))
@@ -62,7 +72,11 @@ impl Tensor {
         if !self.shape.iter().filter(matters).eq(shape.iter().filter(matters)) {
             self.expect_shape(shape)?;
         }
-        Self::new(&self.name, self.dtype, shape, self.bytes.clone())
+        if self.scales.is_some() && shape.last() != self.shape.last() {
+            self.expect_shape(shape)?;
+        }
+        let reshaped = Self::new(&self.name, self.dtype, shape, self.bytes.clone())?;
+        Ok(reshaped.with_scales(self.scales().cloned().map(|scales| scales.for_shape(shape))))
     }
 
     /// A vector in memory, as F32, with `change` applied to each value.

@@ -7,7 +7,7 @@ use std::collections::BTreeMap;
 use self::layout::{Layout, Layouts, Permutation};
 use crate::hf::shards::Shards;
 use crate::settings::Settings;
-use crate::{Config, Error, Tensor, hf};
+use crate::{Config, Error, Tensor, gguf, hf};
 
 pub(crate) const EMBED: &str = "embed.weight";
 pub(crate) const OUTPUT: &str = "output.weight";
@@ -97,7 +97,7 @@ impl<'a> TensorMap<'a> {
         let name = self.stored_name(name);
         match &mut self.source {
             Source::Folder { shards, .. } => shards.tensor(&name),
-            Source::Gguf(stored) => stored.remove(&name).ok_or(Error::MissingTensor { name }),
+            Source::Gguf(stored) => gguf::read::tensors::take(stored, &name),
         }
     }
 

@@ -36,7 +36,12 @@ pub struct Layout {
 }
 
 impl Layout {
+    /// For a type that [`Self::find`] has found.
     pub fn of(dtype: DType) -> Self {
+        Self::find(dtype).expect("other types are refused when they are loaded")
+    }
+
+    pub fn find(dtype: DType) -> Option<Self> {
         let (bits, bias, scaling) = match dtype {
             DType::F32 => (32, 0, Scaling::Wide),
             DType::F16 | DType::BF16 => (16, 0, Scaling::Wide),
@@ -53,8 +58,9 @@ impl Layout {
             DType::IQ4NL => (4, 0, Scaling::Half),
             DType::IQ4XS => (4, 0, Scaling::Halves),
             DType::MXFP4 => (4, 0, Scaling::Exponent),
+            _ => return None,
         };
-        Self { dtype, bits, bias, scaling }
+        Some(Self { dtype, bits, bias, scaling })
     }
 
     pub fn is_dense(self) -> bool {
@@ -161,7 +167,6 @@ impl Layout {
             |at| from_fn(|i| field((word(file, at) >> (4 * i) & 15) * 0x0020_4081, 0, 1));
         let pairs = |at: usize| bits(at + run / 4 * 32, run % 4 * 2, 2);
         match self.dtype {
-            DType::F32 | DType::F16 | DType::BF16 | DType::Q8_0 => bits(2, 0, 8),
             DType::Q4_0 | DType::IQ4NL => nibbles(2),
             DType::Q4_1 => nibbles(4),
             DType::Q5_0 => join(nibbles(6), fifth_bits(2), 4),
@@ -175,6 +180,7 @@ impl Layout {
             DType::Q6K => {
                 join(bits(run / 4 * 64 + run % 2 * 32, run % 4 / 2 * 4, 4), pairs(128), 4)
             }
+            _ => bits(2, 0, 8),
         }
     }
 

@@ -66,7 +66,14 @@ impl DeviceWeights {
 
     pub fn add_matrix(&mut self, tensor: &Tensor) -> Result<Matrix, Error> {
         let (dtype, runs) = (tensor.dtype(), tensor.cols().div_ceil(RUN));
-        let panel_words = Layout::of(dtype).panel_words(runs);
+        let Some(layout) = Layout::find(dtype).filter(|_| tensor.scales().is_none()) else {
+            let (name, scaled) =
+                (tensor.name(), if tensor.scales().is_some() { " with scales" } else { "" });
+            return Err(Error::Unsupported(format!(
+                "{name} is {dtype}{scaled}, which does not run on a GPU; use the device cpu"
+            )));
+        };
+        let panel_words = layout.panel_words(runs);
         let slab_words = (self.device.traits.binding_bytes.min(SLAB_BYTES) / 4) as usize;
         let most_rows = (slab_words / panel_words).min(MAX_PIECE_PANELS) * PANEL_ROWS;
         if most_rows == 0 {

@@ -37,13 +37,13 @@ impl WeightSize {
     pub fn of(checkpoint: &Checkpoint) -> Self {
         // gpt-oss has such experts from the start.
         let is_quantised =
-            checkpoint.tensors().any(|it| it.dtype().block_len() > 1 && it.dtype() != DType::MXFP4);
+            checkpoint.tensors().any(|it| it.dtype().is_quantised() && it.dtype() != DType::MXFP4);
         let mut weights = Self { stored: 0.0, fixed: 0.0, values: 0.0, used: 1.0, is_quantised };
         for tensor in checkpoint.tensors() {
             weights.stored += tensor.byte_len() as f64;
-            match tensor.dtype().block_len() {
-                1 => weights.values += (tensor.rows() * tensor.cols()) as f64,
-                _ => weights.fixed += tensor.byte_len() as f64,
+            match tensor.dtype().is_quantised() {
+                false => weights.values += (tensor.rows() * tensor.cols()) as f64,
+                true => weights.fixed += tensor.byte_len() as f64,
             }
         }
         weights

@@ -2,17 +2,32 @@
 //!
 //! To the kernels every type is the same: runs of 32 integer codes, with `weight = (code - BIAS) * scale + min`.
 
+mod codebook;
+mod indices;
 mod k_quants;
 mod plain;
 mod tabled;
+mod ternary;
 
 use bytemuck::Pod;
 
+pub use self::codebook::{IQ1M, IQ1S, IQ2S, IQ2XS, IQ2XXS, IQ3S, IQ3XXS};
 pub use self::k_quants::{Q2K, Q3K, Q4K, Q5K, Q6K};
 pub use self::plain::{Q4_0, Q4_1, Q5_0, Q5_1, Q8_0};
-pub use self::tabled::{IQ4NL, IQ4XS, MXFP4};
+pub use self::tabled::{IQ4NL, IQ4XS, MXFP4, NVFP4};
+pub use self::ternary::{Q1_0, Q2_0, TQ1_0, TQ2_0};
 use super::inputs::Input;
 use crate::simd::{Simd, Words};
+
+/// How much machine code a type gets, on each instruction set. Each has a loop for one token and one for any number.
+pub enum Tuning {
+    /// There are also loops for two, three and four tokens.
+    Full,
+    /// The loop for one token is unrolled over a block's runs.
+    Unrolled,
+    /// Unpacking takes most of the time, so nothing more would pay.
+    Compact,
+}
 
 /// A block of 16 rows.
 pub trait Block: Pod {
@@ -27,6 +42,9 @@ pub trait Block: Pod {
     /// Its codes are bytes already.
     const IS_UNPACKED: bool = false;
     const HAS_MIN: bool = false;
+    /// Its codes have seven bits, so their products need 32-bit sums. Its bias is a power of two.
+    const IS_WIDE: bool = false;
+    const TUNING: Tuning = Tuning::Full;
 
     /// Fills one lane from a block as the file stores it.
     fn pack(&mut self, lane: usize, file: &[u8]);
@@ -42,7 +60,11 @@ pub trait Block: Pod {
 /// Moves `width` bits of every byte from bit `from` to bit `to`, and clears the rest.
 #[inline(always)]
 fn field<S: Simd>(s: S, words: &Words, from: usize, width: usize, to: usize) -> S::I {
-    let words = s.load_words(words);
+    field_of(s, s.load_words(words), from, width, to)
+}
+
+#[inline(always)]
+fn field_of<S: Simd>(s: S, words: S::I, from: usize, width: usize, to: usize) -> S::I {
     let moved = if from >= to {
         s.shr(words, (from - to) as u32)
     } else {
@@ -81,4 +103,21 @@ fn half(bytes: &[u8]) -> u16 {
 #[inline(always)]
 fn word(bytes: &[u8]) -> u32 {
     u32::from_le_bytes([bytes[0], bytes[1], bytes[2], bytes[3]])
+}
+
+/// Moves bit `4 * quad + i` to bit `quad` of byte `i`.
+#[inline(always)]
+fn bits_by_quad(bits: u32) -> u32 {
+    // The product moves a nibble's four bits to the bottoms of four bytes.
+    (0..8).map(|quad| (((bits >> (4 * quad) & 15) * 0x0020_4081) & 0x0101_0101) << quad).sum()
+}
+
+/// A table for [`Simd::look_up`] whose entries are raised by `bias`.
+const fn biased(mut table: [i8; 16], bias: i16) -> [i8; 16] {
+    let mut i = 0;
+    while i < 16 {
+        table[i] += bias as i8;
+        i += 1;
+    }
+    table
 }

@@ -2,7 +2,7 @@
 
 use bytemuck::{Pod, Zeroable};
 
-use super::{Block, centred, field, half, spread, word};
+use super::{Block, bits_by_quad, centred, field, half, spread, word};
 use crate::kernels::inputs::{Biased, Signed};
 use crate::simd::{Halves, Simd, Words};
 
@@ -70,10 +70,7 @@ impl<const MIN: usize, const FIFTH: usize> Block for Small<MIN, FIFTH> {
         }
         let file = &file[2 + 2 * MIN..];
         if let Some(fifth_bits) = self.fifth_bits.first_mut() {
-            let bits = word(file);
-            // The product moves a nibble's four bits to the bottoms of four bytes.
-            let quad = |q: u32| (((bits >> (4 * q) & 15) * 0x0020_4081) & 0x0101_0101) << q;
-            fifth_bits[lane] = (0..8).map(quad).sum();
+            fifth_bits[lane] = bits_by_quad(word(file));
         }
         spread(&mut self.nibbles, lane, &file[4 * FIFTH..]);
     }

@@ -3,9 +3,9 @@
 use bytemuck::{Pod, Zeroable};
 use reprise_formats::{IQ4_VALUES, MXFP4_VALUES};
 
-use super::{Block, field, half, number, spread, word};
+use super::{Block, Tuning, biased, field, half, number, spread, word};
 use crate::kernels::inputs::{Biased, Signed};
-use crate::simd::{Halves, Simd, Words};
+use crate::simd::{FP8_UNIT, Halves, Simd, Words};
 
 #[derive(Clone, Copy, Pod, Zeroable)]
 #[repr(C)]
@@ -85,14 +85,7 @@ impl Block for MXFP4 {
 
     #[inline(always)]
     fn codes<S: Simd>(&self, s: S, _run: usize, quad: usize) -> S::I {
-        let table = const {
-            let (mut table, mut i) = (MXFP4_VALUES, 0);
-            while i < 16 {
-                table[i] += Self::BIAS as i8;
-                i += 1;
-            }
-            table
-        };
+        let table = const { biased(MXFP4_VALUES, Self::BIAS) };
         s.look_up(table, field(s, &self.nibbles[quad % 4], quad / 4 * 4, 4, 0))
     }
 
@@ -101,5 +94,43 @@ impl Block for MXFP4 {
     fn scale<S: Simd>(&self, s: S, _run: usize, _part: usize) -> S::F {
         let doubled = s.shl(s.load_words(&self.exponents.map(u32::from)), 23);
         s.mul(s.reinterpret(doubled), s.splat(0.5))
+    }
+}
+
+#[derive(Clone, Copy, Pod, Zeroable)]
+#[repr(C)]
+pub struct NVFP4 {
+    /// In FP8, for every 16 codes.
+    scales: [[u8; 16]; 4],
+    nibbles: [Words; 8],
+}
+
+impl Block for NVFP4 {
+    type Input = Biased;
+    const RUNS: usize = 2;
+    const SCALES: usize = 2;
+    const BIAS: i16 = 12;
+    const TUNING: Tuning = Tuning::Unrolled;
+
+    fn pack(&mut self, lane: usize, file: &[u8]) {
+        for (scales, &scale) in self.scales.iter_mut().zip(file) {
+            // FP8's NaN stands for 0, and there is no sign.
+            scales[lane] = if scale == 0x7f { 0 } else { scale & 0x7f };
+        }
+        spread(&mut self.nibbles, lane, &file[4..]);
+    }
+
+    #[inline(always)]
+    fn codes<S: Simd>(&self, s: S, run: usize, quad: usize) -> S::I {
+        let nibbles = &self.nibbles[run * 4 + quad / 4 * 2 + quad % 2];
+        s.look_up(
+            const { biased(MXFP4_VALUES, Self::BIAS) },
+            field(s, nibbles, quad / 2 % 2 * 4, 4, 0),
+        )
+    }
+
+    #[inline(always)]
+    fn scale<S: Simd>(&self, s: S, run: usize, part: usize) -> S::F {
+        s.mul(s.load_fp8(&self.scales[2 * run + part]), s.splat(FP8_UNIT / 2.0))
     }
 }

@@ -6,6 +6,6 @@ pub mod metadata;
 mod ollama;
 mod rope;
 pub mod split;
-mod tensors;
+pub mod tensors;
 pub mod text;
 mod unread;

@@ -1,6 +1,6 @@
 //! The tensors of a GGUF file.
 
-use std::collections::BTreeMap;
+use std::collections::btree_map::{BTreeMap, Entry};
 
 use super::header::{Header, TensorEntry};
 use crate::gguf::spec::TYPE_NAMES;
@@ -42,4 +42,17 @@ pub(super) fn collect(
         }
     }
     Ok(())
+}
+
+/// Takes a tensor out. A matrix comes with its scale, if it has one: a number for it, or for each of its experts.
+pub(crate) fn take(stored: &mut BTreeMap<String, Tensor>, name: &str) -> Result<Tensor, Error> {
+    let tensor = stored.remove(name).ok_or_else(|| Error::MissingTensor { name: name.into() })?;
+    let Some(module) = name.strip_suffix(".weight") else { return Ok(tensor) };
+    // It serves for rounding inputs to FP8 or FP4, which is never done.
+    stored.remove(&format!("{module}.input_scale"));
+    let count = if let [experts, _, _] = tensor.shape() { *experts } else { 1 };
+    match stored.entry(format!("{module}.scale")) {
+        Entry::Occupied(scale) if scale.get().shape() == [count] => tensor.scaled(&scale.remove()),
+        _ => Ok(tensor),
+    }
 }

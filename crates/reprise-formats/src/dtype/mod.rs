@@ -1,8 +1,9 @@
 //! The number types that tensors are stored in, and their block layouts.
 
-use std::fmt;
+pub mod codebooks;
+mod values;
 
-use half::{bf16, f16};
+use std::fmt;
 
 /// How a tensor's values are stored. Layouts are ggml's, little-endian; `d`, `m` and `dmin` are f16.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -39,6 +40,32 @@ pub enum DType {
     IQ4XS,
     /// An exponent byte `e`, 16 bytes of nibbles: `2^(e - 128) * MXFP4_VALUES[q]`.
     MXFP4,
+    /// Four scales in FP8, each for 8 bytes of nibbles: `scale * MXFP4_VALUES[q] / 2`.
+    NVFP4,
+    /// A sign, four bits of exponent and three of fraction.
+    FP8,
+    /// `d`, and for every 8 values an 11-bit [codebook](codebooks) index. Every 32 have a 3-bit scale and an offset of ±1/8.
+    IQ1S,
+    /// As [`IQ1S`](Self::IQ1S), with an offset for every 8 values and a scale for every 16. `d` lies in the scales' spare bits.
+    IQ1M,
+    /// `d`, and for every 32 values four 8-bit indices, 28 signs and a 4-bit scale. Each eighth sign is a parity.
+    IQ2XXS,
+    /// `d`, a 9-bit index and 7 signs for every 8 values, and a 4-bit scale for every 16.
+    IQ2XS,
+    /// `d`, a 10-bit index and 8 signs for every 8 values, and a 4-bit scale for every 16.
+    IQ2S,
+    /// `d`, an 8-bit index for every 4 values, and 28 signs and a 4-bit scale for every 32.
+    IQ3XXS,
+    /// `d`, a 9-bit index for every 4 values, a sign for each, and a 4-bit scale for every 32.
+    IQ3S,
+    /// 52 bytes of base-3 digits, five or four to a byte, and `d`: `d * (q - 1)`.
+    TQ1_0,
+    /// 64 bytes of bit pairs, `d`: `d * (q - 1)`.
+    TQ2_0,
+    /// `d`, 128 bits: `d` or `-d`.
+    Q1_0,
+    /// `d`, 64 bit pairs in order: `d * (q - 1)`.
+    Q2_0,
 }
 
 /// What the nibbles of the IQ4 types stand for.
@@ -50,9 +77,13 @@ pub const MXFP4_VALUES: [i8; 16] = [0, 1, 2, 3, 4, 6, 8, 12, 0, -1, -2, -3, -4, 
 
 impl DType {
     /// Every type.
-    pub const ALL: [DType; 16] = {
+    pub const ALL: [DType; 29] = {
         use DType::*;
-        [F32, F16, BF16, Q8_0, Q4_0, Q4_1, Q5_0, Q5_1, Q2K, Q3K, Q4K, Q5K, Q6K, IQ4NL, IQ4XS, MXFP4]
+        [
+            F32, F16, BF16, Q8_0, Q4_0, Q4_1, Q5_0, Q5_1, Q2K, Q3K, Q4K, Q5K, Q6K, IQ4NL, IQ4XS,
+            MXFP4, NVFP4, FP8, IQ1S, IQ1M, IQ2XXS, IQ2XS, IQ2S, IQ3XXS, IQ3S, TQ1_0, TQ2_0, Q1_0,
+            Q2_0,
+        ]
     };
 
     /// ggml's name for the type, such as `Q4_K`.
@@ -68,6 +99,11 @@ impl DType {
     /// Bytes in one block.
     pub const fn block_bytes(self) -> usize {
         self.layout().2
+    }
+
+    /// Whether it has less precision than models are trained in.
+    pub const fn is_quantised(self) -> bool {
+        !matches!(self, Self::F32 | Self::F16 | Self::BF16)
     }
 
     const fn layout(self) -> (&'static str, usize, usize) {
@@ -88,6 +124,19 @@ impl DType {
             Self::IQ4NL => ("IQ4_NL", 32, 18),
             Self::IQ4XS => ("IQ4_XS", 256, 136),
             Self::MXFP4 => ("MXFP4", 32, 17),
+            Self::NVFP4 => ("NVFP4", 64, 36),
+            Self::FP8 => ("F8_E4M3", 1, 1),
+            Self::IQ1S => ("IQ1_S", 256, 50),
+            Self::IQ1M => ("IQ1_M", 256, 56),
+            Self::IQ2XXS => ("IQ2_XXS", 256, 66),
+            Self::IQ2XS => ("IQ2_XS", 256, 74),
+            Self::IQ2S => ("IQ2_S", 256, 82),
+            Self::IQ3XXS => ("IQ3_XXS", 256, 98),
+            Self::IQ3S => ("IQ3_S", 256, 110),
+            Self::TQ1_0 => ("TQ1_0", 256, 54),
+            Self::TQ2_0 => ("TQ2_0", 256, 66),
+            Self::Q1_0 => ("Q1_0", 128, 18),
+            Self::Q2_0 => ("Q2_0", 64, 18),
         }
     }
 
@@ -108,71 +157,6 @@ impl DType {
                 *value = self.value(block, i);
             }
         }
-    }
-
-    /// Value `i` of the block `b`.
-    fn value(self, b: &[u8], i: usize) -> f32 {
-        let half = |at: usize| f16::from_le_bytes([b[at], b[at + 1]]).to_f32();
-        let five_bits =
-            |at: usize| nibble(&b[at + 4..], 16, i) | (b[at + i / 8] >> (i % 8) & 1) << 4;
-        let with_minimum = |q: u8| {
-            let (scale, min) = scale_and_minimum(&b[4..16], i / 32);
-            half(0) * f32::from(scale) * f32::from(q) - half(2) * f32::from(min)
-        };
-        let pair = |at: usize| b[at + i / 128 * 32 + i % 32] >> (i % 128 / 32 * 2) & 3;
-        let tabled = |at: usize| f32::from(IQ4_VALUES[usize::from(nibble(&b[at..], 16, i))]);
-        match self {
-            Self::F32 => f32::from_le_bytes([b[0], b[1], b[2], b[3]]),
-            Self::F16 => half(0),
-            Self::BF16 => bf16::from_le_bytes([b[0], b[1]]).to_f32(),
-            Self::Q8_0 => half(0) * f32::from(b[2 + i].cast_signed()),
-            Self::Q4_0 => half(0) * (f32::from(nibble(&b[2..], 16, i)) - 8.0),
-            Self::Q4_1 => half(0) * f32::from(nibble(&b[4..], 16, i)) + half(2),
-            Self::Q5_0 => half(0) * (f32::from(five_bits(2)) - 16.0),
-            Self::Q5_1 => half(0) * f32::from(five_bits(4)) + half(2),
-            Self::Q2K => {
-                let (scale, min) = (f32::from(b[i / 16] & 15), f32::from(b[i / 16] >> 4));
-                half(80) * scale * f32::from(pair(16)) - half(82) * min
-            }
-            Self::Q3K => {
-                let upper = b[104 + i / 16 % 4] >> (i / 64 * 2) & 3;
-                let scale = nibble(&b[96..], 8, i / 16) | upper << 4;
-                let q = pair(32) | (b[i % 32] >> (i / 32) & 1) << 2;
-                half(108) * (f32::from(scale) - 32.0) * (f32::from(q) - 4.0)
-            }
-            Self::IQ4NL => half(0) * tabled(2),
-            Self::IQ4XS => {
-                let upper = b[2 + i / 128] >> (i / 32 % 4 * 2) & 3;
-                half(0) * (f32::from(nibble(&b[4..], 1, i / 32) | upper << 4) - 32.0) * tabled(8)
-            }
-            Self::MXFP4 => {
-                let q = MXFP4_VALUES[usize::from(nibble(&b[1..], 16, i))];
-                libm::ldexpf(f32::from(q), i32::from(b[0]) - 128)
-            }
-            Self::Q4K => with_minimum(nibble(&b[16..], 32, i)),
-            Self::Q5K => {
-                with_minimum(nibble(&b[48..], 32, i) | (b[16 + i % 32] >> (i / 32) & 1) << 4)
-            }
-            Self::Q6K => {
-                let q = nibble(b, 64, i) | pair(128) << 4;
-                half(208) * f32::from(b[192 + i / 16].cast_signed()) * (f32::from(q) - 32.0)
-            }
-        }
-    }
-}
-
-/// Nibble `i`, where each `run` bytes hold `run` values in their low halves and the next `run` in their high halves.
-fn nibble(bytes: &[u8], run: usize, i: usize) -> u8 {
-    bytes[i / (2 * run) * run + i % run] >> (i / run % 2 * 4) & 15
-}
-
-/// The last four groups keep their upper two bits in the spare bits of the first four.
-fn scale_and_minimum(packed: &[u8], group: usize) -> (u8, u8) {
-    if group < 4 {
-        (packed[group] & 63, packed[group + 4] & 63)
-    } else {
-        let lower = packed[group + 4];
-        (lower & 15 | packed[group - 4] >> 6 << 4, lower >> 4 | packed[group] >> 6 << 4)
     }
 }
 

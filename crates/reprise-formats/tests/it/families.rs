@@ -268,7 +268,7 @@ fn settings_that_cannot_be_honoured_are_named() {
             "experts in all layers",
         ),
         ("qwen2", json!({"final_logit_softcapping": 30}), "final_logit_softcapping"),
-        ("qwen3", json!({"quantization_config": {"quant_method": "fp8"}}), "fp8"),
+        ("qwen3", json!({"quantization_config": {"quant_method": "awq"}}), "awq"),
         ("phi3", json!({"intermediate_size": 32}), "gate_up_proj"),
         ("phi3", json!({"rope_scaling": {"type": "su", "short_factor": [1]}}), "short_factor"),
         ("smollm3", json!({"no_rope_layers": [1]}), "no_rope_layers"),

@@ -171,9 +171,9 @@ fn settings_that_cannot_be_honoured_are_named() {
 fn an_unknown_tensor_type_is_named() {
     let folder = Folder::copy_of("llama");
     folder.edit_tensors(WEIGHTS, |stored| {
-        drop(stored.insert(HEAD.into(), (Dtype::F8_E4M3, vec![1], vec![0])))
+        drop(stored.insert(HEAD.into(), (Dtype::F8_E5M2, vec![1], vec![0])))
     });
-    assert_refused(folder.open(), &[HEAD, "F8_E4M3"]);
+    assert_refused(folder.open(), &[HEAD, "F8_E5M2"]);
 }
 
 #[test]

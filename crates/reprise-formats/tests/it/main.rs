@@ -11,6 +11,7 @@ mod mutation;
 mod preview;
 mod published;
 mod rope;
+mod scales;
 mod support;
 mod tensors;
 mod text;

@@ -55,11 +55,11 @@ fn every_family_is_known_by_its_headers_alone() {
 #[test]
 fn a_preview_refuses_what_opening_would() {
     let folder = Folder::empty();
-    let unknown_type = Gguf::llama().edit_tensor("blk.0.ffn_up.weight", |it| it.type_id = 16);
+    let unknown_type = Gguf::llama().edit_tensor("blk.0.ffn_up.weight", |it| it.type_id = 15);
     let unread_key = Gguf::llama().set(json!({"llama.attention.scale": 0.5}));
     let cut_off = Gguf::llama().bytes()[..4000].to_vec();
     for (bytes, word) in [
-        (unknown_type.bytes(), "IQ2_XXS"),
+        (unknown_type.bytes(), "Q8_K"),
         (unread_key.bytes(), "llama.attention.scale"),
         (cut_off, "cut off"),
     ] {

@@ -85,7 +85,7 @@ pub fn equals_scalar(isa: Isa) -> bool {
 
 impl WeightStore for Cpu {
     fn load_matrix(&mut self, tensor: &Tensor) -> Result<Matrix, Error> {
-        self.weights.add_matrix(tensor, &self.pool)
+        self.weights.add_matrix(tensor, self.isa, &self.pool)
     }
 
     fn load_vector(&mut self, values: &[f32]) -> Vector {

@@ -1,16 +1,19 @@
 //! A persistent thread pool for jobs of a few microseconds and up.
 //!
-//! Threads claim ranges of a job as they come free, and a job ends when its items are done, so nobody
-//! waits for a thread that the system has not scheduled. Idle threads spin briefly and then sleep.
+//! Each thread gets an equal share of a job, and claims it piece by piece on a cache line of its own. When that is
+//! done, it claims from the others' shares. So nobody waits for a thread that is slow, or that the system has not
+//! scheduled. Idle threads spin briefly and then sleep.
 
 use std::cell::{Cell, UnsafeCell};
 use std::ops::Range;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release, SeqCst};
-use std::sync::atomic::{AtomicBool, AtomicUsize};
+use std::sync::atomic::{AtomicBool, AtomicUsize, fence};
 use std::sync::{Arc, Condvar, Mutex, PoisonError, Weak};
 use std::thread::{self, JoinHandle};
 use std::time::{Duration, Instant};
+
+use crossbeam_utils::CachePadded;
 
 /// Long enough to span the sampling between two steps.
 const STAY_AWAKE: Duration = Duration::from_millis(2);
@@ -36,8 +39,9 @@ struct Shared {
     threads: usize,
     /// The work, and its number of items.
     job: UnsafeCell<Option<(&'static Work<'static>, usize)>>,
-    unclaimed: AtomicUsize,
-    unfinished: AtomicUsize,
+    /// What is left of each thread's share.
+    unclaimed: Box<[CachePadded<AtomicUsize>]>,
+    unfinished: CachePadded<AtomicUsize>,
     panicked: AtomicBool,
     closed: AtomicBool,
     sleepers: AtomicUsize,
@@ -70,8 +74,8 @@ impl Pool {
         let shared = Arc::new(Shared {
             threads,
             job: UnsafeCell::new(None),
-            unclaimed: AtomicUsize::new(0),
-            unfinished: AtomicUsize::new(0),
+            unclaimed: (0..threads).map(|_| CachePadded::default()).collect(),
+            unfinished: CachePadded::default(),
             panicked: AtomicBool::new(false),
             closed: AtomicBool::new(false),
             sleepers: AtomicUsize::new(0),
@@ -109,7 +113,10 @@ impl Pool {
             *shared.job.get() = Some((work, count));
         }
         shared.unfinished.store(count, Relaxed);
-        shared.unclaimed.store(count, SeqCst);
+        for (thread, unclaimed) in shared.unclaimed.iter().enumerate().take(count) {
+            unclaimed.store(shared.share(thread, count).len(), Release);
+        }
+        fence(SeqCst);
         if shared.sleepers.load(SeqCst) > 0 {
             shared.wake();
         }
@@ -131,7 +138,7 @@ impl Drop for Pool {
 
 impl Shared {
     fn serve(&self, thread: usize) {
-        let is_called = || self.unclaimed.load(SeqCst) > 0 || self.closed.load(SeqCst);
+        let is_called = || self.unclaimed[thread].load(SeqCst) > 0 || self.closed.load(SeqCst);
         while !self.closed.load(SeqCst) {
             self.help(thread);
             let idle = Instant::now();
@@ -149,21 +156,35 @@ impl Shared {
         }
     }
 
-    /// Claims shrink as the job nears its end: long streams through memory first, then an even finish.
+    /// A thread's items of `count`. The first threads get any that are left over.
+    fn share(&self, thread: usize, count: usize) -> Range<usize> {
+        let start =
+            |thread: usize| thread * (count / self.threads) + thread.min(count % self.threads);
+        start(thread)..start(thread + 1)
+    }
+
+    /// Claims shrink as a share nears its end: long streams through memory first, then an even finish.
     fn help(&self, thread: usize) {
-        let share = |left: usize| left.div_ceil(2 * self.threads);
-        let claim = |left: usize| (left > 0).then(|| left - share(left));
-        while let Ok(left) = self.unclaimed.fetch_update(Acquire, Relaxed, claim) {
-            // SAFETY: this thread holds unfinished items of the current job.
-            if let Some((work, count)) = unsafe { *self.job.get() } {
-                let items = count - left..count - left + share(left);
-                IS_WORKING.set(true);
-                if catch_unwind(AssertUnwindSafe(|| work(items, thread))).is_err() {
-                    self.panicked.store(true, Relaxed);
+        let (piece, mut done) = (|left: usize| left.div_ceil(2), 0);
+        let claim = |left: usize| (left > 0).then(|| left - piece(left));
+        for owner in (thread..self.threads).chain(0..thread) {
+            while let Ok(left) = self.unclaimed[owner].fetch_update(Acquire, Relaxed, claim) {
+                // SAFETY: this thread holds unfinished items of the current job.
+                if let Some((work, count)) = unsafe { *self.job.get() } {
+                    let start = self.share(owner, count).end - left;
+                    IS_WORKING.set(true);
+                    if catch_unwind(AssertUnwindSafe(|| work(start..start + piece(left), thread)))
+                        .is_err()
+                    {
+                        self.panicked.store(true, Relaxed);
+                    }
+                    IS_WORKING.set(false);
                 }
-                IS_WORKING.set(false);
+                done += piece(left);
             }
-            self.unfinished.fetch_sub(share(left), Release);
+        }
+        if done > 0 {
+            self.unfinished.fetch_sub(done, Release);
         }
     }
 

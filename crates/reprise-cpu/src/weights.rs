@@ -12,6 +12,7 @@ use xxhash_rust::xxh3::{Xxh3, xxh3_128_with_seed};
 use crate::kernels::blocks::{self, Block};
 use crate::kernels::dense::{self, Column};
 use crate::kernels::inputs::{Biased, Input, Signed};
+use crate::kernels::packing::{PackBytes, PackHalves};
 use crate::kernels::quantised;
 use crate::kernels::rows::AddScaledLanes;
 use crate::memory::{Disjoint, Region};
@@ -58,7 +59,7 @@ struct Placement {
 }
 
 impl PackedWeights {
-    pub fn add_matrix(&mut self, tensor: &Tensor, pool: &Pool) -> Result<Matrix, Error> {
+    pub fn add_matrix(&mut self, tensor: &Tensor, isa: Isa, pool: &Pool) -> Result<Matrix, Error> {
         let panel_bytes = LANES * tensor.row_bytes();
         let len = tensor.rows().div_ceil(LANES) * panel_bytes;
         if self.regions.last().is_none_or(|region| self.used + len > region.len()) {
@@ -67,7 +68,7 @@ impl PackedWeights {
         }
         let (region, bytes) = (self.regions.len() - 1, self.used..self.used + len);
         self.used = bytes.end.next_multiple_of(64);
-        let digest = pack(tensor, pool, &mut self.regions[region][bytes.clone()])?;
+        let digest = pack(tensor, isa, pool, &mut self.regions[region][bytes.clone()])?;
         self.digest.update(matrix_identity(tensor, digest).as_bytes());
         let scales = PanelScales::of(tensor)?;
         scales.iter().for_each(|scales| self.digest.update(cast_slice(scales.all())));
@@ -110,7 +111,7 @@ impl PackedWeights {
 }
 
 /// Packs on all threads, straight from the file, and hashes the bytes on the way.
-fn pack(tensor: &Tensor, pool: &Pool, out: &mut [u8]) -> Result<u128, Error> {
+fn pack(tensor: &Tensor, isa: Isa, pool: &Pool, out: &mut [u8]) -> Result<u128, Error> {
     let (dtype, row_bytes) = (tensor.dtype(), tensor.row_bytes());
     let panel_bytes = LANES * row_bytes;
     let group = (READ_BYTES / panel_bytes).max(1) * LANES;
@@ -129,11 +130,20 @@ fn pack(tensor: &Tensor, pool: &Pool, out: &mut [u8]) -> Result<u128, Error> {
                 // SAFETY: each panel belongs to one item.
                 let panel =
                     unsafe { out.slice(first * row_bytes + index * panel_bytes, panel_bytes) };
-                with_packed!(
-                    P = dtype,
-                    pack_panel(file, cast_slice_mut(panel), <P as Column>::pack),
-                    pack_panel(file, cast_slice_mut(panel), <P as Block>::pack)
-                );
+                let is_whole = file.len() == panel_bytes && tensor.cols().is_multiple_of(LANES);
+                match dtype {
+                    DType::Q8_0 if is_whole => {
+                        isa.run(PackBytes { file, panel: cast_slice_mut(panel) })
+                    }
+                    DType::F16 | DType::BF16 if is_whole => {
+                        isa.run(PackHalves { file, panel: cast_slice_mut(panel) })
+                    }
+                    _ => with_packed!(
+                        P = dtype,
+                        pack_panel(file, cast_slice_mut(panel), <P as Column>::pack),
+                        pack_panel(file, cast_slice_mut(panel), <P as Block>::pack)
+                    ),
+                }
             }
         }
     });

@@ -1,7 +1,12 @@
 //! Tests that reach the kernels. As unit tests, they would compile all of those a second time.
 
-use reprise_backend::KvGroup;
+use std::sync::Arc;
+
 use reprise_backend::conformance::{self, Case};
+use reprise_backend::random::Random;
+use reprise_backend::{
+    Backend, Batch, Capacity, Chunk, Height, KvGroup, KvLayer, PAGE_TOKENS, Plan, Rows,
+};
 use reprise_cpu::{Cpu, Isa, equals_scalar};
 
 #[test]
@@ -31,6 +36,65 @@ fn every_set_conforms_and_equals_the_scalar_kernels() {
             assert!(run(isa, 3) == expected, "{} differs on {case:?}", isa.name());
         }
     }
+}
+
+/// Attends with each of `sequences` alone and with all together. Each is its shared pages, length and new tokens.
+fn assert_alone_as_together(heads: usize, head_dim: usize, sequences: &[(usize, usize, usize)]) {
+    let (mut random, mut plan) = (Random(1), Plan::default());
+    let group = plan.group(KvGroup { layers: 1, heads, kv_heads: 2, head_dim, window: None });
+    let layer = KvLayer { group, index: 0, scale: 0.3, sinks: None };
+    let [q, out, kv] = [heads, heads, 2].map(|n| plan.buffer(Height::Tokens, n * head_dim));
+    let longest = sequences.iter().map(|sequence| sequence.1).max().unwrap();
+    let (each, tokens) = (longest.div_ceil(PAGE_TOKENS), vec![0; longest]);
+    let capacity = Capacity { tokens: longest, pages: each * (sequences.len() + 1) };
+    let cpu = Cpu::new(Isa::available()[0], 3).unwrap();
+    let mut ops = Arc::new(cpu).executor(&plan, capacity).unwrap();
+    let lists = Vec::from_iter(sequences.iter().zip(1..).map(|(&(shared, ..), own)| {
+        [Vec::from_iter((0..each).map(|i| (i + if i < shared { 0 } else { own * each }) as u32))]
+    }));
+    let values = random.values((longest + sequences.len()) * 2 * head_dim);
+    for (index, (pages, &(_, len, _))) in lists.iter().zip(sequences).enumerate() {
+        ops.write(kv, &values[index * 2 * head_dim..][..len * 2 * head_dim]);
+        ops.store_kv(
+            &Batch::of(Chunk { tokens: &tokens[..len], pages, ..Chunk::default() }),
+            layer,
+            kv,
+            kv,
+        );
+    }
+    let mut attend = |batch: &Batch, queries: &[f32]| {
+        ops.write(q, queries);
+        ops.attend(batch, Rows::All, layer, q, out);
+        Vec::from_iter((0..batch.count(Rows::All)).flat_map(|row| ops.row(out, row).to_vec()))
+    };
+    let (mut together, mut all_queries, mut alone) =
+        (Batch::with_capacity(0, 0, 0), Vec::new(), Vec::new());
+    for (pages, &(_, len, new)) in lists.iter().zip(sequences) {
+        let chunk = Chunk { tokens: &tokens[..new], start: len - new, pages, ..Chunk::default() };
+        let queries = random.values(new * heads * head_dim);
+        alone.extend(attend(&Batch::of(chunk), &queries));
+        together.push(chunk);
+        all_queries.extend(queries);
+    }
+    assert!(attend(&together, &all_queries) == alone);
+}
+
+#[test]
+fn sequences_that_share_pages_attend_as_they_do_alone() {
+    let mixed = [
+        (24, 500, 1),
+        (0, 300, 1),
+        (16, 258, 5),
+        (24, 385, 1),
+        (8, 128, 1),
+        (7, 130, 2),
+        (24, 700, 30),
+        (8, 129, 3),
+    ];
+    assert_alone_as_together(6, 16, &mixed);
+    assert_alone_as_together(50, 8, &mixed);
+    // Their partials take more than one round.
+    assert_alone_as_together(96, 128, &[(300, 5000, 4), (300, 4900, 4), (0, 200, 3)]);
 }
 
 #[test]

@@ -14,7 +14,7 @@ use crate::simd::{Floats, Kernel, LANES, MAX_PANELS, Simd};
 
 /// Positions in a segment. The numbers depend on it.
 pub const SEGMENT: usize = 128;
-const SEGMENT_PAGES: usize = SEGMENT / PAGE_TOKENS;
+pub const SEGMENT_PAGES: usize = SEGMENT / PAGE_TOKENS;
 
 // A page's positions are the lanes of its K.
 const _: () = assert!(PAGE_TOKENS == LANES);
@@ -54,7 +54,7 @@ pub struct Segment<'a, C, Q> {
     pub scale: f32,
     /// The positions that a query sees, its own included.
     pub window: usize,
-    /// Gives query `i` and its position. Positions do not fall as `i` rises.
+    /// Gives query `i` and its position. No query sees less of the segment than the one before it.
     pub query: Q,
     pub partials: &'a mut [Floats],
 }

@@ -12,6 +12,7 @@ pub mod delta;
 pub mod dense;
 pub mod inputs;
 pub mod kv;
+pub mod packing;
 pub mod quantised;
 pub mod rows;
 

@@ -6,8 +6,16 @@ use crate::memory::{Disjoint, Region};
 use crate::pool::Pool;
 use crate::simd::{Floats, LANES};
 
-/// Rows that are worth handing to another thread.
-pub const ROWS_PER_ITEM: usize = 8;
+/// Values that are worth handing to another thread.
+const ITEM_VALUES: usize = 4096;
+
+/// Calls `work` on each of `rows`, which have so many values, and shares them out as far as that pays.
+pub fn for_each_row(pool: &Pool, rows: usize, width: usize, work: impl Fn(usize) + Sync) {
+    let per_item = ITEM_VALUES.div_ceil(width.max(1));
+    pool.run(rows.div_ceil(per_item), &|items, _| {
+        (items.start * per_item..rows.min(items.end * per_item)).for_each(&work);
+    });
+}
 
 pub struct Activations {
     data: Region<Floats>,
@@ -59,11 +67,21 @@ impl Activations {
     pub fn update(&mut self, pool: &Pool, rows: usize, work: impl Fn(usize, &mut [Floats]) + Sync) {
         let (stride, len) = (self.stride, self.width.div_ceil(LANES));
         let data = Disjoint::new(self.resize(rows));
-        pool.run(rows.div_ceil(ROWS_PER_ITEM), &|items, _| {
-            for row in items.start * ROWS_PER_ITEM..rows.min(items.end * ROWS_PER_ITEM) {
-                // SAFETY: each row belongs to one item.
-                work(row, unsafe { data.slice(row * stride, len) });
-            }
+        // SAFETY: each row belongs to one item.
+        for_each_row(pool, rows, len * LANES, |row| {
+            work(row, unsafe { data.slice(row * stride, len) })
+        });
+    }
+
+    /// Calls `work` on pieces that cover all the values, so that even a single row of logits is shared out.
+    pub fn update_values(&mut self, pool: &Pool, work: impl Fn(&mut [Floats]) + Sync) {
+        const PIECE: usize = ITEM_VALUES / LANES;
+        let (stride, len, rows) = (self.stride, self.width.div_ceil(LANES), self.rows);
+        let (pieces, data) = (len.div_ceil(PIECE), Disjoint::new(self.resize(rows)));
+        for_each_row(pool, rows * pieces, len.min(PIECE) * LANES, |piece| {
+            let (row, start) = (piece / pieces, piece % pieces * PIECE);
+            // SAFETY: each piece belongs to one item.
+            work(unsafe { data.slice(row * stride + start, PIECE.min(len - start)) });
         });
     }
 

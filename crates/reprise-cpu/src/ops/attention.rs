@@ -1,14 +1,15 @@
-//! Shares attention out. A *bundle* is some tokens of one sequence with all the query heads of one KV head,
-//! so K and V are read once for all of them. Where bundles are too few, threads share their segments.
+//! Shares attention out. A *bundle* is some tokens with all the query heads of one KV head, so K and V are read
+//! once for all of them. They are of one sequence, or of several that begin with the same pages. Where bundles are
+//! too few, threads share their segments.
 
 use std::ops::Range;
 
-use reprise_backend::{Batch, Error, KvLayer, Plan, Rows};
+use reprise_backend::{Batch, Error, KvLayer, PageId, Plan, Rows};
 
 use super::activations::Activations;
 use super::pages::{Pages, with_column};
 use crate::Cpu;
-use crate::kernels::attention::{Merge, SEGMENT, Segment, normalise, partial_len};
+use crate::kernels::attention::{Merge, SEGMENT, SEGMENT_PAGES, Segment, normalise, partial_len};
 use crate::memory::{Disjoint, Region};
 use crate::simd::{Floats, LANES};
 
@@ -30,7 +31,9 @@ pub struct Queries<'a> {
 }
 
 pub struct Attention {
-    /// The rows of `q` in each bundle of a head.
+    /// The rows of `q`. Each sequence's are in order, and sequences that share pages are neighbours.
+    order: Vec<usize>,
+    /// The part of `order` in each bundle of a head.
     spans: Vec<Range<usize>>,
     partials: Region<Floats>,
 }
@@ -40,9 +43,10 @@ impl Attention {
         let bundles = plan.groups.iter().map(|group| {
             BUNDLE_QUERIES.max(group.heads / group.kv_heads) * partial_len(group.head_dim)
         });
-        let unshared = 2 * threads * bundles.max().unwrap_or(0);
-        let partials = Region::new(SHARED_PARTIALS.max(unshared))?;
-        Ok(Self { spans: Vec::with_capacity(tokens), partials })
+        // Each bundle whose segments are shared needs room for two.
+        let least = 2 * BUNDLES_PER_THREAD * threads * bundles.max().unwrap_or(0);
+        let partials = Region::new(SHARED_PARTIALS.max(least))?;
+        Ok(Self { order: Vec::with_capacity(tokens), spans: Vec::with_capacity(tokens), partials })
     }
 
     pub fn run(&mut self, cpu: &Cpu, queries: Queries<'_>, out: &mut Activations) {
@@ -52,6 +56,7 @@ impl Attention {
         let job = Job {
             cpu,
             queries,
+            order: &self.order,
             spans: &self.spans,
             sharers,
             dim: group.head_dim,
@@ -62,60 +67,59 @@ impl Attention {
         let bundles = group.kv_heads * self.spans.len();
         let segments = (0..self.spans.len()).map(|bundle| job.segments(bundle)).max().unwrap_or(0);
         let room = (0..self.spans.len()).map(|bundle| job.len(bundle)).max().unwrap_or(0);
-        let is_shared = segments > 1
-            && bundles < BUNDLES_PER_THREAD * cpu.pool.threads()
-            && bundles * segments * room <= self.partials.len();
-        let partials = Disjoint::new(&mut self.partials);
-
-        if is_shared {
-            cpu.pool.run(bundles * segments, &|items, _| {
-                for item in items.filter(|item| item % segments < job.segments(item / segments)) {
-                    // SAFETY: each item has room of its own.
-                    let partials = unsafe { partials.slice(item * room, job.len(item / segments)) };
-                    job.segment(item / segments, item % segments, partials);
-                }
-            });
-            cpu.pool.run(bundles, &|bundles, _| {
-                for bundle in bundles {
-                    // SAFETY: each bundle has room of its own.
-                    let all = unsafe { partials.slice(bundle * segments * room, segments * room) };
-                    let (so_far, rest) = all.split_at_mut(room);
-                    let so_far = &mut so_far[..job.len(bundle)];
-                    for next in rest.chunks(room).take(job.segments(bundle) - 1) {
-                        job.merge(so_far, next);
-                    }
-                    job.finish(bundle, so_far);
-                }
-            });
+        if segments > 1 && bundles < BUNDLES_PER_THREAD * cpu.pool.threads() {
+            job.run_by_segment(bundles, segments, room, &mut self.partials);
         } else {
-            cpu.pool.run(bundles, &|bundles, thread| {
-                for bundle in bundles {
-                    // SAFETY: each thread has room of its own.
-                    let both = unsafe { partials.slice(2 * thread * room, 2 * job.len(bundle)) };
-                    let (so_far, next) = both.split_at_mut(job.len(bundle));
-                    job.segment(bundle, 0, so_far);
-                    for segment in 1..job.segments(bundle) {
-                        job.segment(bundle, segment, next);
-                        job.merge(so_far, next);
-                    }
-                    job.finish(bundle, so_far);
-                }
-            });
+            job.run_by_bundle(bundles, room, &mut self.partials);
         }
     }
 
-    /// Cuts the rows into spans of at most `longest`, each within one sequence.
-    fn split_rows(&mut self, Queries { batch, rows, .. }: Queries<'_>, longest: usize) {
-        let chunk = |index| batch.chunk(batch.row(rows, index));
-        self.spans.clear();
-        for index in 0..batch.count(rows) {
-            match self.spans.last_mut() {
-                Some(span) if span.len() < longest && chunk(span.start) == chunk(index) => {
-                    span.end += 1;
-                }
-                _ => self.spans.push(index..index + 1),
+    /// Cuts the rows into spans of at most `longest`, whose sequences all begin with the same segment.
+    fn split_rows(&mut self, queries: Queries<'_>, longest: usize) {
+        let may_share = queries.pages.group(queries.layer).window.is_none();
+        let Self { order, spans, .. } = self;
+        order.clear();
+        order.extend(0..queries.batch.count(queries.rows));
+        if may_share {
+            order.sort_unstable_by(|&a, &b| match queries.chunk(a) == queries.chunk(b) {
+                true => a.cmp(&b),
+                false => (queries.page_ids(a), a).cmp(&(queries.page_ids(b), b)),
+            });
+        }
+        spans.clear();
+        for (index, &row) in order.iter().enumerate() {
+            let belongs = |first| {
+                queries.chunk(first) == queries.chunk(row)
+                    || may_share && queries.share_segment(first, row, 0)
+            };
+            match spans.last_mut() {
+                Some(span) if span.len() < longest && belongs(order[span.start]) => span.end += 1,
+                _ => spans.push(index..index + 1),
             }
         }
+    }
+}
+
+/// Each method takes rows of `q`.
+impl Queries<'_> {
+    fn position(&self, row: usize) -> usize {
+        self.batch.position(self.batch.row(self.rows, row))
+    }
+
+    fn chunk(&self, row: usize) -> usize {
+        self.batch.chunk(self.batch.row(self.rows, row))
+    }
+
+    fn page_ids(&self, row: usize) -> &[PageId] {
+        let list = self.batch.list(self.batch.row(self.rows, row), self.layer.group);
+        &self.batch.page_ids()[list.ids.clone()]
+    }
+
+    /// Whether two rows of a layer without a window both see all of a segment, in the same pages.
+    fn share_segment(&self, a: usize, b: usize, segment: usize) -> bool {
+        let pages = segment * SEGMENT_PAGES..(segment + 1) * SEGMENT_PAGES;
+        self.position(a).min(self.position(b)) + 1 >= (segment + 1) * SEGMENT
+            && self.page_ids(a)[pages.clone()] == self.page_ids(b)[pages]
     }
 }
 
@@ -123,6 +127,7 @@ impl Attention {
 struct Job<'a> {
     cpu: &'a Cpu,
     queries: Queries<'a>,
+    order: &'a [usize],
     spans: &'a [Range<usize>],
     /// Query heads for each KV head.
     sharers: usize,
@@ -133,54 +138,115 @@ struct Job<'a> {
 }
 
 impl Job<'_> {
-    fn span(&self, bundle: usize) -> &Range<usize> {
-        &self.spans[bundle % self.spans.len()]
+    /// An item is a bundle. `room` is the most vectors that one's partials take.
+    fn run_by_bundle(&self, bundles: usize, room: usize, partials: &mut [Floats]) {
+        let partials = Disjoint::new(partials);
+        self.cpu.pool.run(bundles, &|bundles, thread| {
+            for bundle in bundles {
+                // SAFETY: each thread has room of its own.
+                let both = unsafe { partials.slice(2 * thread * room, 2 * self.len(bundle)) };
+                let (so_far, next) = both.split_at_mut(self.len(bundle));
+                self.segment(bundle, 0, so_far);
+                for segment in 1..self.segments(bundle) {
+                    self.segment(bundle, segment, next);
+                    self.merge(so_far, next);
+                }
+                self.finish(bundle, so_far);
+            }
+        });
+    }
+
+    /// An item is a bundle's segment. Each round takes as many as there is room for, and merges them into the first.
+    fn run_by_segment(
+        &self,
+        bundles: usize,
+        segments: usize,
+        room: usize,
+        partials: &mut [Floats],
+    ) {
+        let places = segments.min(partials.len() / (bundles * room));
+        let (partials, mut done) = (Disjoint::new(partials), 0);
+        while done < segments {
+            let first_place = usize::from(done > 0);
+            let round = done..segments.min(done + places - first_place);
+            let place = |segment: usize| first_place + segment - round.start;
+            self.cpu.pool.run(bundles * round.len(), &|items, _| {
+                for item in items {
+                    let (bundle, segment) = (item / round.len(), round.start + item % round.len());
+                    if segment < self.segments(bundle) {
+                        let start = (bundle * places + place(segment)) * room;
+                        // SAFETY: each item has room of its own.
+                        self.segment(bundle, segment, unsafe {
+                            partials.slice(start, self.len(bundle))
+                        });
+                    }
+                }
+            });
+            self.cpu.pool.run(bundles, &|bundles, _| {
+                for bundle in bundles {
+                    // SAFETY: each bundle has room of its own.
+                    let all = unsafe { partials.slice(bundle * places * room, places * room) };
+                    let (so_far, rest) = all.split_at_mut(room);
+                    let so_far = &mut so_far[..self.len(bundle)];
+                    for segment in round.start.max(1)..round.end.min(self.segments(bundle)) {
+                        self.merge(so_far, &rest[(place(segment) - 1) * room..]);
+                    }
+                    if round.end == segments {
+                        self.finish(bundle, so_far);
+                    }
+                }
+            });
+            done = round.end;
+        }
+    }
+
+    /// The rows of `q` in a bundle.
+    fn rows(&self, bundle: usize) -> &[usize] {
+        &self.order[self.spans[bundle % self.spans.len()].clone()]
     }
 
     /// The vectors that a bundle's partials take.
     fn len(&self, bundle: usize) -> usize {
-        self.span(bundle).len() * self.sharers * partial_len(self.dim)
+        self.rows(bundle).len() * self.sharers * partial_len(self.dim)
     }
 
     /// A bundle's segments are counted from this one, the first that it sees.
     fn first_segment(&self, bundle: usize) -> usize {
-        (self.position(self.span(bundle).start) + 1).saturating_sub(self.window) / SEGMENT
+        (self.queries.position(self.rows(bundle)[0]) + 1).saturating_sub(self.window) / SEGMENT
     }
 
     fn segments(&self, bundle: usize) -> usize {
-        self.position(self.span(bundle).end - 1) / SEGMENT + 1 - self.first_segment(bundle)
+        let last = self.rows(bundle).iter().map(|&row| self.queries.position(row)).max();
+        last.unwrap_or(0) / SEGMENT + 1 - self.first_segment(bundle)
     }
 
-    fn position(&self, row: usize) -> usize {
-        self.queries.batch.position(self.queries.batch.row(self.queries.rows, row))
-    }
-
-    /// The row and first column of a bundle's query.
+    /// The row and first column of a query, counted over some of a bundle's `rows`.
     #[inline(always)]
-    fn place(&self, bundle: usize, query: usize) -> (usize, usize) {
+    fn place(&self, bundle: usize, rows: &[usize], query: usize) -> (usize, usize) {
         let head = bundle / self.spans.len() * self.sharers + query % self.sharers;
-        (self.span(bundle).start + query / self.sharers, head * self.dim)
+        (rows[query / self.sharers], head * self.dim)
     }
 
-    fn segment(&self, bundle: usize, segment: usize, partials: &mut [Floats]) {
-        let Queries { batch, rows, layer, q, pages } = self.queries;
-        let row = batch.row(rows, self.span(bundle).start);
+    /// The rows that find the segment in the same pages take it in one pass.
+    fn segment(&self, bundle: usize, segment: usize, mut partials: &mut [Floats]) {
+        let queries @ Queries { batch, layer, q, pages, .. } = self.queries;
         let (segment, window) = (self.first_segment(bundle) + segment, self.window);
-        let query = |query| {
-            let (row, column) = self.place(bundle, query);
-            (&q.row(row)[column..], self.position(row))
+        let is_alike = |&a: &usize, &b: &usize| {
+            queries.chunk(a) == queries.chunk(b) || queries.share_segment(a, b, segment)
         };
-        with_column!(C = pages.kv(), {
-            let head = pages.head::<C>(layer, bundle / self.spans.len(), batch, row);
-            self.cpu.isa.run(Segment {
-                head,
-                segment,
-                scale: layer.scale,
-                window,
-                query,
-                partials,
+        for rows in self.rows(bundle).chunk_by(is_alike) {
+            let len = rows.len() * self.sharers * partial_len(self.dim);
+            let partials = partials.split_off_mut(..len).expect("the bundle has room for its rows");
+            let query = |query| {
+                let (row, column) = self.place(bundle, rows, query);
+                (&q.row(row)[column..], queries.position(row))
+            };
+            let (row, scale) = (batch.row(queries.rows, rows[0]), layer.scale);
+            with_column!(C = pages.kv(), {
+                let head = pages.head::<C>(layer, bundle / self.spans.len(), batch, row);
+                self.cpu.isa.run(Segment { head, segment, scale, window, query, partials });
             });
-        });
+        }
     }
 
     fn merge(&self, so_far: &mut [Floats], next: &[Floats]) {
@@ -189,7 +255,7 @@ impl Job<'_> {
 
     fn finish(&self, bundle: usize, partials: &[Floats]) {
         for (query, partial) in partials.chunks_exact(partial_len(self.dim)).enumerate() {
-            let (row, column) = self.place(bundle, query);
+            let (row, column) = self.place(bundle, self.rows(bundle), query);
             // SAFETY: each query belongs to one bundle, which one thread finishes.
             let out = unsafe { self.out.slice(row * self.out_stride + column, self.dim) };
             let sinks = self.queries.layer.sinks.map(|sinks| self.cpu.weights.values(sinks));

@@ -4,7 +4,7 @@ use std::ops::Range;
 
 use reprise_backend::{Buffer, Experts, Height, Plan};
 
-use super::activations::{Activations, ROWS_PER_ITEM};
+use super::activations::{Activations, for_each_row};
 use super::linear::{Products, Target};
 use crate::Cpu;
 use crate::kernels::rows::AddScaled;
@@ -75,14 +75,13 @@ impl Router {
         let scales = experts.scales.map(|scales| cpu.weights.values(scales));
         self.routes.resize(rows * used, Route::default());
         let routes = Disjoint::new(&mut self.routes);
-        cpu.pool.run(rows.div_ceil(ROWS_PER_ITEM), &|items, _| {
-            for row in items.start * ROWS_PER_ITEM..rows.min(items.end * ROWS_PER_ITEM) {
-                // SAFETY: each row belongs to one item.
-                let routes = unsafe { routes.slice(row * used, used) };
-                choose(scores.row(row), experts.normalise, routes);
-                if let Some(scales) = scales {
-                    routes.iter_mut().for_each(|route| route.weight *= scales[route.expert]);
-                }
+        // Choosing costs about as much for each score as a kernel does for a vector.
+        for_each_row(&cpu.pool, rows, scores.width() * LANES, |row| {
+            // SAFETY: each row belongs to one item.
+            let routes = unsafe { routes.slice(row * used, used) };
+            choose(scores.row(row), experts.normalise, routes);
+            if let Some(scales) = scales {
+                routes.iter_mut().for_each(|route| route.weight *= scales[route.expert]);
             }
         });
 

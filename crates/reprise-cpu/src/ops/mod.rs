@@ -123,14 +123,14 @@ impl Executor for CpuExecutor {
 
     fn scale(&mut self, x: Buffer, factor: f32) {
         let x = &mut self.buffers[x.0];
-        x.update(&self.cpu.pool, x.rows(), |_, x| {
+        x.update_values(&self.cpu.pool, |x| {
             x.as_flattened_mut().iter_mut().for_each(|x| *x *= factor);
         });
     }
 
     fn soft_cap(&mut self, x: Buffer, cap: f32) {
         let (cpu, x) = (&*self.cpu, &mut self.buffers[x.0]);
-        x.update(&cpu.pool, x.rows(), |_, x| cpu.isa.run(SoftCap { x, cap }));
+        x.update_values(&cpu.pool, |x| cpu.isa.run(SoftCap { x, cap }));
     }
 
     fn rotations(&mut self, batch: &Batch, frequencies: Vector, factor: f32, out: Buffer) {

@@ -151,6 +151,35 @@ impl<const VNNI: bool> Simd for Avx2<VNNI> {
     }
 
     #[inline(always)]
+    fn transpose(self, rows: [&[u8; 32]; LANES]) -> [I; 8] {
+        let mut columns = [self.splat_word(0); 8];
+        for (half, rows) in rows.as_chunks::<8>().0.iter().enumerate() {
+            for side in 0..2 {
+                let four = |row: usize| cast::<_, [__m128i; 2]>(*rows[row])[side];
+                // SAFETY: `self` proves that the instructions are present.
+                let turned = unsafe {
+                    let (a, b) =
+                        (_mm256_set_m128i(four(4), four(0)), _mm256_set_m128i(four(5), four(1)));
+                    let (c, d) =
+                        (_mm256_set_m128i(four(6), four(2)), _mm256_set_m128i(four(7), four(3)));
+                    let low = [_mm256_unpacklo_epi32(a, b), _mm256_unpacklo_epi32(c, d)];
+                    let high = [_mm256_unpackhi_epi32(a, b), _mm256_unpackhi_epi32(c, d)];
+                    [
+                        _mm256_unpacklo_epi64(low[0], low[1]),
+                        _mm256_unpackhi_epi64(low[0], low[1]),
+                        _mm256_unpacklo_epi64(high[0], high[1]),
+                        _mm256_unpackhi_epi64(high[0], high[1]),
+                    ]
+                };
+                for (i, words) in turned.into_iter().enumerate() {
+                    columns[4 * side + i][half] = words;
+                }
+            }
+        }
+        columns
+    }
+
+    #[inline(always)]
     fn bytes(self, a: I) -> [i8; LANES] {
         // SAFETY: `self` proves that the instructions are present.
         cast(unsafe {

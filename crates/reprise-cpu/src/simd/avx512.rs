@@ -132,6 +132,12 @@ impl<const VNNI: bool> Simd for Avx512<VNNI> {
     }
 
     #[inline(always)]
+    fn transpose(self, rows: [&[u8; 32]; LANES]) -> [I; 8] {
+        // SAFETY: whatever has AVX-512 has AVX2.
+        cast(unsafe { Avx2::<false>::assume() }.transpose(rows))
+    }
+
+    #[inline(always)]
     fn gather<const N: usize>(self, table: &'static [u32; N], indices: [usize; LANES]) -> I {
         // SAFETY: whatever has AVX-512 has AVX2.
         cast(unsafe { Avx2::<false>::assume() }.gather(table, indices))

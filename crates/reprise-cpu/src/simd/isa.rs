@@ -77,6 +77,6 @@ impl Isa {
 
     /// Whether the test suite is known to have run on real hardware with this set.
     pub(crate) fn is_proven(self) -> bool {
-        matches!(self.name(), "scalar" | "avx2" | "avx512bw")
+        matches!(self.name(), "scalar" | "avx2")
     }
 }

@@ -131,6 +131,12 @@ pub trait Simd: Copy {
         }
         self.load_words(&words)
     }
+    /// Turns eight words of each row into eight vectors, with a row in each lane.
+    #[inline(always)]
+    fn transpose(self, rows: [&[u8; 32]; LANES]) -> [Self::I; 8] {
+        let column = |i: usize| rows.map(|row| u32::from_le_bytes(row.as_chunks().0[i]));
+        std::array::from_fn(|i| self.load_words(&column(i)))
+    }
     /// Adds bytes, and wraps.
     fn add_bytes(self, a: Self::I, b: Self::I) -> Self::I;
     /// Replaces each signed byte with the third of the range that it lies in: 0 below -42, 2 above 42, and else 1.

@@ -9,8 +9,8 @@ use crate::simd::{Halves, Simd, Words};
 #[derive(Clone, Copy, Pod, Zeroable)]
 #[repr(C)]
 pub struct Q8_0 {
-    scale: Halves,
-    codes: [Words; 8],
+    pub scale: Halves,
+    pub codes: [Words; 8],
 }
 
 impl Block for Q8_0 {

@@ -72,6 +72,16 @@ def batch8(server: Server) -> float:
     return 8 * 64 / side_by_side(8, stream)
 
 
+def shared8(server: Server) -> float:
+    prefix = random_tokens(5, 4096)
+    server.complete(prefix, 1)
+
+    def stream(i: int) -> None:
+        server.complete(prefix + random_tokens(20 + i, 1), 64, seed=i, **HOT)
+
+    return 8 * 64 / side_by_side(8, stream)
+
+
 def agents(server: Server) -> float:
     def chat(i: int) -> None:
         prompt = random_tokens(3, 1024)
@@ -108,6 +118,7 @@ WORKLOADS = {
     "decode": Workload(decode(8), "tokens/s", either_attention(ONE_SLOT)),
     "decode4k": Workload(decode(4096), "tokens/s", either_attention(ONE_SLOT)),
     "batch8": Workload(batch8, "tokens/s", either_attention("-np 8 -c 16384")),
+    "shared8": Workload(shared8, "tokens/s", either_attention("-np 8 -c 36864")),
     # One slot reuses more, and batches nothing.
     "agents": Workload(agents, "turns/min", ["-fa on -np 6 -c 12288", f"-fa on {ONE_SLOT}"]),
     "edit": Workload(edit, "tokens/s", either_attention(f"{ONE_SLOT} {GUESSING}")),

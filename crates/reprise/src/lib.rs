@@ -19,6 +19,7 @@
 mod cache;
 mod chat;
 mod context;
+mod cores;
 mod device;
 mod engine;
 mod error;

@@ -10,7 +10,7 @@ use crate::progress;
 
 #[derive(clap::Args)]
 pub struct Threads {
-    /// Threads that compute [default: one for each CPU]
+    /// Threads that compute [default: one for each physical performance core]
     #[arg(short, long, value_name = "N", value_parser = parse::count(1..=1024))]
     #[arg(help_heading = "Resources")]
     threads: Option<usize>,

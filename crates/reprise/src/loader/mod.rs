@@ -53,7 +53,7 @@ impl<'a> Loader<'a> {
         }
     }
 
-    /// Threads that compute and quantise. The default is one for each CPU that the process may use.
+    /// Threads that compute and quantise. The default is one for each physical performance core that the process may use.
     pub fn threads(self, threads: usize) -> Self {
         Self { threads: Some(threads), ..self }
     }
@@ -137,8 +137,7 @@ impl<'a> Loader<'a> {
     }
 
     fn thread_count(&self) -> Result<usize> {
-        let all = || std::thread::available_parallelism().map_or(1, usize::from);
-        let threads = self.threads.unwrap_or_else(all);
+        let threads = self.threads.unwrap_or_else(crate::cores::default_threads);
         Error::check("threads", threads, (1..=MAX_THREADS).contains(&threads), "from 1 to 1024")?;
         Ok(threads)
     }

@@ -46,7 +46,7 @@ pub struct ContextOptions {
 pub enum Speculation {
     /// No drafts.
     Off,
-    /// What followed the same tokens earlier in the context.
+    /// What followed the same tokens earlier in the context, or in any cached text of the same scope.
     #[default]
     Context,
     /// What a smaller model with the same vocabulary generates. It has a cache of its own, for as many

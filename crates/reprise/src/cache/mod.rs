@@ -33,7 +33,7 @@ pub use self::sequence::{Sequence, Slot};
 use self::snapshot::Reason;
 pub use self::transfer::ResumePoint;
 use self::tree::PrefixTree;
-pub use self::tree::{Bookmark, common_prefix, page_key};
+pub use self::tree::{Bookmark, Continuation, common_prefix, page_key};
 use crate::sampling::Score;
 
 /// What is fixed for the life of a [`Cache`].
@@ -183,6 +183,11 @@ impl Cache {
         let sequence = &mut self.sequences[slot];
         sequence.unprocess(0, &mut self.table);
         self.tree.retreat(&mut sequence.cursor, 0, &mut self.table);
+    }
+
+    /// What followed a sequence's last tokens anywhere in its scope's cached text.
+    pub fn continuation(&self, slot: Slot) -> Option<Continuation> {
+        self.tree.continuation(self[slot].scope, self[slot].tokens())
     }
 
     /// Appends drafts, which stay only as far as [`Cache::accept`] confirms them within the step.

@@ -180,6 +180,7 @@ impl Job {
         let most = room.min(stream.remaining - 1);
         Some(DraftRequest {
             slot,
+            cache,
             sequence: &cache[slot],
             sampler: &stream.sampler,
             acceptance,

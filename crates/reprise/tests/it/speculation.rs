@@ -1,6 +1,8 @@
 //! Drafts save steps, and change nothing else.
 
-use reprise::{Dry, GenerateOptions, Mirostat, Model, Sampling, Speculation, Token};
+use reprise::{
+    Context, Dry, GenerateOptions, Mirostat, Model, Request, Sampling, Speculation, Token,
+};
 
 use crate::support::*;
 
@@ -12,7 +14,11 @@ struct Run {
 }
 
 fn run(model: &Model, speculation: Speculation, prompt: &[u32], options: &GenerateOptions) -> Run {
-    let mut context = context_with(model, &speculating(speculation), prompt);
+    run_on(&mut context_with(model, &speculating(speculation), prompt), options)
+}
+
+fn run_on(context: &mut Context, options: &GenerateOptions) -> Run {
+    let prompt = &context.tokens()[..];
     let mut generation = context.generate(options).unwrap();
     let (mut tokens, mut steps, mut computed) = (Vec::new(), 0, 0);
     while let Some(token) = generation.next() {
@@ -105,4 +111,35 @@ fn a_stream_that_ends_or_is_dropped_among_drafts_keeps_only_its_own_tokens() {
             assert!(logits(&mut context) == logits(&mut fresh(&model, &whole)));
         }
     }
+}
+
+#[test]
+fn an_answer_to_another_prompt_is_drafted() {
+    let answer = tokens(9, 200);
+    let mut context = context_with(&load("llama"), &speculating(Speculation::Context), &[]);
+    let steps = [tokens(1, 30), tokens(2, 45)].map(|prompt| {
+        context.reset().unwrap();
+        context.append(&prompt).unwrap();
+        let run = run_on(&mut context, &exactly(200, scripted(prompt.len(), &answer)));
+        assert_eq!(ids(&run.tokens), answer);
+        run.steps
+    });
+    assert!(steps[0] > 190 && steps[1] < 50, "{steps:?}");
+}
+
+#[test]
+fn no_draft_comes_from_another_scope() {
+    let (model, text) = (load("llama"), Vec::from_iter(100..200));
+    let engine = engine(&model, speculating(Speculation::Context));
+    let computed = |prompt: u32, answer: &[u32], scope| {
+        let before = engine.stats().computed_tokens;
+        let request = Request::new(vec![prompt], exactly(answer.len(), scripted(1, answer)));
+        collect(engine.submit(with(request, |request| request.scope = scope)).unwrap());
+        engine.stats().computed_tokens - before
+    };
+    // It leaves the first answer halfway, so drafts from that one show as wasted rows.
+    let other = Vec::from_iter((100..150).chain(250..300));
+    assert_eq!(computed(5, &text, 1), 100);
+    assert_eq!(computed(6, &other, 2), 100);
+    assert!(computed(7, &other, 1) > 100);
 }

@@ -70,6 +70,7 @@ impl PrefixTree {
         let page_start = self.ancestry(parent).find(|&node| self[node].ends_page());
         let previous_key = self[page_start.expect("the root ends a page")].key;
         let leaf = self.add_node(Node {
+            scope: sequence.scope,
             parent: Some(parent),
             tokens: sequence.tokens[start..end].iter().copied().collect(),
             end,
@@ -78,6 +79,7 @@ impl PrefixTree {
             ..Node::default()
         });
         self[parent].children.insert(sequence.tokens[start], leaf);
+        self.index_phrases(leaf);
         leaf
     }
 
@@ -88,6 +90,7 @@ impl PrefixTree {
         let parent = node.parent.expect("a root has no tokens");
         let first_token = node.tokens[0];
         let upper = Node {
+            scope: node.scope,
             parent: Some(parent),
             children: [(node.tokens[count], lower)].into(),
             end: node.start() + count,

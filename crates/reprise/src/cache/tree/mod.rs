@@ -9,6 +9,7 @@ mod cursor;
 mod eviction;
 mod insertion;
 mod lru;
+mod phrases;
 mod snapshots;
 
 use std::collections::{BTreeMap, BTreeSet, HashMap};
@@ -21,6 +22,7 @@ use xxhash_rust::xxh3::xxh3_128;
 
 pub use self::cursor::Cursor;
 use self::lru::Lru;
+pub use self::phrases::Continuation;
 use self::snapshots::{KeptSnapshot, SnapshotRank};
 use crate::sampling::Score;
 
@@ -83,6 +85,8 @@ pub struct PrefixTree {
     /// The nodes without pins, in the order of eviction. Each stands before its parent, so the first is a leaf.
     unpinned: Lru,
     snapshots: BTreeSet<SnapshotRank>,
+    /// For drafts: see `phrases`.
+    hints: Vec<u32>,
     fingerprint: u128,
     /// Counts insertions, which gives snapshots their age.
     clock: u64,
@@ -99,6 +103,7 @@ impl PrefixTree {
             roots: HashMap::new(),
             unpinned: Lru::default(),
             snapshots: BTreeSet::new(),
+            hints: Vec::new(),
             fingerprint,
             clock: 0,
             last_serial: 0,

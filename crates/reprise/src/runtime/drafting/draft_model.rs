@@ -82,7 +82,7 @@ impl DraftModel {
 
 impl Drafter for DraftModel {
     fn draft(&mut self, request: DraftRequest<'_>) -> Result<Drafts> {
-        let DraftRequest { slot, sequence, sampler, acceptance, most } = request;
+        let DraftRequest { slot, sequence, sampler, acceptance, most, .. } = request;
         let (cache, tokens) = (&mut self.runtime.cache, sequence.tokens());
         let follower = self.followers.entry(slot).or_insert_with(|| Follower {
             slot: cache.open(sequence.scope(), &[]),

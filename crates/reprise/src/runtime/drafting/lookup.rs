@@ -1,10 +1,11 @@
-//! Prompt lookup: drafts what followed the same tokens earlier in the context.
+//! Prompt lookup: drafts what followed the same tokens earlier in the context, or in any cached text of the scope.
 
 use arrayvec::ArrayVec;
 
 use super::acceptance::{Draft, LONGEST_MATCH};
 use super::{DraftRequest, Drafter, Drafts, MAX_DRAFTS};
 use crate::Result;
+use crate::cache::Continuation;
 
 /// How far back a match is looked for.
 const SEARCHED: usize = 1 << 15;
@@ -33,19 +34,29 @@ impl Drafter for PromptLookup {
     }
 }
 
-fn look_up(DraftRequest { sequence, acceptance, most, .. }: DraftRequest<'_>) -> Drafts {
+fn look_up(
+    DraftRequest { slot, cache, sequence, acceptance, most, .. }: DraftRequest<'_>,
+) -> Drafts {
     let tokens = sequence.tokens();
-    let mut drafts = ArrayVec::<Draft, MAX_DRAFTS>::new();
-    if let Some(Occurrence { next, len }) = best_occurrence(tokens) {
+    let own = best_occurrence(tokens);
+    let is_longer = |cached: &Continuation| own.is_none_or(|own| cached.match_len > own.len);
+    let drafts = match (cache.continuation(slot).filter(is_longer), own) {
+        (Some(cached), _) => drafts_from(cached.tokens.iter(), cached.match_len),
         // A continuation that reaches the end is a loop, and goes round again.
-        let continuation = tokens[next..].iter().cycle().zip(len..).take(MAX_DRAFTS);
-        drafts.extend(
-            continuation.map(|(&token, len)| Draft { token, match_len: len.min(LONGEST_MATCH) }),
-        );
-    }
+        (None, Some(own)) => drafts_from(tokens[own.next..].iter().cycle(), own.len),
+        (None, None) => ArrayVec::new(),
+    };
     acceptance.expect(drafts.iter().copied());
     let count = acceptance.worthwhile(drafts.iter().map(|draft| draft.match_len)).min(most);
     drafts[..count].iter().map(|draft| draft.token).collect()
+}
+
+fn drafts_from<'a>(
+    tokens: impl Iterator<Item = &'a u32>,
+    match_len: usize,
+) -> ArrayVec<Draft, MAX_DRAFTS> {
+    let draft = |(&token, len): (&u32, usize)| Draft { token, match_len: len.min(LONGEST_MATCH) };
+    tokens.zip(match_len..).take(MAX_DRAFTS).map(draft).collect()
 }
 
 /// The longest earlier occurrence, and of equally long ones the latest.

@@ -10,7 +10,7 @@ use arrayvec::ArrayVec;
 pub use self::acceptance::Acceptance;
 use self::draft_model::DraftModel;
 use self::lookup::PromptLookup;
-use crate::cache::{Sequence, Slot};
+use crate::cache::{Cache, Sequence, Slot};
 use crate::options::Limits;
 use crate::{Model, Result, Sampler, Speculation};
 
@@ -21,6 +21,7 @@ pub type Drafts = ArrayVec<u32, MAX_DRAFTS>;
 /// One stream, as a drafter sees it.
 pub struct DraftRequest<'a> {
     pub slot: Slot,
+    pub cache: &'a Cache,
     /// Its tokens, and the final hidden vector of the last processed one.
     pub sequence: &'a Sequence,
     /// Its sampler, whose random numbers make a draft likelier to agree.

@@ -6,7 +6,7 @@ use std::sync::{Mutex, OnceLock, PoisonError};
 
 use bytemuck::{cast_slice, cast_slice_mut};
 use reprise_backend::{Error, Matrix, Vector, matrix_identity};
-use reprise_formats::{DType, Tensor};
+use reprise_formats::{DType, Error as FileError, Tensor};
 use xxhash_rust::xxh3::{Xxh3, xxh3_128_with_seed};
 
 use crate::kernels::blocks::{self, Block};
@@ -121,7 +121,8 @@ fn pack(tensor: &Tensor, isa: Isa, pool: &Pool, out: &mut [u8]) -> Result<u128, 
         for first in groups.map(|index| index * group) {
             let rows = first..tensor.rows().min(first + group);
             let file = &mut buffer[..rows.len() * row_bytes];
-            if let Err(error) = tensor.read_rows(rows, file) {
+            if let Err(error) = tensor.read_rows(rows, file).and_then(|()| refuse_nan(tensor, file))
+            {
                 return drop(failure.set(error));
             }
             let hash = xxh3_128_with_seed(file, first as u64);
@@ -151,6 +152,18 @@ fn pack(tensor: &Tensor, isa: Isa, pool: &Pool, out: &mut [u8]) -> Result<u128, 
         Some(error) => Err(error.into()),
         None => Ok(digest.into_inner().unwrap_or_else(PoisonError::into_inner)),
     }
+}
+
+/// The kernels would take FP8's NaN for a number.
+fn refuse_nan(tensor: &Tensor, bytes: &[u8]) -> Result<(), FileError> {
+    // A loop that never leaves early is vectorised.
+    if tensor.dtype() == DType::FP8
+        && bytes.iter().fold(false, |any, byte| any | (byte & 0x7f == 0x7f))
+    {
+        let problem = "it holds a NaN; download or convert the model again".into();
+        return Err(FileError::InvalidTensor { name: tensor.name().into(), problem });
+    }
+    Ok(())
 }
 
 fn pack_panel<P>(file: &[u8], panel: &mut [P], pack: impl Fn(&mut P, usize, &[u8])) {

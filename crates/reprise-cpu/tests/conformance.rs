@@ -5,9 +5,10 @@ use std::sync::Arc;
 use reprise_backend::conformance::{self, Case};
 use reprise_backend::random::Random;
 use reprise_backend::{
-    Backend, Batch, Capacity, Chunk, Height, KvGroup, KvLayer, PAGE_TOKENS, Plan, Rows,
+    Backend, Batch, Capacity, Chunk, Height, KvGroup, KvLayer, PAGE_TOKENS, Plan, Rows, WeightStore,
 };
 use reprise_cpu::{Cpu, Isa, equals_scalar};
+use reprise_formats::{DType, Tensor};
 
 #[test]
 fn every_set_conforms_and_equals_the_scalar_kernels() {
@@ -100,6 +101,13 @@ fn sequences_that_share_pages_attend_as_they_do_alone() {
 #[test]
 fn every_set_passes_the_self_check() {
     assert!(Isa::available().into_iter().all(equals_scalar));
+}
+
+#[test]
+fn a_nan_in_fp8_is_refused() {
+    let tensor = Tensor::from_bytes("up", DType::FP8, &[1, 3], vec![0x7e, 0xff, 0]).unwrap();
+    let message = Cpu::new(Isa::SCALAR, 1).unwrap().load_matrix(&tensor).unwrap_err().to_string();
+    assert!(message.contains("up") && message.contains("NaN"), "{message}");
 }
 
 #[test]

@@ -81,11 +81,11 @@ impl Backend for Gpu {
         format!("GPU, {}", device::describe(&self.device.info))
     }
 
-    /// Another driver may round differently.
     fn has_type(&self, dtype: DType) -> bool {
         weights::Layout::find(dtype).is_some()
     }
 
+    /// Another driver may round differently.
     fn fingerprint(&self) -> u128 {
         let wgpu::AdapterInfo { name, backend, driver, driver_info, .. } = &self.device.info;
         let lanes = self.device.traits.subgroup_lanes;

@@ -17,7 +17,7 @@ pub enum Error {
 
     #[error(
         "{path} is already quantised (it has {dtype} tensors), and a second rounding would add to its error; \
-         use it as it is, or start from the model's safetensors or 16-bit GGUF file"
+         use it as it is, or start from the model's 16-bit safetensors or 16-bit GGUF file"
     )]
     AlreadyQuantized { path: PathBuf, dtype: DType },
 

@@ -10,7 +10,7 @@ use crate::progress;
 
 #[derive(clap::Args)]
 pub struct Threads {
-    /// Threads that compute [default: one for each physical performance core]
+    /// Threads that compute [default: one for each physical core; on Linux, each performance core]
     #[arg(short, long, value_name = "N", value_parser = parse::count(1..=1024))]
     #[arg(help_heading = "Resources")]
     threads: Option<usize>,

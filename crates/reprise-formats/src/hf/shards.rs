@@ -117,7 +117,7 @@ impl Shards {
             return Ok(tensor);
         }
         // Inputs stay in f32, so the scales for rounding them to FP8 are of no use.
-        let module = name.trim_end_matches("weight");
+        let module = name.strip_suffix("weight").map_or_else(|| format!("{name}_"), String::from);
         ["input_scale", "activation_scale"]
             .iter()
             .for_each(|part| self.accept(&format!("{module}{part}")));

@@ -4,6 +4,8 @@
 //! The tables list those that some model does compute with. A setting that comes with weights of its own, such as a
 //! bias or a norm, needs no entry: [its tensors](super::tensors::refuse_unread) give it away.
 
+use std::slice;
+
 use serde_json::{Value, json};
 
 use crate::settings::Settings;
@@ -79,21 +81,30 @@ pub(crate) fn refuse(s: &Settings, config: &Config) -> Result<(), Error> {
 /// Whether the weights are FP8 times their scales, as each of these tools writes them. The tensors say the rest.
 fn is_plain_fp8(quantisation: &Value) -> bool {
     let is_unset = |key| [Value::Null, json!({})].contains(&quantisation[key]);
-    let has_usual_blocks = |weights: &Value, key| {
-        let mut sizes = weights.get(key).and_then(Value::as_array).into_iter().flatten();
-        sizes.all(|size| size.as_u64().is_some_and(u64::is_power_of_two))
+    // The size of a block or a group is found from the shapes, which tell it only if it is a power of two.
+    let has_usual_sizes = |weights: &Value| {
+        let settings =
+            ["weight_block_size", "block_structure", "group_size"].map(|key| &weights[key]);
+        let mut sizes = settings
+            .into_iter()
+            .flat_map(|it| it.as_array().map_or(slice::from_ref(it), Vec::as_slice));
+        sizes.all(|size| size.as_u64().is_none_or(u64::is_power_of_two))
     };
     let mut groups = quantisation["config_groups"].as_object().into_iter().flatten();
-    match quantisation["quant_method"].as_str().unwrap_or_default() {
-        "fp8" | "fbgemm_fp8" => has_usual_blocks(quantisation, "weight_block_size"),
-        "modelopt" => quantisation["quant_algo"].as_str().is_some_and(|it| it.starts_with("FP8")),
+    let is_fp8 = match quantisation["quant_method"].as_str().unwrap_or_default() {
+        "fp8" | "fbgemm_fp8" => true,
+        "modelopt" => matches!(
+            quantisation["quant_algo"].as_str(),
+            Some("FP8" | "FP8_PER_CHANNEL_PER_TOKEN" | "FP8_PB_WO")
+        ),
         "compressed-tensors" => {
-            quantisation["format"] == "float-quantized"
-                && is_unset("transform_config")
-                && groups.all(|(_, group)| has_usual_blocks(&group["weights"], "block_structure"))
+            quantisation["format"] == "float-quantized" && is_unset("transform_config")
         }
         _ => false,
-    }
+    };
+    is_fp8
+        && has_usual_sizes(quantisation)
+        && groups.all(|(_, group)| has_usual_sizes(&group["weights"]))
 }
 
 /// Each of these gives the scale of attention, which is usually one over the root of a head's size.

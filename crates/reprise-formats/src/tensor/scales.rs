@@ -44,7 +44,9 @@ impl Tensor {
             _ if stored.rows() * stored.cols() == 1 => Some((rows, cols)),
             (&[count, each, _], &[given] | &[given, 1, 1]) if given == count => Some((each, cols)),
             (&[_, _], &[given]) if given == rows => Some((1, cols)),
-            (&[_, _], &[down, across]) => cell(rows, down).zip(cell(cols, across)),
+            (&[_, _], &[down, across] | &[down, 1, across, 1]) => {
+                cell(rows, down).zip(cell(cols, across))
+            }
             // No cell may reach from one matrix of a stack into the next.
             (&[count, each, _], &[given, down, across]) if given == count => {
                 cell(each, down).filter(|cell| each % cell == 0).zip(cell(cols, across))

@@ -81,11 +81,14 @@ fn fp8_without_scales_that_fit_is_refused() {
         _ = stored.insert(scale.into(), (Dtype::F32, vec![3], vec![0; 12]))
     });
     assert_refused(folder.open(), &[scale, "cannot be the scales"]);
-    let odd = json!({ "quant_method": "fp8", "weight_block_size": [96, 96] });
-    assert_refused(
-        folder.set("config.json", json!({ "quantization_config": odd })).open(),
-        &["quantization_config"],
-    );
+    let groups = json!({ "a": { "weights": { "group_size": 96 } } });
+    for odd in [
+        json!({ "quant_method": "fp8", "weight_block_size": [96, 96] }),
+        json!({ "quant_method": "compressed-tensors", "format": "float-quantized", "config_groups": groups }),
+    ] {
+        folder.set("config.json", json!({ "quantization_config": odd }));
+        assert_refused(folder.open(), &["quantization_config"]);
+    }
 }
 
 #[test]

@@ -53,7 +53,8 @@ impl<'a> Loader<'a> {
         }
     }
 
-    /// Threads that compute and quantise. The default is one for each physical performance core that the process may use.
+    /// Threads that compute and quantise. The default is one for each physical core that the process may use.
+    /// On Linux, efficiency cores are left out.
     pub fn threads(self, threads: usize) -> Self {
         Self { threads: Some(threads), ..self }
     }

@@ -63,7 +63,7 @@ FIELDS: dict[str, Any] = {
     "uuid": uuid.UUID,
     "uuid4": pydantic.UUID4,
     "optional": int | None,
-    "literal": Literal[1, "a", None],
+    "literal": Literal[1, "a"] | None,
     "list": Annotated[list[int], Field(min_length=1, max_length=3)],
     "tuple": tuple[int, str],
     "set of literals": set[Colour],

@@ -67,8 +67,8 @@ impl Activations {
     pub fn update(&mut self, pool: &Pool, rows: usize, work: impl Fn(usize, &mut [Floats]) + Sync) {
         let (stride, len) = (self.stride, self.width.div_ceil(LANES));
         let data = Disjoint::new(self.resize(rows));
-        // SAFETY: each row belongs to one item.
         for_each_row(pool, rows, len * LANES, |row| {
+            // SAFETY: each row belongs to one item.
             work(row, unsafe { data.slice(row * stride, len) })
         });
     }

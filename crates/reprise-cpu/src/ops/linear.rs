@@ -191,7 +191,7 @@ impl<'a> Part<'a> {
         // SAFETY: each panel of each row belongs to one item.
         let out = |row| unsafe { out.values.slice(row * out.stride + own.start, own.len()) };
         // Another core had these lines last.
-        tokens.clone().flat_map(out).for_each(|line| prefetch_for_writing(line));
+        tokens.clone().flat_map(out).for_each(prefetch_for_writing);
         let len = tokens.len() * width;
         let (values, gates) = (&mut sums[..len], &mut gates[..len]);
         project(&self.linear, values);

@@ -225,18 +225,14 @@ unsafe fn gather_eight<const N: usize>(table: &'static [u32; N], indices: [usize
     }
 }
 
-/// The optimiser would turn a broadcast and a blend into an insertion, which is slower.
+/// Hides the entry from the optimiser, which would turn a broadcast and a blend into an insertion, which is slower.
 #[inline]
 #[target_feature(enable = "avx2")]
 fn broadcast<const N: usize>(table: &'static [u32; N], index: usize) -> __m256i {
-    let entry;
-    // SAFETY: the index lies in the table. That never changes, so the result depends on the operands alone.
+    let mut entry = _mm256_set1_epi32(table[index % N] as i32);
+    // SAFETY: the template is empty.
     unsafe {
-        std::arch::asm!(
-            "vpbroadcastd {0}, [{1} + 4 * {2}]",
-            lateout(ymm_reg) entry, in(reg) table.as_ptr(), in(reg) index % N,
-            options(pure, nomem, nostack, preserves_flags),
-        );
+        std::arch::asm!("/* {0} */", inout(ymm_reg) entry, options(pure, nomem, nostack, preserves_flags));
     }
     entry
 }

@@ -39,13 +39,14 @@ pub fn json_rule(mut schema: Value, mut options: Value) -> String {
     // llguidance would take "\u0061" for a key other than "a", and allow it any value. Elsewhere it has `\u` only for
     // control characters, so that escape is left out. If the schema names such a character, the other keys are.
     let text = schema.to_string();
-    let needs_escapes = text.contains(r"\u00")
-        || text.contains('\x7F')
-        || options["json_allow_general_unicode_escapes"] == true;
-    for_each_open_object(&mut schema, &mut |object| match needs_escapes {
-        true => object["additionalProperties"] = false.into(),
-        false => options["json_allowed_escapes"] = r#"nrbtf\""#.into(),
-    });
+    let needs_escapes = text.contains(r"\u00") || text.contains('\x7F');
+    // A model that writes all but ASCII as escapes can do without neither.
+    if options["json_allow_general_unicode_escapes"] != true {
+        for_each_open_object(&mut schema, &mut |object| match needs_escapes {
+            true => object["additionalProperties"] = false.into(),
+            false => options["json_allowed_escapes"] = r#"nrbtf\""#.into(),
+        });
+    }
     schema["x-guidance"] = options;
     // Lark's lexer takes this character only as an escape.
     format!("%json {schema}").replace('\x7F', r"\u007f")

@@ -21,7 +21,10 @@ fn value(random: &mut Random, depth: usize) -> Value {
         3 => (0..random.below(3)).map(|_| value(random, depth - 1)).collect(),
         _ => KEYS
             .into_iter()
-            .filter_map(|key| (random.below(2) == 0).then(|| (key, value(random, depth - 1))))
+            .filter_map(|key| match random.below(2) {
+                0 => Some((key, value(random, depth - 1))),
+                _ => None,
+            })
             .collect(),
     }
 }

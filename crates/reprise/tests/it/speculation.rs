@@ -132,10 +132,16 @@ fn no_draft_comes_from_another_scope() {
     let (model, text) = (load("llama"), Vec::from_iter(100..200));
     let engine = engine(&model, speculating(Speculation::Context));
     let computed = |prompt: u32, answer: &[u32], scope| {
-        let before = engine.stats().computed_tokens;
+        let before = engine.stats();
         let request = Request::new(vec![prompt], exactly(answer.len(), scripted(1, answer)));
         collect(engine.submit(with(request, |request| request.scope = scope)).unwrap());
-        engine.stats().computed_tokens - before
+        // The figures follow the answer.
+        while engine.stats().generated_tokens < before.generated_tokens + 100
+            || engine.stats().running > 0
+        {
+            std::thread::yield_now();
+        }
+        engine.stats().computed_tokens - before.computed_tokens
     };
     // It leaves the first answer halfway, so drafts from that one show as wasted rows.
     let other = Vec::from_iter((100..150).chain(250..300));

@@ -85,7 +85,7 @@ def client() -> Iterator[openai.OpenAI]:
 def answer(client: openai.OpenAI, schema: dict[str, Any], seed: int) -> Any:
     """The model is random, so it is pushed to close what it opens."""
     vocabulary = json.loads(pathlib.Path(TINY, "tokenizer.json").read_bytes())["model"]["vocab"]
-    bias = {str(vocabulary[text]): push for text, push in {'"': 9, "}": 9, "]": 9, ":": 5, "@": 5}.items()}
+    bias = {str(vocabulary[text]): push for text, push in {'"': 40, "}": 30, "]": 30, ":": 20, "@": 20}.items()}
     completion = client.completions.create(
         model="llama", prompt="x", max_tokens=1500, seed=seed, logit_bias=bias, extra_body={"json_schema": schema}
     )

@@ -54,6 +54,7 @@ pub type Words = [u32; LANES];
 pub trait Kernel {
     /// Whether it uses the integer dot products or [`Simd::SIGNS`]. Instruction sets that differ only in those
     /// share one compiled copy of every other kernel.
+    #[cfg_attr(not(target_arch = "x86_64"), allow(dead_code))]
     const USES_DOTS: bool = false;
 
     fn run<S: Simd>(self, s: S);

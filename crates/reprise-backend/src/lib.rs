@@ -23,8 +23,8 @@ use reprise_formats::{DType, Tensor};
 /// Positions in one KV page.
 pub const PAGE_TOKENS: usize = 16;
 
-/// The most rows of logits that exist at a time.
-pub const LOGIT_ROWS: usize = 32;
+/// The most rows of logits that exist at a time: one for each stream of a full engine, which so reads the head once.
+pub const LOGIT_ROWS: usize = 64;
 
 /// The most drafted tokens in a step.
 pub const DRAFT_ROWS: usize = 7;

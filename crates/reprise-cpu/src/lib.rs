@@ -12,6 +12,7 @@ mod ops;
 mod pool;
 mod scales;
 mod simd;
+mod topology;
 mod weights;
 
 use std::sync::Arc;
@@ -22,12 +23,14 @@ use reprise_backend::{
     Backend, Capacity, Error, Executor, KvGroup, Matrix, Plan, Vector, WeightStore,
 };
 use reprise_formats::Tensor;
-pub use simd::Isa;
 
 use crate::kernels::rows::Stream;
 use crate::memory::Region;
 use crate::pool::Pool;
+pub use crate::pool::Trace;
 use crate::simd::Floats;
+pub use crate::simd::Isa;
+pub use crate::topology::{Node, default_threads};
 use crate::weights::PackedWeights;
 
 const _: () = assert!(cfg!(target_endian = "little"), "the kernels need a little-endian CPU");
@@ -47,7 +50,13 @@ impl Cpu {
     pub fn new(isa: Isa, threads: usize) -> Result<Self, Error> {
         let pool =
             Pool::shared(threads).map_err(|cause| Error::Threads { count: threads, cause })?;
-        Ok(Self { isa, pool, weights: PackedWeights::default() })
+        Ok(Self { isa, weights: PackedWeights::new(&pool), pool })
+    }
+
+    /// The same with a pool of its own on these nodes, whatever the machine has.
+    pub fn on_nodes(isa: Isa, nodes: Vec<Node>) -> std::io::Result<Self> {
+        let pool = Arc::new(Pool::new(nodes)?);
+        Ok(Self { isa, weights: PackedWeights::new(&pool), pool })
     }
 
     /// Runs the named instruction set, or the fastest. One that is not proven must first equal the scalar

@@ -1,11 +1,16 @@
 //! Memory that is reserved at once and touched as it is used.
 
 use std::marker::PhantomData;
-use std::ops::{Deref, DerefMut};
+use std::ops::{Deref, DerefMut, Range};
 
 use bytemuck::Pod;
 use memmap2::{MmapMut, MmapOptions};
 use reprise_backend::Error;
+
+use crate::topology::Node;
+
+/// The usual size of an arena's regions.
+const REGION_BYTES: usize = 256 << 20;
 
 /// Zeroed, page-aligned values that take no memory until they are written.
 pub struct Region<T> {
@@ -40,6 +45,46 @@ impl<T: Pod> Deref for Region<T> {
 impl<T: Pod> DerefMut for Region<T> {
     fn deref_mut(&mut self) -> &mut [T] {
         bytemuck::cast_slice_mut(&mut self.map)
+    }
+}
+
+/// One node's memory for weights. Small matrices share a region, so that they too lie in huge pages.
+pub struct Arena {
+    node: Node,
+    regions: Vec<Region<u8>>,
+    /// Bytes taken in the last region.
+    used: usize,
+}
+
+/// Some bytes of an [`Arena`].
+pub struct Span {
+    region: usize,
+    bytes: Range<usize>,
+}
+
+impl Arena {
+    pub fn new(node: Node) -> Self {
+        Self { node, regions: Vec::new(), used: 0 }
+    }
+
+    pub fn take(&mut self, len: usize) -> Result<Span, Error> {
+        if self.regions.last().is_none_or(|region| self.used + len > region.len()) {
+            let mut region = Region::huge(len.max(REGION_BYTES))?;
+            self.node.hold_memory(&mut region);
+            self.regions.push(region);
+            self.used = 0;
+        }
+        let bytes = self.used..self.used + len;
+        self.used = bytes.end.next_multiple_of(64);
+        Ok(Span { region: self.regions.len() - 1, bytes })
+    }
+
+    pub fn get(&self, span: &Span) -> &[u8] {
+        &self.regions[span.region][span.bytes.clone()]
+    }
+
+    pub fn get_mut(&mut self, span: &Span) -> &mut [u8] {
+        &mut self.regions[span.region][span.bytes.clone()]
     }
 }
 

@@ -1,6 +1,5 @@
 //! Matrices, repacked from their files into panels of 16 rows.
 
-use std::any::TypeId;
 use std::ops::Range;
 use std::sync::{Mutex, OnceLock, PoisonError};
 
@@ -12,16 +11,13 @@ use xxhash_rust::xxh3::{Xxh3, xxh3_128_with_seed};
 use crate::kernels::blocks::{self, Block};
 use crate::kernels::dense::{self, Column};
 use crate::kernels::inputs::{Biased, Input, Signed};
-use crate::kernels::packing::{PackBytes, PackHalves};
 use crate::kernels::quantised;
 use crate::kernels::rows::AddScaledLanes;
-use crate::memory::{Disjoint, Region};
+use crate::memory::{Arena, Disjoint, Span};
 use crate::pool::Pool;
 use crate::scales::PanelScales;
 use crate::simd::{Floats, Isa, LANES, MAX_PANELS};
 
-/// Small matrices share regions of this size, so that they too lie in huge pages.
-const REGION_BYTES: usize = 256 << 20;
 /// Bytes read from a file at a time: few calls, and still in the cache when packed.
 const READ_BYTES: usize = 128 << 10;
 
@@ -40,11 +36,9 @@ macro_rules! with_packed {
     };
 }
 
-#[derive(Default)]
 pub struct PackedWeights {
-    regions: Vec<Region<u8>>,
-    /// Bytes taken in the last region.
-    used: usize,
+    /// One for each of the pool's nodes.
+    arenas: Vec<Arena>,
     matrices: Vec<Placement>,
     vectors: Vec<(usize, Vec<Floats>)>,
     digest: Xxh3,
@@ -53,26 +47,32 @@ pub struct PackedWeights {
 struct Placement {
     dtype: DType,
     panel_bytes: usize,
-    region: usize,
-    bytes: Range<usize>,
+    /// For each node, the panels that its threads multiply, and where they lie in its arena.
+    parts: Vec<(Range<usize>, Span)>,
     scales: Option<PanelScales>,
 }
 
 impl PackedWeights {
+    pub fn new(pool: &Pool) -> Self {
+        let arenas = pool.nodes().iter().cloned().map(Arena::new).collect();
+        Self { arenas, matrices: Vec::new(), vectors: Vec::new(), digest: Xxh3::new() }
+    }
+
     pub fn add_matrix(&mut self, tensor: &Tensor, isa: Isa, pool: &Pool) -> Result<Matrix, Error> {
-        let panel_bytes = LANES * tensor.row_bytes();
-        let len = tensor.rows().div_ceil(LANES) * panel_bytes;
-        if self.regions.last().is_none_or(|region| self.used + len > region.len()) {
-            self.regions.push(Region::huge(len.max(REGION_BYTES))?);
-            self.used = 0;
+        let (count, panel_bytes) = (tensor.rows().div_ceil(LANES), LANES * tensor.row_bytes());
+        let (mut parts, mut panels) = (Vec::new(), Vec::new());
+        let shares = pool.node_shares(count.div_ceil(isa.panels()));
+        for (arena, items) in self.arenas.iter_mut().zip(shares) {
+            let [start, end] = [items.start, items.end].map(|item| count.min(item * isa.panels()));
+            let span = arena.take((end - start) * panel_bytes)?;
+            panels.extend(arena.get_mut(&span).chunks_mut(panel_bytes));
+            parts.push((start..end, span));
         }
-        let (region, bytes) = (self.regions.len() - 1, self.used..self.used + len);
-        self.used = bytes.end.next_multiple_of(64);
-        let digest = pack(tensor, isa, pool, &mut self.regions[region][bytes.clone()])?;
+        let digest = pack(tensor, isa, pool, &mut panels)?;
         self.digest.update(matrix_identity(tensor, digest).as_bytes());
         let scales = PanelScales::of(tensor)?;
         scales.iter().for_each(|scales| self.digest.update(cast_slice(scales.all())));
-        self.matrices.push(Placement { dtype: tensor.dtype(), panel_bytes, region, bytes, scales });
+        self.matrices.push(Placement { dtype: tensor.dtype(), panel_bytes, parts, scales });
         Ok(Matrix(self.matrices.len() - 1))
     }
 
@@ -90,14 +90,8 @@ impl PackedWeights {
     }
 
     pub fn matrix(&self, matrix: Matrix) -> Panels<'_> {
-        let Placement { dtype, panel_bytes, region, ref bytes, ref scales } =
-            self.matrices[matrix.0];
-        Panels {
-            dtype,
-            panel_bytes,
-            bytes: &self.regions[region][bytes.clone()],
-            scales: scales.as_ref(),
-        }
+        let Placement { dtype, panel_bytes, ref parts, ref scales } = self.matrices[matrix.0];
+        Panels { dtype, panel_bytes, arenas: &self.arenas, parts, scales: scales.as_ref() }
     }
 
     /// A vector, padded with zeros to whole lanes.
@@ -111,7 +105,7 @@ impl PackedWeights {
 }
 
 /// Packs on all threads, straight from the file, and hashes the bytes on the way.
-fn pack(tensor: &Tensor, isa: Isa, pool: &Pool, out: &mut [u8]) -> Result<u128, Error> {
+fn pack(tensor: &Tensor, isa: Isa, pool: &Pool, out: &mut [&mut [u8]]) -> Result<u128, Error> {
     let (dtype, row_bytes) = (tensor.dtype(), tensor.row_bytes());
     let panel_bytes = LANES * row_bytes;
     let group = (READ_BYTES / panel_bytes).max(1) * LANES;
@@ -129,22 +123,12 @@ fn pack(tensor: &Tensor, isa: Isa, pool: &Pool, out: &mut [u8]) -> Result<u128, 
             *digest.lock().unwrap_or_else(PoisonError::into_inner) ^= hash;
             for (index, file) in file.chunks(panel_bytes).enumerate() {
                 // SAFETY: each panel belongs to one item.
-                let panel =
-                    unsafe { out.slice(first * row_bytes + index * panel_bytes, panel_bytes) };
-                let is_whole = file.len() == panel_bytes && tensor.cols().is_multiple_of(LANES);
-                match dtype {
-                    DType::Q8_0 if is_whole => {
-                        isa.run(PackBytes { file, panel: cast_slice_mut(panel) })
-                    }
-                    DType::F16 | DType::BF16 if is_whole => {
-                        isa.run(PackHalves { file, panel: cast_slice_mut(panel) })
-                    }
-                    _ => with_packed!(
-                        P = dtype,
-                        pack_panel(file, cast_slice_mut(panel), <P as Column>::pack),
-                        pack_panel(file, cast_slice_mut(panel), <P as Block>::pack)
-                    ),
-                }
+                let panel = unsafe { &mut *out.slice(first / LANES + index, 1)[0] };
+                with_packed!(
+                    P = dtype,
+                    <P as Column>::pack_panel(isa, file, cast_slice_mut(panel)),
+                    <P as Block>::pack_panel(isa, file, cast_slice_mut(panel))
+                );
             }
         }
     });
@@ -166,19 +150,6 @@ fn refuse_nan(tensor: &Tensor, bytes: &[u8]) -> Result<(), FileError> {
     Ok(())
 }
 
-fn pack_panel<P>(file: &[u8], panel: &mut [P], pack: impl Fn(&mut P, usize, &[u8])) {
-    let block_bytes = size_of::<P>() / LANES;
-    // A few blocks at a time, so that the 16 passes over them stay in the first-level cache.
-    let stretch = (4096 / size_of::<P>()).max(1);
-    let row_bytes = panel.len() * block_bytes;
-    for (index, blocks) in panel.chunks_mut(stretch).enumerate() {
-        for (lane, row) in (0..LANES).zip(file.chunks_exact(row_bytes)) {
-            let stored = row[index * stretch * block_bytes..].chunks_exact(block_bytes);
-            blocks.iter_mut().zip(stored).for_each(|(block, stored)| pack(block, lane, stored));
-        }
-    }
-}
-
 /// Some tokens' inputs, in all the forms that products take.
 #[derive(Clone, Copy)]
 pub struct Inputs<'a> {
@@ -195,18 +166,15 @@ pub struct Inputs<'a> {
 pub struct Panels<'a> {
     dtype: DType,
     panel_bytes: usize,
-    bytes: &'a [u8],
+    arenas: &'a [Arena],
+    parts: &'a [(Range<usize>, Span)],
     scales: Option<&'a PanelScales>,
 }
 
 impl Panels<'_> {
     /// Whether its inputs take the form `I`.
     pub fn takes<I: Input>(&self) -> bool {
-        with_packed!(
-            P = self.dtype,
-            false,
-            TypeId::of::<<P as Block>::Input>() == TypeId::of::<I>()
-        )
+        with_packed!(P = self.dtype, false, <P as Block>::Input::IS_SIGNED == I::IS_SIGNED)
     }
 
     /// Writes 16 outputs for each token and each of these panels, as far as the instruction set takes them.
@@ -261,7 +229,10 @@ impl Panels<'_> {
     }
 
     fn panel(&self, index: usize) -> &[u8] {
-        &self.bytes[index * self.panel_bytes..][..self.panel_bytes]
+        let node = self.parts.partition_point(|(panels, _)| panels.end <= index);
+        let (panels, span) = &self.parts[node];
+        &self.arenas[node].get(span)[(index - panels.start) * self.panel_bytes..]
+            [..self.panel_bytes]
     }
 
     pub fn decode_row(&self, isa: Isa, row: usize, out: &mut [f32]) {

@@ -7,7 +7,7 @@ use reprise_backend::random::Random;
 use reprise_backend::{
     Backend, Batch, Capacity, Chunk, Height, KvGroup, KvLayer, PAGE_TOKENS, Plan, Rows, WeightStore,
 };
-use reprise_cpu::{Cpu, Isa, equals_scalar};
+use reprise_cpu::{Cpu, Isa, Node, equals_scalar};
 use reprise_formats::{DType, Tensor};
 
 #[test]
@@ -36,6 +36,28 @@ fn every_set_conforms_and_equals_the_scalar_kernels() {
         for isa in Isa::available() {
             assert!(run(isa, 3) == expected, "{} differs on {case:?}", isa.name());
         }
+    }
+}
+
+#[test]
+fn weights_on_several_nodes_give_the_same_numbers_and_fingerprint() {
+    let nodes = [0..1, 1..4, 4..6].map(|threads| Node { id: None, cpus: Vec::new(), threads });
+    let attention = KvGroup { layers: 1, heads: 2, kv_heads: 1, head_dim: 16, window: None };
+    for isa in Isa::available().into_iter().take(2) {
+        let (whole, split) =
+            (|| Cpu::new(isa, 1), || Ok(Cpu::on_nodes(isa, nodes.to_vec()).unwrap()));
+        for (tokens, outputs) in [(1, 210), (5, 40)] {
+            let case = Case { seed: 1, tokens, depth: 0, outputs, inputs: 1, attention };
+            assert!(
+                conformance::run(&split, case).unwrap() == conformance::run(&whole, case).unwrap()
+            );
+        }
+        let fingerprints = [whole(), split()].map(|cpu| {
+            let mut cpu = cpu.unwrap();
+            cpu.load_matrix(&Random(1).matrix(DType::Q8_0, 500, 1024).unwrap()).unwrap();
+            cpu.fingerprint()
+        });
+        assert_eq!(fingerprints[0], fingerprints[1]);
     }
 }
 

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use crate::{Config, Error, Family, SamplingDefaults, Tensor, TextAssets};
+use crate::{Config, DType, Error, Family, SamplingDefaults, Tensor, TextAssets};
 
 /// A model's settings and tensors, the same for every format.
 ///
@@ -41,6 +41,15 @@ impl Checkpoint {
     /// Every tensor that the model computes with, ordered by name.
     pub fn tensors(&self) -> impl Iterator<Item = &Tensor> {
         self.tensors.values()
+    }
+
+    /// A quantised type that the model has. One that it was trained in, as gpt-oss's experts were, does not count.
+    pub fn quantised_type(&self) -> Option<DType> {
+        let is_native = |dtype| Some(dtype) == self.family.native_type;
+        let is_quantised = |tensor: &&Tensor| {
+            tensor.scales().is_some() || tensor.dtype().is_quantised() && !is_native(tensor.dtype())
+        };
+        self.tensors().find(is_quantised).map(Tensor::dtype)
     }
 
     /// The tensor of this name, which must exist and have this shape.

@@ -14,7 +14,7 @@ use std::io::Write;
 use std::path::Path;
 
 use reprise_formats::export::Export;
-use reprise_formats::{Checkpoint, DType, Tensor};
+use reprise_formats::Checkpoint;
 
 pub use error::Error;
 pub use scheme::Scheme;
@@ -38,7 +38,7 @@ pub fn quantize(
     threads: usize,
     progress: &mut dyn FnMut(u64, u64),
 ) -> Result<(), Error> {
-    if let Some(dtype) = quantized_type(source)? {
+    if let Some(dtype) = Checkpoint::open(source)?.quantised_type() {
         return Err(Error::AlreadyQuantized { path: source.into(), dtype });
     }
     let model = Export::open(source)?;
@@ -61,15 +61,5 @@ pub fn quantize(
 
 /// Whether [`quantize`] takes this model: it is safetensors, or a GGUF file that is not quantised.
 pub fn is_source(path: &Path) -> Result<bool, Error> {
-    Ok(quantized_type(path)?.is_none())
-}
-
-/// A quantised type that the model has. One that it was trained in, as gpt-oss's experts were, does not count.
-fn quantized_type(path: &Path) -> Result<Option<DType>, Error> {
-    let model = Checkpoint::open(path)?;
-    let is_native = |dtype| Some(dtype) == model.family.native_type;
-    let is_quantized = |tensor: &&Tensor| {
-        tensor.scales().is_some() || tensor.dtype().is_quantised() && !is_native(tensor.dtype())
-    };
-    Ok(model.tensors().find(is_quantized).map(Tensor::dtype))
+    Ok(Checkpoint::open(path)?.quantised_type().is_none())
 }

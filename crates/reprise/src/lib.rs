@@ -19,7 +19,6 @@
 mod cache;
 mod chat;
 mod context;
-mod cores;
 mod device;
 mod engine;
 mod error;

@@ -6,6 +6,7 @@ use std::path::Path;
 use reprise_backend::{Height, PAGE_TOKENS, Plan};
 
 use crate::Model;
+use crate::cache::phrase_hints;
 use crate::options::Limits;
 
 /// Left for what no limit bounds: threads' stacks, ordinary requests, and the kernel's own tables.
@@ -35,7 +36,8 @@ pub fn footprint(model: &Model, limits: Limits) -> u64 {
     let pages_listed = plan.groups.len() * limits.context.div_ceil(PAGE_TOKENS);
     let sequences = SEQUENCES * 4 * (limits.context + 2 * pages_listed) as u64;
     let step = activations(plan, limits.batch) + attention(plan, limits.context, threads);
-    cache.saturating_add(HUGE_PAGE + step + sampling + outputs + sequences)
+    let phrases = 4 * phrase_hints(limits.pages) as u64;
+    cache.saturating_add(HUGE_PAGE + phrases + step + sampling + outputs + sequences)
 }
 
 /// The plan's buffers, logits included, and the rounded copies of a product's input.

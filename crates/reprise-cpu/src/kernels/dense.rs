@@ -2,8 +2,9 @@
 
 use bytemuck::{Pod, Zeroable};
 
+use super::packing::{self, PackHalves};
 use super::{PREFETCH_DISTANCE, with_constant, with_panels};
-use crate::simd::{Floats, Halves, Kernel, LANES, MAX_PANELS, Simd};
+use crate::simd::{Floats, Halves, Isa, Kernel, LANES, MAX_PANELS, Simd};
 
 /// Input rows whose sums stay in registers.
 pub const TILE: usize = 6;
@@ -22,6 +23,16 @@ pub trait Column: Pod {
     fn pack(&mut self, lane: usize, value: &[u8]) {
         let size = size_of::<Self>() / LANES;
         bytemuck::bytes_of_mut(self)[lane * size..][..size].copy_from_slice(value);
+    }
+
+    /// Fills a panel from up to 16 rows.
+    fn pack_panel(isa: Isa, file: &[u8], panel: &mut [Self]) {
+        let is_whole = file.len() == size_of_val(panel) && panel.len().is_multiple_of(LANES);
+        if is_whole && size_of::<Self>() == size_of::<Halves>() {
+            isa.run(PackHalves { file, panel: bytemuck::cast_slice_mut(panel) });
+        } else {
+            packing::by_lanes(file, panel, Self::pack);
+        }
     }
 }
 

@@ -3,6 +3,7 @@
 use bytemuck::{Pod, Zeroable, cast};
 
 use super::blocks::Block;
+use super::runs::Run;
 use super::unrolled;
 use crate::simd::{Floats, Kernel, Signs, Simd};
 
@@ -12,23 +13,21 @@ pub const RUN: usize = 32;
 /// Adding a small integer to this number's bits adds it to the number.
 const ANCHOR: f32 = 12_582_912.0;
 
-/// One run of a block.
-pub trait Panel<S: Simd> {
-    fn codes(&self, s: S, quad: usize) -> S::I;
-    fn scale(&self, s: S, part: usize) -> S::F;
-    fn min(&self, s: S, part: usize) -> S::F;
-}
-
 /// 32 inputs of one token, in the form that one kind of codes takes.
 pub trait Input: Pod + Send + Sync {
+    const IS_SIGNED: bool;
+
     fn new<S: Simd>(s: S, codes: [S::I; 2], scale: f32) -> Self;
     fn scale(&self) -> f32;
+    fn quads(&self) -> &[u32; 8];
+    /// Adds one quad's products to `sum`.
+    fn dot<S: Simd, B: Block>(&self, s: S, sum: S::I, run: &impl Run<S>, quad: usize) -> S::I;
     /// This form's member of a pair.
     fn choose<'a>(biased: &'a [Biased], signed: &'a [Signed]) -> &'a [Self];
     /// Each token's products with a run of each panel, before the token's scale.
     fn terms<S: Simd, B: Block, const P: usize, const T: usize>(
         s: S,
-        weights: &[impl Panel<S>; P],
+        weights: &[impl Run<S>; P],
         inputs: &[Self; T],
     ) -> [[S::F; P]; T];
 }
@@ -47,6 +46,8 @@ pub struct Biased {
 }
 
 impl Input for Biased {
+    const IS_SIGNED: bool = false;
+
     #[inline(always)]
     fn new<S: Simd>(s: S, codes: [S::I; 2], scale: f32) -> Self {
         let mut compensation = [[0_i16; 2]; 3];
@@ -72,6 +73,20 @@ impl Input for Biased {
         self.scale
     }
 
+    #[inline(always)]
+    fn quads(&self) -> &[u32; 8] {
+        &self.quads
+    }
+
+    #[inline(always)]
+    fn dot<S: Simd, B: Block>(&self, s: S, sum: S::I, run: &impl Run<S>, quad: usize) -> S::I {
+        if const { B::IS_WIDE } {
+            s.wide_dot(sum, run.codes(s, quad), self.quads[quad])
+        } else {
+            s.dot(sum, run.codes(s, quad), self.quads[quad])
+        }
+    }
+
     fn choose<'a>(biased: &'a [Biased], _: &'a [Signed]) -> &'a [Self] {
         biased
     }
@@ -79,46 +94,39 @@ impl Input for Biased {
     #[inline(always)]
     fn terms<S: Simd, B: Block, const P: usize, const T: usize>(
         s: S,
-        weights: &[impl Panel<S>; P],
+        weights: &[impl Run<S>; P],
         inputs: &[Self; T],
     ) -> [[S::F; P]; T] {
-        // Sums of 4-bit codes fit 16 bits as they are, so their bias can go with the conversion to f32.
-        let is_anchored = B::BIAS == 8;
-        // Where a set has 16-bit sums, those of wide codes take one quad each.
-        let widens = B::IS_WIDE && matches!(S::SIGNS, Signs::Folded);
+        // Sums of 4-bit codes fit 16 bits as they are, so their bias can go with the anchor. Sums of 32 bits
+        // start from it, and the others take it at the end.
+        let is_anchored = B::BIAS == 8 || B::BIAS == 0 && B::SCALES == 1 && S::HAS_WIDE_SUMS;
+        let anchor = |t: usize| if B::BIAS == 8 { inputs[t].anchor } else { ANCHOR.to_bits() };
         let mut terms = [[s.splat(0.0); P]; T];
         unrolled!(for part in 0..B::SCALES, at most 2 => {
             let mut sums = [[s.splat_word(0); P]; T];
-            if B::BIAS != 0 && !is_anchored {
+            if is_anchored && S::HAS_WIDE_SUMS {
+                for t in 0..T {
+                    sums[t] = [s.splat_word(anchor(t)); P];
+                }
+            } else if B::BIAS != 0 && !is_anchored {
                 for t in 0..T {
                     let compensation = inputs[t].compensation[B::SCALES - 1 + part];
-                    sums[t] = [if widens {
+                    sums[t] = [if B::IS_WIDE {
                         s.shl(s.dot_end(s.dot_start(1, compensation)), B::BIAS.trailing_zeros())
                     } else {
                         s.dot_start(B::BIAS, compensation)
                     }; P];
                 }
             }
-            unrolled!(for step in 0..8 / B::SCALES => {
-                let quad = part * 8 / B::SCALES + step;
-                let codes = codes(s, weights, quad);
-                for t in 0..T {
-                    for p in 0..P {
-                        sums[t][p] = if widens {
-                            s.wide_dot(sums[t][p], codes[p], inputs[t].quads[quad])
-                        } else {
-                            s.dot(sums[t][p], codes[p], inputs[t].quads[quad])
-                        };
-                    }
-                }
-            });
+            add_products::<S, B, _, _, P, T>(s, weights, inputs, part, &mut sums);
             for p in 0..P {
                 let scale = weights[p].scale(s, part);
                 for t in 0..T {
-                    let sum = if widens { sums[t][p] } else { s.dot_end(sums[t][p]) };
-                    terms[t][p] = if is_anchored {
-                        let anchored = s.reinterpret(s.add_words(sum, s.splat_word(inputs[t].anchor)));
-                        s.fma(anchored, scale, s.mul(scale, s.splat(-ANCHOR)))
+                    let sum = if B::IS_WIDE { sums[t][p] } else { s.dot_end(sums[t][p]) };
+                    terms[t][p] = if is_anchored && S::HAS_WIDE_SUMS {
+                        scale_anchored(s, sum, scale)
+                    } else if is_anchored {
+                        scale_anchored(s, s.add_words(sum, s.splat_word(anchor(t))), scale)
                     } else if part == 0 {
                         s.mul(s.to_float(sum), scale)
                     } else {
@@ -146,35 +154,59 @@ impl Input for Biased {
 #[repr(C)]
 pub struct Signed {
     quads: [u32; 8],
+    /// For [`Signs::Opposed`]: these bits of the codes are flipped, which raises them and inverts some.
     masks: [u32; 8],
     scale: f32,
-    /// Makes up for what the instruction set's products are off by.
+    /// The bits of [`ANCHOR`], and what makes up for the instruction set's products being off.
     start: u32,
 }
 
 impl Input for Signed {
+    const IS_SIGNED: bool = true;
+
     #[inline(always)]
     fn new<S: Simd>(s: S, mut codes: [S::I; 2], scale: f32) -> Self {
         let (mut masks, mut start) = ([s.splat_word(0); 2], s.splat(0.0));
         for half in 0..2 {
-            let (zero, values) = (s.splat(0.0), s.to_float(codes[half]));
+            let values = s.to_float(codes[half]);
             match S::SIGNS {
                 Signs::Plain => {}
                 Signs::Raised => start = s.fma(values, s.splat(-128.0), start),
-                Signs::Folded => {
-                    start = s.sub(start, s.min(values, zero));
-                    masks[half] = s.shr_signed(codes[half], 31);
-                    codes[half] = s.round(s.max(values, s.sub(zero, values)));
+                Signs::Opposed => {
+                    // All ones in the second of each pair whose signs are alike.
+                    let seconds = s.mul(values, s.load(&cast([[0.0_f32, -1.0]; 8])));
+                    let is_negated = s.shr_signed(s.round(s.mul(seconds, s.swap(values, 1))), 31);
+                    let minus_one = s.to_float(is_negated);
+                    let values = s.fma(s.add(values, values), minus_one, values);
+                    // A code becomes `128 + code`, or inverted `127 - code`.
+                    start = s.fma(values, s.sub(s.splat(-128.0), minus_one), start);
+                    masks[half] = s.xor(is_negated, s.splat_word(-128_i32 as u32));
+                    codes[half] = s.round(values);
                 }
             }
         }
-        let start = s.words(s.round(s.sum_lanes(start)))[0];
+        let start = ANCHOR.to_bits().wrapping_add(s.words(s.round(s.sum_lanes(start)))[0]);
         Self { quads: quads(s, codes), masks: quads(s, masks), scale, start }
     }
 
     #[inline(always)]
     fn scale(&self) -> f32 {
         self.scale
+    }
+
+    #[inline(always)]
+    fn quads(&self) -> &[u32; 8] {
+        &self.quads
+    }
+
+    #[inline(always)]
+    fn dot<S: Simd, B: Block>(&self, s: S, sum: S::I, run: &impl Run<S>, quad: usize) -> S::I {
+        let flipped = match S::SIGNS {
+            Signs::Plain => 0,
+            Signs::Raised => 0x8080_8080,
+            Signs::Opposed => self.masks[quad],
+        };
+        s.wide_dot(sum, s.xor(run.codes(s, quad), s.splat_word(flipped)), self.quads[quad])
     }
 
     fn choose<'a>(_: &'a [Biased], signed: &'a [Signed]) -> &'a [Self] {
@@ -184,39 +216,60 @@ impl Input for Signed {
     #[inline(always)]
     fn terms<S: Simd, B: Block, const P: usize, const T: usize>(
         s: S,
-        weights: &[impl Panel<S>; P],
+        weights: &[impl Run<S>; P],
         inputs: &[Self; T],
     ) -> [[S::F; P]; T] {
         let (mut sums, mut terms) = ([[s.splat_word(0); P]; T], [[s.splat(0.0); P]; T]);
         for t in 0..T {
             sums[t] = [s.splat_word(inputs[t].start); P];
         }
-        unrolled!(for quad in 0..8 => {
-            let codes = codes(s, weights, quad);
-            for t in 0..T {
-                for p in 0..P {
-                    sums[t][p] = s.signed_dot(sums[t][p], codes[p], inputs[t].quads[quad], inputs[t].masks[quad]);
-                }
-            }
-        });
+        add_products::<S, B, _, _, P, T>(s, weights, inputs, 0, &mut sums);
         for p in 0..P {
             let scale = weights[p].scale(s, 0);
             for t in 0..T {
-                terms[t][p] = s.mul(s.to_float(sums[t][p]), scale);
+                terms[t][p] = scale_anchored(s, sums[t][p], scale);
             }
         }
         terms
     }
 }
 
-/// One quad of each panel's codes.
+/// The product of `scale` with a sum that was added to the bits of [`ANCHOR`]. That spares the conversion to f32, and
+/// gives the same bits, since no scale has more than 22 significant ones.
 #[inline(always)]
-fn codes<S: Simd, const P: usize>(s: S, weights: &[impl Panel<S>; P], quad: usize) -> [S::I; P] {
-    let mut codes = [s.splat_word(0); P];
-    for p in 0..P {
-        codes[p] = weights[p].codes(s, quad);
+fn scale_anchored<S: Simd>(s: S, anchored: S::I, scale: S::F) -> S::F {
+    s.fma(s.reinterpret(anchored), scale, s.mul(scale, s.splat(-ANCHOR)))
+}
+
+/// Adds the integer products of one part of a run, for a whole tile.
+#[inline(always)]
+fn add_products<S: Simd, B: Block, R: Run<S>, I: Input, const P: usize, const T: usize>(
+    s: S,
+    weights: &[R; P],
+    inputs: &[I; T],
+    part: usize,
+    sums: &mut [[S::I; P]; T],
+) {
+    let (first, len) = (part * 8 / B::SCALES, 8 / B::SCALES);
+    if const { R::IS_ARRANGED } {
+        let (mut codes, mut quads) = ([[s.splat_word(0); P]; 8], [&[][..]; T]);
+        for quad in 0..len {
+            for p in 0..P {
+                codes[quad][p] = weights[p].codes(s, first + quad);
+            }
+        }
+        for t in 0..T {
+            quads[t] = &inputs[t].quads()[first..][..len];
+        }
+        return s.matrix_dot(sums, &codes[..len], quads);
     }
-    codes
+    unrolled!(for quad in 0..8 / B::SCALES => {
+        for t in 0..T {
+            for p in 0..P {
+                sums[t][p] = inputs[t].dot::<S, B>(s, sums[t][p], &weights[p], first + quad);
+            }
+        }
+    });
 }
 
 #[inline(always)]

@@ -12,9 +12,10 @@ pub mod delta;
 pub mod dense;
 pub mod inputs;
 pub mod kv;
-pub mod packing;
+mod packing;
 pub mod quantised;
 pub mod rows;
+mod runs;
 
 /// Bytes ahead of its reading at which a product prefetches weights.
 const PREFETCH_DISTANCE: usize = 1536;
@@ -63,4 +64,4 @@ macro_rules! unrolled {
         }
     )*};
 }
-use unrolled;
+pub(crate) use unrolled;

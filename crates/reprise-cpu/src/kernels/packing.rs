@@ -1,31 +1,20 @@
-//! Packs whole panels of the largest types with vector instructions, since a model's first token waits for it.
+//! Packs a panel from up to 16 rows as their file stores them. A model's first token waits for this, so the largest
+//! types do it with vector instructions.
 
 use std::array::from_fn;
 
-use super::blocks::Q8_0;
 use crate::simd::{Halves, Kernel, LANES, Simd};
 
-/// Packs 16 rows of Q8_0.
-pub struct PackBytes<'a> {
-    pub file: &'a [u8],
-    pub panel: &'a mut [Q8_0],
-}
-
-impl Kernel for PackBytes<'_> {
-    #[inline(always)]
-    fn run<S: Simd>(self, s: S) {
-        let (stored, len) = (self.file.as_chunks::<34>().0, self.panel.len());
-        let rows: [_; LANES] = from_fn(|lane| &stored[lane * len..][..len]);
-        for (index, block) in self.panel.iter_mut().enumerate() {
-            let mut codes = [&[0; 32]; LANES];
-            for lane in 0..LANES {
-                let [low, high, rest @ ..] = &rows[lane][index];
-                (block.scale[lane], codes[lane]) = (u16::from_le_bytes([*low, *high]), rest);
-            }
-            let quads = s.transpose(codes);
-            for quad in 0..8 {
-                block.codes[quad] = s.words(quads[quad]);
-            }
+/// For any type, with a function that fills one lane of a block.
+pub fn by_lanes<B>(file: &[u8], panel: &mut [B], pack: impl Fn(&mut B, usize, &[u8])) {
+    let block_bytes = size_of::<B>() / LANES;
+    // A few blocks at a time, so that the 16 passes over them stay in the first-level cache.
+    let stretch = (4096 / size_of::<B>()).max(1);
+    let row_bytes = panel.len() * block_bytes;
+    for (index, blocks) in panel.chunks_mut(stretch).enumerate() {
+        for (lane, row) in (0..LANES).zip(file.chunks_exact(row_bytes)) {
+            let stored = row[index * stretch * block_bytes..].chunks_exact(block_bytes);
+            blocks.iter_mut().zip(stored).for_each(|(block, stored)| pack(block, lane, stored));
         }
     }
 }

@@ -1,14 +1,13 @@
 //! Products of quantised weights with inputs rounded to 8 bits.
 
-use std::array;
-
 use super::blocks::{Block, Tuning};
-use super::inputs::{Input, Panel, RUN};
+use super::inputs::{Input, RUN};
+use super::runs::{Packed, Run, Unpacked};
 use super::{PREFETCH_DISTANCE, unrolled, with_constant, with_panels};
 use crate::simd::{Floats, Kernel, MAX_PANELS, Simd};
 
-/// Tokens whose sums stay in registers.
-const TILE: usize = 4;
+/// The most tokens that have a loop of their own.
+const FEW: usize = 4;
 
 /// Some panels times some tokens.
 pub struct Product<'a, B: Block> {
@@ -25,11 +24,11 @@ impl<B: Block> Kernel for Product<'_, B> {
 
     #[inline(always)]
     fn run<S: Simd>(self, s: S) {
-        if const { !S::HAS_TILES } {
+        if const { S::TOKENS == 1 } {
             self.many::<S, 1>(s);
         } else if const { S::PANELS == 1 && matches!(B::TUNING, Tuning::Full) } {
             match self.out.len() {
-                tokens @ ..=TILE => {
+                tokens @ ..=FEW => {
                     with_constant!(T = tokens, [1, 2, 3, 4], self.few::<S, 1, T>(s))
                 }
                 _ => self.many::<S, 1>(s),
@@ -77,13 +76,13 @@ impl<'a, B: Block> Product<'a, B> {
                 let own;
                 (own, inputs) = inputs.split_at(out.len());
                 let packed = fetch(s, blocks, run);
-                if const { P == 1 && B::IS_UNPACKED } {
+                if const { P == 1 && B::IS_UNPACKED && !S::HAS_MATRIX_DOT } {
                     add_tiles::<S, B, P>(s, &packed, own, out);
                     continue;
                 }
-                let mut weights = [Unpacked::new(s, blocks[0], run); P];
+                let mut weights = [Unpacked::new(s, packed[0]); P];
                 for p in 1..P {
-                    weights[p] = Unpacked::new(s, blocks[p], run);
+                    weights[p] = Unpacked::new(s, packed[p]);
                 }
                 // With few registers, the weights must stay in memory to leave room for the sums.
                 let weights = if P == 1 { std::hint::black_box(&weights) } else { &weights };
@@ -107,30 +106,35 @@ impl<'a, B: Block> Product<'a, B> {
 #[inline(always)]
 fn add_tiles<S: Simd, B: Block, const P: usize>(
     s: S,
-    weights: &[impl Panel<S>; P],
+    weights: &[impl Run<S>; P],
     inputs: &[B::Input],
     out: &mut [[Floats; P]],
 ) {
-    if const { !S::HAS_TILES } {
-        return add_singly::<S, B, P>(s, weights, inputs, out);
+    let mut rest = (inputs, out);
+    if const { S::TOKENS == 6 } {
+        rest = add_whole_tiles::<S, B, P, 6>(s, weights, rest);
+        rest = add_whole_tiles::<S, B, P, 2>(s, weights, rest);
+    } else if const { S::TOKENS == 4 } {
+        rest = add_whole_tiles::<S, B, P, 4>(s, weights, rest);
     }
-    let ((input_tiles, input_rest), (tiles, rest)) = (inputs.as_chunks(), out.as_chunks_mut());
-    for (inputs, out) in input_tiles.iter().zip(tiles) {
-        add_terms::<S, B, P, TILE>(s, weights, inputs, out);
-    }
-    add_singly::<S, B, P>(s, weights, input_rest, rest);
+    add_whole_tiles::<S, B, P, 1>(s, weights, rest);
 }
 
+/// Some tokens' inputs, and their totals.
+type Tokens<'a, I, const P: usize> = (&'a [I], &'a mut [[Floats; P]]);
+
+/// Returns the tokens that fill no tile.
 #[inline(always)]
-fn add_singly<S: Simd, B: Block, const P: usize>(
+fn add_whole_tiles<'a, S: Simd, B: Block, const P: usize, const T: usize>(
     s: S,
-    weights: &[impl Panel<S>; P],
-    inputs: &[B::Input],
-    out: &mut [[Floats; P]],
-) {
-    for (input, out) in inputs.iter().zip(out) {
-        add_terms::<S, B, P, 1>(s, weights, array::from_ref(input), array::from_mut(out));
+    weights: &[impl Run<S>; P],
+    (inputs, out): Tokens<'a, B::Input, P>,
+) -> Tokens<'a, B::Input, P> {
+    let ((input_tiles, input_rest), (tiles, rest)) = (inputs.as_chunks(), out.as_chunks_mut());
+    for (inputs, out) in input_tiles.iter().zip(tiles) {
+        add_terms::<S, B, P, T>(s, weights, inputs, out);
     }
+    (input_rest, rest)
 }
 
 #[inline(always)]
@@ -152,7 +156,7 @@ fn add_run<S: Simd, B: Block, const P: usize, const T: usize>(
 #[inline(always)]
 fn add_terms<S: Simd, B: Block, const P: usize, const T: usize>(
     s: S,
-    weights: &[impl Panel<S>; P],
+    weights: &[impl Run<S>; P],
     inputs: &[B::Input; T],
     out: &mut [[Floats; P]; T],
 ) {
@@ -172,69 +176,15 @@ fn fetch<'a, S: Simd, B: Block, const P: usize>(
     blocks: [&'a B; P],
     run: usize,
 ) -> [Packed<'a, B>; P] {
-    let (mut packed, bytes) = ([Packed(blocks[0], run); P], size_of::<B>() / B::RUNS);
+    let (mut packed, bytes) = ([Packed { block: blocks[0], run }; P], size_of::<B>() / B::RUNS);
     for p in 0..P {
-        packed[p] = Packed(blocks[p], run);
+        packed[p].block = blocks[p];
         let start = std::ptr::from_ref(blocks[p]).cast::<u8>().wrapping_add(run * bytes);
         for line in 0..bytes.div_ceil(64) {
             s.prefetch(start.wrapping_add(PREFETCH_DISTANCE + 64 * line));
         }
     }
     packed
-}
-
-#[derive(Clone, Copy)]
-struct Packed<'a, B>(&'a B, usize);
-
-impl<S: Simd, B: Block> Panel<S> for Packed<'_, B> {
-    #[inline(always)]
-    fn codes(&self, s: S, quad: usize) -> S::I {
-        self.0.codes(s, self.1, quad)
-    }
-
-    #[inline(always)]
-    fn scale(&self, s: S, part: usize) -> S::F {
-        self.0.scale(s, self.1, part)
-    }
-
-    #[inline(always)]
-    fn min(&self, s: S, part: usize) -> S::F {
-        self.0.min(s, self.1, part)
-    }
-}
-
-#[derive(Clone, Copy)]
-struct Unpacked<S: Simd> {
-    codes: [S::I; 8],
-    scales: [S::F; 2],
-    mins: [S::F; 2],
-}
-
-impl<S: Simd> Unpacked<S> {
-    #[inline(always)]
-    fn new<B: Block>(s: S, block: &B, run: usize) -> Self {
-        let mut codes = [s.splat_word(0); 8];
-        unrolled!(for quad in 0..8 => { codes[quad] = block.codes(s, run, quad) });
-        let scales = [block.scale(s, run, 0), block.scale(s, run, B::SCALES - 1)];
-        Self { codes, scales, mins: [block.min(s, run, 0), block.min(s, run, B::SCALES - 1)] }
-    }
-}
-
-impl<S: Simd> Panel<S> for Unpacked<S> {
-    #[inline(always)]
-    fn codes(&self, _s: S, quad: usize) -> S::I {
-        self.codes[quad]
-    }
-
-    #[inline(always)]
-    fn scale(&self, _s: S, part: usize) -> S::F {
-        self.scales[part]
-    }
-
-    #[inline(always)]
-    fn min(&self, _s: S, part: usize) -> S::F {
-        self.mins[part]
-    }
 }
 
 /// Decodes one row of a panel.
@@ -248,11 +198,11 @@ impl<B: Block> Kernel for DecodeRow<'_, B> {
     #[inline(always)]
     fn run<S: Simd>(self, s: S) {
         for (index, out) in self.out.as_chunks_mut::<RUN>().0.iter_mut().enumerate() {
-            let weights = Unpacked::new(s, &self.panel[index / B::RUNS], index % B::RUNS);
+            let run = Packed { block: &self.panel[index / B::RUNS], run: index % B::RUNS };
             for quad in 0..8 {
-                let min = s.floats(weights.mins[quad / 4])[self.lane];
-                let scale = s.floats(weights.scales[quad / 4])[self.lane];
-                let codes = s.words(weights.codes[quad])[self.lane].to_le_bytes();
+                let min = s.floats(run.min(s, quad * B::SCALES / 8))[self.lane];
+                let scale = s.floats(run.scale(s, quad * B::SCALES / 8))[self.lane];
+                let codes = s.words(run.codes(s, quad))[self.lane].to_le_bytes();
                 for i in 0..4 {
                     let code = i16::from(codes[i] as i8) - B::BIAS;
                     out[4 * quad + i] = f32::from(code) * scale + min;

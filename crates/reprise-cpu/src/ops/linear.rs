@@ -74,9 +74,8 @@ impl Products {
         for (index, out) in before.iter_mut().enumerate().chain((x.0 + 1..).zip(after)) {
             if let Some(target) = targets.clone().find(|target| target.out.0 == index) {
                 let (part, out) = (Part::new(cpu, target), Output::new(cpu.isa, out, rows));
-                let own = items..items + out.items;
-                items = own.end;
-                *free.next().expect("counted above") = Some((part, out, own));
+                items += out.items;
+                *free.next().expect("counted above") = Some((part, out));
             }
         }
         if rows == 0 {
@@ -85,10 +84,12 @@ impl Products {
         self.rounded.fill(cpu, input, targets.flat_map(|target| target.matrices(cpu)), |_| 0..rows);
         self.share_out(cpu, items, |items, rounded, sums| {
             for slab in slabs(0..rows) {
-                let inputs = rounded.inputs(input, &slab);
-                for (part, out, own) in parts.iter().flatten() {
-                    for item in items.start.max(own.start)..items.end.min(own.end) {
-                        part.compute(item - own.start, slab.clone(), inputs, sums, out);
+                let (inputs, mut claim) = (rounded.inputs(input, &slab), Claim(items.clone()));
+                for node in 0..cpu.pool.nodes().len() {
+                    for (part, out) in parts.iter().flatten() {
+                        for item in claim.next(cpu.pool.node_share(node, out.items)) {
+                            part.compute(item, slab.clone(), inputs, sums, out);
+                        }
                     }
                 }
             }
@@ -109,13 +110,19 @@ impl Products {
         let group = |row| groups[groups.partition_point(|group| group.1.end <= row)].1.clone();
         self.rounded.fill(cpu, x, matrices, group);
         self.share_out(cpu, groups.len() * out.items, |items, rounded, sums| {
-            let reached = groups[..items.end.div_ceil(out.items)].iter().enumerate();
-            for (index, (number, rows)) in reached.skip(items.start / out.items) {
-                let (part, first) = (Part::new(cpu, target(*number)), index * out.items);
-                for slab in slabs(rows.clone()) {
-                    let inputs = rounded.inputs(x, &slab);
-                    for item in items.start.max(first)..items.end.min(first + out.items) {
-                        part.compute(item - first, slab.clone(), inputs, sums, &out);
+            let mut claim = Claim(items);
+            for share in cpu.pool.node_shares(out.items) {
+                for (number, rows) in groups {
+                    let items = claim.next(share.clone());
+                    if items.is_empty() {
+                        continue;
+                    }
+                    let part = Part::new(cpu, target(*number));
+                    for slab in slabs(rows.clone()) {
+                        let inputs = rounded.inputs(x, &slab);
+                        for item in items.clone() {
+                            part.compute(item, slab.clone(), inputs, sums, &out);
+                        }
                     }
                 }
             }
@@ -132,6 +139,18 @@ impl Products {
         // SAFETY: each thread has sums of its own.
         let own = |thread| unsafe { &mut sums.slice(thread, 1)[0] };
         cpu.pool.run(items, &|items, thread| work(items, rounded, own(thread)));
+    }
+}
+
+/// Some of a job's items. Those lie as `[node][matrix][item]`, so that a thread's share is on its own node.
+struct Claim(Range<usize>);
+
+impl Claim {
+    /// What it has of the job's next stretch, which is these `items` of one matrix.
+    fn next(&mut self, items: Range<usize>) -> Range<usize> {
+        let [start, end] = [self.0.start, self.0.end].map(|it| it.min(items.len()));
+        self.0 = self.0.start - start..self.0.end - end;
+        items.start + start..items.start + end
     }
 }
 

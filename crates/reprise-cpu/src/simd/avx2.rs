@@ -54,7 +54,8 @@ impl<const VNNI: bool> Simd for Avx2<VNNI> {
     type F = F;
     type I = I;
 
-    const SIGNS: Signs = if VNNI { Signs::Raised } else { Signs::Folded };
+    const SIGNS: Signs = if VNNI { Signs::Raised } else { Signs::Opposed };
+    const TOKENS: usize = 4;
 
     both_halves! {
         fn splat(value: f32) -> F = |_i| _mm256_set1_ps(value);
@@ -126,18 +127,11 @@ impl<const VNNI: bool> Simd for Avx2<VNNI> {
         fn dot_end(sum: I) -> I =
             |i| if VNNI { sum[i] } else { _mm256_madd_epi16(sum[i], _mm256_set1_epi16(1)) };
         fn wide_dot(sum: I, codes: I, inputs: u32) -> I = |i| {
-            let products = _mm256_maddubs_epi16(codes[i], _mm256_set1_epi32(inputs as i32));
-            pin(_mm256_add_epi32(sum[i], _mm256_madd_epi16(products, _mm256_set1_epi16(1))))
-        };
-
-        fn signed_dot(sum: I, codes: I, inputs: u32, masks: u32) -> I = |i| {
             let inputs = _mm256_set1_epi32(inputs as i32);
             if const { VNNI } {
-                let raised = _mm256_xor_si256(codes[i], _mm256_set1_epi8(i8::MIN));
-                _mm256_dpbusd_avx_epi32(sum[i], raised, inputs)
+                _mm256_dpbusd_avx_epi32(sum[i], codes[i], inputs)
             } else {
-                let flipped = _mm256_xor_si256(codes[i], _mm256_set1_epi32(masks as i32));
-                let products = _mm256_maddubs_epi16(inputs, flipped);
+                let products = _mm256_maddubs_epi16(codes[i], inputs);
                 pin(_mm256_add_epi32(sum[i], _mm256_madd_epi16(products, _mm256_set1_epi16(1))))
             }
         };

@@ -46,7 +46,8 @@ impl<const VNNI: bool> Simd for Avx512<VNNI> {
     type F = F;
     type I = I;
 
-    const SIGNS: Signs = if VNNI { Signs::Raised } else { Signs::Folded };
+    const SIGNS: Signs = if VNNI { Signs::Raised } else { Signs::Opposed };
+    const TOKENS: usize = 4;
     const PANELS: usize = 2;
 
     operations! {
@@ -113,17 +114,11 @@ impl<const VNNI: bool> Simd for Avx512<VNNI> {
         };
         fn dot_end(sum: I) -> I = if VNNI { sum } else { _mm512_madd_epi16(sum, _mm512_set1_epi16(1)) };
         fn wide_dot(sum: I, codes: I, inputs: u32) -> I = {
-            let products = _mm512_maddubs_epi16(codes, _mm512_set1_epi32(inputs as i32));
-            pin(_mm512_add_epi32(sum, _mm512_madd_epi16(products, _mm512_set1_epi16(1))))
-        };
-
-        fn signed_dot(sum: I, codes: I, inputs: u32, masks: u32) -> I = {
             let inputs = _mm512_set1_epi32(inputs as i32);
             if const { VNNI } {
-                _mm512_dpbusd_epi32(sum, _mm512_xor_si512(codes, _mm512_set1_epi8(i8::MIN)), inputs)
+                _mm512_dpbusd_epi32(sum, codes, inputs)
             } else {
-                let flipped = _mm512_xor_si512(codes, _mm512_set1_epi32(masks as i32));
-                let products = _mm512_maddubs_epi16(inputs, flipped);
+                let products = _mm512_maddubs_epi16(codes, inputs);
                 pin(_mm512_add_epi32(sum, _mm512_madd_epi16(products, _mm512_set1_epi16(1))))
             }
         };

@@ -50,7 +50,8 @@ sets! {
     Avx512Bw, cfg(target_arch = "x86_64"), "avx512bw", super::avx512::Avx512<false>;
     AvxVnni, cfg(target_arch = "x86_64"), "avxvnni", super::avx2::Avx2<true>;
     Avx2, cfg(target_arch = "x86_64"), "avx2", super::avx2::Avx2<false>;
-    Neon, cfg(target_arch = "aarch64"), "neon", super::neon::Neon;
+    I8mm, cfg(target_arch = "aarch64"), "i8mm", super::neon::Neon<true>;
+    Neon, cfg(target_arch = "aarch64"), "neon", super::neon::Neon<false>;
     Scalar, cfg(target_endian = "little"), "scalar", super::scalar::Scalar;
 }
 

@@ -54,7 +54,7 @@ pub type Words = [u32; LANES];
 pub trait Kernel {
     /// Whether it uses the integer dot products or [`Simd::SIGNS`]. Instruction sets that differ only in those
     /// share one compiled copy of every other kernel.
-    #[cfg_attr(not(target_arch = "x86_64"), allow(dead_code))]
+    #[cfg_attr(not(any(target_arch = "x86_64", target_arch = "aarch64")), allow(dead_code))]
     const USES_DOTS: bool = false;
 
     fn run<S: Simd>(self, s: S);
@@ -67,9 +67,10 @@ pub enum Signs {
     /// With the codes raised by 128.
     #[cfg_attr(not(target_arch = "x86_64"), allow(dead_code))]
     Raised,
-    /// Where that would saturate: an input's magnitude meets the code, inverted if the input is negative.
+    /// The same, where two neighbouring products must fit 16 bits together. They do if their inputs have opposite
+    /// signs. So in a pair with like signs the second input is negated, and its code inverted.
     #[cfg_attr(not(target_arch = "x86_64"), allow(dead_code))]
-    Folded,
+    Opposed,
 }
 
 /// Proof that an instruction set is present, and its operations.
@@ -80,10 +81,14 @@ pub trait Simd: Copy {
     type I: Copy;
 
     const SIGNS: Signs;
-    /// Whether a tile of sums fits in registers. If not, unrolling it would only slow the build.
-    const HAS_TILES: bool = true;
+    /// Whether [`Self::dot`] sums in 32 bits, so that [`Self::dot_end`] has nothing to do.
+    const HAS_WIDE_SUMS: bool = !matches!(Self::SIGNS, Signs::Opposed);
+    /// Tokens in the tile of a quantised product, whose sums must fit in registers: 1, 4 or 6.
+    const TOKENS: usize;
     /// Panels that a tile takes side by side. Where the registers hold two, each input that is loaded serves both.
     const PANELS: usize = 1;
+    /// Whether it has [`Self::matrix_dot`]. Then its [`Signs`] are plain, and all its sums are i32.
+    const HAS_MATRIX_DOT: bool = false;
 
     fn splat(self, value: f32) -> Self::F;
     fn load(self, values: &Floats) -> Self::F;
@@ -112,7 +117,7 @@ pub trait Simd: Copy {
     fn splat_word(self, word: u32) -> Self::I;
     fn load_words(self, words: &Words) -> Self::I;
     fn words(self, a: Self::I) -> Words;
-    /// The lanes, which lie within ±127, as bytes.
+    /// The lanes, which fit them, as bytes.
     fn bytes(self, a: Self::I) -> [i8; LANES];
     fn add_words(self, a: Self::I, b: Self::I) -> Self::I;
     fn and(self, a: Self::I, b: Self::I) -> Self::I;
@@ -156,14 +161,24 @@ pub trait Simd: Copy {
     /// The finished sums, as i32.
     fn dot_end(self, sum: Self::I) -> Self::I;
 
-    /// As [`Self::dot`], but to sums that are i32 already.
-    #[inline(always)]
-    fn wide_dot(self, sum: Self::I, codes: Self::I, inputs: u32) -> Self::I {
-        self.dot(sum, codes, inputs)
-    }
+    /// As [`Self::dot`], but to sums that are i32 already, and for codes of eight bits as [`Self::SIGNS`] says.
+    fn wide_dot(self, sum: Self::I, codes: Self::I, inputs: u32) -> Self::I;
 
-    /// Adds the products of each lane's four signed codes with four inputs, as [`Self::SIGNS`] says.
-    fn signed_dot(self, sum: Self::I, codes: Self::I, inputs: u32, masks: u32) -> Self::I;
+    /// Puts a run's quads of codes in the order that [`Self::matrix_dot`] takes. Each half keeps to itself.
+    #[inline(always)]
+    fn arrange(self, codes: [Self::I; 8]) -> [Self::I; 8] {
+        codes
+    }
+    /// Adds a whole tile's products at once, for sets with matrix instructions such as i8mm or AMX. `codes` are
+    /// four or eight arranged quads of each panel, and `inputs` as many quads of each token.
+    fn matrix_dot<const P: usize, const T: usize>(
+        self,
+        _sums: &mut [[Self::I; P]; T],
+        _codes: &[[Self::I; P]],
+        _inputs: [&[u32]; T],
+    ) {
+        unreachable!("this instruction set has no matrix instructions")
+    }
 
     /// Hints that `address`, which may be anywhere, will be read soon.
     fn prefetch(self, address: *const u8);

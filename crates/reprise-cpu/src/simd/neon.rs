@@ -1,4 +1,4 @@
-//! NEON with the dot product extension: sixteen lanes are four registers.
+//! NEON with the dot product extension, and with i8mm or without: sixteen lanes are four registers.
 
 use std::arch::aarch64::*;
 use std::arch::{asm, is_aarch64_feature_detected};
@@ -6,18 +6,25 @@ use std::arch::{asm, is_aarch64_feature_detected};
 use bytemuck::cast;
 
 use super::{Floats, Halves, Kernel, LANES, Signs, Simd, Words};
+use crate::kernels::unrolled;
 
-/// Only [`Neon::detect`] makes one.
+/// Only `detect` makes one. With `I8MM`, one instruction takes two tokens and two rows over eight codes.
 #[derive(Clone, Copy, Debug)]
-pub struct Neon(());
+pub struct Neon<const I8MM: bool>(());
 
-impl Neon {
+impl<const I8MM: bool> Neon<I8MM> {
     pub fn detect() -> Option<Self> {
-        is_aarch64_feature_detected!("dotprod").then_some(Self(()))
+        let present = is_aarch64_feature_detected!("dotprod")
+            && (!I8MM || is_aarch64_feature_detected!("i8mm"));
+        present.then_some(Self(()))
     }
 
-    pub fn run(self, kernel: impl Kernel) {
-        run_with!("neon,dotprod", self, kernel)
+    pub fn run<K: Kernel>(self, kernel: K) {
+        if const { I8MM && K::USES_DOTS } {
+            run_with!("neon,dotprod,i8mm", self, kernel)
+        } else {
+            run_with!("neon,dotprod", Neon::<false>(()), kernel)
+        }
     }
 }
 
@@ -38,11 +45,13 @@ macro_rules! all_quarters {
 type F = [float32x4_t; 4];
 type I = [uint32x4_t; 4];
 
-impl Simd for Neon {
+impl<const I8MM: bool> Simd for Neon<I8MM> {
     type F = F;
     type I = I;
 
     const SIGNS: Signs = Signs::Plain;
+    const TOKENS: usize = if I8MM { 6 } else { 4 };
+    const HAS_MATRIX_DOT: bool = I8MM;
 
     all_quarters! {
         fn splat(value: f32) -> F = |_i| vdupq_n_f32(value);
@@ -99,7 +108,60 @@ impl Simd for Neon {
             |_i| vdupq_n_s32(i32::from(bias) * (i32::from(compensation[0]) + i32::from(compensation[1])));
         fn dot(sum: I, codes: I, inputs: u32) -> I = |i| sdot(sum[i], codes[i], inputs);
         fn dot_end(sum: I) -> I = |i| sum[i];
-        fn signed_dot(sum: I, codes: I, inputs: u32, _masks: u32) -> I = |i| sdot(sum[i], codes[i], inputs);
+        fn wide_dot(sum: I, codes: I, inputs: u32) -> I = |i| sdot(sum[i], codes[i], inputs);
+    }
+
+    /// Of each two quads, the first gets all eight codes of two rows in four, and the second those of the others.
+    #[inline(always)]
+    fn arrange(self, mut codes: [I; 8]) -> [I; 8] {
+        if const { I8MM } {
+            for [first, second] in codes.as_chunks_mut().0 {
+                for (a, b) in first.iter_mut().zip(second) {
+                    // SAFETY: `self` proves that the instructions are present.
+                    (*a, *b) = unsafe { (vzip1q_u32(*a, *b), vzip2q_u32(*a, *b)) };
+                }
+            }
+        }
+        codes
+    }
+
+    #[inline(always)]
+    #[allow(clippy::needless_range_loop)]
+    fn matrix_dot<const P: usize, const T: usize>(
+        self,
+        sums: &mut [[I; P]; T],
+        codes: &[[I; P]],
+        inputs: [&[u32]; T],
+    ) {
+        assert!(I8MM);
+        // A token that has no partner is its own.
+        let mut pairs = [[[self.splat_word(0); 2]; P]; T];
+        let partner = |t: usize| (t + 1).min(T - 1);
+        for t in (0..T).step_by(2) {
+            for p in 0..P {
+                pairs[t][p] = swap_corners([sums[t][p], sums[partner(t)][p]]);
+            }
+        }
+        unrolled!(for step in 0..4 => {
+            if let Some(codes) = codes.as_chunks::<2>().0.get(step) {
+                for t in (0..T).step_by(2) {
+                    let eight = |t: usize| inputs[t].as_chunks::<2>().0[step];
+                    let both = cast([eight(t), eight(partner(t))]);
+                    for p in 0..P {
+                        for i in 0..8 {
+                            let sum = &mut pairs[t][p][i % 2][i / 2];
+                            // SAFETY: `self` proves that the instruction is present.
+                            *sum = unsafe { smmla(*sum, both, codes[i % 2][p][i / 2]) };
+                        }
+                    }
+                }
+            }
+        });
+        for t in (0..T).step_by(2) {
+            for p in 0..P {
+                [sums[t][p], sums[partner(t)][p]] = swap_corners(pairs[t][p]);
+            }
+        }
     }
 
     #[inline(always)]
@@ -120,7 +182,32 @@ impl Simd for Neon {
     }
 }
 
-// These three have no stable intrinsic on integer registers.
+/// Turns two tokens' sums for four rows into two squares of two tokens by two rows, and back.
+#[inline(always)]
+fn swap_corners([mut first, mut second]: [I; 2]) -> [I; 2] {
+    for (a, b) in first.iter_mut().zip(&mut second) {
+        let (x, y) = (cast(*a), cast(*b));
+        // SAFETY: every 64-bit Arm CPU has these.
+        (*a, *b) = unsafe { (cast(vzip1q_u64(x, y)), cast(vzip2q_u64(x, y))) };
+    }
+    [first, second]
+}
+
+// These four have no stable intrinsic on integer registers.
+
+#[inline]
+#[target_feature(enable = "neon,i8mm")]
+fn smmla(mut square: uint32x4_t, inputs: uint32x4_t, codes: uint32x4_t) -> uint32x4_t {
+    // SAFETY: it works on registers alone.
+    unsafe {
+        asm!(
+            "smmla {0:v}.4s, {1:v}.16b, {2:v}.16b",
+            inout(vreg) square, in(vreg) inputs, in(vreg) codes,
+            options(pure, nomem, nostack, preserves_flags),
+        );
+    }
+    square
+}
 
 #[inline]
 #[target_feature(enable = "neon,dotprod")]

@@ -35,7 +35,8 @@ impl Simd for Scalar {
     type I = Words;
 
     const SIGNS: Signs = Signs::Plain;
-    const HAS_TILES: bool = false;
+    // Unrolling a tile would only slow the build.
+    const TOKENS: usize = 1;
 
     each_lane! {
         #[inline]
@@ -90,8 +91,7 @@ impl Simd for Scalar {
         fn look_up(table: [i8; 16], a: Words) -> Words =
             |i| u32::from_le_bytes(a[i].to_le_bytes().map(|byte| table[usize::from(byte & 15)] as u8));
         fn round(a: Floats) -> Words = |i| a[i].round_ties_even() as i32 as u32;
-        fn signed_dot(sum: Words, codes: Words, inputs: u32, _masks: u32) -> Words =
-            |i| dot(sum[i], codes[i], inputs);
+        fn wide_dot(sum: Words, codes: Words, inputs: u32) -> Words = |i| dot(sum[i], codes[i], inputs);
     }
 
     #[inline(always)]

@@ -180,7 +180,8 @@ impl Layout {
             DType::Q6K => {
                 join(bits(run / 4 * 64 + run % 2 * 32, run % 4 / 2 * 4, 4), pairs(128), 4)
             }
-            _ => bits(2, 0, 8),
+            DType::Q8_0 => bits(2, 0, 8),
+            dtype => unreachable!("{dtype} has no layout of codes"),
         }
     }
 

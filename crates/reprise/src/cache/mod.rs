@@ -33,7 +33,7 @@ pub use self::sequence::{Sequence, Slot};
 use self::snapshot::Reason;
 pub use self::transfer::ResumePoint;
 use self::tree::PrefixTree;
-pub use self::tree::{Bookmark, Continuation, common_prefix, page_key};
+pub use self::tree::{Bookmark, Continuation, common_prefix, page_key, phrase_hints};
 use crate::sampling::Score;
 
 /// What is fixed for the life of a [`Cache`].
@@ -47,6 +47,8 @@ pub struct CacheConfig {
     pub fingerprint: u128,
     /// The special tokens that the chat template puts between messages.
     pub delimiters: Vec<u32>,
+    /// Whether to index the cached text for [`Cache::continuation`].
+    pub indexes_phrases: bool,
 }
 
 /// What came of a sequence's rows in a step.
@@ -71,10 +73,11 @@ pub struct Cache {
 
 impl Cache {
     pub fn new(config: CacheConfig) -> Self {
+        let hints = if config.indexes_phrases { phrase_hints(config.pages) } else { 0 };
         Self {
             table: PageTable::new(config.pages, config.geometry),
             sequences: SequenceTable::new(config.context),
-            tree: PrefixTree::new(config.fingerprint),
+            tree: PrefixTree::new(config.fingerprint, hints),
             delimiters: config.delimiters,
             #[cfg(test)]
             overreaches: false,

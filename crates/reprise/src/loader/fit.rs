@@ -35,9 +35,7 @@ pub struct WeightSize {
 
 impl WeightSize {
     pub fn of(checkpoint: &Checkpoint) -> Self {
-        // gpt-oss has such experts from the start.
-        let is_quantised =
-            checkpoint.tensors().any(|it| it.dtype().is_quantised() && it.dtype() != DType::MXFP4);
+        let is_quantised = checkpoint.quantised_type().is_some();
         let mut weights = Self { stored: 0.0, fixed: 0.0, values: 0.0, used: 1.0, is_quantised };
         for tensor in checkpoint.tensors() {
             weights.stored += tensor.byte_len() as f64;

@@ -138,7 +138,7 @@ impl<'a> Loader<'a> {
     }
 
     fn thread_count(&self) -> Result<usize> {
-        let threads = self.threads.unwrap_or_else(crate::cores::default_threads);
+        let threads = self.threads.unwrap_or_else(reprise_cpu::default_threads);
         Error::check("threads", threads, (1..=MAX_THREADS).contains(&threads), "from 1 to 1024")?;
         Ok(threads)
     }

@@ -178,14 +178,7 @@ impl Job {
             return None;
         };
         let most = room.min(stream.remaining - 1);
-        Some(DraftRequest {
-            slot,
-            cache,
-            sequence: &cache[slot],
-            sampler: &stream.sampler,
-            acceptance,
-            most,
-        })
+        Some(DraftRequest { slot, cache, sampler: &stream.sampler, acceptance, most })
     }
 
     /// The tokens that the current step has given it.

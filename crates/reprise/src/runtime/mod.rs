@@ -56,6 +56,7 @@ impl Runtime {
             context: limits.context,
             fingerprint: runner.fingerprint(),
             delimiters: model.delimiters().to_vec(),
+            indexes_phrases: drafter.as_ref().is_some_and(|drafter| drafter.reads_cached_text()),
         });
         Ok(Self {
             limits,

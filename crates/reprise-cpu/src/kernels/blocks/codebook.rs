@@ -7,7 +7,7 @@ use bytemuck::{Pod, Zeroable};
 use reprise_formats::codebooks::*;
 
 use super::indices::Indices;
-use super::{Block, Tuning, biased, field_of, half, number, spread, word};
+use super::{Block, Tuning, biased, bit_to_each_byte, field_of, half, number, spread, word};
 use crate::kernels::inputs::Biased;
 use crate::simd::{Halves, Simd, Words};
 
@@ -372,9 +372,7 @@ const fn signed(levels: &[i8], bias: i16) -> [i8; 16] {
 /// Moves a group's signs to the lowest bits of its entry's nibbles.
 #[inline(always)]
 fn to_nibbles(signs: u32) -> u32 {
-    // The product moves a nibble's four bits to the bottoms of four bytes.
-    let to_bytes = |four: u32| (four * 0x0020_4081) & 0x0101_0101;
-    to_bytes(signs & 15) | to_bytes(signs >> 4 & 15) << 4
+    bit_to_each_byte(signs) | bit_to_each_byte(signs >> 4) << 4
 }
 
 /// Packs a byte of signs for each group.

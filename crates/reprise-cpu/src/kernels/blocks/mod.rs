@@ -17,7 +17,8 @@ pub use self::plain::{Q4_0, Q4_1, Q5_0, Q5_1, Q8_0};
 pub use self::tabled::{IQ4NL, IQ4XS, MXFP4, NVFP4};
 pub use self::ternary::{Q1_0, Q2_0, TQ1_0, TQ2_0};
 use super::inputs::Input;
-use crate::simd::{Simd, Words};
+use super::packing;
+use crate::simd::{Isa, Simd, Words};
 
 /// How much machine code a type gets, on each instruction set. Each has a loop for one token and one for any number.
 pub enum Tuning {
@@ -48,6 +49,10 @@ pub trait Block: Pod {
 
     /// Fills one lane from a block as the file stores it.
     fn pack(&mut self, lane: usize, file: &[u8]);
+    /// Fills a panel from up to 16 rows.
+    fn pack_panel(_isa: Isa, file: &[u8], panel: &mut [Self]) {
+        packing::by_lanes(file, panel, Self::pack);
+    }
     /// Codes `4 * quad..4 * quad + 4` of a run, one to a byte.
     fn codes<S: Simd>(&self, s: S, run: usize, quad: usize) -> S::I;
     fn scale<S: Simd>(&self, s: S, run: usize, part: usize) -> S::F;
@@ -108,8 +113,13 @@ fn word(bytes: &[u8]) -> u32 {
 /// Moves bit `4 * quad + i` to bit `quad` of byte `i`.
 #[inline(always)]
 fn bits_by_quad(bits: u32) -> u32 {
-    // The product moves a nibble's four bits to the bottoms of four bytes.
-    (0..8).map(|quad| (((bits >> (4 * quad) & 15) * 0x0020_4081) & 0x0101_0101) << quad).sum()
+    (0..8).map(|quad| bit_to_each_byte(bits >> (4 * quad)) << quad).sum()
+}
+
+/// Moves the lowest four bits to the bottoms of four bytes.
+#[inline(always)]
+fn bit_to_each_byte(bits: u32) -> u32 {
+    ((bits & 15) * 0x0020_4081) & 0x0101_0101
 }
 
 /// A table for [`Simd::look_up`] whose entries are raised by `bias`.

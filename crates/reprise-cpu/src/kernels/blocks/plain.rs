@@ -1,16 +1,19 @@
 //! Blocks of 32 values with an f16 scale.
 
+use std::array::from_fn;
+
 use bytemuck::{Pod, Zeroable};
 
 use super::{Block, bits_by_quad, centred, field, half, spread, word};
 use crate::kernels::inputs::{Biased, Signed};
-use crate::simd::{Halves, Simd, Words};
+use crate::kernels::packing;
+use crate::simd::{Halves, Isa, Kernel, LANES, Simd, Words};
 
 #[derive(Clone, Copy, Pod, Zeroable)]
 #[repr(C)]
 pub struct Q8_0 {
-    pub scale: Halves,
-    pub codes: [Words; 8],
+    scale: Halves,
+    codes: [Words; 8],
 }
 
 impl Block for Q8_0 {
@@ -22,6 +25,14 @@ impl Block for Q8_0 {
         spread(&mut self.codes, lane, &file[2..]);
     }
 
+    fn pack_panel(isa: Isa, file: &[u8], panel: &mut [Self]) {
+        if file.len() == size_of_val(panel) {
+            isa.run(PackBytes { file, panel });
+        } else {
+            packing::by_lanes(file, panel, Self::pack);
+        }
+    }
+
     #[inline(always)]
     fn codes<S: Simd>(&self, s: S, _run: usize, quad: usize) -> S::I {
         s.load_words(&self.codes[quad])
@@ -30,6 +41,31 @@ impl Block for Q8_0 {
     #[inline(always)]
     fn scale<S: Simd>(&self, s: S, _run: usize, _part: usize) -> S::F {
         s.load_f16(&self.scale)
+    }
+}
+
+/// Packs 16 rows of Q8_0.
+struct PackBytes<'a> {
+    file: &'a [u8],
+    panel: &'a mut [Q8_0],
+}
+
+impl Kernel for PackBytes<'_> {
+    #[inline(always)]
+    fn run<S: Simd>(self, s: S) {
+        let (stored, len) = (self.file.as_chunks::<34>().0, self.panel.len());
+        let rows: [_; LANES] = from_fn(|lane| &stored[lane * len..][..len]);
+        for (index, block) in self.panel.iter_mut().enumerate() {
+            let mut codes = [&[0; 32]; LANES];
+            for lane in 0..LANES {
+                let [low, high, rest @ ..] = &rows[lane][index];
+                (block.scale[lane], codes[lane]) = (u16::from_le_bytes([*low, *high]), rest);
+            }
+            let quads = s.transpose(codes);
+            for quad in 0..8 {
+                block.codes[quad] = s.words(quads[quad]);
+            }
+        }
     }
 }
 

@@ -22,7 +22,7 @@ use xxhash_rust::xxh3::xxh3_128;
 
 pub use self::cursor::Cursor;
 use self::lru::Lru;
-pub use self::phrases::Continuation;
+pub use self::phrases::{Continuation, phrase_hints};
 use self::snapshots::{KeptSnapshot, SnapshotRank};
 use crate::sampling::Score;
 
@@ -96,14 +96,14 @@ pub struct PrefixTree {
 }
 
 impl PrefixTree {
-    pub fn new(fingerprint: u128) -> Self {
+    pub fn new(fingerprint: u128, hints: usize) -> Self {
         Self {
             nodes: Vec::new(),
             vacant: Vec::new(),
             roots: HashMap::new(),
             unpinned: Lru::default(),
             snapshots: BTreeSet::new(),
-            hints: Vec::new(),
+            hints: vec![0; hints],
             fingerprint,
             clock: 0,
             last_serial: 0,

@@ -11,11 +11,18 @@ use super::{NodeId, PrefixTree};
 
 /// The lengths of the phrases, longest first. A short one is found sooner, and a long one is seldom ambiguous.
 const LENGTHS: [usize; 2] = [12, 4];
-/// Hints for each node: a page's phrases fill half of them.
-const HINTS_PER_NODE: usize = 2 * LENGTHS.len() * PAGE_TOKENS;
+/// Hints for each page of the pool, whose phrases fill half of them.
+const HINTS_PER_PAGE: usize = 2 * LENGTHS.len() * PAGE_TOKENS;
+/// A larger pool's older phrases give way to newer ones. Its table takes 16 MiB.
+const MOST_INDEXED_PAGES: usize = 1 << 16;
 
 /// A node's page up to the node's end, after a phrase's length of what precedes it.
 type Window = ArrayVec<u32, { LENGTHS[0] + PAGE_TOKENS }>;
+
+/// The size of the table for a pool of so many pages. It is touched as it is used.
+pub fn phrase_hints(pages: usize) -> usize {
+    pages.min(MOST_INDEXED_PAGES) * HINTS_PER_PAGE
+}
 
 /// What followed the end of some text.
 pub struct Continuation {
@@ -27,12 +34,14 @@ pub struct Continuation {
 impl PrefixTree {
     /// Adds the phrases that a new leaf goes on from.
     pub(super) fn index_phrases(&mut self, leaf: NodeId) {
-        if self.hints.len() < self.nodes.len() * HINTS_PER_NODE {
-            // The table doubles, so adding all nodes again costs a constant for each.
-            self.hints = vec![0; self.nodes.len().next_power_of_two() * HINTS_PER_NODE];
-            (0..self.nodes.len()).for_each(|node| self.add_hints(node));
+        let (scope, window) = (self[leaf].scope, self.window(leaf));
+        for end in window.len() - self[leaf].tokens.len()..window.len() {
+            for len in LENGTHS.into_iter().filter(|&len| len <= end) {
+                if let Some(slot) = self.slot(scope, &window[end - len..end]) {
+                    self.hints[slot] = leaf as u32;
+                }
+            }
         }
-        self.add_hints(leaf);
     }
 
     /// What followed the end of `text` elsewhere in `scope`, if that is known.
@@ -40,7 +49,7 @@ impl PrefixTree {
         LENGTHS.into_iter().find_map(|len| {
             let phrase = &text[text.len().checked_sub(len)?..];
             let node = self.hints[self.slot(scope, phrase)?] as NodeId;
-            let window = (self[node].scope == scope).then(|| self.window(node))?;
+            let window = (self.nodes.get(node)?.scope == scope).then(|| self.window(node))?;
             let matched = |end: usize| {
                 let pairs = window[..end].iter().rev().zip(text.iter().rev());
                 pairs.take(LENGTHS[0]).take_while(|(a, b)| a == b).count()
@@ -56,21 +65,10 @@ impl PrefixTree {
         })
     }
 
-    fn add_hints(&mut self, node: NodeId) {
-        let (scope, window) = (self[node].scope, self.window(node));
-        for end in window.len() - self[node].tokens.len()..window.len() {
-            for len in LENGTHS.into_iter().filter(|&len| len <= end) {
-                if let Some(slot) = self.slot(scope, &window[end - len..end]) {
-                    self.hints[slot] = node as u32;
-                }
-            }
-        }
-    }
-
-    /// `None` while the table is empty.
+    /// `None` if nothing is indexed.
     fn slot(&self, scope: u64, phrase: &[u32]) -> Option<usize> {
-        (xxh3_64_with_seed(bytemuck::cast_slice(phrase), scope) as usize)
-            .checked_rem(self.hints.len())
+        let hash = || xxh3_64_with_seed(bytemuck::cast_slice(phrase), scope) as usize;
+        (!self.hints.is_empty()).then(|| hash() % self.hints.len())
     }
 
     /// It covers the whole page, since a split may have moved a hint's tokens to a parent.

@@ -82,7 +82,8 @@ impl DraftModel {
 
 impl Drafter for DraftModel {
     fn draft(&mut self, request: DraftRequest<'_>) -> Result<Drafts> {
-        let DraftRequest { slot, sequence, sampler, acceptance, most, .. } = request;
+        let DraftRequest { slot, cache, sampler, acceptance, most } = request;
+        let sequence = &cache[slot];
         let (cache, tokens) = (&mut self.runtime.cache, sequence.tokens());
         let follower = self.followers.entry(slot).or_insert_with(|| Follower {
             slot: cache.open(sequence.scope(), &[]),

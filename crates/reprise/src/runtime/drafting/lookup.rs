@@ -32,12 +32,14 @@ impl Drafter for PromptLookup {
     fn forecast(&mut self, request: DraftRequest<'_>) -> usize {
         look_up(request).len()
     }
+
+    fn reads_cached_text(&self) -> bool {
+        true
+    }
 }
 
-fn look_up(
-    DraftRequest { slot, cache, sequence, acceptance, most, .. }: DraftRequest<'_>,
-) -> Drafts {
-    let tokens = sequence.tokens();
+fn look_up(DraftRequest { slot, cache, acceptance, most, .. }: DraftRequest<'_>) -> Drafts {
+    let tokens = cache[slot].tokens();
     let own = best_occurrence(tokens);
     let is_longer = |cached: &Continuation| own.is_none_or(|own| cached.match_len > own.len);
     let drafts = match (cache.continuation(slot).filter(is_longer), own) {

@@ -10,7 +10,7 @@ use arrayvec::ArrayVec;
 pub use self::acceptance::Acceptance;
 use self::draft_model::DraftModel;
 use self::lookup::PromptLookup;
-use crate::cache::{Cache, Sequence, Slot};
+use crate::cache::{Cache, Slot};
 use crate::options::Limits;
 use crate::{Model, Result, Sampler, Speculation};
 
@@ -22,8 +22,6 @@ pub type Drafts = ArrayVec<u32, MAX_DRAFTS>;
 pub struct DraftRequest<'a> {
     pub slot: Slot,
     pub cache: &'a Cache,
-    /// Its tokens, and the final hidden vector of the last processed one.
-    pub sequence: &'a Sequence,
     /// Its sampler, whose random numbers make a draft likelier to agree.
     pub sampler: &'a Sampler,
     pub acceptance: &'a mut Acceptance,
@@ -39,6 +37,11 @@ pub trait Drafter: Send {
     /// About how many drafts there would be, found at little cost.
     fn forecast(&mut self, request: DraftRequest<'_>) -> usize {
         request.most
+    }
+
+    /// Whether it asks for [`Cache::continuation`], which needs an index.
+    fn reads_cached_text(&self) -> bool {
+        false
     }
 
     /// Forgets a stream that has ended.

@@ -4,6 +4,8 @@
 //! done, it claims from the others' shares. So nobody waits for a thread that is slow, or that the system has not
 //! scheduled. Idle threads spin briefly and then sleep.
 
+mod trace;
+
 use std::cell::{Cell, UnsafeCell};
 use std::ops::Range;
 use std::panic::{AssertUnwindSafe, catch_unwind};
@@ -14,6 +16,9 @@ use std::thread::{self, JoinHandle};
 use std::time::{Duration, Instant};
 
 use crossbeam_utils::CachePadded;
+
+pub use self::trace::Trace;
+use crate::topology::Node;
 
 /// Long enough to span the sampling between two steps.
 const STAY_AWAKE: Duration = Duration::from_millis(2);
@@ -30,6 +35,7 @@ thread_local! {
 
 pub struct Pool {
     shared: Arc<Shared>,
+    nodes: Vec<Node>,
     workers: Vec<JoinHandle<()>>,
     /// Held for the length of a job.
     turn: Mutex<()>,
@@ -65,12 +71,14 @@ impl Pool {
         {
             return Ok(pool);
         }
-        let pool = Arc::new(Self::new(threads)?);
+        let pool = Arc::new(Self::new(Node::for_threads(threads))?);
         pools.push(Arc::downgrade(&pool));
         Ok(pool)
     }
 
-    fn new(threads: usize) -> std::io::Result<Self> {
+    /// The caller's thread counts as the first node's, but stays free to run anywhere.
+    pub fn new(nodes: Vec<Node>) -> std::io::Result<Self> {
+        let threads = nodes.iter().map(|node| node.threads.len()).sum();
         let shared = Arc::new(Shared {
             threads,
             job: UnsafeCell::new(None),
@@ -82,17 +90,36 @@ impl Pool {
             bed: Mutex::new(()),
             alarm: Condvar::new(),
         });
-        let mut pool = Self { shared, workers: Vec::new(), turn: Mutex::new(()) };
-        for thread in 1..threads {
-            let shared = Arc::clone(&pool.shared);
-            let builder = thread::Builder::new().name(format!("reprise-{thread}"));
-            pool.workers.push(builder.spawn(move || shared.serve(thread))?);
+        let mut pool = Self { shared, nodes, workers: Vec::new(), turn: Mutex::new(()) };
+        for node in &pool.nodes {
+            for thread in node.threads.start.max(1)..node.threads.end {
+                let (shared, node) = (Arc::clone(&pool.shared), node.clone());
+                let builder = thread::Builder::new().name(format!("reprise-{thread}"));
+                pool.workers.push(builder.spawn(move || {
+                    node.hold_thread();
+                    shared.serve(thread);
+                })?);
+            }
         }
         Ok(pool)
     }
 
     pub fn threads(&self) -> usize {
         self.shared.threads
+    }
+
+    pub fn nodes(&self) -> &[Node] {
+        &self.nodes
+    }
+
+    /// For each node, the items of `count` that are its threads' shares.
+    pub fn node_shares(&self, count: usize) -> impl Iterator<Item = Range<usize>> {
+        (0..self.nodes.len()).map(move |node| self.node_share(node, count))
+    }
+
+    pub fn node_share(&self, node: usize, count: usize) -> Range<usize> {
+        let start = |thread| share(thread, self.threads(), count).start;
+        start(self.nodes[node].threads.start)..start(self.nodes[node].threads.end)
     }
 
     /// Calls `work` on ranges that cover `0..count` once, and returns when all are done.
@@ -104,6 +131,9 @@ impl Pool {
         if count == 1 || self.workers.is_empty() || IS_WORKING.get() {
             return work(0..count, 0);
         }
+        if Trace::take_job(count, work) {
+            return;
+        }
         let shared = &*self.shared;
         let _turn = self.turn.lock().unwrap_or_else(PoisonError::into_inner);
         // SAFETY: no item is unfinished, so nobody reads `job`. This call returns only when none is
@@ -114,7 +144,7 @@ impl Pool {
         }
         shared.unfinished.store(count, Relaxed);
         for (thread, unclaimed) in shared.unclaimed.iter().enumerate().take(count) {
-            unclaimed.store(shared.share(thread, count).len(), Release);
+            unclaimed.store(share(thread, shared.threads, count).len(), Release);
         }
         fence(SeqCst);
         if shared.sleepers.load(SeqCst) > 0 {
@@ -156,22 +186,14 @@ impl Shared {
         }
     }
 
-    /// A thread's items of `count`. The first threads get any that are left over.
-    fn share(&self, thread: usize, count: usize) -> Range<usize> {
-        let start =
-            |thread: usize| thread * (count / self.threads) + thread.min(count % self.threads);
-        start(thread)..start(thread + 1)
-    }
-
-    /// Claims shrink as a share nears its end: long streams through memory first, then an even finish.
     fn help(&self, thread: usize) {
-        let (piece, mut done) = (|left: usize| left.div_ceil(2), 0);
+        let mut done = 0;
         let claim = |left: usize| (left > 0).then(|| left - piece(left));
         for owner in (thread..self.threads).chain(0..thread) {
             while let Ok(left) = self.unclaimed[owner].fetch_update(Acquire, Relaxed, claim) {
                 // SAFETY: this thread holds unfinished items of the current job.
                 if let Some((work, count)) = unsafe { *self.job.get() } {
-                    let start = self.share(owner, count).end - left;
+                    let start = share(owner, self.threads, count).end - left;
                     IS_WORKING.set(true);
                     if catch_unwind(AssertUnwindSafe(|| work(start..start + piece(left), thread)))
                         .is_err()
@@ -194,6 +216,17 @@ impl Shared {
     }
 }
 
+/// A thread's items of `count`. Where they are fewer than the threads, the first threads get one each.
+fn share(thread: usize, threads: usize, count: usize) -> Range<usize> {
+    let start = |thread: usize| (thread * count.max(threads) / threads).min(count);
+    start(thread)..start(thread + 1)
+}
+
+/// The items that a claim takes of what is `left` of a share: long streams through memory first, then an even finish.
+fn piece(left: usize) -> usize {
+    left.div_ceil(2)
+}
+
 /// Polls for a moment, and gives up the core if that was in vain.
 fn spin_until(done: impl Fn() -> bool) -> bool {
     for _ in 0..SPINS {
@@ -212,7 +245,7 @@ mod tests {
 
     #[test]
     fn every_item_runs_once_whoever_calls() {
-        let pool = Pool::new(5).unwrap();
+        let pool = Pool::new(Node::for_threads(5)).unwrap();
         thread::scope(|scope| {
             for _ in 0..2 {
                 scope.spawn(|| {
@@ -230,7 +263,7 @@ mod tests {
 
     #[test]
     fn work_can_start_a_job() {
-        let (pool, done) = (Pool::new(3).unwrap(), AtomicUsize::new(0));
+        let (pool, done) = (Pool::new(Node::for_threads(3)).unwrap(), AtomicUsize::new(0));
         let inner = |items: Range<usize>, _| _ = done.fetch_add(items.len(), Relaxed);
         pool.run(8, &|items, _| items.for_each(|_| pool.run(5, &inner)));
         assert_eq!(done.into_inner(), 40);
@@ -238,7 +271,7 @@ mod tests {
 
     #[test]
     fn a_panic_reaches_the_caller_and_the_pool_lives_on() {
-        let pool = Pool::new(3).unwrap();
+        let pool = Pool::new(Node::for_threads(3)).unwrap();
         let failing = || pool.run(50, &|items, _| assert!(!items.contains(&30)));
         assert!(catch_unwind(AssertUnwindSafe(failing)).is_err());
         let done = AtomicUsize::new(0);

@@ -4,6 +4,8 @@ use std::collections::HashSet;
 use std::fs::read_to_string;
 use std::path::Path;
 
+use super::{allowed_cpus, read_list};
+
 /// One for each physical performance core that the process may use. Two threads on a core share its vector
 /// units, and each job of a step would end on a slow core.
 pub fn default_threads() -> usize {
@@ -15,13 +17,12 @@ pub fn default_threads() -> usize {
 
 /// By Linux's files under `root`.
 fn fast_cores(root: &Path) -> Option<usize> {
-    let read = |path: &str| read_to_string(root.join(path)).ok();
-    let about = |cpu: usize, file| read(&format!("sys/devices/system/cpu/cpu{cpu}/{file}"));
-    let status = read("proc/self/status")?;
-    let allowed = cpus(status.lines().find_map(|line| line.strip_prefix("Cpus_allowed_list:"))?)?;
+    let about = |cpu: usize, file| {
+        read_to_string(root.join(format!("sys/devices/system/cpu/cpu{cpu}/{file}"))).ok()
+    };
+    let allowed = allowed_cpus(root)?;
     // Intel lists its efficiency cores. Arm gives each core a capacity.
-    let efficient =
-        read("sys/devices/cpu_atom/cpus").and_then(|list| cpus(&list)).unwrap_or_default();
+    let efficient = read_list(&root.join("sys/devices/cpu_atom/cpus")).unwrap_or_default();
     let capacity = |cpu| match about(cpu, "cpu_capacity") {
         _ if efficient.contains(&cpu) => 0,
         text => text.and_then(|text| text.trim().parse().ok()).unwrap_or(1024),
@@ -35,36 +36,20 @@ fn fast_cores(root: &Path) -> Option<usize> {
     Some(cores.len()).filter(|&count| count > 0)
 }
 
-/// A list such as `0-3,8`.
-fn cpus(list: &str) -> Option<Vec<usize>> {
-    let range = |part: &str| {
-        let (first, last) = part.split_once('-').unwrap_or((part, part));
-        Some(first.parse().ok()?..=last.parse().ok()?)
-    };
-    let ranges: Option<Vec<_>> = list.trim().split(',').map(range).collect();
-    Some(ranges?.into_iter().flatten().collect())
-}
-
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::topology::mock_root;
 
     /// Each CPU is its siblings and its capacity.
     fn count(allowed: &str, efficient: &str, cpus: &[(&str, u32)]) -> Option<usize> {
-        let root = tempfile::tempdir().unwrap();
-        let write = |path: &str, text: String| {
-            let path = root.path().join(path);
-            std::fs::create_dir_all(path.parent().unwrap()).unwrap();
-            std::fs::write(path, text + "\n").unwrap();
-        };
-        write("proc/self/status", format!("Name:\treprise\nCpus_allowed_list:\t{allowed}"));
-        write("sys/devices/cpu_atom/cpus", efficient.into());
+        let mut files = vec![("sys/devices/cpu_atom/cpus".into(), efficient.into())];
         for (cpu, &(siblings, capacity)) in cpus.iter().enumerate() {
             let folder = format!("sys/devices/system/cpu/cpu{cpu}");
-            write(&format!("{folder}/topology/thread_siblings_list"), siblings.into());
-            write(&format!("{folder}/cpu_capacity"), capacity.to_string());
+            files.push((format!("{folder}/topology/thread_siblings_list"), siblings.into()));
+            files.push((format!("{folder}/cpu_capacity"), capacity.to_string()));
         }
-        fast_cores(root.path())
+        fast_cores(mock_root(allowed, files).path())
     }
 
     #[test]

@@ -13,8 +13,8 @@ mod slab;
 use std::io::Write;
 use std::path::Path;
 
-use reprise_formats::export::Export;
 use reprise_formats::Checkpoint;
+use reprise_formats::export::Export;
 
 pub use error::Error;
 pub use scheme::Scheme;

@@ -2,10 +2,10 @@
 //!
 //! `cargo bench -p reprise --bench cores -- MODEL THREADS`
 
-use reprise::{Model, Sampler, Sampling};
+use reprise::{Context, ContextOptions, GenerateOptions, Model, Speculation};
 use reprise_cpu::Trace;
 
-/// Like steps, of whose times the medians count.
+/// Like steps, of whose times the least count.
 const REPEATS: usize = 5;
 
 fn main() -> Result<(), Box<dyn std::error::Error>> {
@@ -15,36 +15,46 @@ fn main() -> Result<(), Box<dyn std::error::Error>> {
     };
     let threads = threads.parse()?;
     let model = Model::loader(model).threads(threads).load()?;
-    let (mut context, mut sampler) =
-        (model.context()?, Sampler::new(&model, &Sampling::default())?);
+    let mut options = ContextOptions::default();
+    // A small cache is soon all touched, as that of a server is once it has run for a while.
+    (options.context, options.cache_size) = (Some(1024), Some(256 << 20));
+    options.speculation = Speculation::Off;
+    let (mut context, mut generate) = (Context::new(&model, &options)?, GenerateOptions::default());
+    generate.ignore_eos = true;
     let mut text = (0..model.info().vocab_size as u32).cycle();
+    let mut start_anew = |context: &mut Context, len| {
+        context.reset()?;
+        context.append(&Vec::from_iter(text.by_ref().take(len)))
+    };
 
     println!("| step | jobs | ms on one thread | serial | busy on {threads} threads |");
     println!("| --- | --- | --- | --- | --- |");
-    for (name, depth, tokens) in
-        [("decode", 8, 1), ("decode", 600, 1), ("prefill", 0, 72), ("prefill", 0, 288)]
-    {
-        context.reset()?;
-        context.append(&Vec::from_iter(text.by_ref().take(depth)))?;
-        context.process()?;
+    for len in [288, 72] {
         let mut traces = Vec::new();
         for _ in 0..REPEATS {
-            context.rewind(depth)?;
-            context.append(&Vec::from_iter(text.by_ref().take(tokens)))?;
-            let mut sampled = Ok(0);
-            traces.push(Trace::record(|| sampled = context.sample(&mut sampler)));
-            sampled?;
+            start_anew(&mut context, len)?;
+            let mut stream = context.generate(&generate)?;
+            traces.push(Trace::record(|| _ = stream.advance()));
+            stream.next().transpose()?;
         }
-        let trace = Trace::median(&traces);
-        let [serial, alone, shared] =
-            [trace.serial(), trace.length(1), trace.length(threads)].map(|time| time.as_secs_f64());
-        println!(
-            "| {name}, {tokens} after {depth} | {} | {:.1} | {:.2}% | {:.1}% |",
-            trace.jobs(),
-            1e3 * alone,
-            100.0 * serial / alone,
-            100.0 * alone / (shared * threads as f64)
-        );
+        report(&format!("a prompt of {len} tokens"), traces, threads);
+    }
+    for depth in [8, 900] {
+        start_anew(&mut context, depth)?;
+        let (mut stream, mut traces) = (context.generate(&generate)?, Vec::new());
+        for _ in 0..REPEATS {
+            stream.next().transpose()?;
+            traces.push(Trace::record(|| _ = stream.advance()));
+        }
+        report(&format!("one token after {depth}"), traces, threads);
     }
     Ok(())
+}
+
+fn report(step: &str, traces: Vec<Trace>, threads: usize) {
+    let trace = traces.into_iter().reduce(Trace::least).unwrap_or_default();
+    let [serial, alone, shared] =
+        [trace.serial(), trace.length(1), trace.length(threads)].map(|time| time.as_secs_f64());
+    let [serial, busy] = [serial / alone, alone / (shared * threads as f64)].map(|it| 100.0 * it);
+    println!("| {step} | {} | {:.1} | {serial:.2}% | {busy:.1}% |", trace.jobs(), 1e3 * alone);
 }

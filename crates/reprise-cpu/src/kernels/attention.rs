@@ -3,6 +3,7 @@
 //! A query's result for a segment is a *partial*: its weighted sum of V, then one vector that holds the
 //! highest score and the sum of the weights. Partials do not depend on which queries share a tile.
 
+use std::mem::MaybeUninit;
 use std::ops::Range;
 
 use reprise_backend::{PAGE_TOKENS, PageId};
@@ -25,6 +26,11 @@ const _: () = assert!(BLOCK.is_multiple_of(MAX_PANELS * LANES));
 pub fn partial_len(head_dim: usize) -> usize {
     head_dim.div_ceil(LANES) + 1
 }
+
+/// A vector for each of a tile's queries and each of a segment's pages. None straddles two cache lines.
+#[derive(Clone, Copy)]
+#[repr(align(64))]
+struct Grid([[Floats; SEGMENT_PAGES]; TILE]);
 
 /// One head of one sequence.
 #[derive(Clone, Copy)]
@@ -54,16 +60,16 @@ pub struct Segment<'a, C, Q> {
     pub scale: f32,
     /// The positions that a query sees, its own included.
     pub window: usize,
-    /// Gives query `i` and its position. No query sees less of the segment than the one before it.
-    pub query: Q,
+    /// Each query and its position. None sees less of the segment than the one before it.
+    pub queries: Q,
     pub partials: &'a mut [Floats],
 }
 
-impl<'a, C: Column, Q: Fn(usize) -> (&'a [f32], usize)> Kernel for Segment<'a, C, Q> {
+impl<'a, C: Column, Q: Iterator<Item = (&'a [f32], usize)>> Kernel for Segment<'a, C, Q> {
     #[inline(always)]
     fn run<S: Simd>(mut self, s: S) {
         let queries = self.partials.len() / partial_len(self.head.layout.dim);
-        let mut weights = [[[0.0; LANES]; SEGMENT_PAGES]; TILE];
+        let mut weights = Grid([[[0.0; LANES]; SEGMENT_PAGES]; TILE]);
         let size = tile_size(queries);
         for first in (0..queries).step_by(size) {
             let count = size.min(queries - first);
@@ -76,7 +82,7 @@ impl<'a, C: Column, Q: Fn(usize) -> (&'a [f32], usize)> Kernel for Segment<'a, C
     }
 }
 
-impl<'a, C: Column, Q: Fn(usize) -> (&'a [f32], usize)> Segment<'a, C, Q> {
+impl<'a, C: Column, Q: Iterator<Item = (&'a [f32], usize)>> Segment<'a, C, Q> {
     /// Takes `R` queries over `P` pages of K at a time, and then over `P` vectors of V. Where those do not
     /// divide by `P`, the last is computed twice.
     #[inline(always)]
@@ -84,14 +90,14 @@ impl<'a, C: Column, Q: Fn(usize) -> (&'a [f32], usize)> Segment<'a, C, Q> {
         &mut self,
         s: S,
         first: usize,
-        weights: &mut [[Floats; SEGMENT_PAGES]; TILE],
+        Grid(weights): &mut Grid,
     ) {
         let (head, len) = (self.head, partial_len(self.head.layout.dim));
         let partials = &mut self.partials[first * len..][..R * len];
         let mut queries: [&[f32]; R] = [&[]; R];
         let (mut hidden, mut visible) = ([0; R], [0; R]);
         for r in 0..R {
-            let (query, position) = (self.query)(first + r);
+            let (query, position) = self.queries.next().expect("each partial has a query");
             queries[r] = query;
             let end = (position + 1).saturating_sub(self.segment * SEGMENT);
             (hidden[r], visible[r]) =
@@ -126,8 +132,14 @@ impl<'a, C: Column, Q: Fn(usize) -> (&'a [f32], usize)> Segment<'a, C, Q> {
             }
         }
         for r in 0..R {
-            let [highest, total] = soften(s, &mut weights[r][..pages], hidden[r]..visible[r]);
-            partials[r * len + len - 1][..2].copy_from_slice(&[highest, total]);
+            let scores = weights[r][..pages].as_flattened_mut();
+            scores[..hidden[r]].fill(f32::NEG_INFINITY);
+            scores[visible[r]..].fill(f32::NEG_INFINITY);
+            partials[r * len + len - 1][0] = highest(s, &weights[r][..pages]);
+        }
+        for r in 0..R {
+            let [highest, total, ..] = &mut partials[r * len + len - 1];
+            *total = soften(s, &mut weights[r][..pages], *highest);
         }
         for part in (0..len - 1).step_by(P) {
             let parts = consecutive::<P>(part, len - 1);
@@ -213,23 +225,31 @@ fn scores<S: Simd, C: Column, const P: usize, const R: usize>(
     scores
 }
 
-/// Turns the `visible` scores into weights and the others into 0. Returns the highest and the total.
 #[inline(always)]
-fn soften<S: Simd>(s: S, scores: &mut [Floats], visible: Range<usize>) -> [f32; 2] {
-    scores.as_flattened_mut()[..visible.start].fill(f32::NEG_INFINITY);
-    scores.as_flattened_mut()[visible.end..].fill(f32::NEG_INFINITY);
+fn highest<S: Simd>(s: S, scores: &[Floats]) -> f32 {
     let mut highest = s.splat(f32::MIN);
-    for scores in scores.iter() {
+    for scores in scores {
         highest = s.max(s.load(scores), highest);
     }
-    let highest = s.max_lane(highest);
+    s.floats(s.max_lane(highest))[0]
+}
+
+/// Turns scores into weights, and returns their total. `exp` goes in two passes, since its chain of instructions
+/// is too long for a CPU to overlap with the next.
+#[inline(always)]
+fn soften<S: Simd>(s: S, scores: &mut [Floats], highest: f32) -> f32 {
+    let mut parts = [const { MaybeUninit::uninit() }; SEGMENT_PAGES];
+    for (scores, parts) in scores.iter().zip(&mut parts) {
+        parts.write(s.exp_parts(s.max(s.sub(s.load(scores), s.splat(highest)), s.splat(-88.0))));
+    }
     let mut total = s.splat(0.0);
-    for scores in scores {
-        let weights = s.exp(s.sub(s.load(scores), highest));
+    for (scores, parts) in scores.iter_mut().zip(&parts) {
+        // SAFETY: the first pass wrote as many.
+        let weights = s.exp_of_parts(unsafe { parts.assume_init() });
         total = s.add(total, weights);
         *scores = s.floats(weights);
     }
-    [s.floats(highest)[0], s.floats(s.sum_lanes(total))[0]]
+    s.floats(s.sum_lanes(total))[0]
 }
 
 /// Merges each query's next partial into what it has so far. An empty partial changes nothing.
@@ -242,18 +262,27 @@ pub struct Merge<'a> {
 impl Kernel for Merge<'_> {
     #[inline(always)]
     fn run<S: Simd>(self, s: S) {
-        let last = self.len - 1;
-        for (a, b) in self.so_far.chunks_exact_mut(self.len).zip(self.next.chunks_exact(self.len)) {
-            let ([a_highest, a_total, ..], [b_highest, b_total, ..]) = (a[last], b[last]);
-            let lesser = s.floats(s.exp(s.splat(-(a_highest - b_highest).abs())))[0];
-            let (a_share, b_share) =
-                if a_highest < b_highest { (lesser, 1.0) } else { (1.0, lesser) };
-            for i in 0..last {
-                let kept = s.mul(s.load(&a[i]), s.splat(a_share));
-                a[i] = s.floats(s.fma(s.load(&b[i]), s.splat(b_share), kept));
+        let (len, last) = (self.len, self.len - 1);
+        // The shares are worked out for 16 queries at once.
+        for (a, b) in self.so_far.chunks_mut(LANES * len).zip(self.next.chunks(LANES * len)) {
+            let (mut gaps, count) = ([0.0; LANES], a.len() / len);
+            for query in 0..count {
+                gaps[query] = a[query * len + last][0] - b[query * len + last][0];
             }
-            a[last][0] = a_highest.max(b_highest);
-            a[last][1] = a_total * a_share + b_total * b_share;
+            // The share of the side whose highest score is no lower is `e^0`, which is exactly 1.
+            let (gaps, zero) = (s.load(&gaps), s.splat(0.0));
+            let a_shares = s.floats(s.exp(s.min(gaps, zero)));
+            let b_shares = s.floats(s.exp(s.min(s.sub(zero, gaps), zero)));
+            for query in 0..count {
+                let (a, b) = (&mut a[query * len..][..len], &b[query * len..][..len]);
+                let (a_share, b_share) = (a_shares[query], b_shares[query]);
+                for i in 0..last {
+                    let kept = s.mul(s.load(&a[i]), s.splat(a_share));
+                    a[i] = s.floats(s.fma(s.load(&b[i]), s.splat(b_share), kept));
+                }
+                a[last][0] = a[last][0].max(b[last][0]);
+                a[last][1] = a[last][1] * a_share + b[last][1] * b_share;
+            }
         }
     }
 }

@@ -6,31 +6,33 @@ use reprise_backend::Activation;
 
 use crate::simd::{Floats, Kernel, LANES, MAX_PANELS, Simd};
 
-/// Normalises each run of `len` values in place.
+/// Normalises a run of values that is as long as `weight`, and writes those from `first` on, as far as `out` goes.
 pub struct RmsNorm<'a> {
-    pub x: &'a mut [f32],
-    /// Padded to whole vectors.
-    pub weight: &'a [Floats],
-    pub len: usize,
+    /// `None` if `out` holds the run.
+    pub x: Option<&'a [f32]>,
+    pub first: usize,
+    pub weight: &'a [f32],
     pub eps: f32,
+    pub out: &'a mut [f32],
 }
 
 impl Kernel for RmsNorm<'_> {
     #[inline(always)]
     fn run<S: Simd>(self, s: S) {
-        for x in self.x.chunks_exact_mut(self.len) {
-            let (whole, rest) = x.as_chunks_mut::<LANES>();
-            let mut squares = sum_of_squares(s, whole);
-            if !rest.is_empty() {
-                let mut padded = [0.0; LANES];
-                padded[..rest.len()].copy_from_slice(rest);
-                squares = s.fma(s.load(&padded), s.load(&padded), squares);
-            }
-            let mean = s.floats(s.sum_lanes(squares))[0] / self.len as f32;
-            let scale = 1.0 / (mean + self.eps).sqrt();
-            for (x, weight) in x.iter_mut().zip(self.weight.as_flattened()) {
-                *x = *x * scale * weight;
-            }
+        let (whole, rest) = self.x.unwrap_or(self.out).as_chunks::<LANES>();
+        let mut squares = sum_of_squares(s, whole);
+        if !rest.is_empty() {
+            let mut padded = [0.0; LANES];
+            padded[..rest.len()].copy_from_slice(rest);
+            squares = s.fma(s.load(&padded), s.load(&padded), squares);
+        }
+        let mean = s.floats(s.sum_lanes(squares))[0] / self.weight.len() as f32;
+        let scale = 1.0 / (mean + self.eps).sqrt();
+        if let Some(x) = self.x {
+            self.out.copy_from_slice(&x[self.first..][..self.out.len()]);
+        }
+        for (out, weight) in self.out.iter_mut().zip(&self.weight[self.first..]) {
+            *out = *out * scale * weight;
         }
     }
 }

@@ -1,5 +1,7 @@
 //! A buffer of f32 rows.
 
+use std::ops::Range;
+
 use reprise_backend::Error;
 
 use crate::memory::{Disjoint, Region};
@@ -7,13 +9,27 @@ use crate::pool::Pool;
 use crate::simd::{Floats, LANES};
 
 /// Values that are worth handing to another thread.
-const ITEM_VALUES: usize = 4096;
+pub const ITEM_VALUES: usize = 256;
+/// Values, in all, from which on a job is worth starting.
+const JOB_VALUES: usize = 2048;
 
-/// Calls `work` on each of `rows`, which have so many values, and shares them out as far as that pays.
-pub fn for_each_row(pool: &Pool, rows: usize, width: usize, work: impl Fn(usize) + Sync) {
-    let per_item = ITEM_VALUES.div_ceil(width.max(1));
-    pool.run(rows.div_ceil(per_item), &|items, _| {
-        (items.start * per_item..rows.min(items.end * per_item)).for_each(&work);
+/// Calls `work` on pieces of `len` values that cover `rows` of `width`, and shares them out as far as that pays.
+/// So even a single token has work for several threads.
+pub fn for_each_piece(
+    pool: &Pool,
+    [rows, width, len]: [usize; 3],
+    work: impl Fn(usize, Range<usize>) + Sync,
+) {
+    if rows * width < JOB_VALUES {
+        return (0..rows).for_each(|row| work(row, 0..width));
+    }
+    // A thread that has several pieces of a row takes them as one.
+    let pieces = width.div_ceil(len);
+    pool.run(rows * pieces, &|items, _| {
+        for row in items.start / pieces..items.end.div_ceil(pieces) {
+            let [start, end] = [items.start, items.end].map(|it| it.saturating_sub(row * pieces));
+            work(row, start * len..width.min(end * len));
+        }
     });
 }
 
@@ -67,21 +83,39 @@ impl Activations {
     pub fn update(&mut self, pool: &Pool, rows: usize, work: impl Fn(usize, &mut [Floats]) + Sync) {
         let (stride, len) = (self.stride, self.width.div_ceil(LANES));
         let data = Disjoint::new(self.resize(rows));
-        for_each_row(pool, rows, len * LANES, |row| {
+        for_each_piece(pool, [rows, len * LANES, len * LANES], |row, _| {
             // SAFETY: each row belongs to one item.
             work(row, unsafe { data.slice(row * stride, len) })
         });
     }
 
-    /// Calls `work` on pieces that cover all the values, so that even a single row of logits is shared out.
-    pub fn update_values(&mut self, pool: &Pool, work: impl Fn(&mut [Floats]) + Sync) {
-        const PIECE: usize = ITEM_VALUES / LANES;
-        let (stride, len, rows) = (self.stride, self.width.div_ceil(LANES), self.rows);
-        let (pieces, data) = (len.div_ceil(PIECE), Disjoint::new(self.resize(rows)));
-        for_each_row(pool, rows * pieces, len.min(PIECE) * LANES, |piece| {
-            let (row, start) = (piece / pieces, piece % pieces * PIECE);
+    /// Sets the number of rows, and calls `work` on pieces of them, with each one's row and first column. Rows are
+    /// cut only at multiples of `unit`.
+    pub fn update_pieces(
+        &mut self,
+        pool: &Pool,
+        [rows, unit]: [usize; 2],
+        work: impl Fn(usize, usize, &mut [f32]) + Sync,
+    ) {
+        let (stride, width) = (self.stride * LANES, self.width);
+        let data = Disjoint::new(self.resize(rows).as_flattened_mut());
+        for_each_piece(pool, [rows, width, ITEM_VALUES.next_multiple_of(unit)], |row, columns| {
             // SAFETY: each piece belongs to one item.
-            work(unsafe { data.slice(row * stride + start, PIECE.min(len - start)) });
+            work(row, columns.start, unsafe {
+                data.slice(row * stride + columns.start, columns.len())
+            });
+        });
+    }
+
+    /// Calls `work` on pieces of whole vectors that cover all the values.
+    pub fn update_vectors(&mut self, pool: &Pool, work: impl Fn(&mut [Floats]) + Sync) {
+        let (stride, width, rows) = (self.stride, self.width.next_multiple_of(LANES), self.rows);
+        let data = Disjoint::new(self.resize(rows));
+        for_each_piece(pool, [rows, width, ITEM_VALUES], |row, columns| {
+            // SAFETY: each piece belongs to one item.
+            work(unsafe {
+                data.slice(row * stride + columns.start / LANES, columns.len() / LANES)
+            });
         });
     }
 

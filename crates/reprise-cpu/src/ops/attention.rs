@@ -220,31 +220,38 @@ impl Job<'_> {
         last.unwrap_or(0) / SEGMENT + 1 - self.first_segment(bundle)
     }
 
-    /// The row and first column of a query, counted over some of a bundle's `rows`.
-    #[inline(always)]
-    fn place(&self, bundle: usize, rows: &[usize], query: usize) -> (usize, usize) {
-        let head = bundle / self.spans.len() * self.sharers + query % self.sharers;
-        (rows[query / self.sharers], head * self.dim)
+    /// The query heads of a bundle.
+    fn heads(&self, bundle: usize) -> Range<usize> {
+        let first = bundle / self.spans.len() * self.sharers;
+        first..first + self.sharers
     }
 
     /// The rows that find the segment in the same pages take it in one pass.
     fn segment(&self, bundle: usize, segment: usize, mut partials: &mut [Floats]) {
         let queries @ Queries { batch, layer, q, pages, .. } = self.queries;
         let (segment, window) = (self.first_segment(bundle) + segment, self.window);
+        let heads = self.heads(bundle);
         let is_alike = |&a: &usize, &b: &usize| {
             queries.chunk(a) == queries.chunk(b) || queries.share_segment(a, b, segment)
         };
         for rows in self.rows(bundle).chunk_by(is_alike) {
             let len = rows.len() * self.sharers * partial_len(self.dim);
             let partials = partials.split_off_mut(..len).expect("the bundle has room for its rows");
-            let query = |query| {
-                let (row, column) = self.place(bundle, rows, query);
-                (&q.row(row)[column..], queries.position(row))
-            };
+            let each_query = rows.iter().flat_map(|&row| {
+                let (values, position) = (q.row(row), queries.position(row));
+                heads.clone().map(move |head| (&values[head * self.dim..], position))
+            });
             let (row, scale) = (batch.row(queries.rows, rows[0]), layer.scale);
             with_column!(C = pages.kv(), {
                 let head = pages.head::<C>(layer, bundle / self.spans.len(), batch, row);
-                self.cpu.isa.run(Segment { head, segment, scale, window, query, partials });
+                self.cpu.isa.run(Segment {
+                    head,
+                    segment,
+                    scale,
+                    window,
+                    queries: each_query,
+                    partials,
+                });
             });
         }
     }
@@ -254,12 +261,14 @@ impl Job<'_> {
     }
 
     fn finish(&self, bundle: usize, partials: &[Floats]) {
-        for (query, partial) in partials.chunks_exact(partial_len(self.dim)).enumerate() {
-            let (row, column) = self.place(bundle, self.rows(bundle), query);
+        let sinks = self.queries.layer.sinks.map(|sinks| self.cpu.weights.values(sinks));
+        let heads = self.heads(bundle);
+        let places =
+            self.rows(bundle).iter().flat_map(|&row| heads.clone().map(move |head| (row, head)));
+        for ((row, head), partial) in places.zip(partials.chunks_exact(partial_len(self.dim))) {
             // SAFETY: each query belongs to one bundle, which one thread finishes.
-            let out = unsafe { self.out.slice(row * self.out_stride + column, self.dim) };
-            let sinks = self.queries.layer.sinks.map(|sinks| self.cpu.weights.values(sinks));
-            normalise(partial, sinks.map(|sinks| sinks[column / self.dim]), out);
+            let out = unsafe { self.out.slice(row * self.out_stride + head * self.dim, self.dim) };
+            normalise(partial, sinks.map(|sinks| sinks[head]), out);
         }
     }
 }

@@ -72,17 +72,23 @@ impl Executor for CpuExecutor {
 
     fn rms_norm(&mut self, x: Buffer, Norm { weight, eps }: Norm, out: Buffer) {
         let cpu = &*self.cpu;
-        let (len, weight) = (cpu.weights.values(weight).len(), cpu.weights.lanes(weight));
-        let (rows, width) = (self.buffers[x.0].rows(), self.buffers[x.0].width());
-        let (source, out) = if x == out {
-            (None, &mut self.buffers[x.0])
-        } else {
-            let (x, out) = pair(&mut self.buffers, x, out);
-            (Some(x), out)
-        };
-        out.update(&cpu.pool, rows, |row, out| {
-            source.inspect(|x| out.copy_from_slice(x.lanes(row)));
-            cpu.isa.run(RmsNorm { x: &mut out.as_flattened_mut()[..width], weight, len, eps });
+        let (weight, rows) = (cpu.weights.values(weight), self.buffers[x.0].rows());
+        let len = weight.len();
+        if x == out {
+            return self.buffers[x.0].update_pieces(&cpu.pool, [rows, len], |_, _, out| {
+                for out in out.chunks_exact_mut(len) {
+                    cpu.isa.run(RmsNorm { x: None, first: 0, weight, eps, out });
+                }
+            });
+        }
+        // A row that is one run may be cut anywhere. Each piece then sums all its squares, which is the lesser part.
+        let (x, out) = pair(&mut self.buffers, x, out);
+        let unit = if len == x.width() && rows < cpu.pool.threads() { LANES } else { len };
+        out.update_pieces(&cpu.pool, [rows, unit], |row, column, out| {
+            let runs = x.row(row).chunks_exact(len).skip(column / len);
+            for (x, out) in runs.zip(out.chunks_mut(len)) {
+                cpu.isa.run(RmsNorm { x: Some(x), first: column % len, weight, eps, out });
+            }
         });
     }
 
@@ -123,14 +129,14 @@ impl Executor for CpuExecutor {
 
     fn scale(&mut self, x: Buffer, factor: f32) {
         let x = &mut self.buffers[x.0];
-        x.update_values(&self.cpu.pool, |x| {
+        x.update_vectors(&self.cpu.pool, |x| {
             x.as_flattened_mut().iter_mut().for_each(|x| *x *= factor);
         });
     }
 
     fn soft_cap(&mut self, x: Buffer, cap: f32) {
         let (cpu, x) = (&*self.cpu, &mut self.buffers[x.0]);
-        x.update_values(&cpu.pool, |x| cpu.isa.run(SoftCap { x, cap }));
+        x.update_vectors(&cpu.pool, |x| cpu.isa.run(SoftCap { x, cap }));
     }
 
     fn rotations(&mut self, batch: &Batch, frequencies: Vector, factor: f32, out: Buffer) {
@@ -146,9 +152,7 @@ impl Executor for CpuExecutor {
 
     fn rotate(&mut self, x: Buffer, head_dim: usize, rotations: Buffer) {
         let (cpu, (rotations, x)) = (&*self.cpu, pair(&mut self.buffers, rotations, x));
-        let width = x.width();
-        x.update(&cpu.pool, x.rows(), |row, x| {
-            let x = &mut x.as_flattened_mut()[..width];
+        x.update_pieces(&cpu.pool, [x.rows(), head_dim], |row, _, x| {
             cpu.isa.run(Rotate { x, head_dim, rotations: rotations.row(row) });
         });
     }
@@ -204,7 +208,7 @@ impl Executor for CpuExecutor {
     }
 
     fn copy_page(&mut self, from: PageId, to: PageId) {
-        self.pages.copy(from, to);
+        self.pages.copy(&self.cpu, from, to);
     }
 
     fn export_page(

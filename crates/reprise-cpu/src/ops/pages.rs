@@ -14,6 +14,8 @@ use crate::memory::{Disjoint, Region};
 
 /// Heads, counted over all rows, that are quicker to store than to share out.
 const FEW_HEADS: usize = 8;
+/// Bytes of a page that are worth handing to another thread to copy.
+const COPIED_BYTES: usize = 32 << 10;
 
 /// Evaluates `$body` with `$column` as what pages of `$kv` are made of.
 macro_rules! with_column {
@@ -78,7 +80,7 @@ impl Pages {
         Head { pool, page_stride: self.stride / size_of::<C>(), pages, first_page, layout }
     }
 
-    /// An item is a head of a row. That of the first row in a page does the page's other rows too.
+    /// Items lie as `[head][row]`. That of the first row in a page does the page's other rows too.
     pub fn store(
         &mut self,
         cpu: &Cpu,
@@ -91,7 +93,7 @@ impl Pages {
         let (pool, plan, stride) = (Disjoint::new(&mut self.pool), &self.plan, self.stride);
         let page_of = |row| batch.slot(row, layer.group).0;
         let store = |items: Range<usize>, _| {
-            for (first, head) in items.map(|item| (item / kv_heads, item % kv_heads)) {
+            for (head, first) in items.map(|item| (item / rows, item % rows)) {
                 let page = page_of(first);
                 if first > 0 && page_of(first - 1) == page {
                     continue;
@@ -117,9 +119,15 @@ impl Pages {
         }
     }
 
-    pub fn copy(&mut self, from: PageId, to: PageId) {
-        let (from, to) = (self.range(from), self.range(to));
-        self.pool.copy_within(from, to.start);
+    pub fn copy(&mut self, cpu: &Cpu, from: PageId, to: PageId) {
+        let ranges = [self.range(from), self.range(to)];
+        let [from, to] = self.pool.get_disjoint_mut(ranges).expect("a page is copied to another");
+        let (from, to) = (&*from, Disjoint::new(to));
+        cpu.pool.run(from.len().div_ceil(COPIED_BYTES), &|items, _| {
+            let bytes = items.start * COPIED_BYTES..from.len().min(items.end * COPIED_BYTES);
+            // SAFETY: each byte belongs to one item.
+            unsafe { to.slice(bytes.start, bytes.len()) }.copy_from_slice(&from[bytes]);
+        });
     }
 
     pub fn export(&self, page: PageId, group: usize, tokens: usize, out: &mut [u8]) {

@@ -4,7 +4,7 @@ use std::ops::Range;
 
 use reprise_backend::Error;
 
-use super::activations::{Activations, for_each_row};
+use super::activations::{Activations, ITEM_VALUES, for_each_piece};
 use crate::Cpu;
 use crate::kernels::inputs::{Biased, Input, Quantise, RUN, Signed};
 use crate::memory::{Disjoint, Region};
@@ -14,9 +14,6 @@ use crate::weights::{Inputs, Panels};
 /// Tokens that pass over a panel together: enough to pay for unpacking it, and few enough that their
 /// inputs stay in the second-level cache. A multiple of every kernel's tile.
 pub const SLAB: usize = 72;
-
-/// A wider row is rounded in pieces of so many runs, which a single token's threads can share.
-const PIECE_RUNS: usize = 128;
 
 /// Cuts rows that meet the same matrix into slabs.
 pub fn slabs(rows: Range<usize>) -> impl Iterator<Item = Range<usize>> {
@@ -68,17 +65,13 @@ fn quantise<I: Input>(
     group: &(dyn Fn(usize) -> Range<usize> + Sync),
     out: &mut [I],
 ) {
-    let (rows, runs_per_row, runs) = (x.rows(), x.width() / RUN, Disjoint::new(out));
-    let pieces = runs_per_row.div_ceil(PIECE_RUNS);
-    for_each_row(&cpu.pool, rows * pieces, x.width().min(PIECE_RUNS * RUN), |piece| {
-        let (row, first_run) = (piece / pieces, piece % pieces * PIECE_RUNS);
-        let group = group(row);
+    let (runs_per_row, runs) = (x.width() / RUN, Disjoint::new(out));
+    for_each_piece(&cpu.pool, [x.rows(), x.width(), ITEM_VALUES], |row, columns| {
+        let (group, first_run) = (group(row), columns.start / RUN);
         let first = row - (row - group.start) % SLAB;
         let (start, tokens) = (first * runs_per_row + row - first, SLAB.min(group.end - first));
         // SAFETY: each piece has places of its own.
         let out = |index| unsafe { &mut runs.slice(start + (first_run + index) * tokens, 1)[0] };
-        let values = &x.lanes(row)[first_run * RUN / LANES..];
-        cpu.isa
-            .run(Quantise { values: &values[..values.len().min(PIECE_RUNS * RUN / LANES)], out });
+        cpu.isa.run(Quantise { values: x.row(row)[columns].as_chunks().0, out });
     });
 }

@@ -52,20 +52,16 @@ impl Trace {
         self.serial.extend(self.resumed.take().map(|resumed| resumed.elapsed()));
     }
 
-    /// The median of each time in traces of like steps, which takes out the system's interruptions.
-    pub fn median(traces: &[Self]) -> Self {
-        let median = |time: &dyn Fn(&Self) -> Duration| {
-            let mut times: Vec<_> = traces.iter().map(time).collect();
-            *times.select_nth_unstable(traces.len() / 2).1
-        };
-        let items = |(job, items): (usize, &Vec<_>)| {
-            (0..items.len()).map(|item| median(&|trace| trace.jobs[job][item])).collect()
-        };
-        Self {
-            jobs: traces[0].jobs.iter().enumerate().map(items).collect(),
-            serial: (0..traces[0].serial.len()).map(|i| median(&|trace| trace.serial[i])).collect(),
-            resumed: None,
+    /// The least of each time in two traces of like steps, which takes out the system's interruptions. If their
+    /// jobs differ, as when only one step had a page to copy, the second stands alone.
+    pub fn least(self, mut other: Self) -> Self {
+        if self.jobs.iter().map(Vec::len).eq(other.jobs.iter().map(Vec::len)) {
+            let own = self.jobs.iter().flatten().chain(&self.serial);
+            for (own, other) in own.zip(other.jobs.iter_mut().flatten().chain(&mut other.serial)) {
+                *other = *own.min(other);
+            }
         }
+        other
     }
 
     /// The number of jobs.

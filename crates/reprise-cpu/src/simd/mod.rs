@@ -204,16 +204,28 @@ pub trait Simd: Copy {
     /// `e^x` to about one part in 10^7: exactly 0 below -87.7, and level above 88.
     #[inline(always)]
     fn exp(self, x: Self::F) -> Self::F {
+        self.exp_of_parts(
+            self.exp_parts(self.min(self.max(x, self.splat(-88.0)), self.splat(88.0))),
+        )
+    }
+
+    /// The first half of [`Self::exp`], for an `x` within ±88: a small `r` and a power of two, with `e^x = e^r * power`.
+    #[inline(always)]
+    fn exp_parts(self, x: Self::F) -> [Self::F; 2] {
         // ln 2 in two parts, the first so short that its product with `n` is exact.
         const LN_2: [f32; 2] = [355.0 / 512.0, -2.121_944_4e-4];
-        let x = self.min(self.max(x, self.splat(-88.0)), self.splat(88.0));
-        let n = self.to_float(self.round(self.mul(x, self.splat(std::f32::consts::LOG2_E))));
+        let exponent = self.round(self.mul(x, self.splat(std::f32::consts::LOG2_E)));
+        let n = self.to_float(exponent);
         let r = self.fma(n, self.splat(-LN_2[1]), self.fma(n, self.splat(-LN_2[0]), x));
+        [r, self.reinterpret(self.shl(self.add_words(exponent, self.splat_word(127)), 23))]
+    }
+
+    #[inline(always)]
+    fn exp_of_parts(self, [r, power]: [Self::F; 2]) -> Self::F {
         let mut series = self.splat(1.0 / 720.0);
         for coefficient in [1.0 / 120.0, 1.0 / 24.0, 1.0 / 6.0, 0.5, 1.0, 1.0] {
             series = self.fma(series, r, self.splat(coefficient));
         }
-        let power = self.shl(self.round(self.add(n, self.splat(127.0))), 23);
-        self.mul(series, self.reinterpret(power))
+        self.mul(series, power)
     }
 }

@@ -20,6 +20,10 @@ impl Candidate {
         (exp(self.logit) * WEIGHT_UNIT) as i64
     }
 
+    fn heated(self, highest: f32, temperature: f32) -> Self {
+        Self { logit: ((self.logit - highest) / temperature).max(f32::MIN), ..self }
+    }
+
     fn likelier(&self, other: &Self) -> Ordering {
         other.logit.total_cmp(&self.logit).then(self.token.cmp(&other.token))
     }
@@ -117,7 +121,7 @@ impl Candidates {
     /// Applies a temperature above 0.
     pub fn heat(&mut self, temperature: f32) {
         let highest = self.best().logit;
-        self.0.iter_mut().for_each(|c| c.logit = ((c.logit - highest) / temperature).max(f32::MIN));
+        self.0.iter_mut().for_each(|c| *c = c.heated(highest, temperature));
     }
 
     /// Keeps the best token, and those whose surprise is at most `bits`.
@@ -147,22 +151,8 @@ impl Candidates {
         self.0.iter().copied().min_by(Candidate::likelier).expect("no stage empties the list")
     }
 
-    /// Draws by adding Gumbel noise to each logit. A token's noise depends on `key` and its id alone, so a
-    /// draft model that is given the same key tends to draw the same token.
     pub fn draw(&self, key: u64) -> u32 {
-        let mut best = (f64::NEG_INFINITY, 0);
-        for &Candidate { token, logit } in &self.0 {
-            let bits = random_bits(key, token.into());
-            // The noise is below -ln(u), which the leading zeros bound. Most tokens need no logarithm.
-            let bound = f64::from(bits.leading_zeros() + 1) * std::f64::consts::LN_2;
-            if f64::from(logit) + bound >= best.0 {
-                let score = f64::from(logit) - libm::log(-libm::log1p(-uniform(bits)));
-                if score > best.0 || (score == best.0 && token < best.1) {
-                    best = (score, token);
-                }
-            }
-        }
-        best.1
+        draw(self.0.iter().copied(), key)
     }
 
     #[cfg(test)]
@@ -171,4 +161,28 @@ impl Candidates {
         tokens.sort_unstable();
         tokens
     }
+}
+
+/// The token that would be drawn if all were gathered and heated, found in one pass.
+pub fn draw_from_all(logits: &[f32], highest: f32, temperature: f32, key: u64) -> u32 {
+    let all = (0..).zip(logits).map(|(token, logit)| Candidate { token, logit: logit - highest });
+    draw(all.filter(|c| c.logit >= f32::MIN).map(|c| c.heated(0.0, temperature)), key)
+}
+
+/// Draws by adding Gumbel noise to each logit. A token's noise depends on `key` and its id alone, so a
+/// draft model that is given the same key tends to draw the same token.
+fn draw(candidates: impl Iterator<Item = Candidate>, key: u64) -> u32 {
+    let mut best = (f64::NEG_INFINITY, 0);
+    for Candidate { token, logit } in candidates {
+        let bits = random_bits(key, token.into());
+        // The noise is below -ln(u), which the leading zeros bound. Most tokens need no logarithm.
+        let bound = f64::from(bits.leading_zeros() + 1) * std::f64::consts::LN_2;
+        if f64::from(logit) + bound >= best.0 {
+            let score = f64::from(logit) - libm::log(-libm::log1p(-uniform(bits)));
+            if score > best.0 || (score == best.0 && token < best.1) {
+                best = (score, token);
+            }
+        }
+    }
+    best.1
 }

@@ -200,7 +200,14 @@ impl Sampler {
             }
             other => other,
         };
-        self.narrow(key, scratch)?;
+        let highest = math::highest(&scratch.logits);
+        if !highest.is_finite() {
+            return Err(Error::NoToken);
+        }
+        if self.settings.keeps_every_token() {
+            return Ok(candidates::draw_from_all(&scratch.logits, highest, temperature, key));
+        }
+        self.narrow(key, highest, scratch);
 
         let Scratch { logits, candidates, .. } = scratch;
         let mirostat = self.settings.mirostat.as_ref().filter(|_| temperature > 0.0);
@@ -247,12 +254,8 @@ impl Sampler {
     }
 
     /// The stages that remove tokens.
-    fn narrow(&self, key: u64, Scratch { logits, candidates, .. }: &mut Scratch) -> Result<()> {
+    fn narrow(&self, key: u64, highest: f32, Scratch { logits, candidates, .. }: &mut Scratch) {
         let settings = &*self.settings;
-        let highest = math::highest(logits);
-        if !highest.is_finite() {
-            return Err(Error::NoToken);
-        }
         let xtc = settings.xtc.as_ref();
         let xtc = xtc.filter(|xtc| uniform(random_bits(key, u64::MAX)) < xtc.probability.into());
         let (is_typical, is_nucleus) = (settings.typical_p < 1.0, settings.top_p < 1.0);
@@ -287,7 +290,6 @@ impl Sampler {
         if let Some(xtc) = xtc {
             candidates.exclude_top_choices(xtc.threshold);
         }
-        Ok(())
     }
 }
 

@@ -114,6 +114,12 @@ impl Sampling {
             && self.mirostat.is_none()
     }
 
+    /// Whether every token that is not banned can be drawn.
+    pub(super) fn keeps_every_token(&self) -> bool {
+        let is_unlimited = self.top_k == 0 && self.top_p == 1.0 && self.min_p == 0.0;
+        self.narrows_plainly() && is_unlimited && self.temperature > 0.0
+    }
+
     pub(crate) fn validate(&self, vocab_size: usize) -> Result<()> {
         for &(token, _) in &self.logit_bias {
             Error::check_tokens(&[token], vocab_size)?;

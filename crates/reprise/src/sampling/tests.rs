@@ -23,7 +23,10 @@ fn softmax(logits: impl Iterator<Item = f64> + Clone) -> Vec<f64> {
 /// The tokens that reach the draw.
 fn survivors(settings: &Sampling, logits: &[f32]) -> Vec<u32> {
     let mut scratch = Scratch::default();
-    sampler(settings, logits.len()).sample(logits, &[], &mut scratch).unwrap();
+    let sampler = sampler(settings, logits.len());
+    scratch.load(logits);
+    sampler.edit(&[], &mut scratch).unwrap();
+    sampler.narrow(sampler.plain_draw(0).key, math::highest(&scratch.logits), &mut scratch);
     scratch.candidates.tokens()
 }
 
@@ -163,6 +166,21 @@ fn dry_grows_with_the_repeat_and_stops_at_a_breaker() {
     assert_eq!(with(&[1, 2, 3, 4, 2, 3, 5, 3, 6, 1, 2, 3])[4..7], [-2.0, -1.0, 0.0]);
     assert_eq!(with(&[1, 9, 3, 4, 1, 9, 3]), [0.0; 10]);
     assert_eq!(with(&[1, 2, 9, 1, 2]), [0.0; 10]);
+}
+
+#[test]
+fn drawing_from_all_tokens_at_once_equals_gathering_them_first() {
+    for seed in 0..300 {
+        let mut logits = random_logits(seed, 400, 1.5);
+        logits.iter_mut().step_by(3).for_each(|logit| *logit = f32::NEG_INFINITY);
+        let temperature = [1e-38, 0.3, 1.0, 50.0][seed as usize % 4];
+        let [direct, gathered] = [0, logits.len()].map(|top_k| {
+            let settings = Sampling { temperature, top_k, seed: Some(seed), ..Sampling::default() };
+            assert_eq!(settings.keeps_every_token(), top_k == 0);
+            sampler(&settings, logits.len()).sample(&logits, &[], &mut Scratch::default()).unwrap()
+        });
+        assert_eq!(direct, gathered, "{seed}");
+    }
 }
 
 #[test]

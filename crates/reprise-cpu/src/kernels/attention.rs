@@ -162,8 +162,15 @@ impl<'a, C: Column, Q: Iterator<Item = (&'a [f32], usize)>> Segment<'a, C, Q> {
                 }
                 // A whole page has a loop of known length.
                 match visible[R - 1] - page * LANES {
-                    LANES.. => accumulate(s, values, rows, &mut sums, ahead),
-                    written => accumulate(s, cut(values, 0..written), rows, &mut sums, ahead),
+                    LANES.. => accumulate(s, values, rows, &mut sums, ahead, size_of::<C>()),
+                    written => accumulate(
+                        s,
+                        cut(values, 0..written),
+                        rows,
+                        &mut sums,
+                        ahead,
+                        size_of::<C>(),
+                    ),
                 }
             }
             for r in 0..R {
@@ -207,13 +214,20 @@ fn scores<S: Simd, C: Column, const P: usize, const R: usize>(
         values[p] = pages[p].as_ptr().wrapping_add(layout.dim);
     }
     if !Layout::<C>::IS_SCALED {
-        accumulate(s, cut(pages, 0..layout.dim), queries, &mut scores, values);
+        accumulate(s, cut(pages, 0..layout.dim), queries, &mut scores, values, size_of::<C>());
         return scores;
     }
     for block in 0..layout.dim.div_ceil(BLOCK) {
         let dims = block * BLOCK..layout.dim.min((block + 1) * BLOCK);
         let mut sums = [[s.splat(0.0); P]; R];
-        accumulate(s, cut(pages, dims.clone()), cut(queries, dims), &mut sums, values);
+        accumulate(
+            s,
+            cut(pages, dims.clone()),
+            cut(queries, dims),
+            &mut sums,
+            values,
+            size_of::<C>(),
+        );
         for p in 0..P {
             values[p] = values[p].wrapping_add(BLOCK);
             let scales = s.load_f16(&layout.scales(pages[p], Side::Key, block));

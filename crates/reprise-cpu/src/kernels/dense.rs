@@ -57,7 +57,8 @@ column!(BF16(Halves), load_bf16);
 column!(FP8([u8; LANES]), load_fp8);
 column!(I8([i8; LANES]), load_i8);
 
-/// Adds `panels[p][i] * rows[r][i]` to `sums[r][p]` for each `i` in order, and prefetches as much from `ahead`.
+/// Adds `panels[p][i] * rows[r][i]` to `sums[r][p]` for each `i` in order. For each column it also prefetches `pace`
+/// bytes from `ahead`.
 #[inline(always)]
 pub fn accumulate<S: Simd, C: Column, const P: usize, const R: usize>(
     s: S,
@@ -65,6 +66,7 @@ pub fn accumulate<S: Simd, C: Column, const P: usize, const R: usize>(
     rows: [&[f32]; R],
     sums: &mut [[S::F; P]; R],
     ahead: [*const C; P],
+    pace: usize,
 ) {
     let len = panels[0].len();
     for panel in panels {
@@ -76,7 +78,7 @@ pub fn accumulate<S: Simd, C: Column, const P: usize, const R: usize>(
     for i in 0..len {
         let mut columns = [s.splat(0.0); P];
         for p in 0..P {
-            s.prefetch(ahead[p].wrapping_add(i).cast());
+            s.prefetch(ahead[p].wrapping_byte_add(i.wrapping_mul(pace)).cast());
             // SAFETY: every panel has `len` columns.
             columns[p] = unsafe { panels[p].get_unchecked(i) }.load(s);
         }
@@ -111,21 +113,25 @@ impl<C: Column> Kernel for Product<'_, C> {
 impl<C: Column> Product<'_, C> {
     #[inline(always)]
     fn tiles<S: Simd, const P: usize>(self, s: S) {
-        let (mut panels, mut ahead) = ([self.panels[0]; P], [std::ptr::null(); P]);
-        for p in 0..P {
-            panels[p] = self.panels[p];
-            ahead[p] = panels[p].as_ptr().wrapping_byte_add(PREFETCH_DISTANCE);
-        }
         let out = self.out.as_chunks_mut::<P>().0;
-        let size = tile_size(out.len());
+        let (size, len) = (tile_size(out.len()), self.panels[0].len());
+        // Only the first tile would wait for memory. So where there are several, each fetches a part of the next panels.
+        let tiles = out.len().div_ceil(size);
+        let distance = if tiles == 1 { PREFETCH_DISTANCE } else { P * len * size_of::<C>() };
+        let pace = size_of::<C>().div_ceil(tiles);
+        let (mut panels, mut ahead) = ([self.panels[0]; P], [std::ptr::null(); P]);
         for (tile, out) in out.chunks_mut(size).enumerate() {
+            for p in 0..P {
+                panels[p] = self.panels[p];
+                ahead[p] = panels[p].as_ptr().wrapping_byte_add(distance + tile * len * pace);
+            }
             with_constant!(R = out.len(), [1, 2, 3, 4, 5, 6], {
                 let mut rows = [self.inputs; R];
                 for r in 0..R {
                     rows[r] = &self.inputs[(tile * size + r) * self.stride..];
                 }
                 let mut sums = [[s.splat(0.0); P]; R];
-                accumulate(s, panels, rows, &mut sums, ahead);
+                accumulate(s, panels, rows, &mut sums, ahead, pace);
                 for r in 0..R {
                     for p in 0..P {
                         out[r][p] = s.floats(sums[r][p]);

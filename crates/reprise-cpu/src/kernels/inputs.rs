@@ -99,7 +99,8 @@ impl Input for Biased {
     ) -> [[S::F; P]; T] {
         // Sums of 4-bit codes fit 16 bits as they are, so their bias can go with the anchor. Sums of 32 bits
         // start from it, and the others take it at the end.
-        let is_anchored = B::BIAS == 8 || B::BIAS == 0 && B::SCALES == 1 && S::HAS_WIDE_SUMS;
+        let is_anchored =
+            B::BIAS == 8 || B::BIAS == 0 && B::SCALES == 1 && S::HAS_WIDE_SUMS && T > 1;
         let anchor = |t: usize| if B::BIAS == 8 { inputs[t].anchor } else { ANCHOR.to_bits() };
         let mut terms = [[s.splat(0.0); P]; T];
         unrolled!(for part in 0..B::SCALES, at most 2 => {
@@ -201,12 +202,11 @@ impl Input for Signed {
 
     #[inline(always)]
     fn dot<S: Simd, B: Block>(&self, s: S, sum: S::I, run: &impl Run<S>, quad: usize) -> S::I {
-        let flipped = match S::SIGNS {
-            Signs::Plain => 0,
-            Signs::Raised => 0x8080_8080,
-            Signs::Opposed => self.masks[quad],
-        };
-        s.wide_dot(sum, s.xor(run.codes(s, quad), s.splat_word(flipped)), self.quads[quad])
+        let mut codes = run.codes(s, quad);
+        if const { matches!(S::SIGNS, Signs::Opposed) } {
+            codes = s.xor(codes, s.splat_word(self.masks[quad]));
+        }
+        s.wide_dot(sum, codes, self.quads[quad])
     }
 
     fn choose<'a>(_: &'a [Biased], signed: &'a [Signed]) -> &'a [Self] {

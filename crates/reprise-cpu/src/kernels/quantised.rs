@@ -76,7 +76,7 @@ impl<'a, B: Block> Product<'a, B> {
                 let own;
                 (own, inputs) = inputs.split_at(out.len());
                 let packed = fetch(s, blocks, run);
-                if const { P == 1 && B::IS_UNPACKED && !S::HAS_MATRIX_DOT } {
+                if const { P == 1 && Packed::<B>::is_ready::<S>() } {
                     add_tiles::<S, B, P>(s, &packed, own, out);
                     continue;
                 }
@@ -84,8 +84,9 @@ impl<'a, B: Block> Product<'a, B> {
                 for p in 1..P {
                     weights[p] = Unpacked::new(s, packed[p]);
                 }
-                // With few registers, the weights must stay in memory to leave room for the sums.
-                let weights = if P == 1 { std::hint::black_box(&weights) } else { &weights };
+                // Unless the registers hold both, the weights must stay in memory to leave room for the sums.
+                let weights =
+                    if P == 1 || S::TOKENS > 4 { std::hint::black_box(&weights) } else { &weights };
                 add_tiles::<S, B, P>(s, weights, own, out);
             }
         }
@@ -198,11 +199,11 @@ impl<B: Block> Kernel for DecodeRow<'_, B> {
     #[inline(always)]
     fn run<S: Simd>(self, s: S) {
         for (index, out) in self.out.as_chunks_mut::<RUN>().0.iter_mut().enumerate() {
-            let run = Packed { block: &self.panel[index / B::RUNS], run: index % B::RUNS };
+            let (block, run) = (&self.panel[index / B::RUNS], index % B::RUNS);
             for quad in 0..8 {
-                let min = s.floats(run.min(s, quad * B::SCALES / 8))[self.lane];
-                let scale = s.floats(run.scale(s, quad * B::SCALES / 8))[self.lane];
-                let codes = s.words(run.codes(s, quad))[self.lane].to_le_bytes();
+                let min = s.floats(block.min(s, run, quad * B::SCALES / 8))[self.lane];
+                let scale = s.floats(block.scale(s, run, quad * B::SCALES / 8))[self.lane];
+                let codes = s.words(block.codes(s, run, quad))[self.lane].to_le_bytes();
                 for i in 0..4 {
                     let code = i16::from(codes[i] as i8) - B::BIAS;
                     out[4 * quad + i] = f32::from(code) * scale + min;

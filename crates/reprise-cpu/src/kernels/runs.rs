@@ -1,14 +1,16 @@
 //! The forms in which one run of a panel meets the inputs. Unpacking it ahead pays if it serves many tokens.
 
 use super::blocks::Block;
+use super::inputs::Input;
 use super::unrolled;
-use crate::simd::Simd;
+use crate::simd::{Signs, Simd};
 
 /// 32 weights of each of 16 rows.
 pub trait Run<S: Simd> {
     /// Its codes are [arranged](Simd::arrange) for [`Simd::matrix_dot`].
     const IS_ARRANGED: bool = false;
 
+    /// Signed ones are raised already, if the set has [`Signs::Raised`].
     fn codes(&self, s: S, quad: usize) -> S::I;
     fn scale(&self, s: S, part: usize) -> S::F;
     fn min(&self, s: S, part: usize) -> S::F;
@@ -21,10 +23,26 @@ pub struct Packed<'a, B> {
     pub run: usize,
 }
 
+impl<B: Block> Packed<'_, B> {
+    /// Whether unpacking would only copy its codes.
+    pub const fn is_ready<S: Simd>() -> bool {
+        B::IS_UNPACKED && !S::HAS_MATRIX_DOT && !Self::is_raised::<S>()
+    }
+
+    const fn is_raised<S: Simd>() -> bool {
+        B::Input::IS_SIGNED && matches!(S::SIGNS, Signs::Raised)
+    }
+}
+
 impl<S: Simd, B: Block> Run<S> for Packed<'_, B> {
     #[inline(always)]
     fn codes(&self, s: S, quad: usize) -> S::I {
-        self.block.codes(s, self.run, quad)
+        let codes = self.block.codes(s, self.run, quad);
+        if const { Self::is_raised::<S>() } {
+            s.xor(codes, s.splat_word(0x8080_8080))
+        } else {
+            codes
+        }
     }
 
     #[inline(always)]

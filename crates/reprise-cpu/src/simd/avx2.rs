@@ -55,7 +55,8 @@ impl<const VNNI: bool> Simd for Avx2<VNNI> {
     type I = I;
 
     const SIGNS: Signs = if VNNI { Signs::Raised } else { Signs::Opposed };
-    const TOKENS: usize = 4;
+    // Without VNNI, each product needs a register on its way to the sum.
+    const TOKENS: usize = if VNNI { 6 } else { 4 };
 
     both_halves! {
         fn splat(value: f32) -> F = |_i| _mm256_set1_ps(value);

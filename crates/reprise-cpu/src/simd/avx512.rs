@@ -47,7 +47,7 @@ impl<const VNNI: bool> Simd for Avx512<VNNI> {
     type I = I;
 
     const SIGNS: Signs = if VNNI { Signs::Raised } else { Signs::Opposed };
-    const TOKENS: usize = 4;
+    const TOKENS: usize = if VNNI { 6 } else { 4 };
     const PANELS: usize = 2;
 
     operations! {

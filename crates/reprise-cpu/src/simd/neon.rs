@@ -193,7 +193,8 @@ fn swap_corners([mut first, mut second]: [I; 2]) -> [I; 2] {
     [first, second]
 }
 
-// These four have no stable intrinsic on integer registers.
+// These four have no stable intrinsic on integer registers. The products are not marked `pure`, or the optimiser
+// would regroup them and spill their sums.
 
 #[inline]
 #[target_feature(enable = "neon,i8mm")]
@@ -203,7 +204,7 @@ fn smmla(mut square: uint32x4_t, inputs: uint32x4_t, codes: uint32x4_t) -> uint3
         asm!(
             "smmla {0:v}.4s, {1:v}.16b, {2:v}.16b",
             inout(vreg) square, in(vreg) inputs, in(vreg) codes,
-            options(pure, nomem, nostack, preserves_flags),
+            options(nomem, nostack, preserves_flags),
         );
     }
     square
@@ -217,7 +218,7 @@ fn sdot(mut sum: uint32x4_t, codes: uint32x4_t, inputs: u32) -> uint32x4_t {
         asm!(
             "sdot {0:v}.4s, {1:v}.16b, {2:v}.4b[0]",
             inout(vreg) sum, in(vreg) codes, in(vreg) f32::from_bits(inputs),
-            options(pure, nomem, nostack, preserves_flags),
+            options(nomem, nostack, preserves_flags),
         );
     }
     sum

@@ -34,7 +34,7 @@ impl<B: Block> Kernel for Product<'_, B> {
                 _ => self.many::<S, 1>(s),
             }
         } else {
-            // With two panels, the registers hold a whole run unpacked, so `many` serves from two tokens on.
+            // Here `many` serves from two tokens on: two panels pay for unpacking sooner, and rare types get less code.
             with_panels!(P of S, match self.out.len() / P {
                 1 => self.few::<S, P, 1>(s),
                 _ => self.many::<S, P>(s),
@@ -114,9 +114,12 @@ fn add_tiles<S: Simd, B: Block, const P: usize>(
     let mut rest = (inputs, out);
     if const { S::TOKENS == 6 } {
         rest = add_whole_tiles::<S, B, P, 6>(s, weights, rest);
-        rest = add_whole_tiles::<S, B, P, 2>(s, weights, rest);
     } else if const { S::TOKENS == 4 } {
         rest = add_whole_tiles::<S, B, P, 4>(s, weights, rest);
+    }
+    // Single tokens are slow, and fill only half of a matrix instruction.
+    if const { S::TOKENS == 6 || S::HAS_MATRIX_DOT } {
+        rest = add_whole_tiles::<S, B, P, 2>(s, weights, rest);
     }
     add_whole_tiles::<S, B, P, 1>(s, weights, rest);
 }

@@ -50,7 +50,7 @@ impl<const I8MM: bool> Simd for Neon<I8MM> {
     type I = I;
 
     const SIGNS: Signs = Signs::Plain;
-    const TOKENS: usize = if I8MM { 6 } else { 4 };
+    const TOKENS: usize = 4;
     const HAS_MATRIX_DOT: bool = I8MM;
 
     all_quarters! {

@@ -23,8 +23,11 @@ use reprise_formats::{DType, Tensor};
 /// Positions in one KV page.
 pub const PAGE_TOKENS: usize = 16;
 
-/// The most rows of logits that exist at a time: one for each stream of a full engine, which so reads the head once.
+/// The most rows of logits that exist at a time on any back end. So a full engine reads the head once in a step.
 pub const LOGIT_ROWS: usize = 64;
+
+/// The same on a device that samples, where logits share one binding of limited size with all other buffers.
+pub const PIPELINED_ROWS: usize = 32;
 
 /// The most drafted tokens in a step.
 pub const DRAFT_ROWS: usize = 7;
@@ -87,6 +90,11 @@ pub trait WeightStore {
 
     /// Loads a vector.
     fn load_vector(&mut self, values: &[f32]) -> Vector;
+
+    /// The rows of logits to plan for: [`LOGIT_ROWS`] or [`PIPELINED_ROWS`].
+    fn logit_rows(&self) -> usize {
+        LOGIT_ROWS
+    }
 
     /// Says that nothing more comes.
     fn complete(&mut self) -> Result<(), Error> {

@@ -1,6 +1,6 @@
 //! What a device with a queue of its own adds: it samples, and feeds the token to the next step itself.
 
-use crate::{Buffer, Error, LOGIT_ROWS};
+use crate::{Buffer, Error, PIPELINED_ROWS};
 
 /// As a token of a batch, `LAUNCHED + row` stands for what the step launched before it draws in that row.
 pub const LAUNCHED: u32 = 1 << 31;
@@ -26,7 +26,7 @@ impl Draw {
 }
 
 /// A token for each row, or `None` if all of its tokens are banned or one is infinite.
-pub type Drawn = [Option<u32>; LOGIT_ROWS];
+pub type Drawn = [Option<u32>; PIPELINED_ROWS];
 
 /// Each call that gives tokens also makes the `wanted` buffers readable, like [`crate::Executor::finish`].
 pub trait Pipeline {

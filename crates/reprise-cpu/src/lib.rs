@@ -82,10 +82,10 @@ fn first_sound(mut candidates: impl Iterator<Item = Isa>, is_sound: impl Fn(Isa)
     found.unwrap_or(Isa::SCALAR)
 }
 
-/// A short run of the conformance suite: both product loops of every type, and attention over two segments.
+/// A short run of the conformance suite: both product loops of every type with each size of tile, and attention over two segments.
 pub fn equals_scalar(isa: Isa) -> bool {
     let attention = KvGroup { layers: 1, heads: 2, kv_heads: 1, head_dim: 16, window: Some(120) };
-    [1, 7].into_iter().all(|tokens| {
+    [1, 11].into_iter().all(|tokens| {
         let case = Case { seed: 1, tokens, depth: 130, outputs: 16, inputs: 1, attention };
         let results = |isa| conformance::run(&|| Cpu::new(isa, 1), case).ok();
         results(isa).is_some_and(|found| Some(found) == results(Isa::SCALAR))

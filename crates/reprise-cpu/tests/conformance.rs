@@ -5,7 +5,8 @@ use std::sync::Arc;
 use reprise_backend::conformance::{self, Case};
 use reprise_backend::random::Random;
 use reprise_backend::{
-    Backend, Batch, Capacity, Chunk, Height, KvGroup, KvLayer, PAGE_TOKENS, Plan, Rows, WeightStore,
+    Backend, Batch, Capacity, Chunk, Height, KvGroup, KvLayer, Norm, PAGE_TOKENS, Plan, Rows,
+    WeightStore,
 };
 use reprise_cpu::{Cpu, Isa, Node, equals_scalar};
 use reprise_formats::{DType, Tensor};
@@ -59,6 +60,21 @@ fn weights_on_several_nodes_give_the_same_numbers_and_fingerprint() {
         });
         assert_eq!(fingerprints[0], fingerprints[1]);
     }
+}
+
+#[test]
+fn a_single_tokens_norm_is_the_same_in_pieces() {
+    let normed = |threads| {
+        let (mut cpu, mut random, mut plan) =
+            (Cpu::new(Isa::available()[0], threads).unwrap(), Random(1), Plan::default());
+        let norm = Norm { weight: cpu.load_vector(&random.values(2100)), eps: 0.25 };
+        let [x, out] = [2100; 2].map(|width| plan.buffer(Height::Tokens, width));
+        let mut ops = Arc::new(cpu).executor(&plan, Capacity { tokens: 1, pages: 0 }).unwrap();
+        ops.write(x, &random.values(2100));
+        ops.rms_norm(x, norm, out);
+        ops.row(out, 0).to_vec()
+    };
+    assert!(normed(5) == normed(1));
 }
 
 /// Attends with each of `sequences` alone and with all together. Each is its shared pages, length and new tokens.

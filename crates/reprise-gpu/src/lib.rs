@@ -71,6 +71,10 @@ impl WeightStore for Gpu {
         self.weights.add_vector(values)
     }
 
+    fn logit_rows(&self) -> usize {
+        reprise_backend::PIPELINED_ROWS
+    }
+
     fn complete(&mut self) -> Result<(), Error> {
         self.weights.uploaded().map(drop)
     }

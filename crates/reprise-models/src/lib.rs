@@ -10,8 +10,7 @@ mod loader;
 mod rope;
 
 use reprise_backend::{
-    Batch, Buffer, Executor, Height, KvType, LOGIT_ROWS, Linear, Matrix, Norm, Plan, Rows, Vector,
-    WeightStore,
+    Batch, Buffer, Executor, Height, KvType, Linear, Matrix, Norm, Plan, Rows, Vector, WeightStore,
 };
 use reprise_formats::{Checkpoint, Config, Tensor};
 
@@ -49,6 +48,7 @@ pub struct Network {
     branch: Buffer,
     head_input: Buffer,
     logits: Buffer,
+    logit_rows: usize,
     plan: Plan,
     decode_bytes: u64,
 }
@@ -61,6 +61,7 @@ impl Network {
         kv: KvType,
     ) -> Result<Self, Error> {
         let Config { vocab_size, hidden_size, logit_cap, .. } = checkpoint.config;
+        let logit_rows = backend.logit_rows();
         let mut loader = Loader::new(checkpoint, backend, kv);
         if loader.plan.groups.is_empty() {
             return Err(Error::Layers);
@@ -77,8 +78,9 @@ impl Network {
             x: loader.own_buffer(hidden_size),
             normed: loader.own_buffer(hidden_size),
             branch: loader.own_buffer(hidden_size),
-            head_input: loader.plan.buffer(Height::Fixed(LOGIT_ROWS), hidden_size),
-            logits: loader.plan.buffer(Height::Fixed(LOGIT_ROWS), vocab_size),
+            head_input: loader.plan.buffer(Height::Fixed(logit_rows), hidden_size),
+            logits: loader.plan.buffer(Height::Fixed(logit_rows), vocab_size),
+            logit_rows,
             plan: loader.plan,
             decode_bytes: loader.decode_bytes,
         })
@@ -102,6 +104,11 @@ impl Network {
     /// What an executor must hold.
     pub fn plan(&self) -> &Plan {
         &self.plan
+    }
+
+    /// The most rows of logits that exist at a time.
+    pub fn logit_rows(&self) -> usize {
+        self.logit_rows
     }
 
     /// Bytes of the matrices that are read for each token.
@@ -131,7 +138,7 @@ impl Network {
         self.layers.iter().for_each(|layer| layer.replay(ops, batch));
     }
 
-    /// Returns the buffer with the logits of up to [`LOGIT_ROWS`] hidden vectors.
+    /// Returns the buffer with the logits of up to [`Self::logit_rows`] hidden vectors.
     pub fn logits(&self, ops: &mut dyn Executor, hidden: &[f32]) -> Buffer {
         ops.write(self.head_input, hidden);
         self.logits_of(ops, self.head_input)

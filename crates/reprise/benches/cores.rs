@@ -11,7 +11,9 @@ const REPEATS: usize = 5;
 fn main() -> Result<(), Box<dyn std::error::Error>> {
     let arguments: Vec<_> = std::env::args().skip(1).filter(|word| word != "--bench").collect();
     let [model, threads] = &arguments[..] else {
-        return Err("usage: cores MODEL THREADS".into());
+        // A bare `cargo bench` comes here too.
+        eprintln!("usage: cores MODEL THREADS");
+        return Ok(());
     };
     let threads = threads.parse()?;
     let model = Model::loader(model).threads(threads).load()?;

@@ -28,7 +28,6 @@ pub fn partial_len(head_dim: usize) -> usize {
 }
 
 /// A vector for each of a tile's queries and each of a segment's pages. None straddles two cache lines.
-#[derive(Clone, Copy)]
 #[repr(align(64))]
 struct Grid([[Floats; SEGMENT_PAGES]; TILE]);
 

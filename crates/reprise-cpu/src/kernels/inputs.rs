@@ -4,8 +4,7 @@ use bytemuck::{Pod, Zeroable, cast};
 
 use super::blocks::Block;
 use super::runs::Run;
-use super::unrolled;
-use crate::simd::{Floats, Kernel, Signs, Simd};
+use crate::simd::{Floats, Kernel, Signs, Simd, unrolled};
 
 /// Values that share an input scale.
 pub const RUN: usize = 32;
@@ -235,7 +234,7 @@ impl Input for Signed {
 }
 
 /// The product of `scale` with a sum that was added to the bits of [`ANCHOR`]. That spares the conversion to f32, and
-/// gives the same bits, since no scale has more than 22 significant ones.
+/// gives the same number, since a block's scale times the anchor is exact.
 #[inline(always)]
 fn scale_anchored<S: Simd>(s: S, anchored: S::I, scale: S::F) -> S::F {
     s.fma(s.reinterpret(anchored), scale, s.mul(scale, s.splat(-ANCHOR)))

@@ -47,21 +47,3 @@ macro_rules! with_panels {
     };
 }
 use with_panels;
-
-/// A loop of up to eight turns, written out: the compiler keeps long bodies rolled, and with them shifts
-/// and offsets that could be constants.
-macro_rules! unrolled {
-    (for $index:ident in 0..$count:expr => $body:block) => {
-        unrolled!(@ $index, $count, $body, 0 1 2 3 4 5 6 7)
-    };
-    (for $index:ident in 0..$count:expr, at most 2 => $body:block) => {
-        unrolled!(@ $index, $count, $body, 0 1)
-    };
-    (@ $index:ident, $count:expr, $body:block, $($value:literal)*) => {$(
-        if const { $value < $count } {
-            let $index: usize = $value;
-            $body
-        }
-    )*};
-}
-pub(crate) use unrolled;

@@ -3,8 +3,8 @@
 use super::blocks::{Block, Tuning};
 use super::inputs::{Input, RUN};
 use super::runs::{Packed, Run, Unpacked};
-use super::{PREFETCH_DISTANCE, unrolled, with_constant, with_panels};
-use crate::simd::{Floats, Kernel, MAX_PANELS, Simd};
+use super::{PREFETCH_DISTANCE, with_constant, with_panels};
+use crate::simd::{Floats, Kernel, MAX_PANELS, Simd, unrolled};
 
 /// The most tokens that have a loop of their own.
 const FEW: usize = 4;

@@ -2,8 +2,7 @@
 
 use super::blocks::Block;
 use super::inputs::Input;
-use super::unrolled;
-use crate::simd::{Signs, Simd};
+use crate::simd::{Signs, Simd, unrolled};
 
 /// 32 weights of each of 16 rows.
 pub trait Run<S: Simd> {

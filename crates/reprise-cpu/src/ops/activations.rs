@@ -13,11 +13,18 @@ pub const ITEM_VALUES: usize = 256;
 /// Values, in all, from which on a job is worth starting.
 const JOB_VALUES: usize = 2048;
 
+/// Calls `work` on each of `rows`, which have so many values, and shares them out as far as that pays.
+pub fn for_each_row(pool: &Pool, rows: usize, width: usize, work: impl Fn(usize) + Sync) {
+    for_each_piece(pool, rows, width, width, |row, _| work(row));
+}
+
 /// Calls `work` on pieces of `len` values that cover `rows` of `width`, and shares them out as far as that pays.
 /// So even a single token has work for several threads.
 pub fn for_each_piece(
     pool: &Pool,
-    [rows, width, len]: [usize; 3],
+    rows: usize,
+    width: usize,
+    len: usize,
     work: impl Fn(usize, Range<usize>) + Sync,
 ) {
     if rows * width < JOB_VALUES {
@@ -83,7 +90,7 @@ impl Activations {
     pub fn update(&mut self, pool: &Pool, rows: usize, work: impl Fn(usize, &mut [Floats]) + Sync) {
         let (stride, len) = (self.stride, self.width.div_ceil(LANES));
         let data = Disjoint::new(self.resize(rows));
-        for_each_piece(pool, [rows, len * LANES, len * LANES], |row, _| {
+        for_each_row(pool, rows, len * LANES, |row| {
             // SAFETY: each row belongs to one item.
             work(row, unsafe { data.slice(row * stride, len) })
         });
@@ -94,12 +101,13 @@ impl Activations {
     pub fn update_pieces(
         &mut self,
         pool: &Pool,
-        [rows, unit]: [usize; 2],
+        rows: usize,
+        unit: usize,
         work: impl Fn(usize, usize, &mut [f32]) + Sync,
     ) {
         let (stride, width) = (self.stride * LANES, self.width);
         let data = Disjoint::new(self.resize(rows).as_flattened_mut());
-        for_each_piece(pool, [rows, width, ITEM_VALUES.next_multiple_of(unit)], |row, columns| {
+        for_each_piece(pool, rows, width, ITEM_VALUES.next_multiple_of(unit), |row, columns| {
             // SAFETY: each piece belongs to one item.
             work(row, columns.start, unsafe {
                 data.slice(row * stride + columns.start, columns.len())
@@ -111,7 +119,7 @@ impl Activations {
     pub fn update_vectors(&mut self, pool: &Pool, work: impl Fn(&mut [Floats]) + Sync) {
         let (stride, width, rows) = (self.stride, self.width.next_multiple_of(LANES), self.rows);
         let data = Disjoint::new(self.resize(rows));
-        for_each_piece(pool, [rows, width, ITEM_VALUES], |row, columns| {
+        for_each_piece(pool, rows, width, ITEM_VALUES, |row, columns| {
             // SAFETY: each piece belongs to one item.
             work(unsafe {
                 data.slice(row * stride + columns.start / LANES, columns.len() / LANES)

@@ -4,7 +4,7 @@ use std::ops::Range;
 
 use reprise_backend::{Buffer, Experts, Height, Plan};
 
-use super::activations::{Activations, for_each_piece};
+use super::activations::{Activations, for_each_row};
 use super::linear::{Products, Target};
 use crate::Cpu;
 use crate::kernels::rows::AddScaled;
@@ -76,9 +76,7 @@ impl Router {
         self.routes.resize(rows * used, Route::default());
         let routes = Disjoint::new(&mut self.routes);
         // Choosing costs about as much for each score as a kernel does for a vector.
-        // Choosing costs about as much for each score as other operations do for a vector.
-        let cost = scores.width() * LANES;
-        for_each_piece(&cpu.pool, [rows, cost, cost], |row, _| {
+        for_each_row(&cpu.pool, rows, scores.width() * LANES, |row| {
             // SAFETY: each row belongs to one item.
             let routes = unsafe { routes.slice(row * used, used) };
             choose(scores.row(row), experts.normalise, routes);

@@ -84,10 +84,10 @@ impl Products {
         self.rounded.fill(cpu, input, targets.flat_map(|target| target.matrices(cpu)), |_| 0..rows);
         self.share_out(cpu, items, |items, rounded, sums| {
             for slab in slabs(0..rows) {
-                let (inputs, mut claim) = (rounded.inputs(input, &slab), Claim(items.clone()));
+                let (inputs, mut own) = (rounded.inputs(input, &slab), JobItems(items.clone()));
                 for node in 0..cpu.pool.nodes().len() {
                     for (part, out) in parts.iter().flatten() {
-                        for item in claim.next(cpu.pool.node_share(node, out.items)) {
+                        for item in own.within(cpu.pool.node_share(node, out.items)) {
                             part.compute(item, slab.clone(), inputs, sums, out);
                         }
                     }
@@ -110,10 +110,10 @@ impl Products {
         let group = |row| groups[groups.partition_point(|group| group.1.end <= row)].1.clone();
         self.rounded.fill(cpu, x, matrices, group);
         self.share_out(cpu, groups.len() * out.items, |items, rounded, sums| {
-            let mut claim = Claim(items);
+            let mut own = JobItems(items);
             for share in cpu.pool.node_shares(out.items) {
                 for (number, rows) in groups {
-                    let items = claim.next(share.clone());
+                    let items = own.within(share.clone());
                     if items.is_empty() {
                         continue;
                     }
@@ -143,11 +143,11 @@ impl Products {
 }
 
 /// Some of a job's items. Those lie as `[node][matrix][item]`, so that a thread's share is on its own node.
-struct Claim(Range<usize>);
+struct JobItems(Range<usize>);
 
-impl Claim {
-    /// What it has of the job's next stretch, which is these `items` of one matrix.
-    fn next(&mut self, items: Range<usize>) -> Range<usize> {
+impl JobItems {
+    /// Those that lie in the job's next stretch, which is these `items` of one matrix. Then it moves past that.
+    fn within(&mut self, items: Range<usize>) -> Range<usize> {
         let [start, end] = [self.0.start, self.0.end].map(|it| it.min(items.len()));
         self.0 = self.0.start - start..self.0.end - end;
         items.start + start..items.start + end

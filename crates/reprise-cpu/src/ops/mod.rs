@@ -75,7 +75,7 @@ impl Executor for CpuExecutor {
         let (weight, rows) = (cpu.weights.values(weight), self.buffers[x.0].rows());
         let len = weight.len();
         if x == out {
-            return self.buffers[x.0].update_pieces(&cpu.pool, [rows, len], |_, _, out| {
+            return self.buffers[x.0].update_pieces(&cpu.pool, rows, len, |_, _, out| {
                 for out in out.chunks_exact_mut(len) {
                     cpu.isa.run(RmsNorm { x: None, first: 0, weight, eps, out });
                 }
@@ -84,7 +84,7 @@ impl Executor for CpuExecutor {
         // A row that is one run may be cut anywhere. Each piece then sums all its squares, which is the lesser part.
         let (x, out) = pair(&mut self.buffers, x, out);
         let unit = if len == x.width() && rows < cpu.pool.threads() { LANES } else { len };
-        out.update_pieces(&cpu.pool, [rows, unit], |row, column, out| {
+        out.update_pieces(&cpu.pool, rows, unit, |row, column, out| {
             let runs = x.row(row).chunks_exact(len).skip(column / len);
             for (x, out) in runs.zip(out.chunks_mut(len)) {
                 cpu.isa.run(RmsNorm { x: Some(x), first: column % len, weight, eps, out });
@@ -152,7 +152,7 @@ impl Executor for CpuExecutor {
 
     fn rotate(&mut self, x: Buffer, head_dim: usize, rotations: Buffer) {
         let (cpu, (rotations, x)) = (&*self.cpu, pair(&mut self.buffers, rotations, x));
-        x.update_pieces(&cpu.pool, [x.rows(), head_dim], |row, _, x| {
+        x.update_pieces(&cpu.pool, x.rows(), head_dim, |row, _, x| {
             cpu.isa.run(Rotate { x, head_dim, rotations: rotations.row(row) });
         });
     }

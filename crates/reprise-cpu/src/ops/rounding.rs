@@ -66,7 +66,7 @@ fn quantise<I: Input>(
     out: &mut [I],
 ) {
     let (runs_per_row, runs) = (x.width() / RUN, Disjoint::new(out));
-    for_each_piece(&cpu.pool, [x.rows(), x.width(), ITEM_VALUES], |row, columns| {
+    for_each_piece(&cpu.pool, x.rows(), x.width(), ITEM_VALUES, |row, columns| {
         let (group, first_run) = (group(row), columns.start / RUN);
         let first = row - (row - group.start) % SLAB;
         let (start, tokens) = (first * runs_per_row + row - first, SLAB.min(group.end - first));

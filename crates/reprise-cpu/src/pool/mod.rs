@@ -79,6 +79,12 @@ impl Pool {
     /// The caller's thread counts as the first node's, but stays free to run anywhere.
     pub fn new(nodes: Vec<Node>) -> std::io::Result<Self> {
         let threads = nodes.iter().map(|node| node.threads.len()).sum();
+        // A thread's number gives it scratch memory of its own.
+        let numbers = nodes.iter().flat_map(|node| node.threads.clone());
+        assert!(
+            threads > 0 && numbers.eq(0..threads),
+            "the nodes' threads must follow each other from 0"
+        );
         let shared = Arc::new(Shared {
             threads,
             job: UnsafeCell::new(None),
@@ -112,13 +118,13 @@ impl Pool {
         &self.nodes
     }
 
-    /// For each node, the items of `count` that are its threads' shares.
+    /// For each node, its part of `count` items, in proportion to its threads.
     pub fn node_shares(&self, count: usize) -> impl Iterator<Item = Range<usize>> {
         (0..self.nodes.len()).map(move |node| self.node_share(node, count))
     }
 
     pub fn node_share(&self, node: usize, count: usize) -> Range<usize> {
-        let start = |thread| share(thread, self.threads(), count).start;
+        let start = |thread| thread * count / self.threads();
         start(self.nodes[node].threads.start)..start(self.nodes[node].threads.end)
     }
 

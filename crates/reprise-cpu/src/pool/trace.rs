@@ -3,6 +3,7 @@
 use std::cell::RefCell;
 use std::cmp::Reverse;
 use std::collections::BinaryHeap;
+use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
 use std::time::{Duration, Instant};
 
 use super::{Work, piece, share};
@@ -21,11 +22,13 @@ pub struct Trace {
 }
 
 impl Trace {
-    /// Runs `step`, with all the jobs that it gives to any pool done item by item on this thread.
+    /// Runs `step`, with all the jobs that it gives to a pool of several threads done item by item on this thread.
     pub fn record(step: impl FnOnce()) -> Self {
         RECORDING.set(Some(Self { resumed: Some(Instant::now()), ..Self::default() }));
-        step();
-        let mut trace = RECORDING.take().expect("nothing else ends a recording");
+        let outcome = catch_unwind(AssertUnwindSafe(step));
+        let recording = RECORDING.take();
+        outcome.unwrap_or_else(|panic| resume_unwind(panic));
+        let mut trace = recording.expect("nothing else ends a recording");
         trace.pause();
         trace
     }

@@ -6,7 +6,6 @@ use std::arch::{asm, is_aarch64_feature_detected};
 use bytemuck::cast;
 
 use super::{Floats, Halves, Kernel, LANES, Signs, Simd, Words};
-use crate::kernels::unrolled;
 
 /// Only `detect` makes one. With `I8MM`, one instruction takes two tokens and two rows over eight codes.
 #[derive(Clone, Copy, Debug)]

@@ -20,7 +20,7 @@ impl Node {
     /// Deals `threads` out to this machine's nodes, in proportion to their CPUs.
     pub(crate) fn for_threads(threads: usize) -> Vec<Self> {
         match deal(Path::new("/"), threads) {
-            Some(nodes) if nodes.len() > 1 => nodes,
+            Some(nodes) if nodes.len() > 1 && !has_memory_policy() => nodes,
             _ => vec![Self { id: None, cpus: Vec::new(), threads: 0..threads }],
         }
     }
@@ -45,9 +45,33 @@ impl Node {
             // The system ignores the last bit that it is told of.
             let (mode, bits) = (libc::MPOL_PREFERRED, 8 * size_of_val(&mask[..]) + 1);
             // SAFETY: the call reads the mask, and changes no byte of the memory.
-            unsafe { libc::syscall(libc::SYS_mbind, start, len, mode, mask.as_ptr(), bits, 0) };
+            unsafe {
+                libc::syscall(libc::SYS_mbind, start, len, mode, mask.as_ptr(), bits, 0_usize)
+            };
         }
     }
+}
+
+/// Whether the user has said where memory goes, as with `numactl`.
+fn has_memory_policy() -> bool {
+    #[cfg(target_os = "linux")]
+    {
+        let mut mode = libc::MPOL_DEFAULT;
+        // SAFETY: without a mask or an address, the call writes only the mode.
+        unsafe {
+            libc::syscall(
+                libc::SYS_get_mempolicy,
+                &raw mut mode,
+                0_usize,
+                0_usize,
+                0_usize,
+                0_usize,
+            )
+        };
+        mode != libc::MPOL_DEFAULT
+    }
+    #[cfg(not(target_os = "linux"))]
+    false
 }
 
 /// By Linux's files under `root`. Nodes that get no thread are left out.

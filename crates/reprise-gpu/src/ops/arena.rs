@@ -1,6 +1,6 @@
 //! All activations, in one buffer of the device.
 
-use reprise_backend::{Buffer, BufferShape, Capacity, Error, Height, LOGIT_ROWS, Plan};
+use reprise_backend::{Buffer, BufferShape, Capacity, Error, Height, PIPELINED_ROWS, Plan};
 
 use super::attention::PARTS;
 use crate::device::Device;
@@ -57,7 +57,7 @@ impl Arena {
         Capacity { tokens, .. }: Capacity,
     ) -> Result<Self, Error> {
         let widest = plan.buffers.iter().map(|shape| shape.width).max().unwrap_or(0);
-        let own = [(LOGIT_ROWS, 1), (LOGIT_ROWS, 1), (1, widest)]
+        let own = [(PIPELINED_ROWS, 1), (PIPELINED_ROWS, 1), (1, widest)]
             .map(|(rows, width)| BufferShape { height: Height::Fixed(rows), width });
         let mut end = 0;
         let mut take = |words: usize| {

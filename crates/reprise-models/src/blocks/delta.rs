@@ -1,8 +1,8 @@
 //! Gated DeltaNet: a layer that keeps a state of fixed size in place of K and V.
 
 use reprise_backend::{
-    Activation, Batch, Buffer, DRAFT_ROWS, DeltaInputs, DeltaLayer, Executor, Height, LOGIT_ROWS,
-    Linear, Norm, Rows,
+    Activation, Batch, Buffer, DRAFT_ROWS, DeltaInputs, DeltaLayer, Executor, Height, Linear, Norm,
+    PIPELINED_ROWS, Rows,
 };
 
 use crate::Error;
@@ -44,8 +44,9 @@ impl DeltaNet {
         Ok(Self {
             projections,
             layer: DeltaLayer { index, convolution, decay, step },
-            tentative: [channels, heads, heads]
-                .map(|width| loader.plan.buffer(Height::Fixed(DRAFT_ROWS.max(LOGIT_ROWS)), width)),
+            tentative: [channels, heads, heads].map(|width| {
+                loader.plan.buffer(Height::Fixed(DRAFT_ROWS.max(PIPELINED_ROWS)), width)
+            }),
             norm: loader.norm_of("delta.norm", shape.value_dim)?,
             output: Output {
                 values: loader.buffer("recalled", width),

@@ -46,6 +46,10 @@ impl<S: WeightStore + ?Sized> WeightStore for Cancellable<'_, &mut S> {
     fn load_vector(&mut self, values: &[f32]) -> Vector {
         self.inner.load_vector(values)
     }
+
+    fn logit_rows(&self) -> usize {
+        self.inner.logit_rows()
+    }
 }
 
 #[cfg(test)]

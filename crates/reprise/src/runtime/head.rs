@@ -56,7 +56,7 @@ impl Head {
         jobs: &mut [Job],
     ) -> Result<()> {
         while !rows.is_empty() {
-            let len = rows.len().min(LOGIT_ROWS);
+            let len = rows.len().min(model.network().logit_rows());
             // A negative prompt's row stays with the row that it guides.
             let (block, rest) =
                 rows.split_at(len - usize::from(rows[len - 1].purpose == Purpose::Guide));

@@ -4,7 +4,7 @@
 //! Between two calls, one step is in flight: the one for the last recorded tokens. Those are the tokens that
 //! any stream has yet to process, so the cache means what it always does.
 
-use reprise_backend::LOGIT_ROWS;
+use reprise_backend::PIPELINED_ROWS;
 
 use super::runner::Launched;
 use super::{Job, Runtime};
@@ -20,7 +20,7 @@ impl Runtime {
         let streams = running().count();
         let last_position = |job: &Job| self.cache[job.slot].confirmed_len().saturating_sub(1);
         if !self.runner.can_pipeline()
-            || !(1..=self.limits.batch.min(LOGIT_ROWS)).contains(&streams)
+            || !(1..=self.limits.batch.min(PIPELINED_ROWS)).contains(&streams)
             || running().any(|job| job.draw(last_position(job)).is_none())
         {
             return false;

@@ -1,7 +1,7 @@
 //! The second stage of a step: turns a schedule into the model's inputs, and lists the rows that need logits.
 
 use arrayvec::ArrayVec;
-use reprise_backend::{Batch, Chunk, Draw, LAUNCHED, LOGIT_ROWS, PAGE_TOKENS};
+use reprise_backend::{Batch, Chunk, Draw, LAUNCHED, PAGE_TOKENS, PIPELINED_ROWS};
 
 use super::{Job, Output};
 use crate::Model;
@@ -17,7 +17,7 @@ pub struct StepPlan {
     /// In the order of the jobs, and of each job's positions.
     pub logit_rows: Vec<LogitRow>,
     /// In their place, a pipelined step has a draw for each entry.
-    pub draws: ArrayVec<Draw, LOGIT_ROWS>,
+    pub draws: ArrayVec<Draw, PIPELINED_ROWS>,
     /// Whether a pipelined step's logits come back to the host all the same.
     pub reads_logits: bool,
 }

@@ -1,6 +1,6 @@
 //! The third stage of a step: runs the model on its device. It reads the cache, and never changes it.
 
-use reprise_backend::{Batch, Buffer, Capacity, Chunk, Executor, LOGIT_ROWS, Rows};
+use reprise_backend::{Batch, Buffer, Capacity, Chunk, Executor, PIPELINED_ROWS, Rows};
 
 use super::Job;
 use super::head::Head;
@@ -61,7 +61,7 @@ impl ModelRunner {
             computed: 0,
             head: Head::new(model),
             outcome: Outcome { hidden, width, scores: Vec::new() },
-            replayed: Batch::with_capacity(LOGIT_ROWS, 0, LOGIT_ROWS * plan.state_pages()),
+            replayed: Batch::with_capacity(PIPELINED_ROWS, 0, PIPELINED_ROWS * plan.state_pages()),
         })
     }
 
@@ -171,7 +171,7 @@ impl ModelRunner {
             }
             // The layers have kept the rows' inputs, so only the number of tokens matters.
             let rejected =
-                Chunk { tokens: &[0; LOGIT_ROWS][..tentative], tentative, ..Chunk::default() };
+                Chunk { tokens: &[0; PIPELINED_ROWS][..tentative], tentative, ..Chunk::default() };
             self.replayed.push(match kept_rows(entry, sequence, jobs) {
                 0 => rejected,
                 kept => Chunk {

@@ -6,6 +6,8 @@ use reprise::{
     Context, Device, Finish, GenerateOptions, Grammar, KvType, Mirostat, Model, Request, Sampler,
     Sampling, Scratch, Token, Xtc,
 };
+use safetensors::tensor::{Dtype, SafeTensors, TensorView};
+use serde_json::json;
 
 use crate::exact::sweep;
 use crate::faithful::{check_families, check_llamas};
@@ -190,6 +192,24 @@ fn a_file_holds_nothing_of_the_tokens_that_were_rewound() {
         };
         assert!(file(1) == file(2));
     }
+}
+
+#[test]
+fn the_logits_of_the_largest_vocabulary_fit_a_small_binding() {
+    const VOCAB_SIZE: usize = 1 << 18;
+    let folder = Folder::copy_of("llama");
+    folder.set("config.json", json!({"vocab_size": VOCAB_SIZE}));
+    folder.edit_bytes("model.safetensors", |bytes| {
+        let (file, zeros) =
+            (SafeTensors::deserialize(bytes).unwrap(), vec![0; VOCAB_SIZE * 96 * 2]);
+        let table = TensorView::new(Dtype::BF16, vec![VOCAB_SIZE, 96], &zeros).unwrap();
+        let widened = file.iter().map(|(name, tensor)| {
+            (name, if tensor.shape()[0] == 320 { table.clone() } else { tensor })
+        });
+        *bytes = safetensors::serialize(widened, None).unwrap();
+    });
+    let model = Model::loader(folder.path("")).device(Device::Gpu(0)).threads(1).load().unwrap();
+    assert_eq!(logits(&mut fresh(&model, &[1, 2, 3])).len(), VOCAB_SIZE);
 }
 
 #[test]

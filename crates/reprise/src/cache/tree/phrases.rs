@@ -19,7 +19,7 @@ const MOST_INDEXED_PAGES: usize = 1 << 16;
 /// A node's page up to the node's end, after a phrase's length of what precedes it.
 type Window = ArrayVec<u32, { LENGTHS[0] + PAGE_TOKENS }>;
 
-/// The size of the table for a pool of so many pages. It is touched as it is used.
+/// The size of the table for a pool of so many pages.
 pub fn phrase_hints(pages: usize) -> usize {
     pages.min(MOST_INDEXED_PAGES) * HINTS_PER_PAGE
 }

@@ -27,6 +27,8 @@ pub struct Chunk<'a> {
     pub outputs: usize,
     /// So many at the end leave the recurrent state as it was.
     pub tentative: usize,
+    /// So many at the end belong to the second text of a pair.
+    pub second: usize,
     /// The sequence's page list for each group. It may start with [`NO_PAGE`]s, which lie before the window.
     pub pages: &'a [Vec<PageId>],
     /// The pages of its recurrent state, whose contents count for nothing at position 0.
@@ -40,6 +42,8 @@ pub struct Placed {
     pub settled: Range<usize>,
     /// The others.
     pub tentative: Range<usize>,
+    /// Its rows of a pair's second text.
+    pub second: Range<usize>,
     /// Its entries in [`Batch::lists`], one for each group.
     pub lists: Range<usize>,
     /// The pages of its recurrent state in [`Batch::page_ids`].
@@ -108,7 +112,8 @@ impl Batch {
     }
 
     /// Adds a chunk.
-    pub fn push(&mut self, Chunk { tokens, start, outputs, tentative, pages, state }: Chunk<'_>) {
+    pub fn push(&mut self, chunk: Chunk<'_>) {
+        let Chunk { tokens, start, outputs, tentative, second, pages, state } = chunk;
         let (first, end) = (self.tokens.len(), self.tokens.len() + tokens.len());
         self.tokens.extend_from_slice(tokens);
         self.positions.extend(start as u32..(start + tokens.len()) as u32);
@@ -125,7 +130,7 @@ impl Batch {
         self.pages.extend_from_slice(state);
         let state = self.pages.len() - state.len()..self.pages.len();
         let (settled, tentative) = (first..end - tentative, end - tentative..end);
-        self.chunks.push(Placed { settled, tentative, lists, state });
+        self.chunks.push(Placed { settled, tentative, second: end - second..end, lists, state });
         static REVISIONS: AtomicU64 = AtomicU64::new(1);
         self.revision = REVISIONS.fetch_add(1, Ordering::Relaxed);
     }
@@ -171,6 +176,11 @@ impl Batch {
     /// A row's position in its sequence.
     pub fn position(&self, row: usize) -> usize {
         self.positions[row] as usize
+    }
+
+    /// Whether a row belongs to the second text of a pair.
+    pub fn is_second(&self, row: usize) -> bool {
+        self.chunks[self.chunk(row)].second.contains(&row)
     }
 
     /// The chunks, in order.

@@ -37,6 +37,8 @@ pub enum Activation {
     Silu,
     /// `gelu(g) * x`, in the tanh form.
     Gelu,
+    /// `g * Φ(g) * x`, with the normal distribution function. Only encoders use it.
+    ExactGelu,
     /// `g * sigmoid(alpha * g) * (x + 1)`, with `g` cut to `limit` and `x` to ±`limit`.
     Clamped {
         /// The largest magnitude.

@@ -6,6 +6,7 @@
 mod batch;
 mod blocks;
 pub mod conformance;
+mod encoder;
 mod pipeline;
 mod plan;
 pub mod random;
@@ -16,6 +17,7 @@ pub use batch::{Batch, Chunk, PageList, Placed, Rows};
 pub use blocks::{
     Activation, DeltaInputs, DeltaLayer, Experts, Glu, KvLayer, Linear, Matrix, Norm, Vector,
 };
+pub use encoder::{EncoderOps, LayerNorm, Lookup};
 pub use pipeline::{Draw, Drawn, LAUNCHED, Pipeline};
 pub use plan::{Buffer, BufferShape, Capacity, Height, KvGroup, KvType, Pieces, Plan, Recurrent};
 use reprise_formats::{DType, Tensor};
@@ -94,6 +96,11 @@ pub trait WeightStore {
     /// The rows of logits to plan for: [`LOGIT_ROWS`] or [`PIPELINED_ROWS`].
     fn logit_rows(&self) -> usize {
         LOGIT_ROWS
+    }
+
+    /// Whether its executors have [`EncoderOps`].
+    fn runs_encoders(&self) -> bool {
+        true
     }
 
     /// Says that nothing more comes.
@@ -221,6 +228,11 @@ pub trait Executor: Send + Sync {
 
     /// The device's sampler, if it has one. Then every token is drawn there.
     fn pipeline(&mut self) -> Option<&mut dyn Pipeline> {
+        None
+    }
+
+    /// The further operations of encoders, if the back end [runs them](WeightStore::runs_encoders).
+    fn encoder_ops(&mut self) -> Option<&mut dyn EncoderOps> {
         None
     }
 

@@ -161,6 +161,8 @@ pub struct Plan {
     pub recurrent: Option<Recurrent>,
     /// What the pages hold.
     pub kv: KvType,
+    /// Whether K and V last only for their layer. Then the groups give nothing but the shapes of attention.
+    pub is_encoder: bool,
 }
 
 impl Plan {
@@ -227,6 +229,6 @@ impl Plan {
 pub struct Capacity {
     /// Tokens in a step.
     pub tokens: usize,
-    /// Pages in the pool.
+    /// Pages in the pool. For an encoder, the most that a step's texts come to if each begins a new one.
     pub pages: usize,
 }

@@ -109,6 +109,13 @@ reprise_status reprise_engine_chat(const reprise_engine *engine, const char *req
 reprise_status reprise_engine_complete(const reprise_engine *engine, const char *request,
                                        reprise_piece_callback on_piece, void *user, reprise_cancel *cancel,
                                        char **answer);
+/* Embeds {"input": ["...", ...], ...}. `vectors` gets `count` rows of `dimensions` values, end to end.
+ * `usage` gets JSON that counts the tokens and lists the inputs that were cut, and may be NULL. */
+reprise_status reprise_engine_embed(const reprise_engine *engine, const char *request, reprise_cancel *cancel,
+                                    float **vectors, size_t *count, size_t *dimensions, char **usage);
+/* Scores {"query": "...", "documents": ["...", ...], ...}. `ranking` gets JSON, with the best document first. */
+reprise_status reprise_engine_rerank(const reprise_engine *engine, const char *request, reprise_cancel *cancel,
+                                     char **ranking);
 
 /* ---- Contexts ---- */
 

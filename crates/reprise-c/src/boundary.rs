@@ -109,7 +109,7 @@ pub fn export_tokens(
 }
 
 #[unsafe(no_mangle)]
-unsafe extern "C" fn reprise_free(output: *mut c_void) {
+pub unsafe extern "C" fn reprise_free(output: *mut c_void) {
     // SAFETY: it is null or came from `export`, and the caller frees it once.
     unsafe { free(output) }
 }

@@ -2,7 +2,7 @@
 
 use std::ffi::c_void;
 use std::sync::Arc;
-use std::sync::mpsc::{SyncSender, sync_channel};
+use std::sync::mpsc::{Receiver, SyncSender, sync_channel};
 use std::task::{self, Poll, Wake, Waker};
 use std::time::Duration;
 
@@ -26,22 +26,41 @@ impl Wake for Bell {
     }
 }
 
+/// Sleeps between polls, with an eye on a cancel handle.
+pub struct Waiter<'a> {
+    waker: Waker,
+    rings: Receiver<()>,
+    cancel: Option<&'a Cancel>,
+}
+
+impl<'a> Waiter<'a> {
+    pub fn new(cancel: Option<&'a Cancel>) -> Self {
+        let (bell, rings) = sync_channel(1);
+        Self { waker: Waker::from(Arc::new(Bell(bell))), rings, cancel }
+    }
+
+    pub fn wait<T>(&self, mut poll: impl FnMut(&mut task::Context<'_>) -> Poll<T>) -> Result<T> {
+        loop {
+            cancel::check(self.cancel)?;
+            match poll(&mut task::Context::from_waker(&self.waker)) {
+                Poll::Ready(value) => return Ok(value),
+                Poll::Pending => drop(self.rings.recv_timeout(PATIENCE)),
+            }
+        }
+    }
+}
+
 /// Hands each of a reply's events to `take`, until the end or a cancellation.
 fn follow<E>(
     mut poll: impl FnMut(&mut task::Context<'_>) -> Poll<Option<reprise::Result<E>>>,
     cancel: Option<&Cancel>,
     mut take: impl FnMut(E),
 ) -> Result<()> {
-    let (bell, rings) = sync_channel(1);
-    let waker = Waker::from(Arc::new(Bell(bell)));
-    loop {
-        cancel::check(cancel)?;
-        match poll(&mut task::Context::from_waker(&waker)) {
-            Poll::Ready(Some(event)) => take(event?),
-            Poll::Ready(None) => return Ok(()),
-            Poll::Pending => drop(rings.recv_timeout(PATIENCE)),
-        }
+    let waiter = Waiter::new(cancel);
+    while let Some(event) = waiter.wait(&mut poll)? {
+        take(event?);
     }
+    Ok(())
 }
 
 #[unsafe(no_mangle)]

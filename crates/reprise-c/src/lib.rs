@@ -13,6 +13,7 @@ mod context;
 mod engine;
 mod model;
 mod pieces;
+mod retrieval;
 mod status;
 
 #[unsafe(no_mangle)]

@@ -16,7 +16,7 @@ use clap::Parser;
 use clap::error::ErrorKind;
 
 use crate::commands::{
-    batch, bench, chat, completions, info, list, perplexity, pull, quantize, rm, run, serve,
+    batch, bench, chat, completions, embed, info, list, perplexity, pull, quantize, rm, run, serve,
     tokenize,
 };
 
@@ -32,6 +32,8 @@ enum Command {
     Serve(serve::Serve),
     /// Answer a file of requests in OpenAI's batch format
     Batch(batch::Batch),
+    /// Write a vector for each line of a file
+    Embed(embed::Embed),
     /// Show a model's sizes, number types and defaults, or without one the devices
     Info(info::Info),
     /// Show the tokens of a text
@@ -70,6 +72,7 @@ fn main() -> ExitCode {
         Command::Chat(command) => command.execute(),
         Command::Serve(command) => command.execute(),
         Command::Batch(command) => command.execute(),
+        Command::Embed(command) => command.execute(),
         Command::Info(command) => command.execute(),
         Command::Tokenize(command) => command.execute(),
         Command::Bench(command) => command.execute(),

@@ -47,6 +47,14 @@ pub fn items(done: usize, total: usize, name: &'static str) -> ProgressBar {
     bar
 }
 
+/// A bar over the bytes of an input. If their number is not known, it shows only its message.
+pub fn reading(bytes: Option<u64>) -> ProgressBar {
+    match bytes {
+        Some(bytes) => bar(bytes, "{bar:30} {percent}% {msg} {eta}"),
+        None => bar(0, "{spinner} {msg}"),
+    }
+}
+
 /// Shows how many of a long prompt's tokens are processed, until it is dropped.
 pub fn prefill(total: usize) -> impl FnMut(usize) {
     let (start, mut shown) = (Instant::now(), None);

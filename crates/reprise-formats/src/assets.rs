@@ -56,7 +56,7 @@ pub enum Vocabulary {
 /// The `tokenizer.ggml` keys of a GGUF file. Every id in it is an index into `tokens`.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct GgufVocabulary {
-    /// The algorithm: `gpt2` for byte-level BPE, `llama` for SentencePiece.
+    /// The algorithm: `gpt2` for byte-level BPE, `llama` for SentencePiece, `bert` for WordPiece, `t5` for Unigram.
     pub model: String,
     /// The name of the pre-tokenizer.
     pub pre: Option<String>,
@@ -74,6 +74,8 @@ pub struct GgufVocabulary {
     pub eos: Option<u32>,
     /// The token for text that the vocabulary cannot spell.
     pub unknown: Option<u32>,
+    /// The token between the texts of a pair.
+    pub separator: Option<u32>,
     /// Whether encoding puts `bos` first.
     pub add_bos: Option<bool>,
     /// Whether encoding puts `eos` last.
@@ -82,6 +84,12 @@ pub struct GgufVocabulary {
     pub add_space_prefix: Option<bool>,
     /// Whether the file asks for text in Unicode's composed form.
     pub nfc: bool,
+    /// Whether WordPiece gets its text in lower case.
+    pub lowercase: Option<bool>,
+    /// Whether it gets it without accents.
+    pub strip_accents: Option<bool>,
+    /// SentencePiece's compiled rules for normalising text, or nothing.
+    pub charsmap: Vec<u8>,
 }
 
 /// The role of a token in a GGUF vocabulary.

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use crate::{Config, DType, Error, Family, SamplingDefaults, Tensor, TextAssets};
+use crate::{Config, DType, Error, Family, Pooler, SamplingDefaults, Tensor, TextAssets};
 
 /// A model's settings and tensors, the same for every format.
 ///
@@ -18,6 +18,8 @@ use crate::{Config, DType, Error, Family, SamplingDefaults, Tensor, TextAssets};
 /// | MLP and experts | `mlp.{gate,up,down}`, `mlp.share` (a shared expert's gate), `router`, `experts.E.{gate,up,down}` |
 /// | Gemma 4 | `scale`, `per_layer.{gate,out,norm}` |
 /// | Gemma 4's experts | `router_norm`, `expert_scale`, `experts_norm`, `experts_post_norm`, `dense_post_norm` |
+/// | encoders | `positions`, `token_types`, `embed_norm`; BERT has only the norms after its blocks, and no `mlp.gate` |
+/// | a pooler | the names of its [stages](crate::Stage) |
 #[derive(Debug)]
 pub struct Checkpoint {
     /// The family that it belongs to.
@@ -28,6 +30,10 @@ pub struct Checkpoint {
     pub text: TextAssets,
     /// The sampling settings that the model recommends.
     pub sampling: SamplingDefaults,
+    /// Present in an embedder or a reranker, and so in every encoder.
+    pub pooler: Option<Pooler>,
+    /// Why a decoder has no pooler although its files describe one.
+    pub pooler_problem: Option<String>,
     pub(crate) format: &'static str,
     pub(crate) tensors: BTreeMap<String, Tensor>,
 }
@@ -50,6 +56,11 @@ impl Checkpoint {
             tensor.scales().is_some() || tensor.dtype().is_quantised() && !is_native(tensor.dtype())
         };
         self.tensors().find(is_quantised).map(Tensor::dtype)
+    }
+
+    /// The tensor of this name, whatever its shape.
+    pub fn find_tensor(&self, name: &str) -> Option<&Tensor> {
+        self.tensors.get(name)
     }
 
     /// The tensor of this name, which must exist and have this shape.

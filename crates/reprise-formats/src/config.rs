@@ -2,7 +2,7 @@
 
 use std::path::Path;
 
-use crate::{Error, Rope};
+use crate::{Activation, Error, Rope};
 
 const MAX_LAYERS: usize = 4096;
 /// In all layers together: each is a few tensors, however small the file.
@@ -18,7 +18,7 @@ pub struct Config {
     pub hidden_size: usize,
     /// The longest sequence that the model is made for; at most 2^30.
     pub max_context: usize,
-    /// The epsilon of RMS normalisation.
+    /// The epsilon of its norms.
     pub norm_eps: f32,
     /// At most 4096.
     pub layers: Vec<Layer>,
@@ -26,6 +26,15 @@ pub struct Config {
     pub logit_cap: Option<f32>,
     /// Width of the embedding that Gemma 4 gives each layer, or 0; at most 2^12.
     pub per_layer_size: usize,
+    /// Present if each token sees the later ones too.
+    pub encoder: Option<Encoder>,
+}
+
+/// The settings of a network that takes a whole text at once, and keeps nothing of it.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Encoder {
+    /// That of its MLPs: a GELU or a SiLU.
+    pub activation: Activation,
 }
 
 /// One layer: a mixer, then an MLP, experts or both.
@@ -59,7 +68,8 @@ pub struct Attention {
     pub head_dim: usize,
     /// What scores are multiplied by.
     pub scale: f32,
-    /// Positions that a token sees, its own included; less than the model's context.
+    /// Positions that a token sees, its own included; less than the model's context. In an encoder it sees as
+    /// far ahead as behind.
     pub window: Option<usize>,
     /// The rotary position embedding.
     pub rope: Option<Rope>,
@@ -138,6 +148,16 @@ pub(crate) fn inverse_root(size: f64) -> f32 {
 }
 
 impl Config {
+    /// The same sizes for an encoder, whose files give a window as the positions on both sides together.
+    pub(crate) fn into_encoder(mut self, activation: Activation) -> Self {
+        for layer in &mut self.layers {
+            if let Mixer::Attention(Attention { window: Some(window), .. }) = &mut layer.mixer {
+                *window = *window / 2 + 1;
+            }
+        }
+        Self { encoder: Some(Encoder { activation }), ..self }
+    }
+
     /// Checks a config read from `path`, and drops the windows that hide nothing.
     pub(crate) fn validated(mut self, path: &Path) -> Result<Self, Error> {
         for layer in &mut self.layers {

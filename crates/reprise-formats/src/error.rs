@@ -59,6 +59,12 @@ pub enum Error {
     MissingTensor { name: String },
 
     #[error(
+        "the model's head lacks the tensor {name}, so its results would be wrong; llama.cpp's converter leaves some \
+         out, so use the model's safetensors, with a suffix like :Q8_0 for a smaller file"
+    )]
+    IncompleteHead { name: String },
+
+    #[error(
         "tensor {name} has the shape {actual:?}, but the config implies {expected:?}; they do not belong together"
     )]
     WrongShape { name: String, expected: Vec<usize>, actual: Vec<usize> },

@@ -16,4 +16,8 @@ pub enum Graph {
     Gemma3,
     /// Gemma 3's, with shared keys and values, and with experts or an embedding for each layer.
     Gemma4,
+    /// An encoder's attention, then an MLP, with a layer norm of the stream after each.
+    Bert,
+    /// An encoder's attention, then a gated MLP, with a layer norm before each.
+    ModernBert,
 }

@@ -12,9 +12,10 @@
 //! | `families` | a file for each family: its settings and its tensors' names in both formats |
 //! | `tensor_map` | takes the tensors that a family names from either format |
 //! | `hf`, `gguf` | the two formats, without regard to any family |
-//! | `config`, `rope`, `graph`, `tensor`, `assets`, `pre_tokenizers`, `sampling` | the parts of a model, whatever its format |
+//! | `config`, `activation`, `rope`, `graph`, `pooler`, `tensor`, `assets`, `pre_tokenizers`, `sampling` | the parts of a model, whatever its format |
 //! | `settings`, `file`, `encoding`, `error`, `dtype` | reading files and values |
 
+mod activation;
 mod assets;
 mod checkpoint;
 mod config;
@@ -28,6 +29,7 @@ mod gguf;
 mod graph;
 mod hf;
 mod open;
+mod pooler;
 mod pre_tokenizers;
 mod rope;
 mod sampling;
@@ -35,9 +37,10 @@ mod settings;
 mod tensor;
 mod tensor_map;
 
+pub use activation::Activation;
 pub use assets::{GgufVocabulary, SuppressedTokens, TextAssets, TokenKind, Vocabulary};
 pub use checkpoint::Checkpoint;
-pub use config::{Attention, Clamp, Config, Delta, Experts, Layer, Mixer};
+pub use config::{Attention, Clamp, Config, Delta, Encoder, Experts, Layer, Mixer};
 pub use dtype::{DType, IQ4_VALUES, MXFP4_VALUES, codebooks};
 pub use encoding::{EncodingError, decode_text};
 pub use error::Error;
@@ -45,6 +48,7 @@ pub use families::family::Family;
 pub use file::{ON_DISK, ReadAt, Remote};
 pub use graph::Graph;
 pub use open::companion::is_model;
+pub use pooler::{Pooler, Pooling, Question, Stage, Task};
 pub use pre_tokenizers::{GPT2_PATTERN, PreTokenizer};
 pub use rope::{Rope, RopeFrequencies};
 pub use sampling::SamplingDefaults;

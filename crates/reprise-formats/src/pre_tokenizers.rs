@@ -73,7 +73,7 @@ impl PreTokenizer {
 const TABLE: &[PreTokenizer] = &[
     rule(&["default"], &[r"[\p{P}$+<=>^~|]+", GPT2_PATTERN, r"\p{N}+", "[0-9]{3}"]),
     rule(&["gpt-2", "phi-2", "mpt", "olmo", "jais", "trillion", "granite-docling", "exaone4", "gigachat",
-           "a.x-4.0", "mellum"], &[GPT2_PATTERN]),
+           "a.x-4.0", "mellum", "modern-bert", "roberta-bpe"], &[GPT2_PATTERN]),
     rule(&["smollm", "starcoder", "refact", "command-r", "codeshell", "exaone", "minerva-7b", "mellum2"],
          &[r"\p{N}", GPT2_PATTERN]),
     rule(&["falcon"], &[r"[\p{P}$+<=>^~|`]+", GPT2_PATTERN, "[0-9]{3}"]),

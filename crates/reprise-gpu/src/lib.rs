@@ -71,6 +71,10 @@ impl WeightStore for Gpu {
         self.weights.add_vector(values)
     }
 
+    fn runs_encoders(&self) -> bool {
+        false
+    }
+
     fn logit_rows(&self) -> usize {
         reprise_backend::PIPELINED_ROWS
     }

@@ -87,13 +87,19 @@ impl Hub {
         let selection = Selection::new(query, id, &catalog);
         if let Some(listing) = &listing {
             let selection = selection?;
+            let mut doubt = None;
             selection.gather(&snapshot, |files, _| {
-                match files.iter().find(|&file| !snapshot.holds(file, &listing.files[file])) {
-                    Some(file) => Err(self.not_cached(format!("{file} of {}", id.repo))),
-                    None => Ok(()),
+                for file in files.iter().filter(|&file| !snapshot.holds(file, &listing.files[file]))
+                {
+                    if !selection.is_for_pooling(file) {
+                        return Err(self.not_cached(format!("{file} of {}", id.repo)));
+                    }
+                    // The first release did not fetch these, and what it fetched must still open.
+                    doubt = Some("files for pooling");
                 }
+                Ok(())
             })?;
-            return Ok(whole(selection, None));
+            return Ok(whole(selection, doubt));
         }
         let found = selection.and_then(|selection| {
             selection.gather(&snapshot, |_, _| Ok(()))?;

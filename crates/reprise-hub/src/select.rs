@@ -24,6 +24,20 @@ const TEMPLATE_FOLDER: &str = "additional_chat_templates/";
 const USUAL: [&str; 3] = ["tokenizer_config.json", "chat_template.jinja", "generation_config.json"];
 /// Optional files of older layouts.
 const LEGACY: [&str; 2] = ["special_tokens_map.json", "chat_template.json"];
+/// The files of sentence-transformers, beside those in its modules' folders. The first lists the modules.
+const POOLING: [&str; 3] =
+    ["modules.json", "sentence_bert_config.json", "config_sentence_transformers.json"];
+
+/// Whether it is a module's folder, which has a name like `1_Pooling`.
+fn is_module(folder: &str) -> bool {
+    folder.split_once('_').is_some_and(|(number, _)| number.parse::<u8>().is_ok())
+}
+
+/// Whether a file of a model's folder says how it pools.
+fn is_for_pooling(file: &str) -> bool {
+    let in_module = |(folder, name)| is_module(folder) && [CONFIG, WEIGHTS].contains(&name);
+    POOLING.contains(&file) || file.split_once('/').is_some_and(in_module)
+}
 
 /// The files that answer a query.
 #[derive(Clone, Copy)]
@@ -126,11 +140,37 @@ impl<'a> Selection<'a> {
             Kind::Gguf(gguf) => {
                 (id.tag.is_none() && !gguf.is_first_default()).then_some("other models")
             }
-            _ => USUAL.into_iter().find(|file| {
-                let file = self.in_folder(file);
-                !self.names.contains(&file) && !snapshot.is_known_absent(&file)
-            }),
+            _ => {
+                let wanted = USUAL.into_iter().chain(self.may_pool(snapshot).then_some(POOLING[0]));
+                let mut unknown = wanted.filter(|file| !self.names.contains(&self.in_folder(file)));
+                let has_modules = self.pooling_files().any(|file| file.contains('/'));
+                let lacks_modules =
+                    self.pooling_files().any(|file| file == POOLING[0]) && !has_modules;
+                let absent = unknown.find(|file| !snapshot.is_known_absent(&self.in_folder(file)));
+                absent.or(lacks_modules.then_some("the folders of its modules"))
+            }
         }
+    }
+
+    /// Whether `file` is one that a model can be opened without, if it only has to generate.
+    pub fn is_for_pooling(&self, file: &str) -> bool {
+        file.strip_prefix(self.folder).is_some_and(is_for_pooling)
+    }
+
+    /// transformers never asks for the files of sentence-transformers. Asking the hub about those of every chat model
+    /// in its cache would be a waste, so this guesses.
+    fn may_pool(&self, snapshot: &Snapshot<'_>) -> bool {
+        let config = fs::read_to_string(snapshot.file(&self.in_folder(CONFIG))).unwrap_or_default();
+        let (name, config) = (self.repo.to_lowercase(), config.to_lowercase());
+        !matches!(self.kind, Kind::Text)
+            && (name.contains("embed") || name.contains("rerank") || config.contains("bert"))
+    }
+
+    /// By their names within the folder.
+    fn pooling_files(&self) -> impl Iterator<Item = &str> {
+        let is_wanted = !matches!(self.kind, Kind::Text);
+        let here = self.names.iter().filter_map(|name| name.strip_prefix(self.folder));
+        here.filter(move |name| is_wanted && is_for_pooling(name))
     }
 
     fn files_in(&self, root: &Path) -> Vec<String> {
@@ -170,7 +210,8 @@ impl<'a> Selection<'a> {
                 || LEGACY.contains(name)
                 || (name.starts_with(TEMPLATE_FOLDER) && name.ends_with(".jinja"))
         });
-        let files = optional.chain([TOKENIZER]).chain(required.iter().copied());
+        let files =
+            optional.chain(self.pooling_files()).chain([TOKENIZER]).chain(required.iter().copied());
         files.map(|file| self.in_folder(file)).collect()
     }
 }
@@ -183,11 +224,13 @@ pub fn files_of(path: &Path) -> Vec<PathBuf> {
             None => vec![path.into()],
         };
     }
-    let names_under = |prefix| {
-        children(&path.join(prefix))
+    let names_under = |prefix: String| {
+        children(&path.join(&prefix))
             .map(move |child| format!("{prefix}{}", child.file_name().to_string_lossy()))
     };
-    let names: Names = names_under("").chain(names_under(TEMPLATE_FOLDER)).collect();
+    let modules = names_under(String::new()).filter(|name| is_module(name)).map(|name| name + "/");
+    let folders = [String::new(), TEMPLATE_FOLDER.into()].into_iter().chain(modules);
+    let names: Names = folders.flat_map(names_under).collect();
     let files = if has_safetensors(&names, "") {
         let kind = if names.contains(INDEX) { Kind::Sharded } else { Kind::Single };
         Selection { repo: "", folder: "", names: &names, kind, is_source: false }.files_in(path)

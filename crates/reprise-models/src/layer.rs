@@ -1,6 +1,6 @@
 //! What a layer is, and the step that it acts on.
 
-use reprise_backend::{Batch, Buffer, Executor, Linear, Norm, Rows};
+use reprise_backend::{Batch, Buffer, EncoderOps, Executor, LayerNorm, Linear, Norm, Rows};
 
 use crate::rope::Rope;
 
@@ -10,6 +10,19 @@ pub trait Layer: Send + Sync {
 
     /// See [`crate::Network::replay`].
     fn replay(&self, _ops: &mut dyn Executor, _batch: &Batch) {}
+}
+
+/// Normalises the stream itself.
+impl Layer for Norm {
+    fn apply(&self, step: &mut Step<'_>) {
+        step.ops.rms_norm(step.x, *self, step.x);
+    }
+}
+
+impl Layer for LayerNorm {
+    fn apply(&self, step: &mut Step<'_>) {
+        step.layer_norm(*self, step.x);
+    }
 }
 
 /// One step on its way through the layers.
@@ -31,6 +44,22 @@ impl Step<'_> {
     /// `normed = norm(x)`.
     pub fn norm(&mut self, norm: Norm) {
         self.ops.rms_norm(self.x, norm, self.normed);
+    }
+
+    /// `out = norm(x)`.
+    pub fn layer_norm(&mut self, norm: LayerNorm, out: Buffer) {
+        let x = self.x;
+        self.encoder_ops().layer_norm(x, norm, out);
+    }
+
+    /// The same step, in which a block's input is the stream itself.
+    pub fn without_norm(&mut self) -> Step<'_> {
+        let Self { batch, rows, x, branch, ropes, .. } = *self;
+        Step { ops: self.ops, batch, rows, x, normed: x, branch, ropes }
+    }
+
+    pub fn encoder_ops(&mut self) -> &mut dyn EncoderOps {
+        self.ops.encoder_ops().expect("an encoder is loaded only onto a back end that runs it")
     }
 
     /// `x += projection(values)`.

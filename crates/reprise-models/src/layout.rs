@@ -21,7 +21,7 @@ struct Kind {
 
 /// A plan with the model's state in it, and each layer's place. That of a layer that reads another's K and V is unused.
 pub fn plan(config: &Config, kv: KvType) -> (Plan, Vec<Place>) {
-    let mut plan = Plan { kv, ..Plan::default() };
+    let mut plan = Plan { kv, is_encoder: config.encoder.is_some(), ..Plan::default() };
     let mut places = vec![Place::default(); config.layers.len()];
     let mut kinds: Vec<Kind> = Vec::new();
     for (index, layer) in config.layers.iter().enumerate() {

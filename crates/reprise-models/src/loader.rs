@@ -1,7 +1,8 @@
 //! Moves a checkpoint's tensors onto a back end, and notes the buffers that a graph asks for.
 
 use reprise_backend::{
-    Buffer, Height, KvType, Linear, Matrix, Norm, Plan, Recurrent, Vector, WeightStore,
+    Activation, Buffer, Height, KvType, LayerNorm, Linear, Matrix, Norm, Plan, Recurrent, Vector,
+    WeightStore,
 };
 use reprise_formats::{self as formats, Checkpoint, Config, Mixer, Tensor};
 
@@ -85,7 +86,17 @@ impl<'a> Loader<'a> {
             Mixer::Attention(attention) => attention.kv_from.is_none(),
             Mixer::Delta(_) => true,
         };
-        self.config.layers.iter().rposition(writes) == self.index
+        !self.plan.is_encoder && self.config.layers.iter().rposition(writes) == self.index
+    }
+
+    /// That of an encoder's MLPs.
+    pub fn encoder_activation(&self) -> Result<Activation, Error> {
+        match self.config.encoder.map(|encoder| encoder.activation) {
+            Some(formats::Activation::Gelu) => Ok(Activation::ExactGelu),
+            Some(formats::Activation::GeluTanh) => Ok(Activation::Gelu),
+            Some(formats::Activation::Silu) => Ok(Activation::Silu),
+            _ => Err(Error::Layers),
+        }
     }
 
     /// Layers with equal settings share their angles.
@@ -126,6 +137,16 @@ impl<'a> Loader<'a> {
         Ok(self.weight(name, shape)?.to_f32()?)
     }
 
+    /// The values of a table that is as wide as the stream, and has any number of rows.
+    pub fn rows(&self, name: &str) -> Result<Vec<f32>, Error> {
+        let width = self.config.hidden_size;
+        match self.checkpoint.find_tensor(&self.name(name, "weight")).map(Tensor::shape) {
+            Some(&[rows, _]) => self.values(name, &[rows, width]),
+            // GGUF may store a single row as a vector.
+            _ => self.values(name, &[width]),
+        }
+    }
+
     pub fn vector(&mut self, name: &str, len: usize) -> Result<Vector, Error> {
         Ok(self.backend.load_vector(&self.values(name, &[len])?))
     }
@@ -141,6 +162,18 @@ impl<'a> Loader<'a> {
 
     pub fn norm_with(&mut self, weights: &[f32]) -> Norm {
         Norm { weight: self.backend.load_vector(weights), eps: self.config.norm_eps }
+    }
+
+    /// Of the whole stream. Without a bias in the checkpoint, it adds zeros.
+    pub fn layer_norm(&mut self, name: &str) -> Result<LayerNorm, Error> {
+        let (len, eps) = (self.config.hidden_size, self.config.norm_eps);
+        let bias = self.checkpoint.optional_tensor(&self.name(name, "bias"), &[len])?;
+        let bias = bias.map_or(Ok(vec![0.0; len]), Tensor::to_f32)?;
+        Ok(LayerNorm {
+            weight: self.vector(name, len)?,
+            bias: self.backend.load_vector(&bias),
+            eps,
+        })
     }
 
     /// A matrix that tokens look their rows up in.

@@ -68,7 +68,7 @@ fn catch_up(context: &mut reprise::Context, abandoned: &Abandoned) -> Result<()>
     Ok(())
 }
 
-fn to_bytes(values: impl IntoIterator<Item = f32>) -> Vec<u8> {
+pub fn to_bytes(values: impl IntoIterator<Item = f32>) -> Vec<u8> {
     values.into_iter().flat_map(f32::to_ne_bytes).collect()
 }
 

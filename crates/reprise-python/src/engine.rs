@@ -1,15 +1,18 @@
 //! Submitting requests to an engine.
 
 use pyo3::prelude::*;
+use pyo3::types::PyByteArray;
 use reprise::Speculation;
 use reprise_surface::answer::Answer;
+use reprise_surface::bindings::{Keys, ranking_json, usage_json};
 use serde_json::json;
 
+use crate::context::to_bytes;
 use crate::error::{Result, read};
 use crate::handle::Handle;
 use crate::model::Model;
 use crate::stream::{Source, Stream};
-use crate::wait::Task;
+use crate::wait::{self, Task};
 
 /// Many requests on one cache.
 #[pyclass(frozen, module = "reprise._native")]
@@ -50,6 +53,25 @@ impl Engine {
             Ok(Stream::new(Source::Prompt(reply), answer))
         });
         task?.join(py)
+    }
+
+    /// The vectors as f32, end to end, and the usage.
+    fn embed<'py>(
+        &self,
+        py: Python<'py>,
+        request: String,
+    ) -> Result<(Bound<'py, PyByteArray>, String)> {
+        let engine = self.0.get()?;
+        let task = Task::spawn(move |_| Ok(engine.embed(&read(&request, Keys::embedding)?)?));
+        let embeddings = wait::result(py, task?.join(py)?)?;
+        let values = to_bytes(embeddings.vectors.into_iter().flatten());
+        Ok((PyByteArray::new(py, &values), usage_json(&embeddings.usage).to_string()))
+    }
+
+    fn rerank(&self, py: Python<'_>, request: String) -> Result<String> {
+        let engine = self.0.get()?;
+        let task = Task::spawn(move |_| Ok(engine.rerank(&read(&request, Keys::reranking)?)?));
+        Ok(ranking_json(&wait::result(py, task?.join(py)?)?).to_string())
     }
 
     fn limit(&self) -> Result<usize> {

@@ -1,11 +1,15 @@
 //! Waiting without the GIL, with an ear for Ctrl-C.
 
+use std::pin::Pin;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::mpsc::{self, Receiver, RecvTimeoutError};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::task::{self, Poll, Wake, Waker};
+use std::thread::{self, Thread};
 use std::time::Duration;
 
 use pyo3::prelude::*;
+use reprise::Pending;
 use reprise_surface::bindings::{self, ErrorKind};
 
 use crate::error::{Error, Result};
@@ -33,6 +37,25 @@ pub fn until<T: Send>(
     }
 }
 
+/// Waits for an engine's result. A signal cancels the request.
+pub fn result<T: Send>(py: Python<'_>, mut pending: Pending<T>) -> Result<T> {
+    struct Unparker(Thread);
+    impl Wake for Unparker {
+        fn wake(self: Arc<Self>) {
+            self.0.unpark();
+        }
+    }
+    let waker = Waker::from(Arc::new(Unparker(thread::current())));
+    let attempt = || match Pin::new(&mut pending).poll(&mut task::Context::from_waker(&waker)) {
+        Poll::Ready(result) => Some(result.map_err(Error::from)),
+        Poll::Pending => {
+            thread::park_timeout(TICK);
+            None
+        }
+    };
+    until(py, attempt, || Ok(()))
+}
+
 /// Work on a thread of its own. Dropping it abandons the work, which winds down in the background.
 pub struct Task<T> {
     outcome: Receiver<Result<T>>,
@@ -52,7 +75,7 @@ impl<T: Send + 'static> Task<T> {
     ) -> Result<Self> {
         let ((report, outcome), abandoned) = (mpsc::channel(), Abandoned::default());
         let flag = Arc::clone(&abandoned);
-        let builder = std::thread::Builder::new().name("reprise-python".into());
+        let builder = thread::Builder::new().name("reprise-python".into());
         builder.spawn(move || work(&flag, &report)).map_err(|cause| {
             bindings::Error::new(ErrorKind::Device, format!("cannot start a thread: {cause}"))
         })?;

@@ -6,8 +6,11 @@ use reprise_formats::{DType, Mixer};
 use crate::Scheme;
 
 /// Parts of the names of small or sensitive matrices, which stay as they are.
-const KEPT: [&str; 4] =
-    ["_norm.weight", "ffn_gate_inp.weight", "ssm_conv1d", "per_layer_model_proj"];
+#[rustfmt::skip]
+const KEPT: [&str; 8] = [
+    "_norm.weight", "ffn_gate_inp.weight", "ssm_conv1d", "per_layer_model_proj",
+    "position_embd", "token_types", "cls.", "dense_",
+];
 
 /// What the choices depend on, beside a tensor's own name and width.
 struct Mixture {

@@ -57,8 +57,8 @@ impl Error {
 
     pub fn status(&self) -> StatusCode {
         use reprise::Error::{
-            ContextFull, EmptyPrompt, Grammar, MessageLost, NoToken, Setting, Stopped, Text,
-            UnknownToken,
+            ContextFull, EmptyInput, EmptyPrompt, Grammar, InputTooLong, MessageLost, NoToken,
+            Setting, Stopped, Text, UnknownToken, WrongTask,
         };
         match self {
             Self::UnknownRoute(_) | Self::NotStored { .. } => StatusCode::NOT_FOUND,
@@ -73,13 +73,16 @@ impl Error {
             | Self::Unsupported { .. }
             | Self::Engine(
                 ContextFull { .. }
+                | EmptyInput { .. }
                 | EmptyPrompt
                 | Grammar(_)
+                | InputTooLong { .. }
                 | MessageLost { .. }
                 | NoToken
                 | Setting { .. }
                 | Text(_)
-                | UnknownToken { .. },
+                | UnknownToken { .. }
+                | WrongTask(_),
             ) => StatusCode::BAD_REQUEST,
             Self::Unauthorized => StatusCode::UNAUTHORIZED,
             Self::Forbidden { .. } => StatusCode::FORBIDDEN,
@@ -119,6 +122,7 @@ impl Error {
             | Self::InvalidItem { field, .. }
             | Self::Unsupported { field, .. }
             | Self::NotStored { field } => Some(field),
+            Self::Engine(reprise::Error::InputTooLong { list, .. }) => Some(list),
             // The engine describes in words the settings that are no single field.
             Self::Engine(reprise::Error::Setting { name, .. }) if !name.contains(' ') => Some(name),
             _ => None,

@@ -17,6 +17,8 @@ mod openai;
 mod page;
 mod prompt;
 mod receipt;
+mod rerank;
+mod retrieval;
 mod routes;
 mod scope;
 mod server;

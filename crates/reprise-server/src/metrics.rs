@@ -49,7 +49,7 @@ impl Metrics {
 
     fn registry(&self, stats: Stats) -> Registry {
         let mut registry = Registry::with_prefix("reprise");
-        let usage = stats.held_bytes as f64 / stats.cache_size as f64;
+        let usage = stats.held_bytes as f64 / stats.cache_size.max(1) as f64;
         for (name, help, value) in [
             ("requests_waiting", "Prompts that have not started", stats.waiting as f64),
             ("requests_running", "Choices that are being worked on", stats.running as f64),
@@ -69,7 +69,7 @@ impl Metrics {
             registry.register(name, help, ConstCounter::new(value));
         }
         registry.register("http_responses", "Responses by status", self.responses.clone());
-        registry.register("requests", "Generation requests by outcome", self.requests.clone());
+        registry.register("requests", "Requests to the engine by outcome", self.requests.clone());
         for (name, help, histogram) in [
             ("time_to_first_token_seconds", "From queueing to the first token", &self.first_token),
             ("time_per_token_seconds", "A request's mean time between tokens", &self.per_token),

@@ -15,7 +15,7 @@ use tower_http::decompression::RequestDecompressionLayer;
 use crate::error::Error;
 use crate::guard::{self, Guard};
 use crate::service::Service;
-use crate::{Options, anthropic, body, metrics, openai, page, tokenizer};
+use crate::{Options, anthropic, body, metrics, openai, page, rerank, tokenizer};
 
 pub const HEALTH: &str = "/health";
 pub const METRICS: &str = "/metrics";
@@ -29,6 +29,7 @@ pub fn all(service: Arc<Service>, options: &Options) -> Router {
         .merge(page::routes())
         .merge(openai::routes())
         .merge(anthropic::routes())
+        .merge(rerank::routes())
         .merge(tokenizer::routes())
         .fallback(async |uri: Uri| refuse(uri.path(), Error::UnknownRoute(uri.path().into())))
         .method_not_allowed_fallback(async |uri: Uri, method: Method| {

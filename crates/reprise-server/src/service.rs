@@ -5,9 +5,10 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex, OnceLock, PoisonError};
 
 use axum::body::Body;
+use futures_util::future::BoxFuture;
 use futures_util::stream::{self, BoxStream, StreamExt};
 use reprise::{
-    ChatEvent, ChatRequest, Engine, Event, Reply, Request, Sampling, TextError, Tokenizer,
+    ChatEvent, ChatRequest, Engine, Event, Pending, Reply, Request, Sampling, TextError, Tokenizer,
 };
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 
@@ -240,6 +241,25 @@ impl Service {
             }
         });
         Ok(Chatting { seed, prompt, events: events.boxed() })
+    }
+
+    /// Has `submit` queue a request to embed or to rerank, which takes so many `places` until its result has come.
+    pub fn queue<T: 'static>(
+        &self,
+        places: usize,
+        submit: impl FnOnce(&Engine) -> reprise::Result<Pending<T>>,
+    ) -> Result<BoxFuture<'static, Result<T>>> {
+        let places = self.reserve(places)?;
+        let (pending, mut timer) = (submit(&self.engine)?, self.metrics.timer(1));
+        Ok(Box::pin(async move {
+            let (result, _held_until_now) = (pending.await, places);
+            if result.is_ok() {
+                timer.finish_choice()
+            } else {
+                timer.fail()
+            }
+            Ok(result?)
+        }))
     }
 
     pub fn engine(&self) -> &Engine {

@@ -4,6 +4,7 @@ mod budget;
 mod chat;
 mod encoder;
 mod error;
+mod inputs;
 mod load;
 mod mask;
 mod stream;
@@ -13,6 +14,7 @@ mod tokenizer;
 
 pub use chat::{Chat, Message};
 pub use error::Error;
+pub use inputs::{Input, InputEncoder};
 pub use mask::Prompt;
 pub use stream::TextStream;
 pub use surrogates::replace_lone_surrogates;

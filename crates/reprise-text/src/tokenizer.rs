@@ -17,12 +17,12 @@ use crate::{Chat, Error};
 /// Converts between a model's token ids and text or chats. Encodes up to 16 MiB at a time.
 #[non_exhaustive]
 pub struct Tokenizer {
-    vocabulary: Arc<Loaded>,
+    pub(crate) vocabulary: Arc<Loaded>,
     templates: Arc<Templates>,
     end_tokens: Arc<[u32]>,
     suppressed: Arc<SuppressedTokens>,
     vocab_size: usize,
-    budget: Budget,
+    pub(crate) budget: Budget,
 }
 
 impl Tokenizer {
@@ -119,7 +119,7 @@ impl Tokenizer {
     }
 
     /// Adds neither BOS nor EOS.
-    fn encode_as_is(
+    pub(crate) fn encode_as_is(
         &self,
         text: &str,
         position: Position,

@@ -42,6 +42,7 @@ pub struct Usage {
 impl Context {
     /// An empty context with a cache of its own.
     pub fn new(model: &Model, options: &ContextOptions) -> Result<Self> {
+        model.check_generates()?;
         let mut runtime = Runtime::new(model, options)?;
         let (slot, limit) = (runtime.cache.open(0, &[]), runtime.limits.context);
         Ok(Self::at(Arc::new(Mutex::new(runtime)), slot, model, limit))

@@ -76,6 +76,32 @@ pub enum Error {
     /// There is nothing to continue from.
     #[error("the prompt is empty; give at least one token to continue from")]
     EmptyPrompt,
+    /// An input to embed, or a document with its query, has too many tokens. Nothing was computed.
+    #[error(
+        "{list}[{index}] comes to {tokens} tokens, but the limit is {limit}; shorten it, split it, or ask for \
+         truncation"
+    )]
+    #[non_exhaustive]
+    InputTooLong {
+        /// The request's list that it is in.
+        list: &'static str,
+        /// Its index there.
+        index: usize,
+        /// Its length. For a text far beyond the limit, it is a lower bound.
+        tokens: usize,
+        /// The engine's limit.
+        limit: usize,
+    },
+    /// There is nothing to embed or to rerank.
+    #[error("{input} is empty; give some text")]
+    #[non_exhaustive]
+    EmptyInput {
+        /// Its place in the request, such as `input[3]`.
+        input: String,
+    },
+    /// The model was not made for this, as when an embedder is given a chat.
+    #[error("{0}")]
+    WrongTask(String),
     /// A rewind went forward.
     #[error("cannot rewind to {len} tokens, since the context has only {recorded}")]
     #[non_exhaustive]

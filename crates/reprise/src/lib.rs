@@ -1,7 +1,8 @@
 //! A local LLM engine that never computes a token twice, and never lets that change the answer.
 //!
 //! A [`Model`] holds the weights. A [`Context`] is one conversation on the caller's thread, and an
-//! [`Engine`] serves many requests together. Both keep what they have computed, and reuse it to the token.
+//! [`Engine`] serves many requests together. Both keep what they have computed, and reuse it to the token. With
+//! a model for retrieval, an engine [embeds](Engine::embed) or [reranks](Engine::rerank).
 //!
 //! ```no_run
 //! use reprise::{ChatEvent, ChatRequest, Delta, Message, Model};
@@ -28,6 +29,7 @@ mod loader;
 mod memory;
 mod model;
 mod options;
+mod retrieval;
 mod runtime;
 mod sampling;
 mod scheduler;
@@ -53,6 +55,9 @@ pub use crate::grammar::Grammar;
 pub use crate::loader::{Activity, Loader, Progress};
 pub use crate::model::{Model, ModelInfo};
 pub use crate::options::{ContextOptions, Speculation};
+pub use crate::retrieval::{
+    EmbedRequest, Embeddings, Input, InputUsage, Pending, Ranked, Ranking, RerankRequest,
+};
 pub use crate::sampling::{Dry, Logprob, Mirostat, Sampler, Sampling, Score, Scratch, Stage, Xtc};
 
 #[cfg(doctest)]

@@ -41,7 +41,7 @@ pub fn footprint(model: &Model, limits: Limits) -> u64 {
 }
 
 /// The plan's buffers, logits included, and the rounded copies of a product's input.
-fn activations(plan: &Plan, batch: usize) -> u64 {
+pub fn activations(plan: &Plan, batch: usize) -> u64 {
     let (mut all, mut largest_input) = (0, 0);
     for shape in &plan.buffers {
         // A row is padded to an odd number of cache lines.

@@ -1,6 +1,7 @@
 //! A loaded model.
 
 mod fingerprint;
+mod task;
 
 use std::collections::BTreeMap;
 use std::fmt;
@@ -8,8 +9,8 @@ use std::path::{Path, PathBuf};
 use std::sync::{Arc, OnceLock};
 
 use reprise_backend::{Backend, KvType, PAGE_TOKENS};
-use reprise_formats::Checkpoint;
-use reprise_models::Network;
+use reprise_formats::{Checkpoint, Task};
+use reprise_models::{Body, Encoder, Network, Pooler};
 use xxhash_rust::xxh3::Xxh3;
 
 use self::fingerprint::fingerprint;
@@ -26,7 +27,10 @@ pub struct Model(Arc<Loaded>);
 
 struct Loaded {
     backend: Arc<dyn Backend>,
-    network: Network,
+    body: Body,
+    pooler: Option<Pooler>,
+    /// Why a decoder has no pooler although its files describe one.
+    pooler_problem: Option<String>,
     tokenizer: Arc<Tokenizer>,
     /// Made on first use, since it reads the whole vocabulary.
     grammars: OnceLock<Result<Compiler, String>>,
@@ -58,11 +62,12 @@ impl Model {
         path: PathBuf,
         checkpoint: &Checkpoint,
         tokenizer: Tokenizer,
-        network: Network,
+        (body, pooler): (Body, Option<Pooler>),
         backend: Arc<dyn Backend>,
         kv: KvType,
     ) -> Self {
-        let needs_snapshots = Geometry::new(network.plan()).needs_snapshots();
+        let needs_snapshots =
+            !body.plan().is_encoder && Geometry::new(body.plan()).needs_snapshots();
         Self(Arc::new(Loaded {
             fingerprint: fingerprint(
                 checkpoint.family.name,
@@ -70,11 +75,13 @@ impl Model {
                 kv,
                 backend.fingerprint(),
             ),
-            info: ModelInfo::new(path, checkpoint, &network, &*backend),
+            info: ModelInfo::new(path, checkpoint, &body, pooler.as_ref(), &*backend),
             sampling: Sampling::for_model(&checkpoint.sampling),
             delimiters: if needs_snapshots { delimiters(&tokenizer) } else { Vec::new() },
             backend,
-            network,
+            body,
+            pooler,
+            pooler_problem: checkpoint.pooler_problem.clone(),
             tokenizer: Arc::new(tokenizer),
             grammars: OnceLock::new(),
             dialects: Default::default(),
@@ -138,8 +145,22 @@ impl Model {
         Arc::clone(&self.0.backend)
     }
 
+    pub(crate) fn is_encoder(&self) -> bool {
+        matches!(self.0.body, Body::Encoder(_))
+    }
+
+    /// Only for a decoder, as the model of every `Runtime` is.
     pub(crate) fn network(&self) -> &Network {
-        &self.0.network
+        let Body::Decoder(network) = &self.0.body else {
+            unreachable!("an encoder gets no runtime")
+        };
+        network
+    }
+
+    /// Only for an encoder.
+    pub(crate) fn encoder(&self) -> &Encoder {
+        let Body::Encoder(encoder) = &self.0.body else { unreachable!("a decoder gets a runtime") };
+        encoder
     }
 
     /// The special tokens that the template puts between messages, if the model needs snapshots there.
@@ -195,6 +216,12 @@ pub struct ModelInfo {
     pub format: &'static str,
     /// Its family, such as `llama`.
     pub architecture: String,
+    /// Whether it continues texts and chats.
+    pub generates: bool,
+    /// The values in its embeddings, if it gives any.
+    pub embedding_size: Option<usize>,
+    /// Whether it scores documents for a query.
+    pub reranks: bool,
     /// Values in its tensors.
     pub parameters: u64,
     /// Bytes of tensors in each number type.
@@ -225,10 +252,17 @@ impl ModelInfo {
     fn new(
         path: PathBuf,
         checkpoint: &Checkpoint,
-        network: &Network,
+        body: &Body,
+        pooler: Option<&Pooler>,
         backend: &dyn Backend,
     ) -> Self {
-        let (config, plan) = (&checkpoint.config, network.plan());
+        let (config, plan) = (&checkpoint.config, body.plan());
+        // An encoder keeps no pages, and generates no token.
+        let (page_bytes, decode_bytes) = match body {
+            Body::Decoder(network) => (plan.page_bytes(), network.decode_bytes()),
+            Body::Encoder(_) => (0, 0),
+        };
+        let pooler_for = |task| pooler.filter(|pooler| pooler.settings.task == task);
         let geometry = Geometry::new(plan);
         let window_pages: usize =
             geometry.windows.iter().flatten().map(|window| window.div_ceil(PAGE_TOKENS) + 1).sum();
@@ -241,11 +275,14 @@ impl ModelInfo {
             path,
             format: checkpoint.format(),
             architecture: checkpoint.family.name.into(),
+            generates: pooler.is_none_or(|pooler| pooler.settings.generates),
+            embedding_size: pooler_for(Task::Embed).map(Pooler::width),
+            reranks: pooler_for(Task::Rerank).is_some(),
             parameters,
             tensor_bytes,
-            decode_bytes: network.decode_bytes(),
-            cache_bytes_per_token: geometry.full_groups * plan.page_bytes() / PAGE_TOKENS,
-            snapshot_bytes: (geometry.state_pages + window_pages) * plan.page_bytes(),
+            decode_bytes,
+            cache_bytes_per_token: geometry.full_groups * page_bytes / PAGE_TOKENS,
+            snapshot_bytes: (geometry.state_pages + window_pages) * page_bytes,
             vocab_size: config.vocab_size,
             max_context: config.max_context,
             layers: config.layers.len(),

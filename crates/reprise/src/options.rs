@@ -20,6 +20,10 @@ const MAX_PAGES: u64 = 1 << 24;
 /// A GPU's cache takes its memory at once, and how much is free there cannot be asked. So the default is modest.
 const DEVICE_CONTEXTS: u64 = 4;
 const DEVICE_BYTES: u64 = 2000 << 20;
+/// An encoder takes a text in one piece, and reserves address space for the longest.
+const MAX_ENCODED: usize = 1 << 16;
+/// The default for pooled vectors, which holds about 130,000 of MiniLM's.
+const VECTOR_BYTES: u64 = 256 << 20;
 
 /// How a [`Context`](crate::Context) or an [`Engine`](crate::Engine) uses the machine. No option here
 /// changes a number or a token, though the context limit may end a stream, and chooses Phi-3's RoPE factors.
@@ -27,12 +31,16 @@ const DEVICE_BYTES: u64 = 2000 << 20;
 #[non_exhaustive]
 pub struct ContextOptions {
     /// The most tokens in a sequence. The default is the model's limit, or as many as the cache holds.
-    /// No context is longer than 2,097,152.
+    /// No context is longer than 2,097,152. For an embedder or a cross-encoder it is the most tokens in an input, and
+    /// the default is the length that the model's files advise.
     pub context: Option<usize>,
     /// The most bytes of K, V and recurrent state, for live and cached sequences together; memory is touched as it is used.
     /// The default is a quarter of the memory at hand, or up to three quarters if one context needs that,
     /// and never more than is left beside a step's working memory. A size that is given is kept, with a warning if it does not fit.
     /// A GPU takes it at once, and its default is four contexts, up to 2,000 MiB.
+    ///
+    /// An encoder keeps pooled vectors instead, by default 256 MiB of them. A decoder that embeds or reranks gives those
+    /// half of what is left beside one context.
     pub cache_size: Option<u64>,
     /// The most tokens in one step. The default is 288, or fewer where memory is short.
     pub batch_size: Option<usize>,
@@ -60,6 +68,45 @@ pub(crate) struct Limits {
     pub context: usize,
     pub pages: usize,
     pub batch: usize,
+    /// For pooled vectors.
+    pub vector_bytes: u64,
+}
+
+/// The same for an encoder.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct EncoderLimits {
+    pub context: usize,
+    pub batch: usize,
+    pub cache_size: u64,
+}
+
+/// The tokens in a step, and those in a context of at most `longest`, before memory has its say.
+fn lengths(model: &Model, options: &ContextOptions, longest: usize) -> Result<(usize, usize)> {
+    let batch = options.batch_size.unwrap_or(DEFAULT_BATCH);
+    Error::check("batch_size", batch, (1..=MAX_BATCH).contains(&batch), "from 1 to 8192")?;
+    let longest = model.info().max_context.min(longest);
+    let wanted = options.context.unwrap_or(longest.min(model.advised_length().unwrap_or(longest)));
+    let range = format_args!("from 1 to this model's {longest}");
+    Error::check("context", wanted, (1..=longest).contains(&wanted), range)?;
+    if let Speculation::Draft(draft) = &options.speculation {
+        model.check_generates().and(draft.check_generates())?;
+    }
+    Ok((batch, wanted))
+}
+
+impl EncoderLimits {
+    pub fn new(model: &Model, options: &ContextOptions) -> Result<Self> {
+        let (batch, context) = lengths(model, options, MAX_ENCODED)?;
+        let at_hand = memory::measured().unwrap_or(ASSUMED_BYTES);
+        let needed = memory::activations(model.encoder().plan(), batch + context) + memory::RESERVE;
+        if needed > at_hand && options.cache_size.is_none() {
+            let [needed, at_hand] = [needed, at_hand].map(|it| memory::Size(it as f64));
+            return Err(DeviceError::ContextTooLarge { context, needed, at_hand }.into());
+        }
+        let cache_size =
+            options.cache_size.unwrap_or(VECTOR_BYTES.min(at_hand.saturating_sub(needed) / 4));
+        Ok(Self { context, batch, cache_size })
+    }
 }
 
 impl Limits {
@@ -69,13 +116,7 @@ impl Limits {
 
     /// `at_hand` is the memory that the process can still use, if that is known.
     fn within(model: &Model, options: &ContextOptions, at_hand: Option<u64>) -> Result<Self> {
-        let batch = options.batch_size.unwrap_or(DEFAULT_BATCH);
-        Error::check("batch_size", batch, (1..=MAX_BATCH).contains(&batch), "from 1 to 8192")?;
-        let longest = model.info().max_context.min(MAX_CONTEXT);
-        let wanted = options.context.unwrap_or(longest);
-        let range = format_args!("from 1 to this model's {longest}");
-        Error::check("context", wanted, (1..=longest).contains(&wanted), range)?;
-
+        let (batch, wanted) = lengths(model, options, MAX_CONTEXT)?;
         let plan = model.network().plan();
         let (geometry, page_bytes) = (Geometry::new(plan), plan.page_bytes() as u64);
         let bytes_for = |len| (geometry.pages_for(len, batch) as u64).saturating_mul(page_bytes);
@@ -86,7 +127,10 @@ impl Limits {
                 return usual.min(most as u64 * page_bytes).max(least);
             }
             let at_hand = at_hand.unwrap_or(ASSUMED_BYTES);
-            (at_hand / 4).max(bytes_for(wanted).min(at_hand / 4 * 3)).max(least)
+            // Of an embedder's texts, little but a prompt is ever seen again.
+            let spare = if model.info().generates { u64::MAX } else { 2 * VECTOR_BYTES };
+            let usual = (at_hand / 4).min(bytes_for(wanted).saturating_add(spare));
+            usual.max(bytes_for(wanted).min(at_hand / 4 * 3)).max(least)
         });
         let remedy = format_args!("at least {least} bytes, or the context shorter");
         Error::check("cache_size", bytes, bytes >= least, remedy)?;
@@ -96,6 +140,17 @@ impl Limits {
         let mut limits = sizing.limits(pages, batch);
         if let Some(at_hand) = at_hand.filter(|&at_hand| sizing.footprint(limits) > at_hand) {
             limits = sizing.shrink(limits, at_hand)?;
+        }
+        if model.info().reranks || model.info().embedding_size.is_some() {
+            // A vector spares as much work as all the pages of its text, in a thousandth of their room.
+            let spare = limits
+                .pages
+                .saturating_sub(sizing.geometry.pages_for(limits.context, limits.batch));
+            limits = Self {
+                pages: limits.pages - spare / 2,
+                vector_bytes: (spare / 2) as u64 * page_bytes,
+                ..limits
+            };
         }
         if limits.context < wanted {
             let context = limits.context;
@@ -126,7 +181,12 @@ impl Sizing<'_> {
     /// These sizes, with the longest context that they hold.
     fn limits(&self, pages: usize, batch: usize) -> Limits {
         let holds = |len| self.geometry.pages_for(len, batch) <= pages;
-        Limits { context: largest(1..=self.wanted, holds).unwrap_or(0), pages, batch }
+        Limits {
+            context: largest(1..=self.wanted, holds).unwrap_or(0),
+            pages,
+            batch,
+            vector_bytes: 0,
+        }
     }
 
     /// All that the process may come to need within `limits`, beside what it has now.

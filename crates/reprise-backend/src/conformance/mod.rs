@@ -2,6 +2,7 @@
 
 mod attention;
 mod delta;
+mod encoder;
 mod products;
 mod rows;
 
@@ -43,6 +44,10 @@ pub fn run<B: Backend + 'static>(
     suite.delta_rule(create()?, if case.seed % 2 == 1 { 16 } else { 48 })?;
     suite.attention(create()?, KvType::F16)?;
     suite.attention(create()?, KvType::Q8_0)?;
+    if backend.runs_encoders() {
+        suite.encoder_rows(create()?)?;
+        suite.encoder_attention(create()?)?;
+    }
     Ok(suite.results)
 }
 
@@ -99,6 +104,7 @@ fn gated(activation: Activation, g: f64, x: f64) -> f64 {
             let inner = std::f64::consts::FRAC_2_PI.sqrt() * (g + 0.044_715 * g.powi(3));
             0.5 * g * (1.0 + inner.tanh()) * x
         }
+        Activation::ExactGelu => 0.5 * g * libm::erfc(-g / std::f64::consts::SQRT_2) * x,
         Activation::Clamped { limit, alpha } => {
             let (limit, g) = (f64::from(limit), g.min(limit.into()));
             g * sigmoid(f64::from(alpha) * g) * (x.clamp(-limit, limit) + 1.0)

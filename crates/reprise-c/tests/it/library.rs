@@ -24,7 +24,8 @@ fn the_header_declares_what_the_library_exports() {
 
     // Each is also called through the header, which tries its signature.
     let read = |file| fs::read_to_string(source(file)).unwrap();
-    let programs = read("tests/it/checks.c") + &read("tests/it/ask.c");
+    let programs =
+        ["tests/it/checks.c", "tests/it/ask.c", "tests/it/retrieval.c"].map(read).concat();
     assert_eq!(declared.into_iter().find(|name| !programs.contains(name)), None);
 }
 

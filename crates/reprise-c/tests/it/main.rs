@@ -4,4 +4,5 @@
 
 mod library;
 mod requests;
+mod retrieval;
 mod support;

@@ -46,6 +46,9 @@ fn report(model: &Model) -> Value {
         "path": info.path.to_string_lossy(),
         "format": info.format,
         "architecture": info.architecture,
+        "generates": info.generates,
+        "embedding_size": info.embedding_size,
+        "reranks": info.reranks,
         "parameters": info.parameters,
         "tensor_bytes": info.tensor_bytes,
         "decode_bytes": info.decode_bytes,
@@ -84,10 +87,16 @@ fn table(model: &Model) -> String {
     let weights = info.tensor_bytes.iter().map(|(kind, &n)| format!("{} {kind}", HumanBytes(n)));
     let ends = tokenizer.end_tokens().iter().map(|&id| format!("{id} {}", tokenizer.decode(&[id])));
     let flags = sampling(model).map(|(name, x)| format!("--{} {x}", name.replace('_', "-")));
+    let gives = [
+        info.generates.then(|| "text".into()),
+        info.embedding_size.map(|size| format!("embeddings of {size} values")),
+        info.reranks.then(|| "scores for reranking".into()),
+    ];
     let rows = [
         ("path", info.path.display().to_string()),
         ("format", info.format.into()),
         ("architecture", info.architecture.clone()),
+        ("gives", gives.into_iter().flatten().collect::<Vec<_>>().join(", ")),
         ("parameters", HumanCount(info.parameters).to_string()),
         ("weights", weights.collect::<Vec<_>>().join(", ")),
         ("read per token", HumanBytes(info.decode_bytes).to_string()),

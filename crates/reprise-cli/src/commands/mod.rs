@@ -4,6 +4,7 @@ pub mod batch;
 pub mod bench;
 pub mod chat;
 pub mod completions;
+pub mod embed;
 pub mod info;
 pub mod list;
 pub mod perplexity;

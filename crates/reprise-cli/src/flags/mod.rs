@@ -11,4 +11,4 @@ pub use self::access::Access;
 pub use self::form::Form;
 pub use self::model::{Limits, ModelFlags, Runtime, Template, Threads};
 pub use self::sampling::SamplingFlags;
-pub use self::schema::Flags;
+pub use self::schema::{Flags, with_flags};

@@ -33,6 +33,10 @@ impl SamplingFlags {
             !has_window || has_plain_penalty(&sampling) || self.0.dry_multiplier.is_some(),
             "--penalty-window has nothing to act on; add a penalty, such as --repetition-penalty"
         );
+        ensure!(
+            model.info().generates || self.0 == SamplingOptions::default(),
+            "this model does not generate text; leave out the flags for sampling"
+        );
         Sampler::new(model, &sampling)?;
         Ok(sampling)
     }

@@ -4,8 +4,8 @@ use clap::error::ErrorKind;
 use clap::{Arg, ArgAction, ArgGroup, ArgMatches, Command};
 use reprise::Sampling;
 use reprise_surface::options::{
-    Declaration, Group, GuidanceOptions, Invalid, LogprobOptions, OptionValue, SamplingOptions,
-    Shape, Source, StopOptions,
+    Declaration, EmbedOptions, Group, GuidanceOptions, Invalid, LogprobOptions, OptionValue,
+    SamplingOptions, Shape, Source, StopOptions,
 };
 
 /// A group of options, as the flags of a command.
@@ -42,6 +42,8 @@ impl FlagGroup for GuidanceOptions {
 }
 
 impl FlagGroup for LogprobOptions {}
+
+impl FlagGroup for EmbedOptions {}
 
 /// An option's flag, without its dashes.
 fn flag_name(option: &str) -> String {

@@ -49,9 +49,9 @@ fn weights_that_are_of_no_use_are_not_downloaded() {
     online.run("pull owner/repo:Q3_K").refuses("quantise to one of Q8_0");
     online.run("pull owner/rpo").refuses("check the spelling");
     online.run("tokenize owner/repo:Q4_0 hi").ok();
-    online.hub.state().files.insert("config.json".into(), r#"{"model_type": "bert"}"#.into());
+    online.hub.state().files.insert("config.json".into(), r#"{"model_type": "t5"}"#.into());
     online.hub.state().commit = "2".repeat(40);
-    assert!(online.run("pull owner/repo").stderr.contains("`bert` is not supported"));
+    assert!(online.run("pull owner/repo").stderr.contains("`t5` is not supported"));
     assert!(online.hub.requests().iter().all(|request| !request.to_storage));
 }
 

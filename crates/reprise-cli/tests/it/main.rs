@@ -4,6 +4,7 @@ mod arguments;
 mod batch;
 mod chat;
 mod device;
+mod embed;
 mod forms;
 mod housekeeping;
 #[allow(dead_code)]

@@ -57,14 +57,12 @@ pub struct Segment<'a, C, Q> {
     pub head: Head<'a, C>,
     pub segment: usize,
     pub scale: f32,
-    /// The positions that a query sees, its own included.
-    pub window: usize,
-    /// Each query and its position. None sees less of the segment than the one before it.
+    /// Each query and the positions that it sees. Within the segment, neither end lies before the last query's.
     pub queries: Q,
     pub partials: &'a mut [Floats],
 }
 
-impl<'a, C: Column, Q: Iterator<Item = (&'a [f32], usize)>> Kernel for Segment<'a, C, Q> {
+impl<'a, C: Column, Q: Iterator<Item = (&'a [f32], Range<usize>)>> Kernel for Segment<'a, C, Q> {
     #[inline(always)]
     fn run<S: Simd>(mut self, s: S) {
         let queries = self.partials.len() / partial_len(self.head.layout.dim);
@@ -81,7 +79,7 @@ impl<'a, C: Column, Q: Iterator<Item = (&'a [f32], usize)>> Kernel for Segment<'
     }
 }
 
-impl<'a, C: Column, Q: Iterator<Item = (&'a [f32], usize)>> Segment<'a, C, Q> {
+impl<'a, C: Column, Q: Iterator<Item = (&'a [f32], Range<usize>)>> Segment<'a, C, Q> {
     /// Takes `R` queries over `P` pages of K at a time, and then over `P` vectors of V. Where those do not
     /// divide by `P`, the last is computed twice.
     #[inline(always)]
@@ -96,11 +94,10 @@ impl<'a, C: Column, Q: Iterator<Item = (&'a [f32], usize)>> Segment<'a, C, Q> {
         let mut queries: [&[f32]; R] = [&[]; R];
         let (mut hidden, mut visible) = ([0; R], [0; R]);
         for r in 0..R {
-            let (query, position) = self.queries.next().expect("each partial has a query");
+            let (query, seen) = self.queries.next().expect("each partial has a query");
             queries[r] = query;
-            let end = (position + 1).saturating_sub(self.segment * SEGMENT);
-            (hidden[r], visible[r]) =
-                (SEGMENT.min(end.saturating_sub(self.window)), SEGMENT.min(end));
+            hidden[r] = SEGMENT.min(seen.start.saturating_sub(self.segment * SEGMENT));
+            visible[r] = SEGMENT.min(seen.end.saturating_sub(self.segment * SEGMENT));
         }
         // Pages that lie before every window may be gone.
         let skipped = hidden[0] / LANES;

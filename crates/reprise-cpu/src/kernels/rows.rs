@@ -65,20 +65,95 @@ impl Kernel for Gate<'_> {
     fn run<S: Simd>(self, s: S) {
         for (index, value) in self.values.iter_mut().enumerate() {
             let (g, x) = (s.load(&self.gates[index.min(self.gates.len() - 1)]), s.load(value));
-            let (factor, slope, x) = match self.activation {
-                Activation::Sigmoid => (s.splat(1.0), g, x),
-                Activation::Silu => (g, g, x),
-                Activation::Gelu => {
-                    let cubic = s.fma(s.mul(g, g), s.mul(g, s.splat(0.044_715)), g);
-                    (g, s.mul(cubic, s.splat(FRAC_2_SQRT_PI * SQRT_2)), x)
-                }
-                Activation::Clamped { limit, alpha } => {
-                    let g = s.min(g, s.splat(limit));
-                    let x = s.min(s.max(x, s.splat(-limit)), s.splat(limit));
-                    (g, s.mul(g, s.splat(alpha)), s.add(x, s.splat(1.0)))
-                }
-            };
-            *value = s.floats(s.mul(times_sigmoid(s, factor, slope), x));
+            *value = s.floats(gated(s, self.activation, g, x));
+        }
+    }
+}
+
+/// `values = activation(values, 1)`.
+pub struct Activate<'a> {
+    pub activation: Activation,
+    pub values: &'a mut [Floats],
+}
+
+impl Kernel for Activate<'_> {
+    #[inline(always)]
+    fn run<S: Simd>(self, s: S) {
+        for value in self.values {
+            *value = s.floats(gated(s, self.activation, s.load(value), s.splat(1.0)));
+        }
+    }
+}
+
+#[inline(always)]
+fn gated<S: Simd>(s: S, activation: Activation, g: S::F, x: S::F) -> S::F {
+    let (factor, slope, x) = match activation {
+        Activation::Sigmoid => (s.splat(1.0), g, x),
+        Activation::Silu => (g, g, x),
+        Activation::Gelu => {
+            let cubic = s.fma(s.mul(g, g), s.mul(g, s.splat(0.044_715)), g);
+            (g, s.mul(cubic, s.splat(FRAC_2_SQRT_PI * SQRT_2)), x)
+        }
+        Activation::ExactGelu => return s.mul(exact_gelu(s, g), x),
+        Activation::Clamped { limit, alpha } => {
+            let g = s.min(g, s.splat(limit));
+            let x = s.min(s.max(x, s.splat(-limit)), s.splat(limit));
+            (g, s.mul(g, s.splat(alpha)), s.add(x, s.splat(1.0)))
+        }
+    };
+    s.mul(times_sigmoid(s, factor, slope), x)
+}
+
+/// `x * Φ(x)`, which is `max(x, 0) - |x| * Φ(-|x|)`. The logarithm of that tail is smooth, so a short polynomial
+/// gives it. Its coefficients, the highest first, minimise the largest error of the result, which is 7e-8.
+#[inline(always)]
+fn exact_gelu<S: Simd>(s: S, x: S::F) -> S::F {
+    const LOG_TAIL: [f32; 7] = [
+        2.202_360_5e-5,
+        -5.246_441_6e-4,
+        5.570_770_7e-3,
+        -0.036_970_61,
+        -0.318_039_77,
+        -0.797_935_1,
+        -0.693_144_6,
+    ];
+    let zero = s.splat(0.0);
+    // The tail is a billionth from there on.
+    let size = s.min(s.max(x, s.sub(zero, x)), s.splat(6.0));
+    let mut log_tail = s.splat(LOG_TAIL[0]);
+    for i in 1..LOG_TAIL.len() {
+        log_tail = s.fma(log_tail, size, s.splat(LOG_TAIL[i]));
+    }
+    s.sub(s.max(zero, x), s.mul(size, s.exp_of_parts(s.exp_parts(log_tail))))
+}
+
+/// A layer norm of the first `width` values, in place.
+pub struct Standardise<'a> {
+    pub values: &'a mut [Floats],
+    pub width: usize,
+    pub weight: &'a [Floats],
+    pub bias: &'a [Floats],
+    pub eps: f32,
+}
+
+impl Kernel for Standardise<'_> {
+    #[inline(always)]
+    fn run<S: Simd>(self, s: S) {
+        let Self { values, width, weight, bias, eps } = self;
+        values.as_flattened_mut()[width..].fill(0.0);
+        let mut sums = s.splat(0.0);
+        for x in &*values {
+            sums = s.add(sums, s.load(x));
+        }
+        let mean = s.splat(s.floats(s.sum_lanes(sums))[0] / width as f32);
+        for x in &mut *values {
+            *x = s.floats(s.sub(s.load(x), mean));
+        }
+        values.as_flattened_mut()[width..].fill(0.0);
+        let variance = s.floats(s.sum_lanes(sum_of_squares(s, values)))[0] / width as f32;
+        let scale = s.splat(1.0 / (variance + eps).sqrt());
+        for (x, (weight, bias)) in values.iter_mut().zip(weight.iter().zip(bias)) {
+            *x = s.floats(s.fma(s.mul(s.load(x), scale), s.load(weight), s.load(bias)));
         }
     }
 }

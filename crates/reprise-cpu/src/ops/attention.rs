@@ -238,20 +238,15 @@ impl Job<'_> {
             let len = rows.len() * self.sharers * partial_len(self.dim);
             let partials = partials.split_off_mut(..len).expect("the bundle has room for its rows");
             let each_query = rows.iter().flat_map(|&row| {
-                let (values, position) = (q.row(row), queries.position(row));
-                heads.clone().map(move |head| (&values[head * self.dim..], position))
+                let (values, end) = (q.row(row), queries.position(row) + 1);
+                heads
+                    .clone()
+                    .map(move |head| (&values[head * self.dim..], end.saturating_sub(window)..end))
             });
             let (row, scale) = (batch.row(queries.rows, rows[0]), layer.scale);
             with_column!(C = pages.kv(), {
                 let head = pages.head::<C>(layer, bundle / self.spans.len(), batch, row);
-                self.cpu.isa.run(Segment {
-                    head,
-                    segment,
-                    scale,
-                    window,
-                    queries: each_query,
-                    partials,
-                });
+                self.cpu.isa.run(Segment { head, segment, scale, queries: each_query, partials });
             });
         }
     }

@@ -7,7 +7,7 @@ use reprise_backend::{Activation, Buffer, Error, Glu, Linear};
 use super::activations::Activations;
 use super::rounding::{Rounded, SLAB, slabs};
 use crate::Cpu;
-use crate::kernels::rows::Gate;
+use crate::kernels::rows::{Activate, Gate};
 use crate::memory::{Disjoint, Region, prefetch_for_writing};
 use crate::simd::{Floats, Isa, LANES, MAX_PANELS};
 use crate::weights::{Inputs, Panels};
@@ -19,8 +19,9 @@ const MAX_TARGETS: usize = 4;
 #[derive(Clone, Copy)]
 pub struct Target {
     pub linear: Linear,
-    /// This projection acts on the result.
-    pub gate: Option<(Linear, Activation)>,
+    /// This projection acts on the result, through the activation. Without one, the result is its own gate.
+    pub gate: Option<Linear>,
+    pub activation: Option<Activation>,
     /// The result is added to `out`.
     pub add: bool,
     pub out: Buffer,
@@ -28,15 +29,15 @@ pub struct Target {
 
 impl Target {
     pub fn set(linear: Linear, out: Buffer) -> Self {
-        Self { linear, gate: None, add: false, out }
+        Self { linear, gate: None, activation: None, add: false, out }
     }
 
     pub fn glu(Glu { gate, up, activation }: Glu, out: Buffer) -> Self {
-        Self { gate: Some((gate, activation)), ..Self::set(up, out) }
+        Self { gate: Some(gate), activation: Some(activation), ..Self::set(up, out) }
     }
 
     fn matrices(self, cpu: &Cpu) -> impl Iterator<Item = Panels<'_>> + Clone {
-        let linears = self.gate.map(|gate| gate.0).into_iter().chain([self.linear]);
+        let linears = self.gate.into_iter().chain([self.linear]);
         linears.map(|linear| cpu.weights.matrix(linear.weight))
     }
 }
@@ -174,19 +175,19 @@ impl<'a> Output<'a> {
 struct Part<'a> {
     isa: Isa,
     linear: Projection<'a>,
-    gate: Option<(Projection<'a>, Activation)>,
+    gate: Option<Projection<'a>>,
+    activation: Option<Activation>,
     add: bool,
 }
 
 type Projection<'a> = (Panels<'a>, Option<&'a [Floats]>);
 
 impl<'a> Part<'a> {
-    fn new(cpu: &'a Cpu, Target { linear, gate, add, .. }: Target) -> Self {
+    fn new(cpu: &'a Cpu, Target { linear, gate, activation, add, .. }: Target) -> Self {
         let look_up = |Linear { weight, bias }| {
             (cpu.weights.matrix(weight), bias.map(|bias| cpu.weights.lanes(bias)))
         };
-        let gate = gate.map(|(gate, activation)| (look_up(gate), activation));
-        Self { isa: cpu.isa, linear: look_up(linear), gate, add }
+        Self { isa: cpu.isa, linear: look_up(linear), gate: gate.map(look_up), activation, add }
     }
 
     fn compute(
@@ -214,9 +215,13 @@ impl<'a> Part<'a> {
         let len = tokens.len() * width;
         let (values, gates) = (&mut sums[..len], &mut gates[..len]);
         project(&self.linear, values);
-        if let Some((ref gate, activation)) = self.gate {
-            project(gate, gates);
-            self.isa.run(Gate { activation, gates, values });
+        match (&self.gate, self.activation) {
+            (Some(gate), Some(activation)) => {
+                project(gate, gates);
+                self.isa.run(Gate { activation, gates, values });
+            }
+            (None, Some(activation)) => self.isa.run(Activate { activation, values }),
+            (_, None) => {}
         }
         for (row, values) in tokens.zip(values.chunks_exact(width)) {
             if self.add {

@@ -3,6 +3,8 @@
 mod activations;
 mod attention;
 mod delta;
+mod encoder;
+mod encoder_attention;
 mod experts;
 mod linear;
 mod pages;
@@ -11,12 +13,13 @@ mod rounding;
 use std::sync::Arc;
 
 use reprise_backend::{
-    Activation, Batch, Buffer, Capacity, DeltaInputs, DeltaLayer, Error, Executor, Experts, Glu,
-    KvLayer, Linear, Matrix, Norm, PageId, Plan, Rows, Vector,
+    Activation, Batch, Buffer, Capacity, DeltaInputs, DeltaLayer, EncoderOps, Error, Executor,
+    Experts, Glu, KvLayer, Linear, Matrix, Norm, PageId, Plan, Rows, Vector,
 };
 
 use self::activations::Activations;
 use self::attention::Attention;
+use self::encoder_attention::EncoderAttention;
 use self::experts::Router;
 use self::linear::{Products, Target};
 use self::pages::Pages;
@@ -30,6 +33,7 @@ pub struct CpuExecutor {
     pages: Pages,
     products: Products,
     attention: Attention,
+    encoder_attention: EncoderAttention,
     router: Router,
 }
 
@@ -42,9 +46,12 @@ impl CpuExecutor {
             buffers.push(Activations::new(rows, shape.width)?);
             largest = largest.max(rows * shape.width);
         }
+        let (kept, passing) =
+            if plan.is_encoder { (0, capacity.pages) } else { (capacity.pages, 0) };
         Ok(Self {
             buffers,
-            pages: Pages::new(plan, capacity.pages)?,
+            pages: Pages::new(plan, kept)?,
+            encoder_attention: EncoderAttention::new(plan, passing, cpu.pool.threads())?,
             products: Products::new(largest, cpu.pool.threads())?,
             attention: Attention::new(plan, capacity.tokens, cpu.pool.threads())?,
             router: Router::new(plan, capacity.tokens),
@@ -205,6 +212,10 @@ impl Executor for CpuExecutor {
 
     fn row(&self, x: Buffer, row: usize) -> &[f32] {
         self.buffers[x.0].row(row)
+    }
+
+    fn encoder_ops(&mut self) -> Option<&mut dyn EncoderOps> {
+        Some(self)
     }
 
     fn copy_page(&mut self, from: PageId, to: PageId) {

@@ -9,20 +9,21 @@ mod vocabulary;
 use std::path::Path;
 
 pub use self::tensor::ExportTensor;
+use crate::families::qwen3;
 use crate::file::ON_DISK;
 use crate::gguf::read::split;
 use crate::gguf::spec;
 pub use crate::gguf::spec::ALIGNMENT;
 use crate::gguf::write::keys::Keys;
 use crate::gguf::write::metadata::MetadataWriter;
-use crate::gguf::write::{extras, header, sampling};
+use crate::gguf::write::{extras, header, pooler, sampling};
 use crate::hf::shards::Shards;
 use crate::open::folder::LanguageModel;
 use crate::open::location::Location;
 use crate::settings::Settings;
 use crate::tensor_map::layout::Layout;
 use crate::tensor_map::{EMBED, OUTPUT, Source};
-use crate::{Checkpoint, Config, DType, Error, Family, Tensor, hf};
+use crate::{Checkpoint, Config, DType, Error, Family, Pooler, Question, Tensor, hf};
 
 /// The version of ggml's block layouts.
 const QUANTIZATION_VERSION: usize = 2;
@@ -75,7 +76,8 @@ impl Export {
         let LanguageModel { family, settings, config } =
             LanguageModel::read(&Settings::read(&folder.join(hf::CONFIG))?)?;
         let shards = Shards::open(folder, ON_DISK)?;
-        let mut layouts = family.gguf_layouts(Source::folder(&shards, &settings), &config)?;
+        let source = Source::folder(&shards, family.names, &settings);
+        let mut layouts = family.gguf_layouts(source, &config)?;
         for (ours, name) in [(EMBED, spec::EMBED), (OUTPUT, spec::OUTPUT)] {
             layouts.extend(checkpoint.tensors.remove(ours).map(|it| (name.into(), Layout::of(it))));
         }
@@ -87,6 +89,16 @@ impl Export {
         let factors = write_network(family, &settings, &mut keys)?;
         layouts.extend(factors.into_iter().map(|it| (it.name().into(), Layout::of(it))));
         extras::write_config(&settings, &mut keys);
+        if let Some(own) = &checkpoint.pooler {
+            let weight = |name: &str| &checkpoint.tensors[&format!("{name}.weight")];
+            pooler::write(own, family.exported_as, weight, &mut keys);
+            extras::write_pooler(own, &mut keys);
+            keys.set_some(spec::text::RERANK_TEMPLATE, question(own, family));
+            let tensors = own.tensor_names().filter_map(|it| checkpoint.tensors.remove_entry(&it));
+            layouts.extend(tensors.map(|(name, tensor)| (name, Layout::of(tensor))));
+        }
+        let token_types = checkpoint.tensors.get("token_types.weight").map(Tensor::rows);
+        keys.set_some("tokenizer.ggml.token_type_count", token_types);
         text::write(checkpoint.text, family.exported_as, config.vocab_size, &settings, &mut keys)?;
 
         let tensors = layouts.into_iter().map(|(name, layout)| ExportTensor::new(name, layout));
@@ -125,6 +137,22 @@ impl Export {
         });
         header::encode(&[&self.keys, &last], entries)
     }
+}
+
+/// llama.cpp reranks with a text and never with the chat template, which in Qwen3-Reranker makes the usual one.
+fn question(pooler: &Pooler, family: &Family) -> Option<String> {
+    let text = match pooler.question.as_ref()? {
+        Question::Text(text) => text,
+        Question::ChatTemplate { .. } => {
+            (family.name == qwen3::QWEN3.name).then_some(qwen3::QUESTION)?
+        }
+    };
+    Some(
+        text.replace(
+            "{instruction}",
+            pooler.default_prompt.as_deref().unwrap_or(qwen3::INSTRUCTION),
+        ),
+    )
 }
 
 /// Adds the keys that describe the network, and returns the tensors that hold RoPE's settings.

@@ -6,7 +6,11 @@ use crate::tensor_map::layout::{Layout, Permutation};
 use crate::{DType, Error, Tensor};
 
 /// The matrices that llama.cpp keeps in F32, as it does every vector and bias.
-const EXACT: [&str; 3] = ["ffn_gate_inp.weight", "ffn_gate_inp_shexp.weight", "ssm_conv1d.weight"];
+#[rustfmt::skip]
+const EXACT: [&str; 5] = [
+    "ffn_gate_inp.weight", "ffn_gate_inp_shexp.weight", "ssm_conv1d.weight", "position_embd.weight",
+    "token_types.weight",
+];
 
 /// A tensor of the file to be written. Any number of threads may read it at once.
 pub struct ExportTensor {

@@ -1,5 +1,6 @@
 //! A folder's tokenizer and chat templates as GGUF metadata.
 
+use base64::prelude::{BASE64_STANDARD, Engine as _};
 use serde_json::Value;
 
 use super::vocabulary::{SPACE_MARK, Tokens};
@@ -26,9 +27,11 @@ pub(super) fn write(
     let mut tokens = Tokens::read(tokenizer, config, &text.named_tokens, vocab_size)
         .map_err(|problem| Error::malformed(&path, problem))?;
     let (model, pre, add_space_prefix) = scheme(&tokens.rest, config, architecture)?;
-    let scores = if model == "llama" { tokens.scores() } else { Vec::new() };
-    if model != "gpt2" {
-        tokens.respell_for_sentence_piece();
+    let scores = if matches!(model, "llama" | "t5") { tokens.scores() } else { Vec::new() };
+    match model {
+        "gpt2" => {}
+        "bert" => tokens.respell_for_word_piece(),
+        _ => tokens.respell_for_sentence_piece(),
     }
     if steps(&tokens.rest["added_tokens"], "").iter().any(|token| token["rstrip"] == true)
         && architecture == "phi3"
@@ -47,6 +50,13 @@ pub(super) fn write(
     let unknown = tokens.rest["model"]["unk_token"].as_str().and_then(|it| tokens.id(it));
     let unknown = named("unk_token").or(unknown);
 
+    let normalizers = steps(&tokens.rest["normalizer"], "normalizers");
+    let setting = |key: &str| normalizers.iter().map(|step| &step[key]).find(|it| !it.is_null());
+    let [lowercase, strip_accents] =
+        ["lowercase", "strip_accents"].map(|it| setting(it)?.as_bool());
+    let charsmap = setting("precompiled_charsmap").and_then(Value::as_str).unwrap_or_default();
+    let charsmap = BASE64_STANDARD.decode(charsmap).map_err(|it| Error::malformed(&path, it))?;
+
     extras::write_text(&tokens.rest, config, &text, keys);
     let vocabulary = GgufVocabulary {
         model: model.into(),
@@ -58,11 +68,16 @@ pub(super) fn write(
         bos,
         eos,
         unknown,
+        // It is written with the other tokens that have a role.
+        separator: None,
         add_bos: Some(first.is_some()),
         add_eos: Some(last.is_some()),
         add_space_prefix,
         // The name of the pre-tokenizer says so.
         nfc: false,
+        lowercase,
+        strip_accents,
+        charsmap,
     };
     write::text::write(&vocabulary, &text, keys);
     Ok(())
@@ -79,6 +94,19 @@ fn scheme(
     let refuse = |section: &str| Error::NotForGguf {
         what: format!("the tokenizer's {section} {:.400}", file[section].to_string()),
     };
+    let is_only = |steps: &[&Value], kind: &str| matches!(steps, [step] if step["type"] == kind);
+    if file["model"]["continuing_subword_prefix"] == "##" {
+        return match (is_only(&normalizers, "BertNormalizer"), is_only(&splits, "BertPreTokenizer"))
+        {
+            (true, true) => Ok(("bert", "default", None)),
+            (false, _) => Err(refuse("normalizer")),
+            (_, false) => Err(refuse("pre_tokenizer")),
+        };
+    }
+    if file["model"]["vocab"].is_array() && normalizers.iter().any(|it| it["type"] == "Precompiled")
+    {
+        return Ok(("t5", "default", Some(true)));
+    }
     if splits.iter().any(|step| step["type"] == "ByteLevel") {
         if normalizers.iter().any(|step| step["type"] != "NFC") {
             return Err(refuse("normalizer"));
@@ -124,6 +152,9 @@ fn steps<'a>(section: &'a Value, key: &str) -> Vec<&'a Value> {
 /// The tokens that are put before and after a text.
 fn affixes(post_processor: &Value) -> [Option<&str>; 2] {
     let all = steps(post_processor, "processors");
+    if let Some(step) = all.iter().find(|step| step["cls"].is_array()) {
+        return ["cls", "sep"].map(|role| step[role][0].as_str());
+    }
     let pieces = all.iter().find_map(|step| step["single"].as_array());
     let pieces = pieces.map_or(&[][..], Vec::as_slice);
     [pieces.first(), pieces.last()].map(|piece| piece?["SpecialToken"]["id"].as_str())

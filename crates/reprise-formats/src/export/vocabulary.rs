@@ -55,7 +55,10 @@ impl Tokens {
             from_str(vocab)?
         } else {
             this.rest["model"]["vocab"] = from_str(vocab)?;
-            from_str::<Vec<(String, f64)>>(vocab)?.into_iter().map(|it| it.0).zip(0..).collect()
+            match from_str::<Vec<(String, f64)>>(vocab) {
+                Ok(scored) => scored.into_iter().map(|it| it.0).zip(0..).collect(),
+                Err(_) => from_str(vocab)?,
+            }
         };
         for (spelling, &id) in &ids {
             if this.kinds.get(id) != Some(&TokenKind::Unused) {
@@ -112,6 +115,16 @@ impl Tokens {
         let ranks: HashMap<_, _> = made.enumerate().rev().map(|(rank, it)| (it, rank)).collect();
         let score = |spelling| ranks.get(spelling).map_or(LOWEST_SCORE, |&rank| -(rank as f32));
         self.spellings.iter().map(score).collect()
+    }
+
+    /// llama.cpp marks the pieces that begin a word, where WordPiece marks the others.
+    pub fn respell_for_word_piece(&mut self) {
+        for (spelling, kind) in self.spellings.iter_mut().zip(&self.kinds) {
+            if *kind == TokenKind::Normal {
+                let inner = spelling.strip_prefix("##").map(String::from);
+                *spelling = inner.unwrap_or_else(|| format!("{SPACE_MARK}{spelling}"));
+            }
+        }
     }
 
     /// Marks the bytes, and gives added tokens real spaces, since llama.cpp matches and prints them as they are.

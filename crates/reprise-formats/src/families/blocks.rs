@@ -111,6 +111,39 @@ fn put_projection(
     Ok(())
 }
 
+/// An encoder's queries, keys and values in one matrix, which a folder calls `module`.
+pub(super) fn fused_qkv(map: &mut TensorMap, module: &str, bias: Bias) -> Result<(), Error> {
+    let width = map.config.hidden_size;
+    fused(map, &["attn.q", "attn.k", "attn.v"], width, [module, "attn_qkv"], bias)
+}
+
+/// An MLP's gates and values in one matrix, which a folder calls `module`.
+pub(super) fn fused_gate_and_up(
+    map: &mut TensorMap,
+    layer: &Layer,
+    module: &str,
+    bias: Bias,
+) -> Result<(), Error> {
+    fused(map, &["mlp.gate", "mlp.up"], layer.mlp_size, [module, "ffn_up"], bias)
+}
+
+/// Matrices of so many `rows` each, which both formats store as one.
+fn fused(
+    map: &mut TensorMap,
+    ours: &[&str],
+    rows: usize,
+    [hf, gguf]: [&str; 2],
+    bias: Bias,
+) -> Result<(), Error> {
+    for (part, whole) in map.take_linear(map.by_format(hf, gguf), bias)? {
+        map.gguf_stores(&format!("{gguf}.{part}"), &whole);
+        for (tensor, ours) in whole.split(&vec![rows; ours.len()])?.into_iter().zip(ours) {
+            map.put(&format!("{ours}.{part}"), tensor);
+        }
+    }
+    Ok(())
+}
+
 pub(super) fn mlp_norm(map: &mut TensorMap) -> Result<(), Error> {
     map.norm("mlp_norm", "post_attention_layernorm", "ffn_norm")
 }

@@ -3,12 +3,16 @@
 use std::collections::BTreeMap;
 use std::fmt;
 
+use super::classifier::Classifier;
 use crate::gguf::read::metadata::Metadata;
 use crate::gguf::write::metadata::MetadataWriter;
+use crate::hf::tensors::Names;
 use crate::settings::Settings;
 use crate::tensor_map::layout::Layouts;
 use crate::tensor_map::{Source, TensorMap};
 use crate::{Config, DType, Error, Graph, Layer, Tensor};
+
+type DescribeClassifier = fn(&Settings) -> Result<Classifier, Error>;
 
 /// Models that share their settings and their tensors' names.
 ///
@@ -33,12 +37,20 @@ pub struct Family {
     pub(crate) correct_gguf: fn(&mut Metadata),
     pub(crate) from_gguf: fn(&Metadata) -> Result<Config, Error>,
 
+    /// What a folder calls its embedding and its layers.
+    pub(crate) names: Names,
+    /// Whether each layer begins with Llama's norm, and one follows the last. Otherwise it names all norms itself.
+    pub(crate) has_rms_norms: bool,
     /// Names a layer's tensors after its first norm.
     pub(crate) layer_tensors: fn(&mut TensorMap, &Layer) -> Result<(), Error>,
     /// Names any tensors outside the layers but the embedding, the last norm and the output.
     pub(crate) other_tensors: fn(&mut TensorMap) -> Result<(), Error>,
     /// Whether transformers multiplies by one plus a norm's weight.
     pub(crate) adds_one_to_norms: bool,
+    /// Describes the head of its cross-encoders, from config.json or from GGUF's keys.
+    pub(crate) classifier: Option<DescribeClassifier>,
+    /// The dense layers that follow the pooling in all its embedders, by GGUF's names.
+    pub(crate) dense_layers: &'static [&'static str],
 
     /// The `general.architecture` that an export gives it.
     pub(crate) exported_as: &'static str,
@@ -69,11 +81,15 @@ impl Family {
     fn name_tensors(&self, map: &mut TensorMap) -> Result<(), Error> {
         for (n, layer) in map.config.layers.iter().enumerate() {
             map.layer = Some(n);
-            map.norm("attn_norm", "input_layernorm", "attn_norm")?;
+            if self.has_rms_norms {
+                map.norm("attn_norm", "input_layernorm", "attn_norm")?;
+            }
             (self.layer_tensors)(map, layer)?;
         }
         map.layer = None;
-        map.norm("norm", "norm", "output_norm")?;
+        if self.has_rms_norms {
+            map.norm("norm", "norm", "output_norm")?;
+        }
         (self.other_tensors)(map)
     }
 }

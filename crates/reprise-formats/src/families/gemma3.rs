@@ -33,8 +33,7 @@ pub(super) const GEMMA3: Family = Family {
     ..LLAMA
 };
 
-fn from_json(s: &Settings) -> Result<Config, Error> {
-    s.refuse_unless("use_bidirectional_attention", &[json!(false)])?;
+pub(super) fn from_json(s: &Settings) -> Result<Config, Error> {
     let mut global = RopeKeys::of_layer_type(s, "full_attention", "rope_theta")?;
     // Some configs repeat all of `rope_parameters` under its older name.
     let is_repeat = s.value("rope_scaling") == s.value("rope_parameters");
@@ -74,7 +73,7 @@ fn correct_gguf(Metadata { keys, layers, .. }: &mut Metadata) {
     keys.fill(r#"{"attention.layer_norm_rms_epsilon": 1e-6, "rope.freq_base": 1e6}"#);
 }
 
-fn from_gguf(m: &Metadata) -> Result<Config, Error> {
+pub(super) fn from_gguf(m: &Metadata) -> Result<Config, Error> {
     let mut global = m.attention()?;
     // GGUF does not keep the scale. Only the 27B model's, with its 62 layers, is not the usual one.
     if m.layers == 62 {

@@ -4,6 +4,7 @@ use super::blocks::{self, AttentionLayout, BIASED};
 use super::family::Family;
 use crate::gguf::read::metadata::Metadata;
 use crate::hf::config as json;
+use crate::hf::tensors::Names;
 use crate::settings::Settings;
 use crate::tensor_map::{Bias, TensorMap};
 use crate::{Config, Error, Graph, Layer};
@@ -20,9 +21,13 @@ pub(super) const LLAMA: Family = Family {
     correct_gguf: |_| (),
     from_gguf,
     to_gguf: |_| Ok(()),
+    names: Names::USUAL,
+    has_rms_norms: true,
     layer_tensors,
     other_tensors: |_| Ok(()),
     adds_one_to_norms: false,
+    classifier: None,
+    dense_layers: &[],
 };
 
 fn from_json(s: &Settings) -> Result<Config, Error> {

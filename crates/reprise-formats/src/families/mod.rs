@@ -1,8 +1,11 @@
 //! The model families: a file for each, and the one registry. docs/models.md says how to add one.
 
 mod blocks;
+pub mod classifier;
 pub mod family;
 
+mod bert;
+mod embedding_gemma;
 mod gemma3;
 mod gemma4;
 mod gemma4_unified;
@@ -10,9 +13,11 @@ mod gpt_oss;
 mod llama;
 mod mistral;
 mod mixtral;
+mod modern_bert;
+mod nomic_bert;
 mod phi3;
 mod qwen2;
-mod qwen3;
+pub mod qwen3;
 mod qwen3_5;
 mod qwen3_5_moe;
 mod qwen3_moe;
@@ -37,10 +42,19 @@ const FAMILIES: &[Family] = &[
     gemma3::GEMMA3,
     gemma4::GEMMA4,
     gemma4_unified::GEMMA4_UNIFIED,
+    bert::BERT,
+    bert::ROBERTA,
+    nomic_bert::NOMIC_BERT,
+    modern_bert::MODERN_BERT,
+    embedding_gemma::EMBEDDING_GEMMA,
 ];
 
-/// The family of a folder whose config.json has this `model_type`.
-pub(crate) fn of_model_type(model_type: &str) -> Result<&'static Family, Error> {
+/// The family of a folder with this config.json.
+pub(crate) fn of_config(settings: &Settings) -> Result<&'static Family, Error> {
+    let model_type = settings.require("model_type")?;
+    if embedding_gemma::is_stored_as_gemma3(model_type, settings)? {
+        return Ok(&embedding_gemma::EMBEDDING_GEMMA);
+    }
     let found = FAMILIES.iter().find(|family| family.model_types.contains(&model_type));
     found.ok_or_else(|| unsupported(model_type))
 }

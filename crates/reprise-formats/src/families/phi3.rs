@@ -6,7 +6,7 @@ use super::llama::LLAMA;
 use crate::hf::config as json;
 use crate::hf::rope::RopeKeys;
 use crate::settings::Settings;
-use crate::tensor_map::TensorMap;
+use crate::tensor_map::{Bias, TensorMap};
 use crate::{Config, Error, Layer};
 
 pub(super) const PHI3: Family = Family {
@@ -33,10 +33,6 @@ fn from_json(s: &Settings) -> Result<Config, Error> {
 fn layer_tensors(map: &mut TensorMap, layer: &Layer) -> Result<(), Error> {
     blocks::attention(map, layer, AttentionLayout { is_fused: true, ..PLAIN })?;
     blocks::mlp_norm(map)?;
-    let both = map.take(map.by_format("mlp.gate_up_proj.weight", "ffn_up.weight"))?;
-    map.gguf_stores("ffn_up.weight", &both);
-    for (tensor, ours) in both.split(&[layer.mlp_size; 2])?.into_iter().zip(["gate", "up"]) {
-        map.put(&format!("mlp.{ours}.weight"), tensor);
-    }
+    blocks::fused_gate_and_up(map, layer, "mlp.gate_up_proj", Bias::Never)?;
     map.weight("mlp.down", "mlp.down_proj", "ffn_down")
 }

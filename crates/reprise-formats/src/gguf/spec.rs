@@ -1,11 +1,12 @@
 //! The numbers and names that reading and writing must agree on.
 
-use crate::DType;
+use crate::{DType, Pooling};
 
 /// Each tensor starts at a multiple of this many bytes, unless the file names another number.
 pub const ALIGNMENT: usize = 32;
 
 // The types of metadata values.
+pub const U8: u32 = 0;
 pub const U32: u32 = 4;
 pub const I32: u32 = 5;
 pub const F32: u32 = 6;
@@ -28,6 +29,15 @@ pub const TYPE_NAMES: [&str; 44] = [
 
 pub fn type_id(dtype: DType) -> usize {
     TYPE_NAMES.iter().position(|&name| name == dtype.name()).expect("every type is one of ggml's")
+}
+
+/// The values of `pooling_type`: those of embedders, and that of rerankers.
+pub const POOLINGS: [(usize, Pooling); 3] =
+    [(1, Pooling::Mean), (2, Pooling::First), (3, Pooling::Last)];
+pub const RANK_POOLING: usize = 4;
+
+pub fn pooling(number: usize) -> Option<Pooling> {
+    POOLINGS.into_iter().find(|&(known, _)| known == number).map(|(_, pooling)| pooling)
 }
 
 /// The number in a name like `blk.7.attn_q.weight`.
@@ -55,6 +65,8 @@ pub mod text {
     pub const MERGES: &str = "tokenizer.ggml.merges";
     pub const END_TOKENS: &str = "tokenizer.ggml.eos_token_ids";
     pub const SUPPRESSED: &str = "tokenizer.ggml.suppress_tokens";
+    pub const CHARSMAP: &str = "tokenizer.ggml.precompiled_charsmap";
+    pub const RERANK_TEMPLATE: &str = "tokenizer.chat_template.rerank";
     pub const TEMPLATE: &str = "tokenizer.chat_template";
     pub const TOOL_TEMPLATE: &str = "tokenizer.chat_template.tool_use";
 
@@ -86,6 +98,8 @@ pub mod extras {
     pub const CONFIG: &str = "reprise.config";
     /// An object: `tokenizer` (less what the usual keys hold), `config`, `named_tokens` and `end_tokens`.
     pub const TEXT: &str = "reprise.text";
+    /// A [`Pooler`](crate::Pooler).
+    pub const POOLER: &str = "reprise.pooler";
     /// The ids that an answer must not begin with, if there are any.
     pub const SUPPRESSED_FIRST: &str = "reprise.begin_suppress_tokens";
 }

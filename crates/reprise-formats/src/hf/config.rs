@@ -43,6 +43,7 @@ pub(crate) fn config(
         layers: (0..layer_count(s)?).map(layer).collect::<Result<_, _>>()?,
         logit_cap: None,
         per_layer_size: 0,
+        encoder: None,
     })
 }
 

@@ -1,6 +1,7 @@
 //! Reads the files of a Hugging Face folder, without regard to any family.
 
 pub mod config;
+pub mod modules;
 pub mod rope;
 pub mod shards;
 pub mod suppression;

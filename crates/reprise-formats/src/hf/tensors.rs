@@ -6,18 +6,42 @@ use super::shards::Shards;
 use crate::settings::Settings;
 use crate::{Error, Tensor};
 
-/// Where the language model sits: alone, or inside a model with several parts.
-const ROOTS: [&str; 5] =
-    ["model.", "language_model.model.", "model.language_model.", "model.text_model.", ""];
+/// Where the network sits: alone, or inside a model with several parts.
+#[rustfmt::skip]
+const ROOTS: [&str; 8] = [
+    "model.", "language_model.model.", "model.language_model.", "model.text_model.", "",
+    "bert.", "roberta.", "nomic_bert.",
+];
 const HEADS: [&str; 2] = ["lm_head.weight", "language_model.lm_head.weight"];
-/// Parts of the names of tensors that no number depends on: angles that follow from the config, scales for another
-/// engine's 8-bit cache, and a trainer's notes.
-const LEFTOVERS: [&str; 5] = [".rotary_emb.", ".k_scale", ".v_scale", ".kv_scale", "._extra_state"];
+/// Parts of the names of tensors that no number depends on: angles and ids that follow from the config, scales for
+/// another engine's 8-bit cache, and a trainer's notes.
+#[rustfmt::skip]
+const LEFTOVERS: [&str; 7] = [
+    ".rotary_emb.", ".position_ids", ".token_type_ids", ".k_scale", ".v_scale", ".kv_scale", "._extra_state",
+];
 
-/// What the names of the language model's tensors start with.
-pub(crate) fn root(shards: &Shards) -> &'static str {
-    let found = ROOTS.into_iter().find(|root| shards.contains(&format!("{root}norm.weight")));
-    found.unwrap_or(ROOTS[0])
+/// What a family calls the parts of its network.
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) struct Names {
+    pub embed: &'static str,
+    pub layers: &'static str,
+}
+
+impl Names {
+    pub const USUAL: Self = Self { embed: "embed_tokens", layers: "layers" };
+
+    /// What the names of the network's tensors start with.
+    pub fn root(self, shards: &Shards) -> &'static str {
+        // A language model may store its embedding only as its output head.
+        let mark = if self == Self::USUAL { "norm" } else { self.embed };
+        let found = ROOTS.into_iter().find(|root| shards.contains(&format!("{root}{mark}.weight")));
+        found.unwrap_or(ROOTS[0])
+    }
+
+    /// The embedding's whole name.
+    pub fn embedding(self, shards: &Shards) -> String {
+        format!("{}{}.weight", self.root(shards), self.embed)
+    }
 }
 
 /// When tied, either tensor may stand for both; but if both are stored and differ, transformers keeps both.
@@ -25,7 +49,7 @@ pub(crate) fn embedding_and_output(
     shards: &Shards,
     settings: &Settings,
 ) -> Result<(Tensor, Option<Tensor>), Error> {
-    let embed = &format!("{}embed_tokens.weight", root(shards));
+    let embed = &Names::USUAL.embedding(shards);
     let output = HEADS.into_iter().find(|name| shards.contains(name)).unwrap_or(HEADS[0]);
     let tied = settings.get("tie_word_embeddings")?.unwrap_or(false);
     if tied && !shards.contains(output) {
@@ -41,10 +65,15 @@ pub(crate) fn embedding_and_output(
 
 /// Refuses a tensor that was not read although it belongs to a part that runs, such as a bias or a scale. Those of
 /// other parts, such as an image encoder or a draft layer after the last of the `layers`, do not matter.
-pub(crate) fn refuse_unread(shards: &Shards, layers: usize, folder: &Path) -> Result<(), Error> {
-    let root = root(shards);
+pub(crate) fn refuse_unread(
+    shards: &Shards,
+    names: Names,
+    layers: usize,
+    folder: &Path,
+) -> Result<(), Error> {
+    let root = names.root(shards);
     for name in shards.unread() {
-        let matters = is_in_a_part_that_runs(name, root, layers)
+        let matters = is_in_a_part_that_runs(name, root, names, layers)
             && !LEFTOVERS.iter().any(|part| name.contains(part));
         if matters && !(name.ends_with(".bias") && shards.may_be_all_zeros(name)) {
             return Err(Error::unsupported(folder, format!("the extra tensor {name}")));
@@ -53,11 +82,15 @@ pub(crate) fn refuse_unread(shards: &Shards, layers: usize, folder: &Path) -> Re
     Ok(())
 }
 
-fn is_in_a_part_that_runs(name: &str, root: &str, layers: usize) -> bool {
-    let mut parts = name.strip_prefix(root).unwrap_or_default().split('.');
-    match parts.next() {
-        Some("layers") => parts.next().is_some_and(|n| n.parse().is_ok_and(|n: usize| n < layers)),
-        Some("embed_tokens" | "norm") => true,
-        _ => HEADS.iter().any(|head| name.starts_with(head.trim_end_matches("weight"))),
+fn is_in_a_part_that_runs(name: &str, root: &str, names: Names, layers: usize) -> bool {
+    let inner = name.strip_prefix(root).unwrap_or_default();
+    if let Some(numbered) = inner.strip_prefix(names.layers).and_then(|it| it.strip_prefix('.')) {
+        return numbered
+            .split('.')
+            .next()
+            .is_some_and(|n| n.parse().is_ok_and(|n: usize| n < layers));
     }
+    matches!(inner.split('.').next(), Some("embed_tokens" | "embeddings" | "norm"))
+        || names == Names::USUAL
+            && HEADS.iter().any(|head| name.starts_with(head.trim_end_matches("weight")))
 }

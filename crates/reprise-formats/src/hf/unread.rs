@@ -60,7 +60,7 @@ pub(crate) fn refuse(s: &Settings, config: &Config) -> Result<(), Error> {
     if s.is_unread(QUANTISATION) && !s.value(QUANTISATION).is_some_and(is_plain_fp8) {
         s.refuse_unless(QUANTISATION, &[json!(0), json!(false), json!({})])?;
     }
-    s.refuse_unread("is_causal", &[json!(true)])?;
+    s.refuse_unread("is_causal", &[json!(config.encoder.is_none())])?;
     s.refuse_unread("rope_scaling", s.value("rope_parameters").cloned().as_slice())?;
     refuse_other_scale(s, config)?;
     let each_layer = |item: Value| Value::from(vec![item; config.layers.len()]);

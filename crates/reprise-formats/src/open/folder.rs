@@ -2,7 +2,7 @@
 
 use std::path::Path;
 
-use super::companion;
+use super::{companion, pooler};
 use crate::file::Remote;
 use crate::hf::shards::Shards;
 use crate::hf::{self, CONFIG, GENERATION_CONFIG};
@@ -21,7 +21,7 @@ pub(crate) struct LanguageModel {
 impl LanguageModel {
     pub fn read(config_json: &Settings) -> Result<Self, Error> {
         let mut settings = hf::config::of_language_model(config_json)?;
-        let family = families::of_model_type(settings.require("model_type")?)?;
+        let family = families::of_config(&settings)?;
         settings.fill(family.defaults);
         settings.fill(hf::config::DEFAULTS);
         let config = (family.from_json)(&settings)?;
@@ -39,20 +39,35 @@ pub(super) fn open(folder: &Path, remote: Remote<'_>) -> Result<Checkpoint, Erro
     hf::suppression::refuse_other_rules(hf::suppression::source(&generation, &outer))?;
 
     let shards = Shards::open(folder, remote)?;
-    let (embed, output) = hf::tensors::embedding_and_output(&shards, &settings)?;
-    let mut tensors = family.tensors(Source::folder(&shards, &settings), &config)?;
-    hf::tensors::refuse_unread(&shards, config.layers.len(), folder)?;
+    let (embed, output, missing_head) = match hf::tensors::embedding_and_output(&shards, &settings)
+    {
+        Ok((embed, output)) => (embed, output, None),
+        // Only a model that generates needs its head.
+        Err(error) => (shards.tensor(&family.names.embedding(&shards))?, None, Some(error)),
+    };
+    let mut tensors = family.tensors(Source::folder(&shards, family.names, &settings), &config)?;
     tensors.insert(EMBED.into(), embed.renamed(EMBED.into()));
     tensors.extend(output.map(|output| (OUTPUT.into(), output.renamed(OUTPUT.into()))));
+    hf::tensors::refuse_unread(&shards, family.names, config.layers.len(), folder)?;
 
-    Ok(Checkpoint {
+    let mut checkpoint = Checkpoint {
         sampling: SamplingDefaults::from_generation_config(&generation)?,
         text: hf::text::read(folder, &[&outer, &settings, &generation])?,
+        pooler: None,
+        pooler_problem: None,
         format: "safetensors",
         family,
         config,
         tensors,
-    })
+    };
+    let weights = (&shards, family.names.root(&shards));
+    let found = pooler::of_folder(&checkpoint, folder, remote, &settings, weights);
+    match (found, missing_head) {
+        (found, None) => pooler::attach(&mut checkpoint, folder, found)?,
+        (Ok(None), Some(error)) => return Err(error),
+        (found, Some(_)) => pooler::attach_as_only_head(&mut checkpoint, folder, found)?,
+    }
+    Ok(checkpoint)
 }
 
 pub(super) fn open_text(folder: &Path) -> Result<TextAssets, Error> {

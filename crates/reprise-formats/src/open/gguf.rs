@@ -3,8 +3,8 @@
 use std::collections::BTreeMap;
 use std::path::Path;
 
-use super::companion;
 use super::folder::LanguageModel;
+use super::{companion, pooler};
 use crate::file::{ON_DISK, Remote};
 use crate::gguf::read::metadata::Metadata;
 use crate::gguf::read::tensors::take;
@@ -12,7 +12,8 @@ use crate::gguf::read::{extras, split, text};
 use crate::gguf::spec;
 use crate::tensor_map::{EMBED, OUTPUT, Source};
 use crate::{
-    Checkpoint, Config, Error, Family, Mixer, SamplingDefaults, Tensor, TextAssets, families,
+    Checkpoint, Config, Error, Family, Mixer, Pooler, SamplingDefaults, Tensor, TextAssets,
+    Vocabulary, families,
 };
 
 pub(super) fn open(path: &Path, remote: Remote<'_>) -> Result<Checkpoint, Error> {
@@ -36,17 +37,45 @@ pub(super) fn open(path: &Path, remote: Remote<'_>) -> Result<Checkpoint, Error>
             (family, config.validated(&first.file.path)?)
         }
     };
-    let tensors = tensors(stored, family, &config, &first.file.path)?;
+    let tensors = tensors(&mut stored, family, &config)?;
     let mut text = text::take(&mut first)?;
     text::truncate(&mut text, config.vocab_size);
-    Ok(Checkpoint {
+    let mut checkpoint = Checkpoint {
         tensors,
         sampling: SamplingDefaults::from_gguf(&first.metadata)?,
         text,
+        pooler: None,
+        pooler_problem: None,
         format: "GGUF",
         family,
         config,
-    })
+    };
+    let (path, left) = (&first.file.path, stored.len());
+    let found = pooler::of_gguf(&checkpoint, &first.metadata, &metadata.keys, &mut stored);
+    match found {
+        // A head of its own may have taken the place of the language model's.
+        Ok(Some((Pooler { generates: false, .. }, _))) | Err(_) if stored.len() < left => {
+            pooler::attach_as_only_head(&mut checkpoint, path, found)?;
+        }
+        _ => pooler::attach(&mut checkpoint, path, found)?,
+    }
+    // Converters keep only what the model computes with, so running without a tensor would be wrong.
+    if let Some(name) = stored.keys().next() {
+        return Err(Error::unsupported(path, format!("the extra tensor {name}")));
+    }
+    assume_end_tokens(&mut checkpoint);
+    Ok(checkpoint)
+}
+
+/// Encoders and embedders were trained with a token at the end of each text, which some files do not say.
+fn assume_end_tokens(Checkpoint { text, config, pooler, .. }: &mut Checkpoint) {
+    let Vocabulary::Gguf(vocabulary) = &mut text.vocabulary else { return };
+    if config.encoder.is_some() {
+        vocabulary.add_bos.get_or_insert(true);
+    }
+    if pooler.as_ref().is_some_and(|pooler| pooler.question.is_none()) {
+        vocabulary.add_eos.get_or_insert(true);
+    }
 }
 
 pub(super) fn open_text(path: &Path) -> Result<TextAssets, Error> {
@@ -63,23 +92,18 @@ fn with_tiled_heads(mut config: Config) -> Config {
     config
 }
 
-/// Gives the tensors their normalised names and row order.
+/// Takes the network's tensors out of `stored`, and gives them their normalised names and row order.
 fn tensors(
-    mut stored: BTreeMap<String, Tensor>,
+    stored: &mut BTreeMap<String, Tensor>,
     family: &Family,
     config: &Config,
-    path: &Path,
 ) -> Result<BTreeMap<String, Tensor>, Error> {
     let embed = stored.remove(spec::EMBED);
     let embed = embed.ok_or_else(|| Error::MissingTensor { name: spec::EMBED.into() })?;
-    let mut tensors = family.tensors(Source::Gguf(&mut stored), config)?;
+    let mut tensors = family.tensors(Source::Gguf(stored), config)?;
     tensors.insert(EMBED.into(), embed.renamed(EMBED.into()));
     if stored.contains_key(spec::OUTPUT) {
-        tensors.insert(OUTPUT.into(), take(&mut stored, spec::OUTPUT)?);
+        tensors.insert(OUTPUT.into(), take(stored, spec::OUTPUT)?);
     }
-    // Converters keep only what the model computes with, so running without a tensor would be wrong.
-    match stored.keys().next() {
-        Some(name) => Err(Error::unsupported(path, format!("the extra tensor {name}"))),
-        None => Ok(tensors),
-    }
+    Ok(tensors)
 }

@@ -4,6 +4,7 @@ pub mod companion;
 pub mod folder;
 mod gguf;
 pub mod location;
+mod pooler;
 #[cfg(test)]
 mod tests;
 

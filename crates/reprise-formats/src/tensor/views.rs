@@ -34,6 +34,15 @@ impl Tensor {
         Ok(parts)
     }
 
+    /// One row of a matrix.
+    pub(crate) fn row(&self, index: usize) -> Result<Tensor, Error> {
+        let Some(after) = self.rows().checked_sub(index.saturating_add(1)) else {
+            return Err(self.invalid(format!("it has no row {index}")));
+        };
+        let sizes = Vec::from_iter([index, 1, after].into_iter().filter(|&size| size > 0));
+        Ok(self.split(&sizes)?.remove(index.min(1)))
+    }
+
     /// The `count` tensors that are stacked in this one.
     pub(crate) fn unstack(&self, count: usize) -> Result<Vec<Tensor>, Error> {
         self.split(&vec![1; count])?.iter().map(|item| item.reshaped(&self.shape[1..])).collect()

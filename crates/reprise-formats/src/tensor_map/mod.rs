@@ -6,8 +6,9 @@ use std::collections::BTreeMap;
 
 use self::layout::{Layout, Layouts, Permutation};
 use crate::hf::shards::Shards;
-use crate::settings::Settings;
-use crate::{Config, Error, Tensor, gguf, hf};
+use crate::hf::tensors::Names;
+use crate::settings::{Setting, Settings};
+use crate::{Config, Error, Tensor, gguf};
 
 pub(crate) const EMBED: &str = "embed.weight";
 pub(crate) const OUTPUT: &str = "output.weight";
@@ -15,14 +16,14 @@ pub(crate) const OUTPUT: &str = "output.weight";
 /// The stored tensors.
 pub(crate) enum Source<'a> {
     /// The shards note which tensors are read, so that the others can be judged.
-    Folder { shards: &'a Shards, root: &'a str, settings: &'a Settings },
+    Folder { shards: &'a Shards, root: &'a str, layers: &'a str, settings: &'a Settings },
     /// Tensors are taken out, so that any left over can be refused.
     Gguf(&'a mut BTreeMap<String, Tensor>),
 }
 
 impl<'a> Source<'a> {
-    pub fn folder(shards: &'a Shards, settings: &'a Settings) -> Self {
-        Self::Folder { shards, root: hf::tensors::root(shards), settings }
+    pub fn folder(shards: &'a Shards, names: Names, settings: &'a Settings) -> Self {
+        Self::Folder { shards, root: names.root(shards), layers: names.layers, settings }
     }
 }
 
@@ -68,7 +69,7 @@ impl<'a> TensorMap<'a> {
 
     fn stored_name(&self, name: &str) -> String {
         match (&self.source, self.layer) {
-            (Source::Folder { root, .. }, Some(n)) => format!("{root}layers.{n}.{name}"),
+            (Source::Folder { root, layers, .. }, Some(n)) => format!("{root}{layers}.{n}.{name}"),
             (Source::Folder { root, .. }, None) => format!("{root}{name}"),
             (Source::Gguf(_), _) => self.gguf_name(name),
         }
@@ -86,11 +87,16 @@ impl<'a> TensorMap<'a> {
     }
 
     /// A key of config.json, or nothing for GGUF.
-    pub fn flag(&self, key: &str) -> Result<Option<bool>, Error> {
-        match &self.source {
-            Source::Folder { settings, .. } => Ok(Some(settings.get(key)? == Some(true))),
+    pub fn setting<T: Setting<'a>>(&self, key: &str) -> Result<Option<T>, Error> {
+        match self.source {
+            Source::Folder { settings, .. } => settings.get(key),
             Source::Gguf(_) => Ok(None),
         }
+    }
+
+    /// Whether a key of config.json is true, or nothing for GGUF.
+    pub fn flag(&self, key: &str) -> Result<Option<bool>, Error> {
+        Ok((!self.is_gguf()).then_some(self.setting(key)? == Some(true)))
     }
 
     pub fn take(&mut self, name: &str) -> Result<Tensor, Error> {
@@ -182,6 +188,21 @@ impl<'a> TensorMap<'a> {
         };
         let parts = if has_bias { &["weight", "bias"][..] } else { &["weight"] };
         parts.iter().map(|&part| Ok((part, self.take(&format!("{name}.{part}"))?))).collect()
+    }
+
+    /// A layer norm, with a bias if one is stored. The first BERT models have TensorFlow's names for the two.
+    pub fn layer_norm(&mut self, ours: &str, hf: &str, gguf: &str) -> Result<(), Error> {
+        let module = self.by_format(hf, gguf);
+        let is_old = self.has(&format!("{module}.gamma"));
+        for (part, old) in [("weight", "gamma"), ("bias", "beta")] {
+            let stored = format!("{module}.{}", if is_old { old } else { part });
+            if part == "weight" || self.has(&stored) {
+                let tensor = self.take(&stored)?;
+                self.gguf_stores(&format!("{gguf}.{part}"), &tensor);
+                self.put(&format!("{ours}.{part}"), tensor);
+            }
+        }
+        Ok(())
     }
 
     /// A norm over the residual stream.

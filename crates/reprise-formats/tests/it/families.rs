@@ -279,7 +279,7 @@ fn settings_that_cannot_be_honoured_are_named() {
         ("gpt_oss", json!({"quantization_config": {"quant_method": "awq"}}), "awq"),
         ("gpt_oss", json!({"num_local_experts": 3}), "[4, 128, 64]"),
         ("gemma3", json!({"attn_logit_softcapping": 50}), "attn_logit_softcapping"),
-        ("gemma3", json!({"use_bidirectional_attention": true}), "use_bidirectional_attention"),
+        ("gemma3", json!({"use_bidirectional_attention": "all"}), "use_bidirectional_attention"),
         ("gemma3", json!({"hidden_activation": "relu"}), "hidden_activation"),
         ("gemma4", json!({"use_bidirectional_attention": "all"}), "use_bidirectional_attention"),
         ("gemma4", json!({"num_kv_shared_layers": 3}), "num_kv_shared_layers"),

@@ -168,3 +168,39 @@ fn an_unwritable_cache_names_the_remedy() {
     fs::write(&mock.hub.cache, "a file").unwrap();
     assert_says(mock.resolve(REPO), "set HF_HOME");
 }
+
+const POOLING: [&str; 4] = [
+    "modules.json",
+    "sentence_bert_config.json",
+    "1_Pooling/config.json",
+    "2_Dense/model.safetensors",
+];
+
+#[test]
+fn the_files_for_pooling_are_fetched_and_a_cache_without_them_still_opens() {
+    let all = [&MODEL[..], &POOLING].concat();
+    let mut mock =
+        Mock::new(&[&all[..], &["2_Dense/pytorch_model.bin", "onnx/config.json"]].concat());
+    let folder = mock.resolve(REPO).unwrap();
+    assert_holds(&folder, &all);
+    assert_eq!(reprise_hub::files_of(&folder).len(), all.len());
+
+    POOLING.iter().for_each(|name| fs::remove_file(folder.join(name)).unwrap());
+    mock.hub.offline = true;
+    assert_holds(&mock.resolve(REPO).unwrap(), &MODEL);
+    mock.hub.offline = false;
+    assert_holds(&mock.resolve(REPO).unwrap(), &all);
+}
+
+#[test]
+fn an_encoder_that_transformers_has_cached_is_completed() {
+    let all = [&MODEL[..], &POOLING].concat();
+    let mock = Mock::new(&all);
+    plant_snapshot(&mock, &MODEL);
+    mock.state().files.insert("config.json".into(), br#"{"model_type": "bert"}"#.into());
+    mock.plant(&format!("snapshots/{COMMIT}/config.json"), r#"{"model_type": "bert"}"#);
+    for name in ["tokenizer_config.json", "chat_template.jinja", "generation_config.json"] {
+        mock.plant(&format!(".no_exist/{COMMIT}/{name}"), "");
+    }
+    assert!(mock.resolve(REPO).unwrap().join("1_Pooling/config.json").exists());
+}

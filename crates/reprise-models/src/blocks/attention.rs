@@ -18,6 +18,7 @@ pub struct Attention {
     head_dim: usize,
     output: Output,
     is_last_writer: bool,
+    is_encoder: bool,
 }
 
 /// What becomes of a projection before it attends or is stored.
@@ -74,6 +75,7 @@ impl Attention {
                 projection: loader.linear("attn.out", hidden, width)?,
             },
             is_last_writer: loader.is_last_writer(),
+            is_encoder: loader.plan.is_encoder,
         })
     }
 
@@ -85,7 +87,7 @@ impl Attention {
         self
     }
 
-    /// Attends from `normed`, after storing every row's K and V.
+    /// Attends from `normed`, after storing every row's K and V unless this is an encoder.
     pub fn apply(&self, step: &mut Step<'_>) -> Output {
         step.ops.linear(step.normed, &self.projections);
         // V may be made from K's projection, so it goes first. The rotations go last, where a device can
@@ -98,6 +100,11 @@ impl Attention {
             rotations.inspect(|&rotations| step.ops.rotate(to, self.head_dim, rotations));
         }
         if let Some([k, v]) = self.kv {
+            if self.is_encoder {
+                let (batch, qkv) = (step.batch, [self.q.to, k.to, v.to]);
+                step.encoder_ops().attend_both_ways(batch, self.layer, qkv, self.output.values);
+                return self.output;
+            }
             step.ops.store_kv(step.batch, self.layer, k.to, v.to);
         }
         if self.is_last_writer {

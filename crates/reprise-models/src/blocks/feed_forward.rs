@@ -1,4 +1,4 @@
-//! Gated feed-forward blocks, dense or routed.
+//! Feed-forward blocks, dense or routed.
 
 use reprise_backend::{Activation, Buffer, Experts, Glu, Height, Linear};
 use reprise_formats::Clamp;
@@ -8,20 +8,42 @@ use crate::layer::{Output, Step};
 use crate::loader::Loader;
 
 pub struct Mlp {
-    glu: Glu,
+    inner: Inner,
     output: Output,
+}
+
+/// What comes before an MLP's last projection.
+enum Inner {
+    Gated(Glu),
+    /// Only an encoder has no gate.
+    Plain(Linear, Activation),
 }
 
 impl Mlp {
     pub fn load(loader: &mut Loader<'_>, activation: Activation) -> Result<Self, Error> {
-        let size = loader.layer().mlp_size;
-        let (glu, down) = load_glu(loader, "mlp", size, activation)?;
-        Ok(Self { glu, output: Output { values: loader.buffer("gated", size), projection: down } })
+        let (size, hidden) = (loader.layer().mlp_size, loader.config.hidden_size);
+        let (inner, down) = if loader.plan.is_encoder && !loader.has("mlp.gate") {
+            let up = loader.linear("mlp.up", size, hidden)?;
+            (Inner::Plain(up, activation), loader.linear("mlp.down", hidden, size)?)
+        } else {
+            let (glu, down) = load_glu(loader, "mlp", size, activation)?;
+            (Inner::Gated(glu), down)
+        };
+        Ok(Self {
+            inner,
+            output: Output { values: loader.buffer("gated", size), projection: down },
+        })
     }
 
     /// Reads `normed`.
     pub fn apply(&self, step: &mut Step<'_>) -> Output {
-        step.ops.glu(step.normed, self.glu, self.output.values);
+        let (x, out) = (step.normed, self.output.values);
+        match self.inner {
+            Inner::Gated(glu) => step.ops.glu(x, glu, out),
+            Inner::Plain(up, activation) => {
+                step.encoder_ops().linear_activate(x, up, activation, out)
+            }
+        }
         self.output
     }
 }

@@ -25,6 +25,9 @@ pub fn load(loader: &mut Loader<'_>) -> Result<Vec<Box<dyn Layer>>, Error> {
         Ok(Box::new(Gemma::load(loader, attention)?))
     })?;
     layers.insert(0, Box::new(Scale((loader.config.hidden_size as f32).sqrt())));
+    if loader.config.encoder.is_some() {
+        layers.push(Box::new(loader.norm("norm")?));
+    }
     Ok(layers)
 }
 

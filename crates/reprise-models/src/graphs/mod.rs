@@ -1,9 +1,11 @@
 //! What the layers compute: a file for each [`Graph`].
 
+mod bert;
 mod gemma3;
 mod gemma4;
 mod llama;
 mod mixtral;
+mod modern_bert;
 mod qwen3_5;
 
 use reprise_formats::Graph;
@@ -12,7 +14,7 @@ use crate::Error;
 use crate::layer::Layer;
 use crate::loader::Loader;
 
-/// Loads the layers, and whatever else lies between the embedding and the final norm.
+/// Loads the layers, and whatever else lies between the embedding and the final norm. An encoder's include that norm.
 pub fn load(graph: Graph, loader: &mut Loader<'_>) -> Result<Vec<Box<dyn Layer>>, Error> {
     match graph {
         Graph::Llama => llama::load(loader),
@@ -20,5 +22,7 @@ pub fn load(graph: Graph, loader: &mut Loader<'_>) -> Result<Vec<Box<dyn Layer>>
         Graph::Qwen3_5 => qwen3_5::load(loader),
         Graph::Gemma3 => gemma3::load(loader),
         Graph::Gemma4 => gemma4::load(loader),
+        Graph::Bert => bert::load(loader),
+        Graph::ModernBert => modern_bert::load(loader),
     }
 }

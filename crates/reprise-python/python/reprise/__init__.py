@@ -20,8 +20,17 @@ from ._errors import (
     StateError,
 )
 from ._model import Model, ModelInfo
-from ._options import ChatOptions, ContextOptions, EngineOptions, GenerateOptions, LoadOptions
+from ._options import (
+    ChatOptions,
+    ContextOptions,
+    EmbedOptions,
+    EngineOptions,
+    GenerateOptions,
+    LoadOptions,
+    RerankOptions,
+)
 from ._progress import Progress
+from ._retrieval import Ranked
 from ._stream import Stream
 from ._tokenizer import Tokenizer
 
@@ -37,6 +46,7 @@ __all__ = [
     "ContextOptions",
     "DeviceError",
     "DownloadError",
+    "EmbedOptions",
     "Engine",
     "EngineOptions",
     "Error",
@@ -49,6 +59,8 @@ __all__ = [
     "ModelInfo",
     "ParseError",
     "Progress",
+    "Ranked",
+    "RerankOptions",
     "StateError",
     "Stats",
     "Stream",

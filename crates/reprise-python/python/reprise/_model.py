@@ -24,6 +24,9 @@ class ModelInfo:
     path: Path
     format: str
     architecture: str
+    generates: bool = True
+    embedding_size: int | None = None
+    reranks: bool = False
     parameters: int
     tensor_bytes: dict[str, int]
     cache_bytes_per_token: int

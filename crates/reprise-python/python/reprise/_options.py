@@ -98,6 +98,23 @@ class ChatOptions(GenerateOptions, TemplateOptions, total=False):
     thinking_budget_tokens: int | None
 
 
+class EmbedOptions(TypedDict, total=False):
+    """The options of `embed`."""
+
+    prompt_name: str | None
+    dimensions: int | None
+    truncate: bool | None
+
+
+class RerankOptions(TypedDict, total=False):
+    """The options of `rerank`."""
+
+    top_n: int | None
+    instruction: str | None
+    truncate: bool | None
+    max_tokens_per_doc: int | None
+
+
 def checked(function: str, options: Mapping[str, Any], known: type, schema: object = None) -> dict[str, Any]:
     """Refuses an unknown keyword as Python does, and gives the options the form that the engine reads."""
     for name in options:

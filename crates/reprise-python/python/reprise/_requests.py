@@ -1,13 +1,12 @@
 """The calls that `Model` and `Engine` share."""
 
-from abc import abstractmethod
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, TypeAlias, Unpack, overload
 
 from . import _native
 from ._answer import Answer
-from ._closing import Closing
 from ._options import Chat, ChatOptions, GenerateOptions, chat_request, checked, dumps
+from ._retrieval import Retrieval
 from ._schemas import Schema, T
 from ._stream import Stream, agather, gather
 from ._tokenizer import Tokenizer, Tokens, well_formed
@@ -18,11 +17,8 @@ Prompts: TypeAlias = "list[str] | tuple[str, ...] | Sequence[Sequence[int]]"
 Chats: TypeAlias = list[str] | tuple[str, ...] | Sequence[Sequence[Mapping[str, Any]]]
 
 
-class Requests(Closing):
+class Requests(Retrieval):
     _tokenizer: Tokenizer
-
-    @abstractmethod
-    def _engine(self) -> _native.Engine: ...
 
     @overload
     def chat(self, messages: Chat, *, schema: Schema[T] = None, **options: Unpack[ChatOptions]) -> Answer[T]: ...

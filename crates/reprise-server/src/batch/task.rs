@@ -6,8 +6,11 @@ use ring::digest::{SHA256, digest};
 use serde_json::Value;
 
 pub const ID_PREFIX: &str = "batch_req_";
-const ROUTES: [&str; 4] =
-    ["/v1/chat/completions", "/v1/completions", "/v1/responses", "/v1/messages"];
+#[rustfmt::skip]
+const ROUTES: [&str; 8] = [
+    "/v1/chat/completions", "/v1/completions", "/v1/responses", "/v1/messages",
+    "/v1/embeddings", "/v1/rerank", "/v2/rerank", "/rerank",
+];
 
 pub struct Task {
     /// A digest of the model's name and the request, by which a later run knows the result.

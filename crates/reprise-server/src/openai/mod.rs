@@ -2,6 +2,7 @@
 
 pub mod chat;
 mod completions;
+mod embeddings;
 mod models;
 mod responses;
 mod scores;
@@ -27,6 +28,7 @@ pub fn routes() -> Router<Arc<Service>> {
     Router::new()
         .route("/v1/chat/completions", post(chat::complete))
         .route("/v1/completions", post(completions::complete))
+        .route("/v1/embeddings", post(embeddings::create))
         .route("/v1/models", get(models::list))
         .route("/v1/models/{*id}", get(models::retrieve))
         .merge(responses::routes())
@@ -60,6 +62,9 @@ impl Failure {
                 ),
                 Some("context_length_exceeded"),
             ),
+            Error::Engine(reprise::Error::InputTooLong { .. }) => {
+                (format!("{error} with \"truncate\": true"), Some("context_length_exceeded"))
+            }
             Error::QueueFull { .. } => (error.to_string(), Some("rate_limit_exceeded")),
             Error::NotStored { field: "previous_response_id" } => {
                 (error.to_string(), Some("previous_response_not_found"))

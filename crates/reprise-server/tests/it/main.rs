@@ -14,6 +14,7 @@ mod logprobs;
 mod messages;
 mod metrics;
 mod responses;
+mod retrieval;
 mod sampling;
 mod slow_clients;
 mod structured;

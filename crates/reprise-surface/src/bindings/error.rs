@@ -60,7 +60,7 @@ impl From<reprise::Error> for Error {
                 ErrorKind::Model
             }
             Error::Device(_) => ErrorKind::Device,
-            Error::ContextFull { .. } => ErrorKind::ContextFull,
+            Error::ContextFull { .. } | Error::InputTooLong { .. } => ErrorKind::ContextFull,
             Error::State { .. } => ErrorKind::State,
             Error::Cancelled => ErrorKind::Cancelled,
             Error::StagePanicked | Error::Stopped => ErrorKind::Internal,

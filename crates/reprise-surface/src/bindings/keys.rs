@@ -17,7 +17,7 @@ pub struct Keys {
 }
 
 impl Keys {
-    /// Parses a caller's JSON. In messages and tools, half a surrogate pair becomes U+FFFD, since
+    /// Parses a caller's JSON. In messages, tools and texts to embed or rerank, half a surrogate pair becomes U+FFFD, since
     /// these quote what others have cut. In a setting it is a mistake.
     pub fn parse(json: &str) -> serde_json::Result<Value> {
         let Ok(keys) = serde_json::from_str::<BTreeMap<String, &RawValue>>(json) else {
@@ -25,7 +25,7 @@ impl Keys {
         };
         let parse = |(key, value): (String, &RawValue)| {
             let value = match &*key {
-                "messages" | "tools" => {
+                "messages" | "tools" | "input" | "query" | "documents" => {
                     serde_json::from_slice(&replace_lone_surrogates(value.get().as_bytes()))
                 }
                 _ => serde_json::from_str(value.get()),

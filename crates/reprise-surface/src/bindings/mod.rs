@@ -8,8 +8,10 @@ mod error;
 mod keys;
 mod model;
 mod requests;
+mod retrieval;
 
 pub use self::answer::{Piece, PieceKind, answer_json, record};
 pub use self::error::{Error, ErrorKind, Result};
 pub use self::keys::Keys;
 pub use self::model::info;
+pub use self::retrieval::{ranking_json, usage_json};

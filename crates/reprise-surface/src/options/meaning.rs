@@ -3,8 +3,8 @@
 use std::path::Path;
 
 use reprise::{
-    ChatRequest, ContextOptions, Dry, GenerateOptions, Grammar, Guidance, Loader, Model, Sampling,
-    Speculation, Xtc,
+    ChatRequest, ContextOptions, Dry, EmbedRequest, GenerateOptions, Grammar, Guidance, Input,
+    Loader, Model, RerankRequest, Sampling, Speculation, Xtc,
 };
 
 use super::schema::*;
@@ -256,5 +256,26 @@ impl From<LimitOptions> for ContextOptions {
             options.speculation = Speculation::Off;
         }
         options
+    }
+}
+
+impl EmbedOptions {
+    /// A request to embed `input` in this way.
+    pub fn request(self, input: impl IntoIterator<Item = impl Into<Input>>) -> EmbedRequest {
+        let mut request = EmbedRequest::new(input);
+        (request.prompt_name, request.dimensions) = (self.prompt_name, self.dimensions);
+        request.truncate = self.truncate.unwrap_or(false);
+        request
+    }
+}
+
+impl RerankOptions {
+    /// A request to rerank `documents` in this way.
+    pub fn request(self, query: String, documents: Vec<String>) -> RerankRequest {
+        let mut request = RerankRequest::new(query, documents);
+        (request.top_n, request.instruction) = (self.top_n, self.instruction);
+        request.truncate = self.truncate.unwrap_or(false);
+        request.max_tokens_per_doc = self.max_tokens_per_doc;
+        request
     }
 }

@@ -75,7 +75,7 @@ macro_rules! declare {
         )+}
     )+) => {$(
         $(#[doc = $about])+
-        #[derive(Clone, Debug, Default)]
+        #[derive(Clone, Debug, Default, PartialEq)]
         pub struct $group {
             $($(#[doc = $help])+ pub $name: Option<$value>,)+
         }

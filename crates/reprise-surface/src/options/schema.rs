@@ -116,6 +116,28 @@ declare! {
         thinking_budget_tokens | thinking_token_budget | reasoning_budget_tokens: Limit;
     }
 
+    /// How texts are embedded.
+    EmbedOptions {
+        /// Puts this one of the model's prompts before each text, such as query or document.
+        prompt_name: String;
+        /// Keeps only the first so many values of each vector.
+        dimensions: usize;
+        /// Cuts a text that is too long, where otherwise that is an error.
+        truncate | truncation: bool;
+    }
+
+    /// How documents are reranked.
+    RerankOptions {
+        /// Gives only so many of the best.
+        top_n | top_k: usize;
+        /// What counts as relevant, for a model that takes an instruction.
+        instruction: String;
+        /// Cuts a pair that is too long, where otherwise that is an error.
+        truncate | truncation: bool;
+        /// Cuts each document to so many tokens, and implies truncation.
+        max_tokens_per_doc: usize;
+    }
+
     /// How a model is loaded.
     LoadOptions {
         /// What the model runs on: cpu, gpu or gpu:N.

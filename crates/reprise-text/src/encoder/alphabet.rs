@@ -40,6 +40,13 @@ pub(crate) fn write_with_spaces(spelling: &str, mark: char, bytes: &mut Vec<u8>)
     }
 }
 
+/// Appends a spelling of WordPiece: one that goes on with a word without its `prefix`, and any other after a space.
+pub(crate) fn write_word_piece(spelling: &str, prefix: &str, bytes: &mut Vec<u8>) {
+    let inner = spelling.strip_prefix(prefix);
+    bytes.extend((inner.is_none() && !spelling.is_empty()).then_some(b' '));
+    bytes.extend_from_slice(inner.unwrap_or(spelling).as_bytes());
+}
+
 /// The byte that a token such as `<0x0A>` stands for.
 pub(crate) fn fallback_byte(spelling: &str) -> Option<u8> {
     let digits = spelling.strip_prefix("<0x")?.strip_suffix('>')?;

@@ -3,6 +3,7 @@
 pub(crate) mod added;
 pub(crate) mod alphabet;
 mod bound;
+pub(crate) mod charsmap;
 mod merge;
 pub(crate) mod model;
 pub(crate) mod normalizer;

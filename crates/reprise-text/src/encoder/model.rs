@@ -3,18 +3,54 @@
 use hashbrown::{HashMap, HashSet};
 use tokenizers::Model as _;
 use tokenizers::models::unigram::Unigram;
+use tokenizers::models::wordpiece::WordPiece;
 
 use super::merge::{Merge, Merger, Symbol, characters};
 use super::table::Spellings;
 use crate::Error;
 
+/// BERT's settings for WordPiece: what the tokens inside a word start with, and the most characters in a word.
+pub(crate) const INNER_PREFIX: &str = "##";
+pub(crate) const LONGEST_WORD: usize = 100;
+
 pub(crate) enum Model {
     Bpe(Bpe),
     SentencePiece(SentencePiece),
     Unigram(Box<Unigram>),
+    WordPiece(Box<WordPiece>),
 }
 
 impl Model {
+    /// `scored` are the spellings and scores, by id.
+    pub fn unigram<'a>(
+        scored: impl Iterator<Item = (&'a str, f64)>,
+        unknown: Option<usize>,
+        byte_fallback: bool,
+    ) -> Result<Self, Error> {
+        let scored = scored.map(|(spelling, score)| (spelling.to_owned(), score)).collect();
+        Ok(Self::Unigram(Box::new(
+            Unigram::from(scored, unknown, byte_fallback).map_err(Error::invalid)?,
+        )))
+    }
+
+    /// `spellings` are by id, and those inside a word start with `prefix`. A word of more than `longest` characters
+    /// is `unknown`.
+    pub fn word_piece(
+        spellings: impl Iterator<Item = String>,
+        prefix: &str,
+        unknown: u32,
+        longest: usize,
+    ) -> Result<Self, Error> {
+        // No word is empty, so only an unknown one comes to this spelling.
+        let known = spellings.zip(0..).filter(|(spelling, _)| !spelling.is_empty());
+        let vocabulary: tokenizers::models::bpe::Vocab =
+            known.chain([(String::new(), unknown)]).collect();
+        let builder = WordPiece::builder().vocab(vocabulary).unk_token(String::new());
+        let builder =
+            builder.continuing_subword_prefix(prefix.into()).max_input_chars_per_word(longest);
+        Ok(Self::WordPiece(Box::new(builder.build().map_err(Error::invalid)?)))
+    }
+
     pub(super) fn encode(
         &self,
         word: &str,
@@ -27,6 +63,9 @@ impl Model {
             Self::Unigram(model) => {
                 ids.extend(model.tokenize(word).map_err(Error::encode)?.iter().map(|t| t.id));
             }
+            Self::WordPiece(model) => {
+                ids.extend(model.tokenize(word).map_err(Error::encode)?.iter().map(|t| t.id));
+            }
         }
         Ok(())
     }
@@ -36,7 +75,7 @@ impl Model {
         match self {
             Self::Bpe(model) if !model.merges_fallbacks() => Some(model.spellings.iter()),
             Self::SentencePiece(model) => Some(model.spellings.iter()),
-            Self::Bpe(_) | Self::Unigram(_) => None,
+            Self::Bpe(_) | Self::Unigram(_) | Self::WordPiece(_) => None,
         }
     }
 

@@ -5,7 +5,8 @@
 
 use std::borrow::Cow;
 
-use tokenizers::{NormalizedString, Normalizer as _, NormalizerWrapper};
+use tokenizers::normalizers::{BertNormalizer, Precompiled};
+use tokenizers::{NormalizedString, NormalizerWrapper};
 
 use super::words::Position;
 use crate::Error;
@@ -22,6 +23,8 @@ pub(crate) enum Step {
     Nfc,
     Prepend(String),
     Replace { from: String, to: String },
+    Bert(BertNormalizer),
+    Precompiled(Box<Precompiled>),
     Other(NormalizerWrapper),
 }
 
@@ -35,11 +38,9 @@ impl Normalizer {
                 Step::Prepend(_) if normalized.is_empty() => continue,
                 Step::Prepend(prefix) => format!("{prefix}{normalized}"),
                 Step::Replace { from, to } => normalized.replace(from, to),
-                Step::Other(step) => {
-                    let mut tracked = NormalizedString::from(&*normalized);
-                    step.normalize(&mut tracked).map_err(Error::encode)?;
-                    tracked.get().to_owned()
-                }
+                Step::Bert(step) => for_bert(step, &normalized)?,
+                Step::Precompiled(step) => step.normalize_string(&normalized),
+                Step::Other(step) => tracked(step, &normalized)?,
             });
             if normalized.len() > MAX_GROWTH * (text.len() + 1) {
                 return Err(Error::encode("the tokenizer's normalizer keeps lengthening it"));
@@ -47,6 +48,34 @@ impl Normalizer {
         }
         Ok(normalized)
     }
+}
+
+fn tracked(step: &impl tokenizers::Normalizer, text: &str) -> Result<String, Error> {
+    let mut tracked = NormalizedString::from(text);
+    step.normalize(&mut tracked).map_err(Error::encode)?;
+    Ok(tracked.get().to_owned())
+}
+
+/// Printable ASCII can only change its case, so the library gets just the stretches between.
+fn for_bert(step: &BertNormalizer, mut text: &str) -> Result<String, Error> {
+    let is_plain = |letter: char| matches!(letter, ' '..='~');
+    let mut normalized = String::with_capacity(text.len());
+    while !text.is_empty() {
+        let (plain, rest) = text.split_at(text.find(|it| !is_plain(it)).unwrap_or(text.len()));
+        let start = normalized.len();
+        normalized += plain;
+        if step.lowercase {
+            normalized[start..].make_ascii_lowercase();
+        }
+        let ends_piece = |&(at, letter): &(usize, char)| {
+            is_plain(letter) || at >= PIECE_BYTES && stands_alone(letter)
+        };
+        let other;
+        (other, text) =
+            rest.split_at(rest.char_indices().find(ends_piece).map_or(rest.len(), |it| it.0));
+        normalized += &tracked(step, other)?;
+    }
+    Ok(normalized)
 }
 
 /// Unicode's normal form C.

@@ -8,6 +8,7 @@ use tokenizers::{
     OffsetReferential, OffsetType, PreTokenizedString, PreTokenizer as _, PreTokenizerWrapper,
     SplitDelimiterBehavior,
 };
+use unicode_categories::UnicodeCategories;
 
 use super::alphabet::{SPACE_MARK, byte_to_char};
 use crate::Error;
@@ -27,6 +28,8 @@ pub(crate) enum WordSplitter {
     ByteLevel(Vec<Regex>),
     /// SentencePiece's form: the text is one word, with its spaces marked.
     Marked { adds_space: bool },
+    /// BERT's form: whitespace parts the words, and each mark of punctuation is one. It needs no offsets either.
+    Bert,
     /// Any other steps of tokenizer.json.
     General(Vec<PreTokenizerWrapper>),
 }
@@ -48,6 +51,7 @@ impl WordSplitter {
         match self {
             Self::ByteLevel(_) => Some(Box::new(text.bytes().map(byte_to_char))),
             Self::Marked { .. } => Some(Box::new(mark_spaces(letters, SPACE_MARK))),
+            Self::Bert => None,
             Self::General(steps) => steps.iter().try_fold(letters, letters_after),
         }
     }
@@ -73,6 +77,15 @@ impl WordSplitter {
                 let marked = mark_spaces(text.chars(), SPACE_MARK);
                 emit(&prefix.into_iter().chain(marked).collect::<String>())
             }
+            Self::Bert => {
+                let pieces =
+                    text.split_whitespace().flat_map(|it| it.split_inclusive(is_punctuation));
+                let words = pieces.flat_map(|piece| {
+                    let word = piece.strip_suffix(is_punctuation).unwrap_or(piece);
+                    [word, &piece[word.len()..]]
+                });
+                words.filter(|word| !word.is_empty()).try_for_each(emit)
+            }
             Self::General(steps) if steps.is_empty() => emit(text),
             Self::General(steps) => {
                 let mut words = PreTokenizedString::from(text);
@@ -84,6 +97,11 @@ impl WordSplitter {
             }
         }
     }
+}
+
+/// BERT counts ASCII's symbols too.
+fn is_punctuation(letter: char) -> bool {
+    if letter.is_ascii() { letter.is_ascii_punctuation() } else { letter.is_punctuation() }
 }
 
 fn mark_spaces(letters: impl Iterator<Item = char>, mark: char) -> impl Iterator<Item = char> {

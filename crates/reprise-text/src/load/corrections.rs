@@ -68,6 +68,25 @@ pub(super) fn correct(vocabulary: &mut GgufVocabulary, end_tokens: &[u32]) {
         // The first files say false by mistake, and the model writes nonsense without it.
         vocabulary.add_bos = Some(true);
     }
+    // Older files do not say so.
+    vocabulary.nfc |= vocabulary.pre.as_deref() == Some("modern-bert");
+    if vocabulary.model == "bert" {
+        name_berts_tokens(vocabulary);
+    }
+}
+
+/// Converters have named these in several ways, or not at all. A text ends with the separator.
+fn name_berts_tokens(vocabulary: &mut GgufVocabulary) {
+    let GgufVocabulary { tokens, kinds, bos, eos, unknown, separator, .. } = vocabulary;
+    for (role, spelling) in [(bos, "[CLS]"), (unknown, "[UNK]"), (&mut *separator, "[SEP]")] {
+        *role = tokens.iter().position(|it| it == spelling).map(|id| id as u32).or(*role);
+        if let Some(kind) = role.and_then(|id| kinds.get_mut(id as usize)) {
+            *kind = TokenKind::Control;
+        }
+    }
+    *eos = separator.or(*eos);
+    // llama.cpp adds both, whatever a file says.
+    (vocabulary.add_bos, vocabulary.add_eos) = (Some(true), Some(true));
 }
 
 pub(super) fn end_tokens(vocabulary: &GgufVocabulary) -> Vec<u32> {

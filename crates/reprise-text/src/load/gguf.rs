@@ -1,16 +1,21 @@
-//! The vocabulary inside a GGUF file: byte-level BPE, SentencePiece, or Gemma 4's mix of both.
+//! The vocabulary inside a GGUF file: byte-level BPE, SentencePiece, Gemma 4's mix of both, WordPiece or Unigram.
 
 use reprise_formats::{GgufVocabulary, PreTokenizer, TokenKind};
+use tokenizers::normalizers::BertNormalizer;
+use tokenizers::pre_tokenizers::metaspace::{Metaspace, PrependScheme};
+use tokenizers::pre_tokenizers::whitespace::WhitespaceSplit;
 
-use super::{Loaded, byte_tokens, corrections, index, special_ids, split_merge};
+use super::{
+    Loaded, PairFormat, byte_tokens, corrections, index, ordinary, special_ids, split_merge,
+};
 use crate::Error;
-use crate::encoder::Encoder;
 use crate::encoder::added::AddedToken;
 use crate::encoder::alphabet::{SPACE_MARK, fallback_byte, write_byte_level, write_with_spaces};
-use crate::encoder::model::{Bpe, Fallback, Model, SentencePiece};
+use crate::encoder::model::{Bpe, Fallback, INNER_PREFIX, LONGEST_WORD, Model, SentencePiece};
 use crate::encoder::normalizer::{Normalizer, Step};
 use crate::encoder::table::ByteTable;
 use crate::encoder::words::WordSplitter;
+use crate::encoder::{Encoder, charsmap};
 
 /// Phi-3's and Phi-4-mini's added tokens swallow the whitespace after them, which GGUF cannot say.
 /// Each of the two vocabularies is known by a pair of its tokens.
@@ -35,10 +40,13 @@ pub(super) fn load(mut vocabulary: GgufVocabulary) -> Result<Loaded, Error> {
         "gpt2" => byte_level(&vocabulary, &special)?,
         "llama" => sentence_piece(&mut vocabulary, &special),
         "gemma4" => gemma4(&vocabulary, &special)?,
+        "bert" => word_piece(&vocabulary, &special)?,
+        "t5" => unigram(&vocabulary, &special)?,
         other => return Err(Error::UnsupportedTokenizer(format!("the GGUF model {other:?}"))),
     };
     if vocabulary.nfc {
-        scheme.normalizer = Normalizer(vec![Step::Nfc]);
+        scheme.normalizer.0.retain(|step| !matches!(step, Step::Nfc));
+        scheme.normalizer.0.insert(0, Step::Nfc);
     }
     let mut bytes = ByteTable::default();
     for (spelling, kind) in vocabulary.tokens.iter().zip(&vocabulary.kinds) {
@@ -56,8 +64,20 @@ pub(super) fn load(mut vocabulary: GgufVocabulary) -> Result<Loaded, Error> {
         special,
         prefix: Vec::from_iter(vocabulary.bos.filter(|_| add_bos)),
         suffix: Vec::from_iter(vocabulary.eos.filter(|_| vocabulary.add_eos == Some(true))),
+        pair: pair(&vocabulary),
         end_tokens: end_tokens.into_iter().chain(vocabulary.eos).collect(),
         strips_leading_space: scheme.adds_space,
+    })
+}
+
+/// GGUF does not say how a pair is joined. The vocabularies that come from fairseq do it in RoBERTa's way.
+fn pair(vocabulary: &GgufVocabulary) -> Option<PairFormat> {
+    let (first, separator) = (vocabulary.bos?, vocabulary.separator.or(vocabulary.eos)?);
+    let is_fairseq = vocabulary.tokens.get(separator as usize)? == "</s>";
+    Some(if is_fairseq {
+        PairFormat::roberta(first, separator)
+    } else {
+        PairFormat::bert(first, separator)
     })
 }
 
@@ -104,6 +124,50 @@ fn sentence_piece(vocabulary: &mut GgufVocabulary, special: &[u32]) -> Scheme {
 fn gemma4(vocabulary: &GgufVocabulary, special: &[u32]) -> Result<Scheme, Error> {
     let model = bpe(vocabulary, special, false, byte_fallback(vocabulary))?;
     Ok(marked(model, vocabulary.add_space_prefix.unwrap_or(false)))
+}
+
+/// GGUF marks the pieces that begin a word, where WordPiece marks the others.
+fn word_piece(vocabulary: &GgufVocabulary, special: &[u32]) -> Result<Scheme, Error> {
+    let unknown = vocabulary.unknown.ok_or_else(|| Error::invalid("it has no unknown token"))?;
+    let respelled =
+        ordinary(spellings(vocabulary), special).map(|it| match it.strip_prefix(SPACE_MARK) {
+            Some(first) => first.into(),
+            None if it.is_empty() => String::new(),
+            None => format!("{INNER_PREFIX}{it}"),
+        });
+    let model = Model::word_piece(respelled, INNER_PREFIX, unknown, LONGEST_WORD)?;
+    let lowercase = vocabulary.lowercase.unwrap_or(true);
+    let step = Step::Bert(BertNormalizer::new(true, true, vocabulary.strip_accents, lowercase));
+    Ok(Scheme {
+        normalizer: Normalizer(vec![step]),
+        splitter: WordSplitter::Bert,
+        ..marked(model, true)
+    })
+}
+
+/// With the steps that transformers gives XLM-RoBERTa.
+fn unigram(vocabulary: &GgufVocabulary, special: &[u32]) -> Result<Scheme, Error> {
+    if vocabulary.scores.len() != vocabulary.tokens.len() {
+        return Err(Error::invalid("its tokens have no scores"));
+    }
+    let scores = vocabulary.scores.iter().zip(&vocabulary.kinds);
+    // The lowest score sets that of an unknown character, so the padding's must not count.
+    let scores =
+        scores.map(|(&score, &kind)| if kind == TokenKind::Unused { 0.0 } else { score.into() });
+    let scored = ordinary(spellings(vocabulary), special).zip(scores);
+    let model = Model::unigram(scored, vocabulary.unknown.map(|id| id as usize), false)?;
+    let adds_space = vocabulary.add_space_prefix.unwrap_or(true);
+    let scheme = if adds_space { PrependScheme::Always } else { PrependScheme::Never };
+    let steps = vec![WhitespaceSplit.into(), Metaspace::new(SPACE_MARK, scheme, true).into()];
+    let map =
+        Some(&vocabulary.charsmap).filter(|map| !map.is_empty()).map(|map| charsmap::load(map));
+    Ok(Scheme {
+        normalizer: Normalizer(Vec::from_iter(
+            map.transpose()?.map(|map| Step::Precompiled(Box::new(map))),
+        )),
+        splitter: WordSplitter::General(steps),
+        ..marked(model, adds_space)
+    })
 }
 
 /// The scheme of a vocabulary that spells a space with a mark.

@@ -7,14 +7,14 @@ use hashbrown::HashMap;
 use serde::Deserialize;
 use serde_json::Value;
 use serde_json::value::RawValue;
-use tokenizers::models::unigram::Unigram;
 
-use super::json_steps::{Steps, affixes};
+use super::json_steps::Steps;
+use super::post_processor::{self, Affixes};
 use super::{Loaded, byte_tokens, index, ordinary, special_ids, split_merge};
 use crate::Error;
 use crate::encoder::Encoder;
 use crate::encoder::added::AddedToken;
-use crate::encoder::model::{Bpe, Fallback, Model};
+use crate::encoder::model::{Bpe, Fallback, INNER_PREFIX, LONGEST_WORD, Model};
 use crate::encoder::table::ByteTable;
 
 /// How many ids may have no token. Bounds what a huge id can make us allocate.
@@ -53,6 +53,7 @@ struct ModelFile<'a> {
     dropout: Option<f32>,
     continuing_subword_prefix: Option<String>,
     end_of_word_suffix: Option<String>,
+    max_input_chars_per_word: Option<usize>,
 }
 
 /// A string that borrows from the file unless it has escapes.
@@ -88,10 +89,14 @@ pub(super) fn load(
     drop(added_by_id);
 
     let model = match scores {
-        Some(scores) => file.model.unigram(ordinary(spellings(), &special).zip(scores))?,
+        Some(scores) => {
+            let scored = ordinary(spellings(), &special).zip(scores);
+            Model::unigram(scored, file.model.unk_id, file.model.byte_fallback.unwrap_or(false))?
+        }
+        None if file.model.kind() == "WordPiece" => file.model.word_piece(&tokens, &special)?,
         None => file.model.bpe(&tokens, &special)?,
     };
-    let (prefix, suffix) = affixes(&file.post_processor)?;
+    let Affixes { prefix, suffix, pair } = post_processor::read(&file.post_processor)?;
     let eos = added.iter().find(|token| Some(&token.content) == named_tokens.get("eos_token"));
     Ok(Loaded {
         end_tokens: Vec::from_iter(eos.map(|token| token.id)),
@@ -100,6 +105,7 @@ pub(super) fn load(
         special,
         prefix,
         suffix,
+        pair,
         strips_leading_space: steps.decoder.strips_leading_space,
     })
 }
@@ -109,11 +115,19 @@ fn parse<'a, T: Deserialize<'a>>(json: &'a str, what: &str) -> Result<T, Error> 
 }
 
 impl<'a> ModelFile<'a> {
+    /// The oldest files do not say it.
+    fn kind(&self) -> &str {
+        self.kind.as_deref().unwrap_or(match (self.merges, self.max_input_chars_per_word) {
+            (Some(_), _) => "BPE",
+            (None, Some(_)) => "WordPiece",
+            (None, None) => "Unigram",
+        })
+    }
+
     /// The spellings by id, and their scores if this is a Unigram model.
     fn tokens(&self) -> Result<(Vec<Text<'a>>, Option<Vec<f64>>), Error> {
-        let untagged = if self.merges.is_some() { "BPE" } else { "Unigram" };
-        match self.kind.as_deref().unwrap_or(untagged) {
-            "BPE" => Ok((by_id(parse(self.vocab.get(), "its vocabulary")?)?, None)),
+        match self.kind() {
+            "BPE" | "WordPiece" => Ok((by_id(parse(self.vocab.get(), "its vocabulary")?)?, None)),
             "Unigram" => {
                 let scored: Vec<(Text, f64)> = parse(self.vocab.get(), "its vocabulary")?;
                 let (tokens, scores) = scored.into_iter().unzip();
@@ -123,10 +137,19 @@ impl<'a> ModelFile<'a> {
         }
     }
 
-    fn unigram<'t>(&self, scored: impl Iterator<Item = (&'t str, f64)>) -> Result<Model, Error> {
-        let scored = scored.map(|(spelling, score)| (spelling.to_owned(), score)).collect();
-        let model = Unigram::from(scored, self.unk_id, self.byte_fallback.unwrap_or(false));
-        Ok(Model::Unigram(Box::new(model.map_err(Error::invalid)?)))
+    fn word_piece(&self, tokens: &[Text], special: &[u32]) -> Result<Model, Error> {
+        let spellings = || tokens.iter().map(|token| &*token.0);
+        let unknown = spellings().position(|it| Some(it) == self.unk_token.as_deref());
+        let unknown = unknown.ok_or_else(|| Error::invalid("it has no unknown token"))? as u32;
+        let prefix = self.continuing_subword_prefix.as_deref().unwrap_or(INNER_PREFIX);
+        // Finding a word's pieces takes a time that grows with the cube of its length.
+        let longest = self.max_input_chars_per_word.unwrap_or(LONGEST_WORD).min(10 * LONGEST_WORD);
+        Model::word_piece(
+            ordinary(spellings(), special).map(String::from),
+            prefix,
+            unknown,
+            longest,
+        )
     }
 
     fn bpe(&self, tokens: &[Text], special: &[u32]) -> Result<Model, Error> {

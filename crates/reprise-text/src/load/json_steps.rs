@@ -1,6 +1,6 @@
-//! The steps around the vocabulary in tokenizer.json: normalizer, pre-tokenizer, post-processor
-//! and decoder.
+//! The steps around the vocabulary in tokenizer.json: normalizer, pre-tokenizer and decoder.
 
+use base64::prelude::{BASE64_STANDARD, Engine as _};
 use reprise_formats::GPT2_PATTERN;
 use serde::Deserialize;
 use serde_json::{Value, json};
@@ -8,12 +8,16 @@ use tokenizers::NormalizerWrapper;
 
 use crate::Error;
 use crate::encoder::added::AddedToken;
-use crate::encoder::alphabet::{SPACE_MARK, fallback_byte, write_byte_level, write_with_spaces};
+use crate::encoder::alphabet::{
+    SPACE_MARK, fallback_byte, write_byte_level, write_with_spaces, write_word_piece,
+};
+use crate::encoder::charsmap;
+use crate::encoder::model::INNER_PREFIX;
 use crate::encoder::normalizer::{Normalizer, Step};
 use crate::encoder::words::WordSplitter;
 
 /// Real files have at most about eight steps of a kind.
-const MAX_STEPS: usize = 32;
+pub(super) const MAX_STEPS: usize = 32;
 /// The most text that one normalizer step may put in for a match.
 const MAX_INSERTED_BYTES: usize = 16;
 
@@ -69,7 +73,7 @@ impl Steps {
 }
 
 /// The steps of a section in order, out of any nested sequences, whose list is called `key`.
-fn flatten<'a>(section: &'a Value, key: &str) -> Result<Vec<&'a Value>, Error> {
+pub(super) fn flatten<'a>(section: &'a Value, key: &str) -> Result<Vec<&'a Value>, Error> {
     let (mut steps, mut pending) = (Vec::new(), vec![section]);
     while let Some(step) = pending.pop() {
         match step[key].as_array() {
@@ -86,21 +90,27 @@ fn flatten<'a>(section: &'a Value, key: &str) -> Result<Vec<&'a Value>, Error> {
     Ok(steps)
 }
 
-fn unsupported(section: &str, step: &Value) -> Error {
+pub(super) fn unsupported(section: &str, step: &Value) -> Error {
     Error::UnsupportedTokenizer(format!("the {section} {:.200}", step.to_string()))
 }
 
 fn read_normalizer(steps: &[&Value]) -> Result<Normalizer, Error> {
     let read = |&step: &&Value| {
         let inserted = step["content"].as_str().or(step["prepend"].as_str()).unwrap_or_default();
-        // The library trusts the sizes and offsets in a precompiled map.
-        let precompiled = step["type"] == "Precompiled";
-        if precompiled || inserted.len() > MAX_INSERTED_BYTES || matches_nothing(&step["pattern"]) {
+        if step["type"] == "Precompiled" {
+            let map = step["precompiled_charsmap"]
+                .as_str()
+                .and_then(|it| BASE64_STANDARD.decode(it).ok());
+            let map = map.ok_or_else(|| unsupported("normalizer", step))?;
+            return Ok(Step::Precompiled(Box::new(charsmap::load(&map)?)));
+        }
+        if inserted.len() > MAX_INSERTED_BYTES || matches_nothing(&step["pattern"]) {
             return Err(unsupported("normalizer", step));
         }
         let parsed = Deserialize::deserialize(step).map_err(|_| unsupported("normalizer", step))?;
         Ok(match (parsed, step["pattern"]["String"].as_str()) {
             (NormalizerWrapper::NFC(_), _) => Step::Nfc,
+            (NormalizerWrapper::BertNormalizer(step), _) => Step::Bert(step),
             (NormalizerWrapper::Prepend(step), _) => Step::Prepend(step.prepend),
             (NormalizerWrapper::Replace(step), Some(from)) => {
                 Step::Replace { from: from.into(), to: step.content }
@@ -120,6 +130,9 @@ fn matches_nothing(pattern: &Value) -> bool {
 fn read_splitter(steps: &[&Value]) -> Result<WordSplitter, Error> {
     if let Some(patterns) = byte_level_patterns(steps) {
         return WordSplitter::byte_level(&patterns);
+    }
+    if matches!(steps, [step] if step["type"] == "BertPreTokenizer") {
+        return Ok(WordSplitter::Bert);
     }
     // Each of these lengthens the text, so repeating one would grow it exponentially.
     for kind in ["ByteLevel", "Metaspace"] {
@@ -149,36 +162,14 @@ fn byte_level_patterns<'a>(steps: &[&'a Value]) -> Option<Vec<&'a str>> {
     patterns.chain((last["use_regex"] != false).then_some(Some(GPT2_PATTERN))).collect()
 }
 
-/// The tokens that the post-processor puts before and after a text.
-pub(super) fn affixes(post_processor: &Value) -> Result<(Vec<u32>, Vec<u32>), Error> {
-    let (mut prefix, mut suffix) = (Vec::new(), Vec::new());
-    for step in flatten(post_processor, "processors")? {
-        if step["type"] == "ByteLevel" {
-            continue; // It only adjusts offsets.
-        }
-        let refuse = || unsupported("post-processor", step);
-        let pieces =
-            step["single"].as_array().filter(|p| p.len() <= MAX_STEPS).ok_or_else(refuse)?;
-        let text = pieces.iter().position(|p| p["Sequence"].is_object()).ok_or_else(refuse)?;
-        let ids = |pieces: &[Value]| {
-            let lists = pieces.iter().map(|piece| {
-                let name = piece["SpecialToken"]["id"].as_str()?;
-                Vec::<u32>::deserialize(&step["special_tokens"][name]["ids"]).ok()
-            });
-            lists.collect::<Option<Vec<_>>>().map(|lists| lists.concat()).ok_or_else(refuse)
-        };
-        prefix.splice(..0, ids(&pieces[..text])?);
-        suffix.extend(ids(&pieces[text + 1..])?);
-    }
-    Ok((prefix, suffix))
-}
-
 /// What the decoder does to a single token.
 #[derive(Default)]
 pub(super) struct Decoder {
     byte_level: bool,
     byte_fallback: bool,
     space_mark: Option<char>,
+    /// What WordPiece's tokens inside a word start with.
+    inner_prefix: Option<String>,
     pub strips_leading_space: bool,
 }
 
@@ -200,6 +191,11 @@ impl Decoder {
                     decoder.strips_leading_space =
                         step["prepend_scheme"] != "never" && step["add_prefix_space"] != false;
                 }
+                "WordPiece" => {
+                    decoder.inner_prefix =
+                        Some(step["prefix"].as_str().unwrap_or(INNER_PREFIX).into());
+                    decoder.strips_leading_space = true;
+                }
                 "Strip" if step["content"] == " " && step["start"] == 1 && step["stop"] == 0 => {
                     decoder.strips_leading_space = true;
                 }
@@ -210,6 +206,9 @@ impl Decoder {
     }
 
     pub fn write(&self, spelling: &str, bytes: &mut Vec<u8>) {
+        if let Some(prefix) = &self.inner_prefix {
+            return write_word_piece(spelling, prefix, bytes);
+        }
         match fallback_byte(spelling) {
             Some(byte) if self.byte_fallback => bytes.push(byte),
             _ if self.byte_level => write_byte_level(spelling, bytes),

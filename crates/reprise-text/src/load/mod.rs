@@ -4,6 +4,7 @@ mod corrections;
 mod gguf;
 mod json;
 mod json_steps;
+mod post_processor;
 
 use std::collections::BTreeMap;
 
@@ -26,9 +27,30 @@ pub(crate) struct Loaded {
     /// What goes before and after a raw prompt.
     pub prefix: Vec<u32>,
     pub suffix: Vec<u32>,
+    pub pair: Option<PairFormat>,
     /// The end tokens that the vocabulary itself shows.
     pub end_tokens: Vec<u32>,
     pub strips_leading_space: bool,
+}
+
+/// The tokens around the two texts of a pair.
+pub(crate) struct PairFormat {
+    pub before: Vec<u32>,
+    pub between: Vec<u32>,
+    pub after: Vec<u32>,
+    /// How many of `between` still have the first text's token type. `None` if all tokens have it.
+    pub first_type_len: Option<usize>,
+}
+
+impl PairFormat {
+    pub fn bert(first: u32, separator: u32) -> Self {
+        let (between, after) = (vec![separator], vec![separator]);
+        Self { before: vec![first], between, after, first_type_len: Some(1) }
+    }
+
+    pub fn roberta(first: u32, separator: u32) -> Self {
+        Self { between: vec![separator; 2], first_type_len: None, ..Self::bert(first, separator) }
+    }
 }
 
 /// `limit` is the number of tokens that the model can embed.
@@ -37,7 +59,7 @@ pub(crate) fn load(
     named_tokens: &BTreeMap<String, String>,
     limit: usize,
 ) -> Result<Loaded, Error> {
-    let loaded = contain_panic(Error::InvalidTokenizer, || match vocabulary {
+    let mut loaded = contain_panic(Error::InvalidTokenizer, || match vocabulary {
         Vocabulary::Json { tokenizer, config } => {
             json::load(&tokenizer, &config, named_tokens, limit)
         }
@@ -50,6 +72,10 @@ pub(crate) fn load(
     if len > limit {
         return Err(Error::invalid(format!("it has {len} tokens, but the model only {limit}")));
     }
+    // Most models never join a pair, so that is no reason to refuse one.
+    loaded.pair.take_if(|it| {
+        [&it.before, &it.between, &it.after].into_iter().flatten().any(|&id| id as usize >= len)
+    });
     if let Some(id) = loaded.prefix.iter().chain(&loaded.suffix).find(|&&id| id as usize >= len) {
         return Err(Error::invalid(format!("it adds token {id} to prompts, but has only {len}")));
     }

@@ -28,6 +28,7 @@ pub struct Submission {
 
 impl Submission {
     pub fn new(model: &Model, limit: usize, request: Request) -> Result<(Self, Reply)> {
+        model.check_generates()?;
         let Request { prompt, options, choices, score_prompt, scope } = request;
         Error::check("n", choices, (1..=MAX_CHOICES).contains(&choices), "from 1 to 64")?;
         let streams = Stream::choices(model, &options, prompt.len(), limit, choices, scope)?;

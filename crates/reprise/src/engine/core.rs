@@ -8,6 +8,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 
 use super::Stats;
 use super::admission::{Admission, Admitted, Submission};
+use super::last_token::LastTokenPooling;
 use super::reply::{Event, Sender};
 use crate::Error;
 use crate::cache::Slot;
@@ -20,8 +21,9 @@ pub struct EngineCore {
     admission: Admission,
     /// In order of arrival.
     jobs: Vec<Job>,
-    /// By their jobs' slots.
+    /// By their jobs' slots. The other jobs are texts to pool.
     clients: HashMap<Slot, Client>,
+    pub pooling: LastTokenPooling,
     pub disk: Option<DiskCache>,
     pub stats: Stats,
     /// Only a device fails a whole step, and it does not recover.
@@ -48,13 +50,15 @@ impl EngineCore {
 
     /// Whether it has no request.
     pub fn is_idle(&self) -> bool {
-        self.admission.len() == 0 && self.jobs.is_empty()
+        self.admission.len() == 0 && self.jobs.is_empty() && self.pooling.backlog.is_empty()
     }
 
     /// Whether it has nothing to compute, but pages to read or to write.
     pub fn is_waiting_for_disk(&self) -> bool {
         let has_unsaved = self.disk.as_ref().is_some_and(DiskCache::has_unsaved);
-        self.jobs.is_empty() && (has_unsaved || self.admission.is_restoring())
+        self.jobs.is_empty()
+            && self.pooling.backlog.is_empty()
+            && (has_unsaved || self.admission.is_restoring())
     }
 
     pub fn step(&mut self, runtime: &mut Runtime) {
@@ -64,6 +68,7 @@ impl EngineCore {
         self.admission.drop_cancelled(runtime);
         self.retire(runtime);
         self.admit(runtime);
+        self.pooling.admit(&mut self.jobs, runtime);
         if !self.jobs.is_empty()
             && let Err(error) = runtime.step(&mut self.jobs)
         {
@@ -83,8 +88,9 @@ impl EngineCore {
         self.retire(runtime);
     }
 
-    fn fail_all(&self, error: impl Fn() -> Error) {
+    fn fail_all(&mut self, error: impl Fn() -> Error) {
         self.clients.values().for_each(|client| client.sender.send(Err(error())));
+        self.pooling.backlog.fail_all(error);
     }
 
     fn admit(&mut self, runtime: &mut Runtime) {
@@ -118,7 +124,7 @@ impl EngineCore {
     fn start_choices(&mut self, runtime: &mut Runtime) {
         for index in (0..self.jobs.len()).rev() {
             let job = &self.jobs[index];
-            if !job.is_done() || job.stream().is_some() {
+            if !job.is_done() || job.stream().is_some() || !self.clients.contains_key(&job.slot) {
                 continue;
             }
             let slot = job.slot;
@@ -155,7 +161,8 @@ impl EngineCore {
     /// Sends each choice's new tokens, and its end.
     fn send_tokens(&mut self) {
         for job in &mut self.jobs {
-            let Client { sender, role: Role::Choice(choice) } = &self.clients[&job.slot] else {
+            let Some(Client { sender, role: Role::Choice(choice) }) = self.clients.get(&job.slot)
+            else {
                 continue;
             };
             while let Some(token) = job.take_token() {
@@ -172,8 +179,10 @@ impl EngineCore {
 
     /// Removes the jobs that have ended or were cancelled. Their work stays cached.
     fn retire(&mut self, runtime: &mut Runtime) {
+        self.pooling.retire(&mut self.jobs, runtime);
         self.jobs.retain(|job| {
-            if !job.is_done() && !self.clients[&job.slot].sender.is_closed() {
+            if self.clients.get(&job.slot).is_none_or(|it| !job.is_done() && !it.sender.is_closed())
+            {
                 return true;
             }
             self.clients.remove(&job.slot);
@@ -194,5 +203,6 @@ impl EngineCore {
         self.stats.cache_size = bytes(cache.capacity());
         self.stats.held_bytes = bytes(cache.capacity() - cache.obtainable());
         self.stats.computed_tokens = runner.computed();
+        self.pooling.backlog.report(&mut self.stats);
     }
 }

@@ -1,7 +1,10 @@
 //! Many requests on one cache, stepped together on a thread of their own.
 
 mod admission;
+mod backlog;
 mod core;
+mod encoder;
+mod last_token;
 #[cfg(test)]
 mod level_cost;
 mod reply;
@@ -9,6 +12,7 @@ mod reply;
 mod simulation;
 #[cfg(test)]
 mod tests;
+mod vector_cache;
 
 use std::fmt;
 use std::path::PathBuf;
@@ -18,10 +22,18 @@ use std::sync::{Arc, Mutex, PoisonError};
 use std::thread::JoinHandle;
 use std::time::Duration;
 
+use futures_channel::oneshot;
+
 use self::admission::Submission;
+use self::backlog::Order;
+pub use self::backlog::Pooled;
 use self::core::EngineCore;
+use self::encoder::EncoderCore;
+use self::last_token::LastTokenPooling;
 pub use self::reply::{Event, Reply};
+pub use self::vector_cache::Text;
 use crate::error::DeviceError;
+use crate::options::EncoderLimits;
 use crate::runtime::Runtime;
 use crate::storage::DiskCache;
 use crate::{ContextOptions, Error, GenerateOptions, Model, Result};
@@ -71,7 +83,7 @@ pub struct Stats {
     pub waiting: usize,
     /// Choices that are being worked on.
     pub running: usize,
-    /// Bytes of K and V in use, by running and by cached sequences.
+    /// Bytes of K and V in use, by running and by cached sequences, and of pooled vectors.
     pub cache_bytes: u64,
     /// The most that they can be.
     pub cache_size: u64,
@@ -97,41 +109,75 @@ pub struct Engine {
     fingerprint: u128,
     stats: Arc<Mutex<Stats>>,
     has_failed: Arc<AtomicBool>,
-    worker: Option<(Sender<Submission>, JoinHandle<()>)>,
+    worker: Option<(Sender<Work>, JoinHandle<()>)>,
+}
+
+/// What the engine's thread is sent.
+enum Work {
+    Generate(Submission),
+    Pool(Order),
 }
 
 impl Engine {
     /// Reserves the cache and starts the engine's thread.
     pub fn new(model: &Model, options: &EngineOptions) -> Result<Self> {
+        if let Some((folder, _)) = &options.disk_cache {
+            let remedy = "left out, since it keeps only the prompts of a model that generates";
+            Error::check("disk_cache", folder.display(), model.info().generates, remedy)?;
+        }
+        if model.is_encoder() {
+            let limits = EncoderLimits::new(model, &options.context)?;
+            let core = EncoderCore::new(model, limits)?;
+            let engine = Self::unstarted(model, limits.context, model.fingerprint(), core.stats);
+            return engine.start(move |inbox, stats| serve_encoder(core, inbox, stats));
+        }
         let mut runtime = Runtime::new(model, &options.context)?;
         let mut core = EngineCore::default();
+        core.pooling = LastTokenPooling::new(runtime.limits.vector_bytes);
         if let Some((folder, budget)) = &options.disk_cache {
             core.disk = Some(DiskCache::open(folder, *budget, model)?);
         }
         core.step(&mut runtime);
-        let (limit, fingerprint) = (runtime.limits.context, runtime.runner.fingerprint());
-        let stats = Arc::new(Mutex::new(core.stats));
-        let (submissions, inbox) = mpsc::channel();
-        let (published, has_failed) = (Arc::clone(&stats), Arc::clone(&core.has_failed));
-        let thread = std::thread::Builder::new()
-            .name("reprise-engine".into())
-            .spawn(move || serve(runtime, core, &inbox, &published))
-            .map_err(DeviceError::NoThread)?;
-        Ok(Self {
-            model: model.clone(),
-            limit,
-            fingerprint,
-            stats,
-            has_failed,
-            worker: Some((submissions, thread)),
-        })
+        let engine = Self::unstarted(
+            model,
+            runtime.limits.context,
+            runtime.runner.fingerprint(),
+            core.stats,
+        );
+        core.has_failed = Arc::clone(&engine.has_failed);
+        engine.start(move |inbox, stats| serve(runtime, core, inbox, stats))
+    }
+
+    fn unstarted(model: &Model, limit: usize, fingerprint: u128, stats: Stats) -> Self {
+        let (stats, has_failed) = (Arc::new(Mutex::new(stats)), Arc::default());
+        Self { model: model.clone(), limit, fingerprint, stats, has_failed, worker: None }
+    }
+
+    fn start(
+        mut self,
+        serve: impl FnOnce(&Receiver<Work>, &Mutex<Stats>) + Send + 'static,
+    ) -> Result<Self> {
+        let ((sender, inbox), stats) = (mpsc::channel(), Arc::clone(&self.stats));
+        let builder = std::thread::Builder::new().name("reprise-engine".into());
+        let thread = builder.spawn(move || serve(&inbox, &stats)).map_err(DeviceError::NoThread)?;
+        self.worker = Some((sender, thread));
+        Ok(self)
     }
 
     /// Checks a request and queues it.
     pub fn submit(&self, request: Request) -> Result<Reply> {
         let (submission, reply) = Submission::new(&self.model, self.limit, request)?;
-        let sent = self.worker.as_ref().and_then(|worker| worker.0.send(submission).ok());
-        sent.map(|()| reply).ok_or(Error::Stopped)
+        self.send(Work::Generate(submission)).map(|()| reply)
+    }
+
+    /// Queues texts for the model's pooler. There is at least one, and each fits the limit.
+    pub(crate) fn pool(&self, texts: Vec<Text>) -> Result<oneshot::Receiver<Result<Pooled>>> {
+        let (reply, receiver) = oneshot::channel();
+        self.send(Work::Pool(Order { texts, reply })).map(|()| receiver)
+    }
+
+    fn send(&self, work: Work) -> Result<()> {
+        self.worker.as_ref().and_then(|worker| worker.0.send(work).ok()).ok_or(Error::Stopped)
     }
 
     /// The model that it runs.
@@ -144,7 +190,7 @@ impl Engine {
         self.fingerprint
     }
 
-    /// The most tokens in a prompt and its answer.
+    /// The most tokens in a prompt and its answer, in an input to embed, or in a query with a document.
     pub fn limit(&self) -> usize {
         self.limit
     }
@@ -177,24 +223,18 @@ impl Drop for Engine {
 }
 
 /// The engine's thread: steps while there is work, and sleeps until a request comes while there is none.
-fn serve(
-    mut runtime: Runtime,
-    mut core: EngineCore,
-    inbox: &Receiver<Submission>,
-    stats: &Mutex<Stats>,
-) {
-    loop {
-        let first = if core.is_waiting_for_disk() {
-            inbox.recv_timeout(DISK_PAUSE)
-        } else if core.is_idle() {
-            inbox.recv().map_err(RecvTimeoutError::from)
-        } else {
-            inbox.recv_timeout(Duration::ZERO)
-        };
-        if matches!(first, Err(RecvTimeoutError::Disconnected)) {
-            break;
+fn serve(mut runtime: Runtime, mut core: EngineCore, inbox: &Receiver<Work>, stats: &Mutex<Stats>) {
+    let patience = |core: &EngineCore| match core.is_waiting_for_disk() {
+        true => Some(DISK_PAUSE),
+        false => (!core.is_idle()).then_some(Duration::ZERO),
+    };
+    while let Some(arrivals) = receive(inbox, patience(&core)) {
+        for work in arrivals {
+            match work {
+                Work::Generate(submission) => core.submit(submission),
+                Work::Pool(order) => core.pooling.submit(order),
+            }
         }
-        first.into_iter().chain(inbox.try_iter()).for_each(|submission| core.submit(submission));
         core.step(&mut runtime);
         *stats.lock().unwrap_or_else(PoisonError::into_inner) = core.stats;
     }
@@ -203,4 +243,31 @@ fn serve(
         core.step(&mut runtime);
         std::thread::sleep(DISK_PAUSE);
     }
+}
+
+/// The same for an encoder. It ends if its device fails.
+fn serve_encoder(mut core: EncoderCore, inbox: &Receiver<Work>, stats: &Mutex<Stats>) {
+    while let Some(arrivals) = receive(inbox, (!core.is_idle()).then_some(Duration::ZERO)) {
+        for work in arrivals {
+            let Work::Pool(order) = work else { unreachable!("an encoder does not generate") };
+            core.submit(order);
+        }
+        if core.step().is_err() {
+            break;
+        }
+        *stats.lock().unwrap_or_else(PoisonError::into_inner) = core.stats;
+    }
+}
+
+/// All that has been sent, after waiting for the first at most so long. `None` once the engine is dropped.
+fn receive(
+    inbox: &Receiver<Work>,
+    patience: Option<Duration>,
+) -> Option<impl Iterator<Item = Work>> {
+    let first = match patience {
+        Some(patience) => inbox.recv_timeout(patience),
+        None => inbox.recv().map_err(RecvTimeoutError::from),
+    };
+    let is_open = !matches!(first, Err(RecvTimeoutError::Disconnected));
+    is_open.then(|| first.into_iter().chain(inbox.try_iter()))
 }

@@ -4,7 +4,7 @@ use std::path::{MAIN_SEPARATOR, Path};
 
 use reprise_formats::{Checkpoint, Error as FileError};
 use reprise_hub::{Found, Offer, Remote};
-use reprise_models::Network;
+use reprise_models::Body;
 use reprise_quantize::Scheme;
 
 use super::Purpose;
@@ -58,7 +58,7 @@ impl Admission<'_> {
             check_size(WeightSize::listed(path, offer.bytes))?;
         }
         let checkpoint = Checkpoint::preview(path, self.remote).map_err(Error::model)?;
-        Network::check(&checkpoint).map_err(Error::model)?;
+        Body::check(&checkpoint).map_err(Error::model)?;
         check_size(WeightSize::of(&checkpoint))?;
         Tokenizer::new(checkpoint.text, Some(checkpoint.config.vocab_size))?;
         Ok(())

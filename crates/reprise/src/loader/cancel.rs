@@ -47,6 +47,10 @@ impl<S: WeightStore + ?Sized> WeightStore for Cancellable<'_, &mut S> {
         self.inner.load_vector(values)
     }
 
+    fn runs_encoders(&self) -> bool {
+        self.inner.runs_encoders()
+    }
+
     fn logit_rows(&self) -> usize {
         self.inner.logit_rows()
     }

@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 
 use reprise_formats::{Checkpoint, SuppressedTokens, is_model};
 use reprise_hub::{Admit, Error as HubError, Found, Hub, Query, Slot, Store, files_of, identity};
-use reprise_models::Network;
+use reprise_models::Body;
 use reprise_quantize::{Scheme, VERSION, quantize};
 
 use super::admission::Admission;
@@ -152,7 +152,7 @@ impl Files<'_> {
         mut out: NewFile,
         failed: impl Fn(io::Error) -> Error,
     ) -> Result<()> {
-        Network::check(&Checkpoint::open(source).map_err(Error::model)?).map_err(Error::model)?;
+        Body::check(&Checkpoint::open(source).map_err(Error::model)?).map_err(Error::model)?;
         let file = &self.name.to_string();
         let mut writer = Cancellable { inner: &mut out.file, cancel: &self.cancel };
         let result = quantize(source, scheme, &mut writer, threads, &mut |done, total| {
@@ -177,5 +177,6 @@ fn kept_file(slot: &Slot, source: &Path) -> PathBuf {
 /// A folder may have lost its weights to make room, and kept its small files.
 fn has_weights(source: &Path) -> bool {
     let is_small = |file: &Path| file.extension().is_some_and(|it| it == "json" || it == "jinja");
-    files_of(source).iter().any(|file| !is_small(file) && file.exists())
+    let is_own = |file: &Path| !source.is_dir() || file.parent() == Some(source);
+    files_of(source).iter().any(|file| !is_small(file) && is_own(file) && file.exists())
 }

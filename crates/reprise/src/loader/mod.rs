@@ -16,7 +16,7 @@ use std::sync::atomic::AtomicBool;
 use reprise_backend::{Backend, KvType};
 use reprise_cpu::{Cpu, Isa};
 use reprise_formats::{Checkpoint, TextAssets};
-use reprise_models::Network;
+use reprise_models::{Body, Pooler};
 
 use self::cancel::{Cancel, Cancellable};
 use self::files::Files;
@@ -159,6 +159,13 @@ impl<'a> Loader<'a> {
     ) -> Result<Model> {
         let path = self.files.model(purpose, self.thread_count()?)?;
         let checkpoint = Checkpoint::open(&path).map_err(Error::model)?;
+        let has_use_for_kv = checkpoint.config.encoder.is_none() || self.kv == KvType::default();
+        Error::check(
+            "kv",
+            self.kv.name(),
+            has_use_for_kv,
+            "left out for an encoder, which keeps no K and V",
+        )?;
         if purpose == Purpose::Load {
             WeightSize::of(&checkpoint).check(&self.files.name, None)?;
         }
@@ -167,13 +174,16 @@ impl<'a> Loader<'a> {
             self.tokenizer(checkpoint.text.clone(), Some(checkpoint.config.vocab_size))?;
         let cancel = &self.files.cancel;
         let mut loading = Cancellable { inner: &mut backend, cancel };
-        let network = Network::load(&checkpoint, &mut loading, self.kv);
+        let body = Body::load(&checkpoint, &mut loading, self.kv);
         cancel.check()?;
-        let network = network.map_err(|error| match error {
-            reprise_models::Error::Backend(error) => Error::backend(error),
-            other => Error::model(other),
-        })?;
+        let parts =
+            body.and_then(|body| Ok((body, Pooler::load(&checkpoint)?))).map_err(|error| {
+                match error {
+                    reprise_models::Error::Backend(error) => Error::backend(error),
+                    other => Error::model(other),
+                }
+            })?;
         backend.complete().map_err(Error::backend)?;
-        Ok(Model::new(path, &checkpoint, tokenizer, network, Arc::new(backend), self.kv))
+        Ok(Model::new(path, &checkpoint, tokenizer, parts, Arc::new(backend), self.kv))
     }
 }

@@ -89,6 +89,7 @@ impl StepPlan {
             start: entry.rows.start,
             outputs: entry.outputs().len(),
             tentative: tentative_rows(entry, sequence, is_pipelined),
+            second: 0,
             pages: sequence.pages(),
             state: sequence.recurrent(),
         });

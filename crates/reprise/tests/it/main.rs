@@ -11,6 +11,7 @@ mod grammar;
 mod identity;
 mod loader;
 mod misuse;
+mod retrieval;
 mod reuse;
 mod snapshots;
 mod speculation;

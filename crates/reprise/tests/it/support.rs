@@ -175,15 +175,24 @@ pub fn assert_refused<T: Debug>(result: Result<T>, words: &[&str]) {
     assert!(words.iter().all(|word| message.contains(word)), "{message:?} lacks one of {words:?}");
 }
 
+fn copy(from: &Path, to: &Path) {
+    if from.is_file() {
+        fs::copy(from, to).unwrap();
+        return;
+    }
+    fs::create_dir_all(to).unwrap();
+    for entry in fs::read_dir(from).unwrap().map(Result::unwrap) {
+        copy(&entry.path(), &to.join(entry.file_name()));
+    }
+}
+
 /// A copy of a fixture, to alter.
 pub struct Folder(TempDir);
 
 impl Folder {
     pub fn copy_of(name: &str) -> Self {
         let folder = Self(TempDir::new().unwrap());
-        for entry in fs::read_dir(fixture(name)).unwrap().map(Result::unwrap) {
-            fs::copy(entry.path(), folder.0.path().join(entry.file_name())).unwrap();
-        }
+        copy(&fixture(name), folder.0.path());
         folder
     }
 

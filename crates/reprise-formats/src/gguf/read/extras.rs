@@ -5,9 +5,9 @@ use std::collections::BTreeMap;
 use serde_json::value::to_raw_value;
 use serde_json::{Map, Value};
 
-use crate::gguf::spec::extras::{CONFIG, CURRENT_VERSION, TEXT, VERSION};
+use crate::gguf::spec::extras::{CONFIG, CURRENT_VERSION, POOLER, TEXT, VERSION};
 use crate::settings::Settings;
-use crate::{Error, GgufVocabulary, TextAssets, TokenKind, Vocabulary};
+use crate::{Error, GgufVocabulary, Pooler, TextAssets, TokenKind, Vocabulary};
 
 fn object(metadata: &Settings, key: &str) -> Result<Option<Map<String, Value>>, Error> {
     metadata.refuse_unless(VERSION, &[CURRENT_VERSION.into()])?;
@@ -18,6 +18,14 @@ fn object(metadata: &Settings, key: &str) -> Result<Option<Map<String, Value>>, 
 /// The config.json of the folder that the file was written from, if reprise wrote it.
 pub(crate) fn folder_config(metadata: &Settings) -> Result<Option<Settings>, Error> {
     Ok(object(metadata, CONFIG)?.map(|values| Settings::new(&metadata.path, values)))
+}
+
+/// That folder's pooler, if it had one.
+pub(crate) fn pooler(metadata: &Settings) -> Result<Option<Pooler>, Error> {
+    let parse = |values: Map<_, _>| {
+        serde_json::from_value(values.into()).map_err(|_| metadata.expected(POOLER, "a pooler"))
+    };
+    object(metadata, POOLER)?.map(parse).transpose()
 }
 
 /// Puts the folder's tokenizer in place of what the usual keys say, if the file has it.
@@ -42,8 +50,8 @@ fn whole_tokenizer(rest: Value, lists: &GgufVocabulary) -> Option<String> {
         object.as_object()?.iter().map(raw).collect()
     };
     let (mut file, mut model) = (sections(&rest)?, sections(&rest["model"])?);
-    // A Unigram model has a list, which is kept whole.
-    if let Some(added) = rest["model"]["vocab"].as_object() {
+    // The vocabulary of a Unigram model, which is a list, and that of WordPiece are kept whole.
+    if let Some(added) = rest["model"]["vocab"].as_object().filter(|_| lists.model != "bert") {
         let plain = lists.tokens.iter().zip(0..).zip(&lists.kinds);
         let plain = plain.filter(|(_, kind)| matches!(kind, TokenKind::Normal | TokenKind::Byte));
         let added = added.iter().map(|(spelling, id)| Some((spelling, id.as_u64()?)));

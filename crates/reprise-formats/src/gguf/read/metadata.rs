@@ -10,7 +10,7 @@ use super::{ollama, unread};
 use crate::gguf::spec::block_of;
 use crate::gguf::spec::text::TOKENS;
 use crate::settings::Settings;
-use crate::{Attention, Config, Error, Experts, Layer, Rope, Tensor, config};
+use crate::{Activation, Attention, Config, Error, Experts, Layer, Rope, Tensor, config};
 
 pub(super) const WINDOW: &str = "attention.sliding_window";
 const PATTERN: &str = "attention.sliding_window_pattern";
@@ -86,7 +86,18 @@ impl Metadata {
             layers: (0..self.layers).map(layer).collect::<Result<_, _>>()?,
             logit_cap: None,
             per_layer_size: 0,
+            encoder: None,
         })
+    }
+
+    /// The same for an encoder.
+    pub fn encoder_config(
+        &self,
+        activation: Activation,
+        layer: impl Fn(usize) -> Result<Layer, Error>,
+    ) -> Result<Config, Error> {
+        self.keys.refuse_unless("attention.causal", &[json!(false)])?;
+        Ok(self.config(layer)?.into_encoder(activation))
     }
 
     pub fn attention(&self) -> Result<Attention, Error> {
@@ -119,12 +130,27 @@ impl Metadata {
 
     /// Each layer's window. Unless the file has a pattern, the last layer of each `period` has none.
     pub fn windows(&self, period: usize) -> Result<Vec<Option<usize>>, Error> {
+        self.windows_counted_from(1, period)
+    }
+
+    /// The same where it is the first layer of each `period`.
+    pub fn windows_with_global_first(&self, period: usize) -> Result<Vec<Option<usize>>, Error> {
+        self.windows_counted_from(0, period)
+    }
+
+    fn windows_counted_from(
+        &self,
+        first: usize,
+        period: usize,
+    ) -> Result<Vec<Option<usize>>, Error> {
         let window = self.window()?;
         let marks = match self.keys.value(PATTERN) {
             Some(Value::Array(_)) => self.keys.per_layer(PATTERN, self.layers)?.unwrap_or_default(),
             _ => {
                 let period = self.keys.get(PATTERN)?.unwrap_or(period);
-                (1..=self.layers).map(|n| usize::from(!n.is_multiple_of(period))).collect()
+                (first..first + self.layers)
+                    .map(|n| usize::from(!n.is_multiple_of(period)))
+                    .collect()
             }
         };
         Ok(marks.into_iter().map(|mark| window.filter(|_| mark != 0)).collect())

@@ -8,8 +8,8 @@ use super::extras;
 use super::header::{Array, Header};
 use crate::gguf::spec::extras::SUPPRESSED_FIRST;
 use crate::gguf::spec::text::{
-    END_TOKENS, KINDS, KINDS_IN_ORDER, MERGES, ROLES, SCORES, SUPPRESSED, TEMPLATE, TOKENS,
-    TOOL_TEMPLATE,
+    CHARSMAP, END_TOKENS, KINDS, KINDS_IN_ORDER, MERGES, ROLES, SCORES, SUPPRESSED, TEMPLATE,
+    TOKENS, TOOL_TEMPLATE,
 };
 use crate::settings::Settings;
 use crate::{Error, GgufVocabulary, SuppressedTokens, TextAssets, TokenKind, Vocabulary};
@@ -23,6 +23,7 @@ pub(crate) fn take(header: &mut Header) -> Result<TextAssets, Error> {
     let suppressed =
         SuppressedTokens::new(ids(header, SUPPRESSED)?, ids(header, SUPPRESSED_FIRST)?);
     let listed_ends = ids(header, END_TOKENS)?;
+    let charsmap = ids(header, CHARSMAP)?.into_iter().map(|byte| byte as u8).collect();
     let (metadata, tokens) = (&header.metadata, &lists.tokens);
     let keys = metadata.with_prefix("tokenizer.ggml.");
     refuse_unread(&keys)?;
@@ -50,13 +51,17 @@ pub(crate) fn take(header: &mut Header) -> Result<TextAssets, Error> {
         vocabulary: Vocabulary::Gguf(GgufVocabulary {
             model: keys.require::<&str>("model")?.into(),
             pre: string("tokenizer.ggml.pre")?,
-            bos: id("bos")?,
+            bos: id("bos")?.or(id("cls")?),
             eos: id("eos")?,
             unknown: id("unknown")?,
+            separator: id("seperator")?,
             add_bos: keys.get("add_bos_token")?,
             add_eos: keys.get("add_eos_token")?,
             add_space_prefix: keys.get("add_space_prefix")?,
             nfc: keys.get("normalizer.nfc")?.unwrap_or(false),
+            lowercase: keys.get("normalizer.lowercase")?,
+            strip_accents: keys.get("normalizer.strip_accents")?,
+            charsmap,
             ..lists
         }),
     };
@@ -122,11 +127,13 @@ fn ids(header: &mut Header, key: &str) -> Result<Vec<i32>, Error> {
 
 /// Refuses the keys that would change a text's tokens.
 fn refuse_unread(keys: &Settings) -> Result<(), Error> {
-    for key in ["normalizer.lowercase", "normalizer.strip_accents"] {
-        keys.refuse_unless(key, &[json!(false)])?;
+    let model = keys.get("model")?;
+    if model != Some("bert") {
+        keys.refuse_unless("normalizer.lowercase", &[json!(false)])?;
+        keys.refuse_unless("normalizer.strip_accents", &[json!(false)])?;
     }
     // SentencePiece says the same in `add_space_prefix`.
-    if keys.get("model")? != Some("llama") {
+    if !matches!(model, Some("llama" | "t5")) {
         keys.refuse_unless("metaspace.prepend_scheme", &[json!("never")])?;
     }
     Ok(())

@@ -24,6 +24,8 @@ const HARMLESS: &[&str] = &[
     "n_deepstack_layers",
     "pooling_type",
     "classifier.*",
+    "*_feat_in",
+    "*_feat_out",
     "decision.*",
     // These describe parts that the model lacks. If it had them, their tensors would be refused.
     "feed_forward_length",

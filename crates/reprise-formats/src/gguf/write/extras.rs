@@ -3,13 +3,17 @@
 use serde_json::{Map, Value, json};
 
 use super::keys::Keys;
-use crate::TextAssets;
-use crate::gguf::spec::extras::{CONFIG, CURRENT_VERSION, TEXT, VERSION};
+use crate::gguf::spec::extras::{CONFIG, CURRENT_VERSION, POOLER, TEXT, VERSION};
 use crate::settings::Settings;
+use crate::{Pooler, TextAssets};
 
 pub(crate) fn write_config(settings: &Settings, keys: &mut Keys) {
     keys.set(VERSION, CURRENT_VERSION);
     keys.set(CONFIG, worth_keeping(&settings.values).to_string());
+}
+
+pub(crate) fn write_pooler(pooler: &Pooler, keys: &mut Keys) {
+    keys.set(POOLER, json!(pooler).to_string());
 }
 
 pub(crate) fn write_text(tokenizer: &Value, config: &Value, text: &TextAssets, keys: &mut Keys) {

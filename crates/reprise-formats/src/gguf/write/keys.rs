@@ -1,6 +1,6 @@
 //! GGUF metadata, encoded as it is set.
 
-use crate::gguf::spec::{ARRAY, BOOL, F32, I32, STRING, U32};
+use crate::gguf::spec::{ARRAY, BOOL, F32, I32, STRING, U8, U32};
 
 /// Metadata, in the order in which it was first set. Each value is encoded, after its type.
 #[derive(Default)]
@@ -56,6 +56,7 @@ macro_rules! encodings {
 
 encodings! {
     bool, BOOL, |it, out| out.push(u8::from(*it));
+    u8, U8, |it, out| out.push(*it);
     u32, U32, |it, out| out.extend(it.to_le_bytes());
     usize, U32, |it, out| u32::try_from(*it).unwrap_or(u32::MAX).encode(out);
     i32, I32, |it, out| out.extend(it.to_le_bytes());

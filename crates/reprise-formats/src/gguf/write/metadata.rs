@@ -38,7 +38,8 @@ impl<'a> MetadataWriter<'a> {
         self.keys.set("attention.key_length", global.head_dim);
         self.keys.set("attention.value_length", global.head_dim);
         self.keys.set("attention.layer_norm_rms_epsilon", config.norm_eps);
-        self.keys.set_some("attention.sliding_window", self.attention(true)?.window);
+        self.keys.set_some("attention.sliding_window", self.window()?);
+        self.keys.set_some("attention.causal", config.encoder.map(|_| false));
         self.keys.set_some("final_logit_softcapping", config.logit_cap);
         if let Some(experts) = config.layers.iter().find_map(|layer| layer.experts.as_ref()) {
             self.keys.set("expert_count", experts.count);
@@ -54,6 +55,12 @@ impl<'a> MetadataWriter<'a> {
         let all = self.config.layers.iter().filter_map(attention);
         all.min_by_key(|it| (it.rope.is_none(), it.window.is_some() != has_window))
             .ok_or_else(|| Error::NotForGguf { what: "a network without attention".into() })
+    }
+
+    /// For an encoder, it is the positions on both sides together.
+    fn window(&self) -> Result<Option<usize>, Error> {
+        let is_encoder = self.config.encoder.is_some();
+        Ok(self.attention(true)?.window.map(|it| if is_encoder { 2 * (it - 1) } else { it }))
     }
 
     /// One number if all layers have the same, and otherwise a list.
@@ -74,8 +81,8 @@ impl<'a> MetadataWriter<'a> {
 
     /// For the families in which some layers have a window.
     pub fn windows(&mut self) -> Result<(), Error> {
-        let local = self.attention(true)?;
-        self.keys.set("attention.sliding_window", local.window.unwrap_or(self.config.max_context));
+        let window = self.window()?.unwrap_or(self.config.max_context);
+        self.keys.set("attention.sliding_window", window);
         self.per_layer_flags("attention.sliding_window_pattern", |it| {
             it.is_some_and(|it| it.window.is_some())
         });

@@ -4,6 +4,7 @@ pub mod extras;
 pub mod header;
 pub mod keys;
 pub mod metadata;
+pub mod pooler;
 mod rope;
 pub mod sampling;
 pub mod text;

@@ -3,7 +3,8 @@
 use super::keys::Keys;
 use crate::gguf::spec::extras::SUPPRESSED_FIRST;
 use crate::gguf::spec::text::{
-    KINDS, KINDS_IN_ORDER, MERGES, ROLES, SCORES, SUPPRESSED, TEMPLATE, TOKENS, TOOL_TEMPLATE,
+    CHARSMAP, KINDS, KINDS_IN_ORDER, MERGES, ROLES, SCORES, SUPPRESSED, TEMPLATE, TOKENS,
+    TOOL_TEMPLATE,
 };
 use crate::{GgufVocabulary, SuppressedTokens, TextAssets};
 
@@ -18,6 +19,9 @@ pub(crate) fn write(vocabulary: &GgufVocabulary, text: &TextAssets, all: &mut Ke
     keys.set_some("add_bos_token", vocabulary.add_bos);
     keys.set_some("add_eos_token", vocabulary.add_eos);
     keys.set_some("add_space_prefix", vocabulary.add_space_prefix);
+    keys.set_some("normalizer.lowercase", vocabulary.lowercase);
+    keys.set_some("normalizer.strip_accents", vocabulary.strip_accents);
+    keys.set_some("remove_extra_whitespaces", (vocabulary.model == "t5").then_some(true));
     let named = ROLES.map(|(name, role)| {
         (
             role,
@@ -39,6 +43,7 @@ pub(crate) fn write(vocabulary: &GgufVocabulary, text: &TextAssets, all: &mut Ke
     all.set(KINDS, vocabulary.kinds.iter().map(number).collect::<Vec<_>>());
     all.set_some(SCORES, Some(&vocabulary.scores).filter(|scores| !scores.is_empty()));
     all.set(MERGES, &vocabulary.merges);
+    all.set_some(CHARSMAP, Some(&vocabulary.charsmap).filter(|map| !map.is_empty()));
     let SuppressedTokens { always, first } = &text.suppressed;
     for (key, ids) in [(SUPPRESSED, always), (SUPPRESSED_FIRST, first)] {
         // llama.cpp takes only signed ids here.

@@ -12,7 +12,10 @@ mod tests;
 use std::fmt::Display;
 
 use reprise_backend::KvType;
-use reprise_formats::{Attention, Clamp, Config, Delta, Experts, Layer, Mixer, RopeFrequencies};
+use reprise_formats::{
+    Attention, Clamp, Config, Delta, Encoder, Experts, Layer, Mixer, RopeFrequencies,
+};
+use serde_json::json;
 use xxhash_rust::xxh3::xxh3_128;
 
 /// Raise this when the same list comes to mean other numbers, as after a change to a graph in `reprise-models`.
@@ -49,12 +52,17 @@ impl List {
             ref layers,
             logit_cap,
             per_layer_size,
+            encoder,
         } = *config;
         self.add("vocab_size", vocab_size);
         self.add("hidden_size", hidden_size);
         self.add("norm_eps", norm_eps.to_bits());
         self.add_some("logit_cap", logit_cap.map(f32::to_bits));
         self.add_unless("per_layer_size", per_layer_size, 0);
+        self.add_some(
+            "encoder.activation",
+            encoder.map(|Encoder { activation }| json!(activation)),
+        );
         for (index, layer) in layers.iter().enumerate() {
             self.add("layer", index);
             self.layer(layer);

@@ -35,6 +35,7 @@ fn plain() -> Config {
         ],
         logit_cap: None,
         per_layer_size: 0,
+        encoder: None,
     }
 }
 

@@ -1,0 +1,115 @@
+//! A network in which each token sees the earlier ones, through the state that it keeps.
+
+use reprise_backend::{
+    Batch, Buffer, Executor, Height, KvType, Linear, Matrix, Norm, Plan, Rows, WeightStore,
+};
+use reprise_formats::{Checkpoint, Config};
+
+use crate::layer::{Layer, Step};
+use crate::loader::Loader;
+use crate::rope::Rope;
+use crate::{Error, graphs};
+
+/// A decoder whose weights are on a back end.
+pub struct Network {
+    embedding: Matrix,
+    ropes: Vec<Rope>,
+    layers: Vec<Box<dyn Layer>>,
+    norm: Norm,
+    head: Linear,
+    logit_cap: Option<f32>,
+    // The three buffers of a `Step`.
+    x: Buffer,
+    normed: Buffer,
+    branch: Buffer,
+    head_input: Buffer,
+    logits: Buffer,
+    logit_rows: usize,
+    plan: Plan,
+    decode_bytes: u64,
+}
+
+impl Network {
+    pub(crate) fn load(
+        checkpoint: &Checkpoint,
+        backend: &mut dyn WeightStore,
+        kv: KvType,
+    ) -> Result<Self, Error> {
+        let Config { vocab_size, hidden_size, logit_cap, .. } = checkpoint.config;
+        let logit_rows = backend.logit_rows();
+        let mut loader = Loader::new(checkpoint, backend, kv);
+        if loader.plan.groups.is_empty() {
+            return Err(Error::Layers);
+        }
+        let layers = graphs::load(checkpoint.family.graph, &mut loader)?;
+        let embedding = loader.table("embed", vocab_size, hidden_size)?;
+        Ok(Self {
+            embedding,
+            ropes: loader.ropes.iter().map(|rope| rope.1).collect(),
+            layers,
+            norm: loader.norm("norm")?,
+            head: loader.head(embedding)?,
+            logit_cap,
+            x: loader.own_buffer(hidden_size),
+            normed: loader.own_buffer(hidden_size),
+            branch: loader.own_buffer(hidden_size),
+            head_input: loader.plan.buffer(Height::Fixed(logit_rows), hidden_size),
+            logits: loader.plan.buffer(Height::Fixed(logit_rows), vocab_size),
+            logit_rows,
+            plan: loader.plan,
+            decode_bytes: loader.decode_bytes,
+        })
+    }
+
+    /// What an executor must hold.
+    pub fn plan(&self) -> &Plan {
+        &self.plan
+    }
+
+    /// The most rows of logits that exist at a time.
+    pub fn logit_rows(&self) -> usize {
+        self.logit_rows
+    }
+
+    /// Bytes of the matrices that are read for each token.
+    pub fn decode_bytes(&self) -> u64 {
+        self.decode_bytes
+    }
+
+    /// Whether this context limit takes other RoPE factors than a short one, and so gives other numbers.
+    pub fn is_long(&self, context_limit: usize) -> bool {
+        self.ropes.iter().any(|rope| rope.is_long(context_limit))
+    }
+
+    /// Stores every row's state, and returns the buffer with the output rows' final hidden vectors.
+    pub fn forward(&self, ops: &mut dyn Executor, batch: &Batch) -> Buffer {
+        let Self { x, normed, branch, .. } = *self;
+        ops.embed(batch, self.embedding, x);
+        self.ropes.iter().for_each(|rope| rope.prepare(ops, batch));
+        let mut step = Step { ops, batch, rows: Rows::All, x, normed, branch, ropes: &self.ropes };
+        self.layers.iter().for_each(|layer| layer.apply(&mut step));
+        step.norm(self.norm);
+        normed
+    }
+
+    /// Takes the last step's tentative rows into the recurrent states, as far as they stay. `batch` has all those
+    /// rows in their order, and marks as tentative only the ones that are taken back.
+    pub fn replay(&self, ops: &mut dyn Executor, batch: &Batch) {
+        self.layers.iter().for_each(|layer| layer.replay(ops, batch));
+    }
+
+    /// Returns the buffer with the logits of up to [`Self::logit_rows`] hidden vectors.
+    pub fn logits(&self, ops: &mut dyn Executor, hidden: &[f32]) -> Buffer {
+        ops.write(self.head_input, hidden);
+        self.logits_of(ops, self.head_input)
+    }
+
+    /// The same for hidden vectors that are on the device.
+    pub fn logits_of(&self, ops: &mut dyn Executor, hidden: Buffer) -> Buffer {
+        ops.linear(hidden, &[(self.head, self.logits)]);
+        if let Some(cap) = self.logit_cap {
+            ops.soft_cap(self.logits, cap);
+        }
+        self.logits
+    }
+}

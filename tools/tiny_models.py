@@ -17,6 +17,7 @@ import logging
 import multiprocessing
 import runpy
 import sys
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -146,6 +147,14 @@ def convert(llama_cpp: str, folder: Path, recipe: Recipe) -> None:
     runpy.run_path(llama_cpp + "/convert_hf_to_gguf.py", run_name="__main__")
 
 
+def convert_apart(name: str, convert: Callable[..., None], *arguments: object) -> None:
+    converter = multiprocessing.get_context("fork").Process(target=convert, args=arguments)
+    converter.start()
+    converter.join()
+    if converter.exitcode:
+        sys.exit(f"{name}: the converter failed")
+
+
 def write(folder: Path, recipe: Recipe) -> None:
     config = tf.AutoConfig.for_model(recipe.model_type, **copy.deepcopy(recipe.config))
     model = tf.AutoModelForCausalLM.from_config(config, attn_implementation="eager").float().eval()
@@ -173,13 +182,7 @@ def main() -> None:
     for name in sys.argv[4:] or known:
         torch.manual_seed(seed)
         write(out / name, known[name])
-        converter = multiprocessing.get_context("fork").Process(
-            target=convert, args=(llama_cpp, out / name, known[name])
-        )
-        converter.start()
-        converter.join()
-        if converter.exitcode:
-            sys.exit(f"{name}: the converter failed")
+        convert_apart(name, convert, llama_cpp, out / name, known[name])
         print(name, flush=True)
 
 

@@ -12,7 +12,6 @@ Needs torch, transformers, sentence-transformers, sentencepiece and protobuf.
 import io
 import json
 import logging
-import multiprocessing
 import runpy
 import sys
 import tempfile
@@ -27,6 +26,7 @@ import transformers as tf
 from safetensors.torch import save_file
 from sentence_transformers import CrossEncoder, SentenceTransformer
 from sentencepiece import sentencepiece_model_pb2
+from tiny_models import convert_apart
 from tokenizers import Tokenizer, decoders, models, normalizers, pre_tokenizers, processors, trainers
 
 Json = dict[str, Any]
@@ -345,11 +345,7 @@ def main() -> None:
         write(folder, recipe)
         write_json(folder / "expected.json", results(folder, recipe))
         if recipe.pre_tokenizer:
-            converter = multiprocessing.get_context("fork").Process(target=convert, args=(llama_cpp, folder, recipe))
-            converter.start()
-            converter.join()
-            if converter.exitcode:
-                sys.exit(f"{name}: the converter failed")
+            convert_apart(name, convert, llama_cpp, folder, recipe)
         print(name, flush=True)
 
 

@@ -103,7 +103,7 @@ impl Pooler {
             prompts: BTreeMap::new(),
             default_prompt: None,
             question: None,
-            generates: false,
+            generates: true,
         }
     }
 

@@ -6,7 +6,7 @@ use crate::cache::RepoCache;
 use crate::catalog::Catalog;
 use crate::model_id::ModelId;
 use crate::query::Target;
-use crate::select::Selection;
+use crate::select::{POOLING_DOUBT, Selection};
 use crate::{Error, Found, Hub, Progress, Query};
 
 /// A model that is whole in the cache.
@@ -73,6 +73,12 @@ impl Hub {
         }
     }
 
+    /// Whether the cache has the model that `query` names, but perhaps not the files that say how it pools.
+    pub fn may_lack_pooling(&self, query: Query<'_>) -> bool {
+        let Ok(Target::Repository(id)) = query.target() else { return false };
+        self.cached(query, id).is_ok_and(|cached| cached.doubt == Some(POOLING_DOUBT))
+    }
+
     pub(crate) fn cached(&self, query: Query<'_>, id: ModelId<'_>) -> Result<Cached, Error> {
         let cache = RepoCache::new(&self.cache, id);
         let snapshot = cache.at(id.revision).ok_or_else(|| self.not_cached(query.model.into()))?;
@@ -95,7 +101,7 @@ impl Hub {
                         return Err(self.not_cached(format!("{file} of {}", id.repo)));
                     }
                     // The first release did not fetch these, and what it fetched must still open.
-                    doubt = Some("files for pooling");
+                    doubt = Some(POOLING_DOUBT);
                 }
                 Ok(())
             })?;

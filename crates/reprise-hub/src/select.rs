@@ -28,6 +28,9 @@ const LEGACY: [&str; 2] = ["special_tokens_map.json", "chat_template.json"];
 const POOLING: [&str; 3] =
     ["modules.json", "sentence_bert_config.json", "config_sentence_transformers.json"];
 
+/// The doubt about a snapshot that may lack some of those.
+pub(crate) const POOLING_DOUBT: &str = "files for pooling";
+
 /// Whether it is a module's folder, which has a name like `1_Pooling`.
 fn is_module(folder: &str) -> bool {
     folder.split_once('_').is_some_and(|(number, _)| number.parse::<u8>().is_ok())
@@ -135,20 +138,23 @@ impl<'a> Selection<'a> {
 
     /// For a selection made from a snapshot's own files: what only the hub's listing can settle.
     pub fn doubt(&self, id: ModelId<'_>, snapshot: &Snapshot<'_>) -> Option<&'static str> {
+        let is_unknown = |file: &str| {
+            let file = self.in_folder(file);
+            !self.names.contains(&file) && !snapshot.is_known_absent(&file)
+        };
+        let lacks_modules = self.pooling_files().any(|file| file == POOLING[0])
+            && !self.pooling_files().any(|file| file.contains('/'));
         match self.kind {
+            Kind::Single | Kind::Sharded
+                if lacks_modules || is_unknown(POOLING[0]) && self.may_pool(snapshot) =>
+            {
+                Some(POOLING_DOUBT)
+            }
             _ if self.is_source => Some("a file with that suffix"),
             Kind::Gguf(gguf) => {
                 (id.tag.is_none() && !gguf.is_first_default()).then_some("other models")
             }
-            _ => {
-                let wanted = USUAL.into_iter().chain(self.may_pool(snapshot).then_some(POOLING[0]));
-                let mut unknown = wanted.filter(|file| !self.names.contains(&self.in_folder(file)));
-                let has_modules = self.pooling_files().any(|file| file.contains('/'));
-                let lacks_modules =
-                    self.pooling_files().any(|file| file == POOLING[0]) && !has_modules;
-                let absent = unknown.find(|file| !snapshot.is_known_absent(&self.in_folder(file)));
-                absent.or(lacks_modules.then_some("the folders of its modules"))
-            }
+            _ => USUAL.into_iter().find(|file| is_unknown(file)),
         }
     }
 
@@ -162,8 +168,7 @@ impl<'a> Selection<'a> {
     fn may_pool(&self, snapshot: &Snapshot<'_>) -> bool {
         let config = fs::read_to_string(snapshot.file(&self.in_folder(CONFIG))).unwrap_or_default();
         let (name, config) = (self.repo.to_lowercase(), config.to_lowercase());
-        !matches!(self.kind, Kind::Text)
-            && (name.contains("embed") || name.contains("rerank") || config.contains("bert"))
+        name.contains("embed") || name.contains("rerank") || config.contains("bert")
     }
 
     /// By their names within the folder.

@@ -123,6 +123,9 @@ impl Error {
             | Self::Unsupported { field, .. }
             | Self::NotStored { field } => Some(field),
             Self::Engine(reprise::Error::InputTooLong { list, .. }) => Some(list),
+            Self::Engine(reprise::Error::EmptyInput { input, .. }) => {
+                ["input", "query", "documents"].into_iter().find(|field| input.starts_with(field))
+            }
             // The engine describes in words the settings that are no single field.
             Self::Engine(reprise::Error::Setting { name, .. }) if !name.contains(' ') => Some(name),
             _ => None,

@@ -21,8 +21,12 @@ use crate::scope::Scope;
 use crate::service::Service;
 
 /// Fields that would change the reply, each with the value that does not.
-const UNSUPPORTED: &[(&str, &str)] =
-    &[("max_chunks_per_doc", "1"), ("relevant_spans", "null"), ("return_embeddings", "false")];
+const UNSUPPORTED: &[(&str, &str)] = &[
+    ("max_chunks_per_doc", "1"),
+    ("relevant_spans", "null"),
+    ("return_embeddings", "false"),
+    ("max_tokens_per_query", "0"),
+];
 
 pub fn routes() -> Router<Arc<Service>> {
     // Jina returns the documents unless it is told not to, and the second version of Cohere's API never does.
@@ -83,11 +87,8 @@ fn documents(fields: &mut Fields<'_>) -> Result<Vec<String>> {
             }
         })
     };
-    if names.len() > 16 {
-        return Err(Error::invalid(
-            "rank_fields",
-            "has more than 16 names; join some of the fields",
-        ));
+    if !(1..=16).contains(&names.len()) {
+        return Err(Error::invalid("rank_fields", "must have from 1 to 16 names"));
     }
     let documents: Vec<Box<RawValue>> = fields.require("documents")?;
     Size { field: "documents", inputs: documents.len(), bytes: 0 }.places()?;

@@ -73,6 +73,7 @@ pub async fn answer<T: Send + 'static, W: FnOnce(T) -> String + Send + 'static>(
 /// Takes vLLM's way to ask for truncation.
 pub fn asks_for_truncation(service: &Service, fields: &mut Fields<'_>) -> Result<bool> {
     const FIELD: &str = "truncate_prompt_tokens";
+    fields.refuse(&[("truncation_side", r#""right""#)])?;
     match fields.take::<i64>(FIELD)? {
         None => Ok(false),
         Some(tokens) if tokens == -1 || tokens >= service.engine().limit() as i64 => Ok(true),

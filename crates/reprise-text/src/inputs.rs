@@ -113,11 +113,14 @@ impl InputEncoder {
             |template, document, position| self.fill(template, &shortened, document, position);
         let (frame, whole) = (encode(template, "", Position::Start)?, self.shortened(document)?);
         let mut tokens = encode(template, whole, Position::Start)?;
-        let len = tokens.len().saturating_sub(frame.len());
-        let kept = self.room(frame.len(), len.min(longest))?;
+        let ending = encode(after, "", Position::Continuation)?;
+        // A space before the document may join its first token.
+        let before = &frame[..frame.len().saturating_sub(ending.len())];
+        let start = before.iter().zip(&tokens).take_while(|(a, b)| a == b).count();
+        let len = tokens.len().saturating_sub(start + ending.len());
+        let kept = self.room(start + ending.len(), len.min(longest))?;
         if kept < len {
-            let ending = encode(after, "", Position::Continuation)?;
-            tokens.splice((frame.len() + kept).saturating_sub(ending.len()).., ending);
+            tokens.splice(start + kept.., ending);
         }
         Ok(Input { tokens, second: 0, is_truncated: kept < len })
     }

@@ -128,7 +128,7 @@ impl Limits {
             }
             let at_hand = at_hand.unwrap_or(ASSUMED_BYTES);
             // Of an embedder's texts, little but a prompt is ever seen again.
-            let spare = if model.info().generates { u64::MAX } else { 2 * VECTOR_BYTES };
+            let spare = if model.is_for_retrieval() { 2 * VECTOR_BYTES } else { u64::MAX };
             let usual = (at_hand / 4).min(bytes_for(wanted).saturating_add(spare));
             usual.max(bytes_for(wanted).min(at_hand / 4 * 3)).max(least)
         });

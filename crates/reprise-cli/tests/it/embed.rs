@@ -1,8 +1,9 @@
 use std::fs;
+use std::path::Path;
 
 use serde_json::{Value, json};
 
-use crate::support::{Sandbox, utf16};
+use crate::support::{Outcome, Sandbox, utf16};
 
 const EMBED: &str = "embed MODEL/../retrieval/bert -t 1";
 
@@ -58,12 +59,39 @@ fn a_long_file_streams_to_both_formats_and_keeps_what_came_before_an_error() {
     let outcome = sandbox.pipe(&format!("{EMBED} -o out.npy --dimensions 4"), &too_long);
     assert!(outcome.stderr.contains("first 512 vectors are in 'out.npy.partial'"), "{outcome:?}");
     outcome.refuses("line 701 comes to 402 tokens, but the limit is 320");
+    sandbox.pipe(&format!("{EMBED} -o out.npy --prompt-name q"), "a").refuses("--prompt-name");
     assert_eq!(fs::read(sandbox.path("out.npy")).unwrap(), whole);
     assert_eq!(fs::read(sandbox.path("out.npy.partial")).unwrap()[128..], expected[..512 * 16]);
+    sandbox.pipe(&format!("{EMBED} -o out.npy --dimensions 4"), "ferry 0").ok();
+    assert_eq!(fs::read(sandbox.path("out.npy")).unwrap()[128..], expected[..16]);
     let outcome = sandbox.pipe(&format!("{EMBED} --truncate"), &too_long).ok();
     assert!(
         lines(&outcome.stdout)[700]["truncated"] == true && outcome.stderr.contains("truncated: 1")
     );
+}
+
+#[test]
+fn an_encoder_in_the_cache_is_refused_while_its_pooling_may_be_missing() {
+    let (sandbox, commit) = (Sandbox::new(), "a".repeat(40));
+    let plant = |name: &str, bytes: &[u8]| {
+        let path = sandbox.path("hub/models--some--bert").join(name);
+        fs::create_dir_all(path.parent().unwrap()).unwrap();
+        fs::write(path, bytes).unwrap();
+    };
+    plant("refs/main", commit.as_bytes());
+    let folder = Path::new(env!("CARGO_MANIFEST_DIR")).join("../../tests/fixtures/retrieval/bert");
+    for name in ["config.json", "model.safetensors", "tokenizer.json", "tokenizer_config.json"] {
+        plant(&format!("snapshots/{commit}/{name}"), &fs::read(folder.join(name)).unwrap());
+    }
+    for line in ["embed some/bert", "embed some/bert:Q8_0"] {
+        let Outcome { status, stdout, stderr } = sandbox.pipe(line, "a");
+        assert!(
+            status == Some(1) && stdout.is_empty() && stderr.contains("modules.json"),
+            "{stderr}"
+        );
+    }
+    plant(&format!(".no_exist/{commit}/modules.json"), b"");
+    assert_eq!(vectors(&sandbox.pipe("embed some/bert", "a").ok().stdout).len(), 1);
 }
 
 #[test]

@@ -102,7 +102,11 @@ fn classifier(settings: &Settings) -> Result<Classifier, Error> {
         // Published rerankers pool in either way, so a file must say which.
         None => {
             const KEY: &str = "classifier.pooling_type";
-            let pooling = spec::pooling(settings.require(KEY)?);
+            let problem =
+                "it does not say how its head pools, as safetensors and newer GGUF files do";
+            let number =
+                settings.get(KEY)?.ok_or_else(|| Error::malformed(&settings.path, problem))?;
+            let pooling = spec::pooling(number);
             let pooling = pooling.ok_or_else(|| settings.unsupported(KEY))?;
             (pooling, "classifier.activation", "attention.layer_norm_rms_epsilon")
         }

@@ -8,6 +8,11 @@ use super::family::Family;
 use super::qwen2::{self, QWEN2};
 use crate::{Activation, Pooling, Stage};
 
+pub(crate) const EMBEDDER: &str = "qwen3-embedding";
+pub(crate) const RERANKER: &str = "qwen3-reranker";
+/// The token that Qwen3-Embedding pools. Its first files name that of a chat's turn instead.
+pub(crate) const END_OF_TEXT: &str = "<|endoftext|>";
+
 /// What Qwen3-Reranker was trained to be asked, to answer, and to do if it is given no instruction.
 pub(crate) const QUESTION: &str = "<|im_start|>system\nJudge whether the Document meets the requirements based on \
     the Query and the Instruct provided. Note that the answer can only be \"yes\" or \"no\".<|im_end|>\n\
@@ -37,7 +42,7 @@ pub(crate) fn usual_question() -> String {
     QUESTION.replace("{instruction}", INSTRUCTION)
 }
 
-/// Nothing else tells some of its files from a chat model's. A wrong guess only adds to what a model can be asked.
-pub(crate) fn is_named_as_reranker(family: &Family, path: &Path) -> bool {
-    family.name == QWEN3.name && path.to_string_lossy().to_lowercase().contains("qwen3-reranker")
+/// Only its `name` tells some files of [`EMBEDDER`] and [`RERANKER`] from a chat model's.
+pub(crate) fn is_named(family: &Family, path: &Path, name: &str) -> bool {
+    family.name == QWEN3.name && path.to_string_lossy().to_lowercase().contains(name)
 }

@@ -146,6 +146,7 @@ pub(crate) fn read_inputs(folder: &Path, pooler: &mut Pooler) -> Result<(), Erro
         Some("CrossEncoder") => pooler.task = Task::Rerank,
         Some(_) => return Err(model.unsupported("model_type")),
     }
+    model.refuse_unless("truncate_dim", &[])?;
     if let Some(prompts) = model.object("prompts")? {
         for name in prompts.values.keys() {
             pooler.prompts.insert(name.clone(), prompts.get(name)?.unwrap_or("").into());

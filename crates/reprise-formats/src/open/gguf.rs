@@ -5,6 +5,7 @@ use std::path::Path;
 
 use super::folder::LanguageModel;
 use super::{companion, pooler};
+use crate::families::qwen3;
 use crate::file::{ON_DISK, Remote};
 use crate::gguf::read::metadata::Metadata;
 use crate::gguf::read::tensors::take;
@@ -68,13 +69,18 @@ pub(super) fn open(path: &Path, remote: Remote<'_>) -> Result<Checkpoint, Error>
 }
 
 /// Encoders and embedders were trained with a token at the end of each text, which some files do not say.
-fn assume_end_tokens(Checkpoint { text, config, pooler, .. }: &mut Checkpoint) {
+fn assume_end_tokens(Checkpoint { text, config, pooler, family, .. }: &mut Checkpoint) {
     let Vocabulary::Gguf(vocabulary) = &mut text.vocabulary else { return };
     if config.encoder.is_some() {
         vocabulary.add_bos.get_or_insert(true);
     }
-    if pooler.as_ref().is_some_and(|pooler| pooler.question.is_none()) {
-        vocabulary.add_eos.get_or_insert(true);
+    if vocabulary.add_eos.is_some() || pooler.as_ref().is_none_or(|it| it.question.is_some()) {
+        return;
+    }
+    vocabulary.add_eos = Some(true);
+    if family.name == qwen3::QWEN3.name {
+        let end = vocabulary.tokens.iter().position(|token| token == qwen3::END_OF_TEXT);
+        vocabulary.eos = end.map(|id| id as u32).or(vocabulary.eos);
     }
 }
 

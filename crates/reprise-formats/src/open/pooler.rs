@@ -31,7 +31,9 @@ pub(super) fn attach(
     found: Result<Found, Error>,
 ) -> Result<(), Error> {
     let found = match found {
-        Ok(None) if qwen3::is_named_as_reranker(checkpoint.family, path) => by_name(checkpoint),
+        Ok(None) if qwen3::is_named(checkpoint.family, path, qwen3::RERANKER) => {
+            by_name(checkpoint)
+        }
         other => other,
     };
     match found.and_then(|found| insert(checkpoint, path, found)) {
@@ -85,7 +87,7 @@ pub(super) fn of_folder(
                 name.map(|name| shards.tensor(name)).transpose()
             })?;
             refuse_labels(&tensors[&format!("{LOGITS}.weight")], folder)?;
-            (Pooler { generates: checkpoint.config.encoder.is_none(), ..pooler }, tensors)
+            (pooler, tensors)
         }
         // So does sentence-transformers take a network that comes without its files.
         (Modules::None, _) if checkpoint.config.encoder.is_some() => {
@@ -109,8 +111,10 @@ pub(super) fn of_gguf(
         return Ok(Some((pooler, tensors)));
     }
     let (family, pooling_type) = (checkpoint.family, keys.get("pooling_type")?.unwrap_or(0));
-    let is_classifier =
-        pooling_type == RANK_POOLING || stored.keys().any(|name| name.starts_with("cls."));
+    // The file of a cross-encoder that has lost all of its head still names its label.
+    let is_classifier = pooling_type == RANK_POOLING
+        || stored.keys().any(|name| name.starts_with("cls."))
+        || pooling_type == 0 && keys.value("classifier.output_labels").is_some();
     if let Some(classifier) = family.classifier.filter(|_| is_classifier) {
         let (mut pooler, tensors) = classifying(classifier(keys)?, |part, suffix| {
             Ok(stored.remove(&format!("{}.{suffix}", part.stage.name().unwrap_or_default())))
@@ -119,9 +123,12 @@ pub(super) fn of_gguf(
         // The converter writes Qwen's own question with the instruction in place, where no other could be given.
         let question = question.filter(|question| *question != qwen3::usual_question());
         pooler.question = question.map(|text| Question::Text(text.into()));
+        // It has also put this head in place of the language model's.
+        pooler.generates = false;
         return Ok(Some((pooler, tensors)));
     }
     let pooling = match pooling_type {
+        0 if qwen3::is_named(family, &metadata.path, qwen3::EMBEDDER) => Pooling::Last,
         0 if checkpoint.config.encoder.is_none() => return Ok(None),
         0 => Pooling::Mean,
         number => spec::pooling(number).ok_or_else(|| keys.unsupported("pooling_type"))?,
@@ -166,8 +173,7 @@ fn answering(checkpoint: &Checkpoint, tokens: &[usize]) -> Result<(Pooler, Tenso
     let name = format!("{LOGITS}.weight");
     let rows = Tensor::from_bytes(&name, DType::F32, &[tokens.len(), head.cols()], bytes)?;
     let stages = vec![Stage::dense(LOGITS, Activation::Identity)];
-    let pooler = Pooler { generates: true, ..Pooler::new(Task::Rerank, Pooling::Last, stages) };
-    Ok((pooler, Tensors::from([(name, rows)])))
+    Ok((Pooler::new(Task::Rerank, Pooling::Last, stages), Tensors::from([(name, rows)])))
 }
 
 /// The first files of Qwen3-Reranker are those of a chat model, which answers with one of two words.
@@ -232,6 +238,8 @@ fn check_shapes(
         let weight = format!("{name}.weight");
         let weight = tensors.get(&weight).ok_or(Error::IncompleteHead { name: weight })?;
         match stage {
+            // Some converters drop the first size of a matrix with one row.
+            Stage::Dense { .. } if weight.shape() == [width] => width = 1,
             Stage::Dense { .. } => width = weight.expect_shape(&[weight.rows(), width])?.rows(),
             _ => drop(weight.expect_shape(&[width])?),
         }
@@ -248,10 +256,10 @@ fn check_shapes(
 }
 
 fn refuse_labels(logits: &Tensor, path: &Path) -> Result<(), Error> {
-    match logits.shape() {
-        [1, _] => Ok(()),
-        shape => {
-            let feature = format!("a classifier of {} labels in place of one score", shape[0]);
+    match logits.rows() {
+        1 => Ok(()),
+        labels => {
+            let feature = format!("a classifier of {labels} labels in place of one score");
             Err(Error::unsupported(path, feature))
         }
     }

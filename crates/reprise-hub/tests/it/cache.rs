@@ -188,8 +188,10 @@ fn the_files_for_pooling_are_fetched_and_a_cache_without_them_still_opens() {
     POOLING.iter().for_each(|name| fs::remove_file(folder.join(name)).unwrap());
     mock.hub.offline = true;
     assert_holds(&mock.resolve(REPO).unwrap(), &MODEL);
+    assert!(mock.hub.may_lack_pooling(reprise_hub::Query::new(REPO)));
     mock.hub.offline = false;
     assert_holds(&mock.resolve(REPO).unwrap(), &all);
+    assert!(!mock.hub.may_lack_pooling(reprise_hub::Query::new(REPO)));
 }
 
 #[test]

@@ -19,6 +19,14 @@ use crate::retrieval::{self, Size, Started};
 use crate::scope::Scope;
 use crate::service::Service;
 
+/// Fields of other servers that would change the vectors, each with the value that does not.
+const UNSUPPORTED: &[(&str, &str)] = &[
+    ("add_special_tokens", "true"),
+    ("input_type", "null"),
+    ("normalize", "null"),
+    ("task", "null"),
+];
+
 #[derive(Clone, Copy, Default, Deserialize)]
 #[serde(rename_all = "snake_case")]
 enum Format {
@@ -35,7 +43,7 @@ pub async fn create(
 ) -> Result<Response, Failure> {
     let answer = retrieval::answer(service, body, move |service, fields| {
         fields.skip(&["model", "user"]);
-        fields.refuse(&[("add_special_tokens", "true")])?;
+        fields.refuse(UNSUPPORTED)?;
         let format: Format = fields.take("encoding_format")?.unwrap_or_default();
         let expected = "a string, a list of token ids, or a list of either";
         let input = fields.take_with("input", expected, Prompt::read_many)?;

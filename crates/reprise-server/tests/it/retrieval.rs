@@ -130,6 +130,8 @@ fn wrong_requests_name_their_fault() {
         (json!({ "documents": ["a", { "image": "b" }] }), "documents[1] must be a string"),
         (json!({ "query": "a".repeat(1 << 20), "documents": vec!["a"; 17] }), "several requests"),
         (json!({ "max_chunks_per_doc": 10 }), "max_chunks_per_doc"),
+        (json!({ "truncation_side": "left" }), "truncation_side"),
+        (json!({ "rank_fields": [] }), "rank_fields"),
     ] {
         let body = merged(&json!({ "query": "a", "documents": ["b"] }), &fields);
         assert_refused(&reranker, "/v1/rerank", &body, &[words]);

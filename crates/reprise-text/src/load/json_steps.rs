@@ -41,12 +41,14 @@ impl Steps {
         let byte_level = splits.iter().any(|step| step["type"] == "ByteLevel");
         let class = config["tokenizer_class"].as_str().unwrap_or_default();
         let keeps_steps = KEEP_THEIR_STEPS.iter().any(|&family| config["model_type"] == family);
-        if class.trim_end_matches("Fast") == "LlamaTokenizer" && !byte_level && !keeps_steps {
-            return Self::llama(config);
-        }
+        let splitter = match class.trim_end_matches("Fast") {
+            "LlamaTokenizer" if !byte_level && !keeps_steps => return Self::llama(config),
+            "XLMRobertaTokenizer" => xlm_roberta_splitter(config)?,
+            _ => read_splitter(&splits)?,
+        };
         Ok(Self {
             normalizer: read_normalizer(&flatten(normalizer, "normalizers")?)?,
-            splitter: read_splitter(&splits)?,
+            splitter,
             decoder: Decoder::new(&flatten(decoder, "decoders")?, byte_level)?,
         })
     }
@@ -70,6 +72,15 @@ impl Steps {
             decoder: Decoder::new(&[&metaspace, &json!({"type": "ByteFallback"})], false)?,
         })
     }
+}
+
+/// transformers builds this class's too. Unlike that of most files, it makes no token of a space at the end.
+fn xlm_roberta_splitter(config: &Value) -> Result<WordSplitter, Error> {
+    let scheme = if config["add_prefix_space"] == false { "never" } else { "always" };
+    read_splitter(&[
+        &json!({ "type": "WhitespaceSplit" }),
+        &json!({ "type": "Metaspace", "replacement": SPACE_MARK, "prepend_scheme": scheme }),
+    ])
 }
 
 /// The steps of a section in order, out of any nested sequences, whose list is called `key`.

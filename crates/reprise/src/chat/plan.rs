@@ -80,7 +80,7 @@ impl Model {
 impl Engine {
     /// Encodes a chat and queues it.
     pub fn chat(&self, request: &ChatRequest) -> Result<ChatReply> {
-        self.model().check_generates()?;
+        self.model().check_chats()?;
         let (prompt, options, parser) = self.model().plan(request, self.limit())?;
         let (choices, scope) = (request.choices, request.scope);
         let reply =

@@ -4,7 +4,7 @@ use std::fs::File;
 use std::io;
 use std::path::{Path, PathBuf};
 
-use reprise_formats::{Checkpoint, SuppressedTokens, is_model};
+use reprise_formats::{Checkpoint, SuppressedTokens, Task, is_model};
 use reprise_hub::{Admit, Error as HubError, Found, Hub, Query, Slot, Store, files_of, identity};
 use reprise_models::Body;
 use reprise_quantize::{Scheme, VERSION, quantize};
@@ -119,7 +119,9 @@ impl Files<'_> {
         let query =
             Query { text_only: purpose == Purpose::Text, is_model: &is_model, admit, ..query };
 
-        if let Some(slot) = scheme.and_then(|scheme| self.slot(scheme).ok()) {
+        if let Some(slot) = scheme.and_then(|scheme| self.slot(scheme).ok())
+            && !hub.may_lack_pooling(query)
+        {
             let stored = match hub.at_hand(query) {
                 Some(Found { is_source: false, .. }) => None,
                 Some(Found { path, .. }) if has_weights(&path) => Some(kept_file(&slot, &path)),
@@ -134,6 +136,14 @@ impl Files<'_> {
                 (self.progress)(Progress { activity: Activity::Downloading, file, done, total });
             });
         let Found { path, is_source } = found.map_err(Error::hub)?;
+        if hub.may_lack_pooling(query) && is_embedding_encoder(&path) {
+            let problem = format!(
+                "the cache has {} without the files that say how it pools, such as modules.json, so its \
+                 vectors could be wrong; load it once where the hub can be reached",
+                self.name.without_suffix()
+            );
+            return Err(Error::Model(problem.into()));
+        }
         Ok(match scheme {
             Some(scheme) if is_source => Located::Source(path, scheme),
             _ => Located::Ready(path),
@@ -172,6 +182,13 @@ impl Files<'_> {
 fn kept_file(slot: &Slot, source: &Path) -> PathBuf {
     let mark = if SuppressedTokens::are_listed_in(source) { "-suppressing" } else { "" };
     slot.file(VERSION, &(identity(source) + mark))
+}
+
+/// Such a model opens without the files of sentence-transformers, and then takes the mean.
+fn is_embedding_encoder(path: &Path) -> bool {
+    Checkpoint::open(path).is_ok_and(|Checkpoint { config, pooler, .. }| {
+        config.encoder.is_some() && pooler.is_some_and(|pooler| pooler.task == Task::Embed)
+    })
 }
 
 /// A folder may have lost its weights to make room, and kept its small files.

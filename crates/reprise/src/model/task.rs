@@ -5,15 +5,25 @@ use reprise_models::Pooler;
 
 use crate::{Error, Model, Result};
 
+const CHAT_MODEL: &str = "a chat model, such as HuggingFaceTB/SmolLM2-360M-Instruct";
+
 impl Model {
     pub(crate) fn check_generates(&self) -> Result<()> {
         if self.info().generates {
-            return Ok(());
+            Ok(())
+        } else {
+            Err(self.wrong_task("generate text", CHAT_MODEL))
         }
-        Err(self.wrong_task(
-            "generate text",
-            "a chat model, such as HuggingFaceTB/SmolLM2-360M-Instruct",
-        ))
+    }
+
+    pub(crate) fn check_chats(&self) -> Result<()> {
+        self.check_generates()?;
+        if self.is_for_retrieval() { Err(self.wrong_task("chat", CHAT_MODEL)) } else { Ok(()) }
+    }
+
+    /// Whether it was made only to embed or rerank. A decoder that embeds may have kept a head that generates.
+    pub(crate) fn is_for_retrieval(&self) -> bool {
+        !self.info().generates || self.info().embedding_size.is_some()
     }
 
     /// Its pooler, if that is for this `task`.
@@ -37,9 +47,9 @@ impl Model {
         self.0.pooler.as_ref().expect("only a model with a pooler is given texts")
     }
 
-    /// The longest input that its files advise, if it takes nothing but inputs to pool.
+    /// The longest input that its files advise, if it was made only for inputs to pool.
     pub(crate) fn advised_length(&self) -> Option<usize> {
-        self.0.pooler.as_ref().filter(|pooler| !pooler.settings.generates)?.settings.max_tokens
+        self.0.pooler.as_ref().filter(|_| self.is_for_retrieval())?.settings.max_tokens
     }
 
     fn wrong_task(&self, asked: &str, other: &str) -> Error {

@@ -4,7 +4,7 @@ use reprise_formats::{Question, Task};
 use reprise_text::InputEncoder;
 
 use super::{InputUsage, Inputs, Pending, prepared};
-use crate::{Chat, Engine, Error, Message, Result, Tokenizer};
+use crate::{Chat, Engine, Error, Message, Result, TextError, Tokenizer};
 
 /// What to ask of [`Engine::rerank`]. The spellings of special tokens stay text in all its fields.
 #[derive(Clone, Debug)]
@@ -101,15 +101,27 @@ impl Engine {
         let remedy = "left out, since this model's template has no place for it";
         Error::check("instruction", "given", has_place || request.instruction.is_none(), remedy)?;
         let texts = [(INSTRUCTION, instruction.unwrap_or_default()), (QUERY, query)];
+        let encode = |document: &str| match &template {
+            Some(template) => encoder.question(template, &texts, document, longest),
+            None => encoder.pair(&query_tokens, &prepared(settings, "", document), longest),
+        };
+        if let Err(TextError::TooManyTokens { tokens, limit }) = encode("") {
+            let or_cut = if template.is_none() { ", or else truncated" } else { "" };
+            let expected = format_args!("short enough to leave a document room in {limit}{or_cut}");
+            Error::check(
+                "query",
+                format_args!("{tokens} tokens with the model's own"),
+                false,
+                expected,
+            )?;
+        }
 
         let mut inputs = Inputs::new("documents", documents.len(), scope)?;
         for document in documents {
-            let encoded = match &template {
-                _ if document.is_empty() => return Err(inputs.empty()),
-                Some(template) => encoder.question(template, &texts, document, longest),
-                None => encoder.pair(&query_tokens, &prepared(settings, "", document), longest),
-            };
-            inputs.push(encoded, 0)?;
+            if document.is_empty() {
+                return Err(inputs.empty());
+            }
+            inputs.push(encode(document), 0)?;
         }
         inputs.submit(self, move |logits, usage| Ranking { results: best(&logits, top_n), usage })
     }

@@ -241,6 +241,8 @@ fn a_large_request_holds_up_no_query_and_can_be_cancelled() {
         });
         let large = engine.embed(&EmbedRequest::new(texts)).unwrap();
         embed(&engine, &EmbedRequest::new(["ferry"]));
+        let before_the_answer = engine.stats().computed_tokens;
+        assert!(before_the_answer < 2_000 * words as u64, "{name}: {before_the_answer}");
         drop(large);
         embed(&engine, &EmbedRequest::new(["gulls"]));
         while engine.stats().waiting + engine.stats().running > 0 {
@@ -289,8 +291,10 @@ fn a_long_input_is_refused_by_its_index_or_cut_and_reported() {
             Some(engine.model().tokenizer().encode_plain(" ferry").unwrap().len());
         request.documents[1] = "ferry".to_owned() + &" at dawn".repeat(400);
         let Ranking { results, usage, .. } = rerank(&engine, &request);
-        assert_eq!(usage.truncated, [1]);
-        assert!(usage.tokens < 500 && results.len() == 2);
+        assert_eq!((usage.truncated, results[0].score), (vec![1], results[1].score));
+
+        let long_query = RerankRequest::new(&texts[6], ["ferry"]);
+        assert_refused(engine.rerank(&long_query), &["query is", &engine.limit().to_string()]);
     }
 }
 
@@ -380,6 +384,9 @@ fn each_model_refuses_the_tasks_of_the_others() {
     assert_refused(start(&load("llama")).embed(&embedding), &["generates text", "an embedder"]);
     assert_refused(start(&tiny("bert-ranker")).embed(&embedding), &["reranks", "an embedder"]);
     assert_refused(start(&tiny("bert")).rerank(&reranking), &["gives embeddings", "a reranker"]);
+    let with_head = tiny("qwen3-embedding/model.gguf");
+    assert_refused(start(&with_head).chat(&chat).map(drop), &["cannot chat", "chat model"]);
+    assert_eq!(logits(&mut fresh(&with_head, &[5, 6])).len(), with_head.info().vocab_size);
     // A language model that reranks goes on being one.
     assert_eq!(
         logits(&mut fresh(&tiny("qwen3-reranker"), &[5, 6])).len(),
@@ -412,12 +419,53 @@ fn a_file_that_lacks_a_part_of_its_head_is_refused() {
         [("embeddinggemma", "dense_3.weight"), ("modernbert-ranker", "cls.norm.weight")]
     {
         let folder = Folder::copy_of(&format!("retrieval/{name}"));
-        folder.edit_bytes("model.gguf", |bytes| {
-            let at = bytes.windows(tensor.len()).position(|it| it == tensor.as_bytes()).unwrap();
-            bytes[at] = b'x';
-        });
+        overwrite(&folder, "model.gguf", tensor.as_bytes(), b"x");
         assert_refused(try_load(folder.path("model.gguf")), &["head lacks", tensor]);
     }
+}
+
+/// Writes `new` over the bytes that begin where `old` does.
+fn overwrite(folder: &Folder, file: &str, old: &[u8], new: &[u8]) {
+    folder.edit_bytes(file, |bytes| {
+        let at = bytes.windows(old.len()).position(|it| it == old).unwrap();
+        bytes[at..][..new.len()].copy_from_slice(new);
+    });
+}
+
+#[test]
+fn a_head_whose_one_row_is_stored_as_a_vector_opens() {
+    let folder = Folder::copy_of("retrieval/bert-ranker");
+    overwrite(&folder, "model.safetensors", b"[1,32]", b"  [32]");
+    assert_matches(&folder.path(""), "bert-ranker", 3e-5);
+}
+
+#[test]
+fn a_cross_encoder_without_any_head_is_no_embedder() {
+    let folder = Folder::copy_of("retrieval/xlm-roberta-ranker");
+    (0..4).for_each(|_| overwrite(&folder, "model.gguf", b"\0cls.", b"\0old."));
+    assert_refused(try_load(folder.path("model.gguf")), &["head lacks"]);
+}
+
+#[test]
+fn an_early_file_of_qwen3_embedding_is_known_by_its_name() {
+    let folder = Folder::copy_of("retrieval/qwen3-embedding");
+    // Each key is followed by its type, which is 4 for u32, and by its value.
+    overwrite(&folder, "model.gguf", b"pooling_type", b"pooling_type\x04\0\0\0\0");
+    overwrite(&folder, "model.gguf", b"eos_token_id", b"eos_token_id\x04\0\0\0\x02");
+    overwrite(&folder, "model.gguf", b"add_eos_token", b"add_xyz_token");
+    let path = folder.path("Qwen3-Embedding-f16.gguf");
+    fs::rename(folder.path("model.gguf"), &path).unwrap();
+    let expected: Value = read("qwen3-embedding/expected.json");
+    assert!(error(&try_load(path).unwrap(), &json!({ "plain": expected["plain"] })) < 4e-3);
+}
+
+#[test]
+fn xlm_roberta_splits_words_as_transformers_does_whatever_its_file_says() {
+    let folder = Folder::copy_of("retrieval/xlm-roberta-ranker");
+    let published = json!({ "type": "Metaspace", "replacement": "▁", "add_prefix_space": true });
+    folder.set("tokenizer.json", json!({ "pre_tokenizer": published }));
+    let tokenizer = Model::loader(folder.path("")).load_tokenizer().unwrap();
+    assert_eq!(tokenizer.encode(" The  ferry\n").unwrap(), tokenizer.encode("The ferry").unwrap());
 }
 
 #[test]
@@ -445,6 +493,7 @@ fn settings_that_would_change_the_numbers_are_refused() {
             json!({"default_prompt_name": "x"}),
             "default_prompt_name",
         ),
+        ("bert", "config_sentence_transformers.json", json!({"truncate_dim": 8}), "truncate_dim"),
         ("bert-modules", "1_Pooling/config.json", json!({"pooling_mode": "mean"}), "shape"),
         ("bert-modules", "2_Dense/config.json", json!({"use_residual": true}), "use_residual"),
         ("nomic_bert", "config.json", json!({"prenorm": true}), "prenorm"),

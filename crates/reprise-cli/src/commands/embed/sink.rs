@@ -47,7 +47,9 @@ impl Sink {
             "'{name}' would replace the input; choose another --output"
         );
         ensure!(!output.is_dir(), "'{name}' is a folder; choose another --output");
-        let file = File::create(&path).map_err(|cause| unwritable(output, &cause))?;
+        // What an earlier run left stays until there is a vector to put in its place.
+        let file = File::options().write(true).create(true).truncate(false).open(&path);
+        let file = file.map_err(|cause| unwritable(output, &cause))?;
         Ok(Self::File(Partial { file, path, final_path: output.into(), is_npy, rows: 0 }))
     }
 
@@ -55,13 +57,7 @@ impl Sink {
         let Self::File(partial) = self else {
             return Ok(output::print(&json_lines(records, embeddings))?);
         };
-        let written = match partial.is_npy {
-            true => partial.append_rows(&embeddings.vectors),
-            false => partial.file.write_all(json_lines(records, embeddings).as_bytes()),
-        };
-        written.map_err(|cause| unwritable(&partial.final_path, &cause))?;
-        partial.rows += records.len();
-        Ok(())
+        partial.append(records, embeddings).map_err(|cause| unwritable(&partial.final_path, &cause))
     }
 
     /// Gives the file its name.
@@ -84,6 +80,18 @@ impl Sink {
 }
 
 impl Partial {
+    fn append(&mut self, records: &[Record], embeddings: &Embeddings) -> io::Result<()> {
+        if self.rows == 0 {
+            self.file.set_len(0)?;
+        }
+        match self.is_npy {
+            true => self.append_rows(&embeddings.vectors)?,
+            false => self.file.write_all(json_lines(records, embeddings).as_bytes())?,
+        }
+        self.rows += records.len();
+        Ok(())
+    }
+
     /// Brings the header up to date too, so that the file can be read however the run ends.
     fn append_rows(&mut self, vectors: &[Vec<f32>]) -> io::Result<()> {
         let (rows, width) = (self.rows + vectors.len(), vectors[0].len());
@@ -103,7 +111,7 @@ impl Partial {
 
 impl Drop for Partial {
     fn drop(&mut self) {
-        if self.rows == 0 {
+        if self.file.metadata().is_ok_and(|it| it.len() == 0) {
             let _ = fs::remove_file(&self.path);
         }
     }

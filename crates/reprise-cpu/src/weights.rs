@@ -220,11 +220,12 @@ impl Panels<'_> {
                 stride,
                 out
             }),
-            isa.run(quantised::Product::<P> {
+            quantised::Product::<P> {
                 panels: panels.map(cast_slice),
                 inputs: Input::choose(biased, signed),
                 out
-            })
+            }
+            .multiply(isa)
         );
     }
 

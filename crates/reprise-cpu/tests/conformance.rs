@@ -22,10 +22,11 @@ fn every_set_conforms_and_equals_the_scalar_kernels() {
         (4, 254, 20, 1, 2, 1, 16),
         (5, 126, 17, 2, 50, 1, 8),
         (10, 120, 48, 1, 6, 2, 40),
+        (41, 0, 33, 5, 1, 1, 8),
         (83, 200, 40, 1, 12, 6, 16),
         (146, 0, 18, 1, 3, 1, 128),
     ];
-    let windows = [1, 300, 128, 5, 129, 20, 16, 33, 7].map(Some);
+    let windows = [1, 300, 128, 5, 129, 20, 16, 9, 33, 7].map(Some);
     let cases =
         shapes.map(|shape| (shape, None)).into_iter().chain(shapes.into_iter().zip(windows));
     for (seed, (shape, window)) in (0..).zip(cases) {

@@ -14,8 +14,8 @@ impl Suite {
         dtype: DType,
     ) -> Result<(), Error> {
         let Case { tokens, outputs, .. } = self.case;
-        let is_ragged = dtype.block_len() == 1 && self.case.seed % 4 < 2;
-        let inputs = self.case.inputs * 256 + if is_ragged { 3 } else { 0 };
+        let is_ragged = dtype.block_len() < 256 && self.case.seed % 4 < 2;
+        let inputs = self.case.inputs * 256 + if is_ragged { 3 * dtype.block_len() } else { 0 };
         let mut tensor = self.random.matrix(dtype, outputs, inputs)?;
         // One scale, one for each row, or one for each block of 32 by 128.
         let grids = [[1, 1], [outputs, 1], [outputs.div_ceil(32), inputs.div_ceil(128)]];

@@ -1,5 +1,7 @@
 //! Products of floating-point weights with f32 inputs. Attention uses the same tile.
 
+use std::mem::MaybeUninit;
+
 use bytemuck::{Pod, Zeroable};
 
 use super::packing::{self, PackHalves};
@@ -8,6 +10,11 @@ use crate::simd::{Floats, Halves, Isa, Kernel, LANES, MAX_PANELS, Simd};
 
 /// Input rows whose sums stay in registers.
 pub const TILE: usize = 6;
+
+/// With AVX-512, converting a column takes an FMA's turn. From so many tiles on, it pays to convert it once for all.
+const WIDENED_FROM: usize = 3;
+/// Columns that are converted at a time. They stay in the first-level cache.
+const STRETCH: usize = 128;
 
 /// Cuts `rows` into tiles evenly, since a tile of one or two rows waits on its own sums.
 pub fn tile_size(rows: usize) -> usize {
@@ -65,7 +72,7 @@ pub fn accumulate<S: Simd, C: Column, const P: usize, const R: usize>(
     panels: [&[C]; P],
     rows: [&[f32]; R],
     sums: &mut [[S::F; P]; R],
-    ahead: [*const C; P],
+    ahead: [*const impl Sized; P],
     pace: usize,
 ) {
     let len = panels[0].len();
@@ -106,40 +113,90 @@ pub struct Product<'a, C> {
 impl<C: Column> Kernel for Product<'_, C> {
     #[inline(always)]
     fn run<S: Simd>(self, s: S) {
-        with_panels!(P of S, self.tiles::<S, P>(s));
+        with_panels!(P of S, self.multiply::<S, P>(s));
     }
 }
 
 impl<C: Column> Product<'_, C> {
     #[inline(always)]
-    fn tiles<S: Simd, const P: usize>(self, s: S) {
-        let out = self.out.as_chunks_mut::<P>().0;
-        let (size, len) = (tile_size(out.len()), self.panels[0].len());
+    fn multiply<S: Simd, const P: usize>(self, s: S) {
+        let (tiles, len) = ((self.out.len() / P).div_ceil(TILE), self.panels[0].len());
         // Only the first tile would wait for memory. So where there are several, each fetches a part of the next panels.
-        let tiles = out.len().div_ceil(size);
         let distance = if tiles == 1 { PREFETCH_DISTANCE } else { P * len * size_of::<C>() };
         let pace = size_of::<C>().div_ceil(tiles);
-        let (mut panels, mut ahead) = ([self.panels[0]; P], [std::ptr::null(); P]);
-        for (tile, out) in out.chunks_mut(size).enumerate() {
-            for p in 0..P {
-                panels[p] = self.panels[p];
-                ahead[p] = panels[p].as_ptr().wrapping_byte_add(distance + tile * len * pace);
+        let mut ahead = [std::ptr::null(); P];
+        for p in 0..P {
+            ahead[p] = self.panels[p].as_ptr().cast::<u8>().wrapping_add(distance);
+        }
+        if const { P == 1 || size_of::<C>() == size_of::<F32>() } || tiles < WIDENED_FROM {
+            return self.tiles(s, false, &mut ahead, pace);
+        }
+        let mut room = Stretches([[MaybeUninit::uninit(); STRETCH]; P]);
+        for first in (0..len).step_by(STRETCH) {
+            let mut panels: [&[F32]; MAX_PANELS] = [&[]; MAX_PANELS];
+            for (p, room) in room.0.iter_mut().enumerate() {
+                panels[p] = widen(s, &self.panels[p][first..], room);
             }
+            let inputs = &self.inputs[first..];
+            let stretch = Product { panels, inputs, stride: self.stride, out: self.out };
+            stretch.tiles(s, first > 0, &mut ahead, pace);
+        }
+    }
+
+    /// With `resume`, the sums go on from those in `out`. `ahead` moves past what is prefetched.
+    #[inline(always)]
+    fn tiles<S: Simd, const P: usize>(
+        self,
+        s: S,
+        resume: bool,
+        ahead: &mut [*const u8; P],
+        pace: usize,
+    ) {
+        let out = self.out.as_chunks_mut::<P>().0;
+        let panels = *self.panels.first_chunk().expect("P is at most MAX_PANELS");
+        let size = tile_size(out.len());
+        for (tile, out) in out.chunks_mut(size).enumerate() {
             with_constant!(R = out.len(), [1, 2, 3, 4, 5, 6], {
-                let mut rows = [self.inputs; R];
+                let (mut rows, mut sums) = ([self.inputs; R], [[s.splat(0.0); P]; R]);
                 for r in 0..R {
                     rows[r] = &self.inputs[(tile * size + r) * self.stride..];
+                    for p in 0..P {
+                        if resume {
+                            sums[r][p] = s.load(&out[r][p]);
+                        }
+                    }
                 }
-                let mut sums = [[s.splat(0.0); P]; R];
-                accumulate(s, panels, rows, &mut sums, ahead, pace);
+                accumulate(s, panels, rows, &mut sums, *ahead, pace);
                 for r in 0..R {
                     for p in 0..P {
                         out[r][p] = s.floats(sums[r][p]);
                     }
                 }
             });
+            for p in 0..P {
+                ahead[p] = ahead[p].wrapping_add(panels[0].len() * pace);
+            }
         }
     }
+}
+
+/// Room for some columns of each panel as f32. None straddles two cache lines.
+#[repr(align(64))]
+struct Stretches<const P: usize>([[MaybeUninit<F32>; STRETCH]; P]);
+
+/// The first columns as f32, as many as there is room for.
+#[inline(always)]
+fn widen<'a, S: Simd>(
+    s: S,
+    columns: &[impl Column],
+    room: &'a mut [MaybeUninit<F32>],
+) -> &'a [F32] {
+    let len = columns.len().min(room.len());
+    for i in 0..len {
+        room[i].write(F32(s.floats(columns[i].load(s))));
+    }
+    // SAFETY: the loop wrote them.
+    unsafe { room[..len].assume_init_ref() }
 }
 
 /// Decodes one row of a panel.

@@ -1,5 +1,7 @@
 //! Inputs rounded to 8 bits, and their products with one run of quantised weights.
 
+use std::mem::offset_of;
+
 use bytemuck::{Pod, Zeroable, cast};
 
 use super::blocks::Block;
@@ -10,11 +12,14 @@ use crate::simd::{Floats, Kernel, Signs, Simd, unrolled};
 pub const RUN: usize = 32;
 
 /// Adding a small integer to this number's bits adds it to the number.
-const ANCHOR: f32 = 12_582_912.0;
+pub const ANCHOR: f32 = 12_582_912.0;
 
 /// 32 inputs of one token, in the form that one kind of codes takes.
 pub trait Input: Pod + Send + Sync {
     const IS_SIGNED: bool;
+    /// The bytes before its scale. Its quads come first.
+    #[cfg_attr(not(target_arch = "x86_64"), allow(dead_code))]
+    const SCALE_OFFSET: usize;
 
     fn new<S: Simd>(s: S, codes: [S::I; 2], scale: f32) -> Self;
     fn scale(&self) -> f32;
@@ -46,6 +51,7 @@ pub struct Biased {
 
 impl Input for Biased {
     const IS_SIGNED: bool = false;
+    const SCALE_OFFSET: usize = offset_of!(Self, scale);
 
     #[inline(always)]
     fn new<S: Simd>(s: S, codes: [S::I; 2], scale: f32) -> Self {
@@ -163,6 +169,7 @@ pub struct Signed {
 
 impl Input for Signed {
     const IS_SIGNED: bool = true;
+    const SCALE_OFFSET: usize = offset_of!(Self, scale);
 
     #[inline(always)]
     fn new<S: Simd>(s: S, mut codes: [S::I; 2], scale: f32) -> Self {

@@ -6,6 +6,8 @@
 // Index loops over a tile's fixed size unroll into registers, and iterator adapters may not be inlined.
 #![allow(clippy::needless_range_loop)]
 
+#[cfg(target_arch = "x86_64")]
+mod amx;
 pub mod attention;
 pub mod blocks;
 pub mod delta;

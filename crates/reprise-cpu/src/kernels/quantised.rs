@@ -4,7 +4,7 @@ use super::blocks::{Block, Tuning};
 use super::inputs::{Input, RUN};
 use super::runs::{Packed, Run, Unpacked};
 use super::{PREFETCH_DISTANCE, with_constant, with_panels};
-use crate::simd::{Floats, Kernel, MAX_PANELS, Simd, unrolled};
+use crate::simd::{Floats, Isa, Kernel, MAX_PANELS, Simd, unrolled};
 
 /// The most tokens that have a loop of their own.
 const FEW: usize = 4;
@@ -44,6 +44,18 @@ impl<B: Block> Kernel for Product<'_, B> {
 }
 
 impl<'a, B: Block> Product<'a, B> {
+    /// Runs on the matrix unit if there is one and that pays, and else on the vector units.
+    pub fn multiply(self, isa: Isa) {
+        #[cfg(target_arch = "x86_64")]
+        if const { super::amx::suits::<B>() }
+            && let Some(amx) = isa.amx()
+            && self.out.len() / MAX_PANELS >= super::amx::MIN_TOKENS
+        {
+            return super::amx::multiply(amx, self);
+        }
+        isa.run(self);
+    }
+
     /// Unpacks as it goes, with the totals in registers.
     #[inline(always)]
     fn few<S: Simd, const P: usize, const T: usize>(self, s: S) {

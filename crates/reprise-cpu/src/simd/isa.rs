@@ -46,6 +46,7 @@ macro_rules! sets {
 }
 
 sets! {
+    Amx, cfg(target_arch = "x86_64"), "amx", super::Amx;
     Avx512, cfg(target_arch = "x86_64"), "avx512", super::avx512::Avx512<true>;
     Avx512Bw, cfg(target_arch = "x86_64"), "avx512bw", super::avx512::Avx512<false>;
     AvxVnni, cfg(target_arch = "x86_64"), "avxvnni", super::avx2::Avx2<true>;
@@ -76,8 +77,14 @@ impl Isa {
         })
     }
 
+    /// The set, if it is AMX.
+    #[cfg(target_arch = "x86_64")]
+    pub(crate) fn amx(self) -> Option<super::Amx> {
+        if let Set::Amx(amx) = self.0 { Some(amx) } else { None }
+    }
+
     /// Whether the test suite is known to have run on real hardware with this set.
     pub(crate) fn is_proven(self) -> bool {
-        matches!(self.name(), "scalar" | "avx2")
+        !matches!(self.name(), "i8mm" | "neon")
     }
 }

@@ -42,6 +42,8 @@ macro_rules! unrolled {
 pub(crate) use unrolled;
 
 #[cfg(target_arch = "x86_64")]
+mod amx;
+#[cfg(target_arch = "x86_64")]
 mod avx2;
 #[cfg(target_arch = "x86_64")]
 mod avx512;
@@ -50,6 +52,8 @@ mod isa;
 mod neon;
 mod scalar;
 
+#[cfg(target_arch = "x86_64")]
+pub use amx::Amx;
 pub use isa::Isa;
 
 /// Lanes in a vector, which is also the rows in a panel of weights.
@@ -187,7 +191,7 @@ pub trait Simd: Copy {
     fn arrange(self, codes: [Self::I; 8]) -> [Self::I; 8] {
         codes
     }
-    /// Adds a whole tile's products at once, for sets with matrix instructions such as i8mm or AMX. `codes` are
+    /// Adds a whole tile's products at once, for sets with matrix instructions such as i8mm. `codes` are
     /// four or eight arranged quads of each panel, and `inputs` as many quads of each token.
     fn matrix_dot<const P: usize, const T: usize>(
         self,

@@ -64,7 +64,7 @@ impl<'a> Loader<'a> {
         Self { device: Some(device), ..self }
     }
 
-    /// The CPU's instruction set: `scalar`, `avx2`, `avxvnni`, `avx512bw`, `avx512` (with VNNI), `neon` or `i8mm`.
+    /// The CPU's instruction set: `scalar`, `avx2`, `avxvnni`, `avx512bw`, `avx512` (with VNNI), `amx`, `neon` or `i8mm`.
     /// The default is `REPRISE_ISA`, or else the fastest.
     pub fn isa(self, name: impl Into<String>) -> Self {
         Self { isa: Some(name.into()), ..self }

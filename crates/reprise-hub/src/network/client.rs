@@ -116,9 +116,10 @@ impl Client {
         Ok(reply?.json::<Revision>()?.sha)
     }
 
-    pub fn listing(&self, commit: &str) -> Result<Listing, Error> {
+    pub fn listing(&self, revision: &str) -> Result<Listing, Error> {
         let Self { endpoint, repo, .. } = self;
-        let mut url = format!("{endpoint}/api/models/{repo}/tree/{commit}?recursive=true");
+        let revision = utf8_percent_encode(revision, ESCAPED_IN_NAMES);
+        let mut url = format!("{endpoint}/api/models/{repo}/tree/{revision}?recursive=true");
         let mut files = BTreeMap::new();
         for _ in 0..MAX_PAGES {
             let page = self.get(&url, None)?;

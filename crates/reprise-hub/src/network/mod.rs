@@ -33,7 +33,11 @@ impl Hub {
         let client = Client::new(self, id.repo)?;
         let commit = client.newest_commit(id.revision, patience)?;
         let snapshot = cache.snapshot(&commit)?;
-        let listing = client.listing(&commit)?;
+        let listing = match client.listing(&commit) {
+            // Some mirrors list only branches. If this one has just moved, the files fail their checks.
+            Err(Error::NoSuchRepository { .. }) => client.listing(id.revision),
+            listing => listing,
+        }?;
         let names = listing.names();
         let heads = Heads::new(&client, &snapshot, &listing);
         let remote = |path: &Path| heads.open(path);

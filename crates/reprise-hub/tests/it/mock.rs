@@ -71,6 +71,7 @@ pub struct State {
     pub commit: String,
     /// Listed in place of every large file's hash.
     pub false_hash: Option<String>,
+    pub lists_only_main: bool,
     pub fault: Option<Fault>,
     requests: Vec<Request>,
     storage: String,
@@ -267,7 +268,8 @@ impl State {
 
     fn route(&self, request: &Request) -> Response {
         let Request { path, offset, .. } = request;
-        let tree = format!("/api/models/{REPO}/tree/{}?recursive=true", self.commit);
+        let listed = if self.lists_only_main { "main" } else { &self.commit };
+        let tree = format!("/api/models/{REPO}/tree/{listed}?recursive=true");
         if let Some(revision) = path.strip_prefix(&format!("/api/models/{REPO}/revision/")) {
             if ["main", "refs%2Fpr%2F1", &self.commit].contains(&revision) {
                 Response::new(200, json!({ "sha": self.commit }).to_string())

@@ -21,6 +21,13 @@ fn plant_partial(mock: &Mock, bytes: &[u8]) {
 }
 
 #[test]
+fn a_mirror_that_lists_only_branches_delivers() {
+    let mock = Mock::new(&MODEL);
+    mock.state().lists_only_main = true;
+    assert_holds(&mock.resolve(REPO).unwrap(), &MODEL);
+}
+
+#[test]
 fn a_connection_that_keeps_breaking_still_delivers() {
     let mock = Mock::new(&MODEL);
     fault_in_storage(&mock, |_, response| response.cut = Some(200));

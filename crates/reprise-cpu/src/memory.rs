@@ -11,6 +11,7 @@ use crate::topology::Node;
 
 /// The usual size of an arena's regions.
 const REGION_BYTES: usize = 256 << 20;
+const HUGE_PAGE_BYTES: usize = 2 << 20;
 
 /// Zeroed, page-aligned values that take no memory until they are written.
 pub struct Region<T> {
@@ -31,6 +32,12 @@ impl<T: Pod> Region<T> {
         #[cfg(target_os = "linux")]
         let _ = region.map.advise(memmap2::Advice::HugePage);
         Ok(region)
+    }
+
+    /// At least `len` values, for memory that every product crosses. Unless that is little, it fills whole huge pages.
+    pub fn padded(len: usize) -> Result<Self, Error> {
+        let page = HUGE_PAGE_BYTES / size_of::<T>();
+        if len < page / 8 { Self::new(len) } else { Self::huge(len.next_multiple_of(page)) }
     }
 }
 

@@ -172,6 +172,10 @@ pub struct Panels<'a> {
 }
 
 impl Panels<'_> {
+    pub fn bytes(&self) -> usize {
+        self.parts.last().map_or(0, |(panels, _)| panels.end * self.panel_bytes)
+    }
+
     /// Whether its inputs take the form `I`.
     pub fn takes<I: Input>(&self) -> bool {
         with_packed!(P = self.dtype, false, <P as Block>::Input::IS_SIGNED == I::IS_SIGNED)

@@ -2,9 +2,9 @@
 
 use std::marker::PhantomData;
 
-use bytemuck::{cast, cast_slice, cast_slice_mut, pod_read_unaligned};
+use bytemuck::{cast, cast_ref, cast_slice, cast_slice_mut, pod_read_unaligned};
 
-use super::dense::Column;
+use super::dense::{Column, F32};
 use crate::simd::{Floats, Halves, Kernel, LANES, Simd};
 
 /// 8-bit values that share a scale.
@@ -87,6 +87,31 @@ impl<C: Column> Kernel for Store<'_, C> {
                             rounded[part];
                     }
                 }
+            }
+        }
+    }
+}
+
+/// Writes a whole page of one head's keys as f32, from a key for each position.
+pub struct StoreKeys<'a> {
+    pub keys: [&'a [f32]; LANES],
+    pub columns: &'a mut [F32],
+}
+
+impl Kernel for StoreKeys<'_> {
+    #[inline(always)]
+    fn run<S: Simd>(self, s: S) {
+        let (whole, rest) = self.columns.as_chunks_mut::<8>();
+        for (index, column) in (8 * whole.len()..).zip(rest) {
+            *column = F32(self.keys.map(|key| key[index]));
+        }
+        for (index, columns) in whole.iter_mut().enumerate() {
+            let mut rows = [&[0; 32]; LANES];
+            for (row, key) in rows.iter_mut().zip(self.keys) {
+                *row = cast_ref(&key.as_chunks::<8>().0[index]);
+            }
+            for (column, words) in columns.iter_mut().zip(s.transpose(rows)) {
+                *column = F32(s.floats(s.reinterpret(words)));
             }
         }
     }

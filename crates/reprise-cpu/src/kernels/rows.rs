@@ -248,3 +248,39 @@ impl Kernel for AddScaledLanes<'_> {
         }
     }
 }
+
+/// Adds each panel's bias to a product's results.
+pub struct AddBias<'a> {
+    pub bias: [&'a Floats; MAX_PANELS],
+    pub out: &'a mut [Floats],
+}
+
+impl Kernel for AddBias<'_> {
+    #[inline(always)]
+    fn run<S: Simd>(self, s: S) {
+        for out in self.out.chunks_exact_mut(S::PANELS) {
+            for p in 0..S::PANELS {
+                out[p] = s.floats(s.add(s.load(&out[p]), s.load(self.bias[p])));
+            }
+        }
+    }
+}
+
+/// Writes a product's results to each token's row, or adds them to it.
+pub struct Deliver<'a, R> {
+    pub values: &'a [Floats],
+    pub add: bool,
+    pub rows: R,
+}
+
+impl<'a, R: Iterator<Item = &'a mut [Floats]>> Kernel for Deliver<'_, R> {
+    #[inline(always)]
+    fn run<S: Simd>(self, s: S) {
+        for (values, row) in self.values.chunks_exact(S::PANELS).zip(self.rows) {
+            for (value, out) in values.iter().zip(row) {
+                let value = s.load(value);
+                *out = s.floats(if self.add { s.add(s.load(out), value) } else { value });
+            }
+        }
+    }
+}

@@ -33,11 +33,20 @@ pub fn for_each_piece(
     // A thread that has several pieces of a row takes them as one.
     let pieces = width.div_ceil(len);
     pool.run(rows * pieces, &|items, _| {
-        for row in items.start / pieces..items.end.div_ceil(pieces) {
-            let [start, end] = [items.start, items.end].map(|it| it.saturating_sub(row * pieces));
-            work(row, start * len..width.min(end * len));
+        for (row, own) in cut_into_rows(items, pieces) {
+            work(row, own.start * len..width.min(own.end * len));
         }
     });
+}
+
+/// Takes `items` as places in a grid whose rows have `len`, and gives each row that they touch, with their columns.
+pub fn cut_into_rows(
+    items: Range<usize>,
+    len: usize,
+) -> impl Iterator<Item = (usize, Range<usize>)> {
+    (items.start / len..items.end.div_ceil(len)).map(move |row| {
+        (row, items.start.saturating_sub(row * len)..len.min(items.end - row * len))
+    })
 }
 
 pub struct Activations {
@@ -51,7 +60,7 @@ pub struct Activations {
 impl Activations {
     pub fn new(capacity: usize, width: usize) -> Result<Self, Error> {
         let stride = width.div_ceil(LANES) | 1;
-        Ok(Self { data: Region::new(capacity * stride)?, width, stride, rows: 0 })
+        Ok(Self { data: Region::padded(capacity * stride)?, width, stride, rows: 0 })
     }
 
     pub fn width(&self) -> usize {

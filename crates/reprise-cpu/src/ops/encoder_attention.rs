@@ -9,7 +9,7 @@ use super::activations::Activations;
 use crate::Cpu;
 use crate::kernels::attention::{Head, Merge, SEGMENT, Segment, normalise, partial_len};
 use crate::kernels::dense::F32;
-use crate::kernels::kv::Layout;
+use crate::kernels::kv::{Layout, StoreKeys};
 use crate::memory::{Disjoint, Region};
 use crate::simd::{Floats, LANES};
 
@@ -17,7 +17,7 @@ use crate::simd::{Floats, LANES};
 const SPAN: usize = 48;
 
 pub struct EncoderAttention {
-    /// `[KV head][page]`. Each text begins a page.
+    /// `[page][KV head]`. Each text begins a page.
     pages: Region<F32>,
     /// The numbers from 0 on, of which a text's page list is a part.
     page_ids: Vec<PageId>,
@@ -69,13 +69,16 @@ impl EncoderAttention {
         let (dim, len, pages) = (group.head_dim, page_len(group.head_dim), Disjoint::new(pages));
         cpu.pool.run(group.kv_heads * paged.len(), &|items, _| {
             for item in items {
-                let columns = item / paged.len() * dim..(item / paged.len() + 1) * dim;
+                let (page, head) = (item / group.kv_heads, item % group.kv_heads);
+                let columns = head * dim..(head + 1) * dim;
                 // SAFETY: each item has a page of its own.
                 let (keys, values) = unsafe { pages.slice(item * len, len) }.split_at_mut(dim);
-                for (slot, row) in paged[item % paged.len()].clone().enumerate() {
-                    for (column, &value) in keys.iter_mut().zip(&k.row(row)[columns.clone()]) {
-                        column.0[slot % LANES] = value;
-                    }
+                // The last key fills the page. No query sees those places.
+                let rows = paged[page].clone();
+                let key =
+                    |slot: usize| &k.row((rows.start + slot).min(rows.end - 1))[columns.clone()];
+                cpu.isa.run(StoreKeys { keys: std::array::from_fn(key), columns: keys });
+                for (slot, row) in rows.enumerate() {
                     let (whole, rest) = v.row(row)[columns.clone()].as_chunks();
                     for (part, &lanes) in whole.iter().enumerate() {
                         values[part * LANES + slot] = F32(lanes);
@@ -97,18 +100,18 @@ impl EncoderAttention {
         q: &Activations,
         out: &mut Activations,
     ) {
-        let Self { pages, page_ids, paged, spans, partials } = self;
+        let Self { pages, page_ids, spans, partials, .. } = self;
         let KvGroup { heads, kv_heads, head_dim: dim, window, .. } = group;
         let (window, len) = (window.unwrap_or(usize::MAX), partial_len(dim));
         let (stride, partials) = (out.stride() * LANES, Disjoint::new(partials));
         let out = Disjoint::new(out.resize(q.rows()).as_flattened_mut());
         cpu.pool.run(heads * spans.len(), &|items, thread| {
             for item in items {
-                let (query_head, Span { rows, text, first_page }) =
-                    (item / spans.len(), &spans[item % spans.len()]);
+                let (Span { rows, text, first_page }, query_head) =
+                    (&spans[item / heads], item % heads);
                 let head = Head {
-                    pool: &pages[query_head / (heads / kv_heads) * paged.len() * page_len(dim)..],
-                    page_stride: page_len(dim),
+                    pool: &pages[query_head / (heads / kv_heads) * page_len(dim)..],
+                    page_stride: kv_heads * page_len(dim),
                     pages: &page_ids[*first_page..][..text.len().div_ceil(PAGE_TOKENS)],
                     first_page: 0,
                     layout: Layout::new(dim),

@@ -1,19 +1,22 @@
-//! Matrix products. An item of work is one tile's panels of outputs, for all their tokens.
+//! Matrix products. An item of work is one tile's panels of outputs, for a band of tokens.
 
 use std::ops::Range;
 
 use reprise_backend::{Activation, Buffer, Error, Glu, Linear};
 
-use super::activations::Activations;
+use super::activations::{Activations, cut_into_rows};
 use super::rounding::{Rounded, SLAB, slabs};
 use crate::Cpu;
-use crate::kernels::rows::{Activate, Gate};
+use crate::kernels::rows::{Activate, AddBias, Deliver, Gate};
 use crate::memory::{Disjoint, Region, prefetch_for_writing};
 use crate::simd::{Floats, Isa, LANES, MAX_PANELS};
 use crate::weights::{Inputs, Panels};
 
 /// Projections that share one job.
 const MAX_TARGETS: usize = 4;
+/// Up to this size, a job's weights are cheaper to read again than its rows are to pass between cores. So each slab is
+/// a band, and threads keep to their own tokens. Above it, all tokens are one band.
+const SMALL_WEIGHT_BYTES: usize = 4 << 20;
 
 /// A projection, and what becomes of its result.
 #[derive(Clone, Copy)]
@@ -82,14 +85,19 @@ impl Products {
         if rows == 0 {
             return;
         }
-        self.rounded.fill(cpu, input, targets.flat_map(|target| target.matrices(cpu)), |_| 0..rows);
-        self.share_out(cpu, items, |items, rounded, sums| {
-            for slab in slabs(0..rows) {
-                let (inputs, mut own) = (rounded.inputs(input, &slab), JobItems(items.clone()));
-                for node in 0..cpu.pool.nodes().len() {
-                    for (part, out) in parts.iter().flatten() {
-                        for item in own.within(cpu.pool.node_share(node, out.items)) {
-                            part.compute(item, slab.clone(), inputs, sums, out);
+        let matrices = targets.flat_map(|target| target.matrices(cpu));
+        self.rounded.fill(cpu, input, matrices.clone(), |_| 0..rows);
+        let weight_bytes: usize = matrices.map(|matrix| matrix.bytes()).sum();
+        let band = if weight_bytes <= SMALL_WEIGHT_BYTES { SLAB } else { rows };
+        self.share_out(cpu, rows.div_ceil(band) * items, |claimed, rounded, sums| {
+            for (index, items) in cut_into_rows(claimed, items) {
+                for slab in slabs(index * band..rows.min((index + 1) * band)) {
+                    let (inputs, mut own) = (rounded.inputs(input, &slab), JobItems(items.clone()));
+                    for node in 0..cpu.pool.nodes().len() {
+                        for (part, out) in parts.iter().flatten() {
+                            for item in own.within(cpu.pool.node_share(node, out.items)) {
+                                part.compute(item, slab.clone(), inputs, sums, out);
+                            }
                         }
                     }
                 }
@@ -143,7 +151,7 @@ impl Products {
     }
 }
 
-/// Some of a job's items. Those lie as `[node][matrix][item]`, so that a thread's share is on its own node.
+/// Some of a band's items. Those lie as `[node][matrix][item]`, so that a thread's share is on its own node.
 struct JobItems(Range<usize>);
 
 impl JobItems {
@@ -205,7 +213,7 @@ impl<'a> Part<'a> {
         let mut project = |(matrix, bias): &Projection<'_>, out: &mut [Floats]| {
             matrix.multiply(self.isa, panels, inputs, out, &mut spare[..out.len()]);
             if let Some(bias) = bias {
-                out.chunks_exact_mut(width).for_each(|out| add(out, &bias[own.clone()]));
+                self.isa.run(AddBias { bias: panels.map(|panel| &bias[panel]), out });
             }
         };
         // SAFETY: each panel of each row belongs to one item.
@@ -223,18 +231,6 @@ impl<'a> Part<'a> {
             (None, Some(activation)) => self.isa.run(Activate { activation, values }),
             (_, None) => {}
         }
-        for (row, values) in tokens.zip(values.chunks_exact(width)) {
-            if self.add {
-                add(out(row), values);
-            } else {
-                out(row).iter_mut().zip(values).for_each(|(to, value)| *to = *value);
-            }
-        }
-    }
-}
-
-fn add(to: &mut [Floats], values: &[Floats]) {
-    for (to, values) in to.iter_mut().zip(values) {
-        to.iter_mut().zip(values).for_each(|(to, value)| *to += value);
+        self.isa.run(Deliver { values, add: self.add, rows: tokens.map(out) });
     }
 }

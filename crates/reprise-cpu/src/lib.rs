@@ -63,7 +63,7 @@ impl Cpu {
     /// kernels here and now, or the next takes its place.
     pub fn checked(name: Option<&str>, threads: usize) -> Result<Self, Error> {
         let wanted = name.map(Isa::named).transpose()?;
-        let candidates = wanted.into_iter().chain(Isa::available());
+        let candidates = wanted.into_iter().chain(std::iter::once_with(Isa::available).flatten());
         Self::new(first_sound(candidates, |isa| isa.is_proven() || equals_scalar(isa)), threads)
     }
 }
@@ -82,7 +82,7 @@ fn first_sound(mut candidates: impl Iterator<Item = Isa>, is_sound: impl Fn(Isa)
     found.unwrap_or(Isa::SCALAR)
 }
 
-/// A short run of the conformance suite: both product loops of every type with each size of tile, and attention over two segments.
+/// A short run of the conformance suite: every type's products of one token and of several tiles, and attention over two segments.
 pub fn equals_scalar(isa: Isa) -> bool {
     let attention = KvGroup { layers: 1, heads: 2, kv_heads: 1, head_dim: 16, window: Some(120) };
     [1, 11].into_iter().all(|tokens| {

@@ -115,7 +115,8 @@ fn pack(tensor: &Tensor, isa: Isa, pool: &Pool, out: &mut [&mut [u8]]) -> Result
         for first in groups.map(|index| index * group) {
             let rows = first..tensor.rows().min(first + group);
             let file = &mut buffer[..rows.len() * row_bytes];
-            if let Err(error) = tensor.read_rows(rows, file).and_then(|()| refuse_nan(tensor, file))
+            if let Err(error) =
+                tensor.read_rows(rows, file).and_then(|()| refuse_damage(tensor, file))
             {
                 return drop(failure.set(error));
             }
@@ -138,16 +139,18 @@ fn pack(tensor: &Tensor, isa: Isa, pool: &Pool, out: &mut [&mut [u8]]) -> Result
     }
 }
 
-/// The kernels would take FP8's NaN for a number.
-fn refuse_nan(tensor: &Tensor, bytes: &[u8]) -> Result<(), FileError> {
-    // A loop that never leaves early is vectorised.
-    if tensor.dtype() == DType::FP8
-        && bytes.iter().fold(false, |any, byte| any | (byte & 0x7f == 0x7f))
-    {
-        let problem = "it holds a NaN; download or convert the model again".into();
-        return Err(FileError::InvalidTensor { name: tensor.name().into(), problem });
-    }
-    Ok(())
+/// The kernels would take FP8's NaN for a number, and an MXFP4 scale above 2^104 overflows in some of them only.
+fn refuse_damage(tensor: &Tensor, bytes: &[u8]) -> Result<(), FileError> {
+    let flaw = match tensor.dtype() {
+        // A loop that never leaves early is vectorised.
+        DType::FP8 if bytes.iter().fold(false, |any, byte| any | (byte & 0x7f == 0x7f)) => "a NaN",
+        DType::MXFP4 if bytes.chunks(DType::MXFP4.block_bytes()).any(|block| block[0] > 232) => {
+            "a scale above 10^31"
+        }
+        _ => return Ok(()),
+    };
+    let problem = format!("it holds {flaw}; download or convert the model again");
+    Err(FileError::InvalidTensor { name: tensor.name().into(), problem })
 }
 
 /// Some tokens' inputs, in all the forms that products take.

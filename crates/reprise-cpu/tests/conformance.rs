@@ -5,8 +5,8 @@ use std::sync::Arc;
 use reprise_backend::conformance::{self, Case};
 use reprise_backend::random::Random;
 use reprise_backend::{
-    Backend, Batch, Capacity, Chunk, Height, KvGroup, KvLayer, Norm, PAGE_TOKENS, Plan, Rows,
-    WeightStore,
+    Backend, Batch, Capacity, Chunk, Height, KvGroup, KvLayer, Linear, Norm, PAGE_TOKENS, Plan,
+    Rows, WeightStore,
 };
 use reprise_cpu::{Cpu, Isa, Node, equals_scalar};
 use reprise_formats::{DType, Tensor};
@@ -143,10 +143,31 @@ fn every_set_passes_the_self_check() {
 }
 
 #[test]
-fn a_nan_in_fp8_is_refused() {
-    let tensor = Tensor::from_bytes("up", DType::FP8, &[1, 3], vec![0x7e, 0xff, 0]).unwrap();
-    let message = Cpu::new(Isa::SCALAR, 1).unwrap().load_matrix(&tensor).unwrap_err().to_string();
-    assert!(message.contains("up") && message.contains("NaN"), "{message}");
+fn damaged_weights_are_refused() {
+    let cases =
+        [(DType::FP8, 3, vec![0x7e, 0xff, 0], "NaN"), (DType::MXFP4, 32, vec![233; 17], "scale")];
+    for (dtype, len, bytes, flaw) in cases {
+        let tensor = Tensor::from_bytes("up", dtype, &[1, len], bytes).unwrap();
+        let error = Cpu::new(Isa::SCALAR, 1).unwrap().load_matrix(&tensor).unwrap_err().to_string();
+        assert!(error.contains("up") && error.contains(flaw), "{error}");
+    }
+}
+
+#[test]
+fn a_large_matrix_gives_several_slabs_of_tokens_what_it_gives_each_alone() {
+    let (tokens, inputs, outputs) = (113, 2080, 2000);
+    let (mut random, mut plan) = (Random(1), Plan::default());
+    let mut cpu = Cpu::new(Isa::available()[0], 3).unwrap();
+    let weight = cpu.load_matrix(&random.matrix(DType::Q8_0, outputs, inputs).unwrap()).unwrap();
+    let [x, out] = [inputs, outputs].map(|width| plan.buffer(Height::Tokens, width));
+    let mut ops = Arc::new(cpu).executor(&plan, Capacity { tokens, pages: 0 }).unwrap();
+    let mut product = |rows: &[f32]| {
+        ops.write(x, rows);
+        ops.linear(x, &[(Linear { weight, bias: None }, out)]);
+        Vec::from_iter((0..rows.len() / inputs).flat_map(|row| ops.row(out, row).to_vec()))
+    };
+    let rows = random.values(tokens * inputs);
+    assert!(product(&rows) == Vec::from_iter(rows.chunks(inputs).flat_map(product)));
 }
 
 #[test]

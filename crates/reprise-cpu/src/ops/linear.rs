@@ -15,7 +15,7 @@ use crate::weights::{Inputs, Panels};
 /// Projections that share one job.
 const MAX_TARGETS: usize = 4;
 /// Up to this size, a job's weights are cheaper to read again than its rows are to pass between cores. So each slab is
-/// a band, and threads keep to their own tokens. Above it, all tokens are one band.
+/// a band, and threads keep to their own tokens. Above it, or on several nodes, all tokens are one band.
 const SMALL_WEIGHT_BYTES: usize = 4 << 20;
 
 /// A projection, and what becomes of its result.
@@ -88,7 +88,8 @@ impl Products {
         let matrices = targets.flat_map(|target| target.matrices(cpu));
         self.rounded.fill(cpu, input, matrices.clone(), |_| 0..rows);
         let weight_bytes: usize = matrices.map(|matrix| matrix.bytes()).sum();
-        let band = if weight_bytes <= SMALL_WEIGHT_BYTES { SLAB } else { rows };
+        let is_small = weight_bytes <= SMALL_WEIGHT_BYTES && cpu.pool.nodes().len() == 1;
+        let band = if is_small { SLAB } else { rows };
         self.share_out(cpu, rows.div_ceil(band) * items, |claimed, rounded, sums| {
             for (index, items) in cut_into_rows(claimed, items) {
                 for slab in slabs(index * band..rows.min((index + 1) * band)) {

@@ -15,10 +15,11 @@ macro_rules! sets {
         }
 
         impl Isa {
-            /// The sets that this CPU has, fastest first.
-            pub fn available() -> Vec<Self> {
-                let sets = [$(#[cfg($exists)] <$type>::detect().map(Set::$variant),)*];
-                sets.into_iter().flatten().map(Self).collect()
+            fn detect(name: &str) -> Option<Self> {
+                match name {
+                    $(#[cfg($exists)] $name => <$type>::detect().map(Set::$variant).map(Self),)*
+                    _ => None,
+                }
             }
 
             /// The name that `REPRISE_ISA` uses.
@@ -64,12 +65,16 @@ impl Isa {
     /// Plain Rust, which runs anywhere.
     pub const SCALAR: Self = Self(Set::Scalar(super::scalar::Scalar));
 
-    /// The set with this name, if the CPU has it.
+    /// The sets that this CPU has, fastest first.
+    pub fn available() -> Vec<Self> {
+        NAMES.iter().copied().filter_map(Self::detect).collect()
+    }
+
+    /// The set with this name, if the CPU has it. No other is tried, since finding AMX changes the process.
     pub fn named(name: &str) -> Result<Self, Error> {
-        let available = Self::available();
-        available.iter().copied().find(|isa| isa.name() == name).ok_or_else(|| {
-            let problem = if NAMES.contains(&name) { "not on this CPU" } else { "unknown" };
-            let choices: Vec<_> = available.iter().map(|isa| isa.name()).collect();
+        Self::detect(name).ok_or_else(|| {
+            let problem = if NAMES.contains(&name) { "not available here" } else { "unknown" };
+            let choices: Vec<_> = Self::available().into_iter().map(Self::name).collect();
             Error::Unavailable(format!(
                 "the instruction set {name:?} is {problem}; unset REPRISE_ISA or choose from {}",
                 choices.join(", ")
@@ -85,6 +90,6 @@ impl Isa {
 
     /// Whether the test suite is known to have run on real hardware with this set.
     pub(crate) fn is_proven(self) -> bool {
-        !matches!(self.name(), "i8mm" | "neon")
+        matches!(self.name(), "scalar" | "avx2" | "avxvnni" | "avx512bw" | "avx512" | "amx")
     }
 }

@@ -133,6 +133,15 @@ impl Client {
         Err(Error::BadResponse { what: format!("a file list of more than {MAX_PAGES} pages") })
     }
 
+    /// For mirrors that list only branches. The branch must stay at `commit`, under which the list will be stored.
+    pub fn branch_listing(&self, branch: &str, commit: &str) -> Result<Listing, Error> {
+        let listing = self.listing(branch)?;
+        if self.newest_commit(branch, Patience::Wait)? != commit {
+            return Err(Error::BadResponse { what: "the file list of another commit".into() });
+        }
+        Ok(listing)
+    }
+
     pub fn open(&self, commit: &str, file: &str, part: Option<Part>) -> Result<Transfer, Error> {
         let path = utf8_percent_encode(file, ESCAPED_IN_PATHS);
         let url = format!("{}/{}/resolve/{commit}/{path}", self.endpoint, self.repo);

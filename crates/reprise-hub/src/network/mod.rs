@@ -34,8 +34,7 @@ impl Hub {
         let commit = client.newest_commit(id.revision, patience)?;
         let snapshot = cache.snapshot(&commit)?;
         let listing = match client.listing(&commit) {
-            // Some mirrors list only branches. If this one has just moved, the files fail their checks.
-            Err(Error::NoSuchRepository { .. }) => client.listing(id.revision),
+            Err(Error::NoSuchRepository { .. }) => client.branch_listing(id.revision, &commit),
             listing => listing,
         }?;
         let names = listing.names();

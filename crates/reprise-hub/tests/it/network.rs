@@ -28,6 +28,20 @@ fn a_mirror_that_lists_only_branches_delivers() {
 }
 
 #[test]
+fn the_list_of_a_branch_that_has_moved_is_not_stored() {
+    let (mock, mut is_listed) = (Mock::new(&MODEL), false);
+    mock.state().lists_only_main = true;
+    mock.fault(move |request, response| {
+        is_listed |= request.path.contains("/tree/main");
+        if is_listed && request.path.contains("/revision/") {
+            response.body = format!(r#"{{"sha": "{}"}}"#, "2".repeat(40)).into();
+        }
+    });
+    assert_says(mock.resolve(REPO), "another commit");
+    assert!(!mock.cached("trees").exists());
+}
+
+#[test]
 fn a_connection_that_keeps_breaking_still_delivers() {
     let mock = Mock::new(&MODEL);
     fault_in_storage(&mock, |_, response| response.cut = Some(200));

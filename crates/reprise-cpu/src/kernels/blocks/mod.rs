@@ -55,7 +55,7 @@ pub trait Block: Pod {
     }
     /// Codes `4 * quad..4 * quad + 4` of a run, one to a byte.
     fn codes<S: Simd>(&self, s: S, run: usize, quad: usize) -> S::I;
-    /// In a sound file it is finite, with at most 22 significant bits. Anchored sums rely on that.
+    /// In a sound file it is at most 2^104, with at most 22 significant bits. Anchored sums rely on that.
     fn scale<S: Simd>(&self, s: S, run: usize, part: usize) -> S::F;
     #[inline(always)]
     fn min<S: Simd>(&self, s: S, _run: usize, _part: usize) -> S::F {

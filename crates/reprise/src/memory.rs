@@ -46,7 +46,8 @@ pub fn activations(plan: &Plan, batch: usize) -> u64 {
     for shape in &plan.buffers {
         // A row is padded to an odd number of cache lines.
         let bytes = shape.height.rows(batch) as u64 * (shape.width.div_ceil(16) as u64 | 1) * 64;
-        all += bytes;
+        // All but small buffers fill whole huge pages.
+        all += if bytes < HUGE_PAGE / 8 { bytes } else { bytes.next_multiple_of(HUGE_PAGE) };
         if !matches!(shape.height, Height::Fixed(_)) {
             largest_input = bytes.max(largest_input);
         }

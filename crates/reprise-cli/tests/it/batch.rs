@@ -50,7 +50,7 @@ fn a_bad_line_gets_an_error_with_its_number_and_runs_again_when_corrected() {
         (b"\"caf\xe9\"".into(), "not UTF-8"),
         (b"[]".into(), "must be an object"),
         (completion("a", "again").into(), "line 1 has the same custom_id"),
-        (completion("b", "x").replace("completions", "embeddings").into(), "url must be"),
+        (completion("b", "x").replace("completions", "moderations").into(), "url must be"),
         (completion("c", "x").replace("\"max", "\"stream\":true,\"max").into(), "cannot stream"),
         (completion("d", "x").replace(":6", ":\"six\"").into(), "max_tokens"),
     ];

@@ -119,7 +119,8 @@ impl Records {
     /// `None` for a blank line.
     fn record(&self, line: &[u8]) -> Result<Option<Record>> {
         let text = str::from_utf8(line).ok().filter(|text| !text.contains('\0'));
-        let text = text.ok_or_else(|| anyhow!("it is not UTF-8; save the file as UTF-8"))?;
+        let text = text
+            .ok_or_else(|| anyhow!("it is not UTF-8, or has a NUL byte; save it as UTF-8 text"))?;
         // Files that were joined have a mark wherever one of them began.
         let text = text.trim_start_matches('\u{feff}').trim_end_matches(['\r', '\n']);
         if text.trim().is_empty() {

@@ -8,6 +8,8 @@ use crate::simd::{Floats, Isa, Kernel, MAX_PANELS, Simd, unrolled};
 
 /// The most tokens that have a loop of their own.
 const FEW: usize = 4;
+/// In place of [`PREFETCH_DISTANCE`] for the sets that take two panels. They are faster, and their memory is further away.
+const FAR_DISTANCE: usize = 6144;
 
 /// Some panels times some tokens.
 pub struct Product<'a, B: Block> {
@@ -61,12 +63,18 @@ impl<'a, B: Block> Product<'a, B> {
     fn few<S: Simd, const P: usize, const T: usize>(self, s: S) {
         let mut totals = [[s.splat(0.0); P]; T];
         let inputs = self.inputs.as_chunks::<T>().0.chunks_exact(B::RUNS);
-        for (blocks, inputs) in self.blocks::<P>().zip(inputs) {
+        let len = size_of_val(self.panels[0]);
+        for (index, (blocks, inputs)) in self.blocks::<P>().zip(inputs).enumerate() {
+            // What follows one of two panels is the one after the next.
+            let skipped = if index * size_of::<B>() + FAR_DISTANCE < len { 0 } else { len };
+            let distance = if P == 1 { PREFETCH_DISTANCE } else { FAR_DISTANCE + skipped };
             if const { T == 1 && !matches!(B::TUNING, Tuning::Compact) } {
-                unrolled!(for run in 0..B::RUNS => { add_run(s, blocks, run, &inputs[run], &mut totals) });
+                unrolled!(for run in 0..B::RUNS => {
+                    add_run(s, fetch(s, blocks, run, distance), &inputs[run], &mut totals);
+                });
             } else {
                 for run in 0..B::RUNS {
-                    add_run(s, blocks, run, &inputs[run], &mut totals);
+                    add_run(s, fetch(s, blocks, run, distance), &inputs[run], &mut totals);
                 }
             }
         }
@@ -81,13 +89,14 @@ impl<'a, B: Block> Product<'a, B> {
     #[inline(always)]
     fn many<S: Simd, const P: usize>(self, s: S) {
         let all_blocks = self.blocks::<P>();
+        let distance = if P == 1 { PREFETCH_DISTANCE } else { P * size_of_val(self.panels[0]) };
         self.out.fill([0.0; 16]);
         let (mut inputs, out) = (self.inputs, self.out.as_chunks_mut::<P>().0);
         for blocks in all_blocks {
             for run in 0..B::RUNS {
                 let own;
                 (own, inputs) = inputs.split_at(out.len());
-                let packed = fetch(s, blocks, run);
+                let packed = fetch(s, blocks, run, distance);
                 if const { P == 1 && Packed::<B>::is_ready::<S>() } {
                     add_tiles::<S, B, P>(s, &packed, own, out);
                     continue;
@@ -156,12 +165,11 @@ fn add_whole_tiles<'a, S: Simd, B: Block, const P: usize, const T: usize>(
 #[inline(always)]
 fn add_run<S: Simd, B: Block, const P: usize, const T: usize>(
     s: S,
-    blocks: [&B; P],
-    run: usize,
+    weights: [Packed<'_, B>; P],
     inputs: &[B::Input; T],
     totals: &mut [[S::F; P]; T],
 ) {
-    let terms = B::Input::terms::<S, B, P, T>(s, &fetch(s, blocks, run), inputs);
+    let terms = B::Input::terms::<S, B, P, T>(s, &weights, inputs);
     for t in 0..T {
         for p in 0..P {
             totals[t][p] = s.fma(terms[t][p], s.splat(inputs[t].scale()), totals[t][p]);
@@ -185,19 +193,20 @@ fn add_terms<S: Simd, B: Block, const P: usize, const T: usize>(
     }
 }
 
-/// Gives one run of each block, and prefetches as much from further on.
+/// Gives one run of each block, and prefetches as much from `distance` bytes further on.
 #[inline(always)]
 fn fetch<'a, S: Simd, B: Block, const P: usize>(
     s: S,
     blocks: [&'a B; P],
     run: usize,
+    distance: usize,
 ) -> [Packed<'a, B>; P] {
     let (mut packed, bytes) = ([Packed { block: blocks[0], run }; P], size_of::<B>() / B::RUNS);
     for p in 0..P {
         packed[p].block = blocks[p];
         let start = std::ptr::from_ref(blocks[p]).cast::<u8>().wrapping_add(run * bytes);
         for line in 0..bytes.div_ceil(64) {
-            s.prefetch(start.wrapping_add(PREFETCH_DISTANCE + 64 * line));
+            s.prefetch(start.wrapping_add(distance + 64 * line));
         }
     }
     packed

@@ -16,7 +16,7 @@ impl Amx {
         const TILE_AND_INT8: u32 = 0b11 << 24;
         let vectors = Avx512::detect()?;
         let present = __cpuid_count(7, 0).edx & TILE_AND_INT8 == TILE_AND_INT8;
-        (present && ask_permission()).then_some(Self(vectors))
+        (present && ask_permission()).then_some(Self(vectors.gathering()))
     }
 
     pub fn run(self, kernel: impl Kernel) {

@@ -9,21 +9,28 @@ use super::{Floats, Halves, Kernel, LANES, Signs, Simd, Words};
 
 /// Only `detect` makes one. With `VNNI`, a dot product is one instruction.
 #[derive(Clone, Copy, Debug)]
-pub struct Avx512<const VNNI: bool>(());
+pub struct Avx512<const VNNI: bool> {
+    gathers_fast: bool,
+}
 
 impl<const VNNI: bool> Avx512<VNNI> {
     pub fn detect() -> Option<Self> {
         let present = is_x86_feature_detected!("avx512f")
             && is_x86_feature_detected!("avx512bw")
             && (!VNNI || is_x86_feature_detected!("avx512vnni"));
-        present.then_some(Self(()))
+        present.then_some(Self { gathers_fast: false })
+    }
+
+    /// For CPUs whose gather instruction beats single loads.
+    pub fn gathering(self) -> Self {
+        Self { gathers_fast: true }
     }
 
     pub fn run<K: Kernel>(self, kernel: K) {
         if const { VNNI && K::USES_DOTS } {
             run_with!("avx512f,avx512bw,avx512vnni", self, kernel)
         } else {
-            run_with!("avx512f,avx512bw", Avx512::<false>(()), kernel)
+            run_with!("avx512f,avx512bw", Avx512::<false> { gathers_fast: false }, kernel)
         }
     }
 }
@@ -136,6 +143,35 @@ impl<const VNNI: bool> Simd for Avx512<VNNI> {
     fn gather<const N: usize>(self, table: &'static [u32; N], indices: [usize; LANES]) -> I {
         // SAFETY: whatever has AVX-512 has AVX2.
         cast(unsafe { Avx2::<false>::assume() }.gather(table, indices))
+    }
+
+    #[inline(always)]
+    fn gather_at_once<const BITS: usize, const N: usize>(
+        self,
+        table: &'static [u32; N],
+        indices: &[[u8; BITS]; 2],
+    ) -> Option<I> {
+        if !VNNI || !self.gathers_fast {
+            return None;
+        }
+        // Each lane takes the two 16-bit words in which its index lies, and shifts it down.
+        let (pairs, shifts) = const {
+            let (mut pairs, mut shifts, mut lane) = ([[0_u16; 2]; LANES], [0_u32; LANES], 0);
+            while lane < LANES {
+                let word = (lane * BITS / 16) as u16;
+                (pairs[lane], shifts[lane]) = ([word, word + 1], (lane * BITS % 16) as u32);
+                lane += 1;
+            }
+            (pairs, shifts)
+        };
+        // SAFETY: `self` proves that the instructions are present. The masks keep to `indices` and to `table`.
+        Some(unsafe {
+            let packed = _mm512_maskz_loadu_epi8((1 << (2 * BITS)) - 1, indices.as_ptr().cast());
+            let lanes =
+                _mm512_srlv_epi32(_mm512_permutexvar_epi16(cast(pairs), packed), cast(shifts));
+            let lanes = self.and(lanes, self.splat_word(N as u32 - 1));
+            _mm512_i32gather_epi32::<4>(lanes, table.as_ptr().cast())
+        })
     }
 }
 

@@ -159,6 +159,15 @@ pub trait Simd: Copy {
         }
         self.load_words(&words)
     }
+    /// The same with one instruction, where that is faster. The indices lie end to end, with `BITS` each.
+    #[inline(always)]
+    fn gather_at_once<const BITS: usize, const N: usize>(
+        self,
+        _table: &'static [u32; N],
+        _indices: &[[u8; BITS]; 2],
+    ) -> Option<Self::I> {
+        None
+    }
     /// Turns eight words of each row into eight vectors, with a row in each lane.
     #[inline(always)]
     fn transpose(self, rows: [&[u8; 32]; LANES]) -> [Self::I; 8] {

@@ -1,6 +1,6 @@
 //! A codebook index for each lane, without a bit to spare.
 //!
-//! Each entry takes a load of its own, so the indices lie where integer registers can take them apart.
+//! On most CPUs each entry takes a load of its own, so the indices lie where integer registers can take them apart.
 
 use bytemuck::{Pod, Zeroable};
 
@@ -26,6 +26,9 @@ impl<const BITS: usize> Indices<BITS> {
     #[inline(always)]
     pub fn gather<S: Simd, const N: usize>(&self, s: S, table: &'static [u32; N]) -> S::I {
         const { assert!(N == 1 << BITS) };
+        if let Some(entries) = s.gather_at_once(table, &self.0) {
+            return entries;
+        }
         let mut indices = [0; LANES];
         for lane in 0..LANES {
             let (start, shift) = Self::place(lane % 8);

@@ -61,7 +61,7 @@ pub async fn answer<T: Send + 'static, W: FnOnce(T) -> String + Send + 'static>(
     body: Body,
     start: impl FnOnce(&Service, &mut Fields<'_>) -> Result<Started<T, W>> + Send + 'static,
 ) -> Result<Response> {
-    let Started { result, inputs, write } = service.prepare(body, start).await?;
+    let Started { result, inputs, write } = service.prepare_inputs(body, start).await?;
     let result = result.await?;
     let json = match inputs {
         ..=FEW_INPUTS => write(result),

@@ -1,6 +1,7 @@
 //! What every protocol stands on: the engine, its queue, and the way from a body to a stream of events.
 
 use std::collections::HashSet;
+use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex, OnceLock, PoisonError};
 
@@ -26,6 +27,8 @@ const MAX_WARNINGS: usize = 64;
 /// Large bodies that are prepared at a time, for each [`Purpose`].
 const LARGE_PROMPTS: usize = 2;
 const LARGE_COUNTS: usize = 1;
+/// Up to this size, a body of inputs is tokenised where it was read.
+const QUERY_BYTES: usize = 512;
 /// Requests that are parsed and tokenised at a time, which bounds the memory for that. Large bodies
 /// leave some of these threads to the others.
 pub const PREPARING_THREADS: usize = LARGE_PROMPTS + LARGE_COUNTS + 3;
@@ -54,6 +57,8 @@ pub struct Service {
 enum Purpose {
     /// To be a prompt. The context bounds the work.
     Prompt,
+    /// To be embedded or ranked. The same, but a query is too quick to pay for a change of thread.
+    Inputs,
     /// To be counted or shown. That can take seconds, so such requests wait apart from prompts.
     Count,
 }
@@ -135,6 +140,15 @@ impl Service {
         self.prepare_for(Purpose::Prompt, body, start).await
     }
 
+    /// The same for a route that embeds or ranks.
+    pub async fn prepare_inputs<T: Send + 'static>(
+        self: Arc<Self>,
+        body: Body,
+        start: impl FnOnce(&Self, &mut Fields<'_>) -> Result<T> + Send + 'static,
+    ) -> Result<T> {
+        self.prepare_for(Purpose::Inputs, body, start).await
+    }
+
     /// The same for a route that only counts or shows tokens, and so takes text of any length.
     pub async fn count<T: Send + 'static>(
         self: Arc<Self>,
@@ -155,7 +169,8 @@ impl Service {
         let turn = self.wait_for_turn(purpose, &room).await;
         let service = self.for_request(purpose);
         let _on_leaving = SetOnDrop(Arc::clone(&service.is_abandoned));
-        let task = tokio::task::spawn_blocking(move || {
+        let is_query = matches!(purpose, Purpose::Inputs) && bytes.len() <= QUERY_BYTES;
+        let work = move || {
             // The place was for the wait for this thread. `submit` takes those for the choices.
             drop((place, room));
             let _held_to_the_end = turn;
@@ -167,15 +182,18 @@ impl Service {
             let started = start(&service, &mut fields)?;
             service.warn_once(fields.into_unknown());
             Ok(started)
-        });
-        task.await.map_err(|_| Error::Panicked)?
+        };
+        if is_query {
+            return catch_unwind(AssertUnwindSafe(work)).map_err(|_| Error::Panicked)?;
+        }
+        tokio::task::spawn_blocking(work).await.map_err(|_| Error::Panicked)?
     }
 
     /// Only a large body has to wait.
     async fn wait_for_turn(&self, purpose: Purpose, room: &Room) -> Option<OwnedSemaphorePermit> {
         room.as_ref()?;
         let turns = match purpose {
-            Purpose::Prompt => &self.large_prompts,
+            Purpose::Prompt | Purpose::Inputs => &self.large_prompts,
             Purpose::Count => &self.large_counts,
         };
         Arc::clone(turns).acquire_owned().await.ok()
@@ -183,7 +201,7 @@ impl Service {
 
     fn for_request(&self, purpose: Purpose) -> Self {
         let limit = match purpose {
-            Purpose::Prompt => self.engine.limit(),
+            Purpose::Prompt | Purpose::Inputs => self.engine.limit(),
             Purpose::Count => usize::MAX,
         };
         let is_abandoned = Arc::default();

@@ -19,6 +19,11 @@ pub struct TextAssets {
     pub suppressed: SuppressedTokens,
 }
 
+impl TextAssets {
+    /// Under this name, [`named_tokens`](Self::named_tokens) has the Modelfile of a model in Ollama's store, as JSON.
+    pub const MODELFILE: &str = "reprise.modelfile";
+}
+
 /// The tokens that a model must not generate. Each list is ascending.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct SuppressedTokens {

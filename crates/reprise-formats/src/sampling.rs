@@ -1,7 +1,7 @@
 //! The sampling settings that a model recommends.
 
 use crate::Error;
-use crate::settings::Settings;
+use crate::settings::{Settings, Signed};
 
 /// The sampling settings that a model recommends; `None` where it says nothing.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
@@ -18,6 +18,14 @@ pub struct SamplingDefaults {
     pub typical_p: Option<f32>,
     /// One means no penalty.
     pub repetition_penalty: Option<f32>,
+    /// Subtracted for each time that a token was generated.
+    pub frequency_penalty: Option<f32>,
+    /// Subtracted if a token was generated at all.
+    pub presence_penalty: Option<f32>,
+    /// How many of the latest tokens the penalties look at, if not all.
+    pub penalty_window: Option<usize>,
+    /// Decides the random numbers.
+    pub seed: Option<u64>,
 }
 
 impl SamplingDefaults {
@@ -33,6 +41,30 @@ impl SamplingDefaults {
         Self::read(&metadata.with_prefix("general.sampling."), "temp", "penalty_repeat")
     }
 
+    /// A Modelfile's parameters over these. Its author chose them to go with Ollama's defaults, which fill the gaps.
+    pub(crate) fn under_ollamas(self, parameters: &Settings) -> Result<Self, Error> {
+        let own = Self::read(parameters, "temperature", "repeat_penalty")?;
+        let signed = |key| Ok::<_, Error>(parameters.get(key)?.map(|Signed(number)| number));
+        let (frequency_penalty, presence_penalty) =
+            (signed("frequency_penalty")?, signed("presence_penalty")?);
+        let has_penalty = own.repetition_penalty.is_some_and(|penalty| penalty != 1.0)
+            || [frequency_penalty, presence_penalty].iter().flatten().any(|&it| it != 0.0);
+        // A negative window is the whole context, and a negative seed a random one.
+        let window = parameters.get::<i64>("repeat_last_n")?.or(has_penalty.then_some(64));
+        Ok(Self {
+            temperature: own.temperature.or(self.temperature).or(Some(0.8)),
+            top_k: own.top_k.or(self.top_k).or(Some(40)),
+            top_p: own.top_p.or(self.top_p).or(Some(0.9)),
+            min_p: own.min_p.or(self.min_p),
+            typical_p: own.typical_p.or(self.typical_p),
+            repetition_penalty: own.repetition_penalty.or(self.repetition_penalty),
+            frequency_penalty,
+            presence_penalty,
+            penalty_window: window.and_then(|window| window.try_into().ok()),
+            seed: parameters.get::<i64>("seed")?.and_then(|seed| seed.try_into().ok()),
+        })
+    }
+
     fn read(
         settings: &Settings,
         temperature: &str,
@@ -46,6 +78,7 @@ impl SamplingDefaults {
             min_p: settings.get("min_p")?,
             typical_p: settings.get("typical_p")?,
             repetition_penalty: settings.get(repetition_penalty)?,
+            ..Self::default()
         })
     }
 }

@@ -175,6 +175,9 @@ pub(crate) trait Setting<'a>: Sized {
     fn parse(value: &'a Value) -> Option<Self>;
 }
 
+/// A number that may be negative, as few settings may.
+pub(crate) struct Signed(pub f32);
+
 macro_rules! settings {
     ($($type:ty, $expected:literal, $parse:expr;)*) => {$(
         impl<'a> Setting<'a> for $type {
@@ -194,6 +197,7 @@ settings! {
     usize, "a whole number, zero or more", |value| usize::try_from(whole(value)?).ok();
     f64, "a number, zero or more", |value: &Value| value.as_f64().filter(|&number| number >= 0.0);
     f32, "a number, zero or more", |value| Some(f64::parse(value)? as f32).filter(|number| number.is_finite());
+    Signed, "a number", |value: &Value| Some(Signed(value.as_f64()? as f32)).filter(|it| it.0.is_finite());
 }
 
 /// Python writes a computed size as `8192.0`.

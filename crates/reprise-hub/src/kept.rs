@@ -5,30 +5,40 @@ use std::fs;
 use std::path::PathBuf;
 use std::time::SystemTime;
 
+use hmac_sha256::Hash as Sha256;
+
 use crate::cache::{RepoCache, Snapshot, children};
 use crate::catalog::Catalog;
+use crate::listing::hex;
 use crate::model_id::ModelId;
 use crate::select::safetensors_folders;
 use crate::{Hub, IsModel, Query};
 
-/// A model that was downloaded or quantised.
+/// A model that was downloaded or quantised, or that Ollama has.
 #[derive(Clone, Debug)]
 pub struct Kept {
     /// The name that finds it.
     pub name: String,
-    /// Its folder or file.
+    /// Its folder or file, or its manifest in Ollama's store.
     pub path: PathBuf,
     /// The size of its files.
     pub bytes: u64,
     /// When the last of them was written.
     pub modified: SystemTime,
+    /// A SHA-256 in hex: of its manifest, as Ollama shows it, or else of its path, size and time.
+    pub digest: String,
+    /// Whether it is in Ollama's store, which is only read.
+    pub is_ollamas: bool,
 }
 
 impl Kept {
     pub(crate) fn new(name: String, path: PathBuf, files: &[PathBuf]) -> Option<Self> {
         let files: Vec<_> = files.iter().filter_map(|file| fs::metadata(file).ok()).collect();
         let modified = files.iter().filter_map(|file| file.modified().ok()).max()?;
-        Some(Self { name, path, bytes: files.iter().map(fs::Metadata::len).sum(), modified })
+        let bytes = files.iter().map(fs::Metadata::len).sum();
+        let time = modified.duration_since(SystemTime::UNIX_EPOCH).unwrap_or_default().as_nanos();
+        let digest = hex(&Sha256::hash(format!("{} {bytes} {time}", path.display()).as_bytes()));
+        Some(Self { name, path, bytes, modified, digest, is_ollamas: false })
     }
 }
 

@@ -11,6 +11,7 @@
 //! which files are models and whether one is worth its download, through a [`Query`].
 //!
 //! It also keeps the models that its caller quantises, in a [`Store`], and lists and removes both kinds.
+//! [`OllamaStore`] finds and lists the models that Ollama has.
 //!
 //! The cache is shared with Python's `huggingface_hub`. A model that is whole in it is used with no
 //! request, and so is not updated; any download is from the newest commit of its revision.
@@ -35,6 +36,8 @@ mod lock;
 mod model_id;
 #[cfg(feature = "download")]
 mod network;
+mod ollama;
+mod ollama_name;
 mod query;
 mod remove;
 mod select;
@@ -45,6 +48,8 @@ mod store;
 pub use error::Error;
 pub use identity::identity;
 pub use kept::Kept;
+pub use ollama::OllamaStore;
+pub use ollama_name::is_same_name;
 pub use query::{Admit, Found, IsModel, Offer, Query, ReadAt, Remote};
 pub use select::files_of;
 pub use settings::Hub;

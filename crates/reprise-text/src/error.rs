@@ -41,6 +41,14 @@ pub enum Error {
     #[error("the model's chat template ran too long; shorten the chat, or use a raw prompt")]
     TemplateBudget,
 
+    /// The vocabulary has no tokens that mark a prefix, a suffix and a middle.
+    #[doc(hidden)]
+    #[error(
+        "the model has no tokens for infill (FIM); leave the suffix out, or use a model for code, such as \
+         Qwen2.5-Coder"
+    )]
+    NoInfill,
+
     /// The text has more tokens than [`Tokenizer::within`](crate::Tokenizer::within) allows.
     #[doc(hidden)]
     #[error("the text has at least {tokens} tokens, over the limit of {limit}; shorten it")]

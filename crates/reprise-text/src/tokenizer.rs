@@ -1,5 +1,6 @@
 //! The tokenizer of one model.
 
+use std::borrow::Cow;
 use std::fmt;
 use std::ops::Range;
 use std::sync::Arc;
@@ -12,7 +13,7 @@ use crate::encoder::words::Position;
 use crate::load::{Loaded, load};
 use crate::mask::Prompt;
 use crate::template::Templates;
-use crate::{Chat, Error};
+use crate::{Chat, Error, Modelfile};
 
 /// Converts between a model's token ids and text or chats. Encodes up to 16 MiB at a time.
 #[non_exhaustive]
@@ -21,6 +22,7 @@ pub struct Tokenizer {
     templates: Arc<Templates>,
     end_tokens: Arc<[u32]>,
     suppressed: Arc<SuppressedTokens>,
+    modelfile: Option<Arc<Modelfile>>,
     vocab_size: usize,
     pub(crate) budget: Budget,
 }
@@ -28,12 +30,14 @@ pub struct Tokenizer {
 impl Tokenizer {
     /// `vocab_size` is the model's, which may be padded beyond the tokenizer's.
     #[doc(hidden)]
-    pub fn new(assets: TextAssets, vocab_size: Option<usize>) -> Result<Self, Error> {
+    pub fn new(mut assets: TextAssets, vocab_size: Option<usize>) -> Result<Self, Error> {
+        let mut modelfile = Modelfile::take(&mut assets)?;
         let limit = vocab_size.unwrap_or(usize::MAX);
         let mut vocabulary = load(assets.vocabulary, &assets.named_tokens, limit)?;
         let vocab_size = vocab_size.unwrap_or(vocabulary.bytes.len());
         let mut end_tokens = assets.end_tokens;
         end_tokens.append(&mut vocabulary.end_tokens);
+        end_tokens.extend(modelfile.iter_mut().flat_map(|it| it.take_stop_tokens(&vocabulary)));
         end_tokens.retain(|&id| (id as usize) < vocab_size);
         end_tokens.sort_unstable();
         end_tokens.dedup();
@@ -48,6 +52,7 @@ impl Tokenizer {
             templates: Arc::new(templates),
             end_tokens: end_tokens.into(),
             suppressed: Arc::new(suppressed),
+            modelfile: modelfile.map(Arc::new),
             vocab_size,
             budget: Budget::default(),
         })
@@ -74,6 +79,7 @@ impl Tokenizer {
             templates: Arc::clone(&self.templates),
             end_tokens: Arc::clone(&self.end_tokens),
             suppressed: Arc::clone(&self.suppressed),
+            modelfile: self.modelfile.clone(),
             vocab_size: self.vocab_size,
             budget,
         }
@@ -107,9 +113,10 @@ impl Tokenizer {
     }
 
     /// Renders a chat with the model's template and encodes it. Only the template writes special
-    /// tokens, BOS included: their spellings in messages, tools and variables stay text.
+    /// tokens, BOS included: their spellings in messages, tools and variables stay text. A model
+    /// from Ollama's store puts its own system text and messages first.
     pub fn encode_chat(&self, chat: &Chat) -> Result<Vec<u32>, Error> {
-        self.encode_prompt(&self.prompt(chat)?)
+        self.encode_prompt(&self.prompt(&self.with_opening(chat))?)
     }
 
     /// The second half of [`Self::encode_chat`].
@@ -133,10 +140,26 @@ impl Tokenizer {
     /// The text that [`Self::encode_chat`] encodes, for display. It no longer shows which
     /// spellings came from the client, so do not pass it to [`Self::encode`].
     pub fn render_chat(&self, chat: &Chat) -> Result<String, Error> {
-        Ok(self.prompt(chat)?.text)
+        Ok(self.prompt(&self.with_opening(chat))?.text)
+    }
+
+    fn with_opening<'a>(&self, chat: &'a Chat) -> Cow<'a, Chat> {
+        let Some(modelfile) = self.modelfile() else { return Cow::Borrowed(chat) };
+        let opening = modelfile.opening(&chat.messages);
+        let mut chat = chat.clone();
+        chat.verbatim = chat.verbatim.iter().map(|index| index + opening.len()).collect();
+        chat.messages.splice(..0, opening);
+        Cow::Owned(chat)
+    }
+
+    /// What Ollama keeps beside the weights, if the model is from its store.
+    #[doc(hidden)]
+    pub fn modelfile(&self) -> Option<&Modelfile> {
+        self.modelfile.as_deref()
     }
 
     /// The first half of [`Self::encode_chat`], for a caller that reads the text before it is encoded.
+    /// It adds nothing of a Modelfile.
     #[doc(hidden)]
     pub fn prompt(&self, chat: &Chat) -> Result<Prompt, Error> {
         let now = chat.time.unwrap_or_else(|| jiff::Zoned::now().datetime());

@@ -42,7 +42,7 @@ fn list_devices(as_json: bool) -> std::io::Result<()> {
 
 fn report(model: &Model) -> Value {
     let (info, tokenizer) = (model.info(), model.tokenizer());
-    json!({
+    let mut report = json!({
         "path": info.path.to_string_lossy(),
         "format": info.format,
         "architecture": info.architecture,
@@ -64,7 +64,17 @@ fn report(model: &Model) -> Value {
         "end_tokens": tokenizer.end_tokens(),
         "sampling": sampling(model).into_iter().collect::<Value>(),
         "device": info.device,
-    })
+    });
+    if let Some(modelfile) = tokenizer.modelfile() {
+        report["ollama"] = json!({
+            "weights": modelfile.weights,
+            "system": modelfile.system,
+            "messages": modelfile.messages,
+            "parameters": modelfile.parameters,
+            "unused": modelfile.unused,
+        });
+    }
+    report
 }
 
 /// The settings that a model's files can give.
@@ -112,5 +122,21 @@ fn table(model: &Model) -> String {
         ("sampling", flags.join(" ")),
         ("device", info.device.clone()),
     ];
-    rows.map(|(name, value)| format!("{name:<17}{value}\n")).concat()
+    let rows = rows.into_iter().chain(modelfile_rows(model));
+    rows.map(|(name, value)| format!("{name:<17}{value}\n")).collect()
+}
+
+/// What a model from Ollama's store has beside its weights.
+fn modelfile_rows(model: &Model) -> Vec<(&'static str, String)> {
+    let Some(modelfile) = model.tokenizer().modelfile() else { return Vec::new() };
+    let parameters = modelfile.parameters.iter().map(|(name, value)| format!("{name} {value}"));
+    let turns = modelfile.messages.iter().map(|message| message.role());
+    let rows = [
+        ("Ollama's file", modelfile.weights.display().to_string()),
+        ("its parameters", parameters.collect::<Vec<_>>().join(", ")),
+        ("its system text", modelfile.system.iter().map(|text| json!(text).to_string()).collect()),
+        ("its messages", turns.collect::<Vec<_>>().join(", ")),
+        ("without effect", modelfile.unused.join(", ")),
+    ];
+    rows.into_iter().filter(|(_, value)| !value.is_empty()).collect()
 }

@@ -5,7 +5,7 @@ use indicatif::HumanBytes;
 use jiff::Timestamp;
 use jiff::tz::TimeZone;
 use reprise_formats::{Checkpoint, is_model};
-use reprise_hub::{Hub, Kept, Store};
+use reprise_hub::{Hub, Kept, OllamaStore, Store};
 use serde_json::{Value, json};
 
 use crate::output;
@@ -19,7 +19,13 @@ pub struct List {
 
 impl List {
     pub fn execute(self) -> Result<()> {
-        let models = models();
+        let (models, others) = models_and_others();
+        if !others.is_empty() {
+            let names = others.join(", ");
+            output::note(format!(
+                "left out of Ollama's models: {names}; `reprise info NAME` says why"
+            ));
+        }
         if self.json {
             output::print_json(&models.iter().map(report).collect())?;
         } else if models.is_empty() {
@@ -31,14 +37,23 @@ impl List {
     }
 }
 
-/// The downloaded models that reprise can run, and the quantised ones, by name.
+/// The downloaded models and Ollama's that reprise can run, and the quantised ones, by name.
 pub fn models() -> Vec<Kept> {
+    models_and_others().0
+}
+
+/// The same, and the names of Ollama's models that it cannot run.
+fn models_and_others() -> (Vec<Kept>, Vec<String>) {
+    let opens = |model: &Kept| Checkpoint::open(&model.path).is_ok();
     let mut models = Hub::from_env().list(&is_model);
     // Python's tools keep other kinds of model in the same cache.
-    models.retain(|model| Checkpoint::open(&model.path).is_ok());
+    models.retain(opens);
     models.extend(Store::from_env().iter().flat_map(Store::list));
+    let (ollamas, others): (Vec<_>, _) =
+        OllamaStore::from_env().list().into_iter().partition(opens);
+    models.extend(ollamas);
     models.sort_by_key(|model| model.name.to_lowercase());
-    models
+    (models, others.into_iter().map(|model| model.name).collect())
 }
 
 fn modified(model: &Kept) -> Timestamp {
@@ -51,6 +66,8 @@ fn report(model: &Kept) -> Value {
         "bytes": model.bytes,
         "modified": format!("{:.0}", modified(model)),
         "path": model.path.to_string_lossy(),
+        "digest": model.digest,
+        "ollama": model.is_ollamas,
     })
 }
 
@@ -60,7 +77,8 @@ fn table(models: &[Kept]) -> String {
     let row = |model: &Kept| {
         let size = HumanBytes(model.bytes).to_string();
         let time = modified(model).to_zoned(zone.clone());
-        format!("{:<width$}  {size:>11}  {}\n", model.name, time.strftime("%F %R"))
+        let owner = if model.is_ollamas { "  (Ollama)" } else { "" };
+        format!("{:<width$}  {size:>11}  {}{owner}\n", model.name, time.strftime("%F %R"))
     };
     models.iter().map(row).collect()
 }

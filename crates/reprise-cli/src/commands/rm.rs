@@ -5,7 +5,7 @@ use std::path::Path;
 use anyhow::{Result, anyhow, ensure};
 use indicatif::HumanBytes;
 use reprise_formats::is_model;
-use reprise_hub::{Hub, Store};
+use reprise_hub::{Hub, OllamaStore, Store};
 
 use super::list;
 use crate::output;
@@ -30,20 +30,29 @@ impl Rm {
     }
 }
 
-fn remove(model: &str) -> Result<u64> {
+/// Removes a model by its name, and gives the bytes freed. Ollama's models are refused.
+pub fn remove(model: &str) -> Result<u64> {
     ensure!(
         !Path::new(model).exists(),
         "'{model}' is a file or folder, and reprise removes only what it downloaded or quantised; \
          give a name from `reprise list`"
     );
-    let hub = Hub::from_env();
-    let model = &hub.name_of(model)?;
+    let (hub, typed) = (Hub::from_env(), model);
+    let is_ollamas = OllamaStore::from_env().find(typed).is_some();
+    let refusal = || {
+        anyhow!("{typed} is in Ollama's store, which reprise only reads; use `ollama rm {typed}`")
+    };
+    let model =
+        &hub.name_of(typed).map_err(|error| if is_ollamas { refusal() } else { error.into() })?;
     let quantised = Store::from_env().map_or(Ok(None), |store| store.remove(model))?;
     // With a suffix, a local folder that looks like a hub id is still the folder.
     let is_local = model.rsplit_once(':').is_some_and(|(source, _)| Path::new(source).exists());
     let downloaded = if is_local { None } else { hub.remove(model, &is_model)? };
     let freed = quantised.into_iter().chain(downloaded).reduce(|a, b| a + b);
-    freed.ok_or_else(|| anyhow!("there is no model {model} to remove; {}", advice(model)))
+    freed.ok_or_else(|| match is_ollamas {
+        true => refusal(),
+        false => anyhow!("there is no model {model} to remove; {}", advice(model)),
+    })
 }
 
 fn advice(model: &str) -> String {
@@ -53,7 +62,8 @@ fn advice(model: &str) -> String {
         strsim::normalized_levenshtein(&name, &typed)
             + if name.contains(&typed) { NEAR } else { 0.0 }
     };
-    let mut near: Vec<_> = list::models().into_iter().map(|kept| kept.name).collect();
+    let mut near: Vec<_> =
+        list::models().into_iter().filter(|it| !it.is_ollamas).map(|it| it.name).collect();
     near.retain(|name| likeness(name) >= NEAR);
     near.sort_by(|a, b| likeness(b).total_cmp(&likeness(a)));
     near.truncate(MAX_SUGGESTIONS);

@@ -11,6 +11,7 @@ mod housekeeping;
 #[path = "../../../reprise-hub/tests/it/mock.rs"]
 mod hub;
 mod inspect;
+mod ollama_store;
 mod online;
 mod perplexity;
 mod reasoning;

@@ -25,6 +25,7 @@ impl Sandbox {
         command.args(line.split_whitespace().map(|word| word.replace("MODEL", MODEL)));
         command.current_dir(&self.0).env("REPRISE_HOME", self.path("home"));
         command.env("HF_HUB_CACHE", self.path("hub")).env("HF_HUB_OFFLINE", "1");
+        command.env("OLLAMA_MODELS", self.path("ollama"));
         command.env_remove("REPRISE_API_KEY").env_remove("REPRISE_DEVICE");
         // Without it, Mesa's drivers write to stderr.
         command.env("XDG_RUNTIME_DIR", self.0.path());

@@ -12,7 +12,7 @@ use crate::{Error, hf};
 pub(crate) enum Location {
     /// A Hugging Face folder.
     Folder(PathBuf),
-    /// A GGUF file, or any part of a split one.
+    /// A GGUF file, any part of a split one, or Ollama's manifest of one.
     Gguf(PathBuf),
 }
 

@@ -4,6 +4,7 @@ pub mod companion;
 pub mod folder;
 mod gguf;
 pub mod location;
+mod ollama;
 mod pooler;
 #[cfg(test)]
 mod tests;
@@ -11,12 +12,14 @@ mod tests;
 use std::path::Path;
 
 use self::location::Location;
+use self::ollama::OllamaModel;
 use crate::file::{ON_DISK, Remote};
 use crate::tensor_map::EMBED;
 use crate::{Checkpoint, Config, Error, TextAssets};
 
 impl Checkpoint {
-    /// Opens a Hugging Face folder, a GGUF file (any part of a split one), or a folder that holds one GGUF model.
+    /// Opens a Hugging Face folder, a GGUF file (any part of a split one), a folder that holds one GGUF model, or a
+    /// manifest in Ollama's store.
     pub fn open(path: &Path) -> Result<Checkpoint, Error> {
         Self::preview(path, ON_DISK)
     }
@@ -26,7 +29,10 @@ impl Checkpoint {
     pub fn preview(path: &Path, remote: Remote<'_>) -> Result<Checkpoint, Error> {
         let mut checkpoint = match Location::of(path, remote)? {
             Location::Folder(path) => folder::open(&path, remote)?,
-            Location::Gguf(path) => gguf::open(&path, remote)?,
+            Location::Gguf(path) => match OllamaModel::at(&path)? {
+                Some(model) => model.open()?,
+                None => gguf::open(&path, remote)?,
+            },
         };
         let Config { vocab_size, hidden_size, .. } = checkpoint.config;
         checkpoint.tensor(EMBED, &[vocab_size, hidden_size])?;
@@ -37,11 +43,14 @@ impl Checkpoint {
 }
 
 impl TextAssets {
-    /// Reads a folder or a GGUF file of any architecture, with or without weights.
+    /// Reads a folder, a GGUF file or Ollama's manifest, of any architecture, with or without weights.
     pub fn open(path: &Path) -> Result<TextAssets, Error> {
         match Location::of(path, ON_DISK)? {
             Location::Folder(path) => folder::open_text(&path),
-            Location::Gguf(path) => gguf::open_text(&path),
+            Location::Gguf(path) => match OllamaModel::at(&path)? {
+                Some(model) => model.open_text(),
+                None => gguf::open_text(&path),
+            },
         }
     }
 }

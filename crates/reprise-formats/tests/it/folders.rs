@@ -241,6 +241,7 @@ fn sampling_defaults_come_from_the_generation_config() {
         min_p: Some(0.05),
         typical_p: Some(0.8),
         repetition_penalty: Some(1.1),
+        ..SamplingDefaults::default()
     };
     let keys = json!({"temperature": 0.6, "top_k": 20, "top_p": 0.9, "min_p": 0.05, "typical_p": 0.8, "repetition_penalty": 1.1});
     assert_eq!(set(keys).unwrap(), all);

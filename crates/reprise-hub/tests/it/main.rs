@@ -7,4 +7,5 @@ mod headers;
 mod housekeeping;
 mod mock;
 mod network;
+mod ollama;
 mod selection;

@@ -46,11 +46,11 @@ impl AddedTokens {
         Ok(Self { tokens, finder })
     }
 
-    /// Cuts `text` at its added tokens. A special one counts only where `may_be_special` agrees.
+    /// Cuts `text` at its added tokens. Each counts only where `counts` agrees.
     pub(super) fn split(
         &self,
         text: &str,
-        may_be_special: impl Fn(Range<usize>) -> bool,
+        counts: impl Fn(&AddedToken, Range<usize>) -> bool,
         mut emit: impl FnMut(Segment) -> Result<(), Error>,
     ) -> Result<(), Error> {
         let is_word = |c: Option<char>| c.is_some_and(|c| c.is_alphanumeric() || c == '_');
@@ -59,7 +59,7 @@ impl AddedTokens {
             let token = &self.tokens[found.pattern()];
             let (before, after) = (&text[..found.start()], &text[found.end()..]);
             let inside_word = is_word(before.chars().next_back()) || is_word(after.chars().next());
-            if token.special && !may_be_special(found.range()) || token.single_word && inside_word {
+            if !counts(token, found.range()) || token.single_word && inside_word {
                 continue;
             }
             let gap = text.get(done..found.start()).unwrap_or_default();

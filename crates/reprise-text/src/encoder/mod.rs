@@ -65,13 +65,44 @@ impl Encoder {
         budget: &Budget,
         may_be_special: impl Fn(Range<usize>) -> bool,
     ) -> Result<Vec<u32>, Error> {
+        self.encode_with(text, position, budget, may_be_special, &[])
+    }
+
+    /// Encodes `text`, in which the spellings of special tokens and of `markers` are ordinary text.
+    pub fn encode_without(
+        &self,
+        text: &str,
+        position: Position,
+        budget: &Budget,
+        markers: &[u32],
+    ) -> Result<Vec<u32>, Error> {
+        self.encode_with(text, position, budget, |_| false, markers)
+    }
+
+    fn encode_with(
+        &self,
+        text: &str,
+        position: Position,
+        budget: &Budget,
+        may_be_special: impl Fn(Range<usize>) -> bool,
+        markers: &[u32],
+    ) -> Result<Vec<u32>, Error> {
         if text.len() > MAX_TEXT_BYTES {
             return Err(Error::TextTooLong { limit: MAX_TEXT_BYTES });
         }
-        let mut encoding =
-            Encoding { encoder: self, budget, merger: Merger::new(budget), ids: Vec::new() };
+        let mut encoding = Encoding {
+            encoder: self,
+            budget,
+            markers,
+            merger: Merger::new(budget),
+            ids: Vec::new(),
+        };
+        let counts = |token: &AddedToken, span| match token.special {
+            true => may_be_special(span),
+            false => !markers.contains(&token.id),
+        };
         contain_panic(Error::Encode, || {
-            self.added.split(text, may_be_special, |segment| match segment {
+            self.added.split(text, counts, |segment| match segment {
                 Segment::Token(id) => encoding.add_token(id),
                 Segment::Text(span) => {
                     let position = position_of(&span, position);
@@ -99,6 +130,8 @@ impl Encoder {
 struct Encoding<'a> {
     encoder: &'a Encoder,
     budget: &'a Budget,
+    /// The added tokens whose spellings stay text although they are not special.
+    markers: &'a [u32],
     merger: Merger<'a>,
     ids: Vec<u32>,
 }
@@ -112,6 +145,7 @@ impl Encoding<'_> {
     fn add_text(&mut self, text: &str, position: Position) -> Result<(), Error> {
         let Encoder { normalizer, added_after_normalizing, .. } = self.encoder;
         let text = normalizer.apply(text, position)?;
+        let markers = self.markers;
         let add_segment = |segment| match segment {
             Segment::Token(id) => self.add_token(id),
             Segment::Text(span) => {
@@ -119,11 +153,11 @@ impl Encoding<'_> {
                 self.add_words(&text[span], position)
             }
         };
-        added_after_normalizing.split(&text, |_| false, add_segment)
+        added_after_normalizing.split(&text, |token, _| !markers.contains(&token.id), add_segment)
     }
 
     fn add_words(&mut self, text: &str, position: Position) -> Result<(), Error> {
-        let Self { encoder, budget, merger, ids } = self;
+        let Self { encoder, budget, merger, ids, .. } = self;
         // Splitting and merging can take 80 bytes for a byte of text, so the bound goes first.
         let enough = budget.most_counted().saturating_sub(ids.len());
         let fewest = ids.len() + encoder.fewest_tokens(text, enough);

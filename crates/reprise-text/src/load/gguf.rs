@@ -1,5 +1,7 @@
 //! The vocabulary inside a GGUF file: byte-level BPE, SentencePiece, Gemma 4's mix of both, WordPiece or Unigram.
 
+use std::collections::BTreeMap;
+
 use reprise_formats::{GgufVocabulary, PreTokenizer, TokenKind};
 use tokenizers::normalizers::BertNormalizer;
 use tokenizers::pre_tokenizers::metaspace::{Metaspace, PrependScheme};
@@ -16,6 +18,7 @@ use crate::encoder::normalizer::{Normalizer, Step};
 use crate::encoder::table::ByteTable;
 use crate::encoder::words::WordSplitter;
 use crate::encoder::{Encoder, charsmap};
+use crate::infill::Infill;
 
 /// Phi-3's and Phi-4-mini's added tokens swallow the whitespace after them, which GGUF cannot say.
 /// Each of the two vocabularies is known by a pair of its tokens.
@@ -23,7 +26,10 @@ const PHI_MARKS: [[&str; 2]; 2] =
     [["<|assistant|>", "<|placeholder6|>"], ["<|endofprompt|>", "<|/tool_call|>"]];
 const PHI_KEEPS_SPACE: [&str; 4] = ["<unk>", "<s>", "<|endoftext|>", "<|endofprompt|>"];
 
-pub(super) fn load(mut vocabulary: GgufVocabulary) -> Result<Loaded, Error> {
+pub(super) fn load(
+    mut vocabulary: GgufVocabulary,
+    named_tokens: &BTreeMap<String, String>,
+) -> Result<Loaded, Error> {
     let len = vocabulary.tokens.len();
     if vocabulary.kinds.len() != len {
         return Err(Error::invalid("its tokens and token types differ in number"));
@@ -66,6 +72,7 @@ pub(super) fn load(mut vocabulary: GgufVocabulary) -> Result<Loaded, Error> {
         suffix: Vec::from_iter(vocabulary.eos.filter(|_| vocabulary.add_eos == Some(true))),
         pair: pair(&vocabulary),
         end_tokens: end_tokens.into_iter().chain(vocabulary.eos).collect(),
+        infill: Infill::find((0..).zip(vocabulary.tokens.iter().map(String::as_str)), named_tokens),
         strips_leading_space: scheme.adds_space,
     })
 }

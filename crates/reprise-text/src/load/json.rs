@@ -16,6 +16,7 @@ use crate::encoder::Encoder;
 use crate::encoder::added::AddedToken;
 use crate::encoder::model::{Bpe, Fallback, INNER_PREFIX, LONGEST_WORD, Model};
 use crate::encoder::table::ByteTable;
+use crate::infill::Infill;
 
 /// How many ids may have no token. Bounds what a huge id can make us allocate.
 const MAX_UNUSED_IDS: usize = 1 << 16;
@@ -98,7 +99,9 @@ pub(super) fn load(
     };
     let Affixes { prefix, suffix, pair } = post_processor::read(&file.post_processor)?;
     let eos = added.iter().find(|token| Some(&token.content) == named_tokens.get("eos_token"));
+    let added_spellings = added.iter().map(|token| (token.id, token.content.as_str()));
     Ok(Loaded {
+        infill: Infill::find((0..).zip(spellings()).chain(added_spellings), named_tokens),
         end_tokens: Vec::from_iter(eos.map(|token| token.id)),
         encoder: Encoder::new(added, steps.normalizer, steps.splitter, model)?,
         bytes,

@@ -16,6 +16,7 @@ use crate::encoder::added::AddedToken;
 use crate::encoder::alphabet::fallback_byte;
 use crate::encoder::table::{ByteTable, Spellings};
 use crate::error::contain_panic;
+use crate::infill::Infill;
 
 /// A vocabulary, ready for use.
 pub(crate) struct Loaded {
@@ -30,6 +31,7 @@ pub(crate) struct Loaded {
     pub pair: Option<PairFormat>,
     /// The end tokens that the vocabulary itself shows.
     pub end_tokens: Vec<u32>,
+    pub infill: Option<Infill>,
     pub strips_leading_space: bool,
 }
 
@@ -63,7 +65,7 @@ pub(crate) fn load(
         Vocabulary::Json { tokenizer, config } => {
             json::load(&tokenizer, &config, named_tokens, limit)
         }
-        Vocabulary::Gguf(vocabulary) => gguf::load(vocabulary),
+        Vocabulary::Gguf(vocabulary) => gguf::load(vocabulary, named_tokens),
     })?;
     let len = loaded.bytes.len();
     if len == 0 {

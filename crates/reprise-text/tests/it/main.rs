@@ -3,6 +3,7 @@
 mod budget;
 mod damaged;
 mod gguf;
+mod infill;
 mod json;
 mod reference;
 mod special;

@@ -1,11 +1,13 @@
-//! From a model's name to its files: on this machine, downloaded, or quantised.
+//! From a model's name to its files: on this machine, in Ollama's store, downloaded, or quantised.
 
 use std::fs::File;
 use std::io;
 use std::path::{Path, PathBuf};
 
 use reprise_formats::{Checkpoint, SuppressedTokens, Task, is_model};
-use reprise_hub::{Admit, Error as HubError, Found, Hub, Query, Slot, Store, files_of, identity};
+use reprise_hub::{
+    Admit, Error as HubError, Found, Hub, OllamaStore, Query, Slot, Store, files_of, identity,
+};
 use reprise_models::Body;
 use reprise_quantize::{Scheme, VERSION, quantize};
 
@@ -78,7 +80,12 @@ impl Files<'_> {
         Error::check("the model", &self.name, self.name.split().is_some(), expected)?;
         let failed = |cause| Error::saving(path, cause);
         let mut out = NewFile::create(path).map_err(failed)?;
-        let located = self.locate(Purpose::Keep)?;
+        let mut located = self.locate(Purpose::Keep)?;
+        if let Located::Ready(path) = &mut located
+            && let Some(weights) = Checkpoint::weights_of_manifest(path).map_err(Error::model)?
+        {
+            *path = weights;
+        }
 
         let (Located::Ready(input) | Located::Source(input, _)) = &located;
         let (parts, source) = (files_of(input), files_of(Path::new(&self.name.without_suffix())));
@@ -104,12 +111,55 @@ impl Files<'_> {
         }
     }
 
-    /// Looks on this machine first, so that what was quantised once needs neither network nor source.
+    /// Ollama's store comes after all else that is on this machine, and before the network.
     fn locate(&mut self, purpose: Purpose) -> Result<Located> {
         self.cancel.check()?;
         let mut hub = Hub::from_env();
         hub.cancel = self.cancel.0.clone();
-        self.name.read_address(&hub)?;
+        if self.name.0.exists() {
+            return self.locate_own(&hub, purpose);
+        }
+        let (ollama, typed) = (OllamaStore::from_env(), self.name.to_string());
+        if let Some(manifest) = ollama.find(&typed)
+            && !self.is_at_hand(&hub)
+        {
+            return Ok(Located::Ready(manifest));
+        }
+        if let Some((source, scheme)) = self.name.split() {
+            refuse_quantising_manifest(Path::new(source), scheme)?;
+        }
+        let located = self.locate_own(&hub, purpose);
+        // What could be neither a path nor a hub id may have been meant for Ollama.
+        if located.is_err() && !typed.contains(['/', '\\']) && !self.is_at_hand(&hub) {
+            if let Some((source, scheme)) = self.name.split().filter(|it| it.0.contains(':'))
+                && let Some(manifest) = ollama.find(source)
+            {
+                refuse_quantising_manifest(&manifest, scheme)?;
+            }
+            if let tags @ [_, ..] = &ollama.other_tags(&typed)[..] {
+                let tags = tags.join(" or ");
+                let problem = format!("Ollama's store has no {typed}; did you mean {tags}?");
+                return Err(Error::Model(problem.into()));
+            }
+        }
+        located
+    }
+
+    /// Whether the name leads to a local source, a download or a quantised file.
+    fn is_at_hand(&self, hub: &Hub) -> bool {
+        let mut name = Name(self.name.0.clone());
+        let is_quantised = |(source, scheme): (&str, Scheme)| {
+            Store::from_env()
+                .is_ok_and(|it| it.slot(source, scheme.name()).any_file(VERSION).is_some())
+        };
+        let is_found = |query| hub.at_hand(Query { is_model: &is_model, ..query }).is_some();
+        name.read_address(hub).is_ok()
+            && (name.query().is_some_and(is_found) || name.split().is_some_and(is_quantised))
+    }
+
+    /// Looks on this machine first, so that what was quantised once needs neither network nor source.
+    fn locate_own(&mut self, hub: &Hub, purpose: Purpose) -> Result<Located> {
+        self.name.read_address(hub)?;
         self.name.check()?;
         let Some(query) = self.name.query() else { return Ok(Located::Ready(self.name.0.clone())) };
         let scheme = self.name.split().map(|(_, scheme)| scheme);
@@ -175,6 +225,19 @@ impl Files<'_> {
             Err(other) => Err(Error::model(other)),
         }
     }
+}
+
+/// The new file would have neither the model's parameters nor its system text.
+fn refuse_quantising_manifest(source: &Path, scheme: Scheme) -> Result<()> {
+    let Some(weights) = Checkpoint::weights_of_manifest(source).map_err(Error::model)? else {
+        return Ok(());
+    };
+    let problem = format!(
+        "a quantised copy of Ollama's model would lack its Modelfile; to quantise the weights alone, write {}:{}",
+        weights.display(),
+        scheme.name()
+    );
+    Err(Error::Model(problem.into()))
 }
 
 /// Where the quantised form of `source` belongs. The first release left out the suppressed tokens, so a model that has

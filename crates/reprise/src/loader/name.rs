@@ -8,7 +8,7 @@ use reprise_quantize::Scheme;
 
 use crate::{Error, Result};
 
-/// A path, a hub id or an address on the hub.
+/// A path, a hub id, an address on the hub, or a name in Ollama's store.
 pub struct Name(pub PathBuf);
 
 impl Name {

@@ -92,6 +92,10 @@ impl Sampling {
             top_p: share(own.top_p).unwrap_or(1.0),
             min_p: share(own.min_p).unwrap_or(if is_silent { 0.05 } else { 0.0 }),
             temperature: own.temperature.unwrap_or(if is_silent { 0.8 } else { 1.0 }),
+            frequency_penalty: own.frequency_penalty.unwrap_or(0.0),
+            presence_penalty: own.presence_penalty.unwrap_or(0.0),
+            penalty_window: own.penalty_window,
+            seed: own.seed,
             ..Self::default()
         }
     }

@@ -17,6 +17,16 @@ use crate::{Error, GgufVocabulary, SuppressedTokens, TextAssets, TokenKind, Voca
 /// The roles whose tokens end an answer. The last three end the text that fills a gap in code.
 const END_ROLES: [&str; 6] = ["eos", "eot", "eom", "fim_pad", "fim_rep", "fim_sep"];
 
+/// The roles of the tokens for infill, each with its older name.
+const INFILL_ROLES: [(&str, Option<&str>); 6] = [
+    ("fim_pre", Some("prefix")),
+    ("fim_suf", Some("suffix")),
+    ("fim_mid", Some("middle")),
+    ("fim_pad", None),
+    ("fim_rep", None),
+    ("fim_sep", None),
+];
+
 /// Moves the vocabulary out of the header.
 pub(crate) fn take(header: &mut Header) -> Result<TextAssets, Error> {
     let lists = take_lists(header)?;
@@ -35,6 +45,10 @@ pub(crate) fn take(header: &mut Header) -> Result<TextAssets, Error> {
     let mut named_tokens = BTreeMap::new();
     for (name, role) in ROLES {
         named_tokens.extend(id(role)?.map(|id| (name.to_owned(), tokens[id as usize].clone())));
+    }
+    for (role, older) in INFILL_ROLES {
+        let id = id(role)?.or(older.map(id).transpose()?.flatten());
+        named_tokens.extend(id.map(|id| (format!("{role}_token"), tokens[id as usize].clone())));
     }
     let mut end_tokens: BTreeSet<u32> =
         listed_ends.into_iter().filter_map(|id| id.try_into().ok()).collect();

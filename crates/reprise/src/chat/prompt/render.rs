@@ -100,7 +100,10 @@ impl Renderer<'_> {
     }
 
     fn mend(&self, count: usize, mends: Mends) -> Result<Vec<Turn>> {
-        let messages = self.request.messages.iter().zip(0..count);
+        let own = &self.request.messages;
+        let opening = self.tokenizer.modelfile().map(|it| it.opening(own)).unwrap_or_default();
+        // The model's own messages count as part of the client's first.
+        let messages = opening.iter().map(|message| (message, 0)).chain(own.iter().zip(0..count));
         let mut turns =
             messages.map(|(message, i)| Turn::read(message, i)).collect::<Result<Vec<_>>>()?;
         if !self.is_generic {

@@ -64,7 +64,7 @@ impl Sampler<'_> {
             return None;
         }
         let chat = Chat::new(self.sample(letters).messages).tools(self.tool.clone());
-        let text = self.tokenizer.render_chat(&change(chat));
+        let text = self.tokenizer.prompt(&change(chat)).map(|prompt| prompt.text().to_owned());
         self.has_run_away.set(matches!(text, Err(TextError::TemplateBudget)));
         text.ok()
     }

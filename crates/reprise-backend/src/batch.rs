@@ -3,7 +3,7 @@
 use std::ops::Range;
 use std::sync::atomic::{AtomicU64, Ordering};
 
-use crate::{NO_PAGE, PAGE_TOKENS, PageId};
+use crate::{Adapter, NO_PAGE, PAGE_TOKENS, PageId};
 
 /// Which of a batch's rows a buffer holds.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -33,6 +33,8 @@ pub struct Chunk<'a> {
     pub pages: &'a [Vec<PageId>],
     /// The pages of its recurrent state, whose contents count for nothing at position 0.
     pub state: &'a [PageId],
+    /// The adapter that its sequence runs with.
+    pub adapter: Option<Adapter>,
 }
 
 /// Where a chunk lies in a batch.
@@ -48,6 +50,8 @@ pub struct Placed {
     pub lists: Range<usize>,
     /// The pages of its recurrent state in [`Batch::page_ids`].
     pub state: Range<usize>,
+    /// Its adapter.
+    pub adapter: Option<Adapter>,
 }
 
 /// Where a sequence's page list for one group lies in [`Batch::page_ids`]. The pages before a window are left
@@ -113,7 +117,7 @@ impl Batch {
 
     /// Adds a chunk.
     pub fn push(&mut self, chunk: Chunk<'_>) {
-        let Chunk { tokens, start, outputs, tentative, second, pages, state } = chunk;
+        let Chunk { tokens, start, outputs, tentative, second, pages, state, adapter } = chunk;
         let (first, end) = (self.tokens.len(), self.tokens.len() + tokens.len());
         self.tokens.extend_from_slice(tokens);
         self.positions.extend(start as u32..(start + tokens.len()) as u32);
@@ -130,7 +134,8 @@ impl Batch {
         self.pages.extend_from_slice(state);
         let state = self.pages.len() - state.len()..self.pages.len();
         let (settled, tentative) = (first..end - tentative, end - tentative..end);
-        self.chunks.push(Placed { settled, tentative, second: end - second..end, lists, state });
+        let second = end - second..end;
+        self.chunks.push(Placed { settled, tentative, second, lists, state, adapter });
         static REVISIONS: AtomicU64 = AtomicU64::new(1);
         self.revision = REVISIONS.fetch_add(1, Ordering::Relaxed);
     }
@@ -181,6 +186,11 @@ impl Batch {
     /// Whether a row belongs to the second text of a pair.
     pub fn is_second(&self, row: usize) -> bool {
         self.chunks[self.chunk(row)].second.contains(&row)
+    }
+
+    /// The adapter of a row's sequence.
+    pub fn adapter(&self, row: usize) -> Option<Adapter> {
+        self.chunks[self.chunk(row)].adapter
     }
 
     /// The chunks, in order.

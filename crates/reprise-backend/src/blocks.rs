@@ -3,8 +3,12 @@
 use crate::Buffer;
 
 /// A loaded matrix, `[outputs, inputs]`.
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Matrix(pub usize);
+
+/// One of a model's LoRA adapters, which are numbered from 0.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct Adapter(pub usize);
 
 /// A loaded f32 vector.
 #[derive(Clone, Copy, Debug)]

@@ -15,12 +15,13 @@ use std::sync::Arc;
 
 pub use batch::{Batch, Chunk, PageList, Placed, Rows};
 pub use blocks::{
-    Activation, DeltaInputs, DeltaLayer, Experts, Glu, KvLayer, Linear, Matrix, Norm, Vector,
+    Activation, Adapter, DeltaInputs, DeltaLayer, Experts, Glu, KvLayer, Linear, Matrix, Norm,
+    Vector,
 };
 pub use encoder::{EncoderOps, LayerNorm, Lookup};
 pub use pipeline::{Draw, Drawn, LAUNCHED, Pipeline};
 pub use plan::{Buffer, BufferShape, Capacity, Height, KvGroup, KvType, Pieces, Plan, Recurrent};
-use reprise_formats::{DType, Tensor};
+use reprise_formats::{DType, LowRank, Tensor};
 
 /// Positions in one KV page.
 pub const PAGE_TOKENS: usize = 16;
@@ -93,6 +94,22 @@ pub trait WeightStore {
     /// Loads a vector.
     fn load_vector(&mut self, values: &[f32]) -> Vector;
 
+    /// Whether it has [`Self::load_update`].
+    fn runs_adapters(&self) -> bool {
+        false
+    }
+
+    /// Loads what an adapter adds to the products of `target`, which is not an expert's. It is no part of
+    /// [`Backend::fingerprint`].
+    fn load_update(
+        &mut self,
+        _target: Matrix,
+        _adapter: Adapter,
+        _update: &LowRank,
+    ) -> Result<(), Error> {
+        Err(Error::Unsupported("this device cannot run adapters; choose the device cpu".into()))
+    }
+
     /// The rows of logits to plan for: [`LOGIT_ROWS`] or [`PIPELINED_ROWS`].
     fn logit_rows(&self) -> usize {
         LOGIT_ROWS
@@ -164,6 +181,10 @@ pub trait Executor: Send + Sync {
 
     /// Normalises `x` into `out`, which may be `x`.
     fn rms_norm(&mut self, x: Buffer, norm: Norm, out: Buffer);
+
+    /// Says that the inputs of the next projections are these `rows` of the batch. Each row's adapter then adds its
+    /// update to the result, after the bias. A back end that loads no update has nothing to do.
+    fn set_adapters(&mut self, _batch: &Batch, _rows: Rows) {}
 
     /// Applies each projection to the same input.
     fn linear(&mut self, x: Buffer, projections: &[(Linear, Buffer)]);

@@ -20,9 +20,9 @@ use std::time::Instant;
 
 use reprise_backend::conformance::{self, Case};
 use reprise_backend::{
-    Backend, Capacity, Error, Executor, KvGroup, Matrix, Plan, Vector, WeightStore,
+    Adapter, Backend, Capacity, Error, Executor, KvGroup, Matrix, Plan, Vector, WeightStore,
 };
-use reprise_formats::Tensor;
+use reprise_formats::{LowRank, Tensor};
 
 use crate::kernels::rows::Stream;
 use crate::memory::Region;
@@ -99,6 +99,19 @@ impl WeightStore for Cpu {
 
     fn load_vector(&mut self, values: &[f32]) -> Vector {
         self.weights.add_vector(values)
+    }
+
+    fn runs_adapters(&self) -> bool {
+        true
+    }
+
+    fn load_update(
+        &mut self,
+        target: Matrix,
+        adapter: Adapter,
+        update: &LowRank,
+    ) -> Result<(), Error> {
+        self.weights.add_update(target, adapter, update, self.isa, &self.pool)
     }
 }
 

@@ -4,8 +4,8 @@ use std::ops::Range;
 use std::sync::{Mutex, OnceLock, PoisonError};
 
 use bytemuck::{cast_slice, cast_slice_mut};
-use reprise_backend::{Error, Matrix, Vector, matrix_identity};
-use reprise_formats::{DType, Error as FileError, Tensor};
+use reprise_backend::{Adapter, Error, Matrix, Vector, matrix_identity};
+use reprise_formats::{DType, Error as FileError, LowRank, Tensor};
 use xxhash_rust::xxh3::{Xxh3, xxh3_128_with_seed};
 
 use crate::kernels::blocks::{self, Block};
@@ -40,6 +40,9 @@ pub struct PackedWeights {
     /// One for each of the pool's nodes.
     arenas: Vec<Arena>,
     matrices: Vec<Placement>,
+    /// By matrix, and then by adapter.
+    updates: Vec<Vec<Option<PlacedUpdate>>>,
+    max_rank: usize,
     vectors: Vec<(usize, Vec<Floats>)>,
     digest: Xxh3,
 }
@@ -52,13 +55,62 @@ struct Placement {
     scales: Option<PanelScales>,
 }
 
+struct PlacedUpdate {
+    a: Placement,
+    b: Placement,
+    rank: usize,
+    scale: f32,
+}
+
+/// What an adapter adds to a matrix's product with `x`: `scale * b * (a * x)`.
+pub struct Update<'a> {
+    pub a: Panels<'a>,
+    pub b: Panels<'a>,
+    pub rank: usize,
+    pub scale: f32,
+}
+
 impl PackedWeights {
     pub fn new(pool: &Pool) -> Self {
         let arenas = pool.nodes().iter().cloned().map(Arena::new).collect();
-        Self { arenas, matrices: Vec::new(), vectors: Vec::new(), digest: Xxh3::new() }
+        let (matrices, updates, vectors) = Default::default();
+        Self { arenas, matrices, updates, max_rank: 0, vectors, digest: Xxh3::new() }
     }
 
     pub fn add_matrix(&mut self, tensor: &Tensor, isa: Isa, pool: &Pool) -> Result<Matrix, Error> {
+        let (placement, digest) = self.place(tensor, isa, pool)?;
+        self.digest.update(matrix_identity(tensor, digest).as_bytes());
+        placement.scales.iter().for_each(|scales| self.digest.update(cast_slice(scales.all())));
+        self.matrices.push(placement);
+        self.updates.push(Vec::new());
+        Ok(Matrix(self.matrices.len() - 1))
+    }
+
+    /// It leaves the digest as it is.
+    pub fn add_update(
+        &mut self,
+        target: Matrix,
+        adapter: Adapter,
+        LowRank { a, b, scale }: &LowRank,
+        isa: Isa,
+        pool: &Pool,
+    ) -> Result<(), Error> {
+        let rank = a.rows();
+        let (a, b) = (self.place(a, isa, pool)?.0, self.place(b, isa, pool)?.0);
+        let updates = &mut self.updates[target.0];
+        updates.resize_with(updates.len().max(adapter.0 + 1), || None);
+        updates[adapter.0] = Some(PlacedUpdate { a, b, rank, scale: *scale });
+        self.max_rank = self.max_rank.max(rank);
+        Ok(())
+    }
+
+    /// Packs a tensor into the arenas, and also gives the hash of its bytes.
+    fn place(
+        &mut self,
+        tensor: &Tensor,
+        isa: Isa,
+        pool: &Pool,
+    ) -> Result<(Placement, u128), Error> {
         let (count, panel_bytes) = (tensor.rows().div_ceil(LANES), LANES * tensor.row_bytes());
         let (mut parts, mut panels) = (Vec::new(), Vec::new());
         let shares = pool.node_shares(count.div_ceil(isa.panels()));
@@ -69,11 +121,8 @@ impl PackedWeights {
             parts.push((start..end, span));
         }
         let digest = pack(tensor, isa, pool, &mut panels)?;
-        self.digest.update(matrix_identity(tensor, digest).as_bytes());
         let scales = PanelScales::of(tensor)?;
-        scales.iter().for_each(|scales| self.digest.update(cast_slice(scales.all())));
-        self.matrices.push(Placement { dtype: tensor.dtype(), panel_bytes, parts, scales });
-        Ok(Matrix(self.matrices.len() - 1))
+        Ok((Placement { dtype: tensor.dtype(), panel_bytes, parts, scales }, digest))
     }
 
     pub fn add_vector(&mut self, values: &[f32]) -> Vector {
@@ -90,7 +139,28 @@ impl PackedWeights {
     }
 
     pub fn matrix(&self, matrix: Matrix) -> Panels<'_> {
-        let Placement { dtype, panel_bytes, ref parts, ref scales } = self.matrices[matrix.0];
+        self.panels(&self.matrices[matrix.0])
+    }
+
+    /// Whether any adapter has an update for this matrix.
+    pub fn is_adapted(&self, matrix: Matrix) -> bool {
+        !self.updates[matrix.0].is_empty()
+    }
+
+    #[inline(always)]
+    pub fn update(&self, matrix: Matrix, adapter: Adapter) -> Option<Update<'_>> {
+        let PlacedUpdate { a, b, rank, scale } = self.updates[matrix.0].get(adapter.0)?.as_ref()?;
+        Some(Update { a: self.panels(a), b: self.panels(b), rank: *rank, scale: *scale })
+    }
+
+    /// Of all the updates.
+    pub fn max_rank(&self) -> usize {
+        self.max_rank
+    }
+
+    #[inline(always)]
+    fn panels<'a>(&'a self, placement: &'a Placement) -> Panels<'a> {
+        let Placement { dtype, panel_bytes, ref parts, ref scales } = *placement;
         Panels { dtype, panel_bytes, arenas: &self.arenas, parts, scales: scales.as_ref() }
     }
 
@@ -174,7 +244,11 @@ pub struct Panels<'a> {
     scales: Option<&'a PanelScales>,
 }
 
-impl Panels<'_> {
+impl<'a> Panels<'a> {
+    pub fn dtype(&self) -> DType {
+        self.dtype
+    }
+
     pub fn bytes(&self) -> usize {
         self.parts.last().map_or(0, |(panels, _)| panels.end * self.panel_bytes)
     }
@@ -236,7 +310,8 @@ impl Panels<'_> {
         );
     }
 
-    fn panel(&self, index: usize) -> &[u8] {
+    #[inline]
+    pub fn panel(&self, index: usize) -> &'a [u8] {
         let node = self.parts.partition_point(|(panels, _)| panels.end <= index);
         let (panels, span) = &self.parts[node];
         &self.arenas[node].get(span)[(index - panels.start) * self.panel_bytes..]

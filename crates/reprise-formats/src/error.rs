@@ -23,6 +23,29 @@ pub enum Error {
     #[error("{path} is {what}, and cannot run alone; use the model that it belongs to")]
     Companion { path: PathBuf, what: String },
 
+    #[error(
+        "{path} is a LoRA adapter, and cannot run alone; name the model that it was trained on, and add the \
+         adapter with `--lora`"
+    )]
+    OnlyAdapter { path: PathBuf },
+
+    #[error(
+        "{path} is not an adapter; give a folder with adapter_config.json and adapter_model.safetensors, or a \
+         .gguf file from llama.cpp's convert_lora_to_gguf.py"
+    )]
+    NotAnAdapter { path: PathBuf },
+
+    #[error(
+        "{path} uses {feature}, which is not supported in an adapter; merge the adapter into its model, as PEFT's \
+         merge_and_unload does, and load the result"
+    )]
+    UnsupportedAdapter { path: PathBuf, feature: String },
+
+    #[error(
+        "{path} does not fit this model: {problem}; use it with the model that it was trained on"
+    )]
+    AdapterMismatch { path: PathBuf, problem: String },
+
     #[error("{folder} holds several GGUF models ({}); give the path of one", names.join(", "))]
     SeveralModels { folder: PathBuf, names: Vec<String> },
 

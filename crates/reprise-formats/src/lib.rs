@@ -8,6 +8,7 @@
 //! | modules | their job |
 //! | --- | --- |
 //! | `export` | turns a model into the contents of a GGUF file |
+//! | `adapter` | reads a LoRA adapter of either format, and fits it to a checkpoint |
 //! | `open`, `checkpoint` | find a model's format and family, and put its checkpoint together |
 //! | `families` | a file for each family: its settings and its tensors' names in both formats |
 //! | `tensor_map` | takes the tensors that a family names from either format |
@@ -16,6 +17,7 @@
 //! | `settings`, `file`, `encoding`, `error`, `dtype` | reading files and values |
 
 mod activation;
+mod adapter;
 mod assets;
 mod checkpoint;
 mod config;
@@ -38,6 +40,7 @@ mod tensor;
 mod tensor_map;
 
 pub use activation::Activation;
+pub use adapter::{AdapterFiles, LowRank, Update};
 pub use assets::{GgufVocabulary, SuppressedTokens, TextAssets, TokenKind, Vocabulary};
 pub use checkpoint::Checkpoint;
 pub use config::{Attention, Clamp, Config, Delta, Encoder, Experts, Layer, Mixer};

@@ -51,6 +51,11 @@ impl<'a> Catalog<'a> {
         self.verdict(gguf, self.remote).unwrap_or_else(|| self.is_likely_model(gguf))
     }
 
+    /// The same, but only a header counts.
+    pub fn is_known_model(&self, gguf: Gguf<'_>) -> bool {
+        self.verdict(gguf, self.remote) == Some(true)
+    }
+
     /// Makes no request, and believes a name that hints at nothing. A file with a suspect name counts if its
     /// header, or that of another quantisation of the same thing, is at hand and shows a model.
     pub fn is_likely_model(&self, gguf: Gguf<'_>) -> bool {

@@ -6,7 +6,7 @@ use crate::Error;
 use crate::catalog::Catalog;
 use crate::gguf::{DEFAULT_TAGS, Gguf};
 use crate::model_id::ModelId;
-use crate::select::has_safetensors;
+use crate::select::{ADAPTER_CONFIG, has_safetensors};
 
 /// The number types that can be quantised, best first.
 const UNQUANTISED: [&str; 4] = ["BF16", "F16", "FP16", "F32"];
@@ -44,6 +44,25 @@ impl<'a> Catalog<'a> {
         choices.find(|choice| !matches!(choice, Choice::None)).unwrap_or(Choice::None)
     }
 
+    /// The GGUF adapter that `id` asks for. Of several files, the models do not count.
+    pub fn adapter(&self, id: ModelId<'_>) -> Result<Gguf<'a>, Error> {
+        let mut files = match id.tag {
+            Some(tag) => self.matches(id.folder, tag).into_iter().next().unwrap_or_default(),
+            None => Gguf::distinct(self.files(id.folder)),
+        };
+        if files.len() > 1 {
+            files.retain(|&gguf| !self.is_known_model(gguf));
+        }
+        match files[..] {
+            [] => Err(Error::NoAdapter { repo: id.to_string() }),
+            [gguf] => Ok(gguf),
+            _ => {
+                let choices = files.iter().map(|gguf| gguf.file(1)).collect();
+                Err(Error::Ambiguous { repo: id.with_tag(None).to_string(), choices })
+            }
+        }
+    }
+
     /// The model that is not quantised, or a lone one whose name does not say.
     pub fn unquantised(&self, id: ModelId<'_>) -> Option<Gguf<'a>> {
         let only = |tag| match self.choose(id.with_tag(tag)) {
@@ -63,6 +82,10 @@ impl<'a> Catalog<'a> {
         }
         let files = Gguf::distinct(self.files(id.folder));
         let choices = self.choices(&files);
+        let has_adapter = self.names.contains(&format!("{}{ADAPTER_CONFIG}", id.folder));
+        if choices.is_empty() && has_adapter && !has_safetensors(self.names, id.folder) {
+            return Error::OnlyAdapter { repo };
+        }
         if choices.is_empty() && !files.is_empty() && !has_safetensors(self.names, id.folder) {
             return Error::OnlyCompanions { repo };
         }

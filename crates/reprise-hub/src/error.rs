@@ -64,9 +64,27 @@ pub enum Error {
 
     #[error(
         "{repo} has only files that cannot run alone, such as draft heads or adapters; use the \
-         repository of the model that they belong to"
+         repository of the model that they belong to, and add an adapter with `--lora`"
     )]
     OnlyCompanions { repo: String },
+
+    #[error(
+        "{repo} is a LoRA adapter, and cannot run alone; name the model that it was trained on, and \
+         add the adapter with `--lora`"
+    )]
+    OnlyAdapter { repo: String },
+
+    #[error(
+        "{repo} has neither adapter_config.json nor a GGUF adapter by that name; give the \
+         repository of a LoRA adapter, or owner/repo:folder/ for one in a folder"
+    )]
+    NoAdapter { repo: String },
+
+    #[error(
+        "{repo} has no adapter_model.safetensors, and pickled weights (adapter_model.bin) are not \
+         supported; load the adapter with PEFT and save it again"
+    )]
+    PickledAdapter { repo: String },
 
     #[error("{repo} has no GGUF model; leave out ':{tag}', or name a GGUF repository")]
     NoGguf { repo: String, tag: String },

@@ -34,6 +34,8 @@ pub struct Query<'a> {
     pub source: Option<&'a str>,
     /// Leaves out safetensors weights. A GGUF file still comes whole.
     pub text_only: bool,
+    /// Asks for a LoRA adapter in place of a model.
+    pub is_adapter: bool,
     /// Sorts the GGUF files that the name might mean.
     pub is_model: IsModel<'a>,
     /// May stop the download of the weights.
@@ -73,6 +75,7 @@ impl<'a> Query<'a> {
             model,
             source: None,
             text_only: false,
+            is_adapter: false,
             is_model: &|_, _| None,
             admit: &|_, _, _| Ok(()),
         }

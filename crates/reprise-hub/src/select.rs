@@ -18,6 +18,9 @@ const CONFIG: &str = "config.json";
 const TOKENIZER: &str = "tokenizer.json";
 const WEIGHTS: &str = "model.safetensors";
 const INDEX: &str = "model.safetensors.index.json";
+pub(crate) const ADAPTER_CONFIG: &str = "adapter_config.json";
+const ADAPTER_WEIGHTS: &str = "adapter_model.safetensors";
+const ADAPTER_PICKLE: &str = "adapter_model.bin";
 const TEMPLATE_FOLDER: &str = "additional_chat_templates/";
 
 /// Optional files that transformers always asks for, so its cache holds them or marks them absent.
@@ -59,6 +62,8 @@ enum Kind<'a> {
     Single,
     Sharded,
     Gguf(Gguf<'a>),
+    /// An adapter as PEFT saves it.
+    Peft,
 }
 
 impl<'a> Kind<'a> {
@@ -76,6 +81,17 @@ impl<'a> Kind<'a> {
             },
         }))
     }
+
+    fn of_adapter(id: ModelId<'_>, catalog: &Catalog<'a>) -> Result<Self, Error> {
+        let has = |file: &str| catalog.names.contains(&format!("{}{file}", id.folder));
+        if id.tag.is_some() || !has(ADAPTER_CONFIG) {
+            return catalog.adapter(id).map(Self::Gguf);
+        }
+        if has(ADAPTER_PICKLE) && !has(ADAPTER_WEIGHTS) {
+            return Err(Error::PickledAdapter { repo: id.to_string() });
+        }
+        Ok(Self::Peft)
+    }
 }
 
 pub(crate) fn has_safetensors(names: &Names, folder: &str) -> bool {
@@ -91,6 +107,10 @@ pub(crate) fn safetensors_folders(names: &Names) -> BTreeSet<&str> {
 impl<'a> Selection<'a> {
     pub fn new(query: Query<'_>, id: ModelId<'a>, catalog: &Catalog<'a>) -> Result<Self, Error> {
         let (names, kind_of) = (catalog.names, |id| Kind::new(id, query.text_only, catalog));
+        if query.is_adapter {
+            let kind = Kind::of_adapter(id, catalog)?;
+            return Ok(Self { repo: id.repo, folder: id.folder, names, kind, is_source: false });
+        }
         let (kind, is_source) = match (kind_of(id)?, query.source.and_then(ModelId::parse)) {
             (Some(kind), _) => (kind, false),
             (None, Some(source)) if source.tag.is_some() || has_safetensors(names, id.folder) => {
@@ -150,12 +170,19 @@ impl<'a> Selection<'a> {
             {
                 Some(POOLING_DOUBT)
             }
+            Kind::Peft => None,
             _ if self.is_source => Some("a file with that suffix"),
             Kind::Gguf(gguf) => {
                 (id.tag.is_none() && !gguf.is_first_default()).then_some("other models")
             }
             _ => USUAL.into_iter().find(|file| is_unknown(file)),
         }
+    }
+
+    /// Whether it is a model's safetensors, beside which the repository has an adapter.
+    pub fn has_adapter_beside(&self) -> bool {
+        matches!(self.kind, Kind::Single | Kind::Sharded)
+            && self.names.contains(&self.in_folder(ADAPTER_CONFIG))
     }
 
     /// Whether `file` is one that a model can be opened without, if it only has to generate.
@@ -192,6 +219,7 @@ impl<'a> Selection<'a> {
             Kind::Single => self.text_files_and(&[CONFIG]),
             Kind::Sharded => self.text_files_and(&[CONFIG, INDEX]),
             Kind::Gguf(_) => Vec::new(),
+            Kind::Peft => vec![self.in_folder(ADAPTER_CONFIG)],
         }
     }
 
@@ -204,6 +232,7 @@ impl<'a> Selection<'a> {
                 Ok(shards.iter().map(|shard| self.in_folder(shard)).collect())
             }
             Kind::Gguf(gguf) => Ok(gguf.files()),
+            Kind::Peft => Ok(vec![self.in_folder(ADAPTER_WEIGHTS)]),
         }
     }
 

@@ -81,6 +81,7 @@ impl Step<'_> {
     /// All state is written, so only the output rows go on: in the stream, and in a block's `own` buffers.
     pub fn keep_output_rows(&mut self, own: impl IntoIterator<Item = Buffer>) {
         self.rows = Rows::Outputs;
+        self.ops.set_adapters(self.batch, self.rows);
         let shared = self.ropes.iter().map(|rope| rope.rotations).chain([self.x]);
         shared.chain(own).for_each(|buffer| self.ops.keep_outputs(self.batch, buffer));
     }

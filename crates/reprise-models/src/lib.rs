@@ -71,6 +71,14 @@ impl Body {
         Self::load(checkpoint, &mut NullStore, KvType::default()).map(drop)
     }
 
+    /// The matrix of the tensor with this name, if a decoder projects its rows with it.
+    pub fn projection(&self, name: &str) -> Option<Matrix> {
+        match self {
+            Self::Decoder(network) => network.projection(name),
+            Self::Encoder(_) => None,
+        }
+    }
+
     /// What an executor must hold.
     pub fn plan(&self) -> &Plan {
         match self {

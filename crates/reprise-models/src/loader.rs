@@ -1,5 +1,7 @@
 //! Moves a checkpoint's tensors onto a back end, and notes the buffers that a graph asks for.
 
+use std::collections::HashMap;
+
 use reprise_backend::{
     Activation, Buffer, Height, KvType, LayerNorm, Linear, Matrix, Norm, Plan, Recurrent, Vector,
     WeightStore,
@@ -18,6 +20,8 @@ pub struct Loader<'a> {
     pub plan: Plan,
     pub decode_bytes: u64,
     pub ropes: Vec<(&'a formats::Rope, Rope)>,
+    /// The matrices of [`Loader::linear`], by their tensors' names.
+    pub projections: HashMap<String, Matrix>,
     checkpoint: &'a Checkpoint,
     places: Vec<Place>,
     shared: Vec<((&'static str, Height, usize), Buffer)>,
@@ -28,13 +32,14 @@ pub struct Loader<'a> {
 impl<'a> Loader<'a> {
     pub fn new(checkpoint: &'a Checkpoint, backend: &'a mut dyn WeightStore, kv: KvType) -> Self {
         let (config, (plan, places)) = (&checkpoint.config, layout::plan(&checkpoint.config, kv));
-        let (ropes, shared) = Default::default();
+        let (ropes, projections, shared) = Default::default();
         Self {
             config,
             backend,
             plan,
             decode_bytes: 0,
             ropes,
+            projections,
             checkpoint,
             places,
             shared,
@@ -188,7 +193,9 @@ impl<'a> Loader<'a> {
             Some(bias) => Some(self.backend.load_vector(&bias.to_f32()?)),
             None => None,
         };
-        Ok(Linear { weight: self.table(name, outputs, inputs)?, bias })
+        let weight = self.table(name, outputs, inputs)?;
+        self.projections.insert(self.name(name, "weight"), weight);
+        Ok(Linear { weight, bias })
     }
 
     /// The output head, which may be the embedding.

@@ -1,5 +1,7 @@
 //! A network in which each token sees the earlier ones, through the state that it keeps.
 
+use std::collections::HashMap;
+
 use reprise_backend::{
     Batch, Buffer, Executor, Height, KvType, Linear, Matrix, Norm, Plan, Rows, WeightStore,
 };
@@ -27,6 +29,7 @@ pub struct Network {
     logit_rows: usize,
     plan: Plan,
     decode_bytes: u64,
+    projections: HashMap<String, Matrix>,
 }
 
 impl Network {
@@ -58,12 +61,17 @@ impl Network {
             logit_rows,
             plan: loader.plan,
             decode_bytes: loader.decode_bytes,
+            projections: loader.projections,
         })
     }
 
     /// What an executor must hold.
     pub fn plan(&self) -> &Plan {
         &self.plan
+    }
+
+    pub(crate) fn projection(&self, name: &str) -> Option<Matrix> {
+        self.projections.get(name).copied()
     }
 
     /// The most rows of logits that exist at a time.
@@ -84,6 +92,7 @@ impl Network {
     /// Stores every row's state, and returns the buffer with the output rows' final hidden vectors.
     pub fn forward(&self, ops: &mut dyn Executor, batch: &Batch) -> Buffer {
         let Self { x, normed, branch, .. } = *self;
+        ops.set_adapters(batch, Rows::All);
         ops.embed(batch, self.embedding, x);
         self.ropes.iter().for_each(|rope| rope.prepare(ops, batch));
         let mut step = Step { ops, batch, rows: Rows::All, x, normed, branch, ropes: &self.ropes };

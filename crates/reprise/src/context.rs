@@ -4,7 +4,9 @@ use std::fmt;
 use std::path::Path;
 use std::sync::{Arc, Mutex, MutexGuard};
 
-use crate::cache::Slot;
+use reprise_backend::Adapter;
+
+use crate::cache::{Partition, Slot};
 use crate::generation::Stream;
 use crate::runtime::{Job, Output, Runtime};
 use crate::{
@@ -19,6 +21,8 @@ use crate::{
 pub struct Context {
     pub(crate) runtime: Arc<Mutex<Runtime>>,
     pub(crate) slot: Slot,
+    /// From [`Context::set_adapter`]. A chat may give the sequence another.
+    pub(crate) adapter: Option<Adapter>,
     model: Model,
     limit: usize,
     logits: Vec<f32>,
@@ -44,20 +48,35 @@ impl Context {
     pub fn new(model: &Model, options: &ContextOptions) -> Result<Self> {
         model.check_generates()?;
         let mut runtime = Runtime::new(model, options)?;
-        let (slot, limit) = (runtime.cache.open(0, &[]), runtime.limits.context);
+        let (slot, limit) = (runtime.cache.open(Partition::base(0), &[]), runtime.limits.context);
         Ok(Self::at(Arc::new(Mutex::new(runtime)), slot, model, limit))
     }
 
     fn at(runtime: Arc<Mutex<Runtime>>, slot: Slot, model: &Model, limit: usize) -> Self {
         let (logits, scratch) = Default::default();
-        Self { runtime, slot, model: model.clone(), limit, logits, scratch }
+        Self { runtime, slot, adapter: None, model: model.clone(), limit, logits, scratch }
     }
 
     /// A second context with the same tokens. The two share their cache and pages, and copy a page only
     /// to write to it. Their steps take turns, unless [`process_all`](Self::process_all) joins them.
     pub fn fork(&self) -> Result<Self> {
         let slot = self.lock()?.cache.fork(self.slot);
-        Ok(Self::at(Arc::clone(&self.runtime), slot, &self.model, self.limit))
+        let mut fork = Self::at(Arc::clone(&self.runtime), slot, &self.model, self.limit);
+        fork.adapter = self.adapter;
+        Ok(fork)
+    }
+
+    /// Runs with one of the model's [adapters](crate::Loader::adapter) from now on, or with `None` as the base
+    /// model. The tokens stay, and count as if they had all been given to that adapter. What was computed for
+    /// another stays cached. Forks start with the same adapter, and each may then have its own.
+    pub fn set_adapter(&mut self, name: Option<&str>) -> Result<()> {
+        self.adapter = self.model.adapter(name)?;
+        self.run_with(self.adapter)
+    }
+
+    pub(crate) fn run_with(&mut self, adapter: Option<Adapter>) -> Result<()> {
+        self.lock()?.cache.set_adapter(self.slot, adapter);
+        Ok(())
     }
 
     /// The model that it runs.
@@ -203,7 +222,7 @@ impl Context {
 
     /// Replaces the tokens with those of a saved file, and returns its messages.
     ///
-    /// State that is damaged, or from other weights, is computed again when needed, with a warning. If the
+    /// State that is damaged, or from other weights or another adapter, is computed again when needed, with a warning. If the
     /// tokens are too many or of another vocabulary, a chat leaves the context empty, and its messages can
     /// be encoded anew.
     pub fn load(&mut self, path: impl AsRef<Path>) -> Result<Vec<Message>> {

@@ -1,5 +1,6 @@
 //! A loaded model.
 
+mod adapters;
 mod fingerprint;
 mod task;
 
@@ -13,6 +14,7 @@ use reprise_formats::{Checkpoint, Task};
 use reprise_models::{Body, Encoder, Network, Pooler};
 use xxhash_rust::xxh3::Xxh3;
 
+pub(crate) use self::adapters::Adapters;
 use self::fingerprint::fingerprint;
 use crate::cache::Geometry;
 use crate::chat::{Demands, Dialect};
@@ -28,6 +30,7 @@ pub struct Model(Arc<Loaded>);
 struct Loaded {
     backend: Arc<dyn Backend>,
     body: Body,
+    adapters: Adapters,
     pooler: Option<Pooler>,
     /// Why a decoder has no pooler although its files describe one.
     pooler_problem: Option<String>,
@@ -62,7 +65,7 @@ impl Model {
         path: PathBuf,
         checkpoint: &Checkpoint,
         tokenizer: Tokenizer,
-        (body, pooler): (Body, Option<Pooler>),
+        (body, pooler, adapters): (Body, Option<Pooler>, Adapters),
         backend: Arc<dyn Backend>,
         kv: KvType,
     ) -> Self {
@@ -75,11 +78,12 @@ impl Model {
                 kv,
                 backend.fingerprint(),
             ),
-            info: ModelInfo::new(path, checkpoint, &body, pooler.as_ref(), &*backend),
+            info: ModelInfo::new(path, checkpoint, &body, pooler.as_ref(), &adapters, &*backend),
             sampling: Sampling::for_model(&checkpoint.sampling),
             delimiters: if needs_snapshots { delimiters(&tokenizer) } else { Vec::new() },
             backend,
             body,
+            adapters,
             pooler,
             pooler_problem: checkpoint.pooler_problem.clone(),
             tokenizer: Arc::new(tokenizer),
@@ -226,6 +230,10 @@ pub struct ModelInfo {
     pub parameters: u64,
     /// Bytes of tensors in each number type.
     pub tensor_bytes: BTreeMap<&'static str, u64>,
+    /// The names of its LoRA adapters, in the order in which [`Loader::adapter`] was given them.
+    pub adapters: Vec<String>,
+    /// Bytes of all their weights in memory. No other figure here counts them.
+    pub adapter_bytes: u64,
     /// Bytes of weights that are read for each generated token.
     pub decode_bytes: u64,
     /// Bytes of K and V for each token of context, in the layers that see all positions.
@@ -254,6 +262,7 @@ impl ModelInfo {
         checkpoint: &Checkpoint,
         body: &Body,
         pooler: Option<&Pooler>,
+        adapters: &Adapters,
         backend: &dyn Backend,
     ) -> Self {
         let (config, plan) = (&checkpoint.config, body.plan());
@@ -280,6 +289,8 @@ impl ModelInfo {
             reranks: pooler_for(Task::Rerank).is_some(),
             parameters,
             tensor_bytes,
+            adapters: adapters.names.iter().map(|(name, _)| name.clone()).collect(),
+            adapter_bytes: adapters.bytes,
             decode_bytes,
             cache_bytes_per_token: geometry.full_groups * page_bytes / PAGE_TOKENS,
             snapshot_bytes: (geometry.state_pages + window_pages) * page_bytes,

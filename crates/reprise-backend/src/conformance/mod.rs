@@ -1,5 +1,6 @@
 //! Runs every operation of a back end on seeded inputs, beside its textbook formula in f64.
 
+mod adapters;
 mod attention;
 mod delta;
 mod encoder;
@@ -44,6 +45,9 @@ pub fn run<B: Backend + 'static>(
     suite.delta_rule(create()?, if case.seed % 2 == 1 { 16 } else { 48 })?;
     suite.attention(create()?, KvType::F16)?;
     suite.attention(create()?, KvType::Q8_0)?;
+    if backend.runs_adapters() {
+        suite.adapters(create()?)?;
+    }
     if backend.runs_encoders() {
         suite.encoder_rows(create()?)?;
         suite.encoder_attention(create()?)?;

@@ -14,6 +14,7 @@ pub mod delta;
 pub mod dense;
 pub mod inputs;
 pub mod kv;
+pub mod low_rank;
 mod packing;
 pub mod quantised;
 pub mod rows;

@@ -2,9 +2,10 @@
 
 use std::ops::Range;
 
-use reprise_backend::{Activation, Buffer, Error, Glu, Linear};
+use reprise_backend::{Activation, Buffer, Error, Glu, Linear, Matrix};
 
 use super::activations::{Activations, cut_into_rows};
+use super::adapters::Adapters;
 use super::rounding::{Rounded, SLAB, slabs};
 use crate::Cpu;
 use crate::kernels::rows::{Activate, AddBias, Deliver, Gate};
@@ -40,8 +41,11 @@ impl Target {
     }
 
     fn matrices(self, cpu: &Cpu) -> impl Iterator<Item = Panels<'_>> + Clone {
-        let linears = self.gate.into_iter().chain([self.linear]);
-        linears.map(|linear| cpu.weights.matrix(linear.weight))
+        self.weights().map(|weight| cpu.weights.matrix(weight))
+    }
+
+    fn weights(self) -> impl Iterator<Item = Matrix> + Clone {
+        self.gate.into_iter().chain([self.linear]).map(|linear| linear.weight)
     }
 }
 
@@ -49,15 +53,20 @@ impl Target {
 type Sums = [Floats; SLAB * MAX_PANELS];
 
 pub struct Products {
+    pub adapters: Adapters,
     rounded: Rounded,
     /// For each thread, a projection's, its gate's, and spare ones.
     sums: Region<[Sums; 3]>,
 }
 
 impl Products {
-    /// Room for `inputs` values.
-    pub fn new(inputs: usize, threads: usize) -> Result<Self, Error> {
-        Ok(Self { rounded: Rounded::new(inputs)?, sums: Region::new(threads)? })
+    /// Room for `inputs` values, and for the adapters of so many `tokens`.
+    pub fn new(cpu: &Cpu, inputs: usize, tokens: usize) -> Result<Self, Error> {
+        Ok(Self {
+            adapters: Adapters::new(cpu, tokens)?,
+            rounded: Rounded::new(inputs)?,
+            sums: Region::new(cpu.pool.threads())?,
+        })
     }
 
     /// Takes all the rows of `x` to each target.
@@ -85,19 +94,20 @@ impl Products {
         if rows == 0 {
             return;
         }
+        self.adapters.shrink(cpu, input, targets.clone().flat_map(Target::weights));
         let matrices = targets.flat_map(|target| target.matrices(cpu));
         self.rounded.fill(cpu, input, matrices.clone(), |_| 0..rows);
         let weight_bytes: usize = matrices.map(|matrix| matrix.bytes()).sum();
         let is_small = weight_bytes <= SMALL_WEIGHT_BYTES && cpu.pool.nodes().len() == 1;
         let band = if is_small { SLAB } else { rows };
-        self.share_out(cpu, rows.div_ceil(band) * items, |claimed, rounded, sums| {
+        self.share_out(cpu, rows.div_ceil(band) * items, |claimed, rounded, adapters, sums| {
             for (index, items) in cut_into_rows(claimed, items) {
                 for slab in slabs(index * band..rows.min((index + 1) * band)) {
                     let (inputs, mut own) = (rounded.inputs(input, &slab), JobItems(items.clone()));
                     for node in 0..cpu.pool.nodes().len() {
                         for (part, out) in parts.iter().flatten() {
                             for item in own.within(cpu.pool.node_share(node, out.items)) {
-                                part.compute(item, slab.clone(), inputs, sums, out);
+                                part.compute(item, slab.clone(), inputs, adapters, sums, out);
                             }
                         }
                     }
@@ -119,7 +129,7 @@ impl Products {
         let matrices = groups.iter().flat_map(|group| target(group.0).matrices(cpu));
         let group = |row| groups[groups.partition_point(|group| group.1.end <= row)].1.clone();
         self.rounded.fill(cpu, x, matrices, group);
-        self.share_out(cpu, groups.len() * out.items, |items, rounded, sums| {
+        self.share_out(cpu, groups.len() * out.items, |items, rounded, adapters, sums| {
             let mut own = JobItems(items);
             for share in cpu.pool.node_shares(out.items) {
                 for (number, rows) in groups {
@@ -131,7 +141,7 @@ impl Products {
                     for slab in slabs(rows.clone()) {
                         let inputs = rounded.inputs(x, &slab);
                         for item in items.clone() {
-                            part.compute(item, slab.clone(), inputs, sums, &out);
+                            part.compute(item, slab.clone(), inputs, adapters, sums, &out);
                         }
                     }
                 }
@@ -143,12 +153,12 @@ impl Products {
         &mut self,
         cpu: &Cpu,
         items: usize,
-        work: impl Fn(Range<usize>, &Rounded, &mut [Sums; 3]) + Sync,
+        work: impl Fn(Range<usize>, &Rounded, &Adapters, &mut [Sums; 3]) + Sync,
     ) {
         let (rounded, sums) = (&self.rounded, Disjoint::new(&mut self.sums));
         // SAFETY: each thread has sums of its own.
         let own = |thread| unsafe { &mut sums.slice(thread, 1)[0] };
-        cpu.pool.run(items, &|items, thread| work(items, rounded, own(thread)));
+        cpu.pool.run(items, &|items, thread| work(items, rounded, &self.adapters, own(thread)));
     }
 }
 
@@ -182,21 +192,27 @@ impl<'a> Output<'a> {
 
 /// A target, with its weights looked up.
 struct Part<'a> {
-    isa: Isa,
+    cpu: &'a Cpu,
     linear: Projection<'a>,
     gate: Option<Projection<'a>>,
     activation: Option<Activation>,
     add: bool,
 }
 
-type Projection<'a> = (Panels<'a>, Option<&'a [Floats]>);
+struct Projection<'a> {
+    weight: Matrix,
+    matrix: Panels<'a>,
+    bias: Option<&'a [Floats]>,
+}
 
 impl<'a> Part<'a> {
     fn new(cpu: &'a Cpu, Target { linear, gate, activation, add, .. }: Target) -> Self {
-        let look_up = |Linear { weight, bias }| {
-            (cpu.weights.matrix(weight), bias.map(|bias| cpu.weights.lanes(bias)))
+        let look_up = |Linear { weight, bias }| Projection {
+            weight,
+            matrix: cpu.weights.matrix(weight),
+            bias: bias.map(|bias| cpu.weights.lanes(bias)),
         };
-        Self { isa: cpu.isa, linear: look_up(linear), gate: gate.map(look_up), activation, add }
+        Self { cpu, linear: look_up(linear), gate: gate.map(look_up), activation, add }
     }
 
     fn compute(
@@ -204,18 +220,21 @@ impl<'a> Part<'a> {
         item: usize,
         tokens: Range<usize>,
         inputs: Inputs<'_>,
+        adapters: &Adapters,
         [sums, gates, spare]: &mut [Sums; 3],
         out: &Output<'_>,
     ) {
-        let width = self.isa.panels();
+        let (isa, width) = (self.cpu.isa, self.cpu.isa.panels());
         let own = item * width..out.panels.min((item + 1) * width);
         // A last panel that has no partner is computed twice.
         let panels = [own.start, own.end - 1];
-        let mut project = |(matrix, bias): &Projection<'_>, out: &mut [Floats]| {
-            matrix.multiply(self.isa, panels, inputs, out, &mut spare[..out.len()]);
+        let mut project = |Projection { weight, matrix, bias }: &Projection<'_>,
+                           out: &mut [Floats]| {
+            matrix.multiply(isa, panels, inputs, out, &mut spare[..out.len()]);
             if let Some(bias) = bias {
-                self.isa.run(AddBias { bias: panels.map(|panel| &bias[panel]), out });
+                isa.run(AddBias { bias: panels.map(|panel| &bias[panel]), out });
             }
+            adapters.expand(self.cpu, *weight, panels, tokens.start, out);
         };
         // SAFETY: each panel of each row belongs to one item.
         let out = |row| unsafe { out.values.slice(row * out.stride + own.start, own.len()) };
@@ -227,11 +246,11 @@ impl<'a> Part<'a> {
         match (&self.gate, self.activation) {
             (Some(gate), Some(activation)) => {
                 project(gate, gates);
-                self.isa.run(Gate { activation, gates, values });
+                isa.run(Gate { activation, gates, values });
             }
-            (None, Some(activation)) => self.isa.run(Activate { activation, values }),
+            (None, Some(activation)) => isa.run(Activate { activation, values }),
             (_, None) => {}
         }
-        self.isa.run(Deliver { values, add: self.add, rows: tokens.map(out) });
+        isa.run(Deliver { values, add: self.add, rows: tokens.map(out) });
     }
 }

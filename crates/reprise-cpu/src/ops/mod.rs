@@ -1,6 +1,7 @@
 //! The back end's operations: each shares its kernels out among the threads.
 
 mod activations;
+mod adapters;
 mod attention;
 mod delta;
 mod encoder;
@@ -52,7 +53,7 @@ impl CpuExecutor {
             buffers,
             pages: Pages::new(plan, kept)?,
             encoder_attention: EncoderAttention::new(plan, passing, cpu.pool.threads())?,
-            products: Products::new(largest, cpu.pool.threads())?,
+            products: Products::new(&cpu, largest, capacity.tokens)?,
             attention: Attention::new(plan, capacity.tokens, cpu.pool.threads())?,
             router: Router::new(plan, capacity.tokens),
             cpu,
@@ -97,6 +98,10 @@ impl Executor for CpuExecutor {
                 cpu.isa.run(RmsNorm { x: Some(x), first: column % len, weight, eps, out });
             }
         });
+    }
+
+    fn set_adapters(&mut self, batch: &Batch, rows: Rows) {
+        self.products.adapters.set(batch, rows);
     }
 
     fn linear(&mut self, x: Buffer, projections: &[(Linear, Buffer)]) {

@@ -156,6 +156,9 @@ pub(super) fn mlp(map: &mut TensorMap, bias: Bias) -> Result<(), Error> {
 
 /// Experts without biases, which transformers keeps in `module`.
 pub(super) fn experts(map: &mut TensorMap, experts: &Experts, module: &str) -> Result<(), Error> {
+    if map.is_adapter() {
+        return Ok(());
+    }
     let fused = format!("{module}.gate_up_proj");
     let fused = map.by_format(&fused, "ffn_gate_up_exps.weight");
     if map.has(fused) {

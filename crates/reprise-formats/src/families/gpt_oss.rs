@@ -69,7 +69,7 @@ fn layer_tensors(map: &mut TensorMap, layer: &Layer) -> Result<(), Error> {
     map.parameter("attn.sinks", "self_attn.sinks", "attn_sinks.weight")?;
     map.norm("mlp_norm", "post_attention_layernorm", "post_attention_norm")?;
     map.linear("router", "mlp.router", "ffn_gate_inp", Bias::Always)?;
-    let Some(experts) = &layer.experts else { return Ok(()) };
+    let Some(experts) = layer.experts.as_ref().filter(|_| !map.is_adapter()) else { return Ok(()) };
     for part in ["weight", "bias"] {
         if map.is_gguf() {
             for ours in ["gate", "up", "down"] {

@@ -18,7 +18,7 @@ mod nomic_bert;
 mod phi3;
 mod qwen2;
 pub mod qwen3;
-mod qwen3_5;
+pub mod qwen3_5;
 mod qwen3_5_moe;
 mod qwen3_moe;
 mod smollm3;

@@ -134,6 +134,9 @@ fn layer_tensors(map: &mut TensorMap, layer: &Layer) -> Result<(), Error> {
                 &format!("ffn_{part}_shexp"),
             )?;
         }
+        if map.is_adapter() {
+            return map.weight("mlp.share", "mlp.shared_expert_gate", "ffn_gate_inp_shexp");
+        }
         let share =
             map.take(map.by_format("mlp.shared_expert_gate.weight", "ffn_gate_inp_shexp.weight"))?;
         map.put_weight(
@@ -164,6 +167,10 @@ fn delta(map: &mut TensorMap, delta: &Delta) -> Result<(), Error> {
             }
         }
     }
+    map.weight("delta.out", "linear_attn.out_proj", "ssm_out")?;
+    if map.is_adapter() {
+        return Ok(());
+    }
     let conv = map.take(map.by_format("linear_attn.conv1d.weight", "ssm_conv1d.weight"))?;
     map.put_weight("delta.conv", "ssm_conv1d.weight", conv.reshaped(&[channels, delta.taps])?);
     let decay = if map.is_gguf() {
@@ -175,33 +182,35 @@ fn delta(map: &mut TensorMap, delta: &Delta) -> Result<(), Error> {
     map.parameter("delta.step", "linear_attn.dt_bias", "ssm_dt.bias")?;
     // Unlike the family's other norms, this one multiplies by its weight as stored.
     map.weight("delta.norm", "linear_attn.norm", "ssm_norm")?;
-    map.weight("delta.out", "linear_attn.out_proj", "ssm_out")?;
-    tile(map, delta);
+    for (_, gguf, permutation) in tilings(delta) {
+        map.gguf_permutes(gguf, permutation);
+    }
     Ok(())
 }
 
 /// transformers keeps the value heads of a key head together, and GGUF has the first of each, then the second.
-fn tile(map: &mut TensorMap, delta: &Delta) {
+/// This gives each tensor that it affects, by our name and GGUF's, with GGUF's order.
+pub(crate) fn tilings(delta: &Delta) -> [(&'static str, &'static str, Permutation); 8] {
     let Delta { key_heads, value_heads, key_dim, value_dim, .. } = *delta;
     let keys = 2 * key_heads * key_dim;
     // How many items come before the heads, and how many each head has.
     let tensors = [
-        ("attn_qkv.weight", keys, value_dim),
-        ("ssm_conv1d.weight", keys, value_dim),
-        ("attn_gate.weight", 0, value_dim),
-        ("ssm_out.weight", 0, value_dim),
-        ("ssm_alpha.weight", 0, 1),
-        ("ssm_beta.weight", 0, 1),
-        ("ssm_a", 0, 1),
-        ("ssm_dt.bias", 0, 1),
+        ("delta.qkv", "attn_qkv.weight", keys, value_dim),
+        ("delta.conv", "ssm_conv1d.weight", keys, value_dim),
+        ("delta.z", "attn_gate.weight", 0, value_dim),
+        ("delta.out", "ssm_out.weight", 0, value_dim),
+        ("delta.a", "ssm_alpha.weight", 0, 1),
+        ("delta.b", "ssm_beta.weight", 0, 1),
+        ("delta.decay", "ssm_a", 0, 1),
+        ("delta.step", "ssm_dt.bias", 0, 1),
     ];
-    for (name, before, size) in tensors {
+    tensors.map(|(ours, name, before, size)| {
         let source = Box::new(move |item: usize| {
             let Some(at) = item.checked_sub(before) else { return item };
             let head = at / size % key_heads * (value_heads / key_heads) + at / size / key_heads;
             before + head * size + at % size
         });
         let (len, is_of_columns) = (before + value_heads * size, name == "ssm_out.weight");
-        map.gguf_permutes(name, Permutation { len, is_of_columns, source });
-    }
+        (ours, name, Permutation { len, is_of_columns, source })
+    })
 }

@@ -31,11 +31,15 @@ impl Shards {
         if folder.join(INDEX).exists() {
             return Self::from_index(folder, &Settings::read(&folder.join(INDEX))?, remote);
         }
-        let shard = Shard::read(ModelFile::open_required(
+        Self::of_file(ModelFile::open_required(
             &folder.join(WEIGHTS),
             remote,
             "download it, or its shards with model.safetensors.index.json; convert PyTorch .bin weights first",
-        )?)?;
+        )?)
+    }
+
+    pub fn of_file(file: ModelFile) -> Result<Self, Error> {
+        let shard = Shard::read(file)?;
         let names = shard.header.offset_keys().into_iter();
         let by_tensor = names.map(|name| (name, shard.clone())).collect();
         Ok(Self { by_tensor, read: RefCell::default() })

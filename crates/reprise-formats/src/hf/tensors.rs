@@ -8,7 +8,7 @@ use crate::{Error, Tensor};
 
 /// Where the network sits: alone, or inside a model with several parts.
 #[rustfmt::skip]
-const ROOTS: [&str; 8] = [
+pub(crate) const ROOTS: [&str; 8] = [
     "model.", "language_model.model.", "model.language_model.", "model.text_model.", "",
     "bert.", "roberta.", "nomic_bert.",
 ];

@@ -19,6 +19,9 @@ pub(crate) enum Source<'a> {
     Folder { shards: &'a Shards, root: &'a str, layers: &'a str, settings: &'a Settings },
     /// Tensors are taken out, so that any left over can be refused.
     Gguf(&'a mut BTreeMap<String, Tensor>),
+    /// An adapter's B matrices, under the names of the weights that they add to, whose rows they have. They are
+    /// taken out too, but any may be missing, and they keep their own names. `root` is `None` for GGUF.
+    Adapter { stored: &'a mut BTreeMap<String, Tensor>, root: Option<&'a str>, layers: &'a str },
 }
 
 impl<'a> Source<'a> {
@@ -59,7 +62,12 @@ impl<'a> TensorMap<'a> {
     }
 
     pub fn is_gguf(&self) -> bool {
-        matches!(self.source, Source::Gguf(_))
+        matches!(self.source, Source::Gguf(_) | Source::Adapter { root: None, .. })
+    }
+
+    /// An adapter has only some of the plain matrices, so a family leaves out what it would [`take`](Self::take) itself.
+    pub fn is_adapter(&self) -> bool {
+        matches!(self.source, Source::Adapter { .. })
     }
 
     /// The name in the format at hand.
@@ -68,11 +76,12 @@ impl<'a> TensorMap<'a> {
     }
 
     fn stored_name(&self, name: &str) -> String {
-        match (&self.source, self.layer) {
-            (Source::Folder { root, layers, .. }, Some(n)) => format!("{root}{layers}.{n}.{name}"),
-            (Source::Folder { root, .. }, None) => format!("{root}{name}"),
-            (Source::Gguf(_), _) => self.gguf_name(name),
-        }
+        let (Source::Folder { root, layers, .. }
+        | Source::Adapter { root: Some(root), layers, .. }) = &self.source
+        else {
+            return self.gguf_name(name);
+        };
+        self.layer.map_or_else(|| format!("{root}{name}"), |n| format!("{root}{layers}.{n}.{name}"))
     }
 
     fn gguf_name(&self, name: &str) -> String {
@@ -82,7 +91,9 @@ impl<'a> TensorMap<'a> {
     pub fn has(&self, name: &str) -> bool {
         match &self.source {
             Source::Folder { shards, .. } => shards.contains(&self.stored_name(name)),
-            Source::Gguf(stored) => stored.contains_key(&self.stored_name(name)),
+            Source::Gguf(stored) | Source::Adapter { stored, .. } => {
+                stored.contains_key(&self.stored_name(name))
+            }
         }
     }
 
@@ -90,7 +101,7 @@ impl<'a> TensorMap<'a> {
     pub fn setting<T: Setting<'a>>(&self, key: &str) -> Result<Option<T>, Error> {
         match self.source {
             Source::Folder { settings, .. } => settings.get(key),
-            Source::Gguf(_) => Ok(None),
+            Source::Gguf(_) | Source::Adapter { .. } => Ok(None),
         }
     }
 
@@ -103,7 +114,9 @@ impl<'a> TensorMap<'a> {
         let name = self.stored_name(name);
         match &mut self.source {
             Source::Folder { shards, .. } => shards.tensor(&name),
-            Source::Gguf(stored) => gguf::read::tensors::take(stored, &name),
+            Source::Gguf(stored) | Source::Adapter { stored, .. } => {
+                gguf::read::tensors::take(stored, &name)
+            }
         }
     }
 
@@ -112,13 +125,14 @@ impl<'a> TensorMap<'a> {
         let name = self.stored_name(name);
         match &mut self.source {
             Source::Folder { shards, .. } => shards.accept(&name),
-            Source::Gguf(stored) => drop(stored.remove(&name)),
+            Source::Gguf(stored) | Source::Adapter { stored, .. } => drop(stored.remove(&name)),
         }
     }
 
     pub fn put(&mut self, name: &str, tensor: Tensor) {
         let name = self.layer.map_or_else(|| name.into(), |n| format!("layers.{n}.{name}"));
-        self.tensors.insert(name.clone(), tensor.renamed(name));
+        let tensor = if self.is_adapter() { tensor } else { tensor.renamed(name.clone()) };
+        self.tensors.insert(name, tensor);
     }
 
     /// Notes that GGUF stores the rows of `tensor` under `name`, after any that were noted before.
@@ -158,6 +172,9 @@ impl<'a> TensorMap<'a> {
 
     /// A weight whose stored names are given in full.
     pub fn parameter(&mut self, ours: &str, hf: &str, gguf: &str) -> Result<(), Error> {
+        if self.is_adapter() {
+            return Ok(());
+        }
         let tensor = self.take(self.by_format(hf, gguf))?;
         self.put_weight(ours, gguf, tensor);
         Ok(())
@@ -186,7 +203,11 @@ impl<'a> TensorMap<'a> {
             Bias::Always => true,
             Bias::If(key) => self.flag(key)?.unwrap_or_else(|| self.has(&format!("{name}.bias"))),
         };
-        let parts = if has_bias { &["weight", "bias"][..] } else { &["weight"] };
+        let parts: &[_] = match self.is_adapter() {
+            true if !self.has(&format!("{name}.weight")) => &[],
+            false if has_bias => &["weight", "bias"],
+            _ => &["weight"],
+        };
         parts.iter().map(|&part| Ok((part, self.take(&format!("{name}.{part}"))?))).collect()
     }
 
@@ -211,6 +232,9 @@ impl<'a> TensorMap<'a> {
     }
 
     pub fn norm_of(&mut self, size: usize, ours: &str, hf: &str, gguf: &str) -> Result<(), Error> {
+        if self.is_adapter() {
+            return Ok(());
+        }
         let mut tensor = self.take(&format!("{}.weight", self.by_format(hf, gguf)))?;
         // The converter has added it already.
         if self.adds_one_to_norms && !self.is_gguf() {

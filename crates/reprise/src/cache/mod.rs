@@ -14,19 +14,22 @@ mod allocation;
 mod audit;
 mod geometry;
 mod pages;
+mod partition;
 mod reuse;
 mod sequence;
 pub mod snapshot;
 mod transfer;
 mod tree;
 
+use std::collections::HashMap;
 use std::ops::Index;
 
-use reprise_backend::PAGE_TOKENS;
+use reprise_backend::{Adapter, PAGE_TOKENS};
 
 pub use self::allocation::PageCopy;
 pub use self::geometry::{Geometry, SnapshotPart};
 use self::pages::PageTable;
+pub use self::partition::Partition;
 pub use self::reuse::Need;
 use self::sequence::SequenceTable;
 pub use self::sequence::{Sequence, Slot};
@@ -43,8 +46,8 @@ pub struct CacheConfig {
     pub geometry: Geometry,
     /// The most tokens in a sequence.
     pub context: usize,
-    /// Identifies everything that decides the pages' contents, apart from their tokens.
-    pub fingerprint: u128,
+    /// For the base model and each adapter, what identifies all that decides the pages' contents but their tokens.
+    pub fingerprints: HashMap<Option<Adapter>, u128>,
     /// The special tokens that the chat template puts between messages.
     pub delimiters: Vec<u32>,
     /// Whether to index the cached text for [`Cache::continuation`].
@@ -77,7 +80,7 @@ impl Cache {
         Self {
             table: PageTable::new(config.pages, config.geometry),
             sequences: SequenceTable::new(config.context),
-            tree: PrefixTree::new(config.fingerprint, hints),
+            tree: PrefixTree::new(config.fingerprints, hints),
             delimiters: config.delimiters,
             #[cfg(test)]
             overreaches: false,
@@ -108,20 +111,20 @@ impl Cache {
         self.sequences.slots().filter(|&slot| !self[slot].pages[0].is_empty())
     }
 
-    /// Starts a sequence, which shares work only with others of the same `scope`.
-    pub fn open(&mut self, scope: u64, tokens: &[u32]) -> Slot {
+    /// Starts a sequence, which shares work only with others of the same `partition`.
+    pub fn open(&mut self, partition: Partition, tokens: &[u32]) -> Slot {
         let slot = self.sequences.open(&self.table.geometry);
         let sequence = &mut self.sequences[slot];
-        sequence.scope = scope;
+        sequence.partition = partition;
         sequence.tokens.extend_from_slice(tokens);
-        self.tree.attach(&mut sequence.cursor, scope);
+        self.tree.attach(&mut sequence.cursor, partition);
         slot
     }
 
     /// Starts a copy of a sequence. The two share their pages until they write to them.
     pub fn fork(&mut self, parent: Slot) -> Slot {
         self.publish(parent);
-        let slot = self.open(self[parent].scope, &[]);
+        let slot = self.open(self[parent].partition, &[]);
         let [parent, child] = self.sequences.pair_mut(parent, slot);
         child.copy_from(parent, &mut self.table);
         self.tree.follow(&mut child.cursor, &parent.cursor);
@@ -134,6 +137,20 @@ impl Cache {
         self.truncate(slot, 0);
         self.tree.detach(&mut self.sequences[slot].cursor, &mut self.table);
         self.sequences.close(slot);
+    }
+
+    /// Gives a sequence another adapter. It keeps its tokens, and its work stays cached for the one that it had.
+    pub fn set_adapter(&mut self, slot: Slot, adapter: Option<Adapter>) {
+        if self[slot].partition.adapter == adapter {
+            return;
+        }
+        let tokens = self[slot].tokens.clone();
+        self.rewind(slot, 0);
+        let sequence = &mut self.sequences[slot];
+        self.tree.detach(&mut sequence.cursor, &mut self.table);
+        sequence.partition.adapter = adapter;
+        self.tree.attach(&mut sequence.cursor, sequence.partition);
+        self.append(slot, &tokens);
     }
 
     /// Records tokens, and computes nothing.
@@ -188,9 +205,9 @@ impl Cache {
         self.tree.retreat(&mut sequence.cursor, 0, &mut self.table);
     }
 
-    /// What followed a sequence's last tokens anywhere in its scope's cached text.
+    /// What followed a sequence's last tokens anywhere in its partition's cached text.
     pub fn continuation(&self, slot: Slot) -> Option<Continuation> {
-        self.tree.continuation(self[slot].scope, self[slot].tokens())
+        self.tree.continuation(self[slot].partition, self[slot].tokens())
     }
 
     /// Appends drafts, which stay only as far as [`Cache::accept`] confirms them within the step.

@@ -6,6 +6,7 @@ use reprise_backend::{NO_PAGE, PAGE_TOKENS, PageId};
 
 use super::geometry::{Geometry, SnapshotPart};
 use super::pages::{Holder, PageTable};
+use super::partition::Partition;
 use super::snapshot::{self, MessageEnds};
 use super::tree::Cursor;
 use crate::sampling::Score;
@@ -17,7 +18,7 @@ pub struct Slot(usize);
 /// Its tokens are, in order: processed, in flight, waiting to be computed, and drafts.
 #[derive(Default)]
 pub struct Sequence {
-    pub(super) scope: u64,
+    pub(super) partition: Partition,
     pub(super) tokens: Vec<u32>,
     pub(super) drafts: usize,
     pub(super) processed: usize,
@@ -61,9 +62,9 @@ impl Scores {
 }
 
 impl Sequence {
-    /// It shares work only with sequences of the same scope.
-    pub fn scope(&self) -> u64 {
-        self.scope
+    /// It shares work only with sequences of the same partition.
+    pub fn partition(&self) -> Partition {
+        self.partition
     }
 
     /// All its tokens. Within a step, they end with its drafts.

@@ -8,11 +8,13 @@ impl Context {
     /// [`Engine::chat`](crate::Engine::chat) would give. Only what the cache lacks is computed, so send the
     /// whole conversation each time.
     ///
-    /// A context holds one sequence and has one cache, so the request must have one choice and no scope.
+    /// A context holds one sequence and has one cache, so the request must have one choice and no scope. If it
+    /// names an adapter, that holds until the next chat or [`set_adapter`](Self::set_adapter).
     pub fn chat(&mut self, request: &ChatRequest) -> Result<ChatGeneration<'_>> {
         let ChatRequest { choices, scope, .. } = *request;
         Error::check("choices", choices, choices == 1, "1 on a context; an engine gives several")?;
         Error::check("scope", scope, scope == 0, "0 on a context; give each scope its own")?;
+        let adapter = self.model().adapter(request.adapter.as_deref())?.or(self.adapter);
         let (prompt, options, parser) = self.model().plan(request, self.limit())?;
 
         // Options are checked when a generation starts, and a call that fails must leave the tokens as
@@ -23,6 +25,7 @@ impl Context {
             self.replace_tokens(&earlier)?;
             return Err(error);
         }
+        self.run_with(adapter)?;
         let (generation, events) = (self.generate(&options)?, EventQueue::new(parser, request));
         Ok(ChatGeneration { generation, prompt, events, has_begun: false })
     }

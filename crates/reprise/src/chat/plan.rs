@@ -82,9 +82,13 @@ impl Engine {
     pub fn chat(&self, request: &ChatRequest) -> Result<ChatReply> {
         self.model().check_chats()?;
         let (prompt, options, parser) = self.model().plan(request, self.limit())?;
-        let (choices, scope) = (request.choices, request.scope);
-        let reply =
-            self.submit(Request { choices, scope, ..Request::new(prompt.clone(), options) })?;
+        let (choices, scope, adapter) = (request.choices, request.scope, request.adapter.clone());
+        let reply = self.submit(Request {
+            choices,
+            scope,
+            adapter,
+            ..Request::new(prompt.clone(), options)
+        })?;
         Ok(ChatReply::new(reply, prompt, parser, request))
     }
 }

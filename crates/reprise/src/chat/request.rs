@@ -36,6 +36,9 @@ pub struct ChatRequest {
     pub choices: usize,
     /// See [`Request::scope`](crate::Request::scope).
     pub scope: u64,
+    /// The name of one of the model's [adapters](crate::Loader::adapter). Without one, an engine runs the base
+    /// model, and a context what [`Context::set_adapter`](crate::Context::set_adapter) gave it.
+    pub adapter: Option<String>,
     /// Once this is set, rendering and encoding give up. The server sets it when the client leaves.
     #[doc(hidden)]
     pub cancel: Arc<AtomicBool>,
@@ -58,6 +61,7 @@ impl ChatRequest {
             options: GenerateOptions::default(),
             choices: 1,
             scope: 0,
+            adapter: None,
             cancel: Arc::default(),
             origins: Vec::new(),
         }

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use super::reply::{self, Reply, Sender};
 use super::{MAX_CHOICES, Request};
-use crate::cache::Slot;
+use crate::cache::{Partition, Slot};
 use crate::generation::Stream;
 use crate::runtime::Runtime;
 use crate::storage::{DiskCache, Restore};
@@ -18,7 +18,7 @@ const CHECKED_PER_STEP: usize = 64;
 
 /// A request that has been checked.
 pub struct Submission {
-    pub scope: u64,
+    pub partition: Partition,
     pub prompt: Vec<u32>,
     pub is_scored: bool,
     /// One for each choice.
@@ -29,12 +29,16 @@ pub struct Submission {
 impl Submission {
     pub fn new(model: &Model, limit: usize, request: Request) -> Result<(Self, Reply)> {
         model.check_generates()?;
-        let Request { prompt, options, choices, score_prompt, scope } = request;
+        let Request { prompt, options, choices, score_prompt, scope, adapter } = request;
+        let partition = Partition { scope, adapter: model.adapter(adapter.as_deref())? };
         Error::check("n", choices, (1..=MAX_CHOICES).contains(&choices), "from 1 to 64")?;
         let streams = Stream::choices(model, &options, prompt.len(), limit, choices, scope)?;
         Error::check_tokens(&prompt, model.info().vocab_size)?;
         let (sender, reply) = reply::channel(choices, streams[0].sampler.seed());
-        Ok((Self { scope, prompt, is_scored: score_prompt, streams, sender: sender.into() }, reply))
+        Ok((
+            Self { partition, prompt, is_scored: score_prompt, streams, sender: sender.into() },
+            reply,
+        ))
     }
 
     fn negative_prompt(&self) -> Option<&[u32]> {
@@ -88,7 +92,7 @@ impl Admission {
         runtime: &mut Runtime,
     ) -> Option<Admitted> {
         if let Some(submission) = self.restored(running, disk, runtime) {
-            let slot = runtime.cache.open(submission.scope, &submission.prompt);
+            let slot = runtime.cache.open(submission.partition, &submission.prompt);
             return Some(Admitted { submission, slot });
         }
         while self.has_place(running) && !disk.is_some_and(DiskCache::is_behind) {
@@ -96,13 +100,13 @@ impl Admission {
             if submission.sender.is_closed() {
                 continue;
             }
-            let (cache, scope) = (&mut runtime.cache, submission.scope);
-            let slot = cache.open(scope, &submission.prompt);
+            let (cache, partition) = (&mut runtime.cache, submission.partition);
+            let slot = cache.open(partition, &submission.prompt);
             let Some(disk) = disk else { return Some(Admitted { submission, slot }) };
 
             let mut restores = VecDeque::new();
             if let Some(tokens) = submission.negative_prompt() {
-                let negative = cache.open(scope, tokens);
+                let negative = cache.open(partition, tokens);
                 if disk.has_more(cache, negative) {
                     restores.push_back(Restore::new(negative));
                 } else {

@@ -7,6 +7,7 @@ use std::sync::Arc;
 use super::MAX_CHOICES;
 use super::backlog::{Backlog, Order, Queue};
 use super::vector_cache::Text;
+use crate::cache::Partition;
 use crate::cache::Slot;
 use crate::runtime::{Job, Output, Runtime};
 
@@ -39,7 +40,10 @@ impl LastTokenPooling {
             && let Some(text) =
                 self.backlog.start(&mut self.queue, usize::MAX, 2 * runtime.limits.batch)
         {
-            let job = Job::new(runtime.cache.open(text.scope, &text.tokens), Output::Hidden);
+            let job = Job::new(
+                runtime.cache.open(Partition::base(text.scope), &text.tokens),
+                Output::Hidden,
+            );
             runtime.cache.reuse(job.slot, job.need());
             self.running.insert(job.slot, text);
             jobs.push(job);

@@ -66,12 +66,14 @@ pub struct Request {
     pub score_prompt: bool,
     /// Requests share cached work only within a scope, so none can learn from its speed what another scope sent.
     pub scope: u64,
+    /// The name of one of the model's [adapters](crate::Loader::adapter), or `None` for the base model.
+    pub adapter: Option<String>,
 }
 
 impl Request {
     /// One continuation of `prompt`.
     pub fn new(prompt: Vec<u32>, options: GenerateOptions) -> Self {
-        Self { prompt, options, choices: 1, score_prompt: false, scope: 0 }
+        Self { prompt, options, choices: 1, score_prompt: false, scope: 0, adapter: None }
     }
 }
 
@@ -141,7 +143,7 @@ impl Engine {
         let engine = Self::unstarted(
             model,
             runtime.limits.context,
-            runtime.runner.fingerprint(),
+            runtime.runner.fingerprint(None),
             core.stats,
         );
         core.has_failed = Arc::clone(&engine.has_failed);
@@ -188,6 +190,11 @@ impl Engine {
     /// Identifies the weights, the KV type, the back end and its arithmetic: all that decides the numbers.
     pub fn fingerprint(&self) -> u128 {
         self.fingerprint
+    }
+
+    /// The same with one of the model's adapters, which counts by its contents and not by its name.
+    pub fn fingerprint_with(&self, adapter: &str) -> Result<u128> {
+        Ok(self.model.adapted(self.fingerprint, self.model.adapter(Some(adapter))?))
     }
 
     /// The most tokens in a prompt and its answer, in an input to embed, or in a query with a document.

@@ -32,6 +32,7 @@ const DIFFERS: &str = "differs from a fresh run";
 struct Talk {
     context: Context,
     tokens: Vec<u32>,
+    adapter: Option<String>,
 }
 
 /// A request, and what has come of it.
@@ -77,7 +78,7 @@ impl World {
             random,
             runtime: Arc::clone(&context.runtime),
             core: EngineCore::default(),
-            talks: vec![Talk { context, tokens: Vec::new() }],
+            talks: vec![Talk { context, tokens: Vec::new(), adapter: None }],
             calls: Vec::new(),
             history: vec![Vec::new()],
             saved: None,
@@ -94,6 +95,9 @@ impl World {
     fn operate(&mut self) {
         self.runtime().audited_steps = Some(STEPS_PER_OP);
         let talk = self.random.below(self.talks.len());
+        if !self.model.info().adapters.is_empty() && self.random.below(8) == 0 {
+            self.set_adapter(talk);
+        }
         match self.random.below(32) {
             0..4 => self.submit(),
             4..10 => (0..=self.random.below(12)).for_each(|_| self.step()),
@@ -114,7 +118,7 @@ impl World {
             _ => self.generate(talk),
         }
         self.runtime().cache.assert_conserved();
-        for Talk { context, tokens } in &self.talks {
+        for Talk { context, tokens, .. } in &self.talks {
             assert_eq!(&context.tokens(), tokens);
         }
     }
@@ -160,8 +164,14 @@ impl World {
         }
     }
 
-    fn fresh(&self, prompt: &[u32]) -> Context {
-        context_with(
+    /// One of the model's adapters, or none.
+    fn adapter(&mut self) -> Option<String> {
+        let names = &self.model.info().adapters;
+        if names.is_empty() { None } else { names.get(self.random.below(names.len() + 1)).cloned() }
+    }
+
+    fn fresh(&self, prompt: &[u32], adapter: Option<&str>) -> Context {
+        let context = context_with(
             &self.model,
             &ContextOptions {
                 cache_size: Some(1 << 20),
@@ -169,11 +179,22 @@ impl World {
                 ..speculating(Speculation::Off)
             },
             prompt,
-        )
+        );
+        with(context, |context| context.set_adapter(adapter).unwrap())
     }
 
-    fn fresh_choice(&self, prompt: &[u32], options: &GenerateOptions, index: usize) -> Vec<Token> {
-        let context = self.fresh(prompt);
+    fn fresh_talk(&self, talk: usize) -> Context {
+        self.fresh(&self.talks[talk].tokens, self.talks[talk].adapter.as_deref())
+    }
+
+    /// What a fresh `context` generates as the choice with this index.
+    fn fresh_choice(
+        &self,
+        context: &Context,
+        options: &GenerateOptions,
+        index: usize,
+    ) -> Vec<Token> {
+        let prompt = context.tokens();
         let mut runtime = context.runtime.lock().unwrap();
         let streams = Stream::choices(&self.model, options, prompt.len(), LIMIT, index + 1, 0);
         let stream = streams.unwrap().remove(index);
@@ -186,6 +207,7 @@ impl World {
         let request = Request {
             choices: [1, 1, 2, 3][self.random.below(4)],
             scope: self.random.below(5) as u64 / 4,
+            adapter: self.adapter(),
             score_prompt: self.random.below(4) == 0,
             ..Request::new(self.prompt(), self.options())
         };
@@ -215,18 +237,22 @@ impl World {
     }
 
     fn check(&mut self, Call { request, events, .. }: Call, is_whole: bool) {
-        let Request { prompt, options, choices, score_prompt, .. } = request;
+        let Request { prompt, options, choices, score_prompt, adapter, .. } = request;
+        let adapter = adapter.as_deref();
         let Some(first) = events.first() else { return };
         let Event::Prompt { scores, .. } = first else { panic!("{first:?} came first") };
         let scored = if score_prompt { &prompt[1..] } else { &[] };
-        assert!(*scores == self.fresh(&prompt[..1]).score_tokens(scored).unwrap(), "{DIFFERS}");
+        assert!(
+            *scores == self.fresh(&prompt[..1], adapter).score_tokens(scored).unwrap(),
+            "{DIFFERS}"
+        );
         for index in 0..choices {
             let own = events.iter().filter_map(|event| match event {
                 Event::Token { choice, token } if *choice == index => Some(token.clone()),
                 _ => None,
             });
             let (own, alone): (Vec<_>, _) =
-                (own.collect(), self.fresh_choice(&prompt, &options, index));
+                (own.collect(), self.fresh_choice(&self.fresh(&prompt, adapter), &options, index));
             assert!(if is_whole { own == alone } else { alone.starts_with(&own) }, "{DIFFERS}");
             self.history.push([&prompt[..], &ids(&own)].concat());
         }
@@ -250,9 +276,15 @@ impl World {
         self.core.disk = (budget > 0).then(open);
     }
 
+    fn set_adapter(&mut self, talk: usize) {
+        self.talks[talk].adapter = self.adapter();
+        let Talk { context, adapter, .. } = &mut self.talks[talk];
+        context.set_adapter(adapter.as_deref()).unwrap();
+    }
+
     fn append(&mut self, talk: usize) {
         let words = self.words(20);
-        let Talk { context, tokens } = &mut self.talks[talk];
+        let Talk { context, tokens, .. } = &mut self.talks[talk];
         let fits = tokens.len() + words.len() <= LIMIT;
         assert_eq!(context.append(&words).is_ok(), fits);
         tokens.extend(words.iter().filter(|_| fits));
@@ -260,14 +292,14 @@ impl World {
 
     fn reset(&mut self, talk: usize) {
         let prompt = self.prompt();
-        let Talk { context, tokens } = &mut self.talks[talk];
+        let Talk { context, tokens, .. } = &mut self.talks[talk];
         context.reset().unwrap();
         context.append(&prompt).unwrap();
         *tokens = prompt;
     }
 
     fn rewind(&mut self, talk: usize) {
-        let Talk { context, tokens } = &mut self.talks[talk];
+        let Talk { context, tokens, .. } = &mut self.talks[talk];
         tokens.truncate(self.random.below(tokens.len() + 1));
         context.rewind(tokens.len()).unwrap();
     }
@@ -276,8 +308,12 @@ impl World {
         if self.talks.len() > 1 + self.random.below(4) {
             self.talks.remove(talk);
         } else {
-            let Talk { context, tokens } = &self.talks[talk];
-            self.talks.push(Talk { context: context.fork().unwrap(), tokens: tokens.clone() });
+            let Talk { context, tokens, adapter } = &self.talks[talk];
+            self.talks.push(Talk {
+                context: context.fork().unwrap(),
+                tokens: tokens.clone(),
+                adapter: adapter.clone(),
+            });
         }
     }
 
@@ -298,8 +334,8 @@ impl World {
     }
 
     fn sample(&mut self, talk: usize) {
-        let alone = logits(&mut self.fresh(&self.talks[talk].tokens));
-        let Talk { context, tokens } = &mut self.talks[talk];
+        let alone = logits(&mut self.fresh_talk(talk));
+        let Talk { context, tokens, .. } = &mut self.talks[talk];
         assert!(logits(context) == alone, "{DIFFERS}");
         if tokens.len() < LIMIT {
             let mut sampler = Sampler::new(&self.model, &seeded(0)).unwrap();
@@ -311,15 +347,15 @@ impl World {
 
     fn score(&mut self, talk: usize) {
         let words = self.words(20.min(LIMIT - self.talks[talk].tokens.len()));
-        let alone = self.fresh(&self.talks[talk].tokens).score_tokens(&words).unwrap();
+        let alone = self.fresh_talk(talk).score_tokens(&words).unwrap();
         assert!(self.talks[talk].context.score_tokens(&words).unwrap() == alone, "{DIFFERS}");
     }
 
     /// The engine steps in between, and the iterator may be dropped early, even within the prompt.
     fn generate(&mut self, talk: usize) {
         let options = self.options();
-        let alone = self.fresh_choice(&self.talks[talk].tokens, &options, 0);
-        let Talk { context, tokens } = &mut self.talks[talk];
+        let alone = self.fresh_choice(&self.fresh_talk(talk), &options, 0);
+        let Talk { context, tokens, .. } = &mut self.talks[talk];
         let mut generation = context.generate(&options).unwrap();
         generation.advance();
         for index in 0..self.random.below(30) {
@@ -391,6 +427,11 @@ fn so_it_does_with_windows() {
 #[test]
 fn so_it_does_with_recurrent_state() {
     simulate(&["qwen3_5", "qwen3_5_moe/model.gguf"].map(load), ops(), false);
+}
+
+#[test]
+fn so_it_does_with_adapters() {
+    simulate(&["llama", "gemma4", "qwen3_5/model.gguf"].map(|name| adapted(name, 1)), ops(), false);
 }
 
 /// A software driver is slow, so it gets fewer and shorter worlds: first without a draft, which stops pipelining.

@@ -6,6 +6,7 @@ use tempfile::TempDir;
 
 use super::admission::Submission;
 use super::core::EngineCore;
+use crate::cache::Partition;
 use crate::runtime::Runtime;
 use crate::storage::DiskCache;
 use crate::support::*;
@@ -281,7 +282,7 @@ fn a_prompt_and_its_negative_come_from_disk_into_a_pool_that_holds_one() {
     let open = |bench: &Bench| DiskCache::open(folder.path(), 1 << 20, &bench.model);
     let mut disk = open(&roomy).unwrap();
     for seed in 0..2 {
-        let slot = roomy.runtime.cache.open(0, &tokens(seed, 120));
+        let slot = roomy.runtime.cache.open(Partition::base(0), &tokens(seed, 120));
         disk.remember(&mut roomy.runtime.cache, slot, 0);
     }
     while disk.has_unsaved() {
@@ -351,7 +352,7 @@ fn a_prompt_that_is_evicted_and_computed_again_before_its_turn_is_saved() {
         while bench.runtime.cache.evict() {}
         let _reply = bench.submit(&prompt, 1);
         bench.finish();
-        let slot = bench.runtime.cache.open(0, &prompt);
+        let slot = bench.runtime.cache.open(Partition::base(0), &prompt);
         disk.remember(&mut bench.runtime.cache, slot, 0);
         bench.runtime.cache.close(slot);
     }

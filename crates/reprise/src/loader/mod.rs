@@ -1,5 +1,6 @@
 //! Loading a model.
 
+mod adapters;
 mod admission;
 mod cancel;
 mod files;
@@ -15,9 +16,10 @@ use std::sync::atomic::AtomicBool;
 
 use reprise_backend::{Backend, KvType};
 use reprise_cpu::{Cpu, Isa};
-use reprise_formats::{Checkpoint, TextAssets};
+use reprise_formats::TextAssets;
 use reprise_models::{Body, Pooler};
 
+use self::adapters::Sources;
 use self::cancel::{Cancel, Cancellable};
 use self::files::Files;
 pub(crate) use self::files::Purpose;
@@ -38,6 +40,7 @@ pub struct Loader<'a> {
     isa: Option<String>,
     kv: KvType,
     chat_template: Option<String>,
+    adapters: Sources,
 }
 
 impl<'a> Loader<'a> {
@@ -50,6 +53,7 @@ impl<'a> Loader<'a> {
             isa: None,
             kv: KvType::default(),
             chat_template: None,
+            adapters: Sources::default(),
         }
     }
 
@@ -80,6 +84,14 @@ impl<'a> Loader<'a> {
         Self { chat_template: Some(source.into()), ..self }
     }
 
+    /// Adds a LoRA adapter: a PEFT folder, a `.gguf` adapter or a hub id. A [`Request`](crate::Request) or a
+    /// [`Context`](crate::Context) then picks it by `name`, and gets the base model if it picks none. Call this once
+    /// for each adapter. Loading fails if a name is empty or repeated.
+    pub fn adapter(mut self, name: impl Into<String>, source: impl AsRef<Path>) -> Self {
+        self.adapters.0.push((name.into(), source.as_ref().into()));
+        self
+    }
+
     /// Is called, on the caller's thread, as files are downloaded or quantised.
     pub fn on_progress(mut self, progress: impl FnMut(Progress<'_>) + 'a) -> Self {
         self.files.progress = Box::new(progress);
@@ -105,6 +117,7 @@ impl<'a> Loader<'a> {
             // The variable may be meant for other models, but not be wrong.
             isa.as_deref().map(Isa::named).transpose().map_err(Error::backend)?;
             Error::check("isa", isa.unwrap_or_default(), self.isa.is_none(), "left out on a GPU")?;
+            self.adapters.check(false, "left out on a GPU; choose the device cpu")?;
             return self.load_onto_gpu(index, threads);
         }
         let cpu = Cpu::checked(isa.as_deref(), threads).map_err(Error::backend)?;
@@ -112,10 +125,11 @@ impl<'a> Loader<'a> {
     }
 
     /// Downloads and quantises the model if it must, and gives its folder or file. It loads
-    /// nothing, so the model need not fit in memory.
+    /// nothing, so the model need not fit in memory. Its adapters are downloaded too.
     pub fn fetch(mut self) -> Result<PathBuf> {
+        self.adapters.check_names()?;
         let path = self.files.model(Purpose::Keep, self.thread_count()?)?;
-        Checkpoint::open(&path).map_err(Error::model)?;
+        self.adapters.fit(&self.adapters.open_base(&path)?, &mut self.files)?;
         Ok(path)
     }
 
@@ -128,6 +142,8 @@ impl<'a> Loader<'a> {
     /// # Ok::<(), reprise::Error>(())
     /// ```
     pub fn save(mut self, path: impl AsRef<Path>) -> Result<()> {
+        self.adapters
+            .check(false, "left out when a model is saved, since adapters are never merged")?;
         self.files.save(path.as_ref(), self.thread_count()?)
     }
 
@@ -157,8 +173,9 @@ impl<'a> Loader<'a> {
         mut backend: impl Backend + 'static,
         purpose: Purpose,
     ) -> Result<Model> {
+        self.adapters.check_names()?;
         let path = self.files.model(purpose, self.thread_count()?)?;
-        let checkpoint = Checkpoint::open(&path).map_err(Error::model)?;
+        let checkpoint = self.adapters.open_base(&path)?;
         let has_use_for_kv = checkpoint.config.encoder.is_none() || self.kv == KvType::default();
         Error::check(
             "kv",
@@ -169,6 +186,7 @@ impl<'a> Loader<'a> {
         if purpose == Purpose::Load {
             WeightSize::of(&checkpoint).check(&self.files.name, None)?;
         }
+        let adapters = self.adapters.fit(&checkpoint, &mut self.files)?;
         // The tokenizer goes first, so that the weights take the place of its temporary memory.
         let tokenizer =
             self.tokenizer(checkpoint.text.clone(), Some(checkpoint.config.vocab_size))?;
@@ -176,13 +194,15 @@ impl<'a> Loader<'a> {
         let mut loading = Cancellable { inner: &mut backend, cancel };
         let body = Body::load(&checkpoint, &mut loading, self.kv);
         cancel.check()?;
-        let parts =
+        let (body, pooler) =
             body.and_then(|body| Ok((body, Pooler::load(&checkpoint)?))).map_err(|error| {
                 match error {
                     reprise_models::Error::Backend(error) => Error::backend(error),
                     other => Error::model(other),
                 }
             })?;
+        let adapters = adapters.load(&body, &mut backend, cancel)?;
+        let parts = (body, pooler, adapters);
         backend.complete().map_err(Error::backend)?;
         Ok(Model::new(path, &checkpoint, tokenizer, parts, Arc::new(backend), self.kv))
     }

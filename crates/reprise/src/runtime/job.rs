@@ -73,7 +73,7 @@ impl Job {
 
     pub fn generate(slot: Slot, mut stream: Stream, cache: &mut Cache) -> Self {
         let negative = stream.guidance.take().map(|guidance| NegativePrompt {
-            slot: cache.open(cache[slot].scope(), &guidance.negative_prompt),
+            slot: cache.open(cache[slot].partition(), &guidance.negative_prompt),
             scale: guidance.scale,
         });
         let phase = if stream.finish.is_some() { Phase::Finished } else { Phase::Prefill };

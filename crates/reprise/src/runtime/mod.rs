@@ -54,7 +54,7 @@ impl Runtime {
             pages: limits.pages,
             geometry: Geometry::new(model.network().plan()),
             context: limits.context,
-            fingerprint: runner.fingerprint(),
+            fingerprints: model.variants().map(|it| (it, runner.fingerprint(it))).collect(),
             delimiters: model.delimiters().to_vec(),
             indexes_phrases: drafter.as_ref().is_some_and(|drafter| drafter.reads_cached_text()),
         });

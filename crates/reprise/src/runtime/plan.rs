@@ -92,6 +92,7 @@ impl StepPlan {
             second: 0,
             pages: sequence.pages(),
             state: sequence.recurrent(),
+            adapter: sequence.partition().adapter,
         });
     }
 

@@ -1,6 +1,6 @@
 //! The third stage of a step: runs the model on its device. It reads the cache, and never changes it.
 
-use reprise_backend::{Batch, Buffer, Capacity, Chunk, Executor, PIPELINED_ROWS, Rows};
+use reprise_backend::{Adapter, Batch, Buffer, Capacity, Chunk, Executor, PIPELINED_ROWS, Rows};
 
 use super::Job;
 use super::head::Head;
@@ -65,10 +65,11 @@ impl ModelRunner {
         })
     }
 
-    /// Identifies everything but the tokens that decides the numbers: the model, and the RoPE factors that the
-    /// context limit chooses.
-    pub fn fingerprint(&self) -> u128 {
-        self.model.fingerprint() ^ u128::from(self.model.network().is_long(self.context))
+    /// Identifies everything but the tokens that decides the numbers: the model, the RoPE factors that the
+    /// context limit chooses, and the adapter.
+    pub fn fingerprint(&self, adapter: Option<Adapter>) -> u128 {
+        let is_long = self.model.network().is_long(self.context);
+        self.model.adapted(self.model.fingerprint() ^ u128::from(is_long), adapter)
     }
 
     pub fn computed(&self) -> u64 {

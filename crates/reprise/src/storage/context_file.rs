@@ -18,7 +18,7 @@ pub fn save(path: &Path, runtime: &mut Runtime, slot: Slot, messages: &[Message]
     let (sequence, geometry) = (&cache[slot], cache.geometry());
     let len = sequence.processed();
     let head = Head {
-        key: runner.fingerprint(),
+        key: runner.fingerprint(sequence.partition().adapter),
         vocabulary: runner.model.vocabulary_digest(),
         processed: len,
         tokens: sequence.tokens().to_vec(),
@@ -81,9 +81,9 @@ pub fn load(path: &Path, runtime: &mut Runtime, slot: Slot) -> Result<Vec<Messag
 
 /// Reads the sections after the messages, as far as the pool has room for them.
 fn import(reader: &mut Reader, head: &Head, runtime: &mut Runtime, slot: Slot) -> io::Result<()> {
-    if head.key != runtime.runner.fingerprint() {
+    if head.key != runtime.runner.fingerprint(runtime.cache[slot].partition().adapter) {
         return Err(io::Error::other(
-            "it was saved with other weights, kernels or KV type, or by another version",
+            "it was saved with other weights, kernels or KV type, with another adapter, or by another version",
         ));
     }
     let (layout, len) = (Layout::of(runtime.model()), head.processed);

@@ -3,7 +3,6 @@
 use std::fs;
 
 use reprise::{Chat, Context, GenerateOptions, Message, Model, Request, Sampling};
-use safetensors::SafeTensors;
 use serde_json::{Value, from_value, json};
 
 use crate::support::*;
@@ -12,28 +11,6 @@ use crate::support::*;
 const FLOAT: f64 = 0.008;
 /// Activations are rounded to 8 bits as well.
 const QUANTISED: f64 = 0.45;
-
-struct Expected {
-    tokens: Vec<u32>,
-    /// Positions, and the logits after each.
-    rows: Vec<(usize, Vec<f32>)>,
-}
-
-fn expected(name: &str) -> Expected {
-    let bytes = fs::read(fixture(name).join("expected.safetensors")).unwrap();
-    let file = SafeTensors::deserialize(&bytes).unwrap();
-    let words = |name| -> Vec<u32> {
-        let tensor = file.tensor(name).unwrap();
-        tensor.data().as_chunks().0.iter().copied().map(u32::from_le_bytes).collect()
-    };
-    let logits: Vec<_> = words("logits").into_iter().map(f32::from_bits).collect();
-    let rows =
-        words("positions").into_iter().zip(logits.chunks(logits.len() / words("positions").len()));
-    Expected {
-        tokens: words("tokens"),
-        rows: rows.map(|(position, row)| (position as usize, row.to_vec())).collect(),
-    }
-}
 
 #[test]
 fn tiny_models_give_transformers_logits_in_both_formats() {

@@ -1,5 +1,6 @@
 //! Tests of the public API, on real models.
 
+mod adapters;
 mod chat;
 mod disk_cache;
 mod exact;

@@ -47,6 +47,41 @@ pub fn load(name: &str) -> Model {
     try_load(fixture(name)).unwrap()
 }
 
+/// A tiny model with its family's adapter as `one`, and the same with another alpha as `other`.
+pub fn adapted(name: &str, threads: usize) -> Model {
+    let own = format!("adapters/{}", name.split('/').next().unwrap());
+    let other = Folder::copy_of(&own);
+    other.set("adapter_config.json", serde_json::json!({"lora_alpha": 9}));
+    let loader = Model::loader(fixture(name)).threads(threads);
+    loader.adapter("one", fixture(&own)).adapter("other", other.path("")).load().unwrap()
+}
+
+/// What a request may ask of such a model.
+pub const VARIANTS: [Option<&str>; 3] = [None, Some("one"), Some("other")];
+
+/// A tiny model's tokens, and the logits that Python gave for them.
+pub struct Expected {
+    pub tokens: Vec<u32>,
+    /// Positions, and the logits after each.
+    pub rows: Vec<(usize, Vec<f32>)>,
+}
+
+pub fn expected(name: &str) -> Expected {
+    let bytes = fs::read(fixture(name).join("expected.safetensors")).unwrap();
+    let file = safetensors::SafeTensors::deserialize(&bytes).unwrap();
+    let words = |name| -> Vec<u32> {
+        let tensor = file.tensor(name).unwrap();
+        tensor.data().as_chunks().0.iter().copied().map(u32::from_le_bytes).collect()
+    };
+    let logits: Vec<_> = words("logits").into_iter().map(f32::from_bits).collect();
+    let rows =
+        words("positions").into_iter().zip(logits.chunks(logits.len() / words("positions").len()));
+    Expected {
+        tokens: words("tokens"),
+        rows: rows.map(|(position, row)| (position as usize, row.to_vec())).collect(),
+    }
+}
+
 /// Changes a default value, which is how non-exhaustive options are made.
 pub fn with<T>(mut value: T, change: impl FnOnce(&mut T)) -> T {
     change(&mut value);

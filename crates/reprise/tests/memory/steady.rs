@@ -89,11 +89,15 @@ pub fn generating_allocates_nothing() {
 pub fn an_engine_with_eight_sequences_allocates_nothing() {
     // A reply's queue has room for all of these, so no reader needs to keep up.
     const TOKENS: usize = WARM_UP + STEPS + 10;
-    let model = model("llama");
-    for (is_guided, must_evict) in [(false, false), (false, true), (true, true)] {
-        let options =
-            with(pool(&model, 1600), |options| options.speculation = Speculation::Context);
-        let engine = engine(&model, options);
+    let (with_adapters, plain) = (adapted("llama", 3), model("llama"));
+    for (model, is_guided, must_evict) in [
+        (&plain, false, false),
+        (&plain, false, true),
+        (&plain, true, true),
+        (&with_adapters, false, true),
+    ] {
+        let options = with(pool(model, 1600), |options| options.speculation = Speculation::Context);
+        let engine = engine(model, options);
         if must_evict {
             (0..16).for_each(|seed| _ = ask(&engine, &tokens(seed, 100), &exactly(1, seeded(1))));
             assert_eq!(engine.stats().cache_bytes, engine.stats().cache_size);
@@ -109,7 +113,9 @@ pub fn an_engine_with_eight_sequences_allocates_nothing() {
         let submit = |seed: u64| {
             let sampling = if seed == 0 { noting.clone() } else { every_stage() };
             let options = every_option(TOKENS, sampling, is_guided);
-            engine.submit(Request::new(tokens(20 + seed, 10), options)).unwrap()
+            let adapter = model.info().adapters.get(seed as usize % 3).cloned();
+            let request = Request::new(tokens(20 + seed, 10), options);
+            engine.submit(with(request, |request| request.adapter = adapter)).unwrap()
         };
         // A guided request is two sequences.
         let replies: Vec<_> = (0..if is_guided { 4 } else { 8 }).map(submit).collect();

@@ -3,6 +3,7 @@
 use reprise_backend::PAGE_TOKENS;
 
 use super::{Match, Node, NodeId, PrefixTree};
+use crate::cache::Partition;
 use crate::cache::pages::PageTable;
 
 /// The whole pages of a sequence that the tree is known to have. Every node on the way is pinned.
@@ -25,7 +26,7 @@ impl Cursor {
         self.path.len().saturating_sub(1)
     }
 
-    /// The pages that two cursors have both passed, or `None` if they are in different scopes.
+    /// The pages that two cursors have both passed, or `None` if they are in different partitions.
     pub fn shared_pages(&self, other: &Self) -> Option<usize> {
         // Two paths never meet again once they have parted, so a binary search finds the place.
         let (mut shared, mut end) = (0, self.path.len().min(other.path.len()));
@@ -51,12 +52,12 @@ impl Cursor {
 }
 
 impl PrefixTree {
-    /// Sets a new cursor at the root of its scope.
-    pub fn attach(&mut self, cursor: &mut Cursor, scope: u64) {
-        let root = self.roots.get(&scope).copied().unwrap_or_else(|| {
-            let key = self.fingerprint ^ u128::from(scope) << 64;
-            let root = self.add_node(Node { scope, key, ..Node::default() });
-            self.roots.insert(scope, root);
+    /// Sets a new cursor at the root of its partition.
+    pub fn attach(&mut self, cursor: &mut Cursor, partition: Partition) {
+        let root = self.roots.get(&partition).copied().unwrap_or_else(|| {
+            let key = self.fingerprints[&partition.adapter] ^ u128::from(partition.scope) << 64;
+            let root = self.add_node(Node { partition, key, ..Node::default() });
+            self.roots.insert(partition, root);
             root
         });
         self.pin(root);

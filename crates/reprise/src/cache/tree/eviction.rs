@@ -20,7 +20,7 @@ impl PrefixTree {
     }
 
     /// Removes a node and its ancestors as far as they hold nothing and lead to nothing. That is the root of an
-    /// empty scope, or a way to no snapshot in a model whose layers all have windows.
+    /// empty partition, or a way to no snapshot in a model whose layers all have windows.
     pub(super) fn prune(&mut self, node: NodeId, table: &mut PageTable) {
         let is_bare = |node: &Node| {
             node.pins == 0
@@ -41,7 +41,7 @@ impl PrefixTree {
         self.vacant.push(id);
         let leaf = std::mem::take(&mut self[id]);
         let Some(parent) = leaf.parent else {
-            self.roots.remove(&leaf.scope);
+            self.roots.remove(&leaf.partition);
             return None;
         };
         let parent = &mut self[parent];

@@ -70,7 +70,7 @@ impl PrefixTree {
         let page_start = self.ancestry(parent).find(|&node| self[node].ends_page());
         let previous_key = self[page_start.expect("the root ends a page")].key;
         let leaf = self.add_node(Node {
-            scope: sequence.scope,
+            partition: sequence.partition,
             parent: Some(parent),
             tokens: sequence.tokens[start..end].iter().copied().collect(),
             end,
@@ -90,7 +90,7 @@ impl PrefixTree {
         let parent = node.parent.expect("a root has no tokens");
         let first_token = node.tokens[0];
         let upper = Node {
-            scope: node.scope,
+            partition: node.partition,
             parent: Some(parent),
             children: [(node.tokens[count], lower)].into(),
             end: node.start() + count,

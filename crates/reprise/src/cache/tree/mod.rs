@@ -1,4 +1,4 @@
-//! The prefix tree: a radix tree from tokens to what was computed for them, with a root for each scope.
+//! The prefix tree: a radix tree from tokens to what was computed for them, with a root for each partition.
 //!
 //! A node's tokens never cross the edge of a page. A node also ends where two sequences diverge, and where a
 //! hidden vector or a snapshot was kept. No operation here looks at more of the tree than its own tokens lead to.
@@ -17,13 +17,14 @@ use std::iter::successors;
 use std::ops::{Index, IndexMut};
 
 use arrayvec::ArrayVec;
-use reprise_backend::{PAGE_TOKENS, PageId};
+use reprise_backend::{Adapter, PAGE_TOKENS, PageId};
 use xxhash_rust::xxh3::xxh3_128;
 
 pub use self::cursor::Cursor;
 use self::lru::Lru;
 pub use self::phrases::{Continuation, phrase_hints};
 use self::snapshots::{KeptSnapshot, SnapshotRank};
+use super::Partition;
 use crate::sampling::Score;
 
 type NodeId = usize;
@@ -32,7 +33,7 @@ type NodeId = usize;
 pub struct Node {
     /// Tells this node from others that had the same id. A vacant node has 0.
     serial: u64,
-    scope: u64,
+    partition: Partition,
     parent: Option<NodeId>,
     /// By their first token.
     children: BTreeMap<u32, NodeId>,
@@ -81,13 +82,13 @@ pub struct Bookmark {
 pub struct PrefixTree {
     nodes: Vec<Node>,
     vacant: Vec<NodeId>,
-    roots: HashMap<u64, NodeId>,
+    roots: HashMap<Partition, NodeId>,
     /// The nodes without pins, in the order of eviction. Each stands before its parent, so the first is a leaf.
     unpinned: Lru,
     snapshots: BTreeSet<SnapshotRank>,
     /// For drafts: see `phrases`.
     hints: Vec<u32>,
-    fingerprint: u128,
+    fingerprints: HashMap<Option<Adapter>, u128>,
     /// Counts insertions, which gives snapshots their age.
     clock: u64,
     last_serial: u64,
@@ -96,7 +97,7 @@ pub struct PrefixTree {
 }
 
 impl PrefixTree {
-    pub fn new(fingerprint: u128, hints: usize) -> Self {
+    pub fn new(fingerprints: HashMap<Option<Adapter>, u128>, hints: usize) -> Self {
         Self {
             nodes: Vec::new(),
             vacant: Vec::new(),
@@ -104,7 +105,7 @@ impl PrefixTree {
             unpinned: Lru::default(),
             snapshots: BTreeSet::new(),
             hints: vec![0; hints],
-            fingerprint,
+            fingerprints,
             clock: 0,
             last_serial: 0,
             #[cfg(test)]

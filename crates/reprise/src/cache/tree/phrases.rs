@@ -1,13 +1,14 @@
-//! An index of the tree's text, which finds what followed a few tokens anywhere in a scope.
+//! An index of the tree's text, which finds what followed a few tokens anywhere in a partition.
 //!
 //! It is a table of hints: the hash of a phrase leads to the node that was last seen to go on from it. Nothing is
-//! removed from it, and a hint counts only as far as that node's scope and tokens bear it out.
+//! removed from it, and a hint counts only as far as that node's partition and tokens bear it out.
 
 use arrayvec::ArrayVec;
 use reprise_backend::PAGE_TOKENS;
 use xxhash_rust::xxh3::xxh3_64_with_seed;
 
 use super::{NodeId, PrefixTree};
+use crate::cache::Partition;
 
 /// The lengths of the phrases, longest first. A short one is found sooner, and a long one is seldom ambiguous.
 const LENGTHS: [usize; 2] = [12, 4];
@@ -34,22 +35,23 @@ pub struct Continuation {
 impl PrefixTree {
     /// Adds the phrases that a new leaf goes on from.
     pub(super) fn index_phrases(&mut self, leaf: NodeId) {
-        let (scope, window) = (self[leaf].scope, self.window(leaf));
+        let (partition, window) = (self[leaf].partition, self.window(leaf));
         for end in window.len() - self[leaf].tokens.len()..window.len() {
             for len in LENGTHS.into_iter().filter(|&len| len <= end) {
-                if let Some(slot) = self.slot(scope, &window[end - len..end]) {
+                if let Some(slot) = self.slot(partition, &window[end - len..end]) {
                     self.hints[slot] = leaf as u32;
                 }
             }
         }
     }
 
-    /// What followed the end of `text` elsewhere in `scope`, if that is known.
-    pub fn continuation(&self, scope: u64, text: &[u32]) -> Option<Continuation> {
+    /// What followed the end of `text` elsewhere in `partition`, if that is known.
+    pub fn continuation(&self, partition: Partition, text: &[u32]) -> Option<Continuation> {
         LENGTHS.into_iter().find_map(|len| {
             let phrase = &text[text.len().checked_sub(len)?..];
-            let node = self.hints[self.slot(scope, phrase)?] as NodeId;
-            let window = (self.nodes.get(node)?.scope == scope).then(|| self.window(node))?;
+            let node = self.hints[self.slot(partition, phrase)?] as NodeId;
+            let window =
+                (self.nodes.get(node)?.partition == partition).then(|| self.window(node))?;
             let matched = |end: usize| {
                 let pairs = window[..end].iter().rev().zip(text.iter().rev());
                 pairs.take(LENGTHS[0]).take_while(|(a, b)| a == b).count()
@@ -66,8 +68,8 @@ impl PrefixTree {
     }
 
     /// `None` if nothing is indexed.
-    fn slot(&self, scope: u64, phrase: &[u32]) -> Option<usize> {
-        let hash = || xxh3_64_with_seed(bytemuck::cast_slice(phrase), scope) as usize;
+    fn slot(&self, partition: Partition, phrase: &[u32]) -> Option<usize> {
+        let hash = || xxh3_64_with_seed(bytemuck::cast_slice(phrase), partition.seed()) as usize;
         (!self.hints.is_empty()).then(|| hash() % self.hints.len())
     }
 

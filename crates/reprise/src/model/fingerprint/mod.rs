@@ -27,6 +27,14 @@ pub fn fingerprint(family: &str, config: &Config, kv: KvType, backend: u128) -> 
     xxh3_128(list(family, config, kv, backend).as_bytes())
 }
 
+/// That of a model with the fingerprint `base`, under the adapter whose contents have this `digest`.
+pub fn adapted(base: u128, digest: u128) -> u128 {
+    let mut list = List::default();
+    list.add("base", base);
+    list.add("adapter", digest);
+    xxh3_128(list.0.as_bytes())
+}
+
 fn list(family: &str, config: &Config, kv: KvType, backend: u128) -> String {
     let mut list = List::default();
     list.add("version", VERSION);

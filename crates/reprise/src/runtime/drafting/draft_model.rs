@@ -5,7 +5,7 @@ use std::collections::HashMap;
 use super::acceptance::Draft;
 use super::{DraftRequest, Drafter, Drafts, MAX_DRAFTS};
 use crate::cache::snapshot::Reason;
-use crate::cache::{Slot, common_prefix};
+use crate::cache::{Partition, Slot, common_prefix};
 use crate::options::Limits;
 use crate::runtime::{Job, Output, Runtime};
 use crate::sampling::Scratch;
@@ -86,7 +86,8 @@ impl Drafter for DraftModel {
         let sequence = &cache[slot];
         let (cache, tokens) = (&mut self.runtime.cache, sequence.tokens());
         let follower = self.followers.entry(slot).or_insert_with(|| Follower {
-            slot: cache.open(sequence.scope(), &[]),
+            // The draft model runs without the stream's adapter.
+            slot: cache.open(Partition::base(sequence.partition().scope), &[]),
             confirmed: 0,
             steps_without_drafts: 0,
         });

@@ -1,4 +1,4 @@
-//! Prompt lookup: drafts what followed the same tokens earlier in the context, or in any cached text of the scope.
+//! Prompt lookup: drafts what followed the same tokens earlier in the context, or in any cached text of the partition.
 
 use arrayvec::ArrayVec;
 

@@ -119,6 +119,20 @@ fn paths_and_downloads_come_before_ollamas_names() {
 }
 
 #[test]
+fn an_embedder_is_found_by_name_too() {
+    let (sandbox, file) = (Sandbox::new(), "MODEL/../retrieval/bert/model.gguf");
+    let weights = fs::read(file.replace("MODEL", MODEL)).unwrap();
+    create_from(
+        &sandbox,
+        &format!("{LIBRARY}/bert/latest"),
+        &weights,
+        &[("params", r#"{"num_ctx":256}"#)],
+    );
+    let vector = |model: &str| sandbox.pipe(&format!("embed {model} -t 1"), "hello").ok().stdout;
+    assert_eq!(vector("bert"), vector(file));
+}
+
+#[test]
 fn the_system_text_and_the_messages_open_each_chat() {
     let sandbox = Sandbox::new();
     let messages = r#"[{"role":"user","content":"Q"},{"role":"assistant","content":"A"}]"#;
@@ -183,6 +197,20 @@ fn a_chat_format_that_only_ollama_runs_is_not_guessed() {
         sandbox.run("run tiny hi -t 1 -n 2 --raw").ok();
         sandbox.run("run tiny hi -t 1 -n 2 --chat-template MODEL/chat_template.jinja").ok();
     }
+
+    // Gemma 3's format is known, and is the one on its model card.
+    let layers = [
+        ("template", "<start_of_turn>user {{ .Prompt }}"),
+        ("system", "Be brief."),
+        ("messages", r#"[{"role":"user","content":" Q "},{"role":"assistant","content":"A"}]"#),
+    ];
+    create_from(&sandbox, &format!("{LIBRARY}/tiny/latest"), &weights, &layers);
+    let pieces = sandbox.run("tokenize tiny hi --chat --json").json()["pieces"].take();
+    let prompt: String = pieces.as_array().unwrap().iter().map(|it| it.as_str().unwrap()).collect();
+    let expected = "<start_of_turn>user\nBe brief.\n\nQ<end_of_turn>\n<start_of_turn>model\nA<end_of_turn>\n\
+                    <start_of_turn>user\nhi<end_of_turn>\n<start_of_turn>model\n";
+    assert!(prompt.ends_with(expected), "{prompt}");
+    sandbox.run("run tiny hi -t 1 -n 2 --system Own").ok();
 }
 
 #[test]

@@ -15,6 +15,18 @@ const PULL_AGAIN: &str = "get the model again with `ollama pull` or `ollama crea
 /// It stands in for a template that only Ollama can run. Without one, the model would pass for a base model.
 const NO_JINJA: &str = "{{ raise_exception('this model has its chat format only in a form that Ollama runs, and \
     none in Jinja; give it a template with --chat-template, or use its GGUF file from the hub') }}";
+/// Ollama's files of Gemma 3 have no template. The format has no tools, and its system text opens the first turn.
+const GEMMA: &str = "{{ bos_token }}
+{%- set has_system = messages and messages[0].role == 'system' %}
+{%- for message in (messages[1:] if has_system else messages) %}
+{%- if message.role != loop.cycle('user', 'assistant') %}
+{{- raise_exception('the user and the assistant must take turns') }}
+{%- endif %}
+{{- '<start_of_turn>' ~ loop.cycle('user', 'model') ~ '\\n' }}
+{%- if has_system and loop.first %}{{ messages[0].content ~ '\\n\\n' }}{% endif %}
+{{- message.content | trim ~ '<end_of_turn>\\n' }}
+{%- endfor %}
+{%- if add_generation_prompt %}{{ '<start_of_turn>model\\n' }}{% endif %}";
 
 #[derive(Deserialize)]
 struct Manifest {
@@ -134,7 +146,9 @@ impl OllamaModel {
     /// The sampling parameters must have been read, or they count as unused.
     fn add_to(&self, text: &mut TextAssets) -> Result<(), Error> {
         if text.chat_template.is_none() && self.has_chat_format() {
-            text.chat_template = Some(NO_JINJA.into());
+            let is_gemmas = self.template.as_ref().is_some_and(|it| it.contains("<start_of_turn>"));
+            text.chat_template =
+                Some(if is_gemmas && !self.has_renderer { GEMMA } else { NO_JINJA }.into());
         }
         let parameters = &self.parameters;
         // Zero and less stand for no limit.

@@ -133,9 +133,10 @@ pub(super) fn of_gguf(
         0 => Pooling::Mean,
         number => spec::pooling(number).ok_or_else(|| keys.unsupported("pooling_type"))?,
     };
-    // The file does not say whether to normalise, and llama.cpp's server does.
+    // Only Ollama's files say whether to normalise. llama.cpp's server always does.
+    let normalise = keys.get("normalize_embeddings")?.unwrap_or(true).then_some(Stage::Normalize);
     let dense = family.dense_layers.iter().map(|name| Stage::dense(name, Activation::Identity));
-    let pooler = Pooler::new(Task::Embed, pooling, dense.chain([Stage::Normalize]).collect());
+    let pooler = Pooler::new(Task::Embed, pooling, dense.chain(normalise).collect());
     let tensors = pooler.tensor_names().filter_map(|name| stored.remove_entry(&name)).collect();
     Ok(Some((pooler, tensors)))
 }

@@ -10,6 +10,7 @@ mod gguf_writer;
 mod mutation;
 mod preview;
 mod published;
+mod rewrite;
 mod rope;
 mod scales;
 mod support;

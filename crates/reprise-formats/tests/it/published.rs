@@ -1,6 +1,6 @@
 //! Files as other converters, and older ones, wrote them.
 
-use reprise_formats::{Checkpoint, GgufVocabulary, Mixer, Rope, TextAssets, Vocabulary};
+use reprise_formats::{Checkpoint, GgufVocabulary, Mixer, Rope, Stage, TextAssets, Vocabulary};
 use serde_json::{Value, json};
 
 use crate::gguf_writer::{Gguf, edited};
@@ -15,7 +15,7 @@ fn vocabulary(text: TextAssets) -> GgufVocabulary {
 fn assert_same_model(family: &str, keys: Value, renames: &[(&str, &str)]) {
     let (expected, folder) = (open(&format!("{family}/model.gguf")), edited(family, keys, renames));
     let found = folder.open().unwrap();
-    assert_eq!(found.config, expected.config);
+    assert_eq!((&found.config, &found.pooler), (&expected.config, &expected.pooler));
     assert!(weights(&found) == weights(&expected));
 }
 
@@ -120,6 +120,53 @@ fn only_gemma_3s_token_for_pictures_may_lack_an_embedding() {
     let vocabulary = vocabulary(with_last("<image_soft_token>").unwrap().text);
     assert_eq!((vocabulary.tokens.len(), vocabulary.kinds.len()), (7, 7));
     assert_refused(with_last("word"), &["shape"]);
+}
+
+#[test]
+fn ollamas_embeddinggemma_is_the_same_model() {
+    let keys = json!({"general.architecture": "gemma3", "gemma3.attention.causal": true,
+        "gemma3.dense_2_feat_in": null, "gemma3.dense_2_feat_out": null});
+    let renames = [
+        ("dense_2.weight", "dense.0.weight"),
+        ("dense_3.weight", "dense.1.weight"),
+        ("output_norm.weight", "norm.weight"),
+    ];
+    assert_same_model("retrieval/embeddinggemma", keys, &renames);
+}
+
+#[test]
+fn ollamas_embedders_say_whether_to_normalise() {
+    for normalises in [true, false] {
+        let folder =
+            edited("retrieval/bert", json!({"bert.normalize_embeddings": normalises}), &[]);
+        let stages = folder.open().unwrap().pooler.unwrap().stages;
+        assert_eq!(stages.contains(&Stage::Normalize), normalises);
+    }
+}
+
+#[test]
+fn ollamas_tokenizer_keys_are_mended() {
+    let letters = json!({"tokenizer.ggml.precompiled_charsmap": ["A", "P", "8", "="]});
+    assert_eq!(vocabulary(Gguf::llama().set(letters).open().unwrap().text).charsmap, [0, 255]);
+    assert_eq!(vocabulary(ollamas_gemma3(1).open().unwrap().text).add_space_prefix, Some(false));
+}
+
+#[test]
+fn ollamas_empty_factors_are_none_and_its_first_mxfp4_is_named() {
+    let empty = Gguf::llama().with_tensor("rope_factors_long.weight", &[0]);
+    assert_eq!(empty.open().unwrap().config, Gguf::llama().open().unwrap().config);
+    let name = "blk.0.ffn_down_exps.weight";
+    let first = Gguf::llama().with_tensor(name, &[32]).edit_tensor(name, |it| it.type_id = 4);
+    assert_refused(first.open(), &["MXFP4 in Ollama's first layout"]);
+}
+
+#[test]
+fn infill_tokens_have_two_sets_of_keys() {
+    let keys = json!({"tokenizer.ggml.fim_pre_token_id": 4, "tokenizer.ggml.suffix_token_id": 5,
+        "tokenizer.ggml.middle_token_id": 6});
+    let named = Gguf::llama().set(keys).open().unwrap().text.named_tokens;
+    let found = ["pre", "suf", "mid"].map(|role| &*named[&format!("fim_{role}_token")]);
+    assert_eq!(found, ["▁a", "<think>", "[PAD]"]);
 }
 
 #[test]

@@ -28,10 +28,12 @@ const GAP_MARKERS: &[&str] = &[
 ];
 
 /// The pre-tokenizers of files that name none, each with a token that marks its vocabulary.
-const PRE_TOKENIZERS: [(&str, usize, &str); 4] = [
+const PRE_TOKENIZERS: [(&str, usize, &str); 6] = [
     ("llama-bpe", 128_009, "<|eot_id|>"),
     ("qwen2", 151_645, "<|im_end|>"),
     ("gpt-4o", 200_002, "<|return|>"),
+    ("gpt-4o", 200_020, "<|end|>"),
+    ("smollm", 16, "<empty_output>"),
     ("tekken", 3, "[INST]"),
 ];
 

@@ -162,11 +162,18 @@ fn ollamas_name_for_gemma_4s_tokenizer_is_known() {
 
 #[test]
 fn a_vocabulary_without_a_pre_tokenizer_is_known_by_its_tokens() {
+    is_known_by("llama-bpe", 128_009, "<|eot_id|>");
+    is_known_by("gpt-4o", 200_020, "<|end|>");
+    is_known_by("smollm", 16, "<empty_output>");
+}
+
+fn is_known_by(name: &str, id: usize, mark: &str) {
     let ids = |pre: Option<&str>| {
         let assets = edited_gguf("bpe.gguf", |vocabulary| {
-            let padding = (vocabulary.tokens.len()..128_009).map(|id| format!("[PAD{id}]"));
-            vocabulary.tokens.extend(padding.chain(["<|eot_id|>".into()]));
-            vocabulary.kinds.resize(128_010, TokenKind::Unused);
+            let padding = (vocabulary.tokens.len()..=id).map(|id| format!("[PAD{id}]"));
+            vocabulary.tokens.extend(padding);
+            vocabulary.tokens[id] = mark.into();
+            vocabulary.kinds.resize(vocabulary.tokens.len(), TokenKind::Unused);
             vocabulary.pre = pre.map(String::from);
         });
         Tokenizer::new(assets, None)
@@ -174,7 +181,7 @@ fn a_vocabulary_without_a_pre_tokenizer_is_known_by_its_tokens() {
             .encode(EXPECTED["llama.cpp"]["text"].as_str().unwrap())
             .unwrap()
     };
-    assert_eq!([ids(None), ids(Some("default"))], [ids(Some("llama-bpe")), ids(Some("llama-bpe"))]);
+    assert_eq!([ids(None), ids(Some("default"))], [ids(Some(name)), ids(Some(name))]);
     assert_ne!(ids(Some("falcon")), ids(None));
 }
 

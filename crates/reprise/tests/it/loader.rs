@@ -1,10 +1,14 @@
-//! Cancelling a loader, and saving a quantised model.
+//! Cancelling a loader, saving a quantised model, and loading Ollama's files.
+
+#[path = "../../../reprise-formats/tests/it/rewrite.rs"]
+mod rewrite;
 
 use std::fs;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 
 use reprise::{Activity, Error, Loader, Model};
+use serde_json::json;
 
 use crate::support::*;
 
@@ -59,4 +63,62 @@ fn a_save_on_a_full_disk_leaves_nothing() {
         );
         assert_eq!(fs::read_dir(folder.path()).unwrap().count(), 0);
     });
+}
+
+/// A family's GGUF file, with the keys and names in which those of `ollama create` differ from it.
+fn in_ollamas_dialect(file: &str) -> Model {
+    let family = file.split_once('/').unwrap().0;
+    let (keys, renames): (_, &[_]) = match family {
+        "gemma3" => (
+            json!({"gemma3.attention.layer_norm_rms_epsilon": null, "gemma3.rope.freq_base": null,
+                "gemma3.rope.freq_base_swa": null, "gemma3.context_length": 131072,
+                "gemma3.rope.scaling.type": null, "gemma3.rope.scaling.factor": null}),
+            &[],
+        ),
+        "gemma4_moe" => (
+            json!({"gemma4.expert_feed_forward_length": null}),
+            &[("ffn_down_exps.scale", "ffn_gate_inp.per_expert_scale")],
+        ),
+        "gpt_oss" => (
+            json!({"general.architecture": "gptoss", "gptoss.expert_feed_forward_length": null,
+                "gptoss.rope.scaling.type": null, "gptoss.rope.scaling.original_context_length": 0,
+                "gptoss.rope.scaling.yarn_truncate": null, "gptoss.rope.scaling.yarn_beta_fast": null,
+                "gptoss.rope.scaling.yarn_beta_slow": null}),
+            &[
+                ("attn_output.weight", "attn_out.weight"),
+                ("attn_output.bias", "attn_out.bias"),
+                ("attn_sinks.weight", "attn_sinks"),
+                ("post_attention_norm.weight", "ffn_norm.weight"),
+            ],
+        ),
+        "mistral" => (
+            json!({"general.architecture": "mistral3", "mistral3.rope.scaling.type": "default",
+                "mistral3.rope.scaling.factor": 0.0, "mistral3.rope.scaling.beta_fast": 0.0}),
+            &[],
+        ),
+        "mixtral" => (
+            json!({}),
+            &[("up_exps.weight", "down_exps.weight"), ("down_exps.weight", "up_exps.weight")],
+        ),
+        "phi3" => (json!({"phi3.rope.dimension_count": 16}), &[]),
+        "qwen3_moe" => (
+            json!({"qwen3moe.expert_feed_forward_length": null, "qwen3moe.norm_top_k_prob": true}),
+            &[],
+        ),
+        "qwen3_5_moe" => (
+            json!({"qwen35moe.attention.head_count_kv": [0, 1], "qwen35moe.attention.recurrent_layers": null,
+                "qwen35moe.full_attention_interval": null, "qwen35moe.ssm.v_head_reordered": true,
+                "qwen35moe.rope.dimension_sections": [2, 1, 1], "qwen35moe.feed_forward_length": 0}),
+            &[("ssm_dt.bias", "ssm_dt")],
+        ),
+        _ => (json!({"tokenizer.ggml.pre": "default"}), &[]),
+    };
+    let folder = Folder::copy_of(family);
+    folder.edit_bytes("model.gguf", |file| *file = rewrite::rewritten(file, keys, renames));
+    try_load(folder.path("model.gguf")).unwrap()
+}
+
+#[test]
+fn ollamas_dialect_gives_transformers_logits() {
+    crate::faithful::check_families(in_ollamas_dialect, &["model.gguf"]);
 }

@@ -48,7 +48,7 @@ impl Metadata {
         let drafts = keys.get("nextn_predict_layers")?.unwrap_or(0);
         let layers = config::layer_count(blocks.saturating_sub(drafts), &keys.path)?;
         stored.retain(|name, _| !block_of(name).is_some_and(|n| (layers..blocks).contains(&n)));
-        ollama::respell_tensors(stored);
+        ollama::respell_tensors(architecture, stored);
         for (key, value) in &mut keys.values {
             if let Some(array) = header.arrays.get(&format!("{architecture}.{key}"))
                 && let Some(setting) = as_setting(key, array, blocks, layers)
@@ -57,6 +57,9 @@ impl Metadata {
             }
         }
         ollama::respell_keys(architecture, &mut keys);
+        ollama::fill_from_shapes(architecture, &mut keys, stored);
+        let kv_heads = header.arrays.get(&format!("{architecture}.{KV_HEADS}"));
+        ollama::mark_recurrent_layers(&mut keys, kv_heads);
         let token_count = match header.arrays.get(TOKENS) {
             Some(Array::Strings(tokens)) => ollama::token_count(tokens, stored),
             _ => 0,

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::path::Path;
 
 use super::header::Header;
-use super::tensors;
+use super::{ollama, tensors};
 use crate::file::{ModelFile, Remote};
 use crate::{Error, Tensor};
 
@@ -61,7 +61,9 @@ fn sibling(header: &Header, index: usize, remote: Remote<'_>) -> Result<Header, 
 
 pub(crate) fn first_part(path: &Path, remote: Remote<'_>) -> Result<Header, Error> {
     let header = Header::read(ModelFile::open(path, remote)?)?;
-    if place(&header)?.0 == 0 { Ok(header) } else { sibling(&header, 0, remote) }
+    let mut first = if place(&header)?.0 == 0 { header } else { sibling(&header, 0, remote)? };
+    ollama::translate_header(&mut first);
+    Ok(first)
 }
 
 pub(crate) fn tensors_of_all_parts(

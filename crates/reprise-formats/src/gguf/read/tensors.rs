@@ -7,7 +7,11 @@ use crate::gguf::spec::TYPE_NAMES;
 use crate::{DType, Error, Tensor};
 
 fn dtype(entry: &TensorEntry) -> Result<DType, Error> {
-    let name = TYPE_NAMES.get(entry.type_id as usize).copied();
+    let name = match TYPE_NAMES.get(entry.type_id as usize).copied() {
+        // Ollama's first files of gpt-oss took the number of a type that was no longer in use.
+        Some("Q4_2") if entry.name.contains("_exps.") => Some("MXFP4 in Ollama's first layout"),
+        name => name,
+    };
     DType::ALL.into_iter().find(|dtype| Some(dtype.name()) == name).ok_or_else(|| {
         Error::UnsupportedTensorType {
             tensor: entry.name.clone(),

@@ -23,6 +23,7 @@ const HARMLESS: &[&str] = &[
     "rope.mrope_*",
     "n_deepstack_layers",
     "pooling_type",
+    "normalize_embeddings",
     "classifier.*",
     "*_feat_in",
     "*_feat_out",

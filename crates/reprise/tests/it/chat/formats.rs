@@ -85,6 +85,18 @@ fn every_format_parses_back() {
     templates::all().iter().for_each(|(name, template)| round_trip(name, template));
 }
 
+/// Ollama's models list the markers that begin a turn as stop strings, and those become end tokens.
+#[test]
+fn ollamas_stop_tokens_do_not_hide_a_format() {
+    for (name, template) in templates::all().iter().filter(|(_, it)| it.contains("<|im_start|>")) {
+        let (usual, engine) =
+            (speaking(template), speaking_with(template, &SPECIAL, &["<|im_start|>"]));
+        let calls = &awkward_calls()[..1];
+        assert_eq!(rendered(&engine, calls), rendered(&usual, calls), "{name}");
+        assert_turn(&engine, &with_tools(), &rendered(&usual, calls), calls, "");
+    }
+}
+
 #[test]
 fn text_and_reasoning_before_a_call_stay_apart() {
     for (template, start) in [

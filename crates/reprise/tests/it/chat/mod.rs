@@ -46,7 +46,8 @@ fn speaking_with(template: &str, special: &[&str], ends: &[&str]) -> Engine {
             json["added_tokens"].as_array_mut().unwrap().push(token);
         }
     });
-    let ends = (first..).zip(special).filter(|(_, marker)| ends.contains(marker)).map(|(id, _)| id);
+    let markers = (first..).zip(special).chain([(1, &"<|im_start|>")]);
+    let ends = markers.filter(|(_, marker)| ends.contains(marker)).map(|(id, _)| id);
     let ends = Vec::from_iter([0, 2].into_iter().chain(ends));
     folder.set("config.json", json!({ "eos_token_id": ends, "max_position_embeddings": 32768 }));
     let model = Model::loader(folder.path("")).threads(1).chat_template(template).load().unwrap();

@@ -123,6 +123,8 @@ reprise_status reprise_context_new(const reprise_model *model, const char *optio
 /* A second context with the same tokens, which shares the cache. */
 reprise_status reprise_context_fork(reprise_context *context, reprise_context **fork);
 void reprise_context_free(reprise_context *context);
+/* Runs with one of the model's "adapters" from now on, or with a NULL name as the base model. The tokens stay. */
+reprise_status reprise_context_set_adapter(reprise_context *context, const char *name);
 /* Records tokens, and computes nothing. */
 reprise_status reprise_context_append(reprise_context *context, const uint32_t *tokens, size_t count);
 /* Goes back to the first `count` tokens. The rest stay cached. */

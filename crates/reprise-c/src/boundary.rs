@@ -28,6 +28,10 @@ impl Text {
         text.map_err(|cause| Error::invalid(format!("`{name}` must be UTF-8, but has an {cause}")))
     }
 
+    pub fn optional(&self, name: &str) -> Result<Option<&str>> {
+        (!self.0.is_null()).then(|| self.get(name)).transpose()
+    }
+
     /// Reads it as JSON. Null has no keys.
     pub fn options<T>(&self, name: &str, read: impl FnOnce(&mut Keys) -> Result<T>) -> Result<T> {
         if self.0.is_null() {

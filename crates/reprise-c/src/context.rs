@@ -87,6 +87,11 @@ extern "C" fn reprise_context_free(context: Option<Box<Handle>>) {
 }
 
 #[unsafe(no_mangle)]
+extern "C" fn reprise_context_set_adapter(context: Option<&Handle>, name: Text) -> Status {
+    guard(|| Ok(claim(context)?.set_adapter(name.optional("name")?)?))
+}
+
+#[unsafe(no_mangle)]
 unsafe extern "C" fn reprise_context_append(
     context: Option<&Handle>,
     tokens: Array<u32>,

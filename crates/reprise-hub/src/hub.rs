@@ -6,7 +6,7 @@ use crate::cache::RepoCache;
 use crate::catalog::Catalog;
 use crate::model_id::ModelId;
 use crate::query::Target;
-use crate::select::{POOLING_DOUBT, Selection};
+use crate::select::{ADAPTER_CONFIG, POOLING_DOUBT, Selection};
 use crate::{Error, Found, Hub, Progress, Query};
 
 /// A model that is whole in the cache.
@@ -77,6 +77,16 @@ impl Hub {
     pub fn may_lack_pooling(&self, query: Query<'_>) -> bool {
         let Ok(Target::Repository(id)) = query.target() else { return false };
         self.cached(query, id).is_ok_and(|cached| cached.doubt == Some(POOLING_DOUBT))
+    }
+
+    /// Whether `model` is a hub id, and the cache knows of PEFT's config among its files.
+    pub fn has_adapter(&self, model: &str) -> bool {
+        let Ok(Target::Repository(id)) = Query::new(model).target() else { return false };
+        let cache = RepoCache::new(&self.cache, id);
+        cache.at(id.revision).is_some_and(|snapshot| {
+            let names = snapshot.known_names(snapshot.listing().as_ref());
+            names.contains(&format!("{}{ADAPTER_CONFIG}", id.folder))
+        })
     }
 
     pub(crate) fn cached(&self, query: Query<'_>, id: ModelId<'_>) -> Result<Cached, Error> {

@@ -179,12 +179,6 @@ impl<'a> Selection<'a> {
         }
     }
 
-    /// Whether it is a model's safetensors, beside which the repository has an adapter.
-    pub fn has_adapter_beside(&self) -> bool {
-        matches!(self.kind, Kind::Single | Kind::Sharded)
-            && self.names.contains(&self.in_folder(ADAPTER_CONFIG))
-    }
-
     /// Whether `file` is one that a model can be opened without, if it only has to generate.
     pub fn is_for_pooling(&self, file: &str) -> bool {
         file.strip_prefix(self.folder).is_some_and(is_for_pooling)

@@ -87,6 +87,11 @@ impl Context {
         self.run(py, |context, _| Ok(Self::holding(context.fork()?)))
     }
 
+    #[pyo3(signature = (name))]
+    fn set_adapter(&self, py: Python<'_>, name: Option<String>) -> Result<()> {
+        self.run(py, move |context, _| Ok(context.set_adapter(name.as_deref())?))
+    }
+
     /// Leaves an open stream as it is.
     fn tokens(&self, py: Python<'_>) -> Result<Vec<u32>> {
         self.check()?;

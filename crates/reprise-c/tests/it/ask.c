@@ -1,6 +1,7 @@
 /* Makes one call, and prints what comes back as lines of JSON: [kind, [bytes]] for each piece, and then the
  * answer or [status, [bytes of the message]].
- * Arguments: a model, its options, chat|complete|context|logits, and a request or tokens. */
+ * Arguments: a model, its options, chat|complete|context|logits, and a request or tokens.
+ * The logits are those of the adapter that the variable ADAPTER names, if it is set. */
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -28,6 +29,7 @@ int main(int argc, char **argv) {
         size_t count = reprise_model_vocab_size(model);
         float *logits = malloc(count * sizeof *logits);
         must(reprise_context_new(model, NULL, &context));
+        must(reprise_context_set_adapter(context, getenv("ADAPTER")));
         for (int i = 4; i < argc; i++) must(reprise_context_append(context, &(uint32_t){atoi(argv[i])}, 1));
         must(reprise_context_logits(context, NULL, logits, count));
         for (size_t i = 0; i < count; i++) printf("%.9g\n", logits[i]);

@@ -116,6 +116,8 @@ static void contexts_fork_save_and_refuse_misuse(const char *folder) {
     FAILS(REPRISE_INVALID, "empty", reprise_context_logits(loaded, NULL, logits, VOCABULARY));
     FAILS(REPRISE_CONTEXT_FULL, "41", reprise_context_append(context, more, 11));
     FAILS(REPRISE_INVALID, "`tokens`", reprise_context_append(context, NULL, 1));
+    FAILS(REPRISE_INVALID, "without adapters", reprise_context_set_adapter(context, "one"));
+    CHECK(reprise_context_set_adapter(context, NULL) == REPRISE_OK);
     FAILS(REPRISE_INVALID, "31", reprise_context_rewind(context, 31));
     FAILS(REPRISE_INVALID, "320", reprise_context_logits(context, NULL, logits, VOCABULARY - 1));
     FAILS(REPRISE_INVALID, "`logits`", reprise_context_logits(context, NULL, NULL, VOCABULARY));

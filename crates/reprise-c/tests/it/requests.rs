@@ -1,6 +1,6 @@
 //! JSON requests from C, beside transformers' numbers and the Rust API.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::sync::LazyLock;
 
@@ -40,14 +40,34 @@ fn chat(template: Option<&str>, keys: Value) -> (Vec<Value>, Value) {
 
 #[test]
 fn logits_are_those_of_transformers() {
-    let bytes = std::fs::read(fixture().join("expected.safetensors")).unwrap();
+    check_logits(&fixture(), |prompt| ask(None, "logits", prompt));
+}
+
+#[test]
+fn an_adapters_logits_are_those_of_peft() {
+    let folder = fixture().with_file_name("adapters/llama");
+    let options = json!({ "threads": 1, "adapters": { "one": folder } }).to_string();
+    check_logits(&folder, |prompt| {
+        let mut command = Command::new(&*ASK);
+        let output = run(command
+            .env("ADAPTER", "one")
+            .arg(fixture())
+            .args([&options, "logits"])
+            .args(prompt));
+        output.lines().map(|line| serde_json::from_str(line).unwrap()).collect()
+    });
+}
+
+/// Compares the logits that `ask` gives after the last of the tokens in `folder` with those that are there.
+fn check_logits(folder: &Path, ask: impl Fn(&[String]) -> Vec<Value>) {
+    let bytes = std::fs::read(folder.join("expected.safetensors")).unwrap();
     let file = SafeTensors::deserialize(&bytes).unwrap();
     let [tokens, positions, logits] = ["tokens", "positions", "logits"].map(|name| {
         let words = file.tensor(name).unwrap().data().as_chunks().0;
         words.iter().copied().map(u32::from_le_bytes).collect::<Vec<_>>()
     });
     let prompt = &tokens[..=*positions.last().unwrap() as usize];
-    let found = ask(None, "logits", &Vec::from_iter(prompt.iter().map(u32::to_string)));
+    let found = ask(&Vec::from_iter(prompt.iter().map(u32::to_string)));
     assert_eq!(found.len() * positions.len(), logits.len());
     for (found, &wanted) in found.iter().rev().zip(logits.iter().rev()) {
         assert!((found.as_f64().unwrap() as f32 - f32::from_bits(wanted)).abs() < 0.008);

@@ -76,11 +76,6 @@ impl Hub {
                 .try_for_each(|(file, entry)| download(&client, &snapshot, file, entry, progress))
         })?;
         snapshot.make_newest(id.revision)?;
-        if selection.has_adapter_beside() {
-            tracing::warn!(
-                "{id} also holds a LoRA adapter, which is not applied; to use it, add `--lora {id}`"
-            );
-        }
         Ok(found)
     }
 }

@@ -78,6 +78,11 @@ class Context(Closing):
 
     __copy__ = fork
 
+    def set_adapter(self, name: str | None) -> None:
+        """Runs with one of the model's adapters from now on, or with `None` as the base model. The tokens stay."""
+        with self._turn():
+            self._native.set_adapter(name)
+
     def process(self) -> int:
         """Computes the state of the pending tokens, and returns how many of them the cache lacked."""
         return self.process_all([self])

@@ -4,7 +4,7 @@ import json
 import os
 import threading
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Unpack
 
@@ -29,6 +29,8 @@ class ModelInfo:
     reranks: bool = False
     parameters: int
     tensor_bytes: dict[str, int]
+    adapters: list[str] = field(default_factory=list)
+    adapter_bytes: int = 0
     cache_bytes_per_token: int
     vocab_size: int
     max_context: int

@@ -26,6 +26,7 @@ class LoadOptions(TypedDict, total=False):
     threads: int | None
     kv: Literal["f16", "q8_0"] | None
     chat_template: str | None
+    adapters: Mapping[str, StrPath] | None
 
 
 class ContextOptions(TypedDict, total=False):
@@ -47,6 +48,7 @@ class EngineOptions(ContextOptions, total=False):
 class GenerateOptions(TypedDict, total=False):
     """What to generate. An option that is absent or `None` has the model's own value."""
 
+    adapter: str | None
     max_tokens: int | None
     stop: str | Sequence[str] | None
     stop_token_ids: Sequence[int] | None

@@ -3,15 +3,21 @@
 use std::path::Path;
 
 use reprise::{ContextOptions, EngineOptions, Loader, Model};
-use serde_json::{Value, json};
+use serde_json::{Map, Value, json};
 
-use super::{Keys, Result};
+use super::{Error, Keys, Result};
 use crate::options::{DiskCacheOptions, Group, LimitOptions, LoadOptions};
 
 impl Keys {
     /// Takes the options for loading `model`.
     pub fn loader<'a>(&mut self, model: impl AsRef<Path>) -> Result<Loader<'a>> {
-        Ok(LoadOptions::read(self)?.loader(model)?)
+        let mut loader = LoadOptions::read(self)?.loader(model)?;
+        for (name, source) in self.take::<Map<_, _>>("adapters")?.unwrap_or_default() {
+            let problem =
+                || Error::invalid(format!("the adapter {name:?} must be a path or a hub id"));
+            loader = loader.adapter(&name, source.as_str().ok_or_else(problem)?);
+        }
+        Ok(loader)
     }
 
     /// Takes a context's limits.
@@ -41,6 +47,8 @@ pub fn info(model: &Model) -> Value {
         "reranks": info.reranks,
         "parameters": info.parameters,
         "tensor_bytes": info.tensor_bytes,
+        "adapters": info.adapters,
+        "adapter_bytes": info.adapter_bytes,
         "cache_bytes_per_token": info.cache_bytes_per_token,
         "vocab_size": info.vocab_size,
         "max_context": info.max_context,

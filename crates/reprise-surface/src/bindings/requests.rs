@@ -27,6 +27,7 @@ impl Keys {
     ) -> Result<Request> {
         let mut request = Request::new(prompt, self.generation(model, limit)?);
         request.choices = ChoiceOptions::read(self)?.count();
+        request.adapter = self.take("adapter")?;
         Ok(request)
     }
 
@@ -37,7 +38,12 @@ impl Keys {
             let chat = self.chat(model, limit)?;
             (chat.choices, ContextRequest::Chat(Box::new(chat)))
         } else {
-            let Request { choices, options, .. } = self.continuation(model, Vec::new(), limit)?;
+            let Request { choices, options, adapter, .. } =
+                self.continuation(model, Vec::new(), limit)?;
+            if adapter.is_some() {
+                let problem = "must be left out when a context continues its tokens; set the context's adapter";
+                return Err(Invalid::new("adapter", problem).into());
+            }
             (choices, ContextRequest::Continue(Box::new(options)))
         };
         if choices > 1 {
@@ -65,6 +71,7 @@ impl Keys {
         ChatOptions::read(self)?.apply(&mut request);
         request.options = self.generation(model, limit)?;
         request.format = request.options.grammar.take();
+        request.adapter = self.take("adapter")?;
         request.choices = ChoiceOptions::read(self)?.count();
         Ok(request)
     }

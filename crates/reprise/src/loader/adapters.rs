@@ -9,6 +9,7 @@ use reprise_models::Body;
 use xxhash_rust::xxh3::Xxh3;
 
 use super::files::Files;
+use super::name::Name;
 use super::{Activity, Cancel, Progress};
 use crate::model::Adapters;
 use crate::{Error, Result};
@@ -57,7 +58,7 @@ impl Sources {
     }
 
     /// Opens the model at `path`, and speaks up about an adapter that is there.
-    pub fn open_base(&self, path: &Path) -> Result<Checkpoint> {
+    pub fn open_base(&self, path: &Path, name: &Name) -> Result<Checkpoint> {
         let checkpoint = Checkpoint::open(path).map_err(|error| match error {
             FileError::NotAModel { .. }
             | FileError::MissingFile { .. }
@@ -68,14 +69,33 @@ impl Sources {
             }
             other => Error::model(other),
         })?;
-        if self.0.is_empty() && AdapterFiles::is_peft_folder(path) {
-            let path = path.display();
+        if let Some(beside) = adapter_beside(path, name).filter(|it| !self.includes(it)) {
+            let beside = beside.display();
             tracing::warn!(
-                "{path} also holds a LoRA adapter, which is not applied; to use it, add `--lora {path}`"
+                "{beside} also holds a LoRA adapter, which is not applied; to use it, add it with `--lora`"
             );
         }
         Ok(checkpoint)
     }
+
+    fn includes(&self, adapter: &Path) -> bool {
+        let real = |path: &Path| path.canonicalize().unwrap_or_else(|_| path.into());
+        self.0.iter().any(|(_, source)| real(source).starts_with(real(adapter)))
+    }
+}
+
+/// The repository or folder of the model called `name`, which was found at `path`, if PEFT's config is there too.
+fn adapter_beside(path: &Path, name: &Name) -> Option<PathBuf> {
+    // A model that was quantised lies apart from its source.
+    let source = name.without_suffix();
+    if Hub::from_env().has_adapter(&source) {
+        return Some(source.into());
+    }
+    let folder = if path.is_dir() { path } else { path.parent()? };
+    [Path::new(&source), folder]
+        .into_iter()
+        .find(|it| AdapterFiles::is_peft_folder(it))
+        .map(PathBuf::from)
 }
 
 /// Whether a folder has a model's own safetensors, or their index.

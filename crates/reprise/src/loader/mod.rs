@@ -129,7 +129,8 @@ impl<'a> Loader<'a> {
     pub fn fetch(mut self) -> Result<PathBuf> {
         self.adapters.check_names()?;
         let path = self.files.model(Purpose::Keep, self.thread_count()?)?;
-        self.adapters.fit(&self.adapters.open_base(&path)?, &mut self.files)?;
+        let checkpoint = self.adapters.open_base(&path, &self.files.name)?;
+        self.adapters.fit(&checkpoint, &mut self.files)?;
         Ok(path)
     }
 
@@ -175,7 +176,7 @@ impl<'a> Loader<'a> {
     ) -> Result<Model> {
         self.adapters.check_names()?;
         let path = self.files.model(purpose, self.thread_count()?)?;
-        let checkpoint = self.adapters.open_base(&path)?;
+        let checkpoint = self.adapters.open_base(&path, &self.files.name)?;
         let has_use_for_kv = checkpoint.config.encoder.is_none() || self.kv == KvType::default();
         Error::check(
             "kv",

@@ -5,6 +5,7 @@ import http.server
 import json
 import shutil
 import threading
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
@@ -42,8 +43,8 @@ def test_a_context_gives_pefts_logits():
 
 def test_each_request_picks_its_own():
     model, names = tiny(adapters=BOTH), [None, "one", "other"]
-    streams = [model.stream("Hi", adapter=name, **SHORT) for name in names]
-    together = [stream.result().tokens for stream in streams]
+    with ThreadPoolExecutor() as clients:
+        together = list(clients.map(lambda name: model.generate("Hi", adapter=name, **SHORT).tokens, names))
     assert len({tuple(tokens) for tokens in together}) == 3
     for name, tokens in zip(names, together, strict=True):
         context = reprise.Context(model)

@@ -91,7 +91,8 @@ fn adapter_beside(path: &Path, name: &Name) -> Option<PathBuf> {
     if Hub::from_env().has_adapter(&source) {
         return Some(source.into());
     }
-    let folder = if path.is_dir() { path } else { path.parent()? };
+    let path = std::path::absolute(path).ok()?;
+    let folder = if path.is_dir() { &path } else { path.parent()? };
     [Path::new(&source), folder]
         .into_iter()
         .find(|it| AdapterFiles::is_peft_folder(it))

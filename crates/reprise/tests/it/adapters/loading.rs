@@ -120,6 +120,25 @@ fn missing_and_damaged_files_are_named() {
 }
 
 #[test]
+fn no_change_to_a_header_causes_a_panic() {
+    let (folder, mut random) = (Folder::copy_of("adapters/qwen3_5"), Random(1));
+    for (file, source) in [(CONFIG, ""), (WEIGHTS, ""), ("adapter.gguf", "adapter.gguf")] {
+        let (whole, mut refused) = (fs::read(folder.path(file)).unwrap(), 0);
+        for _ in 0..100 {
+            let mut bytes = whole.clone();
+            bytes[random.below(whole.len().min(4000))] ^= 1 << random.below(3);
+            fs::write(folder.path(file), bytes).unwrap();
+            match load_with("qwen3_5/model.gguf", folder.path(source)) {
+                Ok(model) => _ = logits(&mut fresh_with(&model, Some("one"), &[3])),
+                Err(_) => refused += 1,
+            }
+        }
+        assert!(refused > 10, "{file}");
+        fs::write(folder.path(file), whole).unwrap();
+    }
+}
+
+#[test]
 fn the_same_adapter_is_found_however_it_was_saved_or_named() {
     let numbers =
         |model: Result<Model>| logits(&mut fresh_with(&model.unwrap(), Some("one"), &tokens(0, 9)));

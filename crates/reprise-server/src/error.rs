@@ -7,6 +7,8 @@ use reprise::TextError;
 use reprise_surface::options::Invalid;
 use serde_json::Value;
 
+use crate::models::Cause;
+
 pub type Result<T, E = Error> = std::result::Result<T, E>;
 
 #[derive(Debug, thiserror::Error)]
@@ -17,6 +19,20 @@ pub enum Error {
     WrongMethod(Method),
     #[error("{field} names a response that is not, or no longer, stored; send its items instead")]
     NotStored { field: &'static str },
+    #[error("model '{name}' not found; {choices}")]
+    UnknownModel { name: String, choices: String },
+    #[error("the model {name} cannot be loaded: {cause}")]
+    Unloadable { name: String, cause: String },
+    #[error(
+        "this server takes requests from others, so it does not pull or delete models; use reprise pull and \
+         reprise rm, or start it with --allow-management"
+    )]
+    ManagementForbidden,
+    /// Why a model cannot be pulled or deleted.
+    #[error("{0}")]
+    Unmanaged(String),
+    #[error("{limit} models are being pulled; try again when one has arrived")]
+    TooManyPulls { limit: usize },
     #[error("the body is larger than the limit of {limit} bytes; send less at a time")]
     BodyTooLarge { limit: usize },
     #[error("the Content-Encoding {0:?} is not supported; use gzip, zstd or none")]
@@ -55,18 +71,25 @@ impl Error {
         Self::InvalidItem { field, index, problem: problem.into() }
     }
 
+    pub fn unloadable(name: &str, cause: &Cause) -> Self {
+        Self::Unloadable { name: name.into(), cause: cause.to_string() }
+    }
+
     pub fn status(&self) -> StatusCode {
         use reprise::Error::{
             ContextFull, EmptyInput, EmptyPrompt, Grammar, InputTooLong, MessageLost, NoToken,
             Setting, Stopped, Text, UnknownToken, WrongTask,
         };
         match self {
-            Self::UnknownRoute(_) | Self::NotStored { .. } => StatusCode::NOT_FOUND,
+            Self::UnknownRoute(_) | Self::UnknownModel { .. } | Self::NotStored { .. } => {
+                StatusCode::NOT_FOUND
+            }
             Self::WrongMethod(_) => StatusCode::METHOD_NOT_ALLOWED,
             Self::BodyTooLarge { .. } => StatusCode::PAYLOAD_TOO_LARGE,
-            Self::QueueFull { .. } => StatusCode::TOO_MANY_REQUESTS,
+            Self::QueueFull { .. } | Self::TooManyPulls { .. } => StatusCode::TOO_MANY_REQUESTS,
             Self::Encoding(_) => StatusCode::UNSUPPORTED_MEDIA_TYPE,
             Self::Body(_)
+            | Self::Unmanaged(_)
             | Self::Unreadable(_)
             | Self::Invalid { .. }
             | Self::InvalidItem { .. }
@@ -85,9 +108,11 @@ impl Error {
                 | WrongTask(_),
             ) => StatusCode::BAD_REQUEST,
             Self::Unauthorized => StatusCode::UNAUTHORIZED,
-            Self::Forbidden { .. } => StatusCode::FORBIDDEN,
+            Self::Forbidden { .. } | Self::ManagementForbidden => StatusCode::FORBIDDEN,
             Self::Draining | Self::Engine(Stopped) => StatusCode::SERVICE_UNAVAILABLE,
-            Self::Panicked | Self::Engine(_) => StatusCode::INTERNAL_SERVER_ERROR,
+            Self::Panicked | Self::Unloadable { .. } | Self::Engine(_) => {
+                StatusCode::INTERNAL_SERVER_ERROR
+            }
         }
     }
 
@@ -122,6 +147,7 @@ impl Error {
             | Self::InvalidItem { field, .. }
             | Self::Unsupported { field, .. }
             | Self::NotStored { field } => Some(field),
+            Self::UnknownModel { .. } => Some("model"),
             Self::Engine(reprise::Error::InputTooLong { list, .. }) => Some(list),
             Self::Engine(reprise::Error::EmptyInput { input, .. }) => {
                 ["input", "query", "documents"].into_iter().find(|field| input.starts_with(field))

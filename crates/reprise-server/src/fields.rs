@@ -67,6 +67,24 @@ impl<'a> Fields<'a> {
         self.0.remove(name).map(|value| read(Untyped(value)).ok_or_else(invalid)).transpose()
     }
 
+    /// Has `read` take the fields of the object `name`, which counts as empty if it is absent. Those that it leaves are unknown.
+    pub fn take_object<T>(
+        &mut self,
+        name: &'static str,
+        read: impl FnOnce(&mut Self) -> Result<T>,
+    ) -> Result<T> {
+        let json = self.0.remove(name).map_or("{}", RawValue::get);
+        let invalid = |_| Error::invalid(name, "must be an object");
+        let mut inner = Self::parse(json.as_bytes()).map_err(invalid)?;
+        let value = read(&mut inner)?;
+        self.0.extend(inner.0.into_iter().map(|(key, json)| (format!("{name}.{key}"), json)));
+        Ok(value)
+    }
+
+    pub fn has(&self, name: &str) -> bool {
+        self.0.contains_key(name)
+    }
+
     /// Refuses each of these fields, unless it has the JSON value beside it, which asks for nothing.
     pub fn refuse(&mut self, unsupported: &[(&'static str, &str)]) -> Result<()> {
         for &(field, neutral) in unsupported {
@@ -80,6 +98,10 @@ impl<'a> Fields<'a> {
     /// Drops fields that have no bearing on the reply.
     pub fn skip(&mut self, names: &[&str]) {
         self.0.retain(|name, _| !names.contains(&name.as_str()));
+    }
+
+    pub fn skip_all(&mut self) {
+        self.0.clear();
     }
 
     /// The names of the fields that were not taken.

@@ -6,7 +6,7 @@ use reprise_surface::options;
 use crate::error::{Error, Result};
 use crate::fields::Fields;
 use crate::prompt::Prompt;
-use crate::service::Service;
+use crate::served::Served;
 use crate::structured;
 
 /// Each breaker is looked for in the whole vocabulary, so a client may not make that slow.
@@ -41,7 +41,7 @@ const UNSUPPORTED: &[(&str, &str)] = &[
 
 /// Reads all but the choices and the log-probabilities. `max_tokens` holds unless the request has a cap.
 pub fn read(
-    service: &Service,
+    served: &Served,
     fields: &mut Fields<'_>,
     max_tokens: Option<usize>,
 ) -> Result<GenerateOptions> {
@@ -52,10 +52,8 @@ pub fn read(
         let problem = format!("must have {MAX_BREAKER_BYTES} bytes each at most");
         return Err(Error::invalid("dry_sequence_breakers", problem));
     }
-    let mut defaults = GenerateOptions::new(service.sampling.clone());
-    defaults.max_tokens = max_tokens;
+    let mut defaults = served.defaults().generation.clone();
+    defaults.max_tokens = max_tokens.or(defaults.max_tokens);
     defaults.grammar = structured::read(fields)?;
-    options::read_generation(fields, defaults, |text| {
-        Prompt::Text(text).encode(service.tokenizer())
-    })
+    options::read_generation(fields, defaults, |text| Prompt::Text(text).encode(served.tokenizer()))
 }

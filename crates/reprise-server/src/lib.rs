@@ -1,7 +1,7 @@
 //! Internal to reprise: the HTTP server.
 //!
-//! A protocol is an adapter in a module of its own. It reads `Fields` into engine requests, gives them to
-//! the `Service`, and words the events and errors that come back. All else is shared between protocols.
+//! A protocol is an adapter in a module of its own. It takes an `Incoming` request, reads its `Fields` into engine
+//! requests, gives those to the `Served` model, and words the events and errors that come back. All else is shared between protocols.
 
 mod anthropic;
 mod batch;
@@ -12,7 +12,12 @@ mod error;
 mod fields;
 mod generation;
 mod guard;
+mod incoming;
+mod infill;
+mod log;
 mod metrics;
+mod models;
+mod ollama;
 mod openai;
 mod page;
 mod prompt;
@@ -21,9 +26,11 @@ mod rerank;
 mod retrieval;
 mod routes;
 mod scope;
+mod served;
 mod server;
 mod service;
 mod sse;
+mod stream;
 mod structured;
 mod token_names;
 mod tokenizer;
@@ -35,6 +42,10 @@ use std::time::Duration;
 use reprise::{Engine, Sampling};
 
 pub use crate::batch::{Batch, Tally};
+pub use crate::models::{
+    Catalog, Cause, Defaults, Description, Loaded, Models, Offer, Source, Store,
+};
+pub use crate::ollama::parse_keep_alive;
 pub use crate::server::Server;
 
 /// Where to listen, whom to serve, and what to assume.
@@ -43,9 +54,9 @@ pub struct Options {
     pub host: String,
     /// The port to bind. 0 takes a free one.
     pub port: u16,
-    /// Is reported as the model.
+    /// Is reported as the model, where an engine is given in place of [`Models`].
     pub name: String,
-    /// Applies where a request says nothing.
+    /// Applies to that engine where a request says nothing.
     pub sampling: Sampling,
     /// If there are any, a request must show one of them.
     pub api_keys: Vec<String>,
@@ -53,6 +64,8 @@ pub struct Options {
     pub allowed_origins: Vec<String>,
     /// Names that the server goes by, beside `host`, `localhost` and IP addresses, or `*`.
     pub allowed_hosts: Vec<String>,
+    /// Lets clients pull and delete models, although others than this machine's user may be among them.
+    pub allows_management: bool,
     /// How long running requests may go on after the first signal.
     pub drain_time: Duration,
     /// How long a client may take to send its headers, to send its body, or to read any more of a reply.
@@ -69,6 +82,7 @@ impl Default for Options {
             api_keys: Vec::new(),
             allowed_origins: Vec::new(),
             allowed_hosts: Vec::new(),
+            allows_management: false,
             drain_time: Duration::from_secs(25),
             // Longer than common clients keep an idle connection, so that they are the ones to close it.
             patience: Duration::from_secs(120),
@@ -76,10 +90,20 @@ impl Default for Options {
     }
 }
 
-/// Serves until SIGINT or SIGTERM. Then it drains and drops the engine, which writes its disk cache.
-pub fn serve(engine: Engine, options: Options) -> io::Result<()> {
+impl Options {
+    fn only(&self, engine: Arc<Engine>) -> Models {
+        let mut generation = engine.model().options();
+        generation.sampling = Some(self.sampling.clone());
+        let loaded = Loaded::new(engine, Defaults { generation, ..Defaults::default() }, None);
+        Models::one(Offer::new(self.name.clone(), loaded.clone()), loaded)
+    }
+}
+
+/// Serves until SIGINT or SIGTERM. Then it drains and unloads the models, which writes their disk caches.
+pub fn serve(models: Models, options: Options) -> io::Result<()> {
     let is_open = options.api_keys.is_empty();
-    let server = Server::bind(Arc::new(engine), options)?;
+    let server = Server::bind_models(models, options)?;
+    server.models.residency.announce();
     // Whoever reads the address from the log may send a signal at once.
     let signal = server.signals()?;
     if is_open && !server.address().ip().to_canonical().is_loopback() {

@@ -1,4 +1,4 @@
-//! `GET /metrics`: the engine's load and totals, and what requests have met with.
+//! `GET /metrics`: the engines' load and totals, and what requests have met with.
 
 use std::sync::Arc;
 use std::time::Instant;
@@ -12,8 +12,8 @@ use prometheus_client::metrics::family::Family;
 use prometheus_client::metrics::gauge::ConstGauge;
 use prometheus_client::metrics::histogram::{Histogram, exponential_buckets};
 use prometheus_client::registry::Registry;
-use reprise::Stats;
 
+use crate::models::Totals;
 use crate::service::Service;
 
 const OPEN_METRICS: &str = "application/openmetrics-text; version=1.0.0; charset=utf-8";
@@ -47,7 +47,7 @@ impl Metrics {
         Timer { metrics, start: Instant::now(), pace: None, open: choices, has_failed: false }
     }
 
-    fn registry(&self, stats: Stats) -> Registry {
+    fn registry(&self, Totals { stats, loaded, loads, reserved, budget }: Totals) -> Registry {
         let mut registry = Registry::with_prefix("reprise");
         let usage = stats.held_bytes as f64 / stats.cache_size.max(1) as f64;
         for (name, help, value) in [
@@ -57,14 +57,25 @@ impl Metrics {
             ("cache_held_bytes", "Cache that running requests hold", stats.held_bytes as f64),
             ("cache_used_bytes", "Cache that is filled", stats.cache_bytes as f64),
             ("cache_size_bytes", "Size of the cache", stats.cache_size as f64),
+            ("models_loaded", "Models in memory", loaded as f64),
         ] {
             registry.register(name, help, ConstGauge::new(value));
+        }
+        if let Some(budget) = budget {
+            let [budget, reserved] = [budget, reserved].map(|bytes| ConstGauge::new(bytes as f64));
+            registry.register("memory_budget_bytes", "Memory that the models share", budget);
+            registry.register(
+                "memory_reserved_bytes",
+                "The share of the models in memory",
+                reserved,
+            );
         }
         for (name, help, value) in [
             ("prompt_tokens", "Tokens in processed prompts", stats.prompt_tokens),
             ("cached_tokens", "Prompt tokens that came from the cache", stats.cached_tokens),
             ("generated_tokens", "Tokens generated", stats.generated_tokens),
             ("computed_tokens", "Tokens that the model has run", stats.computed_tokens),
+            ("model_loads", "Times that a model was loaded", loads),
         ] {
             registry.register(name, help, ConstCounter::new(value));
         }
@@ -123,6 +134,32 @@ impl Timer {
     pub fn fail(&mut self) {
         self.has_failed = true;
     }
+
+    /// How the request ends, if that is now.
+    pub fn outcome(&self) -> Outcome {
+        match self.open {
+            _ if self.has_failed => Outcome::Failed,
+            0 => Outcome::Finished,
+            _ => Outcome::Cancelled,
+        }
+    }
+}
+
+#[derive(Clone, Copy)]
+pub enum Outcome {
+    Finished,
+    Cancelled,
+    Failed,
+}
+
+impl Outcome {
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Finished => "finished",
+            Self::Cancelled => "cancelled",
+            Self::Failed => "failed",
+        }
+    }
 }
 
 impl Drop for Timer {
@@ -130,12 +167,7 @@ impl Drop for Timer {
         if let Some(Pace { first, last, gaps: gaps @ 1.., .. }) = self.pace {
             self.metrics.per_token.observe(((last - first) / gaps).as_secs_f64());
         }
-        let outcome = match self.open {
-            _ if self.has_failed => "failed",
-            0 => "finished",
-            _ => "cancelled",
-        };
-        self.metrics.requests.get_or_create(&[("outcome", outcome)]).inc();
+        self.metrics.requests.get_or_create(&[("outcome", self.outcome().name())]).inc();
     }
 }
 
@@ -146,7 +178,7 @@ pub async fn count(State(service): State<Arc<Service>>, response: Response) -> R
 
 pub async fn report(State(service): State<Arc<Service>>) -> Response {
     let mut text = String::new();
-    encode(&mut text, &service.metrics.registry(service.engine().stats()))
+    encode(&mut text, &service.metrics.registry(service.models.residency.totals()))
         .expect("a string takes all that is written");
     ([(CONTENT_TYPE, OPEN_METRICS)], text).into_response()
 }

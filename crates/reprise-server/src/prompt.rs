@@ -22,7 +22,7 @@ impl Prompt {
         Self::read(value).map(|one| vec![one]).or_else(texts).or_else(tokens)
     }
 
-    /// With [`Service::tokenizer`](crate::service::Service::tokenizer), text must fit the context.
+    /// With [`Served::tokenizer`](crate::served::Served::tokenizer), text must fit the context.
     pub fn encode(&self, tokenizer: &Tokenizer) -> Result<Vec<u32>> {
         match self {
             Self::Text(text) => Ok(tokenizer.encode(text).map_err(reprise::Error::encoding)?),

@@ -6,7 +6,7 @@ use std::time::{Duration, SystemTime};
 use reprise_surface::answer::Meter;
 use serde_json::{Value, json};
 
-use crate::service::Service;
+use crate::served::Served;
 
 /// The counts and times, in llama.cpp's spelling.
 pub fn timings(meter: &Meter) -> Value {
@@ -22,8 +22,8 @@ pub fn timings(meter: &Meter) -> Value {
     })
 }
 
-pub fn fingerprint(service: &Service) -> String {
-    format!("fp_{:032x}", service.engine().fingerprint())
+pub fn fingerprint(served: &Served) -> String {
+    format!("fp_{:032x}", served.fingerprint())
 }
 
 /// The prefix, and 128 bits that no client can guess.

@@ -3,8 +3,6 @@
 use std::sync::Arc;
 
 use axum::Router;
-use axum::body::Body;
-use axum::extract::State;
 use axum::response::Response;
 use axum::routing::{MethodRouter, post};
 use reprise::{Ranked, Ranking};
@@ -14,10 +12,10 @@ use serde_json::{Map, Value, json};
 
 use crate::error::{Error, Result};
 use crate::fields::{Fields, Untyped};
+use crate::incoming::Incoming;
 use crate::openai::Failure;
 use crate::receipt;
 use crate::retrieval::{self, Size, Started};
-use crate::scope::Scope;
 use crate::service::Service;
 
 /// Fields that would change the reply, each with the value that does not.
@@ -37,31 +35,26 @@ pub fn routes() -> Router<Arc<Service>> {
 }
 
 fn route(returns_documents: bool) -> MethodRouter<Arc<Service>> {
-    post(move |State(service), scope, body| rerank(service, scope, body, returns_documents))
+    post(move |request| rerank(request, returns_documents))
 }
 
-async fn rerank(
-    service: Arc<Service>,
-    scope: Scope,
-    body: Body,
-    returns_documents: bool,
-) -> Result<Response, Failure> {
-    let answer = retrieval::answer(service, body, move |service, fields| {
-        fields.skip(&["model", "user", "priority"]);
+async fn rerank(request: Incoming, returns_documents: bool) -> Result<Response, Failure> {
+    let answer = retrieval::answer(request, move |served, fields| {
+        fields.skip(&["user", "priority"]);
         fields.refuse(UNSUPPORTED)?;
         let returns_documents = fields.take("return_documents")?.unwrap_or(returns_documents);
         let (query, documents) = (fields.require("query")?, documents(fields)?);
         let mut request = RerankOptions::read(fields)?.request(query, documents);
-        request.truncate |= retrieval::asks_for_truncation(service, fields)?;
-        request.scope = scope.0;
+        request.truncate |= retrieval::asks_for_truncation(served, fields)?;
+        request.scope = served.scope.0;
 
         let repeated = request.query.len() + request.instruction.as_ref().map_or(0, String::len);
         let inputs = request.documents.len();
         let bytes = request.documents.iter().map(|document| repeated + document.len()).sum();
         let places = Size { field: "documents", inputs, bytes }.places()?;
-        let result = service.queue(places, |engine| engine.rerank(&request))?;
+        let result = served.queue(places, |engine| engine.rerank(&request), |it| &it.usage)?;
         let (model, documents) =
-            (service.name.clone(), returns_documents.then_some(request.documents));
+            (served.name.clone(), returns_documents.then_some(request.documents));
         Ok(Started {
             result,
             inputs,

@@ -1,8 +1,5 @@
 //! What the routes for embedding and reranking share: their limits, their place in the queue, and their usage.
 
-use std::sync::Arc;
-
-use axum::body::Body;
 use axum::http::StatusCode;
 use axum::response::Response;
 use futures_util::future::BoxFuture;
@@ -12,7 +9,8 @@ use serde_json::{Value, json};
 use crate::body;
 use crate::error::{Error, Result};
 use crate::fields::Fields;
-use crate::service::Service;
+use crate::incoming::{Incoming, Purpose};
+use crate::served::Served;
 
 /// OpenAI's limit.
 const MAX_INPUTS: usize = 2048;
@@ -57,11 +55,10 @@ pub struct Started<T, W> {
 
 /// Answers with what `start` makes of the body.
 pub async fn answer<T: Send + 'static, W: FnOnce(T) -> String + Send + 'static>(
-    service: Arc<Service>,
-    body: Body,
-    start: impl FnOnce(&Service, &mut Fields<'_>) -> Result<Started<T, W>> + Send + 'static,
+    request: Incoming,
+    start: impl FnOnce(&Served, &mut Fields<'_>) -> Result<Started<T, W>> + Send + 'static,
 ) -> Result<Response> {
-    let Started { result, inputs, write } = service.prepare_inputs(body, start).await?;
+    let Started { result, inputs, write } = request.prepare(Purpose::Inputs, start).await?;
     let result = result.await?;
     let json = match inputs {
         ..=FEW_INPUTS => write(result),
@@ -71,12 +68,12 @@ pub async fn answer<T: Send + 'static, W: FnOnce(T) -> String + Send + 'static>(
 }
 
 /// Takes vLLM's way to ask for truncation.
-pub fn asks_for_truncation(service: &Service, fields: &mut Fields<'_>) -> Result<bool> {
+pub fn asks_for_truncation(served: &Served, fields: &mut Fields<'_>) -> Result<bool> {
     const FIELD: &str = "truncate_prompt_tokens";
     fields.refuse(&[("truncation_side", r#""right""#)])?;
     match fields.take::<i64>(FIELD)? {
         None => Ok(false),
-        Some(tokens) if tokens == -1 || tokens >= service.engine().limit() as i64 => Ok(true),
+        Some(tokens) if tokens == -1 || tokens >= served.engine().limit() as i64 => Ok(true),
         Some(_) => Err(Error::Unsupported {
             field: FIELD,
             remedy: "send -1, or lower the server's --context",

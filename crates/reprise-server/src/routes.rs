@@ -15,7 +15,7 @@ use tower_http::decompression::RequestDecompressionLayer;
 use crate::error::Error;
 use crate::guard::{self, Guard};
 use crate::service::Service;
-use crate::{Options, anthropic, body, metrics, openai, page, rerank, tokenizer};
+use crate::{Options, anthropic, body, infill, metrics, ollama, openai, page, rerank, tokenizer};
 
 pub const HEALTH: &str = "/health";
 pub const METRICS: &str = "/metrics";
@@ -29,6 +29,8 @@ pub fn all(service: Arc<Service>, options: &Options) -> Router {
         .merge(page::routes())
         .merge(openai::routes())
         .merge(anthropic::routes())
+        .merge(ollama::routes(options))
+        .merge(infill::routes())
         .merge(rerank::routes())
         .merge(tokenizer::routes())
         .fallback(async |uri: Uri| refuse(uri.path(), Error::UnknownRoute(uri.path().into())))
@@ -48,6 +50,8 @@ pub fn all(service: Arc<Service>, options: &Options) -> Router {
 pub fn refuse(path: &str, error: Error) -> Response {
     if path.starts_with(anthropic::ROUTE) {
         return anthropic::Failure(error).into_response();
+    } else if path.starts_with(ollama::PREFIX) {
+        return ollama::Failure(error).into_response();
     }
     openai::Failure(error).into_response()
 }

@@ -5,6 +5,7 @@ use std::net::SocketAddr;
 use std::pin::pin;
 use std::sync::Arc;
 
+use axum::middleware;
 use futures_util::future::select;
 use reprise::Engine;
 use tokio::net::TcpListener;
@@ -13,7 +14,7 @@ use tokio::time::timeout;
 
 use crate::connection::Connections;
 use crate::service::{PREPARING_THREADS, Service};
-use crate::{Options, routes};
+use crate::{Models, Options, log, routes};
 
 pub fn runtime() -> io::Result<Runtime> {
     runtime::Builder::new_current_thread()
@@ -27,13 +28,18 @@ pub struct Server {
     listener: TcpListener,
     address: SocketAddr,
     runtime: Runtime,
-    engine: Arc<Engine>,
+    pub(crate) models: Models,
     options: Options,
 }
 
 impl Server {
-    /// Binds the address. Connections wait until the server runs.
+    /// Binds the address, for one engine that stays in memory.
     pub fn bind(engine: Arc<Engine>, options: Options) -> io::Result<Self> {
+        Self::bind_models(options.only(engine), options)
+    }
+
+    /// Binds the address. Connections wait until the server runs.
+    pub fn bind_models(models: Models, mut options: Options) -> io::Result<Self> {
         let (host, port) = (options.host.as_str(), options.port);
         let runtime = runtime()?;
         let listener = runtime.block_on(TcpListener::bind((host, port))).map_err(|cause| {
@@ -41,7 +47,13 @@ impl Server {
                 format!("cannot listen on {host}:{port}: {cause}; choose another host or port");
             io::Error::new(cause.kind(), message)
         })?;
-        Ok(Self { address: listener.local_addr()?, listener, runtime, engine, options })
+        let address = listener.local_addr()?;
+        // A private server is one user's own, who may as well use the command line.
+        options.allows_management |= address.ip().to_canonical().is_loopback()
+            && options.api_keys.is_empty()
+            && options.allowed_hosts.is_empty()
+            && options.allowed_origins.is_empty();
+        Ok(Self { address, listener, runtime, models, options })
     }
 
     /// The address that was bound.
@@ -51,11 +63,12 @@ impl Server {
 
     /// Serves until a call of `signal` completes, and then drains: it refuses new requests, and waits for
     /// the running ones, the time limit or a second signal. Then it closes every connection and lets go of
-    /// the engine.
+    /// the models.
     pub fn run(self, mut signal: impl AsyncFnMut()) {
-        let Self { listener, runtime, engine, options, .. } = self;
-        let service = Arc::new(Service::new(engine, &options));
-        let routes = routes::all(Arc::clone(&service), &options);
+        let Self { listener, runtime, models, options, .. } = self;
+        let service = Arc::new(Service::new(models, &options));
+        let routes =
+            routes::all(Arc::clone(&service), &options).layer(middleware::from_fn(log::record));
         let connections = Connections::new(routes, options.patience);
         let lifetime = async {
             signal().await;

@@ -2,24 +2,23 @@
 
 use std::collections::HashSet;
 
-use reprise::{Model, Tokenizer};
+use reprise::Tokenizer;
 
 const ESCAPED: &str = "bytes:";
 
 pub struct TokenNames {
-    model: Model,
+    tokenizer: Tokenizer,
     shadowed: HashSet<u32>,
 }
 
 impl TokenNames {
-    pub fn new(model: &Model) -> Self {
-        let tokenizer = model.tokenizer();
+    pub fn new(tokenizer: &Tokenizer) -> Self {
         let tokens = (0..tokenizer.vocab_size() as u32).map(|id| tokenizer.token_bytes(id));
-        Self { model: model.clone(), shadowed: shadowed(tokens) }
+        Self { tokenizer: tokenizer.within(usize::MAX), shadowed: shadowed(tokens) }
     }
 
     pub fn tokenizer(&self) -> &Tokenizer {
-        self.model.tokenizer()
+        &self.tokenizer
     }
 
     pub fn name(&self, id: u32) -> String {

@@ -3,11 +3,11 @@
 use std::sync::Arc;
 
 use axum::Router;
-use axum::body::Body;
 use axum::extract::State;
-use axum::http::StatusCode;
+use axum::http::{StatusCode, Uri};
 use axum::response::Response;
 use axum::routing::{MethodRouter, get, post};
+use percent_encoding::percent_decode_str;
 use reprise::Tokenizer;
 use serde::Serialize;
 use serde::de::IgnoredAny;
@@ -16,7 +16,9 @@ use serde_json::{Value, json};
 use crate::body;
 use crate::error::{Error, Result};
 use crate::fields::Fields;
+use crate::incoming::{Incoming, Purpose};
 use crate::openai::{self, Failure};
+use crate::served::Served;
 use crate::service::Service;
 
 /// Tokens that are spelt out in one reply.
@@ -31,14 +33,14 @@ pub fn routes() -> Router<Arc<Service>> {
 }
 
 fn answer_with(
-    reply: fn(&Service, &mut Fields<'_>) -> Result<String>,
+    reply: fn(&Served, &mut Fields<'_>) -> Result<String>,
 ) -> MethodRouter<Arc<Service>> {
-    post(async move |State(service): State<Arc<Service>>, body: Body| {
-        Ok::<_, Failure>(body::json(StatusCode::OK, service.count(body, reply).await?))
+    post(async move |request: Incoming| {
+        Ok::<_, Failure>(body::json(StatusCode::OK, request.prepare(Purpose::Count, reply).await?))
     })
 }
 
-fn tokenize(service: &Service, fields: &mut Fields<'_>) -> Result<String> {
+fn tokenize(served: &Served, fields: &mut Fields<'_>) -> Result<String> {
     #[derive(Serialize)]
     struct Tokenized<T> {
         tokens: Vec<T>,
@@ -46,19 +48,18 @@ fn tokenize(service: &Service, fields: &mut Fields<'_>) -> Result<String> {
         max_model_len: usize,
         token_strs: Option<Vec<String>>,
     }
-    fields.skip(&["model"]);
-    let tokenizer = service.tokenizer();
+    let tokenizer = served.tokenizer();
     let tokens = match fields.peek::<IgnoredAny>("messages")? {
-        Some(_) => service.encode_chat(openai::chat::read(service, fields)?)?,
+        Some(_) => served.encode_chat(openai::chat::read(served, fields)?)?,
         None => encode_text(tokenizer, fields)?,
     };
-    let (count, max_model_len) = (tokens.len(), service.engine().limit());
+    let (count, max_model_len) = (tokens.len(), served.engine().limit());
     let mut wants = |field| match fields.take(field)? {
         Some(true) => check_spelt(field, count).map(|()| true),
         _ => Ok(false),
     };
     let token_strs = wants("return_token_strs")?.then(|| {
-        let names = service.token_names();
+        let names = served.token_names();
         tokens.iter().map(|&id| names.name(id)).collect()
     });
     if !wants("with_pieces")? {
@@ -103,9 +104,8 @@ fn encode_text(tokenizer: &Tokenizer, fields: &mut Fields<'_>) -> Result<Vec<u32
     Ok(tokens)
 }
 
-fn detokenize(service: &Service, fields: &mut Fields<'_>) -> Result<String> {
-    fields.skip(&["model"]);
-    let (tokenizer, tokens) = (service.tokenizer(), fields.require::<Vec<u32>>("tokens")?);
+fn detokenize(served: &Served, fields: &mut Fields<'_>) -> Result<String> {
+    let (tokenizer, tokens) = (served.tokenizer(), fields.require::<Vec<u32>>("tokens")?);
     check_spelt("tokens", tokens.len())?;
     let size = tokenizer.vocab_size();
     if let Some(id) = tokens.iter().find(|&&id| id as usize >= size) {
@@ -120,13 +120,19 @@ fn check_spelt(field: &'static str, count: usize) -> Result<()> {
     if count > MAX_SPELT { Err(Error::invalid(field, problem())) } else { Ok(()) }
 }
 
-fn apply_template(service: &Service, fields: &mut Fields<'_>) -> Result<String> {
-    let prompt = service.engine().model().render_chat(&openai::chat::read(service, fields)?)?;
+fn apply_template(served: &Served, fields: &mut Fields<'_>) -> Result<String> {
+    let prompt = served.engine().model().render_chat(&openai::chat::read(served, fields)?)?;
     Ok(json!({ "prompt": prompt }).to_string())
 }
 
-async fn info(State(service): State<Arc<Service>>) -> Result<Response, Failure> {
-    let tokenizer = service.tokenizer();
+/// A GET has no body, so it names its model in the query.
+async fn info(State(service): State<Arc<Service>>, uri: Uri) -> Result<Response, Failure> {
+    let name =
+        uri.query().and_then(|query| query.split('&').find_map(|it| it.strip_prefix("model=")));
+    let name = name.map(|name| percent_decode_str(name).decode_utf8_lossy());
+    let named = service.models.find(name.as_deref()).await?;
+    let lease = service.models.residency.lease(&named.offer).await?;
+    let tokenizer = lease.engine.model().tokenizer();
     let tokens = tokenizer.encode("a").map_err(Error::from)?;
     let bos = tokens.first().filter(|&&id| tokenizer.is_special(id));
     let spell = |&id: &u32| tokenizer.decode(&[id]);
@@ -135,7 +141,7 @@ async fn info(State(service): State<Arc<Service>>) -> Result<Response, Failure> 
         "eos_token": tokenizer.end_tokens().first().map(spell),
         "chat_template": tokenizer.chat_template(false),
         "vocab_size": tokenizer.vocab_size(),
-        "model_max_length": service.engine().limit(),
+        "model_max_length": lease.engine.limit(),
     });
     Ok(body::json(StatusCode::OK, info.to_string()))
 }

@@ -37,6 +37,10 @@ mod storage;
 
 #[doc(hidden)]
 pub use crate::chat::may_hold_text;
+#[doc(hidden)]
+pub use crate::memory::{Size, at_hand as memory_at_hand};
+#[doc(hidden)]
+pub use crate::options::Share;
 pub use reprise_backend::KvType;
 #[doc(hidden)]
 pub use reprise_text::replace_lone_surrogates;

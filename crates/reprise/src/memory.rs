@@ -11,6 +11,8 @@ use crate::options::Limits;
 
 /// Left for what no limit bounds: threads' stacks, ordinary requests, and the kernel's own tables.
 pub const RESERVE: u64 = 6 << 20;
+/// The memory that is assumed where the system does not say.
+pub const ASSUMED_BYTES: u64 = 4 << 30;
 /// The pool is touched a huge page at a time.
 const HUGE_PAGE: u64 = 2 << 20;
 /// What the page table and the prefix tree keep for a page, beside a hidden vector.
@@ -19,12 +21,9 @@ const PAGE_RECORDS: u64 = 1024;
 const SEQUENCES: u64 = 64;
 
 /// The most memory that a model's cache and steps come to touch within `limits`, beside its weights.
-/// It errs on the high side. A GPU takes its memory at once and refuses what it lacks, so that counts as 0.
+/// It errs on the high side.
 pub fn footprint(model: &Model, limits: Limits) -> u64 {
     let (plan, backend, info) = (model.network().plan(), model.backend(), model.info());
-    if backend.most_pages(plan).is_some() {
-        return 0;
-    }
     let (threads, hidden) = (backend.threads() as u64, 4 * info.hidden_size as u64);
     // The CPU pads a page to an odd multiple of 4 KiB.
     let stride = ((plan.page_bytes() as u64).div_ceil(4096) | 1) * 4096;
@@ -76,6 +75,11 @@ impl fmt::Display for Size {
             units.into_iter().find(|(_, shift)| self.0 as u64 >> shift > 0).unwrap_or(units[2]);
         write!(f, "{:.1} {unit}", self.0 / f64::from(1 << shift))
     }
+}
+
+/// The bytes that this process can still use, or a guess.
+pub fn at_hand() -> u64 {
+    measured().unwrap_or(ASSUMED_BYTES)
 }
 
 /// Bytes that are free or reclaimable, within the limits of the process's control groups.

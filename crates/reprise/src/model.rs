@@ -20,7 +20,8 @@ use crate::cache::Geometry;
 use crate::chat::{Demands, Dialect};
 use crate::grammar::{Compiler, Constraint};
 use crate::{
-    Chat, Context, ContextOptions, Error, Grammar, Loader, Message, Result, Sampling, Tokenizer,
+    Chat, Context, ContextOptions, Error, GenerateOptions, Grammar, Loader, Message, Result,
+    Sampling, Tokenizer,
 };
 
 /// Weights, a tokenizer and a pool of threads. Clones share them, and so do all contexts and engines.
@@ -107,6 +108,21 @@ impl Model {
     /// The sampling settings that the model's files recommend.
     pub fn sampling(&self) -> Sampling {
         self.0.sampling.clone()
+    }
+
+    /// The same, with the stop strings and the limit on tokens that a model from Ollama's store may have.
+    pub fn options(&self) -> GenerateOptions {
+        let mut options = GenerateOptions::new(self.sampling());
+        if let Some(modelfile) = self.tokenizer().modelfile() {
+            (options.stop, options.max_tokens) = (modelfile.stop.clone(), modelfile.max_tokens);
+        }
+        options
+    }
+
+    /// Whether its chat template shows that it reasons.
+    #[doc(hidden)]
+    pub fn reasons(&self) -> bool {
+        self.dialect(false).reasons
     }
 
     /// Its sizes and number types.

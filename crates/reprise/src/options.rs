@@ -1,7 +1,10 @@
 //! The limits of a context or an engine.
 
+mod share;
+
 use std::ops::RangeInclusive;
 
+pub use self::share::Share;
 use crate::cache::Geometry;
 use crate::error::DeviceError;
 use crate::{Error, Model, Result, memory};
@@ -11,8 +14,6 @@ const DEFAULT_BATCH: usize = 288;
 const SHRINKING_BATCHES: [usize; 5] = [DEFAULT_BATCH, 144, 72, 36, 18];
 /// Where memory is short, a context below this is of no use unless it was asked for.
 const LEAST_CONTEXT: usize = 256;
-/// The memory that is assumed where the system does not say.
-const ASSUMED_BYTES: u64 = 4 << 30;
 const MAX_BATCH: usize = 8192;
 /// Each sequence reserves address space for a whole context, whatever length a model's files claim.
 const MAX_CONTEXT: usize = 1 << 21;
@@ -97,7 +98,7 @@ fn lengths(model: &Model, options: &ContextOptions, longest: usize) -> Result<(u
 impl EncoderLimits {
     pub fn new(model: &Model, options: &ContextOptions) -> Result<Self> {
         let (batch, context) = lengths(model, options, MAX_ENCODED)?;
-        let at_hand = memory::measured().unwrap_or(ASSUMED_BYTES);
+        let at_hand = memory::at_hand();
         let needed = memory::activations(model.encoder().plan(), batch + context) + memory::RESERVE;
         if needed > at_hand && options.cache_size.is_none() {
             let [needed, at_hand] = [needed, at_hand].map(|it| memory::Size(it as f64));
@@ -126,7 +127,7 @@ impl Limits {
                 let usual = bytes_for(wanted).saturating_mul(DEVICE_CONTEXTS).min(DEVICE_BYTES);
                 return usual.min(most as u64 * page_bytes).max(least);
             }
-            let at_hand = at_hand.unwrap_or(ASSUMED_BYTES);
+            let at_hand = at_hand.unwrap_or(memory::ASSUMED_BYTES);
             // Of an embedder's texts, little but a prompt is ever seen again.
             let spare = if model.is_for_retrieval() { 2 * VECTOR_BYTES } else { u64::MAX };
             let usual = (at_hand / 4).min(bytes_for(wanted).saturating_add(spare));
@@ -136,7 +137,7 @@ impl Limits {
         Error::check("cache_size", bytes, bytes >= least, remedy)?;
 
         let pages = (bytes / page_bytes).min(MAX_PAGES) as usize;
-        let sizing = Sizing { model, options, geometry, wanted };
+        let sizing = Sizing { model, options, geometry, wanted, counts_devices: false };
         let mut limits = sizing.limits(pages, batch);
         if let Some(at_hand) = at_hand.filter(|&at_hand| sizing.footprint(limits) > at_hand) {
             limits = sizing.shrink(limits, at_hand)?;
@@ -175,6 +176,8 @@ struct Sizing<'a> {
     geometry: Geometry,
     /// The longest context that is of use.
     wanted: usize,
+    /// Whether a GPU's memory counts. It is not the memory at hand, and a GPU refuses at once what it lacks.
+    counts_devices: bool,
 }
 
 impl Sizing<'_> {
@@ -191,11 +194,13 @@ impl Sizing<'_> {
 
     /// All that the process may come to need within `limits`, beside what it has now.
     fn footprint(&self, limits: Limits) -> u64 {
-        let own = memory::footprint(self.model, limits);
+        let footprint = |model: &Model, limits| {
+            let is_on_host = model.backend().most_pages(model.network().plan()).is_none();
+            if is_on_host || self.counts_devices { memory::footprint(model, limits) } else { 0 }
+        };
+        let own = footprint(self.model, limits);
         let draft = match &self.options.speculation {
-            Speculation::Draft(draft) => {
-                memory::footprint(draft, limits.for_draft(self.model, draft))
-            }
+            Speculation::Draft(draft) => footprint(draft, limits.for_draft(self.model, draft)),
             _ => 0,
         };
         match own.saturating_add(draft) {
@@ -205,14 +210,14 @@ impl Sizing<'_> {
         }
     }
 
-    /// Lowers the sizes that the options leave open, until all fits in `at_hand` bytes.
-    fn shrink(&self, usual: Limits, at_hand: u64) -> Result<Limits> {
-        let ContextOptions { context, cache_size, batch_size, .. } = self.options;
+    /// Lowers the sizes that the options leave open, until all fits in `at_hand` bytes. If nothing does, the error has the
+    /// smallest limits.
+    fn fit(&self, usual: Limits, at_hand: u64) -> Result<Limits, Limits> {
+        let ContextOptions { cache_size, batch_size, .. } = self.options;
         let batches = batch_size.as_ref().map_or(&SHRINKING_BATCHES[..], std::slice::from_ref);
-        let shortest = context.unwrap_or(self.wanted.min(LEAST_CONTEXT));
         let least_pages = |batch| match cache_size {
             Some(_) => usual.pages,
-            None => self.geometry.pages_for(shortest, batch),
+            None => self.geometry.pages_for(self.shortest(), batch),
         };
         let most_that_fits = |&batch: &usize| {
             let fits = |pages| self.footprint(self.limits(pages, batch)) <= at_hand;
@@ -222,24 +227,39 @@ impl Sizing<'_> {
         let fitting: Vec<_> = batches.iter().filter_map(most_that_fits).collect();
         // Smaller steps are slower, so they have to buy a context that is clearly longer.
         let longest = fitting.iter().map(|limits| limits.context).max().unwrap_or(0);
-        if let Some(limits) = fitting.into_iter().find(|it| it.context >= longest - longest / 8) {
-            if limits.batch < usual.batch {
-                tracing::info!("memory is short, so a step takes {} tokens at most", limits.batch);
-            }
-            return Ok(limits);
-        }
-
+        let best = fitting.into_iter().find(|it| it.context >= longest - longest / 8);
         let batch = batches[batches.len() - 1];
-        let least = self.limits(least_pages(batch), batch);
+        best.ok_or_else(|| self.limits(least_pages(batch), batch))
+    }
+
+    /// The shortest context that is of use.
+    fn shortest(&self) -> usize {
+        self.options.context.unwrap_or(self.wanted.min(LEAST_CONTEXT))
+    }
+
+    /// The same, for the memory that the process has. A cache size that was given is kept even if it does not fit.
+    fn shrink(&self, usual: Limits, at_hand: u64) -> Result<Limits> {
+        let least = match self.fit(usual, at_hand) {
+            Ok(limits) => {
+                if limits.batch < usual.batch {
+                    tracing::info!(
+                        "memory is short, so a step takes {} tokens at most",
+                        limits.batch
+                    );
+                }
+                return Ok(limits);
+            }
+            Err(least) => least,
+        };
         let [needed, at_hand] = [self.footprint(least), at_hand].map(|it| memory::Size(it as f64));
-        if cache_size.is_some() {
+        if self.options.cache_size.is_some() {
             tracing::warn!(
                 "a full cache and the working memory take {needed}, but only {at_hand} is at hand, so \
                  the system may end this process; lower the cache size, or leave it out"
             );
             return Ok(usual);
         }
-        Err(DeviceError::ContextTooLarge { context: shortest, needed, at_hand }.into())
+        Err(DeviceError::ContextTooLarge { context: self.shortest(), needed, at_hand }.into())
     }
 }
 

@@ -4,11 +4,10 @@ use std::path::{Path, PathBuf};
 use std::sync::atomic::{AtomicBool, Ordering};
 
 use anyhow::{Result, bail, ensure};
-use reprise::{Context, GenerateOptions};
 use reprise_surface::options::StopOptions;
 
 use crate::conversation::Conversation;
-use crate::flags::{Flags, ModelFlags, Runtime, SamplingFlags};
+use crate::flags::{Flags, Lora, ModelFlags, Runtime, SamplingFlags};
 use crate::lines::Lines;
 use crate::output;
 
@@ -28,6 +27,8 @@ static INTERRUPT: AtomicBool = AtomicBool::new(true);
 pub struct Chat {
     #[command(flatten)]
     model: ModelFlags,
+    #[command(flatten)]
+    lora: Lora,
     /// Instructions that open the chat. They replace those of a saved chat
     #[arg(long, value_name = "TEXT")]
     system: Option<String>,
@@ -86,14 +87,15 @@ impl Chat {
                 folder.display()
             );
         }
-        let (model, limits) = self.runtime.load(&self.model)?;
+        let (model, context) = self.runtime.context(&self.model, &self.lora)?;
         ensure!(
             model.tokenizer().has_chat_template(),
             "the model has no chat template; use its instruct version, --chat-template or `reprise run --raw`"
         );
-        let mut options = GenerateOptions::new(self.sampling.for_answers(&model)?);
+        let mut options = model.options();
+        options.sampling = Some(self.sampling.for_answers(&model)?);
         self.stopping.0.apply(&mut options);
-        let mut conversation = Conversation::new(Context::new(&model, &limits)?, options);
+        let mut conversation = Conversation::new(context, options);
         if let Some(path) = &self.state {
             conversation.keep_in(path)?;
         }

@@ -4,13 +4,13 @@ use std::sync::atomic::AtomicBool;
 use std::time::{Duration, Instant};
 
 use anyhow::{Result, ensure};
-use reprise::{ChatRequest, Context, GenerateOptions, Token, Tokenizer};
+use reprise::{ChatRequest, Token, Tokenizer};
 use reprise_surface::context::ContextRequest;
 use reprise_surface::options::{GuidanceOptions, LogprobOptions, StopOptions};
 use serde_json::{Value, json};
 
 use super::tokenize::piece;
-use crate::flags::{Flags, Form, ModelFlags, Runtime, SamplingFlags};
+use crate::flags::{Flags, Form, Lora, ModelFlags, Runtime, SamplingFlags};
 use crate::input::Input;
 use crate::output;
 use crate::turn::{Echo, Turn};
@@ -22,6 +22,8 @@ use crate::turn::{Echo, Turn};
 pub struct Run {
     #[command(flatten)]
     model: ModelFlags,
+    #[command(flatten)]
+    lora: Lora,
     #[command(flatten)]
     prompt: Input,
     /// Continue the text as it is, without the chat template
@@ -55,8 +57,7 @@ impl Run {
             "the prompt is empty; give it as an argument, with --file or through a pipe"
         );
         let start = Instant::now();
-        let (model, limits) = self.runtime.load(&self.model)?;
-        let mut context = Context::new(&model, &limits)?;
+        let (model, mut context) = self.runtime.context(&self.model, &self.lora)?;
         let load = start.elapsed();
 
         let tokenizer = model.tokenizer();
@@ -72,7 +73,8 @@ impl Run {
             chat.format = grammar.clone();
             chat
         };
-        let mut options = GenerateOptions::new(self.sampling.for_answers(&model)?);
+        let mut options = model.options();
+        options.sampling = Some(self.sampling.for_answers(&model)?);
         self.stopping.0.apply(&mut options);
         options.logprobs = self.logprobs.0.alternatives();
         let limit = context.limit();

@@ -19,6 +19,9 @@ pub struct Access {
     /// Answer to this name beside localhost and IP addresses, or * for all. May be repeated
     #[arg(long, value_name = "NAME", value_delimiter = ',', value_parser = host)]
     pub allow_host: Vec<String>,
+    /// Let clients pull and delete models, even with keys, these two flags or a --host beyond loopback
+    #[arg(long)]
+    pub allow_management: bool,
 }
 
 impl Access {

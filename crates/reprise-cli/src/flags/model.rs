@@ -2,9 +2,10 @@
 
 use std::path::{Path, PathBuf};
 
-use reprise::{ContextOptions, Device, KvType, Loader, Model, Result, Speculation};
+use reprise::{Context, ContextOptions, Device, KvType, Loader, Model, Result, Speculation};
 use reprise_surface::options::OptionValue;
 
+use super::adapter::{Adapter, Lora};
 use super::parse::{self, MAX_TOKENS};
 use crate::progress;
 
@@ -18,7 +19,7 @@ pub struct Threads {
 
 impl Threads {
     /// A loader on these threads, which shows its progress.
-    pub fn loader(&self, model: &Path) -> Loader<'static> {
+    pub fn loader<'a>(&self, model: &Path) -> Loader<'a> {
         let loader = Model::loader(model).on_progress(progress::files());
         match self.threads {
             Some(threads) => loader.threads(threads),
@@ -31,10 +32,16 @@ impl Threads {
 #[derive(clap::Args)]
 #[group(args = ["model", "threads", "device", "kv"])]
 pub struct ModelFlags {
-    /// A hub id (owner/repo) or URL, a folder or a .gguf file. A suffix like :Q4_K_M picks or makes that quantisation
+    /// A hub id (owner/repo) or URL, a name in Ollama's store, a folder or a .gguf file. A suffix like :Q4_K_M picks or makes that quantisation
     pub model: PathBuf,
     #[command(flatten)]
-    threads: Threads,
+    hardware: Hardware,
+}
+
+#[derive(clap::Args)]
+pub struct Hardware {
+    #[command(flatten)]
+    pub threads: Threads,
     /// What the model runs on: cpu, gpu or gpu:N, as `reprise info` lists them [default: REPRISE_DEVICE, or cpu]
     #[arg(long, help_heading = "Resources")]
     device: Option<Device>,
@@ -55,9 +62,11 @@ impl ModelFlags {
 
     /// A second model, with the same flags.
     pub fn load_other(&self, model: &Path) -> Result<Model> {
-        self.loader(model).load()
+        self.hardware.loader(model).load()
     }
+}
 
+impl Hardware {
     fn loader(&self, model: &Path) -> Loader<'static> {
         let loader = self.threads.loader(model).kv(self.kv);
         self.device.into_iter().fold(loader, Loader::device)
@@ -122,14 +131,38 @@ pub struct Runtime {
 }
 
 impl Runtime {
-    pub fn load(&self, model: &ModelFlags) -> Result<(Model, ContextOptions)> {
+    pub fn load(&self, flags: &ModelFlags) -> Result<(Model, ContextOptions)> {
+        self.open(&flags.hardware, &flags.model, &[], Loader::load)
+    }
+
+    /// Loads a model, and gives it an empty context that answers with the adapter, if there is one.
+    pub fn context(&self, flags: &ModelFlags, Lora { lora }: &Lora) -> Result<(Model, Context)> {
+        let (model, limits) =
+            self.open(&flags.hardware, &flags.model, lora.as_slice(), Loader::load)?;
+        let mut context = Context::new(&model, &limits)?;
+        if let Some(adapter) = lora {
+            context.set_adapter(Some(&adapter.name))?;
+        }
+        Ok((model, context))
+    }
+
+    /// Has `finish` load the model and its draft.
+    pub fn open(
+        &self,
+        hardware: &Hardware,
+        model: &Path,
+        adapters: &[Adapter],
+        finish: impl Fn(Loader<'static>) -> Result<Model>,
+    ) -> Result<(Model, ContextOptions)> {
         // The draft goes first, so that a mistake in its name shows before the longer download.
         let speculation = match &self.draft {
-            Some(draft) => Speculation::Draft(model.load_other(draft)?),
+            Some(draft) => Speculation::Draft(finish(hardware.loader(draft))?),
             None if self.no_speculation => Speculation::Off,
             None => Speculation::Context,
         };
-        let model = self.template.apply(model.loader(&model.model)).load()?;
-        Ok((model, self.limits.options(speculation)))
+        let loader = self.template.apply(hardware.loader(model));
+        let loader =
+            adapters.iter().fold(loader, |loader, it| loader.adapter(&it.name, &it.source));
+        Ok((finish(loader)?, self.limits.options(speculation)))
     }
 }

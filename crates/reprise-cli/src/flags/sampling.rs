@@ -10,7 +10,7 @@ pub type SamplingFlags = Flags<SamplingOptions>;
 
 impl SamplingFlags {
     /// The model's defaults with these flags over them, as the defaults of requests.
-    pub fn over(self, model: &Model) -> Result<Sampling> {
+    pub fn over(&self, model: &Model) -> Result<Sampling> {
         // It would set the window that DRY shares with the penalties, and a request may turn those on.
         let is_own_window =
             |&window: &Limit| window != Limit(Some(0)) && Some(window) != self.0.repeat_last_n;

@@ -46,7 +46,7 @@ impl FlagGroup for LogprobOptions {}
 impl FlagGroup for EmbedOptions {}
 
 /// An option's flag, without its dashes.
-fn flag_name(option: &str) -> String {
+pub fn flag_name(option: &str) -> String {
     match option {
         "repeat_last_n" => "penalty-window".into(),
         "dry_sequence_breakers" => "dry-breaker".into(),

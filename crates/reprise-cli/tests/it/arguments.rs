@@ -25,7 +25,8 @@ fn mistakes_are_refused_before_the_model_is_fetched() {
         ("chat no/model --state absent/chat", "no folder 'absent'"),
         ("serve no/model --mirostat-eta 0.2", "--mirostat-tau"),
         ("serve no/model --disk-cache 64", "64MiB"),
-        ("serve no/model --max-tokens 5", "unexpected argument"),
+        ("serve no/model --logprobs 5", "unexpected argument"),
+        ("serve no/model --keep-alive soon", "like 30m"),
         ("serve no/model --api-key a,,b", "--api-key has a key that is empty"),
         ("serve no/model --allow-origin example.org", "a scheme and a host"),
         ("serve no/model --allow-host example.org:80", "without scheme or port"),
@@ -76,7 +77,7 @@ fn every_command_has_help() {
     let sandbox = Sandbox::new();
     for name in ["run", "chat", "serve", "info", "tokenize", "bench"] {
         let help = sandbox.run(&format!("{name} --help")).ok().stdout;
-        let model = if name == "info" { "[MODEL]" } else { "<MODEL>" };
+        let model = if matches!(name, "info" | "serve") { "[MODEL]" } else { "<MODEL>" };
         assert!(help.contains(&format!("{name} [OPTIONS] {model}")), "{help}");
     }
 }

@@ -18,5 +18,6 @@ mod reasoning;
 mod repositories;
 mod run;
 mod serve;
+mod several;
 mod suffix;
 mod support;

@@ -51,7 +51,7 @@ fn create_from(sandbox: &Sandbox, place: &str, weights: &[u8], others: &[(&str, 
 }
 
 /// The tiny model as `tiny:latest`.
-fn create(sandbox: &Sandbox, others: &[(&str, &str)]) -> PathBuf {
+pub fn create(sandbox: &Sandbox, others: &[(&str, &str)]) -> PathBuf {
     create_from(sandbox, &format!("{LIBRARY}/tiny/latest"), &weights(), others)
 }
 

@@ -2,6 +2,7 @@
 
 use std::fs;
 use std::path::Path;
+use std::process::Command;
 
 use crate::hub::Mock;
 use crate::support::{MODEL, Outcome, Sandbox};
@@ -31,10 +32,14 @@ impl Online {
     }
 
     pub fn run_within(&self, limit: &str, line: &str) -> Outcome {
+        Outcome::of(self.command(line).env("REPRISE_MAX_WEIGHTS", limit).spawn().unwrap())
+    }
+
+    pub fn command(&self, line: &str) -> Command {
         let mut command = self.sandbox.command(line);
         command.env("HF_ENDPOINT", &self.hub.hub.endpoint).env("HF_HUB_OFFLINE", "0");
         command.env("no_proxy", "*").env("HF_HUB_DISABLE_IMPLICIT_TOKEN", "1");
-        Outcome::of(command.env("REPRISE_MAX_WEIGHTS", limit).spawn().unwrap())
+        command
     }
 
     pub fn names(&self) -> Vec<String> {

@@ -1,3 +1,4 @@
+use std::cell::RefCell;
 use std::io::{BufRead, BufReader};
 use std::net::TcpListener;
 use std::process::{Child, ChildStderr, Command};
@@ -7,10 +8,12 @@ use serde_json::{Value, json};
 use crate::support::{MODEL, Outcome, Sandbox};
 
 /// Is killed when it is dropped, as by `kill -9`.
-struct Server {
+pub struct Server {
     child: Child,
     url: String,
-    log: BufReader<ChildStderr>,
+    log: RefCell<BufReader<ChildStderr>>,
+    /// The lines of the log that have been read.
+    seen: RefCell<Vec<String>>,
 }
 
 impl Server {
@@ -18,18 +21,48 @@ impl Server {
         Self::spawn(sandbox.command(&format!("serve MODEL --port 0 {flags}")))
     }
 
-    fn spawn(mut command: Command) -> Self {
+    pub fn spawn(mut command: Command) -> Self {
         let mut child = command.spawn().unwrap();
-        let mut log = BufReader::new(child.stderr.take().unwrap());
-        let address = |line: String| Some(line.split_once("listening on ")?.1.to_owned());
-        let url = (&mut log).lines().find_map(|line| address(line.unwrap())).unwrap();
-        Self { child, url, log }
+        let log = BufReader::new(child.stderr.take().unwrap()).into();
+        let mut server = Self { child, url: String::new(), log, seen: RefCell::default() };
+        let line = server
+            .log_until("listening on ", 1)
+            .pop()
+            .unwrap_or_else(|| panic!("{}", server.whole_log()));
+        server.url = line.split_once("listening on ").unwrap().1.to_owned();
+        server
     }
 
-    fn complete(&self, request: &Value) -> Value {
-        let post = ureq::post(format!("{}/v1/completions", self.url)).config().proxy(None).build();
-        let mut response = post.content_type("application/json").send(request.to_string()).unwrap();
-        serde_json::from_str(&response.body_mut().read_to_string().unwrap()).unwrap()
+    /// Reads on until so many lines have had these words, or the log ends, and gives those lines.
+    pub fn log_until(&self, words: &str, count: usize) -> Vec<String> {
+        let (log, mut seen) = (&mut *self.log.borrow_mut(), self.seen.borrow_mut());
+        let lines = log.lines().map(Result::unwrap).inspect(|line| seen.push(line.clone()));
+        lines.filter(|line| line.contains(words)).take(count).collect()
+    }
+
+    /// All that has been read of the log.
+    pub fn whole_log(&self) -> String {
+        self.seen.borrow().join("\n")
+    }
+
+    /// The status and the JSON of the reply. Null is no body.
+    pub fn send(&self, method: &str, route: &str, body: &Value) -> (u16, Value) {
+        let agent = ureq::Agent::config_builder()
+            .http_status_as_error(false)
+            .proxy(None)
+            .allow_non_standard_methods(true);
+        let request =
+            ureq::http::Request::builder().method(method).uri(format!("{}{route}", self.url));
+        let response = match body {
+            Value::Null => agent.build().new_agent().run(request.body(()).unwrap()),
+            _ => agent.build().new_agent().run(request.body(body.to_string()).unwrap()),
+        };
+        let response = response.unwrap().map(|mut body| body.read_to_string().unwrap());
+        (response.status().as_u16(), response.body().parse().unwrap_or_default())
+    }
+
+    pub fn complete(&self, request: &Value) -> Value {
+        self.send("POST", "/v1/completions", request).1
     }
 
     /// The choices for a prompt of 300 tokens, and how many of those were cached.
@@ -94,19 +127,18 @@ fn a_low_soft_limit_on_files_is_raised() {
     let (mut server, _idle) = crowded_server("-Sn");
     assert_eq!(server.long_prompt().1, 0);
     server.child.kill().unwrap();
-    assert!(!(&mut server.log).lines().any(|line| line.unwrap().contains("cannot accept")));
+    assert!(server.log_until("cannot accept", 1).is_empty());
 }
 
 #[cfg(unix)]
 #[test]
 fn a_failed_accept_is_logged_once_and_the_server_recovers() {
     let (mut server, idle) = crowded_server("-n");
-    let is_warning = |line: std::io::Result<String>| line.unwrap().contains("cannot accept");
-    assert!((&mut server.log).lines().any(is_warning));
+    assert_eq!(server.log_until("cannot accept", 1).len(), 1);
     drop(idle);
     assert_eq!(server.long_prompt().1, 0);
     server.child.kill().unwrap();
-    assert!(!(&mut server.log).lines().any(is_warning));
+    assert!(server.log_until("cannot accept", 1).is_empty());
 }
 
 #[cfg(unix)]
@@ -146,4 +178,13 @@ fn the_disk_cache_outlives_a_kill() {
     let (choices, cached) = start().long_prompt();
     assert!(cached > 0);
     assert_eq!(choices, expected);
+}
+
+#[test]
+fn a_log_that_nobody_reads_does_not_stop_the_server() {
+    let sandbox = Sandbox::new();
+    let server = Server::start(&sandbox, &format!("--alias {}", "a".repeat(1000)));
+    for _ in 0..200 {
+        assert_eq!(server.send("POST", "/tokenize", &json!({ "prompt": "a" })).0, 200);
+    }
 }

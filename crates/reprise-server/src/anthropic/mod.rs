@@ -7,8 +7,6 @@ mod request;
 use std::sync::Arc;
 
 use axum::Router;
-use axum::body::Body;
-use axum::extract::State;
 use axum::http::StatusCode;
 use axum::response::{IntoResponse, Response};
 use axum::routing::post;
@@ -18,7 +16,7 @@ use self::reply::MessageWording;
 use crate::body;
 use crate::chat::{Delivery, RunningChat};
 use crate::error::Error;
-use crate::scope::Scope;
+use crate::incoming::{Incoming, Purpose};
 use crate::service::Service;
 
 /// What the paths of these routes start with.
@@ -28,30 +26,19 @@ pub fn routes() -> Router<Arc<Service>> {
     Router::new().route(ROUTE, post(create)).route("/v1/messages/count_tokens", post(count_tokens))
 }
 
-async fn create(
-    State(service): State<Arc<Service>>,
-    scope: Scope,
-    body: Body,
-) -> Result<Response, Failure> {
-    let delivery = service.prepare(body, move |service, fields| {
+async fn create(request: Incoming) -> Result<Response, Failure> {
+    let delivery = request.prepare(Purpose::Prompt, move |served, fields| {
         let is_streamed = fields.take("stream")?.unwrap_or(false);
         let wording = MessageWording::new(request::hides_thinking(fields)?);
-        let request = request::read(service, fields)?;
-        Ok(Delivery::new(
-            RunningChat::start(service, fields, request, scope)?,
-            wording,
-            is_streamed,
-        ))
+        let request = request::read(served, fields)?;
+        Ok(Delivery::new(RunningChat::start(served, fields, &request)?, wording, is_streamed))
     });
     Ok(delivery.await?.respond().await?)
 }
 
-async fn count_tokens(
-    State(service): State<Arc<Service>>,
-    body: Body,
-) -> Result<Response, Failure> {
-    let count = service.count(body, |service, fields| {
-        Ok(service.encode_chat(request::read(service, fields)?)?.len())
+async fn count_tokens(request: Incoming) -> Result<Response, Failure> {
+    let count = request.prepare(Purpose::Count, |served, fields| {
+        Ok(served.encode_chat(request::read(served, fields)?)?.len())
     });
     Ok(body::json(StatusCode::OK, json!({ "input_tokens": count.await? }).to_string()))
 }

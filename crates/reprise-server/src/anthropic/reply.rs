@@ -51,6 +51,8 @@ impl MessageWording {
 }
 
 impl Wording for MessageWording {
+    type Frame = Event;
+
     fn whole(&mut self, chat: &RunningChat) -> String {
         let mut message = joined(self.opening(chat), stop(chat));
         message["content"] =

@@ -9,7 +9,7 @@ use crate::chat::tools::{self, Function};
 use crate::chat::{self, Content};
 use crate::error::Result;
 use crate::fields::{self, Fields};
-use crate::service::Service;
+use crate::served::Served;
 use crate::structured::{Format, Slot};
 
 /// Fields that would change the reply, each with the value that does not.
@@ -42,11 +42,11 @@ pub fn hides_thinking(fields: &Fields<'_>) -> Result<bool> {
     Ok(fields.peek::<Value>("thinking")?.is_some_and(|thinking| thinking["display"] == "omitted"))
 }
 
-pub fn read(service: &Service, fields: &mut Fields<'_>) -> Result<ChatRequest> {
+pub fn read(served: &Served, fields: &mut Fields<'_>) -> Result<ChatRequest> {
     fields.refuse(UNSUPPORTED)?;
     let mut transcript = messages::transcript(fields.require("messages")?)?;
     transcript.instruct("system", fields.take::<Content>("system")?.into());
-    let mut request = chat::read(service, fields, transcript.into_request("messages")?)?;
+    let mut request = chat::read(served, fields, transcript.into_request("messages")?)?;
     let stops: Vec<String> = fields.take("stop_sequences")?.unwrap_or_default();
     request.options.stop.extend(stops.into_iter().filter(|stop| !stop.is_empty()));
 

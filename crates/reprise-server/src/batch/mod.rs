@@ -70,7 +70,8 @@ impl Batch {
         let Self { mut pending, mut results, mut tally } = self;
         // Lines that are no request fail first, so that the last result for a custom_id is its answer.
         pending.sort_by_key(|task| task.call.is_ok());
-        let routes = routes::all(Arc::new(Service::new(Arc::new(engine), options)), options);
+        let routes =
+            routes::all(Arc::new(Service::new(options.only(Arc::new(engine)), options)), options);
         let running = Cell::new(0);
         let lines = stream::iter(pending).map(|task| answer(task, &routes, &running));
         server::runtime()?.block_on(async {

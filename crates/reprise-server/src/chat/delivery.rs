@@ -2,18 +2,26 @@
 
 use axum::http::StatusCode;
 use axum::response::Response;
+use reprise_surface::answer::Change;
 
 use super::{RunningChat, Step};
 use crate::body;
 use crate::error::Result;
-use crate::sse::{self, Event, Source};
+use crate::stream::{self, Frame, Source};
 
 /// How a protocol words an answer.
 pub trait Wording: Send + 'static {
+    type Frame: Frame;
+
+    /// Is shown each new piece of text. If the answer is to end in it, gives the part to keep.
+    fn ends_within<'a>(&mut self, _chat: &RunningChat, _text: &'a str) -> Option<&'a str> {
+        None
+    }
+
     /// The JSON of a finished answer.
     fn whole(&mut self, chat: &RunningChat) -> String;
 
-    fn events(&mut self, chat: &RunningChat, step: Step) -> Vec<Event>;
+    fn events(&mut self, chat: &RunningChat, step: Step) -> Vec<Self::Frame>;
 }
 
 pub struct Delivery<W> {
@@ -36,10 +44,10 @@ impl<W: Wording> Delivery<W> {
 
     pub async fn respond(mut self) -> Result<Response> {
         if self.is_streamed {
-            return Ok(sse::respond(self));
+            return Ok(stream::respond(self));
         }
         loop {
-            match self.chat.advance().await.pop() {
+            match self.advance().await.pop() {
                 Some(Step::End) => {
                     return Ok(body::json(StatusCode::OK, self.wording.whole(&self.chat)));
                 }
@@ -48,13 +56,26 @@ impl<W: Wording> Delivery<W> {
             }
         }
     }
+
+    async fn advance(&mut self) -> Vec<Step> {
+        let mut steps = self.chat.advance().await;
+        if let Some(Step::Changed(Change::Grow { text, .. })) = steps.last_mut()
+            && let Some(kept) = self.wording.ends_within(&self.chat, text).map(str::len)
+        {
+            self.chat.cut_short(text.len() - kept);
+            text.truncate(kept);
+        }
+        steps
+    }
 }
 
 impl<W: Wording> Source for Delivery<W> {
-    async fn next(&mut self) -> Option<Vec<Event>> {
+    type Frame = W::Frame;
+
+    async fn next(&mut self) -> Option<Vec<W::Frame>> {
         let steps = match self.phase {
             Phase::New => vec![Step::Begin],
-            Phase::Open => self.chat.advance().await,
+            Phase::Open => self.advance().await,
             Phase::Over => return None,
         };
         let is_over = matches!(steps.last(), Some(Step::End | Step::Fail(_)));
@@ -62,7 +83,7 @@ impl<W: Wording> Source for Delivery<W> {
         Some(steps.into_iter().flat_map(|step| self.wording.events(&self.chat, step)).collect())
     }
 
-    fn keep_alive(&mut self) -> Vec<Event> {
+    fn keep_alive(&mut self) -> Vec<W::Frame> {
         self.wording.events(&self.chat, Step::Idle)
     }
 }

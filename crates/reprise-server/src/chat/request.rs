@@ -8,7 +8,7 @@ use serde_json::Value;
 use crate::error::{Error, Result};
 use crate::fields::Fields;
 use crate::generation;
-use crate::service::Service;
+use crate::served::Served;
 
 /// Fields that would change the reply, each with the value that does not.
 const UNSUPPORTED: &[(&str, &str)] =
@@ -17,7 +17,6 @@ const UNSUPPORTED: &[(&str, &str)] =
 /// Fields for a hosted service's accounts and caches.
 const WITHOUT_BEARING: &[&str] = &[
     "metadata",
-    "model",
     "prompt_cache_key",
     "prompt_cache_retention",
     "safety_identifier",
@@ -27,12 +26,13 @@ const WITHOUT_BEARING: &[&str] = &[
 
 /// Adds to a request's messages all but the tools, the choices and the log-probabilities.
 pub fn read(
-    service: &Service,
+    served: &Served,
     fields: &mut Fields<'_>,
     mut request: ChatRequest,
 ) -> Result<ChatRequest> {
     fields.skip(WITHOUT_BEARING);
     fields.refuse(UNSUPPORTED)?;
+    served.add_system(&mut request);
     let is_continued = request.messages.last().is_some_and(|message| message.role() == "assistant");
     for (field, implied) in
         [("continue_final_message", is_continued), ("add_generation_prompt", !is_continued)]
@@ -45,7 +45,7 @@ pub fn read(
 
     // The Responses protocol's name for `max_tokens`.
     let cap = fields.value("max_output_tokens", &[])?.map(|Limit(count)| count);
-    request.options = generation::read(service, fields, cap.flatten())?;
+    request.options = generation::read(served, fields, cap.flatten())?;
     if cap.is_some_and(|cap| cap != request.options.max_tokens) {
         return Err(Error::invalid("max_output_tokens", "differs from max_tokens; send one"));
     }

@@ -1,15 +1,14 @@
 //! A chat that the engine is answering.
 
-use futures_util::stream::{self, BoxStream, StreamExt};
-use reprise::{ChatEvent, ChatRequest};
+use futures_util::stream::{self, BoxStream, StreamExt, TryStreamExt};
+use reprise::{ChatRequest, Finish, GenerateOptions, Request};
 use reprise_surface::answer::{Answer, Change, Update};
 use serde_json::{Value, json};
 
 use crate::error::{Error, Result};
 use crate::fields::Fields;
 use crate::receipt;
-use crate::scope::Scope;
-use crate::service::Service;
+use crate::served::Served;
 
 /// The answer so far, what its reply says about it, and the events that are still to come.
 pub struct RunningChat {
@@ -18,7 +17,7 @@ pub struct RunningChat {
     pub fingerprint: String,
     /// The prompt, if token ids were asked for.
     pub prompt_ids: Option<Vec<u32>>,
-    events: BoxStream<'static, Result<ChatEvent>>,
+    events: BoxStream<'static, Result<Update>>,
 }
 
 /// What a stream has to tell.
@@ -33,36 +32,44 @@ pub enum Step {
 }
 
 impl RunningChat {
-    pub fn start(
-        service: &Service,
-        fields: &mut Fields<'_>,
-        mut request: ChatRequest,
-        scope: Scope,
-    ) -> Result<Self> {
-        let has_ids = fields.take("return_token_ids")?.unwrap_or(false);
-        request.scope = scope.0;
+    pub fn start(served: &Served, fields: &mut Fields<'_>, request: &ChatRequest) -> Result<Self> {
+        Self::of_chat(served, request, fields.take("return_token_ids")?.unwrap_or(false))
+    }
+
+    /// With `has_ids` it keeps the prompt's tokens.
+    pub fn of_chat(served: &Served, request: &ChatRequest, has_ids: bool) -> Result<Self> {
         // The clock starts before the prompt is encoded, since the client waits for that too.
-        let mut chat = Self::new(service, request.choices);
-        let chatting = service.chat(&request)?;
+        let mut chat = Self::new(served, request.choices);
+        let chatting = served.chat(request)?;
         chat.answer.seed = chatting.seed;
         chat.answer.meter.prompt = chatting.prompt.len();
         chat.prompt_ids = has_ids.then_some(chatting.prompt);
-        chat.events = chatting.events;
+        chat.events = chatting.events.map_ok(Update::Chat).boxed();
+        Ok(chat)
+    }
+
+    /// The continuation of a raw prompt, all of which is text.
+    pub fn of_prompt(served: &Served, prompt: Vec<u32>, options: GenerateOptions) -> Result<Self> {
+        let mut chat = Self::new(served, 1);
+        let submitted = served.submit(&Request::new(Vec::new(), options), &[&prompt])?;
+        chat.answer.seed = submitted.seeds[0];
+        chat.answer.meter.prompt = prompt.len();
+        chat.events = submitted.events.map_ok(|(_, event)| Update::Engine(event)).boxed();
         Ok(chat)
     }
 
     /// One that fails as soon as it has begun.
-    pub fn failing(service: &Service, error: Error) -> Self {
-        Self { events: stream::iter([Err(error)]).boxed(), ..Self::new(service, 1) }
+    pub fn failing(served: &Served, error: Error) -> Self {
+        Self { events: stream::iter([Err(error)]).boxed(), ..Self::new(served, 1) }
     }
 
-    fn new(service: &Service, choices: usize) -> Self {
+    fn new(served: &Served, choices: usize) -> Self {
         let mut answer = Answer::new(0, choices, 0);
         answer.new_call_id = Some(|| receipt::new_id("call_"));
         Self {
             answer,
-            model: service.name.clone(),
-            fingerprint: receipt::fingerprint(service),
+            model: served.name.clone(),
+            fingerprint: receipt::fingerprint(served),
             prompt_ids: None,
             events: stream::empty().boxed(),
         }
@@ -87,14 +94,20 @@ impl RunningChat {
         receipt
     }
 
+    /// Ends the one choice as a limit would, without its last so many bytes.
+    pub(super) fn cut_short(&mut self, bytes: usize) {
+        if let Some(block) = self.answer.choices[0].blocks.last_mut() {
+            block.text.truncate(block.text.len() - bytes);
+        }
+        self.events = stream::iter([Ok(Update::Finished(Finish::Length))]).boxed();
+    }
+
     /// Waits for an event, and records it.
     pub(super) async fn advance(&mut self) -> Vec<Step> {
         match self.events.next().await {
             None => vec![Step::End],
             Some(Err(error)) => vec![Step::Fail(error)],
-            Some(Ok(event)) => {
-                self.answer.record(Update::Chat(event)).into_iter().map(Step::Changed).collect()
-            }
+            Some(Ok(update)) => self.answer.record(update).into_iter().map(Step::Changed).collect(),
         }
     }
 }

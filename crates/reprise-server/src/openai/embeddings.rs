@@ -1,9 +1,5 @@
 //! `POST /v1/embeddings`.
 
-use std::sync::Arc;
-
-use axum::body::Body;
-use axum::extract::State;
 use axum::response::Response;
 use base64::prelude::{BASE64_STANDARD, Engine as _};
 use reprise::{Embeddings, Input};
@@ -14,10 +10,9 @@ use serde_json::Value;
 use super::Failure;
 use crate::body;
 use crate::error::Error;
+use crate::incoming::Incoming;
 use crate::prompt::Prompt;
 use crate::retrieval::{self, Size, Started};
-use crate::scope::Scope;
-use crate::service::Service;
 
 /// Fields of other servers that would change the vectors, each with the value that does not.
 const UNSUPPORTED: &[(&str, &str)] = &[
@@ -36,13 +31,9 @@ enum Format {
     Base64,
 }
 
-pub async fn create(
-    State(service): State<Arc<Service>>,
-    scope: Scope,
-    body: Body,
-) -> Result<Response, Failure> {
-    let answer = retrieval::answer(service, body, move |service, fields| {
-        fields.skip(&["model", "user"]);
+pub async fn create(request: Incoming) -> Result<Response, Failure> {
+    let answer = retrieval::answer(request, move |served, fields| {
+        fields.skip(&["user"]);
         fields.refuse(UNSUPPORTED)?;
         let format: Format = fields.take("encoding_format")?.unwrap_or_default();
         let expected = "a string, a list of token ids, or a list of either";
@@ -64,11 +55,13 @@ pub async fn create(
                     Input::Tokens(tokens)
                 }
             }));
-        request.truncate |= retrieval::asks_for_truncation(service, fields)?;
-        request.scope = scope.0;
+        request.truncate |= retrieval::asks_for_truncation(served, fields)?;
+        request.scope = served.scope.0;
         let places = Size { field: "input", inputs, bytes }.places()?;
-        let result = service.queue(places, |engine| engine.embed(&request)).map_err(explain)?;
-        let model = service.name.clone();
+        let result = served
+            .queue(places, |engine| engine.embed(&request), |it| &it.usage)
+            .map_err(explain)?;
+        let model = served.name.clone();
         Ok(Started { result, inputs, write: move |embeddings| reply(&embeddings, format, &model) })
     });
     Ok(answer.await?)

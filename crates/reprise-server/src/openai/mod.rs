@@ -19,6 +19,7 @@ use reprise_surface::options::{ChoiceOptions, Group};
 use serde::Deserialize;
 use serde_json::{Value, json};
 
+pub use self::scores::Scores;
 use crate::error::{Error, Result};
 use crate::fields::Fields;
 use crate::service::Service;
@@ -50,7 +51,7 @@ impl Failure {
     }
 
     /// Logs it, and gives its JSON.
-    fn report(&self) -> Value {
+    pub fn report(&self) -> Value {
         let (error, status) = (&self.0, self.0.status());
         error.log();
         let (message, code) = match error {
@@ -65,6 +66,7 @@ impl Failure {
             Error::Engine(reprise::Error::InputTooLong { .. }) => {
                 (format!("{error} with \"truncate\": true"), Some("context_length_exceeded"))
             }
+            Error::UnknownModel { .. } => (error.to_string(), Some("model_not_found")),
             Error::QueueFull { .. } => (error.to_string(), Some("rate_limit_exceeded")),
             Error::NotStored { field: "previous_response_id" } => {
                 (error.to_string(), Some("previous_response_not_found"))

@@ -3,38 +3,51 @@
 use std::sync::Arc;
 
 use axum::extract::State;
-use axum::http::StatusCode;
+use axum::http::{StatusCode, Uri};
 use axum::response::Response;
+use jiff::Timestamp;
+use percent_encoding::percent_decode_str;
 use serde_json::{Value, json};
 
+use super::Failure;
 use crate::body;
+use crate::models::Named;
 use crate::service::Service;
 
-pub async fn list(State(service): State<Arc<Service>>) -> Response {
-    let (data, name) = ([entry(&service)], &service.name);
-    let list = json!({
-        "object": "list", "data": data, "has_more": false, "first_id": name, "last_id": name,
-    });
-    body::json(StatusCode::OK, list.to_string())
+pub async fn list(State(service): State<Arc<Service>>) -> Result<Response, Failure> {
+    let (all, mut data) = (service.models.list().await?, Vec::new());
+    for named in all.iter() {
+        data.push(entry(&service, named).await);
+    }
+    let [first, last] = [all.first(), all.last()].map(|named| named.map(|named| &named.name));
+    let list = json!({ "object": "list", "data": data, "has_more": false, "first_id": first, "last_id": last });
+    Ok(body::json(StatusCode::OK, list.to_string()))
 }
 
-/// Any name stands for the one model, as it does in a request.
-pub async fn retrieve(State(service): State<Arc<Service>>) -> Response {
-    body::json(StatusCode::OK, entry(&service).to_string())
+/// The name means what it does in a request.
+pub async fn retrieve(State(service): State<Arc<Service>>, uri: Uri) -> Result<Response, Failure> {
+    let name = percent_decode_str(uri.path().trim_start_matches("/v1/models/")).decode_utf8_lossy();
+    let named = service.models.find(Some(&name)).await?;
+    Ok(body::json(StatusCode::OK, entry(&service, &named).await.to_string()))
 }
 
-fn entry(service: &Service) -> Value {
-    let context = service.engine().limit();
+/// A model that cannot be described is listed with nulls, so that a request for it gets the reason.
+async fn entry(service: &Service, Named { offer, name, is_adapter }: &Named) -> Value {
+    let description = service.models.describe(offer).await.ok();
+    let context = description.as_ref().map(|description| description.context);
+    let created = Timestamp::try_from(offer.modified).unwrap_or_default();
     json!({
-        "id": service.name,
+        "id": name,
         "object": "model",
-        "created": 0,
+        "created": created.as_second(),
         "owned_by": "reprise",
+        "parent": is_adapter.then_some(&offer.name),
+        "task": description.map(|description| description.task()),
         "max_model_len": context,
         "context_length": context,
         "type": "model",
-        "display_name": service.name,
-        "created_at": "1970-01-01T00:00:00Z",
+        "display_name": name,
+        "created_at": format!("{created:.0}"),
         "lifecycle": "active",
         "max_input_tokens": context,
     })

@@ -32,7 +32,9 @@ async function call(path, options = {}) {
 }
 
 export async function modelName() {
-  return (await (await call("v1/models")).json()).data[0].id;
+  const { data } = await (await call("v1/models")).json();
+  if (!data.length) throw new Error("The server has no model yet. Get one with reprise pull.");
+  return (data.find((model) => model.task === "chat") ?? data[0]).id;
 }
 
 /** Yields the chunks of an answer. */

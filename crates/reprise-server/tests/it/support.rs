@@ -7,7 +7,7 @@ use std::thread::JoinHandle;
 use std::time::Duration;
 
 use reprise::{Engine, EngineOptions, Model, Sampling, Stats};
-use reprise_server::{Options, Server};
+use reprise_server::{Models, Options, Server};
 use serde_json::Value;
 use tokio::sync::mpsc::{self, UnboundedSender};
 use ureq::Agent;
@@ -39,7 +39,16 @@ impl Running {
     pub fn with_model(model: &Model, options: Options) -> Self {
         let engine = Arc::new(Engine::new(model, &EngineOptions::default()).unwrap());
         let options = Options { port: 0, name: "tiny".into(), ..options };
-        let server = Server::bind(Arc::clone(&engine), options).unwrap();
+        Self::of(Server::bind(Arc::clone(&engine), options).unwrap(), engine)
+    }
+
+    /// The `engine` is then one that the server does not have.
+    pub fn with_models(models: Models, options: Options) -> Self {
+        let server = Server::bind_models(models, Options { port: 0, ..options }).unwrap();
+        Self::of(server, Arc::clone(&Self::new().engine))
+    }
+
+    fn of(server: Server, engine: Arc<Engine>) -> Self {
         let (address, (stop, mut signals)) = (server.address(), mpsc::unbounded_channel());
         let thread =
             std::thread::spawn(|| server.run(async move || signals.recv().await.unwrap_or(())));
@@ -75,14 +84,18 @@ impl Running {
         headers: &[(&str, &str)],
         body: &[u8],
     ) -> Response<String> {
-        let agent =
-            Agent::config_builder().http_status_as_error(false).proxy(None).build().new_agent();
+        let agent = Agent::config_builder()
+            .http_status_as_error(false)
+            .proxy(None)
+            .allow_non_standard_methods(true)
+            .build()
+            .new_agent();
         let request =
             Request::builder().method(method).uri(format!("http://{}{route}", self.address));
         let request =
             headers.iter().fold(request, |request, &(name, value)| request.header(name, value));
         let response = match method {
-            "GET" | "DELETE" | "OPTIONS" => agent.run(request.body(()).unwrap()),
+            "GET" | "DELETE" | "OPTIONS" if body.is_empty() => agent.run(request.body(()).unwrap()),
             _ => agent.run(request.body(body).unwrap()),
         };
         response.unwrap().map(|mut body| body.read_to_string().unwrap())

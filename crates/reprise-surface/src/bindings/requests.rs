@@ -77,7 +77,7 @@ impl Keys {
     }
 
     fn generation(&mut self, model: &Model, limit: usize) -> Result<GenerateOptions> {
-        let defaults = GenerateOptions::new(model.sampling());
+        let defaults = model.options();
         let encode =
             |text: String| crate::prompt::encode(model, &text, 0, limit).map_err(Error::from);
         let mut options = options::read_generation(self, defaults, encode)?;

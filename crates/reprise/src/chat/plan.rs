@@ -13,7 +13,8 @@ use crate::{Engine, Error, GenerateOptions, Model, Request, Result, Tokenizer};
 impl Model {
     /// The tokens that a chat's answer continues.
     pub fn encode_chat(&self, request: &ChatRequest) -> Result<Vec<u32>> {
-        Ok(self.tokenizer_for(request).encode_prompt(&self.prompt(request)?.rendered)?)
+        let tokens = self.tokenizer_for(request).encode_prompt(&self.prompt(request)?.rendered)?;
+        self.after_preceding(request, tokens)
     }
 
     /// Their text, for display.
@@ -25,6 +26,15 @@ impl Model {
     /// [`encode_chat`](Self::encode_chat)'s tokens. The text is the model's own, with its reasoning unparsed.
     pub fn chat_options(&self, request: &ChatRequest) -> Result<GenerateOptions> {
         Ok(self.plan(request, usize::MAX)?.1)
+    }
+
+    /// Puts the earlier turns before a prompt's `tokens`, which then need no BOS of their own.
+    fn after_preceding(&self, request: &ChatRequest, tokens: Vec<u32>) -> Result<Vec<u32>> {
+        if request.preceding.is_empty() {
+            return Ok(tokens);
+        }
+        let opening = self.tokenizer().encode("")?;
+        Ok([&request.preceding, tokens.strip_prefix(&opening[..]).unwrap_or(&tokens)].concat())
     }
 
     fn tokenizer_for(&self, request: &ChatRequest) -> Tokenizer {
@@ -54,7 +64,7 @@ impl Model {
         let (dialect, tokenizer) = (self.dialect(!request.tools.is_empty()), self.tokenizer());
         let prompt = self.prompt(request)?;
         let encoded = self.tokenizer_for(request).within(limit).encode_prompt(&prompt.rendered);
-        let tokens = encoded.map_err(Error::encoding)?;
+        let tokens = self.after_preceding(request, encoded.map_err(Error::encoding)?)?;
         let opening = prompt.opening(&tokens, dialect, tokenizer);
 
         let grammar = Rules { model: self, request, dialect, opening }.grammar()?;

@@ -45,6 +45,9 @@ pub struct ChatRequest {
     /// What an error calls each message, where a protocol counts them in its own way.
     #[doc(hidden)]
     pub origins: Vec<String>,
+    /// The tokens of earlier turns, for a protocol that keeps those and not the messages.
+    #[doc(hidden)]
+    pub preceding: Vec<u32>,
 }
 
 impl ChatRequest {
@@ -64,6 +67,7 @@ impl ChatRequest {
             adapter: None,
             cancel: Arc::default(),
             origins: Vec::new(),
+            preceding: Vec::new(),
         }
     }
 }

@@ -8,6 +8,7 @@ mod fit;
 mod gpu;
 mod name;
 mod new_file;
+mod preview;
 mod progress;
 
 use std::path::{Path, PathBuf};

@@ -3,29 +3,20 @@
 mod reply;
 mod request;
 
-use std::sync::Arc;
-
-use axum::body::Body;
-use axum::extract::State;
 use axum::response::Response;
 
 use self::reply::CompletionWording;
 pub use self::request::read;
 use super::{Failure, Streaming};
 use crate::chat::{Delivery, RunningChat};
-use crate::scope::Scope;
-use crate::service::Service;
+use crate::incoming::{Incoming, Purpose};
 
-pub async fn complete(
-    State(service): State<Arc<Service>>,
-    scope: Scope,
-    body: Body,
-) -> Result<Response, Failure> {
-    let delivery = service.prepare(body, move |service, fields| {
+pub async fn complete(request: Incoming) -> Result<Response, Failure> {
+    let delivery = request.prepare(Purpose::Prompt, move |served, fields| {
         let streaming = Streaming::read(fields)?;
-        let request = read(service, fields)?;
-        let names = request.options.logprobs.map(|_| service.token_names());
-        let chat = RunningChat::start(service, fields, request, scope)?;
+        let request = read(served, fields)?;
+        let names = request.options.logprobs.map(|_| served.token_names());
+        let chat = RunningChat::start(served, fields, &request)?;
         Ok(Delivery::new(chat, CompletionWording::new(names, streaming.has_usage), streaming.is_on))
     });
     Ok(delivery.await?.respond().await?)

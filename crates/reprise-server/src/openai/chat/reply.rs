@@ -121,6 +121,8 @@ impl<'a> CompletionBody<'a> {
 }
 
 impl Wording for CompletionWording {
+    type Frame = Event;
+
     fn whole(&mut self, chat: &RunningChat) -> String {
         let choices = chat.answer.choices.iter().enumerate().map(|(index, choice)| {
             let said = Said::Message(message(choice));

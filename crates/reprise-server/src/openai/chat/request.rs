@@ -10,7 +10,7 @@ use crate::chat::{self, Content, Origin, Role, Transcript, UnknownFields};
 use crate::error::{Error, Result};
 use crate::fields::Fields;
 use crate::openai::{read_choices, tool_choice};
-use crate::service::Service;
+use crate::served::Served;
 
 /// Fields that would change the reply, each with the value that does not.
 const UNSUPPORTED: &[(&str, &str)] = &[
@@ -54,7 +54,7 @@ struct Definition {
     function: Option<Function>,
 }
 
-pub fn read(service: &Service, fields: &mut Fields<'_>) -> Result<ChatRequest> {
+pub fn read(served: &Served, fields: &mut Fields<'_>) -> Result<ChatRequest> {
     // A prediction changes only the speed, and stored chats are for OpenAI's dashboard.
     fields.skip(&["prediction", "store"]);
     fields.refuse(UNSUPPORTED)?;
@@ -62,7 +62,7 @@ pub fn read(service: &Service, fields: &mut Fields<'_>) -> Result<ChatRequest> {
     if messages.iter().any(|message| message.function_call.is_some()) {
         return Err(Error::Unsupported { field: "function_call", remedy: "send tool_calls" });
     }
-    let mut request = chat::read(service, fields, transcript(messages)?.into_request("messages")?)?;
+    let mut request = chat::read(served, fields, transcript(messages)?.into_request("messages")?)?;
     request.choices = read_choices(fields)?;
     if let Some(verbosity) = fields.take::<String>("verbosity")? {
         request.variables.insert("verbosity".into(), verbosity.into());

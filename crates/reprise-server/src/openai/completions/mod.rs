@@ -4,28 +4,17 @@ mod logprobs;
 mod reply;
 mod request;
 
-use std::sync::Arc;
-
-use axum::body::Body;
-use axum::extract::State;
 use axum::http::StatusCode;
 use axum::response::Response;
 
 use super::Failure;
-use crate::scope::Scope;
-use crate::service::Service;
-use crate::{body, sse};
+use crate::incoming::{Incoming, Purpose};
+use crate::{body, stream};
 
-pub async fn complete(
-    State(service): State<Arc<Service>>,
-    scope: Scope,
-    body: Body,
-) -> Result<Response, Failure> {
-    let completion = service
-        .prepare(body, move |service, fields| request::start(service, fields, scope))
-        .await?;
+pub async fn complete(request: Incoming) -> Result<Response, Failure> {
+    let completion = request.prepare(Purpose::Prompt, request::start).await?;
     if completion.is_streamed() {
-        return Ok(sse::respond(completion));
+        return Ok(stream::respond(completion));
     }
     Ok(body::json(StatusCode::OK, completion.whole().await?))
 }

@@ -10,8 +10,8 @@ use super::logprobs::{Logprobs, Recorder};
 use crate::error::Result;
 use crate::openai::{Failure, Streaming, done, usage};
 use crate::receipt::{fingerprint, new_id, timings, unix_time};
-use crate::service::{Service, Submitted};
-use crate::{body, sse};
+use crate::served::{Served, Submitted};
+use crate::{body, sse, stream};
 
 /// A prompt, and its text if the reply repeats that.
 pub struct Source {
@@ -81,7 +81,7 @@ struct CompletionBody<'a> {
 
 impl Completion {
     pub fn new(
-        service: &Service,
+        served: &Served,
         Submitted { seeds, events }: Submitted,
         sources: Vec<Source>,
         shape: Shape,
@@ -92,13 +92,13 @@ impl Completion {
             id: new_id("cmpl-"),
             object: "text_completion",
             created: unix_time(),
-            model: service.name.clone(),
-            system_fingerprint: fingerprint(service),
+            model: served.name.clone(),
+            system_fingerprint: fingerprint(served),
             seed: seeds.first().copied().filter(|first| seeds.iter().all(|seed| seed == first)),
         };
         let choices = sources.len() * shape.per_prompt;
         let recorders = shape.logprobs.map_or(Vec::new(), |alternatives| {
-            vec![Recorder::new(service.token_names(), alternatives); choices]
+            vec![Recorder::new(served.token_names(), alternatives); choices]
         });
         let meter = Meter::start(sources.iter().map(|source| source.tokens.len()).sum(), choices);
         let open = vec![Some(Vec::new()); choices];
@@ -183,7 +183,9 @@ impl Completion {
     }
 }
 
-impl sse::Source for Completion {
+impl stream::Source for Completion {
+    type Frame = sse::Event;
+
     /// An error ends the stream, and cancels the other choices.
     async fn next(&mut self) -> Option<Vec<sse::Event>> {
         if self.is_over {

@@ -6,11 +6,10 @@ use reprise_surface::options::{Group, LogprobOptions};
 use super::reply::{Completion, Shape, Source};
 use crate::error::{Error, Result};
 use crate::fields::Fields;
-use crate::generation;
 use crate::openai::{Streaming, read_choices};
 use crate::prompt::Prompt;
-use crate::scope::Scope;
-use crate::service::Service;
+use crate::served::Served;
+use crate::{generation, infill};
 
 const DEFAULT_MAX_TOKENS: usize = 16;
 const MAX_CHOICES: usize = 256;
@@ -18,11 +17,10 @@ const MAX_CHOICES: usize = 256;
 const MAX_ECHOED_TOKENS: usize = 1 << 20;
 
 /// Fields that would change the reply, each with the value that does not.
-const UNSUPPORTED: &[(&str, &str)] =
-    &[("prompt_embeds", "null"), ("suffix", r#""""#), ("top_logprobs", "0")];
+const UNSUPPORTED: &[(&str, &str)] = &[("prompt_embeds", "null"), ("top_logprobs", "0")];
 
-pub fn start(service: &Service, fields: &mut Fields<'_>, scope: Scope) -> Result<Completion> {
-    fields.skip(&["model", "user"]);
+pub fn start(served: &Served, fields: &mut Fields<'_>) -> Result<Completion> {
+    fields.skip(&["user"]);
     fields.refuse(UNSUPPORTED)?;
     let streaming = Streaming::read(fields)?;
     let has_ids = fields.take("return_token_ids")?.unwrap_or(false);
@@ -37,8 +35,8 @@ pub fn start(service: &Service, fields: &mut Fields<'_>, scope: Scope) -> Result
         return Err(Error::invalid("prompt", problem));
     }
 
-    let tokenizer = service.tokenizer();
-    let mut options = generation::read(service, fields, Some(DEFAULT_MAX_TOKENS))?;
+    let tokenizer = served.tokenizer();
+    let mut options = generation::read(served, fields, Some(DEFAULT_MAX_TOKENS))?;
     options.logprobs = LogprobOptions::read(fields)?.alternatives();
     let is_echoed = fields.take("echo")?.unwrap_or(false);
     if is_echoed && options.logprobs > Some(1) {
@@ -46,9 +44,20 @@ pub fn start(service: &Service, fields: &mut Fields<'_>, scope: Scope) -> Result
         return Err(Error::invalid("logprobs", problem));
     }
 
+    let suffix = fields.take::<String>("suffix")?.filter(|suffix| !suffix.is_empty());
+    if suffix.is_some() {
+        options.stop_tokens.extend(tokenizer.infill_end_tokens());
+    }
+
     let mut sources = Vec::new();
     for prompt in prompts {
-        let tokens = prompt.encode(tokenizer)?;
+        let tokens = match (&prompt, &suffix) {
+            (_, None) => prompt.encode(tokenizer)?,
+            (Prompt::Text(prefix), Some(suffix)) if !is_echoed => {
+                infill::encode(served, "suffix", prefix, suffix, &[])?
+            }
+            _ => return Err(Error::invalid("suffix", "needs a prompt that is text, and no echo")),
+        };
         sources.push(Source { tokens, echo: is_echoed.then(|| prompt.into_text(tokenizer)) });
     }
     let echoed = choices * sources.iter().map(|source| source.tokens.len()).sum::<usize>();
@@ -61,10 +70,9 @@ pub fn start(service: &Service, fields: &mut Fields<'_>, scope: Scope) -> Result
     let logprobs = options.logprobs;
     let mut request = Request::new(Vec::new(), options);
     request.choices = choices;
-    request.scope = scope.0;
     request.score_prompt = is_echoed && logprobs.is_some();
     let prompts: Vec<_> = sources.iter().map(|source| &source.tokens[..]).collect();
-    let submitted = service.submit(&request, &prompts)?;
+    let submitted = served.submit(&request, &prompts)?;
     let shape = Shape { per_prompt: choices, logprobs, has_ids, streaming };
-    Ok(Completion::new(service, submitted, sources, shape))
+    Ok(Completion::new(served, submitted, sources, shape))
 }

@@ -10,8 +10,6 @@ mod store;
 
 use std::sync::Arc;
 
-use axum::body::Body;
-use axum::extract::State;
 use axum::http::{StatusCode, Uri};
 use axum::response::Response;
 use axum::routing::{get, post};
@@ -22,6 +20,7 @@ use self::store::Store;
 use super::Failure;
 use crate::body;
 use crate::error::Error;
+use crate::incoming::{Incoming, Purpose};
 use crate::scope::Scope;
 use crate::service::Service;
 
@@ -33,13 +32,11 @@ pub fn routes() -> Router<Arc<Service>> {
 }
 
 async fn create(
-    State(service): State<Arc<Service>>,
     Extension(store): Extension<Arc<Store>>,
-    scope: Scope,
-    body: Body,
+    request: Incoming,
 ) -> Result<Response, Failure> {
-    let delivery =
-        service.prepare(body, move |service, fields| request::start(service, fields, store, scope));
+    let delivery = request
+        .prepare(Purpose::Prompt, move |served, fields| request::start(served, fields, store));
     Ok(delivery.await?.respond().await?)
 }
 

@@ -79,6 +79,8 @@ impl ResponseWording {
 }
 
 impl Wording for ResponseWording {
+    type Frame = Event;
+
     fn whole(&mut self, chat: &RunningChat) -> String {
         self.finish(chat).to_string()
     }

@@ -15,8 +15,7 @@ use crate::error::{Error, Result};
 use crate::fields::Fields;
 use crate::openai::tool_choice;
 use crate::receipt::{new_id, unix_time};
-use crate::scope::Scope;
-use crate::service::Service;
+use crate::served::Served;
 use crate::structured::{Format, Slot};
 
 /// Fields that would change the reply, each with the value that does not.
@@ -29,15 +28,14 @@ const UNSUPPORTED: &[(&str, &str)] = &[
 ];
 
 pub fn start(
-    service: &Service,
+    served: &Served,
     fields: &mut Fields<'_>,
     store: Arc<Store>,
-    scope: Scope,
 ) -> Result<Delivery<ResponseWording>> {
     // These concern hosted tools, and padding against eavesdroppers.
     fields.skip(&["max_tool_calls", "stream_options"]);
     fields.refuse(UNSUPPORTED)?;
-    let head = read_head(service, fields)?;
+    let (head, scope) = (read_head(served, fields)?, served.scope);
     let is_streamed = fields.take("stream")?.unwrap_or(false);
 
     let mut transcript = Transcript::default();
@@ -66,7 +64,7 @@ pub fn start(
     let instructions: String = fields.take("instructions")?.unwrap_or_default();
     transcript.instruct("instructions", Text::from(instructions));
 
-    let mut request = chat::read(service, fields, transcript.into_request("input")?)?;
+    let mut request = chat::read(served, fields, transcript.into_request("input")?)?;
     if let Some(effort) = updated_effort {
         request.thinking.enabled = Some(effort != "none");
         request.thinking.effort = Some(effort).filter(|effort| effort != "none");
@@ -76,11 +74,11 @@ pub fn start(
     tools::offer(&mut request, tools, choice)?;
     read_output(fields, &mut request)?;
 
-    let names = request.options.logprobs.map(|_| service.token_names());
-    let chat = match RunningChat::start(service, fields, request, scope) {
+    let names = request.options.logprobs.map(|_| served.token_names());
+    let chat = match RunningChat::start(served, fields, &request) {
         // Agents look for this error in the stream, and then shorten their history.
         Err(error) if is_streamed && error.overflow().is_some() => {
-            RunningChat::failing(service, error)
+            RunningChat::failing(served, error)
         }
         chat => chat?,
     };
@@ -90,8 +88,9 @@ pub fn start(
 }
 
 /// What a response repeats of its request, with the defaults.
-fn read_head(service: &Service, fields: &Fields<'_>) -> Result<String> {
-    let mut head = json!({ "created_at": unix_time(), "model": service.name });
+fn read_head(served: &Served, fields: &Fields<'_>) -> Result<String> {
+    let sampling = served.defaults().generation.sampling.as_ref();
+    let mut head = json!({ "created_at": unix_time(), "model": served.name });
     for (name, default) in [
         ("instructions", Value::Null),
         ("max_output_tokens", Value::Null),
@@ -100,11 +99,11 @@ fn read_head(service: &Service, fields: &Fields<'_>) -> Result<String> {
         ("previous_response_id", Value::Null),
         ("reasoning", Value::Null),
         ("store", json!(true)),
-        ("temperature", json!(service.sampling.temperature)),
+        ("temperature", json!(sampling.map(|sampling| sampling.temperature))),
         ("text", json!({ "format": { "type": "text" } })),
         ("tool_choice", json!("auto")),
         ("tools", json!([])),
-        ("top_p", json!(service.sampling.top_p)),
+        ("top_p", json!(sampling.map(|sampling| sampling.top_p))),
     ] {
         head[name] = fields.peek(name)?.unwrap_or(default);
     }

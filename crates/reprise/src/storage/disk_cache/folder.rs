@@ -5,7 +5,7 @@ use std::io::{self, ErrorKind};
 use std::path::{Path, PathBuf};
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::mpsc::{Receiver, RecvTimeoutError};
-use std::sync::{Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError, Weak};
 use std::time::{Duration, Instant, SystemTime};
 
 use super::index::{Evicted, Index};
@@ -39,7 +39,21 @@ pub struct Folder {
 }
 
 impl Folder {
-    pub fn open(path: &Path, budget: u64) -> io::Result<Self> {
+    /// The process's one view of a folder. Engines share it, or each would fill the whole budget.
+    pub fn shared(path: &Path, budget: u64) -> io::Result<Arc<Self>> {
+        static OPEN: Mutex<Vec<Weak<Folder>>> = Mutex::new(Vec::new());
+        let mut open = OPEN.lock().unwrap_or_else(PoisonError::into_inner);
+        open.retain(|folder| folder.strong_count() > 0);
+        let is_same = |folder: &Arc<Self>| folder.path == path && folder.budget == budget;
+        if let Some(folder) = open.iter().filter_map(Weak::upgrade).find(is_same) {
+            return Ok(folder);
+        }
+        let folder = Arc::new(Self::open(path, budget)?);
+        open.push(Arc::downgrade(&folder));
+        Ok(folder)
+    }
+
+    fn open(path: &Path, budget: u64) -> io::Result<Self> {
         create(path)?;
         let (mut found, now) = (Vec::new(), SystemTime::now());
         for entry in fs::read_dir(path)?.flatten() {

@@ -94,7 +94,7 @@ impl DiskCache {
         Error::check("the disk cache's size", budget, budget >= least, expected)?;
 
         let start = || -> io::Result<Self> {
-            let folder = Arc::new(Folder::open(path, budget)?);
+            let folder = Folder::shared(path, budget)?;
             let (files, inbox) = mpsc::channel();
             let writers_folder = Arc::clone(&folder);
             let thread = std::thread::Builder::new()

@@ -1,0 +1,189 @@
+//! The file of `--config`: a table for each model, whose keys are that model's flags.
+//!
+//! A table is turned into arguments and parsed as they are, so a key takes just the values that its flag does.
+
+use std::collections::HashSet;
+use std::ffi::OsString;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use anyhow::{Context, Result, anyhow, bail, ensure};
+use clap::parser::ValueSource;
+use clap::{Arg, ArgMatches, Args, Command, FromArgMatches};
+use toml::{Table, Value};
+
+use super::source::Settings;
+use crate::flags::flag_name;
+use crate::input;
+
+/// A model to offer.
+pub struct Entry {
+    pub name: String,
+    pub aliases: Vec<String>,
+    pub model: PathBuf,
+    pub settings: Arc<Settings>,
+}
+
+/// The arguments of the command line, which hold for every model whose table does not say otherwise.
+pub struct Given(ArgMatches);
+
+impl Args for Given {
+    fn augment_args(command: Command) -> Command {
+        command
+    }
+
+    fn augment_args_for_update(command: Command) -> Command {
+        command
+    }
+}
+
+impl FromArgMatches for Given {
+    fn from_arg_matches(matches: &ArgMatches) -> Result<Self, clap::Error> {
+        Ok(Self(matches.clone()))
+    }
+
+    fn update_from_arg_matches(&mut self, matches: &ArgMatches) -> Result<(), clap::Error> {
+        self.0 = matches.clone();
+        Ok(())
+    }
+}
+
+impl Given {
+    fn words(&self, flag: &Arg) -> Vec<OsString> {
+        let id = flag.get_id().as_str();
+        let is_given = self.0.value_source(id) == Some(ValueSource::CommandLine);
+        self.0
+            .get_raw(id)
+            .filter(|_| is_given)
+            .into_iter()
+            .flatten()
+            .map(|value| word(flag, value))
+            .collect()
+    }
+}
+
+fn is_switch(flag: &Arg) -> bool {
+    flag.get_num_args().is_some_and(|count| !count.takes_values())
+}
+
+/// The argument that gives `flag` this value.
+fn word(flag: &Arg, value: impl Into<OsString>) -> OsString {
+    let mut word = OsString::from(format!("--{}", flag.get_long().unwrap_or_default()));
+    if !is_switch(flag) {
+        word.extend(["=".into(), value.into()]);
+    }
+    word
+}
+
+pub fn read(path: &Path, given: &Given) -> Result<Vec<Entry>> {
+    let text = input::read_file(path)?.replace("\r\n", "\n");
+    let folder = path.parent().unwrap_or(path);
+    parse(&text, folder, given).map_err(|cause| anyhow!("{}: {cause:#}", path.display()))
+}
+
+fn parse(text: &str, folder: &Path, given: &Given) -> Result<Vec<Entry>> {
+    let mut file: Table = text.parse().map_err(|cause: toml::de::Error| {
+        let line = cause.span().map_or(1, |span| text[..span.start].matches('\n').count() + 1);
+        anyhow!("line {line} is not valid TOML ({}); correct it", cause.message())
+    })?;
+    let models = file.remove("models");
+    if let Some(key) = file.keys().next() {
+        bail!(
+            "`{key}` stands outside the tables [models.NAME]; give what all models share as a flag"
+        );
+    }
+    let Some(Value::Table(models)) =
+        models.filter(|it| it.as_table().is_some_and(|it| !it.is_empty()))
+    else {
+        bail!("it names no model; add a table like [models.chat] with model = \"owner/repo\"");
+    };
+    let entry = |(name, table): (String, Value)| {
+        entry(&name, table, folder, given).with_context(|| format!("in [models.{name}]"))
+    };
+    models.into_iter().map(entry).collect()
+}
+
+fn entry(name: &str, table: Value, folder: &Path, given: &Given) -> Result<Entry> {
+    let Value::Table(mut table) = table else {
+        bail!("it must be a table, with model = \"owner/repo\"")
+    };
+    let model = table.remove("model").map_or(Ok(name.into()), Value::try_into::<String>);
+    let model = located(folder, &model.map_err(|_| anyhow!("`model` must be a string"))?);
+    let aliases = table.remove("aliases").map_or(Ok(Vec::new()), Value::try_into);
+    let aliases = aliases.map_err(|_| anyhow!("`aliases` must be a list of strings"))?;
+
+    let mut command =
+        Settings::augment_args(Command::new("models").no_binary_name(true).disable_help_flag(true));
+    command.build();
+    let (mut words, mut own) = (Vec::new(), HashSet::new());
+    for (key, value) in table {
+        ensure!(key != "threads", "the models share their threads; give --threads as a flag");
+        let long = flag_name(&key);
+        let flag = command.get_arguments().find(|flag| flag.get_long() == Some(&long));
+        let flag = flag.ok_or_else(|| match value {
+            Value::Table(_) => anyhow!(
+                "`{key}` is a table; put a name that has dots in quotes, as in [models.\"a.b\"]"
+            ),
+            _ => {
+                anyhow!("`{key}` is not one of a model's flags; `reprise serve --help` lists them")
+            }
+        })?;
+        own.insert(flag.get_id());
+        words.extend(
+            values(flag, value, folder)
+                .with_context(|| format!("`{key}`"))?
+                .iter()
+                .map(|it| word(flag, it)),
+        );
+    }
+    let others = command.get_arguments().filter(|flag| !own.contains(flag.get_id()));
+    words.extend(others.flat_map(|flag| given.words(flag)));
+    let settings = command
+        .try_get_matches_from(words)
+        .and_then(|matches| Settings::from_arg_matches(&matches));
+    let settings = Arc::new(settings.map_err(|error| anyhow!(crate::one_line(&error)))?);
+    Ok(Entry { name: name.into(), aliases, model, settings })
+}
+
+/// What a flag is given for a key's value, once for each time that it is repeated.
+fn values(flag: &Arg, value: Value, folder: &Path) -> Result<Vec<String>> {
+    let is_path = ["chat_template", "draft", "lora"].contains(&flag.get_id().as_str());
+    let plain = |value: Value| match value {
+        Value::String(text) if is_path => Ok(located(folder, &text).to_string_lossy().into_owned()),
+        Value::String(text) => Ok(text),
+        Value::Integer(_) | Value::Float(_) => Ok(value.to_string()),
+        _ => Err(anyhow!("it must be a string or a number")),
+    };
+    match value {
+        Value::Boolean(is_on) if is_switch(flag) => Ok(vec![String::new(); is_on.into()]),
+        _ if is_switch(flag) => bail!("it must be true or false"),
+        Value::Array(items) => items.into_iter().map(plain).collect(),
+        Value::Table(pairs) => {
+            pairs.into_iter().map(|(key, value)| Ok(format!("{key}={}", plain(value)?))).collect()
+        }
+        value => Ok(vec![plain(value)?]),
+    }
+}
+
+/// A path in the file counts from the file's folder. What is not there may be a hub id, and stays as it is.
+fn located(folder: &Path, name: &str) -> PathBuf {
+    if let Some((home, rest)) = std::env::home_dir().zip(name.strip_prefix("~/")) {
+        return home.join(rest);
+    }
+    let without_suffix = name.rsplit_once(':').map_or(name, |(source, _)| source);
+    let is_here = [name, without_suffix].iter().any(|name| folder.join(name).exists());
+    if is_here { folder.join(name) } else { name.into() }
+}
+
+/// Refuses a name that a request could not use.
+pub fn check_names(entries: &[Entry]) -> Result<()> {
+    let mut seen = HashSet::new();
+    for Entry { name, aliases, settings, .. } in entries {
+        for name in [name].into_iter().chain(aliases).chain(settings.lora.iter().map(|it| &it.name))
+        {
+            ensure!(!name.is_empty(), "a model's name is empty; give it one");
+            ensure!(seen.insert(name), "{name} is the name of two models; give each its own");
+        }
+    }
+    Ok(())
+}

@@ -1,0 +1,78 @@
+//! `POST /api/chat`.
+
+use axum::response::Response;
+use reprise::{Tool, ToolChoice};
+use serde::Deserialize;
+use serde::de::IgnoredAny;
+use serde_json::Value;
+
+use super::Failure;
+use super::reply::Route;
+use super::request::{self, Settings};
+use crate::chat::tools::{self, Function};
+use crate::chat::{Content, Origin, Part, Role, RunningChat, Transcript, UnknownFields};
+use crate::error::Result;
+use crate::fields::{self, Fields};
+use crate::incoming::Incoming;
+use crate::served::Served;
+
+#[derive(Deserialize)]
+struct Message {
+    role: String,
+    content: Option<Content>,
+    thinking: Option<String>,
+    images: Option<Vec<IgnoredAny>>,
+    tool_calls: Option<Vec<Call>>,
+    tool_name: Option<String>,
+    tool_call_id: Option<String>,
+    #[serde(flatten)]
+    unknown: UnknownFields,
+}
+
+/// Many clients keep no ids. Results are then bound to calls by their tools' names and their order.
+#[derive(Deserialize)]
+struct Call {
+    id: Option<String>,
+    function: Called,
+}
+
+#[derive(Deserialize)]
+struct Called {
+    name: String,
+    arguments: Option<Value>,
+}
+
+#[derive(Deserialize)]
+struct Definition {
+    function: Function,
+}
+
+pub async fn answer(request: Incoming) -> Result<Response, Failure> {
+    Ok(request::answer(request, Route::Chat, start).await?)
+}
+
+fn start(served: &Served, fields: &mut Fields<'_>, settings: Settings) -> Result<RunningChat> {
+    let mut request = transcript(fields.require("messages")?)?.into_request("messages")?;
+    let definitions: Vec<Definition> = fields.take("tools")?.unwrap_or_default();
+    let offered = definitions.into_iter().map(|tool| Tool::from(tool.function)).collect();
+    tools::offer(&mut request, offered, ToolChoice::Auto)?;
+    settings.chat(served, request, false)
+}
+
+fn transcript(messages: Vec<Message>) -> Result<Transcript> {
+    let mut transcript = Transcript::default();
+    let given = |text: Option<String>| text.filter(|text| !text.is_empty());
+    for (index, message) in messages.into_iter().enumerate() {
+        let role: Role = fields::convert("messages", message.role.to_lowercase().into())?;
+        message.unknown.refuse_text(role, message.content.as_ref(), ("messages", index))?;
+        transcript.origin = Origin::Item("messages", index);
+        let turn = transcript.say(role, message.content);
+        message.images.iter().flatten().for_each(|_| turn.text.push(Part::Image));
+        (turn.name, turn.call_id) = (given(message.tool_name), given(message.tool_call_id));
+        turn.reason(message.thinking.unwrap_or_default());
+        for Call { id, function } in message.tool_calls.into_iter().flatten() {
+            turn.call(given(id), function.name, function.arguments);
+        }
+    }
+    Ok(transcript)
+}

@@ -1,0 +1,226 @@
+//! A model as one request sees it, and the way from there to a stream of events.
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::time::Duration;
+
+use futures_util::future::BoxFuture;
+use futures_util::stream::{self, BoxStream, StreamExt};
+use reprise::{
+    ChatEvent, ChatRequest, Engine, Event, GenerateOptions, InputUsage, Message, Pending, Reply,
+    Request, Tokenizer,
+};
+use tokio::sync::OwnedSemaphorePermit;
+
+use crate::error::{Error, Result};
+use crate::log::Record;
+use crate::metrics::Timer;
+use crate::models::{Defaults, Lease, Named};
+use crate::scope::Scope;
+use crate::service::Service;
+use crate::token_names::TokenNames;
+
+pub struct Served {
+    pub service: Arc<Service>,
+    /// What a reply calls the model.
+    pub name: String,
+    pub scope: Scope,
+    pub record: Arc<Record>,
+    adapter: Option<String>,
+    tokenizer: Tokenizer,
+    /// Set once the client has left.
+    is_abandoned: Arc<AtomicBool>,
+    lease: Arc<Lease>,
+}
+
+/// Prompts that the engine has accepted. Dropping the events cancels them.
+pub struct Submitted {
+    /// Each prompt's seed.
+    pub seeds: Vec<u64>,
+    /// Events as they happen, each with the index of its prompt.
+    pub events: BoxStream<'static, Result<(usize, Event)>>,
+}
+
+/// A chat that the engine has accepted. Dropping the events cancels it.
+pub struct Chatting {
+    pub seed: u64,
+    pub prompt: Vec<u32>,
+    pub events: BoxStream<'static, Result<ChatEvent>>,
+}
+
+/// Follows a request that the engine has, and holds its model and its places in the queue until it ends.
+struct Watch {
+    timer: Timer,
+    record: Arc<Record>,
+    _held: (Arc<Lease>, OwnedSemaphorePermit),
+}
+
+impl Watch {
+    fn token(&mut self, choice: (usize, usize)) {
+        self.timer.token(choice);
+        self.record.count_token();
+    }
+}
+
+impl Drop for Watch {
+    fn drop(&mut self) {
+        self.record.end(self.timer.outcome());
+    }
+}
+
+impl Served {
+    /// Its tokenizer refuses text of more than `limit` tokens.
+    pub fn new(
+        service: Arc<Service>,
+        named: Named,
+        lease: Lease,
+        scope: Scope,
+        record: Arc<Record>,
+        limit: usize,
+        is_abandoned: &Arc<AtomicBool>,
+    ) -> Self {
+        let tokenizer = lease.engine.model().tokenizer().within(limit);
+        Self {
+            service,
+            adapter: named.is_adapter.then(|| named.name.clone()),
+            name: named.name,
+            scope,
+            record,
+            tokenizer: tokenizer.cancel_on(Arc::clone(is_abandoned)),
+            is_abandoned: Arc::clone(is_abandoned),
+            lease: Arc::new(lease),
+        }
+    }
+
+    pub fn engine(&self) -> &Engine {
+        &self.lease.engine
+    }
+
+    pub fn defaults(&self) -> &Defaults {
+        &self.lease.defaults
+    }
+
+    pub fn is_abandoned(&self) -> bool {
+        self.is_abandoned.load(Ordering::Relaxed)
+    }
+
+    /// Sets how long the model stays in memory once it is idle.
+    pub fn keep_alive(&self, time: Duration) {
+        self.lease.keep_alive(time);
+    }
+
+    /// Identifies all that decides the numbers, the adapter included.
+    pub fn fingerprint(&self) -> u128 {
+        let adapted =
+            self.adapter.as_ref().and_then(|name| self.engine().fingerprint_with(name).ok());
+        adapted.unwrap_or_else(|| self.engine().fingerprint())
+    }
+
+    /// Unless the request only counts, it refuses text that does not fit the context. It gives up once the client has left.
+    pub fn tokenizer(&self) -> &Tokenizer {
+        &self.tokenizer
+    }
+
+    /// The first call for a model reads its whole vocabulary.
+    pub fn token_names(&self) -> Arc<TokenNames> {
+        self.lease.token_names()
+    }
+
+    /// Gives a chat the default system message, unless it starts with one.
+    pub fn add_system(&self, request: &mut ChatRequest) {
+        let has_own = request.messages.first().is_some_and(|first| first.role() == "system");
+        if let Some(system) = self.defaults().system.as_ref().filter(|_| !has_own) {
+            request.messages.insert(0, Message::system(system));
+            request.origins.insert(0, "the server's system message".into());
+        }
+    }
+
+    /// A chat's tokens, however many they are. It gives up once the client has left.
+    pub fn encode_chat(&self, mut request: ChatRequest) -> Result<Vec<u32>> {
+        request.cancel = Arc::clone(&self.is_abandoned);
+        Ok(self.engine().model().encode_chat(&request)?)
+    }
+
+    /// Queues `request` once for each of the prompts, in place of its own: all of them, or none.
+    pub fn submit(&self, request: &Request, prompts: &[&[u32]]) -> Result<Submitted> {
+        let choices = prompts.len() * request.choices;
+        let places = self.service.reserve(choices)?;
+        let submit = |prompt: &&[u32]| {
+            let mut request = request.clone();
+            request.prompt = prompt.to_vec();
+            (request.scope, request.adapter) = (self.scope.0, self.adapter.clone());
+            self.cap(&mut request.options);
+            self.engine().submit(request)
+        };
+        let replies = prompts.iter().map(submit).collect::<Result<Vec<_>, _>>()?;
+        let seeds = replies.iter().map(Reply::seed).collect();
+        let streams = replies.into_iter().enumerate().map(|(index, mut reply)| {
+            stream::poll_fn(move |cx| reply.poll_next(cx)).map(move |event| Ok((index, event?)))
+        });
+        let lengths: Vec<_> = prompts.iter().map(|prompt| prompt.len()).collect();
+        let mut watch = self.watch(choices, places);
+        let events = stream::select_all(streams).inspect(move |event| match event {
+            Ok((prompt, Event::Prompt { cached, .. })) => {
+                watch.record.count_prompt(lengths[*prompt], *cached);
+            }
+            Ok((prompt, Event::Token { choice, .. })) => watch.token((*prompt, *choice)),
+            Ok((_, Event::Finished { .. })) => watch.timer.finish_choice(),
+            Ok(_) => {}
+            Err(_) => watch.timer.fail(),
+        });
+        Ok(Submitted { seeds, events: events.boxed() })
+    }
+
+    pub fn chat(&self, request: &ChatRequest) -> Result<Chatting> {
+        let places = self.service.reserve(request.choices)?;
+        let mut request = request.clone();
+        request.cancel = Arc::clone(&self.is_abandoned);
+        (request.scope, request.adapter) = (self.scope.0, self.adapter.clone());
+        self.cap(&mut request.options);
+        let mut reply = self.engine().chat(&request)?;
+        let (seed, prompt) = (reply.seed(), reply.prompt().to_vec());
+        let (length, mut watch) = (prompt.len(), self.watch(request.choices, places));
+        let events = stream::poll_fn(move |cx| reply.poll_next(cx).map_err(Error::from));
+        let events = events.inspect(move |event| match event {
+            Ok(ChatEvent::Prompt { cached, .. }) => watch.record.count_prompt(length, *cached),
+            Ok(ChatEvent::Token { choice, .. }) => watch.token((0, *choice)),
+            Ok(ChatEvent::Finished { .. }) => watch.timer.finish_choice(),
+            Ok(_) => {}
+            Err(_) => watch.timer.fail(),
+        });
+        Ok(Chatting { seed, prompt, events: events.boxed() })
+    }
+
+    /// Has `submit` queue a request to embed or to rerank, which takes so many `places` until its result has come.
+    pub fn queue<T: 'static>(
+        &self,
+        places: usize,
+        submit: impl FnOnce(&Engine) -> reprise::Result<Pending<T>>,
+        usage: fn(&T) -> &InputUsage,
+    ) -> Result<BoxFuture<'static, Result<T>>> {
+        if self.adapter.is_some() {
+            return Err(Error::invalid(
+                "model",
+                "is an adapter, which only generates; name its base",
+            ));
+        }
+        let places = self.service.reserve(places)?;
+        let (pending, watch) = (submit(self.engine())?, self.watch(1, places));
+        Ok(Box::pin(async move {
+            let mut watch = watch;
+            let result = pending.await.inspect_err(|_| watch.timer.fail())?;
+            watch.record.count_prompt(usage(&result).tokens, usage(&result).cached);
+            watch.timer.finish_choice();
+            Ok(result)
+        }))
+    }
+
+    fn cap(&self, options: &mut GenerateOptions) {
+        options.max_tokens = options.max_tokens.into_iter().chain(self.defaults().cap).min();
+    }
+
+    fn watch(&self, choices: usize, places: OwnedSemaphorePermit) -> Watch {
+        let (timer, record) = (self.service.metrics.timer(choices), Arc::clone(&self.record));
+        Watch { timer, record, _held: (Arc::clone(&self.lease), places) }
+    }
+}

@@ -4,8 +4,9 @@
 usage: check_adapters.py LLAMA_CPP_SOURCE [MODEL.gguf...]
 
 Each adapter runs on SmolLM2-135M-Instruct's safetensors, and on any unquantised GGUF files of that model. After each
-token of a text, the likeliest token's log-probability must be near PEFT's. So must those of the five likeliest, once
-PEFT too rounds K and V to f16: that rounding alone moves them by up to 0.05 on this model, even without an adapter.
+token of a text, the likeliest token's log-probability must be near PEFT's. So must those of the likeliest letter and
+of the five likeliest tokens, once PEFT too rounds K and V to f16. That rounding alone moves them by more than the
+tolerance on this model, as the row without an adapter shows, so against PEFT as it is they are only reported.
 Needs the `reprise` package, and all that tiny_adapters.py needs.
 """
 
@@ -25,7 +26,8 @@ from transformers.integrations.sdpa_attention import sdpa_attention_forward
 MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 TOLERANCE = 0.02
 TOKENS = 300
-COLUMNS = ["best token", "five best, K and V in f16", "five best (not judged)"]
+JUDGED = ["best token", "best letter, K and V in f16", "five best, K and V in f16"]
+REPORTED = ["best letter", "five best"]
 # Each adapter's rank, alpha, targets and type, and the type of its GGUF file.
 ADAPTERS = [(16, 32, SEVEN, "float32", "f32"), (8, 8, ["q_proj", "k_proj", "v_proj"], "bfloat16", "bf16")]
 
@@ -45,13 +47,25 @@ def references(model: peft.PeftModel, tokens: list[int]) -> list[torch.Tensor]:
 
 
 def distances(model: reprise.Model, adapter: str | None, tokens: list[int], wanted: list[torch.Tensor]) -> list[float]:
-    """The largest errors, in the order of `COLUMNS`."""
+    """The largest errors, in the order of `JUDGED` and `REPORTED`."""
     with reprise.Context(model) as context:
         context.set_adapter(adapter)
         found = torch.from_numpy(context.feed(tokens)).double().log_softmax(-1)
     plain, rounded = wanted
-    bests = [plain.topk(1), rounded.topk(5), plain.topk(5)]
-    return [float((found.gather(-1, best.indices) - best.values).abs().max()) for best in bests]
+    letters = torch.tensor([model.tokenizer.encode(chr(code))[0] for code in range(ord("!"), ord("Z") + 1)])
+    letter = letters[plain[:, letters].argmax(-1, keepdim=True)]
+    cases = [
+        (plain, plain.topk(1).indices),
+        (rounded, letter),
+        (rounded, rounded.topk(5).indices),
+        (plain, letter),
+        (plain, plain.topk(5).indices),
+    ]
+    return [float((found - reference).gather(-1, ids).abs().max()) for reference, ids in cases]
+
+
+def report(label: str, errors: list[float]) -> None:
+    print(label, *(f"{error:.4f}" for error in errors), sep=" | ")
 
 
 def main() -> None:
@@ -64,12 +78,15 @@ def main() -> None:
         text = (Path(__file__).parents[1] / "LICENSE-APACHE").read_text(encoding="utf-8")
         tokens = plain.tokenizer.encode(" ".join(text.split()))[:TOKENS]
     is_faithful = True
-    print("adapter", *COLUMNS, sep=" | ")
+    print("adapter", *JUDGED, *REPORTED, sep=" | ")
     for seed, (rank, alpha, targets, dtype, outtype) in enumerate(ADAPTERS):
         torch.manual_seed(seed)
         reference = tf.AutoModelForCausalLM.from_pretrained(base, dtype=torch.float32)
         reference = adapt(reference, peft.LoraConfig(r=rank, lora_alpha=alpha, target_modules=targets), dtype, 0.15)
         wanted = references(reference, tokens)
+        if seed == 0:
+            with reference.disable_adapter(), reprise.Model(MODEL) as model:
+                report("none", distances(model, None, tokens, references(reference, tokens)))
         with tempfile.TemporaryDirectory() as name:
             folder = Path(name)
             save(reference, folder, dtype)
@@ -80,9 +97,8 @@ def main() -> None:
                         sys.exit("the adapter changes too little to show a fault")
                     for adapter in model.info.adapters:
                         errors = distances(model, adapter, tokens, wanted)
-                        label = f"rank {rank}, {dtype}, {adapter}, on {Path(source).name}"
-                        print(label, *(f"{error:.4f}" for error in errors), sep=" | ")
-                        is_faithful &= all(error <= TOLERANCE for error in errors[:2])
+                        report(f"rank {rank}, {dtype}, {adapter}, on {Path(source).name}", errors)
+                        is_faithful &= all(error <= TOLERANCE for error in errors[: len(JUDGED)])
     if not is_faithful:
         sys.exit(f"off by more than {TOLERANCE}")
 

@@ -17,11 +17,8 @@ pub struct TextAssets {
     pub end_tokens: Vec<u32>,
     /// The tokens that the model must not generate.
     pub suppressed: SuppressedTokens,
-}
-
-impl TextAssets {
-    /// Under this name, [`named_tokens`](Self::named_tokens) has the Modelfile of a model in Ollama's store, as JSON.
-    pub const MODELFILE: &str = "reprise.modelfile";
+    /// What Ollama keeps beside the weights, if the model is from its store.
+    pub modelfile: Option<serde_json::Value>,
 }
 
 /// The tokens that a model must not generate. Each list is ascending.

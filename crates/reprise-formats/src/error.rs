@@ -25,7 +25,7 @@ pub enum Error {
 
     #[error(
         "{path} is a LoRA adapter, and cannot run alone; name the model that it was trained on, and add the \
-         adapter with `--lora`"
+         adapter with `--lora` or the loader's option"
     )]
     OnlyAdapter { path: PathBuf },
 

@@ -49,7 +49,6 @@ pub use error::Error;
 pub use identity::identity;
 pub use kept::Kept;
 pub use ollama::OllamaStore;
-pub use ollama_name::is_same_name;
 pub use query::{Admit, Found, IsModel, Offer, Query, ReadAt, Remote};
 pub use select::files_of;
 pub use settings::Hub;

@@ -51,12 +51,3 @@ impl fmt::Display for OllamaName<'_> {
         write!(f, "{model}:{tag}")
     }
 }
-
-/// Whether Ollama takes two names for the same: it ignores case, and fills in `registry.ollama.ai/library/` and
-/// `:latest`. A name that it would refuse equals only itself.
-pub fn is_same_name(a: &str, b: &str) -> bool {
-    match (OllamaName::parse(a), OllamaName::parse(b)) {
-        (Some(a), Some(b)) => a.is_same_model(b) && a.0[3].eq_ignore_ascii_case(b.0[3]),
-        _ => a == b,
-    }
-}

@@ -12,7 +12,7 @@ use crate::select::Selection;
 use crate::{Error, Hub, IsModel, Query, lock, shared};
 
 impl Hub {
-    /// Removes the files that `model` would load, also half-downloaded ones, and the blobs that
+    /// Removes the files that `model` would load as a model or else as an adapter, also half-downloaded ones, and the blobs that
     /// nothing else links to. Gives the bytes freed, or `None` if there was no such file.
     pub fn remove(&self, model: &str, is_model: IsModel<'_>) -> Result<Option<u64>, Error> {
         let Some(id) = ModelId::parse(model) else { return Ok(None) };
@@ -25,9 +25,9 @@ impl Hub {
         let listing = newest.listing();
         let names = newest.known_names(listing.as_ref());
         let catalog = Catalog::new(&names, newest, listing.as_ref(), is_model);
-        let Ok(selection) = Selection::new(Query::new(model), id, &catalog) else {
-            return Ok(None);
-        };
+        let select =
+            |is_adapter| Selection::new(Query { is_adapter, ..Query::new(model) }, id, &catalog);
+        let Ok(selection) = select(false).or_else(|_| select(true)) else { return Ok(None) };
         let files = selection.files(newest);
 
         let (mut entries, mut etags) = (Vec::new(), BTreeSet::new());

@@ -52,6 +52,11 @@ impl Store {
         Ok(Self(home::path()?.join("quantized")))
     }
 
+    /// Whether a file is one of its own.
+    pub fn holds(&self, file: &Path) -> bool {
+        file.starts_with(&self.0)
+    }
+
     /// The slot of `source`, a path or a hub id, in `scheme`.
     pub fn slot(&self, source: &str, scheme: &str) -> Slot {
         let local = self.slot_named(&full_path(source), scheme);

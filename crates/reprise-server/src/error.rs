@@ -13,7 +13,9 @@ pub type Result<T, E = Error> = std::result::Result<T, E>;
 
 #[derive(Debug, thiserror::Error)]
 pub enum Error {
-    #[error("there is no route {0}; use POST /v1/chat/completions, /v1/responses or /v1/messages")]
+    #[error(
+        "there is no route {0}; use POST /v1/chat/completions, /v1/responses, /v1/messages or /api/chat"
+    )]
     UnknownRoute(String),
     #[error("this route does not take {0}; the Allow header names what it takes")]
     WrongMethod(Method),
@@ -31,6 +33,8 @@ pub enum Error {
     /// Why a model cannot be pulled or deleted.
     #[error("{0}")]
     Unmanaged(String),
+    #[error("{limit} requests wait for this model to be loaded; try again shortly")]
+    ModelBusy { limit: usize },
     #[error("{limit} models are being pulled; try again when one has arrived")]
     TooManyPulls { limit: usize },
     #[error("the body is larger than the limit of {limit} bytes; send less at a time")]
@@ -86,7 +90,9 @@ impl Error {
             }
             Self::WrongMethod(_) => StatusCode::METHOD_NOT_ALLOWED,
             Self::BodyTooLarge { .. } => StatusCode::PAYLOAD_TOO_LARGE,
-            Self::QueueFull { .. } | Self::TooManyPulls { .. } => StatusCode::TOO_MANY_REQUESTS,
+            Self::QueueFull { .. } | Self::ModelBusy { .. } | Self::TooManyPulls { .. } => {
+                StatusCode::TOO_MANY_REQUESTS
+            }
             Self::Encoding(_) => StatusCode::UNSUPPORTED_MEDIA_TYPE,
             Self::Body(_)
             | Self::Unmanaged(_)

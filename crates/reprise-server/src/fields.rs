@@ -81,6 +81,14 @@ impl<'a> Fields<'a> {
         Ok(value)
     }
 
+    /// Makes `8.0` count as `8`, for clients whose numbers are all floats.
+    pub fn drop_zero_fractions(&mut self) {
+        for value in self.0.values_mut() {
+            let whole = value.get().strip_suffix(".0").and_then(|it| serde_json::from_str(it).ok());
+            *value = whole.unwrap_or(*value);
+        }
+    }
+
     pub fn has(&self, name: &str) -> bool {
         self.0.contains_key(name)
     }

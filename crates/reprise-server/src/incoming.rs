@@ -29,8 +29,6 @@ pub struct Incoming {
     record: Arc<Record>,
     bytes: Bytes,
     room: Room,
-    /// For the wait for its model and for a thread. `Served` takes those for its choices.
-    place: OwnedSemaphorePermit,
 }
 
 /// Why a request's text is tokenised.
@@ -74,8 +72,7 @@ impl Incoming {
         record: Arc<Record>,
     ) -> Result<Self> {
         let (bytes, room) = service.bodies.read(body).await?;
-        let place = service.reserve(1)?;
-        Ok(Self { service, scope, record, bytes: bytes.into(), room, place })
+        Ok(Self { service, scope, record, bytes: bytes.into(), room })
     }
 
     /// Looks at the fields before a model is chosen.
@@ -100,9 +97,11 @@ impl Incoming {
         let named = self.service.models.find(name.as_deref()).await?;
         let lease =
             self.record.wait_for(&named, self.service.models.residency.lease(&named.offer)).await?;
+        // This is for the wait for a thread. `Served` takes the places of the choices.
+        let place = self.service.reserve(1)?;
         let turn = self.wait_for_turn(purpose).await;
 
-        let Self { service, scope, record, bytes, room, place } = self;
+        let Self { service, scope, record, bytes, room } = self;
         let is_abandoned = SetOnDrop::default();
         let limit = if purpose == Purpose::Count { usize::MAX } else { lease.engine.limit() };
         let served = Served::new(service, named, lease, scope, record, limit, &is_abandoned.0);

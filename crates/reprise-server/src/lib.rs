@@ -42,9 +42,7 @@ use std::time::Duration;
 use reprise::{Engine, Sampling};
 
 pub use crate::batch::{Batch, Tally};
-pub use crate::models::{
-    Catalog, Cause, Defaults, Description, Loaded, Models, Offer, Source, Store,
-};
+pub use crate::models::{Cause, Defaults, Description, Library, Loaded, Models, Offer, Source};
 pub use crate::ollama::parse_keep_alive;
 pub use crate::server::Server;
 

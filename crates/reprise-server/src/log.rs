@@ -5,18 +5,20 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::{Duration, Instant};
 
 use axum::extract::{MatchedPath, Request};
-use axum::http::{Method, StatusCode};
+use axum::http::StatusCode;
 use axum::middleware::Next;
 use axum::response::Response;
 
 use crate::metrics::Outcome;
 use crate::models::Named;
 
+const METHODS: [&str; 7] = ["DELETE", "GET", "HEAD", "OPTIONS", "PATCH", "POST", "PUT"];
+
 /// What has become of a request. Its line is written when the last holder lets go: the handler, or the stream.
 pub struct Record {
     start: Instant,
     /// The method and the route. A batch's requests have none, and get no line.
-    route: Option<(Method, String)>,
+    route: Option<(&'static str, String)>,
     facts: Mutex<Facts>,
 }
 
@@ -41,9 +43,11 @@ impl Default for Record {
 }
 
 pub async fn record(mut request: Request, next: Next) -> Response {
-    // The path itself may hold any text.
+    // The path and the method may hold any text.
     let route = request.extensions().get().map_or("(unknown route)", MatchedPath::as_str);
-    let route = Some((request.method().clone(), route.to_owned()));
+    let method =
+        METHODS.into_iter().find(|method| request.method() == *method).unwrap_or("(other)");
+    let route = Some((method, route.to_owned()));
     let record = Arc::new(Record { start: Instant::now(), route, facts: Mutex::default() });
     request.extensions_mut().insert(Arc::clone(&record));
     let response = next.run(request).await;
@@ -121,7 +125,7 @@ impl Drop for Record {
     fn drop(&mut self) {
         let Some((method, route)) = &self.route else { return };
         // Probes and apps poll these all day.
-        let is_poll = [Method::GET, Method::HEAD, Method::OPTIONS].contains(method)
+        let is_poll = ["GET", "HEAD", "OPTIONS"].contains(method)
             && self.facts().status.is_some_and(|status| status.is_success());
         if is_poll {
             tracing::debug!("{method} {route} {}", self.line());

@@ -38,8 +38,8 @@ pub struct Modelfile {
 
 impl Modelfile {
     pub(crate) fn take(assets: &mut TextAssets) -> Result<Option<Self>, Error> {
-        let Some(json) = assets.named_tokens.remove(TextAssets::MODELFILE) else { return Ok(None) };
-        let modelfile: Self = serde_json::from_str(&json).map_err(Error::invalid)?;
+        let Some(json) = assets.modelfile.take() else { return Ok(None) };
+        let modelfile: Self = serde_json::from_value(json).map_err(Error::invalid)?;
         if !modelfile.unused.is_empty() {
             let unused = modelfile.unused.join(", ");
             tracing::warn!("these parts of Ollama's model have no effect in reprise: {unused}");

@@ -19,7 +19,9 @@ pub struct List {
 
 impl List {
     pub fn execute(self) -> Result<()> {
-        let (models, others) = models_and_others();
+        let (models, others): (Vec<_>, _) = candidates().into_iter().partition(can_run);
+        let others =
+            Vec::from_iter(others.into_iter().filter(|it| it.is_ollamas).map(|it| it.name));
         if !others.is_empty() {
             let names = others.join(", ");
             output::note(format!(
@@ -37,23 +39,20 @@ impl List {
     }
 }
 
-/// The downloaded models and Ollama's that reprise can run, and the quantised ones, by name.
-pub fn models() -> Vec<Kept> {
-    models_and_others().0
+/// The downloaded and quantised models and Ollama's, by name.
+pub fn candidates() -> Vec<Kept> {
+    let mut models = Hub::from_env().list(&is_model);
+    models.extend(Store::from_env().iter().flat_map(Store::list));
+    models.extend(OllamaStore::from_env().list());
+    models.sort_by_key(|model| model.name.to_lowercase());
+    models
 }
 
-/// The same, and the names of Ollama's models that it cannot run.
-fn models_and_others() -> (Vec<Kept>, Vec<String>) {
-    let opens = |model: &Kept| Checkpoint::open(&model.path).is_ok();
-    let mut models = Hub::from_env().list(&is_model);
-    // Python's tools keep other kinds of model in the same cache.
-    models.retain(opens);
-    models.extend(Store::from_env().iter().flat_map(Store::list));
-    let (ollamas, others): (Vec<_>, _) =
-        OllamaStore::from_env().list().into_iter().partition(opens);
-    models.extend(ollamas);
-    models.sort_by_key(|model| model.name.to_lowercase());
-    (models, others.into_iter().map(|model| model.name).collect())
+/// Other tools keep other kinds of model in the same places.
+pub fn can_run(model: &Kept) -> bool {
+    // What reprise has quantised is listed even if it is damaged, so that it can be removed.
+    let is_own = Store::from_env().is_ok_and(|store| store.holds(&model.path));
+    is_own || Checkpoint::open(&model.path).is_ok()
 }
 
 fn modified(model: &Kept) -> Timestamp {

@@ -39,9 +39,7 @@ pub fn remove(model: &str) -> Result<u64> {
     );
     let (hub, typed) = (Hub::from_env(), model);
     let is_ollamas = OllamaStore::from_env().find(typed).is_some();
-    let refusal = || {
-        anyhow!("{typed} is in Ollama's store, which reprise only reads; use `ollama rm {typed}`")
-    };
+    let refusal = || refusal_of_ollamas(typed);
     let model =
         &hub.name_of(typed).map_err(|error| if is_ollamas { refusal() } else { error.into() })?;
     let quantised = Store::from_env().map_or(Ok(None), |store| store.remove(model))?;
@@ -55,6 +53,10 @@ pub fn remove(model: &str) -> Result<u64> {
     })
 }
 
+pub fn refusal_of_ollamas(name: &str) -> anyhow::Error {
+    anyhow!("{name} is in Ollama's store, which reprise only reads; use `ollama rm {name}`")
+}
+
 fn advice(model: &str) -> String {
     let typed = model.to_lowercase();
     let likeness = |name: &str| {
@@ -62,8 +64,11 @@ fn advice(model: &str) -> String {
         strsim::normalized_levenshtein(&name, &typed)
             + if name.contains(&typed) { NEAR } else { 0.0 }
     };
-    let mut near: Vec<_> =
-        list::models().into_iter().filter(|it| !it.is_ollamas).map(|it| it.name).collect();
+    let mut near: Vec<_> = list::candidates()
+        .into_iter()
+        .filter(|it| !it.is_ollamas && list::can_run(it))
+        .map(|it| it.name)
+        .collect();
     near.retain(|name| likeness(name) >= NEAR);
     near.sort_by(|a, b| likeness(b).total_cmp(&likeness(a)));
     near.truncate(MAX_SUGGESTIONS);

@@ -44,7 +44,12 @@ fn manifest(sandbox: &Sandbox, place: &str, config: Value, layers: Value) -> Pat
     path
 }
 
-fn create_from(sandbox: &Sandbox, place: &str, weights: &[u8], others: &[(&str, &str)]) -> PathBuf {
+pub fn create_from(
+    sandbox: &Sandbox,
+    place: &str,
+    weights: &[u8],
+    others: &[(&str, &str)],
+) -> PathBuf {
     let others = others.iter().map(|(kind, text)| layer(sandbox, kind, text.as_bytes()));
     let layers = [layer(sandbox, "model", weights)].into_iter().chain(others);
     manifest(sandbox, place, json!({ "model_format": "gguf" }), layers.collect())

@@ -39,9 +39,11 @@ fn a_config_gives_each_model_its_names_flags_and_defaults() {
     let sandbox = Sandbox::new();
     fs::create_dir(sandbox.path("etc")).unwrap();
     fs::copy(format!("{MODEL}/model.gguf"), sandbox.path("etc/m.gguf")).unwrap();
+    fs::copy(format!("{MODEL}/../adapters/llama/adapter.gguf"), sandbox.path("etc/a.gguf"))
+        .unwrap();
     let config = format!(
         "[models.chat]\nmodel = 'm.gguf'\naliases = ['gpt-4o']\ncontext = 300\ntop_k = 3\nsystem = 'Be brief.'\n\
-         logit-bias = {{ 7 = 2.5 }}\nno_speculation = true\nmax_tokens = 5\nlora = {{ tuned = '{MODEL}/../adapters/llama' }}\n\n\
+         logit-bias = {{ 7 = 2.5 }}\nno_speculation = true\nmax_tokens = 5\nlora = ['tuned=a.gguf']\n\n\
          [models.plain]\nmodel = '{MODEL}'\n\n[models.embed]\nmodel = '{MODEL}/../retrieval/bert'\nkeep_alive = -1\n"
     );
     let as_on_windows =
@@ -71,7 +73,7 @@ fn a_config_gives_each_model_its_names_flags_and_defaults() {
     };
     let own = "etc/m.gguf hi --top-k 3 --logit-bias 7=2.5 -n 5";
     assert_eq!(answer("gpt-4o"), run(own));
-    assert_eq!(answer("tuned"), run(&format!("{own} --lora {ADAPTER}")));
+    assert_eq!(answer("tuned"), run(&format!("{own} --lora etc/a.gguf")));
     assert_eq!(answer("plain"), run("MODEL hi --top-k 50 -n 9"));
     assert_eq!(
         server.send("POST", "/api/embed", &json!({ "model": "embed", "input": "a" })).0,
@@ -256,4 +258,91 @@ fn the_log_has_a_line_for_each_request_and_none_of_its_text() {
     assert!(text.contains("computed=0 generated=3 "), "{text}");
     assert!(log("-v", "").contains("GET /health 200"));
     assert!(log("", "reprise_server::log=debug").contains("GET /health 200"));
+}
+
+#[test]
+fn a_model_whose_files_change_is_loaded_anew_and_one_that_cannot_run_says_why() {
+    let sandbox = Sandbox::new();
+    let create = |layers: &[(&str, &str)]| crate::ollama_store::create(&sandbox, layers);
+    create(&[
+        ("system", "Old."),
+        (
+            "messages",
+            r#"[{"role": "user", "content": "1"}, {"role": "assistant", "content": "2"}]"#,
+        ),
+    ]);
+    let server = start(&sandbox, "--keep-alive -1");
+    let generate = |context: &Value| {
+        let body = json!({ "model": "tiny", "prompt": "?", "context": context, "stream": false, "options": { "num_predict": 0 } });
+        server.send("POST", "/api/generate", &body).1
+    };
+    let text = |reply: Value| {
+        server.send("POST", "/detokenize", &json!({ "tokens": reply["context"] })).1["content"]
+            .to_string()
+    };
+    let second = text(generate(&generate(&Value::Null)["context"]));
+    assert_eq!(["Old.", "1", "?"].map(|part| second.matches(part).count()), [1, 1, 2], "{second}");
+
+    create(&[("system", "New.")]);
+    assert!(text(generate(&Value::Null)).contains("New."));
+    assert_eq!(names(&server, "/api/ps"), ["tiny:latest"]);
+
+    create(&[("adapter", "x")]);
+    assert!(generate(&Value::Null)["error"].as_str().unwrap().contains("--lora"));
+    assert!(names(&server, "/api/tags").is_empty() && names(&server, "/api/ps").is_empty());
+    let both = start(&sandbox, "tiny MODEL");
+    assert!(both.whole_log().contains("tiny cannot be loaded"));
+}
+
+#[test]
+fn a_delete_removes_only_the_model_that_it_names() {
+    let online = Online::new();
+    online.hub.state().files.clear();
+    for file in ["m-Q8_0.gguf", "m-Q4_K_M.gguf"] {
+        online.publish(file, "model.gguf");
+    }
+    online.run("pull owner/repo:Q8_0 owner/repo:Q4_K_M").ok();
+    let weights = fs::read(format!("{MODEL}/model.gguf")).unwrap();
+    crate::ollama_store::create_from(&online.sandbox, "hf.co/owner/repo/Q8_0", &weights, &[]);
+    let server = start(&online.sandbox, "");
+    let delete = |name| server.send("DELETE", "/api/delete", &json!({ "model": name })).0;
+    assert_eq!(["hf.co/owner/repo:Q8_0", "owner/repo"].map(delete), [400, 404]);
+    assert_eq!(online.names().len(), 3);
+    assert_eq!(delete("owner/repo:Q8_0"), 200);
+    assert_eq!(online.names(), ["hf.co/owner/repo:Q8_0", "owner/repo:Q4_K_M"]);
+}
+
+#[test]
+fn adapters_count_as_weights_and_none_lies_beside_a_model_in_silence() {
+    let sandbox = Sandbox::new();
+    let (adapter, model) = (format!("{MODEL}/../adapters/llama"), format!("{MODEL}/model.gguf"));
+    fs::create_dir_all(sandbox.path("m/checkpoint-1")).unwrap();
+    fs::copy(&model, sandbox.path("m/model.gguf")).unwrap();
+    for folder in ["m", "m/checkpoint-1"] {
+        fs::copy(format!("{adapter}/adapter.gguf"), sandbox.path(folder).join("a.gguf")).unwrap();
+    }
+    let warns = |flags: &str| {
+        sandbox.run(&format!("run m hi -n 1 {flags}")).ok().stderr.contains("not applied")
+    };
+    assert_eq!(["", "--lora m/checkpoint-1", "--lora m/a.gguf"].map(warns), [true, true, false]);
+
+    let within_file = |flags: &str| {
+        let mut command = sandbox.command(&format!("run {model} hi -n 1 {flags}"));
+        command.env("REPRISE_MAX_WEIGHTS", fs::metadata(&model).unwrap().len().to_string());
+        crate::support::Outcome::of(command.spawn().unwrap())
+    };
+    within_file("").ok();
+    within_file(&format!("--lora {adapter}")).refuses("the limit");
+}
+
+#[test]
+fn a_downloaded_adapter_can_be_removed() {
+    let online = Online::new();
+    online.hub.state().files.clear();
+    for file in ["adapter_config.json", "adapter_model.safetensors"] {
+        online.publish(file, &format!("../adapters/llama/{file}"));
+    }
+    online.run("run MODEL hi -n 1 --lora owner/repo").ok();
+    online.run("rm owner/repo").ok();
+    online.sandbox.run("run MODEL hi -n 1 --lora owner/repo").refuses("owner/repo");
 }

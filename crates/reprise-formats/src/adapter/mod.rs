@@ -151,7 +151,7 @@ impl AdapterFiles {
             Format::Gguf { alpha, .. } => (f64::from(*alpha) / a.rows() as f64) as f32,
         };
         let is_gguf = matches!(self.format, Format::Gguf { .. });
-        Ok(Update::new(&self.path, target, LowRank { a, b, scale }, &base.config, is_gguf))
+        Ok(Update::new(&self.path, target, LowRank { a, b, scale }, base, is_gguf))
     }
 
     fn lacks(&self, module: &str) -> Error {

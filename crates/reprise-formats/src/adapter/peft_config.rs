@@ -2,7 +2,8 @@
 
 use std::path::{Path, PathBuf};
 
-use fancy_regex::Regex;
+use fancy_regex::{Regex, RegexBuilder};
+use regex::bytes::{RegexSet, RegexSetBuilder};
 use serde_json::{Value, json};
 
 use super::unsupported;
@@ -32,6 +33,10 @@ const FEATURES: [(&str, &str); 10] = [
 ];
 /// The most entries of `rank_pattern` or `alpha_pattern`. One for each module of a large model makes a thousand.
 const MAX_PATTERNS: usize = 4096;
+/// The steps that matching one module's name may take back.
+const MAX_BACKTRACKS: usize = 10_000;
+/// No update is scaled by more. Far beyond this, its products would overflow.
+const MAX_SCALE: f64 = 1e6;
 /// PEFT's default for both `r` and `lora_alpha`.
 const DEFAULT: f64 = 8.0;
 
@@ -50,7 +55,9 @@ pub(super) struct PeftConfig {
 /// A number, with others for the modules that match a pattern. The first match counts.
 struct PerModule {
     usual: f64,
-    patterns: Vec<(Regex, f64)>,
+    /// One set has one limit on its size, and matches in linear time.
+    patterns: RegexSet,
+    values: Vec<f64>,
 }
 
 enum Modules {
@@ -92,7 +99,9 @@ impl PeftConfig {
     pub fn scale(&self, module: &str, rank: usize) -> Result<f32, Error> {
         let contradiction = |problem| Err(Error::malformed(&self.path, problem));
         // PEFT would leave such tensors out in silence.
-        if let Some(key) = self.key_that_leaves_out(module) {
+        let too_slow =
+            |_| Error::malformed(&self.path, "its pattern for modules takes too long to match");
+        if let Some(key) = self.key_that_leaves_out(module).map_err(too_slow)? {
             return contradiction(format!("its `{key}` leaves out {module}, which has tensors"));
         }
         let stated = self.rank.of(module);
@@ -102,31 +111,36 @@ impl PeftConfig {
             ));
         }
         let scale = self.alpha.of(module) / if self.is_stabilised { stated.sqrt() } else { stated };
-        if scale > f64::from(f32::MAX) {
+        if scale > MAX_SCALE {
             return contradiction(format!("the alpha of {module} is too large"));
         }
         Ok(scale as f32)
     }
 
-    fn key_that_leaves_out(&self, module: &str) -> Option<&'static str> {
-        if self.excluded.as_ref().is_some_and(|excluded| excluded.has(module)) {
-            return Some("exclude_modules");
+    fn key_that_leaves_out(
+        &self,
+        module: &str,
+    ) -> Result<Option<&'static str>, Box<fancy_regex::Error>> {
+        if let Some(excluded) = &self.excluded
+            && excluded.has(module)?
+        {
+            return Ok(Some("exclude_modules"));
         }
         let layer = module.split('.').find_map(|word| word.parse().ok());
         let is_in_layers =
             self.layers.is_empty() || layer.is_some_and(|layer| self.layers.contains(&layer));
-        match &self.targets {
-            Some(targets) if !targets.has(module) => Some("target_modules"),
+        Ok(match &self.targets {
+            Some(targets) if !targets.has(module)? => Some("target_modules"),
             // A module that is named in full counts in any layer.
             Some(Modules::Named(names)) if names.iter().any(|name| name == module) => None,
             _ => (!is_in_layers).then_some("layers_to_transform"),
-        }
+        })
     }
 }
 
 impl PerModule {
     fn read(s: &Settings, usual: &str, key: &str) -> Result<Self, Error> {
-        let mut patterns = Vec::new();
+        let (mut patterns, mut values) = (Vec::new(), Vec::new());
         if let Some(all) = s.object(key)? {
             if all.values.len() > MAX_PATTERNS {
                 return Err(unsupported(
@@ -135,20 +149,18 @@ impl PerModule {
                 ));
             }
             for pattern in all.values.keys() {
-                patterns.push((
-                    regex(s, key, &format!(r"(?:.*\.)?(?:{pattern})"))?,
-                    all.require(pattern)?,
-                ));
+                patterns.push(format!(r"^(?:.*\.)?(?:{pattern})$"));
+                values.push(all.require(pattern)?);
             }
         }
-        Ok(Self { usual: s.get(usual)?.unwrap_or(DEFAULT), patterns })
+        let patterns = RegexSetBuilder::new(patterns).unicode(false).build();
+        let patterns = patterns.map_err(|cause| unreadable(s, key, cause))?;
+        Ok(Self { usual: s.get(usual)?.unwrap_or(DEFAULT), patterns, values })
     }
 
     fn of(&self, module: &str) -> f64 {
-        self.patterns
-            .iter()
-            .find(|(pattern, _)| matches(pattern, module))
-            .map_or(self.usual, |found| found.1)
+        let first = self.patterns.matches(module.as_bytes()).into_iter().next();
+        first.map_or(self.usual, |index| self.values[index])
     }
 }
 
@@ -156,37 +168,38 @@ impl Modules {
     fn read(s: &Settings, key: &str) -> Result<Option<Self>, Error> {
         Ok(match s.value(key) {
             Some(Value::String(all)) if all.eq_ignore_ascii_case("all-linear") => None,
-            Some(Value::String(pattern)) => Some(Self::Matching(regex(s, key, pattern)?)),
+            Some(Value::String(pattern)) => {
+                let whole = RegexBuilder::new(&format!("^(?:{pattern})$"))
+                    .backtrack_limit(MAX_BACKTRACKS)
+                    .build();
+                Some(Self::Matching(whole.map_err(|cause| unreadable(s, key, cause))?))
+            }
             _ => s
                 .list::<&str>(key)?
                 .map(|names| Self::Named(names.into_iter().map(String::from).collect())),
         })
     }
 
-    fn has(&self, module: &str) -> bool {
-        match self {
-            Self::Matching(pattern) => matches(pattern, module),
+    fn has(&self, module: &str) -> Result<bool, Box<fancy_regex::Error>> {
+        Ok(match self {
+            Self::Matching(pattern) => pattern.is_match(module)?,
             Self::Named(names) => names.iter().any(|name| {
                 module
                     .strip_suffix(name.as_str())
                     .is_some_and(|rest| rest.is_empty() || rest.ends_with('.'))
             }),
-        }
+        })
     }
 }
 
-/// It matches only a whole name.
-fn regex(s: &Settings, key: &str, pattern: &str) -> Result<Regex, Error> {
-    Regex::new(&format!("^(?:{pattern})$")).map_err(|cause| {
-        Error::malformed(
-            &s.path,
-            format!("`{key}` has a regular expression that cannot be read ({cause})"),
-        )
-    })
-}
-
-fn matches(pattern: &Regex, module: &str) -> bool {
-    pattern.is_match(module).unwrap_or(false)
+fn unreadable(s: &Settings, key: &str, cause: impl std::fmt::Display) -> Error {
+    // The lines before the last repeat the pattern.
+    let cause = cause.to_string();
+    let cause = cause.lines().last().unwrap_or_default();
+    Error::malformed(
+        &s.path,
+        format!("`{key}` has a regular expression that cannot be used ({cause})"),
+    )
 }
 
 fn refuse_unless(s: &Settings, key: &str, neutral: &[Value]) -> Result<(), Error> {

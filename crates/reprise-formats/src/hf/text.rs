@@ -25,6 +25,7 @@ pub(crate) fn read(folder: &Path, configs: &[&Settings; 3]) -> Result<TextAssets
     let [chat_template, tool_template] = templates(folder, &config)?;
     let (&[outer, _, generation], end_tokens) = (configs, end_tokens(configs)?);
     Ok(TextAssets {
+        modelfile: None,
         chat_template,
         tool_template,
         named_tokens: named_tokens(folder, &config)?,

@@ -169,7 +169,7 @@ impl OllamaModel {
             "licenses": self.licenses,
             "unused": Vec::from_iter(self.unused.iter().cloned().chain(unread)),
         });
-        text.named_tokens.insert(TextAssets::MODELFILE.into(), modelfile.to_string());
+        text.modelfile = Some(modelfile);
         Ok(())
     }
 

@@ -2,25 +2,28 @@
 
 use std::fs;
 
-use reprise_hub::{OllamaStore, is_same_name};
+use reprise_hub::OllamaStore;
 
 #[test]
 fn ollamas_names_have_defaults_and_no_case() {
+    let folder = tempfile::tempdir().unwrap();
+    let model = folder.path().join("manifests/registry.ollama.ai/library/llama3.2");
+    fs::create_dir_all(&model).unwrap();
+    fs::write(model.join("latest"), "{}").unwrap();
+    let store = OllamaStore::new(folder.path());
     for same in [
         "Llama3.2",
         "llama3.2:LATEST",
         "library/llama3.2",
         "https://registry.ollama.ai/library/llama3.2",
     ] {
-        assert!(is_same_name("llama3.2", same), "{same}");
+        assert_eq!(store.find(same), Some(model.join("latest")), "{same}");
     }
     for other in
         ["llama3.2:1b", "user/llama3.2", "hf.co/library/llama3.2", "llama3.2:", "/llama3.2", ""]
     {
-        assert!(!is_same_name("llama3.2", other), "{other}");
+        assert!(store.find(other).is_none(), "{other}");
     }
-    assert!(is_same_name("host:5000/a/b", "HOST:5000/a/b:latest"));
-    assert!(is_same_name("/models/m.gguf", "/models/m.gguf") && !is_same_name("./m", "./M"));
 }
 
 #[test]

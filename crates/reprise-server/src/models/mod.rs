@@ -9,22 +9,22 @@ use std::sync::{Arc, Mutex, Once, PoisonError};
 use std::time::Instant;
 
 pub use self::names::Named;
-pub use self::offer::{Catalog, Cause, Defaults, Description, Loaded, Offer, Source, Store};
+use self::names::Names;
+pub use self::offer::{Cause, Defaults, Description, Library, Loaded, Offer, Source};
 pub use self::residency::{Lease, Residency, Totals};
 use crate::error::{Error, Result};
 
-/// Names that a refusal lists.
-const MAX_CHOICES: usize = 100;
 /// No model's name is longer, so no more of a client's is compared or quoted.
 const MAX_NAME_BYTES: usize = 1024;
 
 /// What a server runs.
 pub struct Models {
-    catalog: Arc<dyn Catalog>,
-    /// The catalog's offers, when it was last asked.
-    names: Mutex<Arc<[Named]>>,
+    /// Is there if models come and go.
+    pub(crate) library: Option<Arc<dyn Library>>,
+    /// The offers, when they were last looked for.
+    names: Mutex<Arc<Names>>,
     /// Is held while files are looked at, so that this takes one thread at most. It holds the time at which the
-    /// latest look at the catalog began.
+    /// latest scan of the library began.
     scanning: Arc<tokio::sync::Mutex<Instant>>,
     /// Is there if the one model answers to any name. It keeps the log to one warning about that.
     takes_any_name: Option<Once>,
@@ -33,52 +33,49 @@ pub struct Models {
 
 impl Models {
     /// Models that are loaded when a request names them, and that together take `budget` bytes at most.
-    pub fn on_demand(catalog: impl Catalog + 'static, budget: u64) -> Self {
-        Self::new(catalog, Some(budget))
+    pub fn on_demand(offers: Vec<Arc<Offer>>, budget: u64) -> Self {
+        Self::new(&offers, Some(budget))
+    }
+
+    /// The same for whatever a library has.
+    pub fn of_library(library: Arc<dyn Library>, budget: u64) -> Self {
+        let models = Self::new(&library.offers(), Some(budget));
+        Self { library: Some(library), ..models }
     }
 
     /// One model, which is `loaded` already. Unless it has adapters, it answers to any name.
     pub fn one(offer: Offer, loaded: Loaded) -> Self {
-        let offer = Arc::new(offer);
-        let takes_any_name = offer.adapters.is_empty().then(Once::new);
-        let models = Self { takes_any_name, ..Self::new(vec![Arc::clone(&offer)], None) };
+        offer.remember(loaded.description());
+        let (takes_any_name, offer) = (offer.adapters.is_empty().then(Once::new), Arc::new(offer));
+        let models = Self { takes_any_name, ..Self::new(std::slice::from_ref(&offer), None) };
         models.residency.adopt(offer, loaded);
         models
     }
 
-    fn new(catalog: impl Catalog + 'static, budget: Option<u64>) -> Self {
+    fn new(offers: &[Arc<Offer>], budget: Option<u64>) -> Self {
         Self {
+            library: None,
+            names: Arc::new(Names::new(offers)).into(),
             scanning: Arc::new(Instant::now().into()),
-            names: Mutex::new(names::all(&catalog.offers()).into()),
-            catalog: Arc::new(catalog),
             takes_any_name: None,
             residency: Residency::new(budget),
         }
     }
 
-    pub(crate) fn catalog(&self) -> Arc<dyn Catalog> {
-        Arc::clone(&self.catalog)
-    }
-
-    /// Every name that a request may use now.
-    pub(crate) async fn list(&self) -> Result<Arc<[Named]>> {
+    /// The names as they are now.
+    pub(crate) async fn list(&self) -> Result<Arc<Names>> {
+        let Some(library) = self.library.clone() else { return Ok(self.known()) };
         let asked = Instant::now();
-        let mut scanned = Arc::clone(&self.scanning).lock_owned().await;
+        let scanned = Arc::clone(&self.scanning).lock_owned().await;
         // A scan that began during the wait serves this request too.
-        if self.catalog.store().is_some() && *scanned < asked {
-            let (catalog, began) = (self.catalog(), Instant::now());
-            let scan = tokio::task::spawn_blocking(move || (catalog.offers(), scanned));
-            let mut offers;
-            (offers, scanned) = scan.await.map_err(|_| Error::Panicked)?;
-            let known = self.known();
-            for offer in &mut offers {
-                // It keeps its description, and its place in memory.
-                if let Some(same) = known.iter().find(|named| named.offer.is_same(offer)) {
-                    *offer = Arc::clone(&same.offer);
-                }
-            }
-            *self.names.lock().unwrap_or_else(PoisonError::into_inner) = names::all(&offers).into();
+        if *scanned < asked {
+            let began = Instant::now();
+            let scan = tokio::task::spawn_blocking(move || (library.offers(), scanned));
+            let (offers, mut scanned) = scan.await.map_err(|_| Error::Panicked)?;
+            *self.names.lock().unwrap_or_else(PoisonError::into_inner) =
+                Arc::new(Names::new(&offers));
             *scanned = began;
+            self.residency.keep_only(&offers);
         }
         Ok(self.known())
     }
@@ -87,39 +84,36 @@ impl Models {
     pub(crate) async fn find(&self, wanted: Option<&str>) -> Result<Named> {
         let wanted = wanted.filter(|name| !name.is_empty());
         let wanted = wanted.map(|name| &name[..name.floor_char_boundary(MAX_NAME_BYTES)]);
-        // The files of a model that is not in memory may have changed.
-        match self.choose(&self.known(), wanted) {
-            Ok(named) if self.residency.holds(&named.offer) => Ok(named),
-            _ => self.choose(&self.list().await?, wanted),
+        if let Some(named) = wanted.and_then(|name| self.known().spelt(name).cloned())
+            && !named.offer.source.has_changed()
+        {
+            return Ok(named);
+        }
+        let names = self.list().await?;
+        let Some(wanted) = wanted else {
+            let missing = || Error::invalid("model", format!("is required; {}", names.choices()));
+            return names.sole().cloned().ok_or_else(missing);
+        };
+        let found = names.spelt(wanted).or_else(|| names.usual_file(wanted));
+        match (found, self.takes_any_name.as_ref().zip(names.sole())) {
+            (Some(named), _) => Ok(named.clone()),
+            (None, Some((warning, sole))) => {
+                let name = &sole.name;
+                warning.call_once(|| {
+                    tracing::warn!("a request names another model; {name} answers to any name")
+                });
+                Ok(sole.clone())
+            }
+            (None, None) => Err(names.unknown(wanted)),
         }
     }
 
-    fn choose(&self, all: &[Named], wanted: Option<&str>) -> Result<Named> {
-        let names: Vec<_> = all.iter().map(|named| &*named.name).collect();
-        let choices = || match &names[..] {
-            [] => "there are no models yet, so get one with `reprise pull owner/repo`".into(),
-            _ if names.len() > MAX_CHOICES => {
-                format!("use {} or another that /v1/models lists", names[..MAX_CHOICES].join(", "))
-            }
-            _ => format!("use one of: {}", names.join(", ")),
-        };
-        let Some(wanted) = wanted else {
-            let is_sole =
-                |first: &&Named| all.iter().all(|it| Arc::ptr_eq(&it.offer, &first.offer));
-            let missing = || Error::invalid("model", format!("is required; {}", choices()));
-            return all.first().filter(is_sole).cloned().ok_or_else(missing);
-        };
-        match (names::find(&names, wanted), &self.takes_any_name) {
-            (Some(index), _) => Ok(all[index].clone()),
-            (None, Some(warning)) => {
-                let name = names[0];
-                warning.call_once(|| {
-                    tracing::warn!("a request names another model; {name} answers to any name");
-                });
-                Ok(all[0].clone())
-            }
-            (None, None) => Err(Error::UnknownModel { name: wanted.into(), choices: choices() }),
-        }
+    /// The same for a request that changes files, whose name must leave no doubt.
+    pub(crate) async fn find_exactly(&self, wanted: &str) -> Result<Named> {
+        let (names, wanted) =
+            (self.list().await?, &wanted[..wanted.floor_char_boundary(MAX_NAME_BYTES)]);
+        let found = names.spelt(wanted).or_else(|| names.only_file(wanted));
+        found.cloned().ok_or_else(|| names.unknown(wanted))
     }
 
     /// What is known of a model. It loads none.
@@ -127,19 +121,19 @@ impl Models {
         if let Some(known) = offer.known_description() {
             return Ok(known);
         }
-        let (offer, loaded) = (Arc::clone(offer), self.residency.peek(offer));
-        let turn = Arc::clone(&self.scanning).lock_owned().await;
+        let (offer, turn) = (Arc::clone(offer), Arc::clone(&self.scanning).lock_owned().await);
         let describe = move || {
             let _held_to_the_end = turn;
-            match loaded {
-                Some(loaded) => Ok(offer.remember(loaded.description())),
-                None => offer.describe().map_err(|cause| Error::unloadable(&offer.name, &cause)),
-            }
+            let found = || Ok(offer.remember(offer.source.describe()?));
+            offer
+                .known_description()
+                .map_or_else(found, Ok)
+                .map_err(|cause| Error::unloadable(&offer.name, &cause))
         };
         tokio::task::spawn_blocking(describe).await.map_err(|_| Error::Panicked)?
     }
 
-    fn known(&self) -> Arc<[Named]> {
+    fn known(&self) -> Arc<Names> {
         Arc::clone(&self.names.lock().unwrap_or_else(PoisonError::into_inner))
     }
 }

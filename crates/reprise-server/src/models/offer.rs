@@ -4,32 +4,18 @@ use std::sync::atomic::AtomicBool;
 use std::sync::{Arc, OnceLock};
 use std::time::{Duration, SystemTime};
 
-use reprise::{Engine, GenerateOptions, Model, ModelInfo, Progress};
+use reprise::{Chat, Engine, GenerateOptions, Message, Model, ModelInfo, Progress};
 
 use crate::token_names::TokenNames;
 
 /// Why a model cannot be described, loaded, fetched or removed.
 pub type Cause = Box<dyn std::error::Error + Send + Sync>;
 
-/// The models that a server offers. Its methods may block.
-pub trait Catalog: Send + Sync {
-    /// The models as they are now.
+/// Models that come and go. Its methods may block.
+pub trait Library: Send + Sync {
+    /// The models as they are now. One whose files have not changed is the same `Arc` each time.
     fn offers(&self) -> Vec<Arc<Offer>>;
 
-    /// How models are added and removed, unless the list is fixed.
-    fn store(&self) -> Option<&dyn Store> {
-        None
-    }
-}
-
-impl Catalog for Vec<Arc<Offer>> {
-    fn offers(&self) -> Vec<Arc<Offer>> {
-        self.clone()
-    }
-}
-
-/// Adds models to a [`Catalog`], and removes them.
-pub trait Store {
     /// Downloads a model. `name` is a client's, and must not be read as a path.
     fn pull(
         &self,
@@ -38,13 +24,18 @@ pub trait Store {
         progress: &mut dyn FnMut(Progress<'_>),
     ) -> Result<(), Cause>;
 
-    /// Removes the files of the offer with this name.
-    fn delete(&self, name: &str) -> Result<(), Cause>;
+    /// Removes the files of one of its offers.
+    fn delete(&self, offer: &Offer) -> Result<(), Cause>;
 }
 
 /// One model's files and settings.
 pub trait Source: Send + Sync {
-    /// Finds all that can be known without reading the weights.
+    /// Whether its library should be looked at again. This must be quick.
+    fn has_changed(&self) -> bool {
+        false
+    }
+
+    /// Finds all that can be known without reading the weights. It refuses a model that exceeds the budget.
     fn describe(&self) -> Result<Description, Cause>;
 
     /// Loads the model. It gives up once `cancel` is set.
@@ -65,6 +56,8 @@ pub struct Offer {
     pub modified: SystemTime,
     /// A SHA-256 that changes with its files, if one is known.
     pub digest: Option<String>,
+    /// False for a model that cannot run, and is only there so that a request learns why.
+    pub is_listed: bool,
     pub(super) source: Box<dyn Source>,
     description: OnceLock<Arc<Description>>,
 }
@@ -79,16 +72,9 @@ impl Offer {
             keep_alive: Duration::MAX,
             modified: SystemTime::UNIX_EPOCH,
             digest: None,
+            is_listed: true,
             source: Box::new(source),
             description: OnceLock::new(),
-        }
-    }
-
-    /// Its description, which blocks until it has once been found.
-    pub fn describe(&self) -> Result<Arc<Description>, Cause> {
-        match self.known_description() {
-            Some(known) => Ok(known),
-            None => Ok(self.remember(self.source.describe()?)),
         }
     }
 
@@ -96,13 +82,9 @@ impl Offer {
         self.description.get().cloned()
     }
 
-    pub(super) fn remember(&self, description: Description) -> Arc<Description> {
+    /// Keeps its description, so that its files are not read for that again.
+    pub fn remember(&self, description: Description) -> Arc<Description> {
         Arc::clone(self.description.get_or_init(|| Arc::new(description)))
-    }
-
-    /// Whether `other` stands for the same files.
-    pub(super) fn is_same(&self, other: &Self) -> bool {
-        (&self.name, self.modified, &self.digest) == (&other.name, other.modified, &other.digest)
     }
 }
 
@@ -179,7 +161,10 @@ impl Description {
     pub fn new(model: &Model, context: usize, bytes: u64, mut defaults: Defaults) -> Self {
         let (info, tokenizer) = (model.info().clone(), model.tokenizer());
         let continues = info.generates && info.embedding_size.is_none();
-        let template = tokenizer.chat_template(false).filter(|_| continues).map(str::to_owned);
+        // A template may be there only to say why the model cannot chat.
+        let chats = || tokenizer.render_chat(&Chat::new([Message::user("?")])).is_ok();
+        let template =
+            tokenizer.chat_template(false).filter(|_| continues && chats()).map(str::to_owned);
         let reasons = template.is_some() && model.reasons();
         let infills = continues && tokenizer.has_infill();
         let modelfile = tokenizer.modelfile();

@@ -14,6 +14,9 @@ use super::roster::{Action, Occupant, Resident, Roster, Wait};
 use super::{Cause, Loaded, Offer};
 use crate::error::{Error, Result};
 
+/// Requests that wait for one model. They take no place in the queue, which is for the models in memory.
+const MAX_WAITING: usize = 256;
+
 /// Dropping it unloads every model, which writes their disk caches.
 pub struct Residency {
     shared: Arc<Shared>,
@@ -98,6 +101,9 @@ impl Residency {
                 return Ok(self.shared.lease(resident));
             }
             match roster.wait(offer) {
+                Some(wait) if wait.clients.len() >= MAX_WAITING => {
+                    return Err(Error::ModelBusy { limit: MAX_WAITING });
+                }
                 Some(wait) => wait.clients.push(client),
                 None => {
                     let wait =
@@ -111,16 +117,12 @@ impl Residency {
         (&mut waiting.lease).await.map_err(|_| Error::Draining)?
     }
 
-    pub(super) fn holds(&self, offer: &Arc<Offer>) -> bool {
-        self.shared.roster().resident(offer).is_some()
-    }
-
-    /// The model, if it is in memory and under no budget. Others are described from their files, since nothing may
-    /// hold their memory without a lease.
-    pub(super) fn peek(&self, offer: &Arc<Offer>) -> Option<Arc<Loaded>> {
-        let mut roster = self.shared.roster();
-        let is_free = roster.budget.is_none();
-        roster.resident(offer).filter(|_| is_free).map(|resident| Arc::clone(&resident.loaded))
+    /// Unloads all models but these, once they are idle.
+    pub(super) fn keep_only(&self, offers: &[Arc<Offer>]) {
+        for resident in &mut self.shared.roster().residents {
+            resident.is_withdrawn = !offers.iter().any(|offer| Arc::ptr_eq(offer, &resident.offer));
+        }
+        self.shared.changed.notify_one();
     }
 
     /// Sets how long a model stays while it is idle, if it is in memory.

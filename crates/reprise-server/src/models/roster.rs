@@ -32,6 +32,8 @@ pub struct Resident {
     pub keep_alive: Duration,
     /// Whether another model waits for its memory.
     pub is_leaving: bool,
+    /// Whether its files have changed or gone, so that no new request can name it.
+    pub is_withdrawn: bool,
 }
 
 /// Requests for a model that is not in memory, or is leaving.
@@ -67,12 +69,20 @@ pub enum Action {
 impl Resident {
     pub fn new(offer: Arc<Offer>, loaded: Loaded) -> Self {
         let (keep_alive, loaded) = (offer.keep_alive, Arc::new(loaded));
-        Self { offer, loaded, users: 0, last_use: Instant::now(), keep_alive, is_leaving: false }
+        Self {
+            offer,
+            loaded,
+            users: 0,
+            last_use: Instant::now(),
+            keep_alive,
+            is_leaving: false,
+            is_withdrawn: false,
+        }
     }
 
     pub fn time_left(&self) -> Duration {
         let idle = if self.users == 0 { self.last_use.elapsed() } else { Duration::ZERO };
-        self.keep_alive.saturating_sub(idle)
+        if self.is_withdrawn { Duration::ZERO } else { self.keep_alive.saturating_sub(idle) }
     }
 
     pub fn has_expired(&self) -> bool {
@@ -113,9 +123,8 @@ impl Roster {
             |wait: &Wait| self.residents.iter().position(|it| Arc::ptr_eq(&it.offer, &wait.offer));
         let places: Vec<_> = self.waits.iter().map(place).collect();
         let oldest = places.iter().position(Option::is_none);
-        let victims = oldest
-            .and_then(|wait| self.waits[wait].bytes)
-            .map_or(Vec::new(), |bytes| self.victims(bytes));
+        let needed = oldest.and_then(|wait| self.waits[wait].bytes);
+        let victims = needed.map_or(Vec::new(), |bytes| self.victims(bytes));
         for index in 0..self.residents.len() {
             let is_leaving = victims.contains(&index) || self.is_broken(&self.residents[index]);
             self.residents[index].is_leaving = is_leaving;
@@ -131,15 +140,28 @@ impl Roster {
             if resident.users == 0 && self.is_broken(resident) {
                 return Action::Unload(index, "since its engine has stopped");
             } else if resident.has_expired() {
-                return Action::Unload(index, "since its keep-alive is over");
+                return Action::Unload(
+                    index,
+                    if resident.is_withdrawn {
+                        "since its files have changed"
+                    } else {
+                        "since its keep-alive is over"
+                    },
+                );
             } else if can_make_room && victims.contains(&index) {
                 return Action::Unload(index, "to make room");
             }
         }
-        for (wait, _) in self.waits.iter().zip(&places).filter(|(_, place)| place.is_none()) {
+        let freed: u64 = victims.iter().map(|&index| self.residents[index].loaded.bytes).sum();
+        for (index, wait) in
+            self.waits.iter().enumerate().filter(|(index, _)| places[*index].is_none())
+        {
+            // A younger wait gets only the room that the oldest will not need.
+            let claimed =
+                needed.filter(|_| Some(index) != oldest).map_or(0, |it| it.saturating_sub(freed));
             match wait.bytes {
                 None if self.budget.is_some() => return Action::Measure(Arc::clone(&wait.offer)),
-                Some(bytes) if self.shortfall(bytes) > 0 => {}
+                Some(bytes) if self.shortfall(bytes + claimed) > 0 => {}
                 _ => return Action::Load(Arc::clone(&wait.offer)),
             }
         }
@@ -149,7 +171,7 @@ impl Roster {
 
     /// What must be freed before so many `bytes` fit.
     fn shortfall(&self, bytes: u64) -> u64 {
-        self.budget.map_or(0, |budget| (self.reserved() + bytes.min(budget)).saturating_sub(budget))
+        self.budget.map_or(0, |budget| (self.reserved() + bytes).saturating_sub(budget))
     }
 
     /// The residents that must go for so many `bytes` to fit: idle ones before the others, and the least recently

@@ -87,6 +87,7 @@ fn start(
     request::keep_alive(fields)?.inspect(|&time| served.keep_alive(time));
     let dimensions = fields.take::<usize>("dimensions")?.filter(|&dimensions| dimensions > 0);
     let context = fields.take_object("options", |options| {
+        options.drop_zero_fractions();
         let context = request::context(served, options);
         // The others are for sampling.
         options.skip_all();
@@ -97,16 +98,9 @@ fn start(
     }
     let bytes = texts.iter().map(String::len).sum();
     let places = Size { field: "input", inputs: texts.len(), bytes }.places()?;
-    if let Some(context) = context {
-        for text in &texts {
-            let tokens = served.tokenizer().encode(text).map_err(reprise::Error::encoding)?.len();
-            if tokens > context {
-                return Err(request::too_long(tokens, context));
-            }
-        }
-    }
     let mut request = EmbedRequest::new(texts);
     (request.truncate, request.dimensions, request.scope) = (truncates, dimensions, served.scope.0);
+    request.limit = context;
     let result = served.queue(places, |engine| engine.embed(&request), |it| &it.usage)?;
     Ok(result.map(|result| result.map(Some)).boxed())
 }

@@ -48,7 +48,7 @@ fn start(served: &Served, fields: &mut Fields<'_>, settings: Settings) -> Result
         if is_given {
             return Err(Error::invalid(
                 field,
-                "needs the chat template; leave it out, or raw and suffix",
+                "needs a chat template, and this prompt gets none; leave it out",
             ));
         }
     }

@@ -23,7 +23,7 @@ const INFILL_NOTE: &str = "{# With a suffix, the model fills in between .Prompt 
 
 pub async fn tags(State(service): State<Arc<Service>>) -> Result<Response, Failure> {
     let mut models = Vec::new();
-    for Named { offer, name, .. } in service.models.list().await?.iter() {
+    for Named { offer, name, .. } in service.models.list().await?.listed() {
         // One that cannot be described is listed, so that a request for it gets the reason.
         let description = service.models.describe(offer).await.ok();
         let size = description.as_ref().map_or(0, |it| it.info.tensor_bytes.values().sum());

@@ -13,12 +13,12 @@ use super::{Failure, whole};
 use crate::Options;
 use crate::error::{Error, Result};
 use crate::incoming::{Incoming, SetOnDrop};
+use crate::models::{Library, Models};
 use crate::stream::{self, Line, Source};
 
 const MAX_PULLS: usize = 4;
 /// The least time between two lines of progress.
 const PROGRESS_INTERVAL: Duration = Duration::from_millis(100);
-const FIXED: &str = "this server offers only the models that it was started with; start it with no MODEL and no --config";
 
 pub struct Management {
     is_allowed: bool,
@@ -37,6 +37,11 @@ impl Management {
         }
         super::name(request).await?.ok_or_else(|| Error::invalid("model", "is required"))
     }
+}
+
+fn library(models: &Models) -> Result<Arc<dyn Library>> {
+    let problem = "this server offers only the models that it was started with; start it with no MODEL and no --config";
+    models.library.clone().ok_or_else(|| Error::Unmanaged(problem.into()))
 }
 
 #[derive(Clone)]
@@ -63,18 +68,16 @@ pub async fn pull(
         watch::channel(Status::Working(json!({ "status": "pulling manifest" })));
     status.mark_changed();
     // Apps pull their model each time that they start.
-    if models.find(Some(&name)).await.is_ok() {
+    if models.find_exactly(&name).await.is_ok_and(|named| named.offer.is_listed) {
         sender.send_replace(Status::Ended(Ok(())));
     } else {
-        let (catalog, flag) = (models.catalog(), Arc::clone(&cancel.0));
-        catalog.store().ok_or(Error::Unmanaged(FIXED.into()))?;
+        let (library, flag) = (library(models)?, Arc::clone(&cancel.0));
         let turn = Arc::clone(&management.pulls).try_acquire_owned();
         let turn = turn.map_err(|_| Error::TooManyPulls { limit: MAX_PULLS })?;
         let work = move || {
             let mut report =
                 |progress: Progress<'_>| _ = sender.send(Status::Working(wording(&progress)));
-            let result =
-                catalog.store().map_or(Ok(()), |store| store.pull(&name, flag, &mut report));
+            let result = library.pull(&name, flag, &mut report);
             drop(turn);
             sender.send_replace(Status::Ended(result.map_err(|cause| cause.to_string())));
         };
@@ -138,15 +141,11 @@ pub async fn delete(
     request: Incoming,
 ) -> Result<Response, Failure> {
     let (name, models) = (management.subject(&request).await?, &request.service.models);
-    let catalog = models.catalog();
-    catalog.store().ok_or(Error::Unmanaged(FIXED.into()))?;
-    let offer = models.find(Some(&name)).await?.offer;
-    let name = offer.name.clone();
-    let delete = move || catalog.store().map_or(Ok(()), |store| store.delete(&name));
+    let (library, offer) = (library(models)?, models.find_exactly(&name).await?.offer);
+    let delete = move || library.delete(&offer);
     let result = tokio::task::spawn_blocking(delete).await.map_err(|_| Error::Panicked)?;
     result.map_err(|cause| Error::Unmanaged(cause.to_string()))?;
-    // Its running requests go on, from memory.
-    models.residency.keep_alive(&offer, Duration::ZERO);
+    // This unloads the model, once its running requests have ended.
     models.list().await?;
     Ok(Response::default())
 }

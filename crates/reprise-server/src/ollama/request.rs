@@ -62,24 +62,26 @@ pub async fn answer(
         models.residency.keep_alive(&named.offer, Duration::ZERO);
         return Ok(whole(&route.without_answer(&name.unwrap_or(named.name), "unload")));
     }
+    let apply = move |served: &Served| {
+        time.inspect(|&time| served.keep_alive(time));
+        name.unwrap_or_else(|| served.name.clone())
+    };
+    if is_empty {
+        let name = request.prepare(Purpose::Prompt, |served, fields| {
+            fields.skip_all();
+            Ok(apply(served))
+        });
+        return Ok(whole(&route.without_answer(&name.await?, "load")));
+    }
     let delivery = request.prepare(Purpose::Prompt, move |served, fields| {
         fields.skip(&["keep_alive"]);
-        time.inspect(|&time| served.keep_alive(time));
-        let name = name.unwrap_or_else(|| served.name.clone());
-        if is_empty {
-            fields.skip_all();
-            return Ok(Err(route.without_answer(&name, "load")));
-        }
-        let is_streamed = fields.take("stream")?.unwrap_or(true);
+        let (name, is_streamed) = (apply(served), fields.take("stream")?.unwrap_or(true));
         let settings = Settings::read(served, fields)?;
         let names = settings.options.logprobs.map(|_| served.token_names());
         let chat = start(served, fields, settings)?;
-        Ok(Ok(Delivery::new(chat, OllamaWording::new(served, route, name, names), is_streamed)))
+        Ok(Delivery::new(chat, OllamaWording::new(served, route, name, names), is_streamed))
     });
-    match delivery.await? {
-        Ok(delivery) => delivery.respond().await,
-        Err(loaded) => Ok(whole(&loaded)),
-    }
+    delivery.await?.respond().await
 }
 
 /// A text that is not empty. Go's clients send the empty one for none.
@@ -171,7 +173,7 @@ impl Settings {
     }
 }
 
-pub fn too_long(tokens: usize, context: usize) -> Error {
+fn too_long(tokens: usize, context: usize) -> Error {
     let problem = format!(
         "is {context}, but the input has {tokens} tokens, and none is dropped; raise it or leave it out"
     );
@@ -189,6 +191,7 @@ fn read_options(
     served: &Served,
     fields: &mut Fields<'_>,
 ) -> Result<(GenerateOptions, Option<usize>)> {
+    fields.drop_zero_fractions();
     let most = fields.take::<i64>("num_predict")?;
     let has_window = fields.has("repeat_last_n") || !fields.has("repeat_penalty");
     let mut options = generation::read(served, fields, None)?;

@@ -16,10 +16,11 @@ use crate::service::Service;
 
 pub async fn list(State(service): State<Arc<Service>>) -> Result<Response, Failure> {
     let (all, mut data) = (service.models.list().await?, Vec::new());
-    for named in all.iter() {
+    for named in all.listed() {
         data.push(entry(&service, named).await);
     }
-    let [first, last] = [all.first(), all.last()].map(|named| named.map(|named| &named.name));
+    let [first, last] =
+        [all.listed().next(), all.listed().last()].map(|named| named.map(|named| &named.name));
     let list = json!({ "object": "list", "data": data, "has_more": false, "first_id": first, "last_id": last });
     Ok(body::json(StatusCode::OK, list.to_string()))
 }

@@ -235,3 +235,65 @@ fn an_unknown_name_gets_the_choices_in_each_protocols_shape() {
     assert!(loaded(&server).is_empty());
     assert_eq!(status("/tokenizer_info?model=b"), 200);
 }
+
+#[test]
+fn room_that_a_waiting_model_needs_is_not_given_to_a_later_one() {
+    let a = claiming(10);
+    let server = serving([("a", a.clone()), ("b", claiming(10)), ("large", claiming(20))]);
+    let shut = a.gate.lock().unwrap();
+    let _running = occupy(&server, "a");
+    std::thread::scope(|scope| {
+        for (name, waiting) in [("large", 1.0), ("b", 2.0)] {
+            let server = &server;
+            scope.spawn(move || server.complete(&request(name)));
+            wait_until(|| figure(server, "requests_waiting") == waiting);
+        }
+        drop(shut);
+    });
+    assert_eq!(loaded(&server), ["b"]);
+}
+
+#[test]
+fn requests_that_wait_for_one_model_hold_up_no_other() {
+    let a = claiming(20);
+    let server = serving([("a", a.clone()), ("b", claiming(20)), ("small", claiming(4))]);
+    let _shut = a.gate.lock().unwrap();
+    let _running = occupy(&server, "a");
+    let _waiting: Vec<_> = (0..256).map(|_| server.open(&request("b"))).collect();
+    wait_until(|| figure(&server, "requests_waiting") == 256.0);
+    assert_eq!(server.post(&request("b")).status(), 429);
+    server.complete(&request("small"));
+}
+
+#[test]
+fn a_name_is_found_as_ollamas_clients_spell_it() {
+    let names = [
+        "chat",
+        "Chat",
+        "llama3.2:latest",
+        "qwen3:4b",
+        "A/b:Q8_0",
+        "A/b:Q4_K_M",
+        "A/c:F16",
+        "A/d:F16",
+        "A/d:Q5_0",
+        "hf.co/e/f:Q2_K",
+    ];
+    let server = serving(names.map(|name| (name, claiming(1))));
+    for (wanted, expected) in [
+        ("Chat", Some("Chat")),
+        ("CHAT:latest", Some("chat")),
+        ("llama3.2", Some("llama3.2:latest")),
+        ("registry.ollama.ai/library/llama3.2", Some("llama3.2:latest")),
+        ("qwen3", None),
+        ("hf.co/a/b:q8_0", Some("A/b:Q8_0")),
+        ("A/b", Some("A/b:Q4_K_M")),
+        ("A/c", Some("A/c:F16")),
+        ("A/d", None),
+        ("e/f", Some("hf.co/e/f:Q2_K")),
+        ("%2E%2Fchat", None),
+    ] {
+        let found = json_of(&server.send("GET", &format!("/v1/models/{wanted}"), b""));
+        assert_eq!(found["id"].as_str(), expected, "{wanted}");
+    }
+}

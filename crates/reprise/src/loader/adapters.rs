@@ -72,7 +72,7 @@ impl Sources {
         if let Some(beside) = adapter_beside(path, name).filter(|it| !self.includes(it)) {
             let beside = beside.display();
             tracing::warn!(
-                "{beside} also holds a LoRA adapter, which is not applied; to use it, add it with `--lora`"
+                "{beside} also holds a LoRA adapter, which is not applied; to use it, add it with `--lora` or the loader's option"
             );
         }
         Ok(checkpoint)
@@ -80,15 +80,27 @@ impl Sources {
 
     fn includes(&self, adapter: &Path) -> bool {
         let real = |path: &Path| path.canonicalize().unwrap_or_else(|_| path.into());
-        self.0.iter().any(|(_, source)| real(source).starts_with(real(adapter)))
+        let is_it = |source: PathBuf| {
+            source == real(adapter) || source.is_file() && source.parent() == Some(&real(adapter))
+        };
+        self.0.iter().any(|(_, source)| is_it(real(source)))
     }
 }
 
-/// The repository or folder of the model called `name`, which was found at `path`, if PEFT's config is there too.
+/// The repository or folder of the model called `name`, which was found at `path`, if an adapter is there too. Beside
+/// a model that was named by its file, other GGUF files do not count, since people keep many in one folder.
 fn adapter_beside(path: &Path, name: &Name) -> Option<PathBuf> {
     // A model that was quantised lies apart from its source.
     let source = name.without_suffix();
     if Hub::from_env().has_adapter(&source) {
+        return Some(source.into());
+    }
+    let files =
+        std::fs::read_dir(&source).into_iter().flatten().flatten().map(|entry| entry.path());
+    if files
+        .filter(|file| file.extension().is_some_and(|it| it == "gguf"))
+        .any(|file| AdapterFiles::is_at(&file))
+    {
         return Some(source.into());
     }
     let path = std::path::absolute(path).ok()?;
@@ -131,6 +143,10 @@ fn locate(source: &Path, base: &Checkpoint, files: &mut Files<'_>) -> Result<Pat
 }
 
 impl Fitted {
+    pub fn stored_bytes(&self) -> usize {
+        self.0.iter().flat_map(|(_, updates)| updates).map(Update::stored_bytes).sum()
+    }
+
     /// Loads them beside the weights of `body`. Equal adapters are loaded once.
     pub fn load(
         self,

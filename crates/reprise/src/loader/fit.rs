@@ -47,6 +47,10 @@ impl WeightSize {
         weights
     }
 
+    pub fn with_adapters(self, bytes: usize) -> Self {
+        Self { stored: self.stored + bytes as f64, fixed: self.fixed + bytes as f64, ..self }
+    }
+
     /// From the size of the safetensors files that are to be downloaded to `folder`.
     pub fn listed(folder: &Path, bytes: u64) -> Self {
         let stored = bytes as f64;

@@ -185,10 +185,12 @@ impl<'a> Loader<'a> {
             has_use_for_kv,
             "left out for an encoder, which keeps no K and V",
         )?;
-        if purpose == Purpose::Load {
-            WeightSize::of(&checkpoint).check(&self.files.name, None)?;
-        }
         let adapters = self.adapters.fit(&checkpoint, &mut self.files)?;
+        if purpose == Purpose::Load {
+            WeightSize::of(&checkpoint)
+                .with_adapters(adapters.stored_bytes())
+                .check(&self.files.name, None)?;
+        }
         // The tokenizer goes first, so that the weights take the place of its temporary memory.
         let tokenizer =
             self.tokenizer(checkpoint.text.clone(), Some(checkpoint.config.vocab_size))?;

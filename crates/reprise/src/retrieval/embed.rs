@@ -48,13 +48,16 @@ pub struct EmbedRequest {
     pub truncate: bool,
     /// Requests share cached work only within a scope.
     pub scope: u64,
+    /// A lower limit than the engine's, for this request.
+    #[doc(hidden)]
+    pub limit: Option<usize>,
 }
 
 impl EmbedRequest {
     /// A request for these texts, or lists of token ids.
     pub fn new(input: impl IntoIterator<Item = impl Into<Input>>) -> Self {
         let input = input.into_iter().map(Into::into).collect();
-        Self { input, prompt_name: None, dimensions: None, truncate: false, scope: 0 }
+        Self { input, prompt_name: None, dimensions: None, truncate: false, scope: 0, limit: None }
     }
 }
 
@@ -80,7 +83,8 @@ impl Engine {
         Error::check("dimensions", dimensions, (1..=width).contains(&dimensions), range)?;
         let prompt = prompt(settings, request)?;
 
-        let encoder = InputEncoder::new(model.tokenizer(), self.limit(), request.truncate);
+        let limit = self.limit().min(request.limit.unwrap_or(usize::MAX));
+        let encoder = InputEncoder::new(model.tokenizer(), limit, request.truncate);
         let unpooled = match settings.pools_prompt || prompt.is_empty() {
             true => 0,
             false => encoder.prompt_len(&prepared(settings, prompt, ""))?,

@@ -147,14 +147,18 @@ fn entry(name: &str, table: Value, folder: &Path, given: &Given) -> Result<Entry
 
 /// What a flag is given for a key's value, once for each time that it is repeated.
 fn values(flag: &Arg, value: Value, folder: &Path) -> Result<Vec<String>> {
-    let is_path = ["chat_template", "draft", "lora"].contains(&flag.get_id().as_str());
+    let located = |path: &str| located(folder, path).to_string_lossy().into_owned();
+    let resolve = |text: String| match (flag.get_id().as_str(), text.split_once('=')) {
+        ("lora", Some((name, path))) => format!("{name}={}", located(path)),
+        ("chat_template" | "draft", _) => located(&text),
+        _ => text,
+    };
     let plain = |value: Value| match value {
-        Value::String(text) if is_path => Ok(located(folder, &text).to_string_lossy().into_owned()),
         Value::String(text) => Ok(text),
         Value::Integer(_) | Value::Float(_) => Ok(value.to_string()),
         _ => Err(anyhow!("it must be a string or a number")),
     };
-    match value {
+    let values = match value {
         Value::Boolean(is_on) if is_switch(flag) => Ok(vec![String::new(); is_on.into()]),
         _ if is_switch(flag) => bail!("it must be true or false"),
         Value::Array(items) => items.into_iter().map(plain).collect(),
@@ -162,7 +166,8 @@ fn values(flag: &Arg, value: Value, folder: &Path) -> Result<Vec<String>> {
             pairs.into_iter().map(|(key, value)| Ok(format!("{key}={}", plain(value)?))).collect()
         }
         value => Ok(vec![plain(value)?]),
-    }
+    };
+    values.map(|values: Vec<String>| values.into_iter().map(resolve).collect())
 }
 
 /// A path in the file counts from the file's folder. What is not there may be a hub id, and stays as it is.

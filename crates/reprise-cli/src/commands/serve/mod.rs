@@ -11,10 +11,10 @@ use std::time::Duration;
 
 use anyhow::{Result, anyhow, bail, ensure};
 use clap::builder::NonEmptyStringValueParser;
-use reprise_server::{Models, Offer, Options, Source};
+use reprise_server::{Models, Offer, Options};
 
 use self::config::{Entry, Given};
-use self::library::Library;
+use self::library::LocalLibrary;
 use self::source::{Resources, Settings};
 use crate::flags::{Access, parse};
 
@@ -117,32 +117,34 @@ impl Serve {
         }
         config::check_names(&entries)?;
         match (&entries[..], budget) {
-            ([], Some(budget)) => Ok(Models::on_demand(Library { settings, resources }, budget)),
+            ([], Some(budget)) => {
+                Ok(Models::of_library(Arc::new(LocalLibrary::new(settings, resources)), budget))
+            }
             (_, Some(budget)) if !is_one => {
                 Ok(Models::on_demand(checked(&entries, &resources)?, budget))
             }
             _ => {
-                let loaded = resources
-                    .source(&entries[0])
-                    .load(Arc::default())
-                    .map_err(anyhow::Error::from_boxed)?;
+                let loaded = resources.source(&entries[0]).start(&Arc::default())?;
                 Ok(Models::one(resources.offer(&entries[0]), loaded))
             }
         }
     }
 }
 
-/// Downloads and checks the models now, so that no request has to. Damaged files stop only their own model.
+/// Downloads and checks the models now, so that no request has to. A model that is found but cannot run stops no other.
 fn checked(entries: &[Entry], resources: &Resources) -> Result<Vec<Arc<Offer>>> {
     let (mut offers, mut can_run) = (Vec::new(), false);
     for entry in entries {
         let (offer, name) = (resources.offer(entry), &entry.name);
-        match offer.describe() {
-            Ok(_) => can_run = true,
-            Err(cause) if entry.model.exists() => {
-                tracing::warn!("{name} cannot be loaded: {cause}")
+        match resources.source(entry).preview() {
+            Ok(description) => {
+                offer.remember(description);
+                can_run = true;
             }
-            Err(cause) => bail!("{name}: {cause}"),
+            Err(cause) if matches!(cause.downcast_ref(), Some(reprise::Error::Download(_))) => {
+                bail!("{name}: {cause}")
+            }
+            Err(cause) => tracing::warn!("{name} cannot be loaded: {cause}"),
         }
         offers.push(Arc::new(offer));
     }

@@ -117,7 +117,14 @@ impl Configured {
         Ok(Defaults { generation, cap, system: system.clone() })
     }
 
-    fn start(&self, cancel: &Arc<AtomicBool>) -> Result<Loaded> {
+    pub fn preview(&self) -> Result<Description> {
+        let (model, limits) = self.open(Loader::preview)?;
+        let budget = self.resources.budget.unwrap_or_else(reprise::memory_at_hand);
+        let share = self.share(&model, &limits, budget)?;
+        Ok(Description::new(&model, share.context, share.bytes, self.defaults(&model)?))
+    }
+
+    pub fn start(&self, cancel: &Arc<AtomicBool>) -> Result<Loaded> {
         let (model, limits) = self.open(|loader| loader.cancel_on(Arc::clone(cancel)).load())?;
         let share =
             self.resources.budget.map(|budget| self.share(&model, &limits, budget)).transpose()?;
@@ -137,13 +144,7 @@ impl Configured {
 
 impl Source for Configured {
     fn describe(&self) -> Result<Description, Cause> {
-        let (model, limits) = self.open(Loader::preview)?;
-        let share = self.share(
-            &model,
-            &limits,
-            self.resources.budget.unwrap_or_else(reprise::memory_at_hand),
-        )?;
-        Ok(Description::new(&model, share.context, share.bytes, self.defaults(&model)?))
+        Ok(self.preview()?)
     }
 
     fn load(&self, cancel: Arc<AtomicBool>) -> Result<Loaded, Cause> {

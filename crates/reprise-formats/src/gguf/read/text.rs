@@ -57,6 +57,7 @@ pub(crate) fn take(header: &mut Header) -> Result<TextAssets, Error> {
     }
     let string = |key| metadata.get(key).map(|text| text.map(str::to_owned));
     let mut text = TextAssets {
+        modelfile: None,
         chat_template: string(TEMPLATE)?,
         tool_template: string(TOOL_TEMPLATE)?,
         named_tokens,

@@ -101,7 +101,7 @@ impl<'a> Sampler<'a> {
             .add_generation_prompt(awaits_answer)
             .variable("enable_thinking", thinks)
             .variable("thinking", thinks);
-        let text = self.tokenizer.render_chat(&chat);
+        let text = self.tokenizer.prompt(&chat).map(|prompt| prompt.text().to_owned());
         self.has_run_away.set(matches!(text, Err(reprise_text::Error::TemplateBudget)));
         text.ok()
     }

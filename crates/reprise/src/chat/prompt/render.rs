@@ -101,7 +101,9 @@ impl Renderer<'_> {
 
     fn mend(&self, count: usize, mends: Mends) -> Result<Vec<Turn>> {
         let own = &self.request.messages;
-        let opening = self.tokenizer.modelfile().map(|it| it.opening(own)).unwrap_or_default();
+        // Earlier turns have the opening already.
+        let modelfile = self.tokenizer.modelfile().filter(|_| self.request.preceding.is_empty());
+        let opening = modelfile.map(|it| it.opening(own)).unwrap_or_default();
         // The model's own messages count as part of the client's first.
         let messages = opening.iter().map(|message| (message, 0)).chain(own.iter().zip(0..count));
         let mut turns =

@@ -56,10 +56,15 @@ fn settings_that_are_not_implemented_are_refused_by_name() {
 
 #[test]
 fn a_config_must_agree_with_its_tensors() {
+    let huge: serde_json::Value =
+        (0..4000).map(|index| (format!(r"\w{{900}}{index}"), 1)).collect();
     for (keys, word) in [
         (json!({"r": 4}), "rank 4"),
         (json!({"r": "3"}), "`r` must be"),
-        (json!({"lora_alpha": 1e300}), "too large"),
+        (json!({"lora_alpha": 1e38}), "too large"),
+        (json!({"alpha_pattern": huge}), "size limit"),
+        (json!({"rank_pattern": {"(?=q).*": 1}}), "look-around"),
+        (json!({"exclude_modules": "(?:(?=.).*)*(?:.*)*(?=x)"}), "too long"),
         (json!({"rank_pattern": {"up_proj": 1}}), "up_proj the rank 1"),
         (json!({"alpha_pattern": {"(": 1}}), "regular expression"),
         (json!({"layers_to_transform": 0}), "`layers_to_transform` leaves out model.layers.1"),

@@ -36,6 +36,7 @@ jobs:
         run: |
           python -m pip install dist/*.tar.gz
           python tools/smoke.py "$MODEL"
+          reprise run "$MODEL" Hello --temperature 0 --max-tokens 16
       - uses: actions/upload-artifact@v4
         with:
           name: source
@@ -93,10 +94,11 @@ jobs:
         with:
           args: --release --locked --out dist --target-dir target/wheel
           manylinux: "2_28"
-      - name: Run a prompt with the wheel
+      - name: Run a prompt with the wheel, and with its command
         run: |
           python -m pip install dist/*.whl
           python tools/smoke.py "$MODEL"
+          reprise run "$MODEL" Hello --temperature 0 --max-tokens 16 | cmp answer -
 
       - name: Pack
         run: |

@@ -6,6 +6,7 @@ import subprocess
 from concurrent.futures import ThreadPoolExecutor
 
 from conftest import TINY, serving
+from soak import answer, assert_no_faults, body_for, cancel, is_idle, stream
 from wire import call, connect, figures, wait_until
 
 REQUESTS, CLIENTS, ROUNDS, SAMPLES = 5000, 64, 5, 100
@@ -18,35 +19,13 @@ def request(index):
     draw = random.Random(index)
     route, cap = draw.choice(ROUTES), draw.randint(1, 24)
     text = f"Topic {draw.randrange(40)} is this. " * draw.randint(1, 4) + str(draw.random())
-    messages = [{"role": "user", "content": text}]
-    body = {
-        "/v1/completions": {"prompt": text, "max_tokens": cap, "n": draw.randint(1, 2)},
-        "/v1/chat/completions": {"messages": messages, "max_tokens": cap, "n": draw.randint(1, 2)},
+    body = body_for(route, text, cap, seed=index)
+    if route.endswith("completions"):
+        body["n"] = draw.randint(1, 2)
+    elif route == "/v1/responses":
         # Only the first round stores, since the store grows up to a limit of its own.
-        "/v1/responses": {"input": text, "max_output_tokens": cap, "store": index % ROUNDS == 0},
-        "/v1/messages": {"messages": messages, "max_tokens": cap},
-    }[route]
-    return route, body | {"model": "tiny", "seed": index, "stream": draw.random() < 0.5}
-
-
-def answer(url, route, body):
-    status, text = call(url, route, body | {"stream": False})
-    assert status == 200, text
-    reply = json.loads(text)
-    if route == "/v1/responses":
-        return [item["content"] for item in reply["output"]]
-    return reply["content" if route == "/v1/messages" else "choices"]
-
-
-def cancel(url, route, body, draw):
-    """Leaves at once, after the headers, or within the stream."""
-    cap = "max_output_tokens" if route == "/v1/responses" else "max_tokens"
-    with connect(url) as connection:
-        connection.request("POST", route, json.dumps(body | {cap: 200}))
-        if body["stream"]:
-            with connection.getresponse() as response:
-                assert response.status == 200
-                response.read(draw.choice([0, 1, 1500]))
+        body["store"] = index % ROUNDS == 0
+    return route, body | {"model": "tiny", "stream": draw.random() < 0.5}
 
 
 def malform(url, route, body, draw):
@@ -66,15 +45,9 @@ def act(url, index):
     elif draw.random() < 0.1:
         malform(url, route, body, draw)
     elif body["stream"]:
-        status, text = call(url, route, body)
-        assert status == 200 and any(end in text for end in ["[DONE]", "message_stop", '"usage":{']), text
+        stream(url, route, body)
     else:
         return answer(url, route, body)
-
-
-def is_idle(url):
-    now = figures(url)
-    return now["requests_waiting"] == now["requests_running"] == now["cache_held_bytes"] == 0
 
 
 def test_soak():
@@ -87,8 +60,7 @@ def test_soak():
             kib.append(int(subprocess.check_output(["ps", "-o", "rss=", "-p", str(process.pid)])))
         totals = figures(url)
         print(f"resident KiB by round: {kib}", {name: n for name, n in totals.items() if "bucket" not in name})
-        assert not [name for name in totals if 'status="5' in name or "failed" in name]
-        assert totals['requests_total{outcome="cancelled"}'] > 0 and totals["cached_tokens_total"] > 0
+        assert_no_faults(totals)
         assert kib[-1] - kib[2] < 3072, kib
 
         # The context is what the cache holds, so this finishes only if every page can still be had.

@@ -4,6 +4,7 @@
 //! so Ctrl-C need not wait for a step. And no Rust thread ever enters Python, so none can hold up its exit.
 
 mod alarm;
+mod command;
 mod context;
 mod engine;
 mod error;
@@ -17,13 +18,11 @@ mod wait;
 #[pyo3::pymodule]
 mod _native {
     #[pymodule_export]
-    use crate::{alarm::woken, context::Context, engine::Engine, model::Model, stream::Stream};
+    use crate::{
+        alarm::woken, command::run_command, context::Context, engine::Engine, model::Model,
+        stream::Stream,
+    };
 
     #[pymodule_export]
     const VERSION: &str = env!("CARGO_PKG_VERSION");
-
-    #[pymodule_init]
-    fn init() {
-        crate::log::collect();
-    }
 }

@@ -1,7 +1,7 @@
 //! The engine's messages, kept until a Python thread can pass them to `logging`.
 
 use std::fmt::Debug;
-use std::sync::Mutex;
+use std::sync::{Mutex, Once};
 
 use pyo3::prelude::*;
 use tracing::field::Field;
@@ -13,12 +13,14 @@ use crate::wait::lock;
 /// The name of a logger's method, and its message.
 static PENDING: Mutex<Vec<(&str, String)>> = Mutex::new(Vec::new());
 
+/// Takes the process's one subscriber. An import must not do that, since the command needs it for its own log.
 pub fn collect() {
-    // It is already set if the module is imported anew.
-    let _ = tracing::subscriber::set_global_default(Collector);
+    static ONCE: Once = Once::new();
+    ONCE.call_once(|| _ = tracing::subscriber::set_global_default(Collector));
 }
 
 pub fn flush(py: Python<'_>) -> PyResult<()> {
+    collect();
     let pending = std::mem::take(&mut *lock(&PENDING));
     for (method, message) in pending {
         let logger = py.import("logging")?.call_method1("getLogger", ("reprise",))?;

@@ -19,6 +19,7 @@ mod metrics;
 mod models;
 mod ollama;
 mod openai;
+mod openapi;
 mod page;
 mod prompt;
 mod receipt;

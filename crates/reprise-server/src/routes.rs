@@ -15,7 +15,9 @@ use tower_http::decompression::RequestDecompressionLayer;
 use crate::error::Error;
 use crate::guard::{self, Guard};
 use crate::service::Service;
-use crate::{Options, anthropic, body, infill, metrics, ollama, openai, page, rerank, tokenizer};
+use crate::{
+    Options, anthropic, body, infill, metrics, ollama, openai, openapi, page, rerank, tokenizer,
+};
 
 pub const HEALTH: &str = "/health";
 pub const METRICS: &str = "/metrics";
@@ -26,6 +28,7 @@ pub fn all(service: Arc<Service>, options: &Options) -> Router {
         .route(HEALTH, get(health))
         .route(METRICS, get(metrics::report))
         .route("/version", get(version))
+        .route("/openapi.json", get(openapi::serve))
         .merge(page::routes())
         .merge(openai::routes())
         .merge(anthropic::routes())

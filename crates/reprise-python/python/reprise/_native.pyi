@@ -2,10 +2,11 @@ from collections.abc import Callable
 from os import PathLike
 from typing import Final, Self, final
 
-__all__ = ["VERSION", "Context", "Engine", "Model", "Stream", "woken"]
+__all__ = ["VERSION", "Context", "Engine", "Model", "Stream", "run_command", "woken"]
 
 VERSION: Final[str]
 
+def run_command(arguments: list[str]) -> int: ...
 def woken() -> list[int]: ...
 
 @final

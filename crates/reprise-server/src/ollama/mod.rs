@@ -78,7 +78,14 @@ impl Failure {
     /// Logs it, and gives its JSON.
     fn report(&self) -> Value {
         self.0.log();
-        json!({ "error": self.0.to_string() })
+        let message = match &self.0 {
+            Error::UnknownRoute(path) => format!(
+                "there is no route {path}; of Ollama's, reprise has chat, generate, embed, embeddings, tags, show, \
+                 ps, pull, delete and version"
+            ),
+            error => error.to_string(),
+        };
+        json!({ "error": message })
     }
 }
 

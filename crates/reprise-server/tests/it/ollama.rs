@@ -185,7 +185,8 @@ fn what_cannot_be_honoured_is_refused_by_name() {
         assert_refused(&server, GENERATE, &merged(&json!({ "prompt": "a" }), &more), words);
     }
     assert_refused(&server, "/api/embed", &json!({ "input": "a" }), "cannot embed");
-    assert!(post(&server, "/api/create", &json!({}), 404)["error"].is_string());
+    let refusal = post(&server, "/api/create", &json!({}), 404);
+    assert!(refusal["error"].as_str().unwrap().contains("reprise has chat, generate"), "{refusal}");
 }
 
 #[test]

@@ -34,10 +34,14 @@ impl Invalid {
 pub struct Declaration {
     /// Its name in JSON and in Python.
     pub name: &'static str,
+    /// Other servers' names for it.
+    pub aliases: &'static [&'static str],
     /// What it does, in a sentence or two.
     pub help: &'static str,
     /// How a flag takes its value.
     pub shape: Shape,
+    /// Its [type in JSON](OptionValue::JSON_TYPE).
+    pub json_type: &'static str,
 }
 
 /// Options that belong together, and that a surface offers all or none of.
@@ -83,8 +87,10 @@ macro_rules! declare {
         impl Group for $group {
             const OPTIONS: &[Declaration] = &[$(Declaration {
                 name: stringify!($name),
+                aliases: &[$(stringify!($alias)),*],
                 help: concat!($($help),+).trim_ascii(),
                 shape: <$value as OptionValue>::SHAPE,
+                json_type: <$value as OptionValue>::JSON_TYPE,
             }),+];
 
             fn read(source: &mut impl Source) -> Result<Self, Invalid> {

@@ -40,6 +40,8 @@ pub enum Shape {
 
 /// The type of an option.
 pub trait OptionValue: Sized + PartialEq {
+    /// Its type in JSON, in the notation of the server's `openapi/api.toml`, such as `string | string[]`.
+    const JSON_TYPE: &str;
     /// Ends the sentence "it must be".
     const EXPECTED: &str;
     /// The same for a flag.
@@ -58,8 +60,9 @@ pub trait OptionValue: Sized + PartialEq {
 
 /// A type that serde and `FromStr` read as it is.
 macro_rules! plain {
-    ($type:ty, $expected:literal, $shape:expr) => {
+    ($type:ty, $json_type:literal, $expected:literal, $shape:expr) => {
         impl OptionValue for $type {
+            const JSON_TYPE: &str = $json_type;
             const EXPECTED: &str = $expected;
             const SHAPE: Shape = $shape;
 
@@ -74,17 +77,18 @@ macro_rules! plain {
     };
 }
 
-plain!(bool, "true or false", Shape::Switch);
-plain!(f32, "a number", Shape::Single("X"));
-plain!(usize, "a whole number, 0 or more", Shape::Single("N"));
-plain!(u64, "a whole number, 0 or more", Shape::Single("N"));
-plain!(String, "a string", Shape::Single("TEXT"));
-plain!(PathBuf, "a path", Shape::Single("PATH"));
+plain!(bool, "boolean", "true or false", Shape::Switch);
+plain!(f32, "number", "a number", Shape::Single("X"));
+plain!(usize, "integer", "a whole number, 0 or more", Shape::Single("N"));
+plain!(u64, "integer", "a whole number, 0 or more", Shape::Single("N"));
+plain!(String, "string", "a string", Shape::Single("TEXT"));
+plain!(PathBuf, "string", "a path", Shape::Single("PATH"));
 
 /// A type that some whole numbers stand for.
 macro_rules! integer {
     ($type:ty, $expected:literal, $convert:expr) => {
         impl OptionValue for $type {
+            const JSON_TYPE: &str = "integer";
             const EXPECTED: &str = $expected;
             const SHAPE: Shape = Shape::Single("N");
 
@@ -151,6 +155,7 @@ integer!(AlternativeCount, "from 0 to 20", |number| {
 });
 
 impl OptionValue for Vec<String> {
+    const JSON_TYPE: &str = "string[]";
     const EXPECTED: &str = "a list of strings";
     const SHAPE: Shape = Shape::Repeated("TEXT");
 
@@ -164,6 +169,7 @@ impl OptionValue for Vec<String> {
 }
 
 impl OptionValue for Vec<u32> {
+    const JSON_TYPE: &str = "integer[]";
     const EXPECTED: &str = "a list of token ids";
     const SHAPE: Shape = Shape::Repeated("ID");
 
@@ -177,6 +183,7 @@ impl OptionValue for Vec<u32> {
 }
 
 impl OptionValue for Map<String, Value> {
+    const JSON_TYPE: &str = "object";
     const EXPECTED: &str = "an object";
 
     fn from_json(json: Untyped<'_>) -> Option<Self> {
@@ -185,6 +192,7 @@ impl OptionValue for Map<String, Value> {
 }
 
 impl OptionValue for KvType {
+    const JSON_TYPE: &str = "string";
     const EXPECTED: &str = "f16 or q8_0";
     const SHAPE: Shape = Shape::Single("TYPE");
 
@@ -203,6 +211,7 @@ impl OptionValue for KvType {
 pub struct StopStrings(pub Vec<String>);
 
 impl OptionValue for StopStrings {
+    const JSON_TYPE: &str = "string | string[]";
     const EXPECTED: &str = "a string or a list of strings";
     const SHAPE: Shape = Shape::Repeated("TEXT");
 
@@ -220,6 +229,7 @@ impl OptionValue for StopStrings {
 pub struct Biases(pub Vec<(u32, f32)>);
 
 impl OptionValue for Biases {
+    const JSON_TYPE: &str = "object | array[]";
     const EXPECTED: &str = "an object from token ids to numbers, or to false for a ban";
     const EXPECTED_WORD: &str = "a token id and a bias, like 42=-1.5 or 42=-inf";
     const SHAPE: Shape = Shape::Repeated("ID=BIAS");
@@ -259,6 +269,7 @@ pub enum NegativePrompt {
 }
 
 impl OptionValue for NegativePrompt {
+    const JSON_TYPE: &str = "string | integer[]";
     const EXPECTED: &str = "a string or a list of token ids";
     const SHAPE: Shape = Shape::Single("TEXT");
 
@@ -288,6 +299,7 @@ impl JsonSchema {
 }
 
 impl OptionValue for JsonSchema {
+    const JSON_TYPE: &str = "object | string";
     const EXPECTED: &str = "a JSON Schema";
 
     fn from_json(json: Untyped<'_>) -> Option<Self> {
@@ -312,6 +324,7 @@ impl GrammarText {
 }
 
 impl OptionValue for GrammarText {
+    const JSON_TYPE: &str = "string";
     const EXPECTED: &str = "a string";
 
     fn from_json(json: Untyped<'_>) -> Option<Self> {
@@ -329,6 +342,7 @@ pub struct ThinkingSwitch {
 }
 
 impl OptionValue for ThinkingSwitch {
+    const JSON_TYPE: &str = "boolean | object";
     const EXPECTED: &str = "true, false, or an object with a type and perhaps budget_tokens";
 
     fn from_json(json: Untyped<'_>) -> Option<Self> {

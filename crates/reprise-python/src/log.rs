@@ -20,7 +20,6 @@ pub fn collect() {
 }
 
 pub fn flush(py: Python<'_>) -> PyResult<()> {
-    collect();
     let pending = std::mem::take(&mut *lock(&PENDING));
     for (method, message) in pending {
         let logger = py.import("logging")?.call_method1("getLogger", ("reprise",))?;

@@ -34,6 +34,7 @@ impl Model {
     #[new]
     fn new(py: Python<'_>, name: PathBuf, options: String, progress: Py<PyAny>) -> Result<Self> {
         handle::claim_process()?;
+        crate::log::collect();
         // Only each file's latest figures wait for the calling thread.
         let news = Arc::new(Mutex::new(Vec::<(String, String, u64, u64)>::new()));
         let outbox = Arc::clone(&news);

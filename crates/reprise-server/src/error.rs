@@ -13,9 +13,7 @@ pub type Result<T, E = Error> = std::result::Result<T, E>;
 
 #[derive(Debug, thiserror::Error)]
 pub enum Error {
-    #[error(
-        "there is no route {0}; use POST /v1/chat/completions, /v1/responses, /v1/messages or /api/chat"
-    )]
+    #[error("there is no route {0}; use POST /v1/chat/completions, /v1/responses or /v1/messages")]
     UnknownRoute(String),
     #[error("this route does not take {0}; the Allow header names what it takes")]
     WrongMethod(Method),

@@ -4,6 +4,7 @@ use std::sync::atomic::AtomicBool;
 use std::sync::{Arc, OnceLock};
 use std::time::{Duration, SystemTime};
 
+use jiff::Timestamp;
 use reprise::{Chat, Engine, GenerateOptions, Message, Model, ModelInfo, Progress};
 
 use crate::token_names::TokenNames;
@@ -52,8 +53,8 @@ pub struct Offer {
     pub adapters: Vec<String>,
     /// How long it stays in memory while it is idle.
     pub keep_alive: Duration,
-    /// When its files were written.
-    pub modified: SystemTime,
+    /// When its files were written, if that is known without its description.
+    pub modified: Option<SystemTime>,
     /// A SHA-256 that changes with its files, if one is known.
     pub digest: Option<String>,
     /// False for a model that cannot run, and is only there so that a request learns why.
@@ -70,12 +71,18 @@ impl Offer {
             aliases: Vec::new(),
             adapters: Vec::new(),
             keep_alive: Duration::MAX,
-            modified: SystemTime::UNIX_EPOCH,
+            modified: None,
             digest: None,
             is_listed: true,
             source: Box::new(source),
             description: OnceLock::new(),
         }
+    }
+
+    /// When its files were written.
+    pub(crate) fn date(&self) -> Timestamp {
+        let modified = self.modified.or_else(|| self.description.get()?.modified);
+        modified.and_then(|time| time.try_into().ok()).unwrap_or_default()
     }
 
     pub(super) fn known_description(&self) -> Option<Arc<Description>> {
@@ -154,6 +161,7 @@ pub struct Description {
     pub(crate) reasons: bool,
     pub(crate) infills: bool,
     pub(crate) licence: String,
+    modified: Option<SystemTime>,
 }
 
 impl Description {
@@ -170,7 +178,8 @@ impl Description {
         let modelfile = tokenizer.modelfile();
         let licence = modelfile.map_or(String::new(), |modelfile| modelfile.licenses.join("\n"));
         defaults.system = defaults.system.or_else(|| modelfile?.system.clone());
-        Self { bytes, info, context, defaults, template, reasons, infills, licence }
+        let modified = info.path.metadata().and_then(|metadata| metadata.modified()).ok();
+        Self { bytes, info, context, defaults, template, reasons, infills, licence, modified }
     }
 
     /// What the model is mainly for.

@@ -28,8 +28,7 @@ pub async fn tags(State(service): State<Arc<Service>>) -> Result<Response, Failu
         let description = service.models.describe(offer).await.ok();
         let size = description.as_ref().map_or(0, |it| it.info.tensor_bytes.values().sum());
         let capabilities = description.as_deref().map_or(Vec::new(), capabilities);
-        let more =
-            json!({ "modified_at": modified(offer), "size": size, "capabilities": capabilities });
+        let more = json!({ "modified_at": time(offer.date()), "size": size, "capabilities": capabilities });
         models.push(joined(entry(name, offer, description.as_deref()), more));
     }
     Ok(whole(&json!({ "models": models })))
@@ -82,22 +81,18 @@ pub async fn show(request: Incoming) -> Result<Response, Failure> {
             format!("{family}.vocab_size"): info.vocab_size,
         },
         "capabilities": capabilities(&description),
-        "modified_at": modified(&offer),
+        "modified_at": time(offer.date()),
     })))
 }
 
 fn entry(name: &str, offer: &Offer, description: Option<&Description>) -> Value {
     // Clients tell models apart by it, and notice a change.
     let own = || {
-        let hash = digest(&SHA256, format!("{name}\n{}", modified(offer)).as_bytes());
+        let hash = digest(&SHA256, format!("{name}\n{}", time(offer.date())).as_bytes());
         hash.as_ref().iter().map(|byte| format!("{byte:02x}")).collect()
     };
     let digest: String = offer.digest.clone().filter(|_| name == offer.name).unwrap_or_else(own);
     json!({ "name": name, "model": name, "digest": digest, "details": description.map_or(json!({}), details) })
-}
-
-fn modified(offer: &Offer) -> String {
-    time(Timestamp::try_from(offer.modified).unwrap_or_default())
 }
 
 fn details(Description { info, .. }: &Description) -> Value {

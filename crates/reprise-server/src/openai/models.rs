@@ -5,7 +5,6 @@ use std::sync::Arc;
 use axum::extract::State;
 use axum::http::{StatusCode, Uri};
 use axum::response::Response;
-use jiff::Timestamp;
 use percent_encoding::percent_decode_str;
 use serde_json::{Value, json};
 
@@ -36,7 +35,7 @@ pub async fn retrieve(State(service): State<Arc<Service>>, uri: Uri) -> Result<R
 async fn entry(service: &Service, Named { offer, name, is_adapter }: &Named) -> Value {
     let description = service.models.describe(offer).await.ok();
     let context = description.as_ref().map(|description| description.context);
-    let created = Timestamp::try_from(offer.modified).unwrap_or_default();
+    let created = offer.date();
     json!({
         "id": name,
         "object": "model",

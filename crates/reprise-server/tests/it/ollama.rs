@@ -106,8 +106,10 @@ fn options_mean_what_the_other_routes_fields_do() {
     let prompt = "word ".repeat(40);
     let fields = json!({ "prompt": prompt, "max_tokens": 40, "repeat_last_n": 64, "logprobs": 1 });
     let expected = &server.complete(&merged(&shared, &fields))["choices"][0];
-    let options =
-        merged(&shared, &json!({ "num_predict": 40, "num_gpu": 99, "mirostat": 0, "tfs_z": null }));
+    let options = merged(
+        &shared,
+        &json!({ "num_predict": 40.0, "top_k": 30.0, "num_ctx": 8192.0, "num_gpu": 99, "mirostat": 0, "tfs_z": null }),
+    );
     let body = json!({ "prompt": prompt, "raw": true, "options": options, "logprobs": true, "top_logprobs": 1 });
     for lines in [vec![whole(&server, GENERATE, &body)], lines(&server, GENERATE, &body)] {
         assert_eq!(gather(&lines, "/response"), expected["text"]);
@@ -177,13 +179,14 @@ fn what_cannot_be_honoured_is_refused_by_name() {
     }
     for (more, words) in [
         (json!({ "template": "{{ .System }}" }), "Go templates"),
-        (json!({ "raw": true, "system": "b" }), "system needs the chat template"),
+        (json!({ "raw": true, "system": "b" }), "system needs a chat template"),
         (json!({ "suffix": "b" }), "no tokens for infill"),
         (json!({ "images": ["AAAA"] }), "images"),
         (json!({ "context": [99999] }), "vocabulary"),
     ] {
         assert_refused(&server, GENERATE, &merged(&json!({ "prompt": "a" }), &more), words);
     }
+    assert_refused(&server, "/api/pull", &json!({ "model": "other" }), "started with");
     assert_refused(&server, "/api/embed", &json!({ "input": "a" }), "cannot embed");
     let refusal = post(&server, "/api/create", &json!({}), 404);
     assert!(refusal["error"].as_str().unwrap().contains("reprise has chat, generate"), "{refusal}");
@@ -233,12 +236,15 @@ fn embed_gives_unit_vectors_and_says_what_it_cut() {
         &merged(&body, &json!({ "truncate": false })),
         "input[1]",
     );
-    assert_refused(
+    let short = post(
         &server,
         "/api/embed",
-        &json!({ "input": "a b c d", "options": { "num_ctx": 2 } }),
-        "num_ctx",
+        &merged(&body, &json!({ "options": { "num_ctx": 20.0 } })),
+        200,
     );
+    let first =
+        post(&server, "/api/embed", &json!({ "input": "one" }), 200)["prompt_eval_count"].take();
+    assert_eq!(short["prompt_eval_count"], first.as_u64().unwrap() + 20);
     assert_eq!(post(&server, "/api/embed", &json!({}), 200)["embeddings"], json!([]));
 }
 

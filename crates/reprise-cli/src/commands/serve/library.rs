@@ -49,7 +49,7 @@ impl LocalLibrary {
             source: self.resources.source(&entry),
         };
         let mut offer = self.resources.offer_from(&entry, source);
-        (offer.modified, offer.digest, offer.is_listed) = (modified, Some(digest), is_listed);
+        (offer.modified, offer.digest, offer.is_listed) = (Some(modified), Some(digest), is_listed);
         Found { offer: Arc::new(offer), is_ollamas }
     }
 }

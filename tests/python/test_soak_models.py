@@ -100,6 +100,8 @@ def test_soak(tmp_path):
     if lora:
         models["a"]["lora"] = lora
     flags = ["--config", write_config(tmp_path, models), "--memory", MEMORY, "--cache-size", CACHE]
+    # A model's share of the memory grows with the threads.
+    flags += ["--threads", "2"]
     is_over = threading.Event()
     with serving(*flags) as (url, process), ThreadPoolExecutor(CLIENTS + 1) as clients:
         watcher = clients.submit(watch, url, process, is_over)

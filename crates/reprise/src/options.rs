@@ -117,28 +117,22 @@ impl Limits {
 
     /// `at_hand` is the memory that the process can still use, if that is known.
     fn within(model: &Model, options: &ContextOptions, at_hand: Option<u64>) -> Result<Self> {
-        let (batch, wanted) = lengths(model, options, MAX_CONTEXT)?;
-        let plan = model.network().plan();
-        let (geometry, page_bytes) = (Geometry::new(plan), plan.page_bytes() as u64);
-        let bytes_for = |len| (geometry.pages_for(len, batch) as u64).saturating_mul(page_bytes);
-        let least = bytes_for(options.context.unwrap_or(1));
-        let bytes = options.cache_size.unwrap_or_else(|| {
-            if let Some(most) = model.backend().most_pages(plan) {
-                let usual = bytes_for(wanted).saturating_mul(DEVICE_CONTEXTS).min(DEVICE_BYTES);
-                return usual.min(most as u64 * page_bytes).max(least);
+        let sizing = Sizing::new(model, options)?;
+        let (wanted, page_bytes) = (sizing.wanted, sizing.page_bytes());
+        let whole = sizing.bytes_for(wanted);
+        let usual = match model.backend().most_pages(model.network().plan()) {
+            Some(most) => whole
+                .saturating_mul(DEVICE_CONTEXTS)
+                .min(DEVICE_BYTES)
+                .min((most as u64).saturating_mul(page_bytes)),
+            None => {
+                let at_hand = at_hand.unwrap_or(memory::ASSUMED_BYTES);
+                // Of an embedder's texts, little but a prompt is ever seen again.
+                let spare = if model.is_for_retrieval() { 2 * VECTOR_BYTES } else { u64::MAX };
+                (at_hand / 4).min(whole.saturating_add(spare)).max(whole.min(at_hand / 4 * 3))
             }
-            let at_hand = at_hand.unwrap_or(memory::ASSUMED_BYTES);
-            // Of an embedder's texts, little but a prompt is ever seen again.
-            let spare = if model.is_for_retrieval() { 2 * VECTOR_BYTES } else { u64::MAX };
-            let usual = (at_hand / 4).min(bytes_for(wanted).saturating_add(spare));
-            usual.max(bytes_for(wanted).min(at_hand / 4 * 3)).max(least)
-        });
-        let remedy = format_args!("at least {least} bytes, or the context shorter");
-        Error::check("cache_size", bytes, bytes >= least, remedy)?;
-
-        let pages = (bytes / page_bytes).min(MAX_PAGES) as usize;
-        let sizing = Sizing { model, options, geometry, wanted, counts_devices: false };
-        let mut limits = sizing.limits(pages, batch);
+        };
+        let mut limits = sizing.with_cache(usual)?;
         if let Some(at_hand) = at_hand.filter(|&at_hand| sizing.footprint(limits) > at_hand) {
             limits = sizing.shrink(limits, at_hand)?;
         }
@@ -176,11 +170,37 @@ struct Sizing<'a> {
     geometry: Geometry,
     /// The longest context that is of use.
     wanted: usize,
+    /// The tokens in a step, where memory is not short.
+    batch: usize,
     /// Whether a GPU's memory counts. It is not the memory at hand, and a GPU refuses at once what it lacks.
     counts_devices: bool,
 }
 
-impl Sizing<'_> {
+impl<'a> Sizing<'a> {
+    fn new(model: &'a Model, options: &'a ContextOptions) -> Result<Self> {
+        let (batch, wanted) = lengths(model, options, MAX_CONTEXT)?;
+        let geometry = Geometry::new(model.network().plan());
+        Ok(Self { model, options, geometry, wanted, batch, counts_devices: false })
+    }
+
+    fn page_bytes(&self) -> u64 {
+        self.model.network().plan().page_bytes() as u64
+    }
+
+    /// The cache that a context of `len` tokens needs.
+    fn bytes_for(&self, len: usize) -> u64 {
+        (self.geometry.pages_for(len, self.batch) as u64).saturating_mul(self.page_bytes())
+    }
+
+    /// The limits with the cache size that the options give, or else with the `usual` one.
+    fn with_cache(&self, usual: u64) -> Result<Limits> {
+        let least = self.bytes_for(self.options.context.unwrap_or(1));
+        let bytes = self.options.cache_size.unwrap_or(usual.max(least));
+        let remedy = format_args!("at least {least} bytes, or the context shorter");
+        Error::check("cache_size", bytes, bytes >= least, remedy)?;
+        Ok(self.limits((bytes / self.page_bytes()).min(MAX_PAGES) as usize, self.batch))
+    }
+
     /// These sizes, with the longest context that they hold.
     fn limits(&self, pages: usize, batch: usize) -> Limits {
         let holds = |len| self.geometry.pages_for(len, batch) <= pages;

@@ -22,6 +22,19 @@ pub struct Function {
     pub strict: Option<bool>,
 }
 
+/// An earlier call, as OpenAI and Ollama write one. Without ids, results are bound to calls by name and order.
+#[derive(Deserialize)]
+pub struct Call {
+    pub id: Option<String>,
+    pub function: Called,
+}
+
+#[derive(Deserialize)]
+pub struct Called {
+    pub name: String,
+    pub arguments: Option<Value>,
+}
+
 impl From<Function> for Tool {
     fn from(Function { name, description, parameters, strict }: Function) -> Self {
         let none = || json!({ "type": "object", "properties": {} });

@@ -4,12 +4,11 @@ use axum::response::Response;
 use reprise::{Tool, ToolChoice};
 use serde::Deserialize;
 use serde::de::IgnoredAny;
-use serde_json::Value;
 
 use super::Failure;
 use super::reply::Route;
 use super::request::{self, Settings};
-use crate::chat::tools::{self, Function};
+use crate::chat::tools::{self, Call, Function};
 use crate::chat::{Content, Origin, Part, Role, RunningChat, Transcript, UnknownFields};
 use crate::error::Result;
 use crate::fields::{self, Fields};
@@ -27,19 +26,6 @@ struct Message {
     tool_call_id: Option<String>,
     #[serde(flatten)]
     unknown: UnknownFields,
-}
-
-/// Many clients keep no ids. Results are then bound to calls by their tools' names and their order.
-#[derive(Deserialize)]
-struct Call {
-    id: Option<String>,
-    function: Called,
-}
-
-#[derive(Deserialize)]
-struct Called {
-    name: String,
-    arguments: Option<Value>,
 }
 
 #[derive(Deserialize)]

@@ -4,10 +4,9 @@
 //! same whatever else is in memory.
 
 use super::{
-    ContextOptions, DEVICE_BYTES, MAX_CONTEXT, MAX_ENCODED, MAX_PAGES, Sizing, Speculation,
-    VECTOR_BYTES, lengths,
+    ContextOptions, DEVICE_BYTES, LEAST_CONTEXT, MAX_ENCODED, Sizing, Speculation, VECTOR_BYTES,
+    lengths,
 };
-use crate::cache::Geometry;
 use crate::memory::{self, Size};
 use crate::{Error, Model, Result};
 
@@ -80,26 +79,17 @@ fn encoder_share(model: &Model, options: &ContextOptions, budget: u64, room: u64
 
 /// If nothing fits the `room`, the smallest share.
 fn decoder_share(model: &Model, options: &ContextOptions, budget: u64, room: u64) -> Result<Share> {
-    let (batch, wanted) = lengths(model, options, MAX_CONTEXT)?;
-    let plan = model.network().plan();
-    let (geometry, page_bytes) = (Geometry::new(plan), plan.page_bytes() as u64);
-    let bytes_for = |len| (geometry.pages_for(len, batch) as u64).saturating_mul(page_bytes);
-    let least = bytes_for(options.context.unwrap_or(1));
-    let bytes = options.cache_size.unwrap_or_else(|| {
-        let most = if model.backend().most_pages(plan).is_some() { DEVICE_BYTES } else { u64::MAX };
-        let usual = bytes_for(wanted).saturating_mul(CONTEXTS).min(budget / 4).min(most);
-        let advised = model.tokenizer().modelfile().and_then(|modelfile| modelfile.context);
-        usual.max(bytes_for(advised.unwrap_or(0).max(super::LEAST_CONTEXT).min(wanted))).max(least)
-    });
-    let remedy = format_args!("at least {least} bytes, or the context shorter");
-    Error::check("cache_size", bytes, bytes >= least, remedy)?;
-
-    let sizing = Sizing { model, options, geometry, wanted, counts_devices: true };
-    let usual = sizing.limits((bytes / page_bytes).min(MAX_PAGES) as usize, batch);
+    let sizing = Sizing { counts_devices: true, ..Sizing::new(model, options)? };
+    let is_on_gpu = model.backend().most_pages(model.network().plan()).is_some();
+    let most = if is_on_gpu { DEVICE_BYTES.min(budget / 4) } else { budget / 4 };
+    let advised = model.tokenizer().modelfile().and_then(|modelfile| modelfile.context);
+    let least = sizing.bytes_for(advised.unwrap_or(0).max(LEAST_CONTEXT).min(sizing.wanted));
+    let usual = sizing.bytes_for(sizing.wanted).saturating_mul(CONTEXTS).min(most).max(least);
+    let usual = sizing.with_cache(usual)?;
     let limits = match sizing.footprint(usual) <= room {
         true => usual,
         false => sizing.fit(usual, room).unwrap_or_else(|least| least),
     };
-    let (context, cache_size) = (limits.context, limits.pages as u64 * page_bytes);
+    let (context, cache_size) = (limits.context, limits.pages as u64 * sizing.page_bytes());
     Ok(Share { bytes: sizing.footprint(limits), context, cache_size, batch: limits.batch })
 }

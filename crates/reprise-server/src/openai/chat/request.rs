@@ -5,7 +5,7 @@ use reprise_surface::options::{Group, LogprobOptions};
 use serde::Deserialize;
 use serde_json::Value;
 
-use crate::chat::tools::{self, Function};
+use crate::chat::tools::{self, Call, Function};
 use crate::chat::{self, Content, Origin, Role, Transcript, UnknownFields};
 use crate::error::{Error, Result};
 use crate::fields::Fields;
@@ -35,18 +35,6 @@ struct Message {
     function_call: Option<Value>,
     #[serde(flatten)]
     unknown: UnknownFields,
-}
-
-#[derive(Deserialize)]
-struct Call {
-    id: Option<String>,
-    function: Called,
-}
-
-#[derive(Deserialize)]
-struct Called {
-    name: String,
-    arguments: Option<Value>,
 }
 
 #[derive(Deserialize)]

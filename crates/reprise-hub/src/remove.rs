@@ -12,7 +12,7 @@ use crate::select::Selection;
 use crate::{Error, Hub, IsModel, Query, lock, shared};
 
 impl Hub {
-    /// Removes the files that `model` would load as a model or else as an adapter, also half-downloaded ones, and the blobs that
+    /// Removes the files that `model` would load as a model or else as PEFT's adapter, also half-downloaded ones, and the blobs that
     /// nothing else links to. Gives the bytes freed, or `None` if there was no such file.
     pub fn remove(&self, model: &str, is_model: IsModel<'_>) -> Result<Option<u64>, Error> {
         let Some(id) = ModelId::parse(model) else { return Ok(None) };
@@ -25,9 +25,12 @@ impl Hub {
         let listing = newest.listing();
         let names = newest.known_names(listing.as_ref());
         let catalog = Catalog::new(&names, newest, listing.as_ref(), is_model);
-        let select =
-            |is_adapter| Selection::new(Query { is_adapter, ..Query::new(model) }, id, &catalog);
-        let Ok(selection) = select(false).or_else(|_| select(true)) else { return Ok(None) };
+        let select = |is_adapter| {
+            Selection::new(Query { is_adapter, ..Query::new(model) }, id, &catalog).ok()
+        };
+        // A GGUF adapter is a companion, which only its file's name removes.
+        let is_peft = id.tag.is_none() && self.has_adapter(model);
+        let Some(selection) = select(false).or_else(|| select(is_peft)) else { return Ok(None) };
         let files = selection.files(newest);
 
         let (mut entries, mut etags) = (Vec::new(), BTreeSet::new());

@@ -198,7 +198,7 @@ fn store_of(path: &Path) -> Option<PathBuf> {
     manifests.parent().filter(|_| start != *b"GGUF").map(Path::to_owned)
 }
 
-/// The turns of a Modelfile or of a saved session, with their fields named as chat templates know them.
+/// The turns of a Modelfile or of a saved chat, with their fields named as chat templates know them.
 fn messages(json: &str, manifest: &Path) -> Result<Vec<Map<String, Value>>, Error> {
     let invalid = |cause: &dyn ToString| {
         Error::malformed(manifest, format!("in its MESSAGE layer, {}", cause.to_string()))

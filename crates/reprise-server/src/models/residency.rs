@@ -100,6 +100,10 @@ impl Residency {
             if let Some(resident) = roster.resident(offer).filter(is_open) {
                 return Ok(self.shared.lease(resident));
             }
+            // The keeper forgets those who have left, but not while it loads.
+            if let Some(wait) = roster.wait(offer) {
+                wait.clients.retain(|client| !client.is_closed());
+            }
             match roster.wait(offer) {
                 Some(wait) if wait.clients.len() >= MAX_WAITING => {
                     return Err(Error::ModelBusy { limit: MAX_WAITING });

@@ -11,6 +11,7 @@ use xxhash_rust::xxh3::{Xxh3, xxh3_128_with_seed};
 use crate::kernels::blocks::{self, Block};
 use crate::kernels::dense::{self, Column};
 use crate::kernels::inputs::{Biased, Input, Signed};
+use crate::kernels::low_rank::{ROUNDED, round_panel, rounded_bytes};
 use crate::kernels::quantised;
 use crate::kernels::rows::AddScaledLanes;
 use crate::memory::{Arena, Disjoint, Span};
@@ -47,11 +48,13 @@ pub struct PackedWeights {
     digest: Xxh3,
 }
 
+/// For each node, the panels that its threads multiply, and where they lie in its arena.
+type Parts = Vec<(Range<usize>, Span)>;
+
 struct Placement {
     dtype: DType,
     panel_bytes: usize,
-    /// For each node, the panels that its threads multiply, and where they lie in its arena.
-    parts: Vec<(Range<usize>, Span)>,
+    parts: Parts,
     scales: Option<PanelScales>,
 }
 
@@ -86,7 +89,7 @@ impl PackedWeights {
         Ok(Matrix(self.matrices.len() - 1))
     }
 
-    /// It leaves the digest as it is.
+    /// Beside a quantised matrix it is rounded to 8 bits. It leaves the digest as it is.
     pub fn add_update(
         &mut self,
         target: Matrix,
@@ -96,7 +99,11 @@ impl PackedWeights {
         pool: &Pool,
     ) -> Result<(), Error> {
         let rank = a.rows();
-        let (a, b) = (self.place(a, isa, pool)?.0, self.place(b, isa, pool)?.0);
+        let (a, b) = if self.matrices[target.0].dtype.is_quantised() {
+            (self.place_rounded(a, isa, pool)?, self.place_rounded(b, isa, pool)?)
+        } else {
+            (self.place(a, isa, pool)?.0, self.place(b, isa, pool)?.0)
+        };
         let updates = &mut self.updates[target.0];
         updates.resize_with(updates.len().max(adapter.0 + 1), || None);
         updates[adapter.0] = Some(PlacedUpdate { a, b, rank, scale: *scale });
@@ -111,8 +118,36 @@ impl PackedWeights {
         isa: Isa,
         pool: &Pool,
     ) -> Result<(Placement, u128), Error> {
-        let (count, panel_bytes) = (tensor.rows().div_ceil(LANES), LANES * tensor.row_bytes());
-        let (mut parts, mut panels) = (Vec::new(), Vec::new());
+        let panel_bytes = LANES * tensor.row_bytes();
+        let (parts, mut panels) = self.reserve(tensor.rows(), panel_bytes, isa, pool)?;
+        let digest = pack(tensor, isa, pool, &mut panels)?;
+        let scales = PanelScales::of(tensor)?;
+        Ok((Placement { dtype: tensor.dtype(), panel_bytes, parts, scales }, digest))
+    }
+
+    fn place_rounded(
+        &mut self,
+        tensor: &Tensor,
+        isa: Isa,
+        pool: &Pool,
+    ) -> Result<Placement, Error> {
+        let panel_bytes = rounded_bytes(tensor.cols());
+        let (parts, panels) = self.reserve(tensor.rows(), panel_bytes, isa, pool)?;
+        for (values, panel) in tensor.to_f32()?.chunks(LANES * tensor.cols()).zip(panels) {
+            round_panel(values, panel);
+        }
+        Ok(Placement { dtype: ROUNDED, panel_bytes, parts, scales: None })
+    }
+
+    /// Takes room for the panels of so many rows.
+    fn reserve(
+        &mut self,
+        rows: usize,
+        panel_bytes: usize,
+        isa: Isa,
+        pool: &Pool,
+    ) -> Result<(Parts, Vec<&mut [u8]>), Error> {
+        let (count, mut parts, mut panels) = (rows.div_ceil(LANES), Vec::new(), Vec::new());
         let shares = pool.node_shares(count.div_ceil(isa.panels()));
         for (arena, items) in self.arenas.iter_mut().zip(shares) {
             let [start, end] = [items.start, items.end].map(|item| count.min(item * isa.panels()));
@@ -120,9 +155,7 @@ impl PackedWeights {
             panels.extend(arena.get_mut(&span).chunks_mut(panel_bytes));
             parts.push((start..end, span));
         }
-        let digest = pack(tensor, isa, pool, &mut panels)?;
-        let scales = PanelScales::of(tensor)?;
-        Ok((Placement { dtype: tensor.dtype(), panel_bytes, parts, scales }, digest))
+        Ok((parts, panels))
     }
 
     pub fn add_vector(&mut self, values: &[f32]) -> Vector {

@@ -248,7 +248,7 @@ pub struct ModelInfo {
     pub tensor_bytes: BTreeMap<&'static str, u64>,
     /// The names of its LoRA adapters, in the order in which [`Loader::adapter`] was given them.
     pub adapters: Vec<String>,
-    /// Bytes of all their weights in memory. No other figure here counts them.
+    /// The most bytes that all their weights take in memory. No other figure here counts them.
     pub adapter_bytes: u64,
     /// Bytes of weights that are read for each generated token.
     pub decode_bytes: u64,

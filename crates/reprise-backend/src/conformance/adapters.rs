@@ -2,9 +2,10 @@
 
 use std::sync::Arc;
 
-use reprise_formats::{DType, LowRank};
+use reprise_formats::{DType, LowRank, Tensor};
 
 use super::{Case, Suite, dot, gated};
+use crate::random::Random;
 use crate::{
     Activation, Adapter, Backend, Batch, Capacity, Chunk, Error, Glu, Height, Linear, Plan, Rows,
 };
@@ -12,6 +13,18 @@ use crate::{
 /// Each adapter's type and rank. The last leaves the second matrix alone.
 const ADAPTERS: [(DType, usize); 3] = [(DType::BF16, 16), (DType::F32, 3), (DType::F16, 37)];
 const INPUTS: usize = 96;
+
+/// Rows that survive rounding to 8 bits, as an update beside a quantised matrix may be.
+fn eight_bit(random: &mut Random, rows: usize, columns: usize) -> Result<Tensor, Error> {
+    let mut values = vec![0.0; rows * columns];
+    for row in values.chunks_mut(columns) {
+        let scale = (1 + random.below(8)) as f32 / 8192.0;
+        row.fill_with(|| scale * (random.below(255) as f32 - 127.0));
+        row[random.below(columns)] = scale * 127.0;
+    }
+    let bytes = values.into_iter().flat_map(f32::to_le_bytes).collect();
+    Ok(Tensor::from_bytes("random", DType::F32, &[rows, columns], bytes)?)
+}
 
 impl Suite {
     pub(super) fn adapters(&mut self, mut backend: impl Backend + 'static) -> Result<(), Error> {
@@ -31,9 +44,13 @@ impl Suite {
             let product = |x| weights.chunks(INPUTS).map(move |w| dot(x, w));
             let mut expected: Vec<f64> = input.chunks(INPUTS).flat_map(product).collect();
             for (index, &(dtype, rank)) in adapters.iter().enumerate() {
+                let mut factor = |rows, columns| match base.dtype().is_quantised() {
+                    true => eight_bit(&mut self.random, rows, columns),
+                    false => self.random.matrix(dtype, rows, columns),
+                };
                 let update = LowRank {
-                    a: self.random.matrix(dtype, rank, INPUTS)?,
-                    b: self.random.matrix(dtype, outputs, rank)?,
+                    a: factor(rank, INPUTS)?,
+                    b: factor(outputs, rank)?,
                     scale: 0.7 + index as f32,
                 };
                 backend.load_update(weight, Adapter(index), &update)?;
@@ -48,8 +65,8 @@ impl Suite {
             }
             Ok::<_, Error>((Linear { weight, bias: None }, expected))
         };
-        let (gate, gates) = project(DType::Q8_0, &ADAPTERS)?;
-        let (up, values) = project(DType::F16, &ADAPTERS[..2])?;
+        let (gate, gates) = project(DType::F16, &ADAPTERS)?;
+        let (up, values) = project(DType::Q8_0, &ADAPTERS[..2])?;
         let joined = |join: fn(f64, f64) -> f64| -> Vec<f64> {
             gates.iter().zip(&values).map(|(&gate, &value)| join(gate, value)).collect()
         };

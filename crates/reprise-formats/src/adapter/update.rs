@@ -26,8 +26,6 @@ pub struct Update {
     /// Where the checkpoint has another order than the adapter: the source of each column of A, and of each row of B.
     columns: Option<Vec<usize>>,
     rows: Option<Vec<usize>>,
-    /// Whether the matrix is quantised, and so rounds its products far more than 16 bits would the update.
-    may_round: bool,
 }
 
 impl Update {
@@ -43,9 +41,7 @@ impl Update {
             Some((order, false)) => (None, Some(order)),
             None => (None, None),
         };
-        let may_round =
-            base.find_tensor(&target).is_some_and(|matrix| matrix.dtype().is_quantised());
-        Self { target, path: path.into(), stored, columns, rows, may_round }
+        Self { target, path: path.into(), stored, columns, rows }
     }
 
     /// The size of its values in their file.
@@ -65,9 +61,7 @@ impl Update {
             let rows = order.iter().map(|&from| &b_values[from * b.cols()..][..b.cols()]);
             b_values = rows.flatten().copied().collect();
         }
-        let [a, b] = [(a, a_values), (b, b_values)]
-            .map(|(like, values)| narrowest(like, &values, self.may_round));
-        Ok(LowRank { a: a?, b: b?, scale: *scale })
+        Ok(LowRank { a: narrowest(a, &a_values)?, b: narrowest(b, &b_values)?, scale: *scale })
     }
 
     fn values(&self, tensor: &Tensor) -> Result<Vec<f32>, Error> {
@@ -98,18 +92,13 @@ fn head_order(target: &str, base: &Config, is_gguf: bool) -> Option<(Vec<usize>,
     Some((order, tiling.is_of_columns))
 }
 
-/// The values in the nearer 16-bit type, if that changes none of them or they `may_round`. A step reads all of an adapter,
-/// so its size sets its cost, and both PEFT and llama.cpp's converter widen to F32 by default.
-fn narrowest(like: &Tensor, values: &[f32], may_round: bool) -> Result<Tensor, Error> {
+/// The values in 16 bits, if that changes none of them. A step reads all of an adapter, so its size sets its cost, and both
+/// PEFT and llama.cpp's converter widen to F32 by default.
+fn narrowest(like: &Tensor, values: &[f32]) -> Result<Tensor, Error> {
     let all = || values.iter().copied();
-    let error =
-        |round: fn(f32) -> f32| all().map(|it| f64::from(round(it) - it).abs()).sum::<f64>();
-    let in_bf16 = error(|value| bf16::from_f32(value).to_f32());
-    let in_f16 = error(|value| f16::from_f32(value).to_f32());
-    let is_close = |error: f64| error == 0.0 || may_round && error.is_finite();
-    let (dtype, bytes) = if in_bf16 <= in_f16 && is_close(in_bf16) {
+    let (dtype, bytes) = if all().all(|value| bf16::from_f32(value).to_f32() == value) {
         (DType::BF16, all().flat_map(|value| bf16::from_f32(value).to_le_bytes()).collect())
-    } else if is_close(in_f16) {
+    } else if all().all(|value| f16::from_f32(value).to_f32() == value) {
         (DType::F16, all().flat_map(|value| f16::from_f32(value).to_le_bytes()).collect())
     } else {
         (DType::F32, all().flat_map(f32::to_le_bytes).collect())
@@ -122,19 +111,12 @@ mod tests {
     use super::*;
 
     #[test]
-    fn values_are_rounded_only_if_they_may_be_and_to_a_type_that_holds_them() {
+    fn values_are_narrowed_only_to_a_type_that_holds_them() {
         let like = Tensor::from_bytes("a", DType::F32, &[1, 2], vec![0; 8]).unwrap();
-        for (values, exact, rounded) in [
-            ([0.5, 3.0], DType::BF16, DType::BF16),
-            ([0.5, 1025.0], DType::F16, DType::F16),
-            ([0.1, 0.3], DType::F32, DType::F16),
-            ([1e-9, 3e-9], DType::F32, DType::BF16),
-            ([0.1, 1e6], DType::F32, DType::BF16),
-            ([0.1, f32::MAX], DType::F32, DType::F32),
-        ] {
-            let types = [false, true]
-                .map(|may_round| narrowest(&like, &values, may_round).unwrap().dtype());
-            assert_eq!(types, [exact, rounded], "{values:?}");
+        for (values, dtype) in
+            [([0.5, 3.0], DType::BF16), ([0.5, 1025.0], DType::F16), ([0.1, 0.3], DType::F32)]
+        {
+            assert_eq!(narrowest(&like, &values).unwrap().dtype(), dtype, "{values:?}");
         }
     }
 }

@@ -11,7 +11,7 @@ pub struct Adapters {
     pub names: Vec<(String, Adapter)>,
     /// By adapter, a hash of all its updates.
     pub digests: Vec<u128>,
-    /// Of their weights in memory.
+    /// The most that their weights take in memory.
     pub bytes: u64,
 }
 

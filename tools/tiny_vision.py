@@ -148,6 +148,13 @@ def run(model: Any, processor: Any, pictures: list[Image.Image], continuation: t
     tails = {"input_ids": continuation, "attention_mask": ones, "token_type_ids": zeros, "mm_token_type_ids": zeros}
     inputs |= {key: torch.cat([inputs[key], tail[None]], 1) for key, tail in tails.items() if key in inputs}
 
+    if model.config.model_type == "gemma4_unified":
+        # Its `forward` lets a picture attend both ways in every layer. Its masks for generation do so only in the windows,
+        # which its comments call the intent, and which Gemma 4's other models and llama.cpp do too.
+        like, kinds = torch.zeros(*inputs["input_ids"].shape, 1), inputs["mm_token_type_ids"]
+        masks = model.create_masks_for_generate(model.config, like, inputs["attention_mask"], None, None, kinds)
+        inputs["attention_mask"] = masks
+
     seen: dict[str, Any] = {}
     with model.get_decoder().register_forward_pre_hook(lambda _, __, given: seen.update(given), with_kwargs=True):
         logits = model(**inputs, use_cache=False).logits[0, len(tokens) - 1 :]

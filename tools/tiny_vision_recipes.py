@@ -146,9 +146,11 @@ def qwen3_vl(shapes: Shapes) -> VisionRecipe:
 
 def qwen3_vl_moe(shapes: Shapes) -> VisionRecipe:
     text = shapes.text("qwen3_moe", hidden_size=32, num_experts=3, tie_word_embeddings=True, **heads(2, 1, 16))
+    # Every token takes all the experts. A near tie that rounding flips in a picture would move all the logits after it.
+    text["num_experts_per_tok"] = text["num_experts"]
     # transformers tells by their shapes that experts are transposed, so none may be square.
     text |= mrope(shapes) | {"model_type": "qwen3_vl_moe_text", "moe_intermediate_size": shapes.pick(64, 128, 160)}
-    return qwen(shapes, "qwen3_vl_moe", "Qwen3VLMoe", text, *shapes.pick((2, [1]), (3, [1]), (4, [0, 2])))
+    return qwen(shapes, "qwen3_vl_moe", "Qwen3VLMoe", text, *shapes.pick((2, [1]), (3, [1]), (4, [0])))
 
 
 def qwen3_5(shapes: Shapes) -> VisionRecipe:
@@ -165,7 +167,8 @@ def gemma3(shapes: Shapes) -> VisionRecipe:
     named = {"boi_token": "<start_of_image>", "eoi_token": "<end_of_image>", "image_token": "<image_soft_token>"}
     tokens, ids = list(named.values()), {key + "_index": token for key, token in named.items()}
     side, count = shapes.pick((128, 64), (96, 36), (64, 64))
-    text = shapes.text("gemma3", hidden_size=32, head_dim=16, query_pre_attn_scalar=16)
+    # The sixth layer has no window, and what it makes of a picture shows only through a seventh.
+    text = shapes.text("gemma3", hidden_size=32, head_dim=16, query_pre_attn_scalar=16, num_hidden_layers=7)
     vision = shapes.tower(48) | {"model_type": "siglip_vision_model", "image_size": side, "vision_use_head": False}
     processor = {"processor_class": "Gemma3Processor", "image_seq_length": count}
     pictures = {"image_processor_type": "Gemma3ImageProcessor", "resample": BILINEAR, "do_pan_and_scan": None}

@@ -1,7 +1,10 @@
 //! The inputs of one step: chunks of any sequences, laid end to end.
 
 use std::ops::Range;
+use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
+
+use reprise_formats::{Axes, BothWays};
 
 use crate::{Adapter, NO_PAGE, PAGE_TOKENS, PageId};
 
@@ -29,6 +32,8 @@ pub struct Chunk<'a> {
     pub tentative: usize,
     /// So many at the end belong to the second text of a pair.
     pub second: usize,
+    /// So many positions after it are in its pages already, for rows that [see ahead](Batch::see_until).
+    pub ahead: usize,
     /// The sequence's page list for each group. It may start with [`NO_PAGE`]s, which lie before the window.
     pub pages: &'a [Vec<PageId>],
     /// The pages of its recurrent state, whose contents count for nothing at position 0.
@@ -64,13 +69,36 @@ pub struct PageList {
     pub ids: Range<usize>,
 }
 
+/// What a vision encoder makes of one tile, as `[level][token][value]`. The first level takes the place of the tokens'
+/// embeddings, and each further one is added after a layer, as in DeepStack.
+pub type Embeddings = Arc<[Vec<f32>]>;
+
+/// Rows of a batch that stand for a part of a picture.
+#[derive(Clone, Debug)]
+pub struct PictureRows {
+    /// The rows.
+    pub rows: Range<usize>,
+    /// Those of their tile.
+    pub embeddings: Embeddings,
+    /// The tile's token in the first row.
+    pub first: usize,
+}
+
 /// One flat batch. It is sized once and refilled in place.
 #[derive(Debug)]
 pub struct Batch {
     /// The most tokens that a sequence may have, which chooses Phi-3's RoPE factors.
     pub context_limit: usize,
+    /// How RoPE's frequencies are shared out among a row's coordinates.
+    pub axes: Axes,
+    /// The layers in which a row may [see ahead](Self::see_until).
+    pub both_ways: BothWays,
     tokens: Vec<u32>,
     positions: Vec<u32>,
+    coordinates: Vec<[u32; 3]>,
+    /// For each row, the position after the last that it sees in a layer that attends both ways.
+    horizons: Vec<u32>,
+    pictures: Vec<PictureRows>,
     /// Each row's index into `chunks`.
     owners: Vec<u32>,
     chunks: Vec<Placed>,
@@ -87,8 +115,13 @@ impl Batch {
         let rows = || Vec::with_capacity(tokens);
         Self {
             context_limit: 0,
+            axes: Axes::default(),
+            both_ways: BothWays::default(),
             tokens: rows(),
             positions: rows(),
+            coordinates: Vec::with_capacity(tokens),
+            horizons: rows(),
+            pictures: Vec::new(),
             owners: rows(),
             chunks: Vec::with_capacity(tokens),
             lists: Vec::with_capacity(lists),
@@ -110,6 +143,9 @@ impl Batch {
     pub fn clear(&mut self) {
         let Self { tokens, positions, owners, pages, outputs, tentative, .. } = self;
         [tokens, positions, owners, pages, outputs, tentative].into_iter().for_each(Vec::clear);
+        self.coordinates.clear();
+        self.horizons.clear();
+        self.pictures.clear();
         self.chunks.clear();
         self.lists.clear();
         self.revision = 0;
@@ -117,16 +153,19 @@ impl Batch {
 
     /// Adds a chunk.
     pub fn push(&mut self, chunk: Chunk<'_>) {
-        let Chunk { tokens, start, outputs, tentative, second, pages, state, adapter } = chunk;
+        let Chunk { tokens, start, outputs, tentative, second, ahead, pages, state, adapter } =
+            chunk;
         let (first, end) = (self.tokens.len(), self.tokens.len() + tokens.len());
         self.tokens.extend_from_slice(tokens);
         self.positions.extend(start as u32..(start + tokens.len()) as u32);
+        self.coordinates.extend(self.positions[first..].iter().map(|&position| [position; 3]));
+        self.horizons.extend(self.positions[first..].iter().map(|position| position + 1));
         self.owners.resize(end, self.chunks.len() as u32);
         self.outputs.extend((end - outputs) as u32..end as u32);
         self.tentative.extend((end - tentative) as u32..end as u32);
         let lists = self.lists.len()..self.lists.len() + pages.len();
         for list in pages {
-            let list = &list[..(start + tokens.len()).div_ceil(PAGE_TOKENS)];
+            let list = &list[..(start + tokens.len() + ahead).div_ceil(PAGE_TOKENS)];
             let (first, place) = (list.partition_point(|&page| page == NO_PAGE), self.pages.len());
             self.pages.extend_from_slice(&list[first..]);
             self.lists.push(PageList { first, ids: place..self.pages.len() });
@@ -138,6 +177,27 @@ impl Batch {
         self.chunks.push(Placed { settled, tentative, second, lists, state, adapter });
         static REVISIONS: AtomicU64 = AtomicU64::new(1);
         self.revision = REVISIONS.fetch_add(1, Ordering::Relaxed);
+    }
+
+    /// Gives a row the time, row and column by which RoPE turns it. Until then, all three are its position.
+    pub fn place(&mut self, row: usize, coordinates: [usize; 3]) {
+        self.coordinates[row] = coordinates.map(|it| it as u32);
+    }
+
+    /// Lets these rows see all positions before `end`, in the layers that attend [both ways](Self::both_ways).
+    pub fn see_until(&mut self, rows: Range<usize>, end: usize) {
+        self.horizons[rows].fill(end as u32);
+    }
+
+    /// Makes some rows a picture's. Tables that tokens are looked up in give them the row of token 0, which pads.
+    pub fn add_picture(&mut self, picture: PictureRows) {
+        self.tokens[picture.rows.clone()].fill(0);
+        self.pictures.push(picture);
+    }
+
+    /// The rows that stand for pictures.
+    pub fn pictures(&self) -> &[PictureRows] {
+        &self.pictures
     }
 
     /// Equal revisions have equal contents, so a device needs them once.
@@ -181,6 +241,19 @@ impl Batch {
     /// A row's position in its sequence.
     pub fn position(&self, row: usize) -> usize {
         self.positions[row] as usize
+    }
+
+    /// What a row multiplies RoPE's frequency `index` by, of so many in all.
+    pub fn coordinate(&self, row: usize, index: usize, count: usize) -> usize {
+        self.coordinates[row][self.axes.of(index, count)] as usize
+    }
+
+    /// The position after the last that a row sees, in a layer with or without a window.
+    pub fn horizon(&self, row: usize, has_window: bool) -> usize {
+        match (self.both_ways, has_window) {
+            (BothWays::Always, _) | (BothWays::InWindows, true) => self.horizons[row] as usize,
+            _ => self.position(row) + 1,
+        }
     }
 
     /// Whether a row belongs to the second text of a pair.

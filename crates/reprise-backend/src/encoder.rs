@@ -22,7 +22,7 @@ pub enum Lookup {
     TokenType,
 }
 
-/// Operations beside those of [`crate::Executor`], on the same terms. Each chunk of a batch is a whole text.
+/// Operations beside those of [`crate::Executor`], on the same terms. Where one takes a batch, each chunk is a whole text.
 pub trait EncoderOps {
     /// Adds to each row of `out` its row of `table`, whose rows lie end to end.
     fn add_rows(&mut self, batch: &Batch, lookup: Lookup, table: Vector, out: Buffer);
@@ -38,6 +38,12 @@ pub trait EncoderOps {
         activation: Activation,
         out: Buffer,
     );
+
+    /// Cuts the values of `x` to these least and greatest, into `out`, which may be `x`.
+    fn clamp(&mut self, x: Buffer, bounds: [f32; 2], out: Buffer);
+
+    /// Replaces the rows of `out` from `first` on with `values`, as far as those go, or adds the values to them.
+    fn patch(&mut self, out: Buffer, first: usize, values: &[f32], add: bool);
 
     /// Attention of each row over its own text, before and after it. K and V are not rounded.
     fn attend_both_ways(&mut self, batch: &Batch, layer: KvLayer, qkv: [Buffer; 3], out: Buffer);

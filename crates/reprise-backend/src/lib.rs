@@ -13,7 +13,7 @@ pub mod random;
 
 use std::sync::Arc;
 
-pub use batch::{Batch, Chunk, PageList, Placed, Rows};
+pub use batch::{Batch, Chunk, Embeddings, PageList, PictureRows, Placed, Rows};
 pub use blocks::{
     Activation, Adapter, DeltaInputs, DeltaLayer, Experts, Glu, KvLayer, Linear, Matrix, Norm,
     Vector,
@@ -115,7 +115,7 @@ pub trait WeightStore {
         LOGIT_ROWS
     }
 
-    /// Whether its executors have [`EncoderOps`].
+    /// Whether its executors have [`EncoderOps`], and honour a batch's coordinates and horizons. Pictures need both.
     fn runs_encoders(&self) -> bool {
         true
     }
@@ -156,6 +156,12 @@ pub trait Backend: WeightStore + Send + Sync {
     /// Calls `work` `count` times, side by side. It is given a number that no concurrent call has.
     fn share_out(&self, count: usize, work: &(dyn Fn(usize) + Sync)) {
         (0..count).for_each(|_| work(0));
+    }
+
+    /// Another back end on the same device and threads, with no weights yet, if this one
+    /// [runs encoders](WeightStore::runs_encoders). A vision encoder is loaded onto it when the first picture comes.
+    fn sibling(&self) -> Option<Box<dyn Backend>> {
+        None
     }
 
     /// The largest pool, if pages lie in the device's own memory, which they take at once.
@@ -210,7 +216,7 @@ pub trait Executor: Send + Sync {
     /// `x = cap * tanh(x / cap)`.
     fn soft_cap(&mut self, x: Buffer, cap: f32);
 
-    /// Writes each position's cosines, then its sines, times `factor`.
+    /// Writes the cosines of each row's [angles](Batch::coordinate), then their sines, times `factor`.
     fn rotations(&mut self, batch: &Batch, frequencies: Vector, factor: f32, out: Buffer);
 
     /// In each head, turns the pairs `(i, i + n)` by the `n` angles in `rotations`.
@@ -219,7 +225,7 @@ pub trait Executor: Send + Sync {
     /// Rounds K and V to the plan's type and writes them to each row's slot.
     fn store_kv(&mut self, batch: &Batch, layer: KvLayer, k: Buffer, v: Buffer);
 
-    /// Causal attention of the queries, which are the batch's `rows`, over the stored K and V.
+    /// Attention of the queries, which are the batch's `rows`, over the stored K and V up to their [horizons](Batch::horizon).
     fn attend(&mut self, batch: &Batch, rows: Rows, layer: KvLayer, q: Buffer, out: Buffer);
 
     /// Takes the batch's rows into their sequences' recurrent states, and writes what each row's queries read

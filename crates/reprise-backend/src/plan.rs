@@ -163,6 +163,8 @@ pub struct Plan {
     pub kv: KvType,
     /// Whether K and V last only for their layer. Then the groups give nothing but the shapes of attention.
     pub is_encoder: bool,
+    /// The most rows of a picture that must share a step, since they see each other.
+    pub longest_span: usize,
 }
 
 impl Plan {

@@ -149,6 +149,11 @@ impl Backend for Cpu {
         self.pool.run(count, &|items, thread| items.for_each(|_| work(thread)));
     }
 
+    fn sibling(&self) -> Option<Box<dyn Backend>> {
+        let (isa, pool) = (self.isa, Arc::clone(&self.pool));
+        Some(Box::new(Self { isa, weights: PackedWeights::new(&pool), pool }))
+    }
+
     fn executor(
         self: Arc<Self>,
         plan: &Plan,

@@ -119,19 +119,19 @@ pub struct Clamp {
 }
 
 /// What is wrong with a config, if anything.
-type Check = Result<(), String>;
+pub(crate) type Check = Result<(), String>;
 
-fn within(name: &str, size: usize, limit: usize) -> Check {
+pub(crate) fn within(name: &str, size: usize, limit: usize) -> Check {
     ensure((1..=limit).contains(&size), || {
         format!("the {name} is {size}, not between 1 and {limit}")
     })
 }
 
-fn positive(name: &str, value: f32) -> Check {
+pub(crate) fn positive(name: &str, value: f32) -> Check {
     ensure(value.is_normal() && value > 0.0, || format!("the {name} is {value}"))
 }
 
-fn ensure(holds: bool, problem: impl FnOnce() -> String) -> Check {
+pub(crate) fn ensure(holds: bool, problem: impl FnOnce() -> String) -> Check {
     if holds { Ok(()) } else { Err(problem()) }
 }
 

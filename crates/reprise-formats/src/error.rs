@@ -46,6 +46,12 @@ pub enum Error {
     )]
     AdapterMismatch { path: PathBuf, problem: String },
 
+    #[error("{path} is not a vision encoder; give the GGUF file that has mmproj in its name")]
+    NotAnEncoder { path: PathBuf },
+    #[error(
+        "{path} is another model's vision encoder: {problem}; use this model's own mmproj file"
+    )]
+    OtherEncoder { path: PathBuf, problem: String },
     #[error("{folder} holds several GGUF models ({}); give the path of one", names.join(", "))]
     SeveralModels { folder: PathBuf, names: Vec<String> },
 

@@ -8,6 +8,7 @@
 //! | modules | their job |
 //! | --- | --- |
 //! | `export` | turns a model into the contents of a GGUF file |
+//! | `vision` | reads a checkpoint's vision encoder, and says how its pictures are cut and laid out |
 //! | `adapter` | reads a LoRA adapter of either format, and fits it to a checkpoint |
 //! | `open`, `checkpoint` | find a model's format and family, and put its checkpoint together |
 //! | `families` | a file for each family: its settings and its tensors' names in both formats |
@@ -38,6 +39,7 @@ mod sampling;
 mod settings;
 mod tensor;
 mod tensor_map;
+mod vision;
 
 pub use activation::Activation;
 pub use adapter::{AdapterFiles, LowRank, Update};
@@ -56,3 +58,4 @@ pub use pre_tokenizers::{GPT2_PATTERN, PreTokenizer};
 pub use rope::{Rope, RopeFrequencies};
 pub use sampling::SamplingDefaults;
 pub use tensor::{Scales, Tensor};
+pub use vision::{Axes, BothWays, Merging, Part, Sizing, Tiling, Vision, VisionConfig, VisionRope};

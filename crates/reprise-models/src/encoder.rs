@@ -13,6 +13,7 @@ use crate::{Error, graphs};
 /// An encoder whose weights are on a back end.
 pub struct Encoder {
     embedding: Matrix,
+    embedding_scale: Option<f32>,
     ropes: Vec<Rope>,
     /// The last leaves its result in `x`.
     layers: Vec<Box<dyn Layer>>,
@@ -40,6 +41,7 @@ impl Encoder {
         Ok(Self {
             layers: graphs::load(checkpoint.family.graph, &mut loader)?,
             embedding: loader.table("embed", vocab_size, hidden_size)?,
+            embedding_scale: loader.embedding_scale,
             ropes: loader.ropes.iter().map(|rope| rope.1).collect(),
             x: loader.own_buffer(hidden_size),
             normed: loader.own_buffer(hidden_size),
@@ -64,6 +66,7 @@ impl Encoder {
         let Self { x, normed, branch, .. } = *self;
         if parts.start == 0 {
             ops.embed(batch, self.embedding, x);
+            self.embedding_scale.inspect(|&scale| ops.scale(x, scale));
             self.ropes.iter().for_each(|rope| rope.prepare(ops, batch));
         }
         let mut step = Step { ops, batch, rows: Rows::All, x, normed, branch, ropes: &self.ropes };

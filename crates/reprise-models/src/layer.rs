@@ -1,8 +1,26 @@
 //! What a layer is, and the step that it acts on.
 
-use reprise_backend::{Batch, Buffer, EncoderOps, Executor, LayerNorm, Linear, Norm, Rows};
+use reprise_backend::{
+    Activation, Batch, Buffer, EncoderOps, Executor, LayerNorm, Linear, Norm, Rows,
+};
+use reprise_formats as formats;
 
+use crate::Error;
 use crate::rope::Rope;
+
+pub fn encoder_ops(ops: &mut dyn Executor) -> &mut dyn EncoderOps {
+    ops.encoder_ops().expect("encoders and pictures reach only a back end that runs them")
+}
+
+/// The back end's name for the activation of an encoder's MLPs.
+pub fn activation(activation: formats::Activation) -> Result<Activation, Error> {
+    match activation {
+        formats::Activation::Gelu => Ok(Activation::ExactGelu),
+        formats::Activation::GeluTanh => Ok(Activation::Gelu),
+        formats::Activation::Silu => Ok(Activation::Silu),
+        _ => Err(Error::Layers),
+    }
+}
 
 /// Something that acts on the residual stream.
 pub trait Layer: Send + Sync {
@@ -59,7 +77,7 @@ impl Step<'_> {
     }
 
     pub fn encoder_ops(&mut self) -> &mut dyn EncoderOps {
-        self.ops.encoder_ops().expect("an encoder is loaded only onto a back end that runs it")
+        encoder_ops(self.ops)
     }
 
     /// `x += projection(values)`.

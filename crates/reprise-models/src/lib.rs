@@ -1,6 +1,7 @@
 //! Internal to reprise: networks, as operations on any back end.
 //!
 //! A checkpoint's family names a graph. Its file in `graphs` builds each layer from the shared `blocks`.
+//! One graph in `vision` serves all encoders of pictures.
 
 mod blocks;
 mod encoder;
@@ -11,6 +12,7 @@ mod loader;
 mod network;
 mod pooler;
 mod rope;
+mod vision;
 
 use reprise_backend::{KvType, Matrix, Plan, Vector, WeightStore};
 use reprise_formats::{Checkpoint, Tensor};
@@ -18,6 +20,7 @@ use reprise_formats::{Checkpoint, Tensor};
 pub use crate::encoder::Encoder;
 pub use crate::network::Network;
 pub use crate::pooler::Pooler;
+pub use crate::vision::{Encoding, VisionEncoder};
 
 /// Why a checkpoint cannot be loaded.
 #[derive(Debug, thiserror::Error)]

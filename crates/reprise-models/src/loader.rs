@@ -9,7 +9,7 @@ use reprise_backend::{
 use reprise_formats::{self as formats, Checkpoint, Config, Mixer, Tensor};
 
 use crate::Error;
-use crate::layer::Layer;
+use crate::layer::{self, Layer};
 use crate::layout::{self, Place};
 use crate::rope::Rope;
 
@@ -19,6 +19,8 @@ pub struct Loader<'a> {
     pub backend: &'a mut dyn WeightStore,
     pub plan: Plan,
     pub decode_bytes: u64,
+    /// What multiplies a token's embedding. A picture's rows are taken as they are.
+    pub embedding_scale: Option<f32>,
     pub ropes: Vec<(&'a formats::Rope, Rope)>,
     /// The matrices of [`Loader::linear`], by their tensors' names.
     pub projections: HashMap<String, Matrix>,
@@ -38,6 +40,7 @@ impl<'a> Loader<'a> {
             backend,
             plan,
             decode_bytes: 0,
+            embedding_scale: None,
             ropes,
             projections,
             checkpoint,
@@ -96,12 +99,7 @@ impl<'a> Loader<'a> {
 
     /// That of an encoder's MLPs.
     pub fn encoder_activation(&self) -> Result<Activation, Error> {
-        match self.config.encoder.map(|encoder| encoder.activation) {
-            Some(formats::Activation::Gelu) => Ok(Activation::ExactGelu),
-            Some(formats::Activation::GeluTanh) => Ok(Activation::Gelu),
-            Some(formats::Activation::Silu) => Ok(Activation::Silu),
-            _ => Err(Error::Layers),
-        }
+        layer::activation(self.config.encoder.ok_or(Error::Layers)?.activation)
     }
 
     /// Layers with equal settings share their angles.

@@ -3,7 +3,8 @@
 use std::collections::HashMap;
 
 use reprise_backend::{
-    Batch, Buffer, Executor, Height, KvType, Linear, Matrix, Norm, Plan, Rows, WeightStore,
+    Batch, Buffer, Executor, Height, KvType, Linear, Matrix, Norm, PictureRows, Plan, Rows,
+    WeightStore,
 };
 use reprise_formats::{Checkpoint, Config};
 
@@ -15,6 +16,7 @@ use crate::{Error, graphs};
 /// A decoder whose weights are on a back end.
 pub struct Network {
     embedding: Matrix,
+    embedding_scale: Option<f32>,
     ropes: Vec<Rope>,
     layers: Vec<Box<dyn Layer>>,
     norm: Norm,
@@ -48,6 +50,7 @@ impl Network {
         let embedding = loader.table("embed", vocab_size, hidden_size)?;
         Ok(Self {
             embedding,
+            embedding_scale: loader.embedding_scale,
             ropes: loader.ropes.iter().map(|rope| rope.1).collect(),
             layers,
             norm: loader.norm("norm")?,
@@ -94,11 +97,31 @@ impl Network {
         let Self { x, normed, branch, .. } = *self;
         ops.set_adapters(batch, Rows::All);
         ops.embed(batch, self.embedding, x);
+        self.embedding_scale.inspect(|&scale| ops.scale(x, scale));
         self.ropes.iter().for_each(|rope| rope.prepare(ops, batch));
         let mut step = Step { ops, batch, rows: Rows::All, x, normed, branch, ropes: &self.ropes };
-        self.layers.iter().for_each(|layer| layer.apply(&mut step));
+        for (level, layer) in self.layers.iter().enumerate() {
+            self.take_in_pictures(&mut step, level);
+            layer.apply(&mut step);
+        }
         step.norm(self.norm);
         normed
+    }
+
+    /// The first level of a picture's embeddings takes the place of its rows, and each further one is added to them.
+    fn take_in_pictures(&self, step: &mut Step<'_>, level: usize) {
+        let (batch, width) = (step.batch, self.plan.buffers[self.x.0].width);
+        for PictureRows { rows, embeddings, first } in batch.pictures() {
+            if let Some(values) = embeddings.get(level) {
+                let values = &values[first * width..][..rows.len() * width];
+                step.encoder_ops().patch(self.x, rows.start, values, level > 0);
+            }
+        }
+    }
+
+    /// Plans for pictures of so many rows that see each other.
+    pub fn plan_for_spans(&mut self, rows: usize) {
+        self.plan.longest_span = rows;
     }
 
     /// Takes the last step's tentative rows into the recurrent states, as far as they stay. `batch` has all those

@@ -2,9 +2,10 @@
 
 use std::collections::BTreeSet;
 
+use base64::prelude::{BASE64_STANDARD, Engine};
 use jiff::civil::DateTime;
 use serde::{Deserialize, Deserializer, Serialize, de};
-use serde_json::{Map, Value};
+use serde_json::{Map, Value, json};
 
 /// One turn of a chat: a JSON object with a `role`, whose fields reach the template in order.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize)]
@@ -40,6 +41,25 @@ impl Message {
     #[must_use]
     pub fn with_field(mut self, name: impl Into<String>, value: impl Into<Value>) -> Self {
         self.fields.insert(name.into(), value.into());
+        self
+    }
+
+    /// Adds a picture, after any others and before the text. `file` has the bytes of a PNG, JPEG, WebP, GIF or BMP file,
+    /// which are checked when the chat is answered. The content becomes a list of parts, as in OpenAI's API.
+    #[must_use]
+    pub fn with_picture(mut self, file: impl AsRef<[u8]>) -> Self {
+        let content = self.fields.entry("content").or_insert(Value::Null);
+        let mut parts = match content.take() {
+            Value::Array(parts) => parts,
+            text if text.is_null() || text == "" => Vec::new(),
+            text => vec![json!({ "type": "text", "text": text })],
+        };
+        let media_type = reprise_image::media_type(file.as_ref()).unwrap_or_default();
+        let url = format!("data:{media_type};base64,{}", BASE64_STANDARD.encode(file));
+        let place =
+            parts.iter().rposition(|part| part["type"] == "image_url").map_or(0, |it| it + 1);
+        parts.insert(place, json!({ "type": "image_url", "image_url": { "url": url } }));
+        *content = parts.into();
         self
     }
 

@@ -60,6 +60,23 @@ impl Prompt {
         &self.text
     }
 
+    /// The places of a `spelling` that the template wrote.
+    pub fn find_markup<'a>(&'a self, spelling: &'a str) -> impl Iterator<Item = Range<usize>> {
+        let places = self.text.match_indices(spelling).map(|(at, found)| at..at + found.len());
+        places.filter(|place| self.may_be_special(place.clone()))
+    }
+
+    /// A `part` of the text, with markup before and after it.
+    pub fn between(&self, before: &str, part: Range<usize>, after: &str) -> Self {
+        let [first, end] = [part.start, part.end]
+            .map(|offset| self.from_client.partition_point(|&at| (at as usize) < offset));
+        let moved = |&at: &u32| (at as usize - part.start + before.len()) as u32;
+        Self {
+            from_client: self.from_client[first..end].iter().map(moved).collect(),
+            text: [before, &self.text[part], after].concat(),
+        }
+    }
+
     /// Whether the template alone wrote the spelling in `span`.
     pub(crate) fn may_be_special(&self, span: Range<usize>) -> bool {
         let next = self.from_client.partition_point(|&at| (at as usize) < span.start);

@@ -125,6 +125,14 @@ impl Tokenizer {
         self.encode_as_is(&prompt.text, Position::Start, |span| prompt.may_be_special(span))
     }
 
+    /// The same for a part of a prompt that follows a picture's tokens.
+    #[doc(hidden)]
+    pub fn encode_after_picture(&self, prompt: &Prompt) -> Result<Vec<u32>, Error> {
+        self.encode_as_is(&prompt.text, Position::AfterAddedToken, |span| {
+            prompt.may_be_special(span)
+        })
+    }
+
     /// Adds neither BOS nor EOS.
     pub(crate) fn encode_as_is(
         &self,

@@ -1,12 +1,13 @@
 //! One conversation, stepped on the caller's thread.
 
 use std::fmt;
+use std::ops::Range;
 use std::path::Path;
 use std::sync::{Arc, Mutex, MutexGuard};
 
 use reprise_backend::Adapter;
 
-use crate::cache::{Partition, Slot};
+use crate::cache::{Input, Partition, Slot, cut_tile};
 use crate::generation::Stream;
 use crate::runtime::{Job, Output, Runtime};
 use crate::{
@@ -89,7 +90,7 @@ impl Context {
         self.limit
     }
 
-    /// The tokens recorded.
+    /// The tokens recorded. A picture's are all the model's placeholder, and mean nothing without it.
     pub fn tokens(&self) -> Vec<u32> {
         self.inspect().cache[self.slot].tokens().to_vec()
     }
@@ -117,15 +118,31 @@ impl Context {
         self.rewind(0)
     }
 
-    /// Goes back to the first `len` tokens. The rest stay cached.
+    /// Goes back to the first `len` tokens. The rest stay cached. It cannot go back to within a picture.
     pub fn rewind(&mut self, len: usize) -> Result<()> {
         let cache = &mut self.lock()?.cache;
         let recorded = cache[self.slot].tokens().len();
         if len > recorded {
             return Err(Error::RewindPastEnd { len, recorded });
         }
+        if let Some(Range { start, end }) = cut_tile(cache[self.slot].spans(), len) {
+            let outside = format_args!("outside the picture from {start} to {end}");
+            return Error::check("the length to rewind to", len, false, outside);
+        }
         cache.rewind(self.slot, len);
         cache.set_fresh(self.slot, 0);
+        Ok(())
+    }
+
+    pub(crate) fn input(&self) -> Input {
+        self.inspect().cache[self.slot].input()
+    }
+
+    /// Like [`reset`](Self::reset) and [`append`](Self::append), with pictures.
+    pub(crate) fn replace(&mut self, input: &Input) -> Result<()> {
+        self.reset()?;
+        self.check_room(&input.tokens)?;
+        self.lock()?.cache.replace(self.slot, input);
         Ok(())
     }
 
@@ -209,7 +226,7 @@ impl Context {
         result.map(|()| scores)
     }
 
-    /// Writes the tokens and their state to a file that only this user can read. The old file stays until
+    /// Writes the tokens, their pictures and their state to a file that only this user can read. The old file stays until
     /// the new one is whole.
     pub fn save(&mut self, path: impl AsRef<Path>) -> Result<()> {
         self.save_chat(path, &[])

@@ -36,6 +36,15 @@ pub enum Error {
         /// Its place in the request, such as `messages[3]`.
         message: String,
     },
+    /// A picture cannot be read, or the model reads none.
+    #[error("{picture} {problem}")]
+    #[non_exhaustive]
+    Picture {
+        /// Its place in the request, such as `picture 2 of messages[3]`.
+        picture: String,
+        /// What is wrong with it, and what to do.
+        problem: String,
+    },
     /// The machine lacks memory, threads, an instruction set or a GPU, or the GPU has failed.
     #[error("{0}")]
     Device(String),
@@ -182,6 +191,11 @@ pub(crate) enum DeviceError {
          size to start anyway"
     )]
     ContextTooLarge { context: usize, needed: Size, at_hand: Size },
+    #[error(
+        "the vision encoder takes {needed}, but only {at_hand} is at hand; allow more memory, or use a quantised \
+         mmproj file"
+    )]
+    EncoderTooLarge { needed: Size, at_hand: Size },
     #[error("cannot start the engine's thread ({0}); raise the limit on threads")]
     NoThread(io::Error),
     #[error("the system gives no random numbers ({0}); give a seed")]
@@ -254,6 +268,13 @@ impl Error {
                 Self::Download(problem.into())
             }
             other => Self::Download(other.into()),
+        }
+    }
+
+    pub(crate) fn network(error: reprise_models::Error) -> Self {
+        match error {
+            reprise_models::Error::Backend(error) => Self::backend(error),
+            other => Self::model(other),
         }
     }
 

@@ -34,6 +34,7 @@ mod runtime;
 mod sampling;
 mod scheduler;
 mod storage;
+mod vision;
 
 #[doc(hidden)]
 pub use crate::chat::may_hold_text;

@@ -31,10 +31,10 @@ pub fn footprint(model: &Model, limits: Limits) -> u64 {
     // Each thread samples with logits, counts and candidates of its own, and so does a draft.
     let sampling = (threads + 1) * 16 * info.vocab_size as u64;
     let outputs = (limits.batch as u64 + 2 * SEQUENCES) * hidden;
-    // A sequence lists its tokens and its pages, and so does the batch.
+    // A sequence lists its tokens, its keys and its pages, and so does the batch.
     let pages_listed = plan.groups.len() * limits.context.div_ceil(PAGE_TOKENS);
-    let sequences = SEQUENCES * 4 * (limits.context + 2 * pages_listed) as u64;
-    let step = activations(plan, limits.batch) + attention(plan, limits.context, threads);
+    let sequences = SEQUENCES * 4 * (2 * limits.context + 2 * pages_listed) as u64;
+    let step = activations(plan, limits.rows(model)) + attention(plan, limits.context, threads);
     let phrases = 4 * phrase_hints(limits.pages) as u64;
     cache.saturating_add(HUGE_PAGE + phrases + step + sampling + outputs + sequences)
 }

@@ -16,9 +16,11 @@ use xxhash_rust::xxh3::Xxh3;
 
 pub(crate) use self::adapters::Adapters;
 use self::fingerprint::fingerprint;
+pub(crate) use self::fingerprint::vision_fingerprint;
 use crate::cache::Geometry;
 use crate::chat::{Demands, Dialect};
 use crate::grammar::{Compiler, Constraint};
+use crate::vision::{self, Sight};
 use crate::{
     Chat, Context, ContextOptions, Error, GenerateOptions, Grammar, Loader, Message, Result,
     Sampling, Tokenizer,
@@ -32,6 +34,8 @@ struct Loaded {
     backend: Arc<dyn Backend>,
     body: Body,
     adapters: Adapters,
+    /// Or why it cannot read pictures.
+    sight: Result<Sight, String>,
     pooler: Option<Pooler>,
     /// Why a decoder has no pooler although its files describe one.
     pooler_problem: Option<String>,
@@ -46,6 +50,14 @@ struct Loaded {
     fingerprint: u128,
     vocabulary_digest: OnceLock<u128>,
     delimiters: Vec<u32>,
+}
+
+/// What a model computes with.
+pub(crate) struct Parts {
+    pub body: Body,
+    pub pooler: Option<Pooler>,
+    pub adapters: Adapters,
+    pub sight: Result<Sight, String>,
 }
 
 impl Model {
@@ -66,7 +78,7 @@ impl Model {
         path: PathBuf,
         checkpoint: &Checkpoint,
         tokenizer: Tokenizer,
-        (body, pooler, adapters): (Body, Option<Pooler>, Adapters),
+        Parts { body, pooler, adapters, sight }: Parts,
         backend: Arc<dyn Backend>,
         kv: KvType,
     ) -> Self {
@@ -79,12 +91,16 @@ impl Model {
                 kv,
                 backend.fingerprint(),
             ),
-            info: ModelInfo::new(path, checkpoint, &body, pooler.as_ref(), &adapters, &*backend),
+            info: ModelInfo {
+                vision_encoder: sight.as_ref().ok().map(|sight| sight.files.path.clone()),
+                ..ModelInfo::new(path, checkpoint, &body, pooler.as_ref(), &adapters, &*backend)
+            },
             sampling: Sampling::for_model(&checkpoint.sampling),
             delimiters: if needs_snapshots { delimiters(&tokenizer) } else { Vec::new() },
             backend,
             body,
             adapters,
+            sight,
             pooler,
             pooler_problem: checkpoint.pooler_problem.clone(),
             tokenizer: Arc::new(tokenizer),
@@ -165,6 +181,16 @@ impl Model {
         Arc::clone(&self.0.backend)
     }
 
+    /// What it reads pictures with. The error continues "this model".
+    pub(crate) fn sight(&self) -> Result<&Sight, &str> {
+        self.0.sight.as_ref().map_err(String::as_str)
+    }
+
+    /// Only for a model that has sight, as that of every tile has.
+    pub(crate) fn vision_encoder(&self) -> Result<Arc<vision::Encoder>> {
+        self.sight().expect("only a model that sees is given pictures").encoder(&*self.0.backend)
+    }
+
     pub(crate) fn is_encoder(&self) -> bool {
         matches!(self.0.body, Body::Encoder(_))
     }
@@ -242,6 +268,9 @@ pub struct ModelInfo {
     pub embedding_size: Option<usize>,
     /// Whether it scores documents for a query.
     pub reranks: bool,
+    /// If it reads pictures, the folder or mmproj file with its vision encoder. No figure here counts that, which is
+    /// loaded when the first picture comes.
+    pub vision_encoder: Option<PathBuf>,
     /// Values in its tensors.
     pub parameters: u64,
     /// Bytes of tensors in each number type.
@@ -303,6 +332,7 @@ impl ModelInfo {
             generates: pooler.is_none_or(|pooler| pooler.settings.generates),
             embedding_size: pooler_for(Task::Embed).map(Pooler::width),
             reranks: pooler_for(Task::Rerank).is_some(),
+            vision_encoder: None,
             parameters,
             tensor_bytes,
             adapters: adapters.names.iter().map(|(name, _)| name.clone()).collect(),

@@ -26,6 +26,9 @@ const MAX_ENCODED: usize = 1 << 16;
 /// The default for pooled vectors, which holds about 130,000 of MiniLM's.
 const VECTOR_BYTES: u64 = 256 << 20;
 
+/// The embeddings of pictures may take a quarter as much again as the cache, up to this.
+const EMBEDDING_BYTES: u64 = 1 << 30;
+
 /// How a [`Context`](crate::Context) or an [`Engine`](crate::Engine) uses the machine. No option here
 /// changes a number or a token, though the context limit may end a stream, and chooses Phi-3's RoPE factors.
 #[derive(Clone, Debug, Default)]
@@ -41,9 +44,11 @@ pub struct ContextOptions {
     /// A GPU takes it at once, and its default is four contexts, up to 2,000 MiB.
     ///
     /// An encoder keeps pooled vectors instead, by default 256 MiB of them. A decoder that embeds or reranks gives those
-    /// half of what is left beside one context.
+    /// half of what is left beside one context. A model that sees keeps what its vision encoder has made beside the cache,
+    /// in a quarter of this size, up to 1 GiB.
     pub cache_size: Option<u64>,
-    /// The most tokens in one step. The default is 288, or fewer where memory is short.
+    /// The most tokens in one step. The default is 288, or fewer where memory is short. A picture whose tokens all see each
+    /// other takes one step whatever this is.
     pub batch_size: Option<usize>,
     /// Where drafts of the next tokens come from.
     pub speculation: Speculation,
@@ -154,6 +159,17 @@ impl Limits {
         Ok(limits)
     }
 
+    /// The most rows in a step, whose last span may go beyond the batch.
+    pub fn rows(self, model: &Model) -> usize {
+        self.batch + model.network().plan().longest_span
+    }
+
+    /// For the embeddings of pictures.
+    pub fn embedding_bytes(self, model: &Model) -> u64 {
+        let cache = self.pages as u64 * model.network().plan().page_bytes() as u64;
+        model.sight().map_or(0, |_| EMBEDDING_BYTES.min(cache / 4))
+    }
+
     /// The draft's cache holds as many tokens as the model's, and a few recurrent states.
     pub fn for_draft(self, model: &Model, draft: &Model) -> Self {
         let [theirs, own] = [model, draft].map(|model| Geometry::new(model.network().plan()));
@@ -172,15 +188,16 @@ struct Sizing<'a> {
     wanted: usize,
     /// The tokens in a step, where memory is not short.
     batch: usize,
-    /// Whether a GPU's memory counts. It is not the memory at hand, and a GPU refuses at once what it lacks.
-    counts_devices: bool,
+    /// Whether memory is reserved out of a budget, so that a GPU's counts, and what only pictures would take. Otherwise
+    /// a GPU refuses at once what it lacks.
+    is_reserved: bool,
 }
 
 impl<'a> Sizing<'a> {
     fn new(model: &'a Model, options: &'a ContextOptions) -> Result<Self> {
         let (batch, wanted) = lengths(model, options, MAX_CONTEXT)?;
         let geometry = Geometry::new(model.network().plan());
-        Ok(Self { model, options, geometry, wanted, batch, counts_devices: false })
+        Ok(Self { model, options, geometry, wanted, batch, is_reserved: false })
     }
 
     fn page_bytes(&self) -> u64 {
@@ -216,9 +233,10 @@ impl<'a> Sizing<'a> {
     fn footprint(&self, limits: Limits) -> u64 {
         let footprint = |model: &Model, limits| {
             let is_on_host = model.backend().most_pages(model.network().plan()).is_none();
-            if is_on_host || self.counts_devices { memory::footprint(model, limits) } else { 0 }
+            if is_on_host || self.is_reserved { memory::footprint(model, limits) } else { 0 }
         };
-        let own = footprint(self.model, limits);
+        let pictures = if self.is_reserved { limits.embedding_bytes(self.model) } else { 0 };
+        let own = footprint(self.model, limits).saturating_add(pictures);
         let draft = match &self.options.speculation {
             Speculation::Draft(draft) => footprint(draft, limits.for_draft(self.model, draft)),
             _ => 0,

@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use half::f16;
+use reprise_formats::BothWays;
 
 use super::{Case, Suite, batch};
 use crate::{
@@ -14,6 +15,7 @@ impl Suite {
         &mut self,
         mut backend: impl Backend + 'static,
         kv: KvType,
+        both_ways: BothWays,
     ) -> Result<(), Error> {
         let Case { tokens, depth, attention, .. } = self.case;
         let KvGroup { layers, heads, kv_heads, head_dim, window } = attention;
@@ -24,6 +26,14 @@ impl Suite {
         let layer =
             KvLayer { group: plan.group(attention), index: layers - 1, scale: 0.7, sinks: loaded };
         let first_seen = |position: usize| window.map_or(0, |w| (position + 1).saturating_sub(w));
+        // The rows in the middle are a picture's, and see each other in the layers that attend both ways.
+        let picture = tokens / 4..tokens - tokens / 4;
+        let sees_ahead =
+            both_ways == BothWays::Always || both_ways == BothWays::InWindows && window.is_some();
+        let last_seen = |row: usize| match sees_ahead && picture.contains(&row) {
+            true => depth + picture.end - 1,
+            false => depth + row,
+        };
         let [q, out, k, v] =
             [width, width, kv_width, kv_width].map(|width| plan.buffer(Height::Tokens, width));
         let used = length.div_ceil(PAGE_TOKENS) as u32;
@@ -40,7 +50,7 @@ impl Suite {
                 |all: &[f32], at: usize, i: usize| f64::from(all[at * kv_width + offset + i]);
             let score =
                 |at| (0..head_dim).map(|i| stored(&stored_keys, at, i) * f64::from(query[i])).sum();
-            let seen = first_seen(depth + index / heads)..=depth + index / heads;
+            let seen = first_seen(depth + index / heads)..=last_seen(index / heads);
             let weights: Vec<f64> = seen.clone().map(score).map(|s: f64| (0.7 * s).exp()).collect();
             let sink = sinks.as_ref().map_or(0.0, |sinks| f64::from(sinks[index % heads]).exp());
             let total = weights.iter().sum::<f64>() + sink;
@@ -75,7 +85,10 @@ impl Suite {
             let skipped = (tokens - count) * width;
             lists[list][..first_seen(length - count) / PAGE_TOKENS].fill(NO_PAGE);
             ops.write(q, &queries[skipped..]);
-            ops.attend(&batch(&ids[depth..], depth, 1, &lists[list..=list]), rows, layer, q, out);
+            let mut batch = batch(&ids[depth..], depth, 1, &lists[list..=list]);
+            batch.both_ways = both_ways;
+            batch.see_until(picture.clone(), depth + picture.end);
+            ops.attend(&batch, rows, layer, q, out);
             self.expect("attend", &mut *ops, out, &expected[skipped..])?;
         }
         Ok(())

@@ -4,10 +4,11 @@ mod adapters;
 mod attention;
 mod delta;
 mod encoder;
+mod pictures;
 mod products;
 mod rows;
 
-use reprise_formats::DType;
+use reprise_formats::{BothWays, DType};
 
 use crate::random::Random;
 use crate::{Activation, Backend, Batch, Buffer, Chunk, Error, Executor, KvGroup, KvType};
@@ -43,14 +44,17 @@ pub fn run<B: Backend + 'static>(
     suite.norm_and_rotation(create()?)?;
     suite.elementwise(create()?)?;
     suite.delta_rule(create()?, if case.seed % 2 == 1 { 16 } else { 48 })?;
-    suite.attention(create()?, KvType::F16)?;
-    suite.attention(create()?, KvType::Q8_0)?;
+    suite.attention(create()?, KvType::F16, BothWays::Never)?;
+    suite.attention(create()?, KvType::Q8_0, BothWays::Never)?;
     if backend.runs_adapters() {
         suite.adapters(create()?)?;
     }
     if backend.runs_encoders() {
         suite.encoder_rows(create()?)?;
         suite.encoder_attention(create()?)?;
+        suite.picture_rows(create()?)?;
+        suite.attention(create()?, KvType::F16, BothWays::Always)?;
+        suite.attention(create()?, KvType::Q8_0, BothWays::InWindows)?;
     }
     Ok(suite.results)
 }

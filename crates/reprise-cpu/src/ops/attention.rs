@@ -106,6 +106,11 @@ impl Queries<'_> {
         self.batch.position(self.batch.row(self.rows, row))
     }
 
+    fn horizon(&self, row: usize) -> usize {
+        let has_window = self.pages.group(self.layer).window.is_some();
+        self.batch.horizon(self.batch.row(self.rows, row), has_window)
+    }
+
     fn chunk(&self, row: usize) -> usize {
         self.batch.chunk(self.batch.row(self.rows, row))
     }
@@ -216,8 +221,8 @@ impl Job<'_> {
     }
 
     fn segments(&self, bundle: usize) -> usize {
-        let last = self.rows(bundle).iter().map(|&row| self.queries.position(row)).max();
-        last.unwrap_or(0) / SEGMENT + 1 - self.first_segment(bundle)
+        let end = self.rows(bundle).iter().map(|&row| self.queries.horizon(row)).max();
+        end.unwrap_or(1).div_ceil(SEGMENT) - self.first_segment(bundle)
     }
 
     /// The query heads of a bundle.
@@ -238,10 +243,9 @@ impl Job<'_> {
             let len = rows.len() * self.sharers * partial_len(self.dim);
             let partials = partials.split_off_mut(..len).expect("the bundle has room for its rows");
             let each_query = rows.iter().flat_map(|&row| {
-                let (values, end) = (q.row(row), queries.position(row) + 1);
-                heads
-                    .clone()
-                    .map(move |head| (&values[head * self.dim..], end.saturating_sub(window)..end))
+                let (values, end) = (q.row(row), queries.horizon(row));
+                let start = (queries.position(row) + 1).saturating_sub(window);
+                heads.clone().map(move |head| (&values[head * self.dim..], start..end))
             });
             let (row, scale) = (batch.row(queries.rows, rows[0]), layer.scale);
             with_column!(C = pages.kv(), {

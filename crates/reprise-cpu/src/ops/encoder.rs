@@ -4,9 +4,23 @@ use reprise_backend::{
     Activation, Batch, Buffer, EncoderOps, KvLayer, LayerNorm, Linear, Lookup, Vector,
 };
 
+use super::activations::Activations;
 use super::linear::Target;
 use super::{CpuExecutor, pair};
 use crate::kernels::rows::Standardise;
+
+/// An operation's output, and its input unless it works in place.
+fn pair_or_one(
+    buffers: &mut [Activations],
+    x: Buffer,
+    out: Buffer,
+) -> (Option<&Activations>, &mut Activations) {
+    if x == out {
+        return (None, &mut buffers[x.0]);
+    }
+    let (x, out) = pair(buffers, x, out);
+    (Some(x), out)
+}
 
 impl EncoderOps for CpuExecutor {
     fn add_rows(&mut self, batch: &Batch, lookup: Lookup, table: Vector, out: Buffer) {
@@ -25,12 +39,7 @@ impl EncoderOps for CpuExecutor {
     fn layer_norm(&mut self, x: Buffer, LayerNorm { weight, bias, eps }: LayerNorm, out: Buffer) {
         let (cpu, rows, width) = (&*self.cpu, self.buffers[x.0].rows(), self.buffers[x.0].width());
         let (weight, bias) = (cpu.weights.lanes(weight), cpu.weights.lanes(bias));
-        let (x, out) = if x == out {
-            (None, &mut self.buffers[x.0])
-        } else {
-            let (x, out) = pair(&mut self.buffers, x, out);
-            (Some(x), out)
-        };
+        let (x, out) = pair_or_one(&mut self.buffers, x, out);
         out.update(&cpu.pool, rows, |row, values| {
             x.inspect(|x| values.copy_from_slice(x.lanes(row)));
             cpu.isa.run(Standardise { values, width, weight, bias, eps });
@@ -46,6 +55,25 @@ impl EncoderOps for CpuExecutor {
     ) {
         let target = Target { activation: Some(activation), ..Target::set(projection, out) };
         self.products.run(&self.cpu, &mut self.buffers, x, [target].into_iter());
+    }
+
+    fn clamp(&mut self, x: Buffer, [least, greatest]: [f32; 2], out: Buffer) {
+        let rows = self.buffers[x.0].rows();
+        let (x, out) = pair_or_one(&mut self.buffers, x, out);
+        out.update(&self.cpu.pool, rows, |row, values| {
+            x.inspect(|x| values.copy_from_slice(x.lanes(row)));
+            values.as_flattened_mut().iter_mut().for_each(|it| *it = it.max(least).min(greatest));
+        });
+    }
+
+    fn patch(&mut self, out: Buffer, first: usize, values: &[f32], add: bool) {
+        let out = &mut self.buffers[out.0];
+        let (width, stride) = (out.width(), out.stride());
+        let rows = out.resize(out.rows())[first * stride..].chunks_mut(stride);
+        for (row, values) in rows.zip(values.chunks(width)) {
+            let pairs = row.as_flattened_mut().iter_mut().zip(values);
+            pairs.for_each(|(out, &value)| *out = if add { *out + value } else { value });
+        }
     }
 
     fn attend_both_ways(

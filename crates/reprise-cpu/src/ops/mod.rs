@@ -156,7 +156,8 @@ impl Executor for CpuExecutor {
         self.buffers[out.0].update(&self.cpu.pool, batch.tokens().len(), |row, out| {
             let (cosines, sines) = out.as_flattened_mut().split_at_mut(frequencies.len());
             for (i, frequency) in frequencies.iter().enumerate() {
-                let (sin, cos) = libm::sincosf(batch.position(row) as f32 * frequency);
+                let coordinate = batch.coordinate(row, i, frequencies.len());
+                let (sin, cos) = libm::sincosf(coordinate as f32 * frequency);
                 (cosines[i], sines[i]) = (cos * factor, sin * factor);
             }
         });

@@ -36,7 +36,7 @@ impl ExportTensor {
     }
 
     pub(super) fn new(name: String, layout: Layout) -> Result<Self, Error> {
-        let Layout { parts, is_stack, mut permutation } = layout;
+        let Layout { parts, is_stack, mut permutation, shape: written } = layout;
         let first = &parts[0];
         let mut shape = first.shape().to_vec();
         // Vectors can only be stacked, and only matrices joined.
@@ -71,7 +71,14 @@ impl ExportTensor {
             *end += part.rows();
             Some(*end)
         });
-        Ok(Self { name, shape, dtype, ends: ends.collect(), parts, permutation })
+        Ok(Self {
+            name,
+            shape: written.unwrap_or(shape),
+            dtype,
+            ends: ends.collect(),
+            parts,
+            permutation,
+        })
     }
 
     /// llama.cpp's name, such as `blk.0.attn_q.weight`.

@@ -21,6 +21,7 @@ pub mod qwen3;
 pub mod qwen3_5;
 mod qwen3_5_moe;
 mod qwen3_moe;
+pub mod qwen3_vl;
 mod smollm3;
 
 use self::family::Family;
@@ -34,6 +35,8 @@ const FAMILIES: &[Family] = &[
     qwen2::QWEN2,
     qwen3::QWEN3,
     qwen3_moe::QWEN3_MOE,
+    qwen3_vl::QWEN3_VL,
+    qwen3_vl::QWEN3_VL_MOE,
     smollm3::SMOLLM3,
     phi3::PHI3,
     qwen3_5::QWEN3_5,

@@ -5,6 +5,7 @@ use serde_json::json;
 use super::blocks::{self, AttentionLayout, NORMED, ends_period};
 use super::family::Family;
 use super::llama::LLAMA;
+use super::qwen3_vl;
 use crate::gguf::read::metadata::Metadata;
 use crate::gguf::write::metadata::MetadataWriter;
 use crate::hf::config as json;
@@ -68,7 +69,7 @@ pub(super) fn from_gguf(
     experts: Option<Experts>,
 ) -> Result<Config, Error> {
     // The sections share frequencies out among an image's axes. Text has one position for all of them.
-    m.keys.accept("rope.dimension_sections");
+    m.keys.accept(qwen3_vl::SECTIONS);
     let attention = m.attention()?;
     let (key_heads, value_heads) =
         (m.keys.require("ssm.group_count")?, m.keys.require("ssm.time_step_rank")?);
@@ -92,10 +93,8 @@ pub(super) fn from_gguf(
 fn to_gguf(writer: &mut MetadataWriter) -> Result<(), Error> {
     let layers = &writer.config.layers;
     writer.per_layer_flags("attention.recurrent_layers", |attention| attention.is_none());
-    let sections = RopeKeys::of(writer.settings)?.keys.list::<usize>("mrope_section")?;
-    let sections = sections.unwrap_or(vec![11, 11, 10]).into_iter().chain([0; 4]).take(4);
+    qwen3_vl::write_sections(writer)?;
     let keys = &mut writer.keys;
-    keys.set("rope.dimension_sections", sections.map(|it| it as i32).collect::<Vec<_>>());
     // Older versions of llama.cpp read this in place of `attention.recurrent_layers`.
     let deltas = layers.iter().take_while(|layer| matches!(layer.mixer, Mixer::Delta(_)));
     keys.set("full_attention_interval", deltas.count() + 1);

@@ -88,6 +88,18 @@ impl Tensor {
         Ok(reshaped.with_scales(self.scales().cloned().map(|scales| scales.for_shape(shape))))
     }
 
+    /// The same values in the same order, as a matrix with so many rows.
+    pub(crate) fn as_matrix(&self, rows: usize) -> Result<Tensor, Error> {
+        let values = self.rows() * self.cols();
+        if self.shape == [rows, self.cols()] {
+            return Ok(self.clone());
+        }
+        if self.scales.is_some() || !values.is_multiple_of(rows) {
+            return Err(self.invalid(format!("the shape {:?} cannot have {rows} rows", self.shape)));
+        }
+        Self::new(&self.name, self.dtype, &[rows, values / rows], self.bytes.clone())
+    }
+
     /// A vector in memory, as F32, with `change` applied to each value.
     pub(crate) fn mapped(&self, size: usize, change: fn(f32) -> f32) -> Result<Tensor, Error> {
         let values = self.expect_shape(&[size])?.to_f32()?;

@@ -15,6 +15,8 @@ pub(crate) struct Layout {
     /// Whether the parts are the items of a new outermost dimension.
     pub is_stack: bool,
     pub permutation: Option<Permutation>,
+    /// The sizes that it is written with, if those are not the parts' own.
+    pub shape: Option<Vec<usize>>,
 }
 
 impl Layout {

@@ -16,15 +16,12 @@ pub struct Gemma {
     post_mlp_norm: Norm,
 }
 
-/// Multiplies the stream.
-pub struct Scale(pub f32);
-
 pub fn load(loader: &mut Loader<'_>) -> Result<Vec<Box<dyn Layer>>, Error> {
     let mut layers = loader.each_layer(|loader| {
         let attention = Attention::load(loader)?;
         Ok(Box::new(Gemma::load(loader, attention)?))
     })?;
-    layers.insert(0, Box::new(Scale((loader.config.hidden_size as f32).sqrt())));
+    loader.embedding_scale = Some((loader.config.hidden_size as f32).sqrt());
     if loader.config.encoder.is_some() {
         layers.push(Box::new(loader.norm("norm")?));
     }
@@ -61,11 +58,5 @@ impl Gemma {
 impl Layer for Gemma {
     fn apply(&self, step: &mut Step<'_>) {
         self.apply_with(step, |_| ());
-    }
-}
-
-impl Layer for Scale {
-    fn apply(&self, step: &mut Step<'_>) {
-        step.ops.scale(step.x, self.0);
     }
 }

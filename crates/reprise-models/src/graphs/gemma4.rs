@@ -5,15 +5,15 @@ use std::f32::consts::FRAC_1_SQRT_2;
 use reprise_backend::{Activation, Buffer, Linear, Matrix, Norm};
 use reprise_formats::Config;
 
-use super::gemma3::{Gemma, Scale};
+use super::gemma3::Gemma;
 use crate::Error;
 use crate::blocks::{Attention, Moe};
 use crate::layer::{Layer, Output, Step};
 use crate::loader::Loader;
 
 pub fn load(loader: &mut Loader<'_>) -> Result<Vec<Box<dyn Layer>>, Error> {
-    let mut layers: Vec<Box<dyn Layer>> =
-        vec![Box::new(Scale((loader.config.hidden_size as f32).sqrt()))];
+    loader.embedding_scale = Some((loader.config.hidden_size as f32).sqrt());
+    let mut layers: Vec<Box<dyn Layer>> = Vec::new();
     let embeddings =
         (loader.config.per_layer_size > 0).then(|| PerLayerEmbeddings::load(loader)).transpose()?;
     let all = embeddings.as_ref().map(|embeddings| embeddings.projection.1);
@@ -26,7 +26,7 @@ pub fn load(loader: &mut Loader<'_>) -> Result<Vec<Box<dyn Layer>>, Error> {
                 .map(|moe| ParallelMoe::load(loader, moe))
                 .transpose()?,
             embedding: all.map(|all| PerLayerInput::load(loader, all)).transpose()?,
-            scale: Scale(loader.values("scale", &[1])?[0]),
+            scale: loader.values("scale", &[1])?[0],
         }))
     })?);
     Ok(layers)
@@ -36,14 +36,14 @@ struct Gemma4 {
     blocks: Gemma,
     experts: Option<ParallelMoe>,
     embedding: Option<PerLayerInput>,
-    scale: Scale,
+    scale: f32,
 }
 
 impl Layer for Gemma4 {
     fn apply(&self, step: &mut Step<'_>) {
         self.blocks.apply_with(step, |step| self.experts.iter().for_each(|e| e.apply(step)));
         self.embedding.iter().for_each(|embedding| embedding.apply(step));
-        self.scale.apply(step);
+        step.ops.scale(step.x, self.scale);
     }
 }
 

@@ -17,7 +17,7 @@ impl Cache {
             }
             held.extend(&sequence.recurrent);
             for index in 0..sequence.cursor.published {
-                let cached = self.tree.pages(&sequence.cursor, &sequence.tokens, index);
+                let cached = self.tree.pages(&sequence.cursor, &sequence.keys, index);
                 assert!(cached.iter().zip(&sequence.pages).all(|(&page, own)| own[index] == page));
             }
         }

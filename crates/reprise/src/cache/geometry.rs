@@ -21,13 +21,20 @@ pub struct Geometry {
     pub windows: Vec<Option<usize>>,
     /// Pages in a recurrent state.
     pub state_pages: usize,
+    /// If a picture's rows see each other, so that no chunk may end within a span: the most rows in one.
+    pub longest_span: usize,
 }
 
 impl Geometry {
     pub fn new(plan: &Plan) -> Self {
         let windows: Vec<_> = plan.groups.iter().map(|group| group.window).collect();
         let full_groups = windows.iter().take_while(|window| window.is_none()).count();
-        Self { full_groups, windows, state_pages: plan.state_pages() }
+        Self {
+            full_groups,
+            windows,
+            state_pages: plan.state_pages(),
+            longest_span: plan.longest_span,
+        }
     }
 
     /// Whether some of the state cannot be cut back, so that a sequence resumes from snapshots.
@@ -63,6 +70,7 @@ impl Geometry {
 
     /// The most pages that a sequence holds on its way to `len` tokens, in chunks of up to `chunk`.
     pub fn pages_for(&self, len: usize, chunk: usize) -> usize {
+        let chunk = chunk.max(self.longest_span);
         let seen = |window: &Option<usize>| {
             window.map_or(len, |window| len.min(window + chunk + PAGE_TOKENS))
         };

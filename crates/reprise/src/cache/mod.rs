@@ -1,4 +1,4 @@
-//! What has been computed, and for whom. This module sees token ids and page ids, never a tensor.
+//! What has been computed, and for whom. This module sees token ids, tiles' keys and page ids, never a tensor.
 //!
 //! Others may read a [`Sequence`], but only the methods of [`Cache`] change one:
 //!
@@ -13,6 +13,7 @@ mod allocation;
 #[cfg(test)]
 mod audit;
 mod geometry;
+mod input;
 mod pages;
 mod partition;
 mod reuse;
@@ -28,6 +29,7 @@ use reprise_backend::{Adapter, PAGE_TOKENS};
 
 pub use self::allocation::PageCopy;
 pub use self::geometry::{Geometry, SnapshotPart};
+pub use self::input::{Input, Span, cut_tile};
 use self::pages::PageTable;
 pub use self::partition::Partition;
 pub use self::reuse::Need;
@@ -116,9 +118,22 @@ impl Cache {
         let slot = self.sequences.open(&self.table.geometry);
         let sequence = &mut self.sequences[slot];
         sequence.partition = partition;
-        sequence.tokens.extend_from_slice(tokens);
+        sequence.append(tokens);
         self.tree.attach(&mut sequence.cursor, partition);
         slot
+    }
+
+    /// The same with pictures.
+    pub fn open_input(&mut self, partition: Partition, input: &Input) -> Slot {
+        let slot = self.open(partition, &[]);
+        self.sequences[slot].fill(input);
+        slot
+    }
+
+    /// Gives a sequence other tokens and pictures. Its work stays cached.
+    pub fn replace(&mut self, slot: Slot, input: &Input) {
+        self.rewind(slot, 0);
+        self.sequences[slot].fill(input);
     }
 
     /// Starts a copy of a sequence. The two share their pages until they write to them.
@@ -144,18 +159,18 @@ impl Cache {
         if self[slot].partition.adapter == adapter {
             return;
         }
-        let tokens = self[slot].tokens.clone();
+        let input = self[slot].input();
         self.rewind(slot, 0);
         let sequence = &mut self.sequences[slot];
         self.tree.detach(&mut sequence.cursor, &mut self.table);
         sequence.partition.adapter = adapter;
         self.tree.attach(&mut sequence.cursor, sequence.partition);
-        self.append(slot, &tokens);
+        sequence.fill(&input);
     }
 
     /// Records tokens, and computes nothing.
     pub fn append(&mut self, slot: Slot, tokens: &[u32]) {
-        self.sequences[slot].tokens.extend_from_slice(tokens);
+        self.sequences[slot].append(tokens);
     }
 
     /// Keeps a sequence's first `len` tokens. The work on the rest stays cached.
@@ -207,7 +222,7 @@ impl Cache {
 
     /// What followed a sequence's last tokens anywhere in its partition's cached text.
     pub fn continuation(&self, slot: Slot) -> Option<Continuation> {
-        self.tree.continuation(self[slot].partition, self[slot].tokens())
+        self.tree.continuation(self[slot].partition, &self[slot].keys)
     }
 
     /// Appends drafts, which stay only as far as [`Cache::accept`] confirms them within the step.
@@ -219,7 +234,7 @@ impl Cache {
     /// Keeps a sequence's first `count` drafts as ordinary tokens, and drops the others.
     pub fn accept(&mut self, slot: Slot, count: usize) {
         let sequence = &mut self.sequences[slot];
-        sequence.tokens.truncate(sequence.confirmed_len() + count);
+        sequence.cut_tokens(sequence.confirmed_len() + count);
         sequence.drafts = 0;
     }
 

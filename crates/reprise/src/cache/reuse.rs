@@ -75,13 +75,13 @@ impl Cache {
         let Some(pages) = first.cursor.shared_pages(&second.cursor) else { return 0 };
         let start = limit.min(pages * PAGE_TOKENS);
         let end = limit.min(first.tokens.len());
-        start + common_prefix(&first.tokens[start..end], &second.tokens[start..])
+        start + common_prefix(&first.keys[start..end], &second.keys[start..])
     }
 
     /// Moves a sequence's cursor along its longest match in the tree.
     pub(super) fn seek(&mut self, slot: Slot) -> Match {
-        let Sequence { cursor, tokens, .. } = &mut self.sequences[slot];
-        self.tree.seek(cursor, tokens)
+        let Sequence { cursor, keys, .. } = &mut self.sequences[slot];
+        self.tree.seek(cursor, keys)
     }
 
     /// Takes the hidden vector and the scores that the tree has kept for these tokens.
@@ -100,8 +100,8 @@ impl Cache {
             sequence.keep_hidden(found.len, hidden);
         }
         if need == Need::Scores {
-            let Sequence { cursor, tokens, scores, .. } = sequence;
-            scores.known.extend(self.tree.scores(cursor, tokens, scores.end()));
+            let Sequence { cursor, keys, scores, .. } = sequence;
+            scores.known.extend(self.tree.scores(cursor, keys, scores.end()));
         }
     }
 
@@ -111,7 +111,7 @@ impl Cache {
         if !geometry.needs_snapshots() {
             return self.take_full_pages(slot, len);
         }
-        let found = self.tree.find(&sequence.cursor, &sequence.tokens[..len]);
+        let found = self.tree.find(&sequence.cursor, &sequence.keys[..len]);
         if let Some(snapshot) = self.tree.best_snapshot(found, sequence.processed, geometry) {
             self.take_full_pages(slot, snapshot.len);
             self.tree.use_snapshot(snapshot).restore(&mut self.sequences[slot], &mut self.table);
@@ -128,7 +128,7 @@ impl Cache {
         for (group, list) in full.iter_mut().enumerate() {
             list.drain(kept..).for_each(|page| table.release(page, Holder::Sequence));
             for index in kept..listed {
-                let pages = self.tree.pages(&sequence.cursor, &sequence.tokens, index);
+                let pages = self.tree.pages(&sequence.cursor, &sequence.keys, index);
                 list.push(table.hold(pages[group], Holder::Sequence));
             }
         }

@@ -1,10 +1,11 @@
 //! The live sequences: their tokens, and the pages that hold what was computed for them.
 
-use std::ops::{Index, IndexMut};
+use std::ops::{Index, IndexMut, Range};
 
 use reprise_backend::{NO_PAGE, PAGE_TOKENS, PageId};
 
 use super::geometry::{Geometry, SnapshotPart};
+use super::input::{self, Input, Span};
 use super::pages::{Holder, PageTable};
 use super::partition::Partition;
 use super::snapshot::{self, MessageEnds};
@@ -20,6 +21,9 @@ pub struct Slot(usize);
 pub struct Sequence {
     pub(super) partition: Partition,
     pub(super) tokens: Vec<u32>,
+    /// What the prefix tree matches: the tokens, but in a span its tile's key.
+    pub(super) keys: Vec<u32>,
+    spans: Vec<Span>,
     pub(super) drafts: usize,
     pub(super) processed: usize,
     pub(super) in_flight: usize,
@@ -70,6 +74,25 @@ impl Sequence {
     /// All its tokens. Within a step, they end with its drafts.
     pub fn tokens(&self) -> &[u32] {
         &self.tokens
+    }
+
+    /// Where its pictures lie.
+    pub fn spans(&self) -> &[Span] {
+        &self.spans
+    }
+
+    /// The spans that have some of these positions.
+    pub fn spans_in(&self, positions: Range<usize>) -> &[Span] {
+        input::overlapping(&self.spans, positions)
+    }
+
+    /// What the pictures at these positions add to their key on disk.
+    pub fn salt(&self, positions: Range<usize>) -> u128 {
+        input::salt(&self.spans, positions)
+    }
+
+    pub fn input(&self) -> Input {
+        Input { tokens: self.tokens.clone(), spans: self.spans.clone() }
     }
 
     /// Its length without the drafts.
@@ -138,6 +161,25 @@ impl Sequence {
         self.hidden(self.confirmed_len())
     }
 
+    pub(super) fn append(&mut self, tokens: &[u32]) {
+        self.tokens.extend_from_slice(tokens);
+        self.keys.extend_from_slice(tokens);
+    }
+
+    /// Fills an empty sequence.
+    pub(super) fn fill(&mut self, Input { tokens, spans }: &Input) {
+        self.append(tokens);
+        self.spans.clone_from(spans);
+        spans.iter().for_each(|span| self.keys[span.positions.clone()].fill(span.tile.key));
+    }
+
+    /// Drops the tokens after the first `len`, which do not end within a span.
+    pub(super) fn cut_tokens(&mut self, len: usize) {
+        self.tokens.truncate(len);
+        self.keys.truncate(len);
+        self.spans.truncate(self.spans_in(0..len).len());
+    }
+
     pub(super) fn keep_hidden(&mut self, len: usize, hidden: &[f32]) {
         self.hidden.clear();
         self.hidden.extend_from_slice(hidden);
@@ -160,6 +202,8 @@ impl Sequence {
         }
         self.recurrent.extend(parent.recurrent.iter().map(share));
         self.tokens.extend_from_slice(&parent.tokens);
+        self.keys.extend_from_slice(&parent.keys);
+        self.spans.clone_from(&parent.spans);
         self.processed = parent.processed;
         self.last_snapshot = parent.last_snapshot;
         self.hidden.clone_from(&parent.hidden);
@@ -169,7 +213,7 @@ impl Sequence {
     /// Keeps the first `len` tokens.
     pub(super) fn truncate(&mut self, len: usize, table: &mut PageTable) {
         self.fresh = self.fresh.saturating_sub(self.processed.saturating_sub(len));
-        self.tokens.truncate(len);
+        self.cut_tokens(len);
         self.scores.known.truncate(len.saturating_sub(self.scores.from));
         self.hidden_len = self.hidden_len.filter(|&hidden_len| hidden_len <= len);
         self.message_ends_len = None;
@@ -230,6 +274,7 @@ impl SequenceTable {
             let pages = self.context.div_ceil(PAGE_TOKENS);
             self.sequences.push(Sequence {
                 tokens: Vec::with_capacity(self.context),
+                keys: Vec::with_capacity(self.context),
                 pages: geometry.windows.iter().map(|_| Vec::with_capacity(pages)).collect(),
                 recurrent: Vec::with_capacity(geometry.state_pages),
                 cursor: Cursor::with_capacity(pages),

@@ -23,7 +23,7 @@ impl Cache {
     pub fn resume_point(&mut self, slot: Slot, len: usize) -> Option<ResumePoint> {
         self.seek(slot);
         let (sequence, geometry) = (&self[slot], self.geometry());
-        let found = self.tree.find(&sequence.cursor, &sequence.tokens[..len]);
+        let found = self.tree.find(&sequence.cursor, &sequence.keys[..len]);
         if !geometry.needs_snapshots() {
             return (found.len > 0).then_some(ResumePoint { len: found.len, snapshot: None });
         }
@@ -39,7 +39,7 @@ impl Cache {
     /// Marks the place in the tree after a sequence's first `len` tokens, which are cached.
     pub fn bookmark(&self, slot: Slot, len: usize) -> Bookmark {
         let sequence = &self[slot];
-        self.tree.bookmark(self.tree.find(&sequence.cursor, &sequence.tokens[..len]))
+        self.tree.bookmark(self.tree.find(&sequence.cursor, &sequence.keys[..len]))
     }
 
     /// The page of each full group in which a bookmark lies, unless it has been evicted.

@@ -16,23 +16,19 @@ impl Context {
         Error::check("scope", scope, scope == 0, "0 on a context; give each scope its own")?;
         let adapter = self.model().adapter(request.adapter.as_deref())?.or(self.adapter);
         let (prompt, options, parser) = self.model().plan(request, self.limit())?;
+        let prompt = prompt.with_pictures(self.model(), request)?;
 
         // Options are checked when a generation starts, and a call that fails must leave the tokens as
         // they were. So a trial comes first, which computes nothing.
-        let earlier = self.tokens();
-        let trial = self.replace_tokens(&prompt).and_then(|()| self.generate(&options).map(drop));
+        let earlier = self.input();
+        let trial = self.replace(&prompt).and_then(|()| self.generate(&options).map(drop));
         if let Err(error) = trial {
-            self.replace_tokens(&earlier)?;
+            self.replace(&earlier)?;
             return Err(error);
         }
         self.run_with(adapter)?;
         let (generation, events) = (self.generate(&options)?, EventQueue::new(parser, request));
-        Ok(ChatGeneration { generation, prompt, events, has_begun: false })
-    }
-
-    fn replace_tokens(&mut self, tokens: &[u32]) -> Result<()> {
-        self.reset()?;
-        self.append(tokens)
+        Ok(ChatGeneration { generation, prompt: prompt.tokens, events, has_begun: false })
     }
 }
 

@@ -5,9 +5,11 @@
 
 mod budget;
 mod dialect;
+mod encoded;
 mod events;
 mod generation;
 mod parse;
+mod picture;
 mod plan;
 mod prompt;
 mod reply;

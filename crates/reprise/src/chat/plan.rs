@@ -3,38 +3,46 @@
 use std::sync::Arc;
 
 use super::budget::Budget;
+use super::encoded::Encoded;
 use super::parse::Parser;
 use super::prompt::{Opening, Prompt};
 use super::rules::Rules;
 use super::{ChatReply, ChatRequest};
+use crate::cache::Input;
 use crate::grammar::MAX_BYTES;
 use crate::{Engine, Error, GenerateOptions, Model, Request, Result, Tokenizer};
 
 impl Model {
-    /// The tokens that a chat's answer continues.
+    /// The tokens that a chat's answer continues. Those of a picture are the model's placeholder, so they serve for
+    /// counting, but only [`Context::chat`](crate::Context::chat) and [`Engine::chat`] show it the picture.
     pub fn encode_chat(&self, request: &ChatRequest) -> Result<Vec<u32>> {
-        let tokens = self.tokenizer_for(request).encode_prompt(&self.prompt(request)?.rendered)?;
-        self.after_preceding(request, tokens)
+        Ok(self.encode(self.prompt(request)?, request, usize::MAX)?.tokens)
     }
 
-    /// Their text, for display.
+    /// Their text, for display. A picture shows as the template's marker for one.
     pub fn render_chat(&self, request: &ChatRequest) -> Result<String> {
-        Ok(self.prompt(request)?.rendered.text().to_owned())
+        let Prompt { rendered, places, .. } = self.prompt(request)?;
+        let (mut text, marker) =
+            (rendered.text().to_owned(), self.sight().map(|it| it.files.marker()));
+        for (place, _) in places.into_iter().rev() {
+            text.replace_range(place, marker.unwrap_or_default());
+        }
+        Ok(text)
     }
 
     /// The options that generate a chat's answer on a [`Context`](crate::Context) that holds
     /// [`encode_chat`](Self::encode_chat)'s tokens. The text is the model's own, with its reasoning unparsed.
+    /// A chat with pictures is refused.
     pub fn chat_options(&self, request: &ChatRequest) -> Result<GenerateOptions> {
-        Ok(self.plan(request, usize::MAX)?.1)
+        let (prompt, options, _) = self.plan(request, usize::MAX)?;
+        let remedy = "given to Context::chat or Engine::chat, since tokens alone do not hold them";
+        Error::check("the chat", "one with pictures", !prompt.has_pictures(), remedy)?;
+        Ok(options)
     }
 
-    /// Puts the earlier turns before a prompt's `tokens`, which then need no BOS of their own.
-    fn after_preceding(&self, request: &ChatRequest, tokens: Vec<u32>) -> Result<Vec<u32>> {
-        if request.preceding.is_empty() {
-            return Ok(tokens);
-        }
-        let opening = self.tokenizer().encode("")?;
-        Ok([&request.preceding, tokens.strip_prefix(&opening[..]).unwrap_or(&tokens)].concat())
+    fn encode(&self, prompt: Prompt, request: &ChatRequest, limit: usize) -> Result<Encoded> {
+        let tokenizer = self.tokenizer_for(request).within(limit);
+        Encoded::new(prompt, self, &tokenizer, &request.preceding, limit)
     }
 
     fn tokenizer_for(&self, request: &ChatRequest) -> Tokenizer {
@@ -50,6 +58,7 @@ impl Model {
             self.dialect(has_tools),
             self.demands(has_tools),
             &self.tokenizer_for(request),
+            self.sight(),
         )
     }
 
@@ -58,17 +67,19 @@ impl Model {
         &self,
         request: &ChatRequest,
         limit: usize,
-    ) -> Result<(Vec<u32>, GenerateOptions, Parser)> {
+    ) -> Result<(Encoded, GenerateOptions, Parser)> {
         let is_unset = request.options.grammar.is_none();
         Error::check("a chat's options.grammar", "set", is_unset, "given as its format")?;
         let (dialect, tokenizer) = (self.dialect(!request.tools.is_empty()), self.tokenizer());
         let prompt = self.prompt(request)?;
-        let encoded = self.tokenizer_for(request).within(limit).encode_prompt(&prompt.rendered);
-        let tokens = self.after_preceding(request, encoded.map_err(Error::encoding)?)?;
-        let opening = prompt.opening(&tokens, dialect, tokenizer);
+        let (new_text, known_opening) = (!prompt.is_continued(), prompt.opening);
+        let encoded = self.encode(prompt, request, limit)?;
+        let tokens = &encoded.tokens;
+        Error::check_length(tokens.len(), limit)?;
+        let end = &tokens[tokens.len().saturating_sub(64)..];
+        let opening = known_opening.unwrap_or_else(|| dialect.opening(&tokenizer.decode(end)));
 
         let grammar = Rules { model: self, request, dialect, opening }.grammar()?;
-        let new_text = !prompt.is_continued();
         let mut parser = Parser::new(request, dialect, opening, !new_text);
         // Under a grammar the engine keeps the space. A format's text must stay as it was matched.
         parser.skips_space = new_text
@@ -83,7 +94,7 @@ impl Model {
                 Budget::new(self, dialect, tokens.len(), limit, opening == Opening::Reasoning)?;
             options.sampling.get_or_insert_with(|| self.sampling()).stages.push(Arc::new(budget));
         }
-        Ok((tokens, options, parser))
+        Ok((encoded, options, parser))
     }
 }
 
@@ -92,11 +103,13 @@ impl Engine {
     pub fn chat(&self, request: &ChatRequest) -> Result<ChatReply> {
         self.model().check_chats()?;
         let (prompt, options, parser) = self.model().plan(request, self.limit())?;
+        let Input { tokens: prompt, spans } = prompt.with_pictures(self.model(), request)?;
         let (choices, scope, adapter) = (request.choices, request.scope, request.adapter.clone());
         let reply = self.submit(Request {
             choices,
             scope,
             adapter,
+            spans,
             ..Request::new(prompt.clone(), options)
         })?;
         Ok(ChatReply::new(reply, prompt, parser, request))

@@ -13,6 +13,10 @@ use crate::{GenerateOptions, Grammar, Message};
 /// `tool_calls` of `{"id", "type": "function", "function": {"name", "arguments"}}` with the arguments as an
 /// object or as JSON text; a result has the role `tool` and a `tool_call_id`. A last message from the
 /// assistant is continued.
+///
+/// For a model that sees, `content` may be a list of parts, of which a picture is
+/// `{"type": "image_url", "image_url": {"url": "data:image/png;base64,...", "detail": "low"}}`.
+/// [`Message::with_picture`] writes one. No URL is fetched, and no path is opened.
 #[derive(Clone, Debug)]
 #[non_exhaustive]
 pub struct ChatRequest {
@@ -69,6 +73,11 @@ impl ChatRequest {
             origins: Vec::new(),
             preceding: Vec::new(),
         }
+    }
+
+    /// What an error calls the message with this index.
+    pub(super) fn name_of(&self, index: usize) -> String {
+        self.origins.get(index).cloned().unwrap_or_else(|| format!("messages[{index}]"))
     }
 }
 

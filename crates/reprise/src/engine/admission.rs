@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use super::reply::{self, Reply, Sender};
 use super::{MAX_CHOICES, Request};
-use crate::cache::{Partition, Slot};
+use crate::cache::{Input, Partition, Slot};
 use crate::generation::Stream;
 use crate::runtime::Runtime;
 use crate::storage::{DiskCache, Restore};
@@ -19,7 +19,7 @@ const CHECKED_PER_STEP: usize = 64;
 /// A request that has been checked.
 pub struct Submission {
     pub partition: Partition,
-    pub prompt: Vec<u32>,
+    pub prompt: Input,
     pub is_scored: bool,
     /// One for each choice.
     pub streams: Vec<Stream>,
@@ -29,12 +29,13 @@ pub struct Submission {
 impl Submission {
     pub fn new(model: &Model, limit: usize, request: Request) -> Result<(Self, Reply)> {
         model.check_generates()?;
-        let Request { prompt, options, choices, score_prompt, scope, adapter } = request;
+        let Request { prompt, options, choices, score_prompt, scope, adapter, spans } = request;
         let partition = Partition { scope, adapter: model.adapter(adapter.as_deref())? };
         Error::check("n", choices, (1..=MAX_CHOICES).contains(&choices), "from 1 to 64")?;
         let streams = Stream::choices(model, &options, prompt.len(), limit, choices, scope)?;
         Error::check_tokens(&prompt, model.info().vocab_size)?;
         let (sender, reply) = reply::channel(choices, streams[0].sampler.seed());
+        let prompt = Input { tokens: prompt, spans };
         Ok((
             Self { partition, prompt, is_scored: score_prompt, streams, sender: sender.into() },
             reply,
@@ -92,7 +93,7 @@ impl Admission {
         runtime: &mut Runtime,
     ) -> Option<Admitted> {
         if let Some(submission) = self.restored(running, disk, runtime) {
-            let slot = runtime.cache.open(submission.partition, &submission.prompt);
+            let slot = runtime.cache.open_input(submission.partition, &submission.prompt);
             return Some(Admitted { submission, slot });
         }
         while self.has_place(running) && !disk.is_some_and(DiskCache::is_behind) {
@@ -101,7 +102,7 @@ impl Admission {
                 continue;
             }
             let (cache, partition) = (&mut runtime.cache, submission.partition);
-            let slot = cache.open(partition, &submission.prompt);
+            let slot = cache.open_input(partition, &submission.prompt);
             let Some(disk) = disk else { return Some(Admitted { submission, slot }) };
 
             let mut restores = VecDeque::new();
@@ -152,7 +153,8 @@ impl Admission {
 
     /// The oldest waiting request. While others are being restored, it must leave them the pages that they need.
     fn pop_if_it_fits(&mut self, Runtime { cache, limits, .. }: &Runtime) -> Option<Submission> {
-        let pages = cache.geometry().pages_for(self.waiting.front()?.prompt.len(), limits.batch);
+        let pages =
+            cache.geometry().pages_for(self.waiting.front()?.prompt.tokens.len(), limits.batch);
         if self.restoring.is_empty() {
             self.unpromised_pages = cache.obtainable();
         } else if pages > self.unpromised_pages {

@@ -123,11 +123,15 @@ impl EngineCore {
     /// Reports each prompt that has been processed, and puts its choices in its place.
     fn start_choices(&mut self, runtime: &mut Runtime) {
         for index in (0..self.jobs.len()).rev() {
-            let job = &self.jobs[index];
+            let job = &mut self.jobs[index];
             if !job.is_done() || job.stream().is_some() || !self.clients.contains_key(&job.slot) {
                 continue;
             }
             let slot = job.slot;
+            if let Some(error) = job.take_failure() {
+                self.clients[&slot].sender.send(Err(error));
+                continue;
+            }
             let Some(Client { sender, role: Role::Prompt { streams } }) =
                 self.clients.remove(&slot)
             else {
@@ -195,7 +199,7 @@ impl EngineCore {
         });
     }
 
-    fn update_stats(&mut self, Runtime { cache, runner, .. }: &Runtime) {
+    fn update_stats(&mut self, Runtime { cache, runner, pictures, .. }: &Runtime) {
         let bytes = |pages: usize| (pages * runner.model.network().plan().page_bytes()) as u64;
         self.stats.waiting = self.admission.len();
         self.stats.running = self.jobs.len();
@@ -203,6 +207,7 @@ impl EngineCore {
         self.stats.cache_size = bytes(cache.capacity());
         self.stats.held_bytes = bytes(cache.capacity() - cache.obtainable());
         self.stats.computed_tokens = runner.computed();
+        self.stats.encoded_tokens = pictures.encoded_tokens;
         self.pooling.backlog.report(&mut self.stats);
     }
 }

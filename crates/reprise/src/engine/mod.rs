@@ -32,6 +32,7 @@ use self::encoder::EncoderCore;
 use self::last_token::LastTokenPooling;
 pub use self::reply::{Event, Reply};
 pub use self::vector_cache::Text;
+use crate::cache::Span;
 use crate::error::DeviceError;
 use crate::options::EncoderLimits;
 use crate::runtime::Runtime;
@@ -68,12 +69,22 @@ pub struct Request {
     pub scope: u64,
     /// The name of one of the model's [adapters](crate::Loader::adapter), or `None` for the base model.
     pub adapter: Option<String>,
+    /// The pictures among a chat's tokens.
+    pub(crate) spans: Vec<Span>,
 }
 
 impl Request {
     /// One continuation of `prompt`.
     pub fn new(prompt: Vec<u32>, options: GenerateOptions) -> Self {
-        Self { prompt, options, choices: 1, score_prompt: false, scope: 0, adapter: None }
+        Self {
+            prompt,
+            options,
+            choices: 1,
+            score_prompt: false,
+            scope: 0,
+            adapter: None,
+            spans: Vec::new(),
+        }
     }
 }
 
@@ -99,6 +110,8 @@ pub struct Stats {
     pub generated_tokens: u64,
     /// Tokens that the model has run, rejected drafts included.
     pub computed_tokens: u64,
+    /// Tokens of pictures that the vision encoder has made.
+    pub encoded_tokens: u64,
 }
 
 /// Serves any number of requests from one prefix cache. Each gets exactly what it would get alone on a

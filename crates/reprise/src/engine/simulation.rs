@@ -3,14 +3,17 @@
 //!
 //! `REPRISE_SIMULATION_OPS` sets the number of operations.
 
+mod pictures;
+
 use std::sync::{Arc, Mutex, MutexGuard};
 
 use tempfile::TempDir;
 
+use self::pictures::Gallery;
 use super::admission::Submission;
 use super::core::EngineCore;
 use super::tests::arrived;
-use crate::cache::Geometry;
+use crate::cache::{Geometry, Input};
 use crate::generation::Stream;
 use crate::runtime::{Job, Runtime};
 use crate::storage::DiskCache;
@@ -28,7 +31,7 @@ const LIMIT: usize = 80;
 const STEPS_PER_OP: usize = 50_000;
 const DIFFERS: &str = "differs from a fresh run";
 
-/// A context, and the tokens that it must hold.
+/// A context, and the tokens that it must hold. Here and below, those of a picture are the [`Gallery`]'s.
 struct Talk {
     context: Context,
     tokens: Vec<u32>,
@@ -44,6 +47,7 @@ struct Call {
 
 struct World {
     model: Model,
+    gallery: Gallery,
     random: Random,
     runtime: Arc<Mutex<Runtime>>,
     core: EngineCore,
@@ -75,6 +79,7 @@ impl World {
         let context = Context::new(model, &options).unwrap();
         let mut world = Self {
             model: model.clone(),
+            gallery: Gallery::new(model),
             random,
             runtime: Arc::clone(&context.runtime),
             core: EngineCore::default(),
@@ -119,7 +124,7 @@ impl World {
         }
         self.runtime().cache.assert_conserved();
         for Talk { context, tokens, .. } in &self.talks {
-            assert_eq!(&context.tokens(), tokens);
+            assert_eq!(context.tokens(), self.gallery.input(tokens).tokens);
         }
     }
 
@@ -136,11 +141,20 @@ impl World {
         if self.random.below(2) == 0 {
             prompt.truncate(self.random.below(prompt.len() + 1));
         }
+        self.gallery.drop_cut_picture(&mut prompt);
+        self.gallery.maybe_add(&mut prompt, &mut self.random);
         let most = [0, 1, 30][self.random.below(3)];
         prompt.extend(self.words(most));
-        prompt.resize(prompt.len().clamp(1, LIMIT), 3);
+        prompt.truncate(LIMIT);
+        self.gallery.drop_cut_picture(&mut prompt);
+        prompt.resize(prompt.len().max(1), 3);
         self.history.push(prompt.clone());
         prompt
+    }
+
+    fn text_prompt(&mut self) -> Vec<u32> {
+        let prompt = self.prompt();
+        self.gallery.input(&prompt).tokens
     }
 
     fn sampling(&mut self) -> Sampling {
@@ -159,7 +173,7 @@ impl World {
             logprobs: (self.random.below(4) > 0).then_some(1),
             // A tenth of the vocabulary, so that streams often end unforeseen.
             stop_tokens: (0..self.random.below(2) as u32 * 32).map(|index| 6 + 9 * index).collect(),
-            guidance: (self.random.below(6) == 0).then(|| Guidance::new(self.prompt(), 1.5)),
+            guidance: (self.random.below(6) == 0).then(|| Guidance::new(self.text_prompt(), 1.5)),
             ..GenerateOptions::new(self.sampling()).max_tokens(self.random.below(24))
         }
     }
@@ -178,9 +192,12 @@ impl World {
                 context: Some(2 * LIMIT),
                 ..speculating(Speculation::Off)
             },
-            prompt,
+            &[],
         );
-        with(context, |context| context.set_adapter(adapter).unwrap())
+        with(context, |context| {
+            context.replace(&self.gallery.input(prompt)).unwrap();
+            context.set_adapter(adapter).unwrap();
+        })
     }
 
     fn fresh_talk(&self, talk: usize) -> Context {
@@ -204,14 +221,18 @@ impl World {
     }
 
     fn submit(&mut self) {
-        let request = Request {
+        let mut request = Request {
             choices: [1, 1, 2, 3][self.random.below(4)],
             scope: self.random.below(5) as u64 / 4,
             adapter: self.adapter(),
             score_prompt: self.random.below(4) == 0,
             ..Request::new(self.prompt(), self.options())
         };
-        let (submission, reply) = Submission::new(&self.model, LIMIT, request.clone()).unwrap();
+        let Input { tokens: prompt, spans } = self.gallery.input(&request.prompt);
+        // Only chats have pictures, and their prompts are not scored.
+        request.score_prompt &= spans.is_empty();
+        let sent = Request { prompt, spans, ..request.clone() };
+        let (submission, reply) = Submission::new(&self.model, LIMIT, sent).unwrap();
         self.core.submit(submission);
         self.calls.push(Call { request, reply, events: Vec::new() });
     }
@@ -243,7 +264,11 @@ impl World {
         let Event::Prompt { scores, .. } = first else { panic!("{first:?} came first") };
         let scored = if score_prompt { &prompt[1..] } else { &[] };
         assert!(
-            *scores == self.fresh(&prompt[..1], adapter).score_tokens(scored).unwrap(),
+            *scores
+                == self
+                    .fresh(&prompt[..score_prompt.into()], adapter)
+                    .score_tokens(scored)
+                    .unwrap(),
             "{DIFFERS}"
         );
         for index in 0..choices {
@@ -293,14 +318,16 @@ impl World {
     fn reset(&mut self, talk: usize) {
         let prompt = self.prompt();
         let Talk { context, tokens, .. } = &mut self.talks[talk];
-        context.reset().unwrap();
-        context.append(&prompt).unwrap();
+        context.replace(&self.gallery.input(&prompt)).unwrap();
         *tokens = prompt;
     }
 
     fn rewind(&mut self, talk: usize) {
         let Talk { context, tokens, .. } = &mut self.talks[talk];
-        tokens.truncate(self.random.below(tokens.len() + 1));
+        let len = self.random.below(tokens.len() + 1);
+        tokens.truncate(len);
+        self.gallery.drop_cut_picture(tokens);
+        assert!(tokens.len() == len || context.rewind(len).is_err());
         context.rewind(tokens.len()).unwrap();
     }
 
@@ -339,7 +366,8 @@ impl World {
         assert!(logits(context) == alone, "{DIFFERS}");
         if tokens.len() < LIMIT {
             let mut sampler = Sampler::new(&self.model, &seeded(0)).unwrap();
-            let token = sampler.clone().sample(&alone, tokens, &mut Scratch::default()).unwrap();
+            let token =
+                sampler.clone().sample(&alone, &context.tokens(), &mut Scratch::default()).unwrap();
             assert!(context.sample(&mut sampler).unwrap() == token, "{DIFFERS}");
             tokens.push(token);
         }
@@ -400,8 +428,10 @@ fn simulate_worlds(
     for (seed, start) in seeds.zip((0..ops).step_by(per_world)) {
         println!("world {seed}");
         let round = seed as usize / 4;
-        let mut world =
-            World::new([&models[round % models.len()], &drafts[round / 2 % drafts.len()]], seed);
+        let model = &models[round % models.len()];
+        // A model that sees has further tokens, so none of these can draft for it.
+        let draft = if model.sight().is_ok() { model } else { &drafts[round / 2 % drafts.len()] };
+        let mut world = World::new([model, draft], seed);
         world.runtime().cache.overreaches = overreaches;
         (start..ops).take(per_world).for_each(|_| world.operate());
         world.end();
@@ -432,6 +462,12 @@ fn so_it_does_with_recurrent_state() {
 #[test]
 fn so_it_does_with_adapters() {
     simulate(&["llama", "gemma4", "qwen3_5/model.gguf"].map(|name| adapted(name, 1)), ops(), false);
+}
+
+#[test]
+fn so_it_does_with_pictures() {
+    let names = ["qwen3_5", "gemma3/model.gguf", "qwen3_vl", "gemma4_both_ways"];
+    simulate(&names.map(|name| load(&format!("vision/{name}"))), ops() * 2 / 3, false);
 }
 
 /// A software driver is slow, so it gets fewer and shorter worlds: first without a draft, which stops pipelining.

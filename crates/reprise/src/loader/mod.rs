@@ -28,6 +28,8 @@ use self::fit::WeightSize;
 pub(crate) use self::gpu::adapters;
 pub(crate) use self::name::schemes;
 pub use self::progress::{Activity, Progress};
+use crate::model::Parts;
+use crate::vision::{self, Opening, Sight};
 use crate::{Device, Error, Model, Result, Tokenizer};
 
 const MAX_THREADS: usize = 1024;
@@ -42,6 +44,8 @@ pub struct Loader<'a> {
     kv: KvType,
     chat_template: Option<String>,
     adapters: Sources,
+    encoder: vision::Source,
+    image_tokens: Option<usize>,
 }
 
 impl<'a> Loader<'a> {
@@ -55,6 +59,8 @@ impl<'a> Loader<'a> {
             kv: KvType::default(),
             chat_template: None,
             adapters: Sources::default(),
+            encoder: vision::Source::default(),
+            image_tokens: None,
         }
     }
 
@@ -91,6 +97,23 @@ impl<'a> Loader<'a> {
     pub fn adapter(mut self, name: impl Into<String>, source: impl AsRef<Path>) -> Self {
         self.adapters.0.push((name.into(), source.as_ref().into()));
         self
+    }
+
+    /// The GGUF file with the model's vision encoder. By default that is among the model's own weights, or is the
+    /// mmproj file beside them that fits.
+    pub fn mmproj(self, path: impl AsRef<Path>) -> Self {
+        Self { encoder: vision::Source::Named(path.as_ref().into()), ..self }
+    }
+
+    /// Reads only text, and looks for no vision encoder.
+    pub fn no_mmproj(self) -> Self {
+        Self { encoder: vision::Source::Off, ..self }
+    }
+
+    /// The most tokens that a picture may come to. A larger one is scaled down. The default is the model's own limit, up
+    /// to 4,096. Loading fails if the model reads no pictures, or needs more for one.
+    pub fn image_tokens(self, most: usize) -> Self {
+        Self { image_tokens: Some(most), ..self }
     }
 
     /// Is called, on the caller's thread, as files are downloaded or quantised.
@@ -194,19 +217,21 @@ impl<'a> Loader<'a> {
         // The tokenizer goes first, so that the weights take the place of its temporary memory.
         let tokenizer =
             self.tokenizer(checkpoint.text.clone(), Some(checkpoint.config.vocab_size))?;
+        let runs_encoders = backend.runs_encoders();
+        let opening =
+            Opening { path: &path, checkpoint: &checkpoint, tokenizer: &tokenizer, runs_encoders };
+        let sight = Sight::open(&opening, &self.encoder, self.image_tokens)?;
         let cancel = &self.files.cancel;
         let mut loading = Cancellable { inner: &mut backend, cancel };
         let body = Body::load(&checkpoint, &mut loading, self.kv);
         cancel.check()?;
-        let (body, pooler) =
-            body.and_then(|body| Ok((body, Pooler::load(&checkpoint)?))).map_err(|error| {
-                match error {
-                    reprise_models::Error::Backend(error) => Error::backend(error),
-                    other => Error::model(other),
-                }
-            })?;
+        let mut body = body.map_err(Error::network)?;
+        let pooler = Pooler::load(&checkpoint).map_err(Error::network)?;
+        if let (Body::Decoder(network), Ok(sight)) = (&mut body, &sight) {
+            network.plan_for_spans(sight.longest_span());
+        }
         let adapters = adapters.load(&body, &mut backend, cancel)?;
-        let parts = (body, pooler, adapters);
+        let parts = Parts { body, pooler, adapters, sight };
         backend.complete().map_err(Error::backend)?;
         Ok(Model::new(path, &checkpoint, tokenizer, parts, Arc::new(backend), self.kv))
     }

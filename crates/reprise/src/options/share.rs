@@ -8,6 +8,7 @@ use super::{
     lengths,
 };
 use crate::memory::{self, Size};
+use crate::vision::Sight;
 use crate::{Error, Model, Result};
 
 /// A cache holds so many whole contexts, if that takes no more than a quarter of the budget.
@@ -54,9 +55,10 @@ impl Model {
         let bytes = share.bytes.saturating_add(weights);
         if bytes > budget {
             let [needed, weights, budget] = [bytes, weights, budget].map(|it| Size(it as f64));
+            let blind = if self.sight().is_ok() { ", or --no-mmproj" } else { "" };
             return Err(Error::Device(format!(
                 "it needs {needed}, of which {weights} are weights, but the models' memory is {budget}; raise --memory, \
-                 or use a smaller quantisation, context or cache"
+                 or use a smaller quantisation, context or cache{blind}"
             )));
         }
         Ok(Share { bytes, ..share })
@@ -66,7 +68,8 @@ impl Model {
 fn fixed_bytes(model: &Model) -> u64 {
     let info = model.info();
     let weights = info.tensor_bytes.values().sum::<u64>() + info.adapter_bytes;
-    weights + info.vocab_size as u64 * TOKEN_BYTES + OTHER_BYTES
+    let encoder = model.sight().map_or(0, Sight::bytes);
+    weights + encoder + info.vocab_size as u64 * TOKEN_BYTES + OTHER_BYTES
 }
 
 fn encoder_share(model: &Model, options: &ContextOptions, budget: u64, room: u64) -> Result<Share> {
@@ -79,7 +82,7 @@ fn encoder_share(model: &Model, options: &ContextOptions, budget: u64, room: u64
 
 /// If nothing fits the `room`, the smallest share.
 fn decoder_share(model: &Model, options: &ContextOptions, budget: u64, room: u64) -> Result<Share> {
-    let sizing = Sizing { counts_devices: true, ..Sizing::new(model, options)? };
+    let sizing = Sizing { is_reserved: true, ..Sizing::new(model, options)? };
     let is_on_gpu = model.backend().most_pages(model.network().plan()).is_some();
     let most = if is_on_gpu { DEVICE_BYTES.min(budget / 4) } else { budget / 4 };
     let advised = model.tokenizer().modelfile().and_then(|modelfile| modelfile.context);

@@ -2,7 +2,7 @@
 //!
 //! | stage | file | result |
 //! | --- | --- | --- |
-//! | schedule | `schedule`, `pipelining` | a [`Schedule`]: each sequence's rows, with their pages reserved |
+//! | schedule | `schedule`, `pictures`, `pipelining` | a [`Schedule`]: each sequence's rows, with their pages reserved |
 //! | plan | `plan` | a [`StepPlan`]: the flat batch, and the rows that need logits |
 //! | execute | `runner`, `head` | an [`Outcome`](runner::Outcome): hidden vectors and scores; the jobs sample |
 //! | commit | `commit` | the cache and the jobs, one step on |
@@ -11,6 +11,7 @@ mod commit;
 mod drafting;
 mod head;
 mod job;
+mod pictures;
 mod pipelining;
 mod plan;
 mod runner;
@@ -18,6 +19,7 @@ mod schedule;
 
 use self::drafting::Drafter;
 pub use self::job::{Job, Output};
+use self::pictures::Pictures;
 use self::plan::StepPlan;
 use self::runner::Launched;
 pub use self::runner::ModelRunner;
@@ -30,6 +32,7 @@ pub struct Runtime {
     pub limits: Limits,
     pub cache: Cache,
     pub runner: ModelRunner,
+    pub pictures: Pictures,
     drafter: Option<Box<dyn Drafter>>,
     /// The pipelined step that the device works on between two calls.
     in_flight: Option<Launched>,
@@ -62,6 +65,7 @@ impl Runtime {
             limits,
             cache,
             runner,
+            pictures: Pictures::new(limits.embedding_bytes(model)),
             drafter,
             in_flight: None,
             plan: StepPlan::new(model, limits),
@@ -101,12 +105,13 @@ impl Runtime {
         while !jobs.iter().all(Job::is_done) {
             self.step(jobs)?;
         }
-        Ok(())
+        jobs.iter_mut().find_map(Job::take_failure).map_or(Ok(()), Err)
     }
 
     /// Releases all that a job holds, apart from its own sequence. It may be unfinished.
     pub fn retire(&mut self, job: &Job) {
         self.cache.roll_back(job.slot);
+        self.pictures.release(job.slot);
         if let Some(negative) = job.negative_slot() {
             self.cache.close(negative);
         }
@@ -117,7 +122,7 @@ impl Runtime {
 
     /// Plans a step and hands it to the device.
     fn launch(&mut self, schedule: Schedule, jobs: &[Job]) -> Launched {
-        self.plan.fill(&schedule, &self.cache, jobs);
+        self.plan.fill(&schedule, &self.cache, &self.pictures, jobs);
         for entry in &schedule.entries {
             self.cache.launch(entry.slot, entry.rows.len());
         }

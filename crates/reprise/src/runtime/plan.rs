@@ -1,11 +1,17 @@
 //! The second stage of a step: turns a schedule into the model's inputs, and lists the rows that need logits.
 
-use arrayvec::ArrayVec;
-use reprise_backend::{Batch, Chunk, Draw, LAUNCHED, PAGE_TOKENS, PIPELINED_ROWS};
+use std::ops::Range;
 
+use arrayvec::ArrayVec;
+use reprise_backend::{
+    Batch, Chunk, Draw, LAUNCHED, PAGE_TOKENS, PIPELINED_ROWS, PictureRows, Rows,
+};
+use reprise_formats::{Axes, VisionConfig};
+
+use super::pictures::Pictures;
 use super::{Job, Output};
 use crate::Model;
-use crate::cache::{Cache, Sequence, Slot};
+use crate::cache::{Cache, Sequence, Slot, Span};
 use crate::options::Limits;
 use crate::scheduler::{Entry, Schedule};
 
@@ -20,6 +26,8 @@ pub struct StepPlan {
     pub draws: ArrayVec<Draw, PIPELINED_ROWS>,
     /// Whether a pipelined step's logits come back to the host all the same.
     pub reads_logits: bool,
+    /// That of a model that sees.
+    vision: Option<VisionConfig>,
 }
 
 /// The logits after one position of a sequence.
@@ -48,22 +56,27 @@ impl StepPlan {
         let plan = model.network().plan();
         let listed = plan.groups.len() * limits.context.div_ceil(PAGE_TOKENS) + plan.state_pages();
         let mut batch = Batch::with_capacity(
-            limits.batch,
+            limits.rows(model),
             EXPECTED_SEQUENCES * plan.groups.len(),
             EXPECTED_SEQUENCES * listed,
         );
         batch.context_limit = limits.context;
+        let vision = model.sight().ok().map(|sight| sight.config().clone());
+        if let Some(vision) = &vision {
+            (batch.axes, batch.both_ways) = (vision.axes, vision.both_ways);
+        }
         let logit_rows = Vec::with_capacity(limits.batch);
-        Self { batch, logit_rows, draws: ArrayVec::new(), reads_logits: false }
+        Self { batch, logit_rows, draws: ArrayVec::new(), reads_logits: false, vision }
     }
 
-    pub fn fill(&mut self, schedule: &Schedule, cache: &Cache, jobs: &[Job]) {
+    pub fn fill(&mut self, schedule: &Schedule, cache: &Cache, pictures: &Pictures, jobs: &[Job]) {
         self.batch.clear();
         self.logit_rows.clear();
         self.draws.clear();
         self.reads_logits = false;
         for entry in schedule.entries.iter().filter(|entry| !entry.rows.is_empty()) {
             self.add_chunk(entry, &cache[entry.slot], schedule.is_pipelined);
+            self.add_pictures(entry.rows.clone(), &cache[entry.slot], pictures);
         }
 
         let mut outputs = 0;
@@ -90,10 +103,30 @@ impl StepPlan {
             outputs: entry.outputs().len(),
             tentative: tentative_rows(entry, sequence, is_pipelined),
             second: 0,
+            ahead: 0,
             pages: sequence.pages(),
             state: sequence.recurrent(),
             adapter: sequence.partition().adapter,
         });
+    }
+
+    /// Completes the last chunk, which has these `positions` of a sequence.
+    fn add_pictures(&mut self, positions: Range<usize>, sequence: &Sequence, pictures: &Pictures) {
+        let (Some(vision), batch) = (&self.vision, &mut self.batch) else { return };
+        let first_row = batch.count(Rows::All) - positions.len();
+        let row = |position: usize| first_row + position - positions.start;
+        for span in sequence.spans_in(positions.clone()) {
+            let Range { start, end } = span.positions;
+            let from = start.max(positions.start);
+            let rows = row(from)..row(end.min(positions.end));
+            batch.see_until(rows.clone(), end);
+            let embeddings = pictures.embeddings(sequence, span);
+            batch.add_picture(PictureRows { rows, embeddings, first: span.first + from - start });
+        }
+        if vision.axes != Axes::Time && !sequence.spans().is_empty() {
+            let all = coordinates(sequence.spans(), vision, positions.clone());
+            all.zip(first_row..).for_each(|(coordinates, row)| batch.place(row, coordinates));
+        }
     }
 
     /// Adds the rows of one job, whose `entries` have their hidden vectors from output row `first` on.
@@ -138,6 +171,32 @@ impl StepPlan {
             }
         }
     }
+}
+
+/// M-RoPE's time, row and column at each of these positions. A tile is one moment, and takes up only as many steps as its
+/// longer side has tokens, so all that follows it lags behind its position.
+fn coordinates(
+    mut spans: &[Span],
+    vision: &VisionConfig,
+    positions: Range<usize>,
+) -> impl Iterator<Item = [usize; 3]> {
+    let (grid, mut lag) = (|span: &Span| vision.token_grid(span.tile.pixels.size()), 0);
+    positions.map(move |position| {
+        while let [passed, rest @ ..] = spans
+            && passed.positions.end <= position
+        {
+            lag += passed.positions.len() - grid(passed).width.max(grid(passed).height);
+            spans = rest;
+        }
+        match spans.first().filter(|span| span.positions.contains(&position)) {
+            Some(span) => {
+                let (start, width) = (span.positions.start, grid(span).width);
+                [0, (position - start) / width, (position - start) % width]
+                    .map(|it| start - lag + it)
+            }
+            None => [position - lag; 3],
+        }
+    })
 }
 
 /// How many of an entry's last rows may be taken back, and so must leave a recurrent state as it is: its

@@ -47,7 +47,7 @@ impl Outcome {
 
 impl ModelRunner {
     pub fn new(model: &Model, limits: Limits) -> Result<Self> {
-        let capacity = Capacity { tokens: limits.batch, pages: limits.pages };
+        let capacity = Capacity { tokens: limits.rows(model), pages: limits.pages };
         let (plan, width) = (model.network().plan(), model.info().hidden_size);
         let hidden = Vec::with_capacity(limits.batch * width);
         let mut ops = model.backend().executor(plan, capacity).map_err(Error::backend)?;

@@ -1,5 +1,5 @@
-//! The first stage of a step: lists the sequences that need work, reuses what is cached, adds drafts, and
-//! lets the scheduler share out the rows.
+//! The first stage of a step: lists the sequences that need work, reuses what is cached, encodes pictures, adds
+//! drafts, and lets the scheduler share out the rows.
 
 use std::sync::Once;
 
@@ -25,6 +25,7 @@ impl Runtime {
                 schedule.entries.push(Entry { is_decode, divergence, ..entry });
             }
         }
+        self.pictures.encode(&self.runner.model, &mut schedule.entries, cache, jobs);
 
         let can_pipeline =
             schedule.entries.iter().all(|entry| entry.is_decode) && self.can_pipeline(jobs);

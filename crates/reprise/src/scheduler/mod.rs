@@ -34,6 +34,8 @@ pub struct Entry {
     pub is_decode: bool,
     /// The length at which a prompt diverges from what is cached.
     pub divergence: usize,
+    /// Its rows cannot go beyond this length, since a picture follows that is yet to be encoded.
+    pub encoded_len: usize,
     /// The positions that the step computes. An entry that has to wait has none.
     pub rows: Range<usize>,
     /// Why the rows end where they do, if that is for a snapshot.
@@ -55,6 +57,7 @@ impl Entry {
             need,
             is_decode: false,
             divergence: 0,
+            encoded_len: usize::MAX,
             rows: 0..0,
             stop: None,
             first_output: need.first_output(sequence).unwrap_or(last),
@@ -83,10 +86,10 @@ impl Entry {
         self.need.pending(&cache[self.slot])
     }
 
-    /// Takes the sequence's next `count` positions, or as many as are pending.
+    /// Takes the sequence's next `count` positions, or as many as are pending and can run.
     fn grant(&mut self, count: usize, cache: &Cache) {
         let start = cache[self.slot].processed();
-        self.rows = start..start + count.min(self.pending(cache));
+        self.rows = start..self.encoded_len.min(start + count.min(self.pending(cache)));
     }
 }
 

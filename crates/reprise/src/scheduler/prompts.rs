@@ -1,5 +1,7 @@
 //! Prefill: which prompts run in a step, and where their chunks end.
 
+use std::ops::Range;
+
 use super::Entry;
 use crate::cache::snapshot::{INTERVAL, LEAST_GAIN, Reason, keeps_periodic};
 use crate::cache::{Cache, Need};
@@ -19,10 +21,24 @@ pub fn grant(entries: &mut [Entry], cache: &mut Cache, budget: usize) {
                 if cache.geometry().needs_snapshots() {
                     stop_for_snapshot(entries, index, cache);
                 }
-                left -= entries[index].rows.len();
+                keep_span_whole(&mut entries[index], cache);
+                left = left.saturating_sub(entries[index].rows.len());
             }
         }
         left += budget.div_ceil(2);
+    }
+}
+
+/// Rows that see each other must be in one step. They wait for the next, or if they come first, go beyond the budget.
+fn keep_span_whole(entry: &mut Entry, cache: &Cache) {
+    let rows = &mut entry.rows;
+    if cache.geometry().longest_span > 0
+        && let Some(last) = cache[entry.slot].spans_in(rows.clone()).last()
+        && rows.start < rows.end
+        && rows.end < last.positions.end
+    {
+        let Range { start, end } = last.positions;
+        rows.end = if start > rows.start { start } else { end };
     }
 }
 
@@ -64,7 +80,10 @@ fn stop_for_snapshot(entries: &mut [Entry], index: usize, cache: &mut Cache) {
     let message_ends = cache.message_ends(entry.slot);
     let younger = entries[index + 1..].iter().filter(|younger| !younger.is_decode);
     let divergences = younger.map(|younger| reusable_prefix(entry, younger, last + 1, cache));
-    let boundaries = message_ends.into_iter().chain(divergences).chain([entry.divergence]);
+    // Another question about the same pictures goes on from their end.
+    let pictures_end = cache[entry.slot].spans().last().map(|span| span.positions.end);
+    let boundaries =
+        message_ends.into_iter().chain(pictures_end).chain(divergences).chain([entry.divergence]);
     let intervals = (first.next_multiple_of(INTERVAL)..=last).step_by(INTERVAL);
     let periodic = intervals.filter(|&at| keeps_periodic(at, len)).map(|at| (at, Reason::Periodic));
     let stops = boundaries.map(|at| (at, Reason::Boundary)).chain(periodic);

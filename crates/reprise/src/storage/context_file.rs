@@ -1,4 +1,4 @@
-//! A context's tokens, messages and pages in one file.
+//! A context's tokens, messages, pictures and pages in one file.
 
 use std::io;
 use std::path::Path;
@@ -7,9 +7,10 @@ use reprise_backend::PAGE_TOKENS;
 
 use super::failure;
 use super::pages::{self, Layout};
+use super::pictures;
 use super::record::{self, Head, Reader};
-use crate::cache::{Need, Slot};
-use crate::runtime::Runtime;
+use crate::cache::{Input, Need, Sequence, Slot};
+use crate::runtime::{ModelRunner, Runtime};
 use crate::{Error, Message, Result};
 
 pub fn save(path: &Path, runtime: &mut Runtime, slot: Slot, messages: &[Message]) -> Result<()> {
@@ -18,10 +19,11 @@ pub fn save(path: &Path, runtime: &mut Runtime, slot: Slot, messages: &[Message]
     let (sequence, geometry) = (&cache[slot], cache.geometry());
     let len = sequence.processed();
     let head = Head {
-        key: runner.fingerprint(sequence.partition().adapter),
+        key: key(runner, sequence),
         vocabulary: runner.model.vocabulary_digest(),
         processed: len,
         tokens: sequence.tokens().to_vec(),
+        has_pictures: !sequence.spans().is_empty(),
     };
     let mut ending = Vec::new();
     if len > 0 {
@@ -38,19 +40,21 @@ pub fn save(path: &Path, runtime: &mut Runtime, slot: Slot, messages: &[Message]
         pages::export_page(runner, &ids, tokens).map_err(io::Error::other)
     });
     let messages = serde_json::to_vec(messages).map_err(io::Error::from);
-    let sections = [messages].into_iter().chain(page_sections).chain(ending.into_iter().map(Ok));
+    let sections = [messages].into_iter().chain(pictures::sections(sequence.spans()));
+    let sections = sections.chain(page_sections).chain(ending.into_iter().map(Ok));
     record::write(path, &head, sections, true).map_err(|cause| {
         failure(path, format!("cannot be saved ({cause}); free space or choose another place"))
     })
 }
 
 pub fn load(path: &Path, runtime: &mut Runtime, slot: Slot) -> Result<Vec<Message>> {
-    let open = || -> io::Result<(Reader, Head, Vec<Message>)> {
+    let open = || -> io::Result<_> {
         let (mut reader, head) = Reader::open(path)?;
-        let messages = serde_json::from_slice(&reader.section()?)?;
-        Ok((reader, head, messages))
+        let messages: Vec<Message> = serde_json::from_slice(&reader.section()?)?;
+        let tiles = head.has_pictures.then(|| pictures::read(&mut reader, head.tokens.len()));
+        Ok((tiles.transpose()?.unwrap_or_default(), reader, head, messages))
     };
-    let (mut reader, head, messages) = open()
+    let (tiles, mut reader, head, messages) = open()
         .map_err(|cause| failure(path, format!("cannot be loaded: {cause}; name another file")))?;
 
     let fits = if head.vocabulary == runtime.model().vocabulary_digest() {
@@ -59,13 +63,18 @@ pub fn load(path: &Path, runtime: &mut Runtime, slot: Slot) -> Result<Vec<Messag
     } else {
         Err(failure(path, "was saved with another vocabulary; load it with its own model".into()))
     };
+    let fits = fits.and_then(|()| {
+        let other =
+            "has pictures that this model cannot read; load it with its own model and encoder";
+        pictures::spans(tiles, runtime.model())?.ok_or_else(|| failure(path, other.into()))
+    });
     if messages.is_empty() && fits.is_err() {
-        return fits.map(|()| messages);
+        return fits.map(|_| messages);
     }
     runtime.cache.rewind(slot, 0);
     runtime.cache.set_fresh(slot, 0);
-    let restored = if fits.is_ok() {
-        runtime.cache.append(slot, &head.tokens);
+    let restored = if let Ok(spans) = fits {
+        runtime.cache.replace(slot, &Input { tokens: head.tokens.clone(), spans });
         runtime.cache.begin_import(slot, 0);
         let imported = import(&mut reader, &head, runtime, slot);
         runtime.cache.end_import(slot);
@@ -79,9 +88,14 @@ pub fn load(path: &Path, runtime: &mut Runtime, slot: Slot) -> Result<Vec<Messag
     Ok(messages)
 }
 
-/// Reads the sections after the messages, as far as the pool has room for them.
+/// Identifies all but the tokens that decides a sequence's state.
+fn key(runner: &ModelRunner, sequence: &Sequence) -> u128 {
+    runner.fingerprint(sequence.partition().adapter) ^ sequence.salt(0..usize::MAX)
+}
+
+/// Reads the sections after the messages and pictures, as far as the pool has room for them.
 fn import(reader: &mut Reader, head: &Head, runtime: &mut Runtime, slot: Slot) -> io::Result<()> {
-    if head.key != runtime.runner.fingerprint(runtime.cache[slot].partition().adapter) {
+    if head.key != key(&runtime.runner, &runtime.cache[slot]) {
         return Err(io::Error::other(
             "it was saved with other weights, kernels or KV type, with another adapter, or by another version",
         ));

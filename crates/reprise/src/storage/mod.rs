@@ -4,6 +4,7 @@
 mod context_file;
 mod disk_cache;
 mod pages;
+mod pictures;
 mod record;
 
 use std::path::Path;

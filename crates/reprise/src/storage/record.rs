@@ -7,7 +7,9 @@ use std::path::Path;
 use xxhash_rust::xxh3::xxh3_64_with_seed;
 
 const MAGIC: [u8; 8] = *b"REPRISE\0";
+/// A file without pictures keeps the first version, which every release reads.
 const VERSION: u32 = 1;
+const VERSION_WITH_PICTURES: u32 = 2;
 /// Starts the names of files that are still being written.
 pub const PARTIAL_PREFIX: &str = ".reprise-partial-";
 
@@ -21,6 +23,8 @@ pub struct Head {
     /// Tokens whose state follows.
     pub processed: usize,
     pub tokens: Vec<u32>,
+    /// Whether sections with pictures follow the messages.
+    pub has_pictures: bool,
 }
 
 impl Head {
@@ -31,7 +35,7 @@ impl Head {
         bytes
     }
 
-    fn decode(bytes: &[u8]) -> Option<Self> {
+    fn decode(bytes: &[u8], has_pictures: bool) -> Option<Self> {
         let (key, rest) = bytes.split_first_chunk()?;
         let (vocabulary, rest) = rest.split_first_chunk()?;
         let (processed, rest) = rest.split_first_chunk()?;
@@ -40,6 +44,7 @@ impl Head {
             vocabulary: u128::from_le_bytes(*vocabulary),
             processed: u32::from_le_bytes(*processed) as usize,
             tokens: rest.as_chunks().0.iter().copied().map(u32::from_le_bytes).collect(),
+            has_pictures,
         };
         (head.processed <= head.tokens.len()).then_some(head)
     }
@@ -62,7 +67,8 @@ pub fn write(
         .tempfile_in(folder.unwrap_or(".".as_ref()))?;
     let mut out = BufWriter::new(partial.as_file());
     out.write_all(&MAGIC)?;
-    out.write_all(&VERSION.to_le_bytes())?;
+    let version = if head.has_pictures { VERSION_WITH_PICTURES } else { VERSION };
+    out.write_all(&version.to_le_bytes())?;
     let mut checksum = 0;
     let mut write_section = |section: &[u8]| {
         checksum = xxh3_64_with_seed(section, checksum);
@@ -100,11 +106,12 @@ impl Reader {
             return Err(io::Error::new(ErrorKind::InvalidData, "it is not a reprise state file"));
         }
         let version = u32::from_le_bytes(reader.array()?);
-        if version != VERSION {
+        if ![VERSION, VERSION_WITH_PICTURES].contains(&version) {
             let problem = format!("it has format {version}, which needs a newer reprise");
             return Err(io::Error::new(ErrorKind::Unsupported, problem));
         }
-        let head = Head::decode(&reader.section()?).ok_or_else(damaged)?;
+        let head = Head::decode(&reader.section()?, version == VERSION_WITH_PICTURES)
+            .ok_or_else(damaged)?;
         Ok((reader, head))
     }
 

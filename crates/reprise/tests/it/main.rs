@@ -12,6 +12,7 @@ mod grammar;
 mod identity;
 mod loader;
 mod misuse;
+mod pictures;
 mod retrieval;
 mod reuse;
 mod snapshots;

@@ -45,10 +45,10 @@ impl PrefixTree {
         let page_end = (start + 1).next_multiple_of(PAGE_TOKENS);
         let hidden_len = sequence.hidden_len.filter(|&len| len > start).unwrap_or(usize::MAX);
         let end = sequence.processed.min(page_end).min(hidden_len);
-        let Some(&child) = self[parent].children.get(&sequence.tokens[start]) else {
+        let Some(&child) = self[parent].children.get(&sequence.keys[start]) else {
             return self.add_leaf(parent, sequence, end, table);
         };
-        let matched = common_prefix(&self[child].tokens, &sequence.tokens[start..end]);
+        let matched = common_prefix(&self[child].tokens, &sequence.keys[start..end]);
         if matched < self[child].tokens.len() { self.split(child, matched) } else { child }
     }
 
@@ -68,17 +68,19 @@ impl PrefixTree {
             self[parent].pages.drain(..).for_each(|page| table.release(page, Holder::Node));
         }
         let page_start = self.ancestry(parent).find(|&node| self[node].ends_page());
-        let previous_key = self[page_start.expect("the root ends a page")].key;
+        let in_page = index * PAGE_TOKENS..end;
+        let previous_key =
+            self[page_start.expect("the root ends a page")].key ^ sequence.salt(in_page.clone());
         let leaf = self.add_node(Node {
             partition: sequence.partition,
             parent: Some(parent),
-            tokens: sequence.tokens[start..end].iter().copied().collect(),
+            tokens: sequence.keys[start..end].iter().copied().collect(),
             end,
-            key: page_key(previous_key, &sequence.tokens[index * PAGE_TOKENS..end]),
+            key: page_key(previous_key, &sequence.tokens[in_page]),
             pages,
             ..Node::default()
         });
-        self[parent].children.insert(sequence.tokens[start], leaf);
+        self[parent].children.insert(sequence.keys[start], leaf);
         self.index_phrases(leaf);
         leaf
     }

@@ -2,6 +2,7 @@
 //!
 //! A node's tokens never cross the edge of a page. A node also ends where two sequences diverge, and where a
 //! hidden vector or a snapshot was kept. No operation here looks at more of the tree than its own tokens lead to.
+//! Where a sequence has a picture, the tokens here are its tile's key.
 
 #[cfg(test)]
 mod audit;

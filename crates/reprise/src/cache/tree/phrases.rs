@@ -9,6 +9,7 @@ use xxhash_rust::xxh3::xxh3_64_with_seed;
 
 use super::{NodeId, PrefixTree};
 use crate::cache::Partition;
+use crate::vision::FIRST_KEY;
 
 /// The lengths of the phrases, longest first. A short one is found sooner, and a long one is seldom ambiguous.
 const LENGTHS: [usize; 2] = [12, 4];
@@ -62,7 +63,11 @@ impl PrefixTree {
             let tokens = window[next..].iter().chain(later.flat_map(|node| &self[node].tokens));
             (match_len >= len).then(|| Continuation {
                 match_len,
-                tokens: tokens.take(PAGE_TOKENS).copied().collect(),
+                tokens: tokens
+                    .take(PAGE_TOKENS)
+                    .copied()
+                    .take_while(|&it| it < FIRST_KEY)
+                    .collect(),
             })
         })
     }

@@ -123,7 +123,7 @@ impl PrefixTree {
                 && self[node].snapshot.as_deref().is_some_and(is_periodic)
         };
         let start = sequence.cursor.node_before(lengths.start);
-        let nodes = self.descend(start, &sequence.tokens[..lengths.end]).map(|place| place.node);
+        let nodes = self.descend(start, &sequence.keys[..lengths.end]).map(|place| place.node);
         nodes.filter(is_wanted).collect()
     }
 

@@ -16,6 +16,8 @@ mod tools;
 mod turn;
 mod write;
 
+use std::ops::Range;
+
 use reprise_text::Prompt as Rendered;
 
 pub use self::check::may_hold_text;
@@ -24,6 +26,8 @@ pub use self::demands::Demands;
 use self::render::Renderer;
 use self::turn::{Kind, Turn};
 use super::dialect::Dialect;
+use super::picture::{Picture, Pictures};
+use crate::vision::Sight;
 use crate::{Chat, ChatRequest, Error, Result, Tokenizer};
 
 /// Where the prompt leaves the answer.
@@ -42,7 +46,10 @@ pub enum Opening {
 pub struct Prompt {
     pub rendered: Rendered,
     /// Set if the last message is continued.
-    opening: Option<Opening>,
+    pub opening: Option<Opening>,
+    pub pictures: Vec<Picture>,
+    /// The text that stands for each picture, in order, and that picture's number.
+    pub places: Vec<(Range<usize>, usize)>,
 }
 
 impl Prompt {
@@ -51,37 +58,56 @@ impl Prompt {
         dialect: &Dialect,
         demands: &Demands,
         tokenizer: &Tokenizer,
+        sight: Result<&Sight, &str>,
     ) -> Result<Self> {
-        let last = request.messages.iter().enumerate().next_back();
-        let last = last.map(|(index, message)| Turn::read(message, index)).transpose()?;
-        let unfinished = last.filter(|last| last.kind() == Kind::Answer);
+        let (pictures, messages) = Pictures::take(request, sight)?;
         let tools = request.tools.iter().map(|tool| tools::definition(tool, demands));
         let (open, close) = (dialect.thought.open.clone(), dialect.thought.close.clone());
         let mut renderer = Renderer {
             request,
+            messages: &messages,
+            pictures: &pictures,
+            marker: sight.ok().filter(|_| !pictures.all.is_empty()).map(|it| it.files.marker()),
             demands,
             tokenizer,
             markers: Markers { open, close },
             is_generic: dialect.format.is_generic(),
             tools: tools.collect::<Result<_>>()?,
         };
-        let finished = request.messages.len() - usize::from(unfinished.is_some());
-        let (chat, rendered) = renderer.render(finished)?;
+        // The template gets the user's pictures as parts, and writes them as the model knows them. If it cannot, their
+        // marks pass through it as text, as those in other turns always do.
+        let prompt = match Self::render(&mut renderer, dialect) {
+            Err(_) if renderer.marker.take().is_some() => Self::render(&mut renderer, dialect),
+            other => other,
+        };
+        Ok(Self { pictures: pictures.all, ..prompt? })
+    }
+
+    /// Leaves out the pictures themselves.
+    fn render(renderer: &mut Renderer<'_>, dialect: &Dialect) -> Result<Self> {
+        let Renderer { messages, demands, tokenizer, .. } = *renderer;
+        let last = messages.iter().enumerate().next_back();
+        let last = last.map(|(index, message)| Turn::read(message, index)).transpose()?;
+        let unfinished = last.filter(|last| last.kind() == Kind::Answer);
+        let finished = messages.len() - usize::from(unfinished.is_some());
+        let (chat, mut rendered, listed) = renderer.render(finished)?;
         let check = Check { prompt: rendered.text(), demands, markers: &renderer.markers };
-        for (index, message) in request.messages.iter().enumerate() {
+        for (index, message) in messages.iter().enumerate() {
             if let Some(field) = check.unread_field(message) {
                 let found = format_args!("missing in messages[{index}], which has `{field:.64}`");
                 Error::check("a message's content", found, false, "the field that holds its text")?;
             }
         }
-        match unfinished.filter(|turn| !turn.content.is_empty() || !turn.reasoning.is_empty()) {
-            Some(turn) => {
-                let opening = dialect.opening(rendered.text());
-                let (chat, opening) = Self::continuing(opening, chat, turn, dialect);
-                Ok(Self { rendered: tokenizer.prompt(&chat)?, opening: Some(opening) })
-            }
-            None => Ok(Self { rendered, opening: None }),
+        let mut opening = None;
+        if let Some(turn) =
+            unfinished.filter(|it| !it.content.is_empty() || !it.reasoning.is_empty())
+        {
+            let (chat, continued) =
+                Self::continuing(dialect.opening(rendered.text()), chat, turn, dialect);
+            (rendered, opening) = (tokenizer.prompt(&chat)?, Some(continued));
         }
+        let places = renderer.places(&rendered, listed)?;
+        Ok(Self { rendered, opening, pictures: Vec::new(), places })
     }
 
     /// Writes the start of an answer after the generation prompt, as the model would have.
@@ -113,11 +139,5 @@ impl Prompt {
     /// Whether the answer's first token continues a client's text.
     pub fn is_continued(&self) -> bool {
         self.opening.is_some_and(|opening| opening != Opening::Answer)
-    }
-
-    /// `tokens` are this prompt's.
-    pub fn opening(&self, tokens: &[u32], dialect: &Dialect, tokenizer: &Tokenizer) -> Opening {
-        let end = &tokens[tokens.len().saturating_sub(64)..];
-        self.opening.unwrap_or_else(|| dialect.opening(&tokenizer.decode(end)))
     }
 }

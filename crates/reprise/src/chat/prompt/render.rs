@@ -3,16 +3,24 @@
 //! Probes foresee what a template does with each kind of turn, but not what it does with each text or
 //! schema. A stronger mend begins at the message at fault, so the tokens before that stay cached.
 
+use std::ops::Range;
+
 use reprise_text::Prompt as Rendered;
 use serde_json::Value;
 
 use super::check::{Check, Markers};
 use super::turn::{Kind, Origin, Turn};
 use super::{Demands, arrange, generic, results, tools, write};
+use crate::chat::picture::Pictures;
 use crate::{Chat, ChatRequest, Error, Message, Result, TextError, Tokenizer};
 
 pub struct Renderer<'a> {
     pub request: &'a ChatRequest,
+    /// The request's, with a mark for each of the pictures.
+    pub messages: &'a [Message],
+    pub pictures: &'a Pictures,
+    /// What the template writes for a picture, if it is given the user's as parts.
+    pub marker: Option<&'static str>,
     pub demands: &'a Demands,
     pub tokenizer: &'a Tokenizer,
     pub markers: Markers,
@@ -20,6 +28,9 @@ pub struct Renderer<'a> {
     /// The tools' definitions.
     pub tools: Vec<Value>,
 }
+
+/// A chat as the template got it, what that wrote, and the numbers of the pictures that it got as parts.
+type Rendering = (Chat, Rendered, Vec<usize>);
 
 /// The mends that only a failure calls for.
 #[derive(Clone, Copy, Default)]
@@ -40,7 +51,7 @@ enum Failure {
 
 impl Renderer<'_> {
     /// Renders the request's first `count` messages.
-    pub fn render(&mut self, count: usize) -> Result<(Chat, Rendered)> {
+    pub fn render(&mut self, count: usize) -> Result<Rendering> {
         let (mut mends, mut has_simplified) = (Mends::default(), false);
         loop {
             let (origin, refusal) = match self.attempt(count, mends)? {
@@ -76,7 +87,7 @@ impl Renderer<'_> {
     }
 
     /// The outer error is one that no mend can help, such as a spent budget.
-    fn attempt(&self, count: usize, mends: Mends) -> Result<Result<(Chat, Rendered), Failure>> {
+    fn attempt(&self, count: usize, mends: Mends) -> Result<Result<Rendering, Failure>> {
         // The turns are made again for the check, so that their texts are not held while the template copies them.
         let chat = self.write(&self.mend(count, mends)?, mends);
         let rendered = match self.tokenizer.prompt(&chat) {
@@ -88,19 +99,53 @@ impl Renderer<'_> {
         };
         let check =
             Check { prompt: rendered.text(), demands: self.demands, markers: &self.markers };
+        let (mut turns, mut listed) = (self.mend(count, mends)?, Vec::new());
+        for turn in turns.iter_mut().filter(|turn| self.has_parts(turn)) {
+            listed.extend(self.pictures.marks(&turn.content).map(|(_, number)| number));
+            turn.content = self.pictures.split(&turn.content).join("\n");
+        }
         Ok(if self.demands.ignores_messages {
-            Ok((chat, rendered))
-        } else if let Some(origin) = check.first_lost(&self.mend(count, mends)?) {
+            Ok((chat, rendered, listed))
+        } else if let Some(origin) = check.first_lost(&turns) {
             Err(Failure::LostTurn(origin))
         } else if !self.is_generic && !mends.lists_tools && !check.has_tools(&self.tools) {
             Err(Failure::LostTools)
         } else {
-            Ok((chat, rendered))
+            Ok((chat, rendered, listed))
         })
     }
 
+    /// Whether the template gets a turn as a list of texts and pictures.
+    fn has_parts(&self, turn: &Turn) -> bool {
+        self.marker.is_some()
+            && turn.kind() == Kind::User
+            && self.pictures.marks(&turn.content).next().is_some()
+    }
+
+    /// Where each picture stands in a prompt: at the template's markers for the `listed` ones, and otherwise at its mark.
+    pub fn places(
+        &self,
+        rendered: &Rendered,
+        listed: Vec<usize>,
+    ) -> Result<Vec<(Range<usize>, usize)>> {
+        let markers = Vec::from_iter(self.marker.iter().flat_map(|it| rendered.find_markup(it)));
+        // With a marker too many or too few, no picture's place is known.
+        let listed = if markers.len() == listed.len() { listed } else { Vec::new() };
+        let mut places = Vec::from_iter(
+            markers.into_iter().zip(listed).chain(self.pictures.marks(rendered.text())),
+        );
+        places.sort_by_key(|(place, _)| place.start);
+        let is_lost = |(number, _): &(usize, _)| places.iter().all(|(_, own)| own != number);
+        match self.pictures.all.iter().enumerate().find(is_lost) {
+            Some((_, lost)) => Err(lost.error(
+                "is left out by the model's chat template; remove it, or use another template",
+            )),
+            None => Ok(places),
+        }
+    }
+
     fn mend(&self, count: usize, mends: Mends) -> Result<Vec<Turn>> {
-        let own = &self.request.messages;
+        let own = self.messages;
         // Earlier turns have the opening already.
         let modelfile = self.tokenizer.modelfile().filter(|_| self.request.preceding.is_empty());
         let opening = modelfile.map(|it| it.opening(own)).unwrap_or_default();
@@ -134,7 +179,12 @@ impl Renderer<'_> {
             mends.verbatim_from.is_some_and(|start| turns[index].origin.last >= start)
                 && !self.markers.has_only_reasoning(&turns[index])
         };
-        let messages = turns.iter().map(|turn| write::message(turn, self.demands));
+        let messages = turns.iter().map(|turn| match write::message(turn, self.demands) {
+            message if self.has_parts(turn) => {
+                message.with_field("content", self.pictures.as_parts(&turn.content))
+            }
+            message => message,
+        });
         self.chat(messages, &self.tools).verbatim((0..turns.len()).filter(is_verbatim))
     }
 
@@ -165,11 +215,7 @@ impl Renderer<'_> {
     }
 
     fn error(&self, origin: Origin, refusal: Option<TextError>) -> Error {
-        let name = |index: usize| match self.request.origins.get(index) {
-            Some(name) => name.clone(),
-            None => format!("messages[{index}]"),
-        };
-        let (first, last) = (name(origin.first), name(origin.last));
+        let [first, last] = [origin.first, origin.last].map(|index| self.request.name_of(index));
         let message = if first == last { first } else { format!("{first} to {last}") };
         match refusal {
             None => Error::MessageLost { message },

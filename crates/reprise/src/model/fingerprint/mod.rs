@@ -13,7 +13,7 @@ use std::fmt::Display;
 
 use reprise_backend::KvType;
 use reprise_formats::{
-    Attention, Clamp, Config, Delta, Encoder, Experts, Layer, Mixer, RopeFrequencies,
+    Attention, Clamp, Config, Delta, Encoder, Experts, Layer, Mixer, RopeFrequencies, VisionConfig,
 };
 use serde_json::json;
 use xxhash_rust::xxh3::xxh3_128;
@@ -32,6 +32,46 @@ pub fn adapted(base: u128, digest: u128) -> u128 {
     let mut list = List::default();
     list.add("base", base);
     list.add("adapter", digest);
+    xxh3_128(list.0.as_bytes())
+}
+
+/// That of a vision encoder, with all that decides how the language model takes its embeddings.
+pub fn vision_fingerprint(config: &VisionConfig, backend: u128) -> u128 {
+    let VisionConfig {
+        // The weights' shapes say these.
+        hidden_size: _,
+        mlp_size: _,
+        layers: _,
+        patch: _,
+        output_size: _,
+        // These show in a tile's pixels.
+        sizing: _,
+        filter: _,
+        heads,
+        attention_scale,
+        norm_eps,
+        projector_eps,
+        activation,
+        rope,
+        merge,
+        merging,
+        ref deepstack,
+        has_planar_patches,
+        mean,
+        std,
+        axes,
+        both_ways,
+    } = *config;
+    let mut list = List::default();
+    list.add("version", VERSION);
+    list.add("backend", backend);
+    list.add(
+        "layers",
+        json!([heads, attention_scale.to_bits(), norm_eps.to_bits(), activation, rope]),
+    );
+    list.add("projector", json!([projector_eps.to_bits(), merge, merging, deepstack]));
+    list.add("pixels", json!([has_planar_patches, mean.map(f32::to_bits), std.map(f32::to_bits)]));
+    list.add("prompt", json!([axes, both_ways]));
     xxh3_128(list.0.as_bytes())
 }
 

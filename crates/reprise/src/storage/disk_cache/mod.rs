@@ -11,6 +11,7 @@ mod save;
 
 use std::collections::{HashMap, VecDeque};
 use std::io;
+use std::ops::Range;
 use std::path::Path;
 use std::sync::Arc;
 use std::sync::mpsc::{self, Sender};
@@ -23,7 +24,7 @@ use self::folder::{Folder, NewFile};
 pub use self::restore::Restore;
 use self::save::Unsaved;
 use super::pages::Layout;
-use crate::cache::page_key;
+use crate::cache::{Sequence, page_key};
 use crate::{Error, Model, Result};
 
 /// The bytes that are copied out or in between two steps, and that may wait for the other thread.
@@ -61,8 +62,10 @@ struct FileKey {
 }
 
 impl FileKey {
-    fn page(previous: u128, tokens: &[u32]) -> Self {
-        Self { previous, tokens: tokens.iter().copied().collect(), is_snapshot: false }
+    /// The page with these `positions` of a sequence, after the prefix whose key is `previous`.
+    fn page(previous: u128, sequence: &Sequence, positions: Range<usize>) -> Self {
+        let tokens = sequence.tokens()[positions.clone()].iter().copied().collect();
+        Self { previous: previous ^ sequence.salt(positions), tokens, is_snapshot: false }
     }
 
     /// The snapshot after this page.

@@ -185,13 +185,14 @@ impl DiskCache {
     fn missing(&self, cache: &mut Cache, slot: Slot) -> Option<Missing> {
         let cached = cache.cached_len(slot);
         let usable = cache.resume_point(slot, cached).map_or(0, |point| point.len);
-        let (tokens, first_page) = (cache[slot].tokens(), usable / PAGE_TOKENS);
+        let (sequence, first_page) = (&cache[slot], usable / PAGE_TOKENS);
         let index = self.folder.index();
 
         // The keys of the prefixes before each page, as far as all their pages are in memory or on disk.
         let mut keys = vec![cache.key_after(slot, first_page)];
-        for page in tokens[first_page * PAGE_TOKENS..].chunks_exact(PAGE_TOKENS) {
-            let name = FileKey::page(keys[keys.len() - 1], page).name();
+        for page in first_page..sequence.tokens().len() / PAGE_TOKENS {
+            let positions = page * PAGE_TOKENS..(page + 1) * PAGE_TOKENS;
+            let name = FileKey::page(keys[keys.len() - 1], sequence, positions).name();
             if (first_page + keys.len()) * PAGE_TOKENS > cached && !index.is_written(name) {
                 break;
             }
@@ -199,7 +200,7 @@ impl DiskCache {
         }
         let page_ending = |len: usize| {
             let page = (len - 1) / PAGE_TOKENS;
-            FileKey::page(keys[page - first_page], &tokens[page * PAGE_TOKENS..len])
+            FileKey::page(keys[page - first_page], sequence, page * PAGE_TOKENS..len)
         };
         let needs_snapshot = cache.geometry().needs_snapshots();
         let is_served = |&len: &usize| {
@@ -207,7 +208,7 @@ impl DiskCache {
             (!needs_snapshot || index.is_written(page.snapshot().name()))
                 && (len <= cached || index.is_written(page.name()))
         };
-        let longest = tokens.len().min((first_page + keys.len()) * PAGE_TOKENS);
+        let longest = sequence.tokens().len().min((first_page + keys.len()) * PAGE_TOKENS);
         let len = (usable + 1..=longest).rfind(is_served)?;
 
         let start = if cached < len { cached - cached % PAGE_TOKENS } else { len };

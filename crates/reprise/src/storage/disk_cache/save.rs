@@ -38,10 +38,11 @@ impl Unsaved {
 
 impl DiskCache {
     /// Asks for a sequence's work to be saved, with the snapshots that later prompts are likeliest to need: those
-    /// at the ends of some messages, and the one after the `reused` tokens.
+    /// at the ends of some messages and of the last picture, and the one after the `reused` tokens.
     pub fn remember(&mut self, cache: &mut Cache, slot: Slot, reused: usize) {
         cache.publish(slot);
-        let mut lengths = Vec::new();
+        // Without a file that ends with the last picture, another question would encode it again for its last few tokens.
+        let mut lengths = Vec::from_iter(cache[slot].spans().last().map(|span| span.positions.end));
         if cache.geometry().needs_snapshots() {
             lengths.extend(cache.message_ends(slot).into_iter().take(SAVED_MESSAGE_ENDS));
             lengths.push(reused);
@@ -95,8 +96,8 @@ impl DiskCache {
         }
         let page = |index: usize| {
             let end = len.min((index + 1) * PAGE_TOKENS);
-            let tokens = &cache[slot].tokens()[index * PAGE_TOKENS..end];
-            let key = FileKey::page(cache.key_after(slot, index), tokens);
+            let key =
+                FileKey::page(cache.key_after(slot, index), &cache[slot], index * PAGE_TOKENS..end);
             Unsaved { key, len: end, source: cache.bookmark(slot, end) }
         };
         let pages = len.div_ceil(PAGE_TOKENS);
@@ -153,6 +154,7 @@ impl DiskCache {
             vocabulary: self.vocabulary,
             processed: key.tokens.len(),
             tokens: key.tokens.to_vec(),
+            has_pictures: false,
         };
         Some(NewFile { name: key.name(), head, sections })
     }

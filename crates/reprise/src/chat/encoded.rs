@@ -1,0 +1,109 @@
+//! From a rendered chat to its tokens, with room for each picture's, and then to the tiles that fill that room.
+//!
+//! The first half needs only the pictures' headers. So counting tokens, or refusing too many, decodes nothing.
+
+use std::ops::Range;
+use std::sync::atomic::Ordering;
+
+use reprise_formats::Part;
+use reprise_image::Pixels;
+
+use super::picture::Picture;
+use super::prompt::Prompt;
+use crate::cache::{Input, Span};
+use crate::{ChatRequest, Error, Model, Result, TextError, Tokenizer};
+
+pub struct Encoded {
+    pub tokens: Vec<u32>,
+    pictures: Vec<Picture>,
+    gaps: Vec<Gap>,
+}
+
+/// The placeholders for a span.
+struct Gap {
+    positions: Range<usize>,
+    picture: usize,
+    tile: usize,
+    first: usize,
+}
+
+impl Encoded {
+    /// A prompt that comes to more than `limit` tokens is refused. `preceding` tokens go first, and then it needs no BOS.
+    pub fn new(
+        prompt: Prompt,
+        model: &Model,
+        tokenizer: &Tokenizer,
+        preceding: &[u32],
+        limit: usize,
+    ) -> Result<Self> {
+        let Prompt { rendered, pictures, places, .. } = prompt;
+        let mut encoded = Self { tokens: preceding.into(), pictures, gaps: Vec::new() };
+        // The text up to each span is encoded together with the markup around it, whose new lines may join its own.
+        let (mut before, mut text_start) = (String::new(), 0);
+        for (place, picture) in places {
+            let sight = model.sight().expect("only a model that sees has pictures in its prompt");
+            let (mut text, mut after) = (text_start..place.start, String::new());
+            for part in sight.files.layout(&encoded.pictures[picture].tiling) {
+                match part {
+                    Part::Markup(markup) => after += &markup,
+                    Part::Tokens { tile, tokens } => {
+                        encoded.add_text(&rendered.between(&before, text, &after), tokenizer)?;
+                        let positions = encoded.tokens.len()..encoded.tokens.len() + tokens.len();
+                        Error::check_length(positions.end, limit)?;
+                        encoded.tokens.resize(positions.end, sight.placeholder);
+                        encoded.gaps.push(Gap { positions, picture, tile, first: tokens.start });
+                        (before, text, after) = Default::default();
+                    }
+                }
+            }
+            (before, text_start) = (after, place.end);
+        }
+        match encoded.gaps.is_empty() {
+            true => encoded.add_text(&rendered, tokenizer)?,
+            false => encoded.add_text(
+                &rendered.between(&before, text_start..rendered.text().len(), ""),
+                tokenizer,
+            )?,
+        }
+        Ok(encoded)
+    }
+
+    fn add_text(&mut self, text: &reprise_text::Prompt, tokenizer: &Tokenizer) -> Result<()> {
+        let is_first = self.gaps.is_empty();
+        let tokens = if is_first {
+            tokenizer.encode_prompt(text)
+        } else {
+            tokenizer.encode_after_picture(text)
+        };
+        let tokens = tokens.map_err(Error::encoding)?;
+        let opening =
+            if is_first && !self.tokens.is_empty() { tokenizer.encode("")? } else { Vec::new() };
+        self.tokens.extend(tokens.strip_prefix(&opening[..]).unwrap_or(&tokens));
+        Ok(())
+    }
+
+    pub fn has_pictures(&self) -> bool {
+        !self.gaps.is_empty()
+    }
+
+    /// Decodes and resizes the pictures, one at a time, on the caller's thread.
+    pub fn with_pictures(self, model: &Model, request: &ChatRequest) -> Result<Input> {
+        let mut spans = Vec::new();
+        for gaps in self.gaps.chunk_by(|a, b| a.picture == b.picture) {
+            if request.cancel.load(Ordering::Relaxed) {
+                return Err(TextError::Cancelled.into());
+            }
+            let picture = &self.pictures[gaps[0].picture];
+            let pixels = Pixels::decode(&picture.file).map_err(|cause| picture.error(cause))?;
+            let encoder = model.vision_encoder()?;
+            let tiles = picture.tiling.cut(pixels).into_iter().map(|pixels| encoder.tile(pixels));
+            let tiles = tiles.collect::<Result<Vec<_>>>()?;
+            spans.extend(gaps.iter().map(|gap| Span {
+                positions: gap.positions.clone(),
+                tile: tiles[gap.tile].clone(),
+                first: gap.first,
+            }));
+        }
+        Ok(Input { tokens: self.tokens, spans })
+    }
+}

@@ -65,7 +65,7 @@ impl Pictures {
         let (question, mut marked) = (question(messages), Vec::new());
         for (index, message) in messages.iter().enumerate() {
             let mut count = 0;
-            let content = with_marks(parts(message), |part| {
+            let content = with_marks(parts(message), sight.is_ok(), |part| {
                 count += 1;
                 let name = format!("picture {count} of {}", request.name_of(index));
                 match sight {
@@ -148,9 +148,11 @@ fn question(messages: &[Message]) -> Option<usize> {
     unanswered.find(|(_, message)| message.role() == "user").map(|(index, _)| index)
 }
 
-/// The parts, with each picture's `mark` joined to the texts on both sides of it. Other texts are later joined by new lines.
+/// The parts, with a `mark` for each picture. If the model `sees`, that is joined to the texts on both sides of it. Notes
+/// and other texts are later joined by new lines.
 fn with_marks(
     parts: &[Value],
+    sees: bool,
     mut mark: impl FnMut(&Value) -> Result<String>,
 ) -> Result<Vec<Value>> {
     let (mut joined, mut follows_picture) = (Vec::<Value>::new(), false);
@@ -161,7 +163,9 @@ fn with_marks(
             part["text"].as_str().map(Into::into)
         };
         match (text, joined.last_mut().and_then(|last| last.get_mut("text"))) {
-            (Some(text), Some(Value::String(last))) if follows_picture || is_picture(part) => {
+            (Some(text), Some(Value::String(last)))
+                if sees && (follows_picture || is_picture(part)) =>
+            {
                 *last += &text
             }
             (Some(text), _) => joined.push(json!({ "text": text })),

@@ -7,6 +7,7 @@ use reprise::TextError;
 use reprise_surface::options::Invalid;
 use serde_json::Value;
 
+use crate::body::{MAX_BYTES, MAX_TEXT_BYTES};
 use crate::models::Cause;
 
 pub type Result<T, E = Error> = std::result::Result<T, E>;
@@ -35,8 +36,11 @@ pub enum Error {
     ModelBusy { limit: usize },
     #[error("{limit} models are being pulled; try again when one has arrived")]
     TooManyPulls { limit: usize },
-    #[error("the body is larger than the limit of {limit} bytes; send less at a time")]
-    BodyTooLarge { limit: usize },
+    #[error(
+        "the body is larger than the limit of {MAX_TEXT_BYTES} bytes, or {MAX_BYTES} with its pictures; send less \
+         at a time"
+    )]
+    BodyTooLarge,
     #[error("the Content-Encoding {0:?} is not supported; use gzip, zstd or none")]
     Encoding(HeaderValue),
     #[error("the body could not be read: {0}; check its Content-Length and Content-Encoding")]
@@ -51,6 +55,17 @@ pub enum Error {
     Unsupported { field: &'static str, remedy: &'static str },
     #[error("the queue of {limit} choices is full; try again shortly")]
     QueueFull { limit: usize },
+    #[error("the queue of {limit} pictures is full; try again shortly")]
+    PicturesFull { limit: usize },
+    /// No client gets this. The request waits, and is then read again.
+    #[error("another request's pictures are being decoded")]
+    NoTurn,
+    /// A fault in a protocol's own form of a picture. The library finds all others.
+    #[error("{picture} {problem}")]
+    Picture { picture: String, problem: &'static str },
+    /// The library's refusal of a picture for a model that cannot see.
+    #[error("ask without an image: {picture} {problem}")]
+    Blind { picture: String, problem: String },
     #[error("the API key is missing or wrong; send it as Authorization: Bearer KEY or x-api-key")]
     Unauthorized,
     #[error("the {header} {value} is not allowed; start the server with {flag} to allow it")]
@@ -80,17 +95,18 @@ impl Error {
     pub fn status(&self) -> StatusCode {
         use reprise::Error::{
             ContextFull, EmptyInput, EmptyPrompt, Grammar, InputTooLong, MessageLost, NoToken,
-            Setting, Stopped, Text, UnknownToken, WrongTask,
+            Picture, Setting, Stopped, Text, UnknownToken, WrongTask,
         };
         match self {
             Self::UnknownRoute(_) | Self::UnknownModel { .. } | Self::NotStored { .. } => {
                 StatusCode::NOT_FOUND
             }
             Self::WrongMethod(_) => StatusCode::METHOD_NOT_ALLOWED,
-            Self::BodyTooLarge { .. } => StatusCode::PAYLOAD_TOO_LARGE,
-            Self::QueueFull { .. } | Self::ModelBusy { .. } | Self::TooManyPulls { .. } => {
-                StatusCode::TOO_MANY_REQUESTS
-            }
+            Self::BodyTooLarge => StatusCode::PAYLOAD_TOO_LARGE,
+            Self::QueueFull { .. }
+            | Self::PicturesFull { .. }
+            | Self::ModelBusy { .. }
+            | Self::TooManyPulls { .. } => StatusCode::TOO_MANY_REQUESTS,
             Self::Encoding(_) => StatusCode::UNSUPPORTED_MEDIA_TYPE,
             Self::Body(_)
             | Self::Unmanaged(_)
@@ -98,6 +114,8 @@ impl Error {
             | Self::Invalid { .. }
             | Self::InvalidItem { .. }
             | Self::Unsupported { .. }
+            | Self::Picture { .. }
+            | Self::Blind { .. }
             | Self::Engine(
                 ContextFull { .. }
                 | EmptyInput { .. }
@@ -106,6 +124,7 @@ impl Error {
                 | InputTooLong { .. }
                 | MessageLost { .. }
                 | NoToken
+                | Picture { .. }
                 | Setting { .. }
                 | Text(_)
                 | UnknownToken { .. }
@@ -114,7 +133,7 @@ impl Error {
             Self::Unauthorized => StatusCode::UNAUTHORIZED,
             Self::Forbidden { .. } | Self::ManagementForbidden => StatusCode::FORBIDDEN,
             Self::Draining | Self::Engine(Stopped) => StatusCode::SERVICE_UNAVAILABLE,
-            Self::Panicked | Self::Unloadable { .. } | Self::Engine(_) => {
+            Self::Panicked | Self::NoTurn | Self::Unloadable { .. } | Self::Engine(_) => {
                 StatusCode::INTERNAL_SERVER_ERROR
             }
         }
@@ -155,6 +174,12 @@ impl Error {
             Self::Engine(reprise::Error::InputTooLong { list, .. }) => Some(list),
             Self::Engine(reprise::Error::EmptyInput { input, .. }) => {
                 ["input", "query", "documents"].into_iter().find(|field| input.starts_with(field))
+            }
+            Self::Picture { picture, .. }
+            | Self::Blind { picture, .. }
+            | Self::Engine(reprise::Error::Picture { picture, .. }) => {
+                let fields = ["messages", "input", "images", "system", "previous_response_id"];
+                fields.into_iter().find(|field| picture.contains(field))
             }
             // The engine describes in words the settings that are no single field.
             Self::Engine(reprise::Error::Setting { name, .. }) if !name.contains(' ') => Some(name),

@@ -40,12 +40,8 @@ impl<'a> Fields<'a> {
     /// Reads a field, and leaves it to be taken.
     pub fn peek<T: DeserializeOwned>(&self, name: &'static str) -> Result<Option<T>> {
         let parse = |value: &&RawValue| serde_json::from_str(value.get());
-        self.0.get(name).map(parse).transpose().map_err(|cause| {
-            // The position is one within the field, which would mislead.
-            let cause = cause.to_string();
-            let cause = cause.rsplit_once(" at line ").map_or(&*cause, |(cause, _)| cause);
-            Error::invalid(name, format!("cannot be read: {cause}"))
-        })
+        let value = self.0.get(name).map(parse).transpose();
+        value.map_err(|cause| Error::invalid(name, unreadable(&cause)))
     }
 
     /// Takes a field that goes by several names, which must agree.
@@ -153,8 +149,21 @@ fn agreed<T: PartialEq, E: From<Invalid>>(
 
 /// Reads a part of the field `name`.
 pub fn convert<T: DeserializeOwned>(name: &'static str, part: Value) -> Result<T> {
-    serde_json::from_value(part)
-        .map_err(|cause| Error::invalid(name, format!("cannot be read: {cause}")))
+    serde_json::from_value(part).map_err(|cause| Error::invalid(name, unreadable(&cause)))
+}
+
+/// Says why a value cannot be read. A long string is not quoted, since it may be a picture.
+pub fn unreadable(cause: &serde_json::Error) -> String {
+    const LONGEST_QUOTE: usize = 64;
+    let cause = cause.to_string();
+    // The position is one within the field, which would mislead.
+    let cause = cause.rsplit_once(" at line ").map_or(&*cause, |(cause, _)| cause);
+    match cause.rsplit_once(", expected ") {
+        Some((found, expected)) if found.len() > LONGEST_QUOTE && found.ends_with(['"', '`']) => {
+            format!("cannot be read: found a long string, expected {expected}")
+        }
+        _ => format!("cannot be read: {cause}"),
+    }
 }
 
 /// One object with the fields of two.

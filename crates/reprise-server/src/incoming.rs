@@ -1,5 +1,6 @@
 //! The way from a request's body to its model, and to the thread that reads its fields.
 
+use std::ops::ControlFlow::{Break, Continue};
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
@@ -10,7 +11,7 @@ use axum::response::Response;
 use reprise::TextError;
 use tokio::sync::OwnedSemaphorePermit;
 
-use crate::body::Room;
+use crate::body::{self, MAX_TEXT_BYTES, Room};
 use crate::error::{Error, Result};
 use crate::fields::Fields;
 use crate::log::Record;
@@ -22,9 +23,14 @@ use crate::service::Service;
 /// Up to this size, a body of inputs is tokenised where it was read.
 const QUERY_BYTES: usize = 512;
 
+/// Fields in which other servers take pictures apart from any message.
+const PICTURE_FIELDS: [&str; 4] = ["images", "image_data", "multimodal_data", "multi_modal_data"];
+
 /// A request whose body has arrived.
 pub struct Incoming {
     pub service: Arc<Service>,
+    /// Whether its route has a field `images`.
+    pub reads_images: bool,
     scope: Scope,
     record: Arc<Record>,
     bytes: Bytes,
@@ -72,7 +78,12 @@ impl Incoming {
         record: Arc<Record>,
     ) -> Result<Self> {
         let (bytes, room) = service.bodies.read(body).await?;
-        Ok(Self { service, scope, record, bytes: bytes.into(), room })
+        let incoming =
+            Self { service, reads_images: false, scope, record, bytes: bytes.into(), room };
+        if incoming.bytes.len() > MAX_TEXT_BYTES {
+            incoming.look(body::check_text).await?;
+        }
+        Ok(incoming)
     }
 
     /// Looks at the fields before a model is chosen.
@@ -80,18 +91,23 @@ impl Incoming {
         &self,
         look: impl FnOnce(&mut Fields<'_>) -> Result<T> + Send + 'static,
     ) -> Result<T> {
-        let bytes = self.bytes.clone();
-        let work = move || look(&mut Fields::parse(&reprise::replace_lone_surrogates(&bytes))?);
-        let turn = self.wait_for_turn(Purpose::Prompt).await;
-        run(turn.is_none(), move || (work(), turn).0).await
+        self.look(|bytes| look(&mut Fields::parse(&reprise::replace_lone_surrogates(bytes))?)).await
+    }
+
+    async fn look<T: Send + 'static>(
+        &self,
+        look: impl FnOnce(&[u8]) -> Result<T> + Send + 'static,
+    ) -> Result<T> {
+        let (bytes, turn) = (self.bytes.clone(), self.wait_for_turn(Purpose::Prompt).await);
+        run(turn.is_none(), move || (look(&bytes), turn).0).await
     }
 
     /// Waits for the request's model, and gives it and the fields to `start`, on a thread where tokenising holds up no
-    /// stream.
+    /// stream. If `start` finds pictures while another request's are being decoded, it is called again after that.
     pub async fn prepare<T: Send + 'static>(
         self,
         purpose: Purpose,
-        start: impl FnOnce(&Served, &mut Fields<'_>) -> Result<T> + Send + 'static,
+        start: impl Fn(&Served, &mut Fields<'_>) -> Result<T> + Send + 'static,
     ) -> Result<T> {
         let name = self.peek(|fields| Ok(fields.take::<String>("model").ok().flatten())).await?;
         let named = self.service.models.find(name.as_deref()).await?;
@@ -101,24 +117,39 @@ impl Incoming {
         let place = self.service.reserve(1)?;
         let turn = self.wait_for_turn(purpose).await;
 
-        let Self { service, scope, record, bytes, room } = self;
+        let Self { service, reads_images, scope, record, bytes, room: _held_to_the_end } = self;
         let is_abandoned = SetOnDrop::default();
         let limit = if purpose == Purpose::Count { usize::MAX } else { lease.engine.limit() };
         let served = Served::new(service, named, lease, scope, record, limit, &is_abandoned.0);
-        run(purpose == Purpose::Inputs && bytes.len() <= QUERY_BYTES, move || {
-            drop((place, room));
-            let _held_to_the_end = turn;
+        let is_quick = purpose == Purpose::Inputs && bytes.len() <= QUERY_BYTES;
+        let attempt = move |served: &Served| {
             if served.is_abandoned() {
                 return Err(TextError::Cancelled.into());
             }
             let bytes = reprise::replace_lone_surrogates(&bytes);
             let mut fields = Fields::parse(&bytes)?;
-            let started = start(&served, &mut fields)?;
+            refuse_stray_pictures(&fields, reads_images)?;
+            let started = start(served, &mut fields)?;
             fields.skip(&["model"]);
             served.service.warn_once(fields.into_unknown());
             Ok(started)
-        })
-        .await
+        };
+        let first = run(is_quick, move || {
+            drop(place);
+            let _held_to_the_end = turn;
+            match attempt(&served) {
+                Err(Error::NoTurn) => Ok(Continue((served, attempt))),
+                other => other.map(Break),
+            }
+        });
+        let (mut served, attempt) = match first.await? {
+            Break(started) => return Ok(started),
+            Continue(waiting) => waiting,
+        };
+        let place = served.service.reserve(1)?;
+        served.wait_to_decode().await;
+        drop(place);
+        run(false, move || attempt(&served)).await
     }
 
     /// Only a large body has to wait.
@@ -130,6 +161,19 @@ impl Incoming {
         };
         Arc::clone(turns).acquire_owned().await.ok()
     }
+}
+
+/// As unknown fields, they would be dropped.
+fn refuse_stray_pictures(fields: &Fields<'_>, reads_images: bool) -> Result<()> {
+    let is_stray = |&field: &&'static str| {
+        let is_empty = || fields.peek::<[(); 0]>(field).is_ok();
+        !(is_empty() || reads_images && field == "images")
+    };
+    let remedy = "pictures are read only in a chat's messages, and by /api/generate";
+    PICTURE_FIELDS
+        .into_iter()
+        .find(is_stray)
+        .map_or(Ok(()), |field| Err(Error::Unsupported { field, remedy }))
 }
 
 /// Does `work` here if it is quick, and else on another thread.
@@ -155,7 +199,7 @@ mod tests {
     use crate::service::PREPARING_THREADS;
 
     fn service() -> Arc<Service> {
-        let fixture = concat!(env!("CARGO_MANIFEST_DIR"), "/../../tests/fixtures/llama");
+        let fixture = concat!(env!("CARGO_MANIFEST_DIR"), "/../../tests/fixtures/vision/qwen3_vl");
         let model = Model::loader(fixture).threads(1).load().unwrap();
         let (engine, options) =
             (Engine::new(&model, &EngineOptions::default()), Options::default());
@@ -165,11 +209,11 @@ mod tests {
     async fn prepare<T: Send + 'static>(
         service: Arc<Service>,
         (purpose, padding): (Purpose, usize),
-        start: impl FnOnce(&Served) -> T + Send + 'static,
+        start: impl Fn(&Served) -> T + Send + 'static,
     ) -> Result<T> {
         let body = Body::from(" ".repeat(padding) + "{}");
         let incoming = Incoming::receive(service, body, Scope(0), Arc::default()).await?;
-        incoming.prepare(purpose, |served, _| Ok(start(served))).await
+        incoming.prepare(purpose, move |served, _| Ok(start(served))).await
     }
 
     #[test]
@@ -180,8 +224,8 @@ mod tests {
             let chat = ChatRequest::new([Message::user("a")]);
             let works = || {
                 let (text, counted) =
-                    (served.tokenizer().encode("a"), served.encode_chat(chat.clone()));
-                [text.is_ok(), counted.is_ok(), served.chat(&chat).is_ok()]
+                    (served.tokenizer().encode("a"), served.encode_chat(&mut chat.clone()));
+                [text.is_ok(), counted.is_ok(), served.chat(chat.clone()).is_ok()]
             };
             began.send(works()).unwrap();
             has_left.recv().unwrap();
@@ -216,6 +260,42 @@ mod tests {
             prepare(Arc::clone(&service), (Purpose::Prompt, LARGE), |_| ()).await.unwrap();
             prepare(Arc::clone(&service), (Purpose::Count, 0), |_| ()).await.unwrap();
             assert!(has_begun.is_empty());
+        });
+    }
+
+    #[test]
+    fn pictures_take_turns_and_hold_up_no_text() {
+        const COUNT: usize = 2 * PREPARING_THREADS;
+        let (service, (admitted, mut admissions)) = (service(), unbounded_channel());
+        crate::server::runtime().unwrap().block_on(async {
+            let (mut releases, mut requests) = (Vec::new(), Vec::new());
+            for index in 0..COUNT {
+                let (admitted, (release, released)) = (admitted.clone(), mpsc::channel::<()>());
+                let body = Body::from(" ".repeat((index % 2) << 20) + "{}");
+                let incoming =
+                    Incoming::receive(Arc::clone(&service), body, Scope(0), Arc::default());
+                let request = incoming.await.unwrap().prepare(Purpose::Prompt, move |served, _| {
+                    let admission = served.admit_pictures(1, 0);
+                    admitted.send(admission.is_ok()).unwrap();
+                    // Each decodes until its sender is dropped.
+                    admission.map(|()| released.recv().is_err())
+                });
+                releases.push(release);
+                requests.push(tokio::spawn(request));
+            }
+            let mut first_attempts = Vec::new();
+            while first_attempts.len() < COUNT {
+                first_attempts.push(admissions.recv().await.unwrap());
+            }
+            assert_eq!(first_attempts.iter().filter(|&&is_admitted| is_admitted).count(), 1);
+            for padding in [0, 1 << 20] {
+                prepare(Arc::clone(&service), (Purpose::Prompt, padding), |_| ()).await.unwrap();
+            }
+            assert!(admissions.is_empty());
+            drop(releases);
+            for request in requests {
+                assert!(request.await.unwrap().unwrap());
+            }
         });
     }
 }

@@ -22,6 +22,7 @@ mod openai;
 mod openapi;
 mod page;
 mod prompt;
+mod props;
 mod receipt;
 mod rerank;
 mod retrieval;

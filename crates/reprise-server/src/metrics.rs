@@ -75,6 +75,7 @@ impl Metrics {
             ("cached_tokens", "Prompt tokens that came from the cache", stats.cached_tokens),
             ("generated_tokens", "Tokens generated", stats.generated_tokens),
             ("computed_tokens", "Tokens that the model has run", stats.computed_tokens),
+            ("encoded_tokens", "Tokens that the vision encoder has made", stats.encoded_tokens),
             ("model_loads", "Times that a model was loaded", loads),
         ] {
             registry.register(name, help, ConstCounter::new(value));

@@ -56,7 +56,7 @@ pub struct Started<T, W> {
 /// Answers with what `start` makes of the body.
 pub async fn answer<T: Send + 'static, W: FnOnce(T) -> String + Send + 'static>(
     request: Incoming,
-    start: impl FnOnce(&Served, &mut Fields<'_>) -> Result<Started<T, W>> + Send + 'static,
+    start: impl Fn(&Served, &mut Fields<'_>) -> Result<Started<T, W>> + Send + 'static,
 ) -> Result<Response> {
     let Started { result, inputs, write } = request.prepare(Purpose::Inputs, start).await?;
     let result = result.await?;

@@ -16,7 +16,8 @@ use crate::error::Error;
 use crate::guard::{self, Guard};
 use crate::service::Service;
 use crate::{
-    Options, anthropic, body, infill, metrics, ollama, openai, openapi, page, rerank, tokenizer,
+    Options, anthropic, body, infill, metrics, ollama, openai, openapi, page, props, rerank,
+    tokenizer,
 };
 
 pub const HEALTH: &str = "/health";
@@ -28,6 +29,7 @@ pub fn all(service: Arc<Service>, options: &Options) -> Router {
         .route(HEALTH, get(health))
         .route(METRICS, get(metrics::report))
         .route("/version", get(version))
+        .route("/props", get(props::report))
         .route("/openapi.json", get(openapi::serve))
         .merge(page::routes())
         .merge(openai::routes())

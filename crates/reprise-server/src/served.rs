@@ -1,7 +1,7 @@
 //! A model as one request sees it, and the way from there to a stream of events.
 
-use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 use futures_util::future::BoxFuture;
@@ -20,6 +20,9 @@ use crate::scope::Scope;
 use crate::service::Service;
 use crate::token_names::TokenNames;
 
+/// A stored response holds its pictures' files until it ends, so those take places in the queue too.
+const FILE_BYTES_PER_PLACE: usize = 8 << 20;
+
 pub struct Served {
     pub service: Arc<Service>,
     /// What a reply calls the model.
@@ -31,6 +34,9 @@ pub struct Served {
     /// Set once the client has left.
     is_abandoned: Arc<AtomicBool>,
     lease: Arc<Lease>,
+    /// Its turn to decode pictures, which ends when the request has been prepared.
+    decoding: OnceLock<OwnedSemaphorePermit>,
+    picture_places: OnceLock<Arc<OwnedSemaphorePermit>>,
 }
 
 /// Prompts that the engine has accepted. Dropping the events cancels them.
@@ -52,7 +58,7 @@ pub struct Chatting {
 struct Watch {
     timer: Timer,
     record: Arc<Record>,
-    _held: (Arc<Lease>, OwnedSemaphorePermit),
+    _held: (Arc<Lease>, OwnedSemaphorePermit, Option<Arc<OwnedSemaphorePermit>>),
 }
 
 impl Watch {
@@ -89,6 +95,8 @@ impl Served {
             tokenizer: tokenizer.cancel_on(Arc::clone(is_abandoned)),
             is_abandoned: Arc::clone(is_abandoned),
             lease: Arc::new(lease),
+            decoding: OnceLock::new(),
+            picture_places: OnceLock::new(),
         }
     }
 
@@ -98,6 +106,10 @@ impl Served {
 
     pub fn defaults(&self) -> &Defaults {
         &self.lease.defaults
+    }
+
+    pub fn sees(&self) -> bool {
+        self.engine().model().info().vision_encoder.is_some()
     }
 
     pub fn is_abandoned(&self) -> bool {
@@ -135,10 +147,45 @@ impl Served {
         }
     }
 
+    /// Takes what a chat needs for so many pictures of so many bytes in all. It does not wait for the turn to decode
+    /// them, since that would keep a thread from requests without pictures.
+    pub fn admit_pictures(&self, count: usize, bytes: usize) -> Result<()> {
+        let decoded = if self.sees() { count } else { 0 };
+        let places = self.service.reserve_pictures(decoded + bytes / FILE_BYTES_PER_PLACE)?;
+        if decoded > 0 && self.decoding.get().is_none() {
+            let turn = Arc::clone(&self.service.decoding).try_acquire_owned();
+            _ = self.decoding.set(turn.map_err(|_| Error::NoTurn)?);
+        }
+        _ = self.picture_places.set(Arc::new(places));
+        Ok(())
+    }
+
+    /// For a request that [`admit_pictures`](Self::admit_pictures) has found no turn for.
+    pub async fn wait_to_decode(&mut self) {
+        if let Ok(turn) = Arc::clone(&self.service.decoding).acquire_owned().await {
+            self.decoding = turn.into();
+        }
+    }
+
     /// A chat's tokens, however many they are. It gives up once the client has left.
-    pub fn encode_chat(&self, mut request: ChatRequest) -> Result<Vec<u32>> {
+    pub fn encode_chat(&self, request: &mut ChatRequest) -> Result<Vec<u32>> {
         request.cancel = Arc::clone(&self.is_abandoned);
-        Ok(self.engine().model().encode_chat(&request)?)
+        self.engine().model().encode_chat(request).map_err(|error| self.chat_error(error))
+    }
+
+    /// The same as text.
+    pub fn render_chat(&self, request: &mut ChatRequest) -> Result<String> {
+        request.cancel = Arc::clone(&self.is_abandoned);
+        self.engine().model().render_chat(request).map_err(|error| self.chat_error(error))
+    }
+
+    fn chat_error(&self, error: reprise::Error) -> Error {
+        match error {
+            reprise::Error::Picture { picture, problem, .. } if !self.sees() => {
+                Error::Blind { picture, problem }
+            }
+            other => other.into(),
+        }
     }
 
     /// Queues `request` once for each of the prompts, in place of its own: all of them, or none.
@@ -171,13 +218,12 @@ impl Served {
         Ok(Submitted { seeds, events: events.boxed() })
     }
 
-    pub fn chat(&self, request: &ChatRequest) -> Result<Chatting> {
+    pub fn chat(&self, mut request: ChatRequest) -> Result<Chatting> {
         let places = self.service.reserve(request.choices)?;
-        let mut request = request.clone();
         request.cancel = Arc::clone(&self.is_abandoned);
         (request.scope, request.adapter) = (self.scope.0, self.adapter.clone());
         self.cap(&mut request.options);
-        let mut reply = self.engine().chat(&request)?;
+        let mut reply = self.engine().chat(&request).map_err(|error| self.chat_error(error))?;
         let (seed, prompt) = (reply.seed(), reply.prompt().to_vec());
         let (length, mut watch) = (prompt.len(), self.watch(request.choices, places));
         let events = stream::poll_fn(move |cx| reply.poll_next(cx).map_err(Error::from));
@@ -221,6 +267,10 @@ impl Served {
 
     fn watch(&self, choices: usize, places: OwnedSemaphorePermit) -> Watch {
         let (timer, record) = (self.service.metrics.timer(choices), Arc::clone(&self.record));
-        Watch { timer, record, _held: (Arc::clone(&self.lease), places) }
+        Watch {
+            timer,
+            record,
+            _held: (Arc::clone(&self.lease), places, self.picture_places.get().cloned()),
+        }
     }
 }

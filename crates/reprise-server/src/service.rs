@@ -1,4 +1,4 @@
-//! What all requests share: the models, the queue, and the turns that large bodies take.
+//! What all requests share: the models, the queue, and the turns that large bodies and pictures take.
 
 use std::collections::HashSet;
 use std::sync::atomic::{AtomicBool, Ordering};
@@ -14,14 +14,19 @@ use crate::models::Models;
 
 /// Choices that wait or run, in all requests together.
 const MAX_QUEUED: usize = 1024;
+/// The same for pictures, whose pixels are held that long. One chat may have 500.
+const MAX_QUEUED_PICTURES: usize = 512;
 const MAX_WARNINGS: usize = 64;
 
 /// Large bodies that are prepared at a time, as prompts and to be counted.
 const LARGE_PROMPTS: usize = 2;
 const LARGE_COUNTS: usize = 1;
-/// Requests that are parsed and tokenised at a time, which bounds the memory for that. Large bodies and the
+/// Requests whose pictures are decoded at a time. The largest file takes 1.5 GiB, and the encoder is far slower anyway.
+/// Such a request may keep its turn as a large prompt, so this is fewer than those.
+const DECODING: usize = 1;
+/// Requests that are parsed and tokenised at a time, which bounds the memory for that. Large bodies, pictures and the
 /// look at models' files leave some of these threads to the others.
-pub const PREPARING_THREADS: usize = LARGE_PROMPTS + LARGE_COUNTS + 4;
+pub const PREPARING_THREADS: usize = LARGE_PROMPTS + LARGE_COUNTS + DECODING + 4;
 
 pub struct Service {
     pub models: Models,
@@ -30,8 +35,10 @@ pub struct Service {
     pub large_prompts: Arc<Semaphore>,
     /// Counting can take seconds, so such requests wait apart from prompts.
     pub large_counts: Arc<Semaphore>,
+    pub decoding: Arc<Semaphore>,
     is_draining: AtomicBool,
     queue: Arc<Semaphore>,
+    picture_queue: Arc<Semaphore>,
     warned_fields: Mutex<HashSet<String>>,
 }
 
@@ -43,8 +50,10 @@ impl Service {
             metrics: Arc::default(),
             large_prompts: Arc::new(Semaphore::new(LARGE_PROMPTS)),
             large_counts: Arc::new(Semaphore::new(LARGE_COUNTS)),
+            decoding: Arc::new(Semaphore::new(DECODING)),
             is_draining: AtomicBool::new(false),
             queue: Arc::new(Semaphore::new(MAX_QUEUED)),
+            picture_queue: Arc::new(Semaphore::new(MAX_QUEUED_PICTURES)),
             warned_fields: Mutex::default(),
         }
     }
@@ -72,6 +81,13 @@ impl Service {
         let places = choices.try_into().unwrap_or(u32::MAX);
         let permit = Arc::clone(&self.queue).try_acquire_many_owned(places);
         permit.map_err(|_| Error::QueueFull { limit: MAX_QUEUED })
+    }
+
+    /// Takes places in the queue of pictures. A request that is alone always gets them.
+    pub fn reserve_pictures(&self, places: usize) -> Result<OwnedSemaphorePermit> {
+        let places = places.min(MAX_QUEUED_PICTURES) as u32;
+        let permit = Arc::clone(&self.picture_queue).try_acquire_many_owned(places);
+        permit.map_err(|_| Error::PicturesFull { limit: MAX_QUEUED_PICTURES })
     }
 
     pub fn warn_once(&self, unknown_fields: impl Iterator<Item = String>) {

@@ -7,7 +7,6 @@ use axum::extract::State;
 use axum::http::{StatusCode, Uri};
 use axum::response::Response;
 use axum::routing::{MethodRouter, get, post};
-use percent_encoding::percent_decode_str;
 use reprise::Tokenizer;
 use serde::Serialize;
 use serde::de::IgnoredAny;
@@ -50,7 +49,7 @@ fn tokenize(served: &Served, fields: &mut Fields<'_>) -> Result<String> {
     }
     let tokenizer = served.tokenizer();
     let tokens = match fields.peek::<IgnoredAny>("messages")? {
-        Some(_) => served.encode_chat(openai::chat::read(served, fields)?)?,
+        Some(_) => served.encode_chat(&mut openai::chat::read(served, fields)?)?,
         None => encode_text(tokenizer, fields)?,
     };
     let (count, max_model_len) = (tokens.len(), served.engine().limit());
@@ -121,16 +120,12 @@ fn check_spelt(field: &'static str, count: usize) -> Result<()> {
 }
 
 fn apply_template(served: &Served, fields: &mut Fields<'_>) -> Result<String> {
-    let prompt = served.engine().model().render_chat(&openai::chat::read(served, fields)?)?;
+    let prompt = served.render_chat(&mut openai::chat::read(served, fields)?)?;
     Ok(json!({ "prompt": prompt }).to_string())
 }
 
-/// A GET has no body, so it names its model in the query.
 async fn info(State(service): State<Arc<Service>>, uri: Uri) -> Result<Response, Failure> {
-    let name =
-        uri.query().and_then(|query| query.split('&').find_map(|it| it.strip_prefix("model=")));
-    let name = name.map(|name| percent_decode_str(name).decode_utf8_lossy());
-    let named = service.models.find(name.as_deref()).await?;
+    let named = service.models.find_in_query(&uri).await?;
     let lease = service.models.residency.lease(&named.offer).await?;
     let tokenizer = lease.engine.model().tokenizer();
     let tokens = tokenizer.encode("a").map_err(Error::from)?;

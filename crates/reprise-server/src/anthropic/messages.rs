@@ -4,7 +4,7 @@ use serde::Deserialize;
 use serde_json::Value;
 
 use super::reply::SIGNATURE;
-use crate::chat::{Blank, Content, Origin, Part, Role, Text, Transcript, UnknownFields};
+use crate::chat::{Blank, Content, Origin, Part, Picture, Role, Text, Transcript, UnknownFields};
 use crate::error::Result;
 
 #[derive(Deserialize)]
@@ -21,7 +21,7 @@ enum Block {
     Text {
         text: String,
     },
-    Image,
+    Image(Picture),
     Document {
         source: Value,
         title: Option<String>,
@@ -80,38 +80,36 @@ impl Blank for Block {
     }
 }
 
-impl From<Block> for Part {
+impl From<Block> for Text {
     fn from(block: Block) -> Self {
         match block {
             Block::Text { text } | Block::ToolReference { tool_name: text } => text.into(),
             Block::Compaction { content } => content.unwrap_or_default().into(),
-            Block::Image => Self::Image,
-            Block::Document { source, title, context } => {
-                let text = match source["type"].as_str() {
-                    Some("text") => text_of(&source["data"]),
-                    Some("content") => text_of(&source["content"]),
-                    _ => None,
+            Block::Image(picture) => picture.into(),
+            Block::Document { mut source, title, context } => {
+                let content = match source["type"].as_str() {
+                    Some("text") => source["data"].take(),
+                    Some("content") => source["content"].take(),
+                    _ => Value::Null,
                 };
-                let heading = title.into_iter().chain(context);
-                text.map_or(Self::Other, |text| {
-                    Vec::from_iter(heading.chain([text])).join("\n").into()
-                })
+                with_heading([title, context], content)
             }
             Block::SearchResult { title, source, content } => {
-                let source = source.map(|source| source + "\n").unwrap_or_default();
-                text_of(&content)
-                    .map_or(Self::Other, |text| format!("{title}\n{source}{text}").into())
+                with_heading([Some(title), source], content)
             }
-            _ => Self::Other,
+            _ => Part::Other.into(),
         }
     }
 }
 
-/// A string, or blocks of which some are text. The others become placeholders.
-fn text_of(content: &Value) -> Option<String> {
-    let parts = Content::<Part>::deserialize(content).ok()?;
-    let has_text = parts.0.iter().any(|part| matches!(part, Part::Text { .. }));
-    (has_text || parts.0.is_empty()).then(|| Text::from(Some(parts)).string)
+/// `content` is a string or blocks. If some are text, a model can do without those that it cannot read.
+fn with_heading(heading: [Option<String>; 2], content: Value) -> Text {
+    let Ok(Content(parts)) = Content::<Part>::deserialize(content) else {
+        return Part::Other.into();
+    };
+    let has_text = parts.iter().any(|part| matches!(part, Part::Text { .. }));
+    let text = Text::from_iter(heading.into_iter().flatten().map(Part::from).chain(parts));
+    if has_text { text.optional() } else { text }
 }
 
 /// Takes out of a hosted tool's result what is encrypted, and the bytes of files.
@@ -131,10 +129,10 @@ pub fn transcript(messages: Vec<Message>) -> Result<Transcript> {
     let mut transcript = Transcript::default();
     for (index, Message { role, content, unknown }) in messages.into_iter().enumerate() {
         unknown.refuse_text(role, content.as_ref(), ("messages", index))?;
-        transcript.origin = Origin::Item("messages", index);
         // Each question is a turn of its own, so that an image in an earlier one counts as history.
         let mut is_new = role != Role::Assistant;
-        for block in content.into_iter().flat_map(|content| content.0) {
+        for (place, block) in content.into_iter().flat_map(|content| content.0).enumerate() {
+            transcript.origin = Origin::Item("messages", index);
             match block {
                 Block::Thinking { thinking, signature } => {
                     let hidden = signature.as_ref().and_then(|text| text.strip_prefix(SIGNATURE));
@@ -149,12 +147,13 @@ pub fn transcript(messages: Vec<Message>) -> Result<Transcript> {
                 Block::ToolResult { tool_use_id, content, is_error } => {
                     let mut text = Text::default();
                     if is_error == Some(true) {
-                        text.push(String::from("The tool failed:").into());
+                        text.push(String::from("The tool failed:"));
                     }
-                    content
-                        .into_iter()
-                        .flat_map(|list| list.0)
-                        .for_each(|part| text.push(part.into()));
+                    text.push(content);
+                    // Pictures are counted within a turn, and a message may hold several results.
+                    if text.pictures().next().is_some() {
+                        transcript.origin = Origin::Block(index, place);
+                    }
                     transcript.say(Role::Tool, text).call_id = Some(tool_use_id);
                 }
                 Block::HostedResult { tool_use_id, mut content } => {
@@ -165,7 +164,7 @@ pub fn transcript(messages: Vec<Message>) -> Result<Transcript> {
                     if std::mem::take(&mut is_new) {
                         transcript.say(role, Text::default());
                     }
-                    transcript.resume(role).text.push(part.into());
+                    transcript.resume(role).text.push(part);
                 }
             }
         }

@@ -31,14 +31,14 @@ async fn create(request: Incoming) -> Result<Response, Failure> {
         let is_streamed = fields.take("stream")?.unwrap_or(false);
         let wording = MessageWording::new(request::hides_thinking(fields)?);
         let request = request::read(served, fields)?;
-        Ok(Delivery::new(RunningChat::start(served, fields, &request)?, wording, is_streamed))
+        Ok(Delivery::new(RunningChat::start(served, fields, request)?, wording, is_streamed))
     });
     Ok(delivery.await?.respond().await?)
 }
 
 async fn count_tokens(request: Incoming) -> Result<Response, Failure> {
     let count = request.prepare(Purpose::Count, |served, fields| {
-        Ok(served.encode_chat(request::read(served, fields)?)?.len())
+        Ok(served.encode_chat(&mut request::read(served, fields)?)?.len())
     });
     Ok(body::json(StatusCode::OK, json!({ "input_tokens": count.await? }).to_string()))
 }

@@ -46,7 +46,7 @@ pub fn read(served: &Served, fields: &mut Fields<'_>) -> Result<ChatRequest> {
     fields.refuse(UNSUPPORTED)?;
     let mut transcript = messages::transcript(fields.require("messages")?)?;
     transcript.instruct("system", fields.take::<Content>("system")?.into());
-    let mut request = chat::read(served, fields, transcript.into_request("messages")?)?;
+    let mut request = chat::read(served, fields, transcript.into_request(served, "messages")?)?;
     let stops: Vec<String> = fields.take("stop_sequences")?.unwrap_or_default();
     request.options.stop.extend(stops.into_iter().filter(|stop| !stop.is_empty()));
 

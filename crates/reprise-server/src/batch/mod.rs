@@ -20,6 +20,7 @@ use serde_json::{Value, json};
 
 use self::results::Results;
 use self::task::{Call, Task};
+use crate::body::Bodies;
 use crate::service::Service;
 use crate::{Options, receipt, routes, server};
 
@@ -70,8 +71,10 @@ impl Batch {
         let Self { mut pending, mut results, mut tally } = self;
         // Lines that are no request fail first, so that the last result for a custom_id is its answer.
         pending.sort_by_key(|task| task.call.is_ok());
-        let routes =
-            routes::all(Arc::new(Service::new(options.only(Arc::new(engine)), options)), options);
+        let mut service = Service::new(options.only(Arc::new(engine)), options);
+        // No client is slow here, but a large body may wait long for those before it.
+        service.bodies = Bodies::new(Duration::MAX);
+        let routes = routes::all(Arc::new(service), options);
         let running = Cell::new(0);
         let lines = stream::iter(pending).map(|task| answer(task, &routes, &running));
         server::runtime()?.block_on(async {

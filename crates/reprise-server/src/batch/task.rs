@@ -2,6 +2,7 @@
 
 use std::collections::HashMap;
 
+use axum::body::Bytes;
 use ring::digest::{SHA256, digest};
 use serde_json::Value;
 
@@ -23,7 +24,7 @@ pub struct Task {
 
 pub struct Call {
     pub route: &'static str,
-    pub body: String,
+    pub body: Bytes,
 }
 
 pub fn read(input: &[u8], model: &str) -> Vec<Task> {
@@ -45,10 +46,12 @@ pub fn read(input: &[u8], model: &str) -> Vec<Task> {
             }
         });
         let identity = match &call {
-            Ok(Call { route, body }) => format!("{model}\n{custom_id}\n{route}\n{body}"),
-            Err(_) => line.to_string(),
+            Ok(Call { route, body }) => {
+                [format!("{model}\n{custom_id}\n{route}\n").as_bytes(), body].concat()
+            }
+            Err(_) => line.to_string().into(),
         };
-        let hash = digest(&SHA256, identity.as_bytes());
+        let hash = digest(&SHA256, &identity);
         let digits: String = hash.as_ref()[..16].iter().map(|byte| format!("{byte:02x}")).collect();
         tasks.push(Task { id: format!("{ID_PREFIX}{digits}"), line, custom_id, call });
     }
@@ -78,5 +81,5 @@ fn call(request: &Value) -> Result<Call, String> {
     let route = route.ok_or_else(|| format!("url must be one of {}", ROUTES.join(", ")))?;
     require(body.is_object(), "body must be an object with the request's fields")?;
     require(body["stream"] != true, "a batch cannot stream; remove stream from the body")?;
-    Ok(Call { route, body: body.to_string() })
+    Ok(Call { route, body: body.to_string().into() })
 }

@@ -9,7 +9,7 @@ use serde::de::{self, SeqAccess, Visitor};
 use serde::{Deserialize, Deserializer};
 use serde_json::{Map, Value};
 
-use super::Role;
+use super::{Picture, Role};
 use crate::error::{Error, Result};
 
 /// A list, or a string that stands for one item.
@@ -49,65 +49,16 @@ pub enum Part {
         text: String,
     },
     #[serde(alias = "image_url", alias = "input_image")]
-    Image,
+    Image(Picture),
     /// Codex's agents put what they tell each other here. Only OpenAI's own models encrypt it.
     EncryptedContent { encrypted_content: String },
     #[serde(other)]
     Other,
 }
 
-/// How OpenAI's encrypted texts begin: they are Fernet tokens.
-const CIPHER_PREFIX: &str = "gAAAAA";
-
 impl From<String> for Part {
     fn from(text: String) -> Self {
         Self::Text { text }
-    }
-}
-
-/// Parts as one text, with a placeholder for each that the model cannot read.
-#[derive(Clone, Default)]
-pub struct Text {
-    pub string: String,
-    /// What the first placeholder stands for.
-    pub unreadable: Option<&'static str>,
-}
-
-impl Text {
-    pub fn push(&mut self, part: Part) {
-        let mut placeholder = |what| {
-            self.unreadable.get_or_insert(what);
-            format!("[{what} was left out: this model reads only text]")
-        };
-        let text = match part {
-            Part::Text { text } => text,
-            Part::EncryptedContent { encrypted_content: text }
-                if text.starts_with(CIPHER_PREFIX) =>
-            {
-                placeholder("encrypted content")
-            }
-            Part::EncryptedContent { encrypted_content: text } => text,
-            Part::Image => placeholder("an image"),
-            Part::Other => placeholder("an attachment"),
-        };
-        if !self.string.is_empty() && !text.is_empty() {
-            self.string.push('\n');
-        }
-        self.string.push_str(&text);
-    }
-}
-
-impl From<Option<Content>> for Text {
-    fn from(content: Option<Content>) -> Self {
-        let mut text = Self::default();
-        content.into_iter().flat_map(|content| content.0).for_each(|part| text.push(part));
-        text
-    }
-}
-
-impl From<String> for Text {
-    fn from(string: String) -> Self {
-        Self { string, unreadable: None }
     }
 }
 
@@ -129,6 +80,11 @@ impl UnknownFields {
             return refuse(
                 "has `tool_calls`; send them in this route's own form, or use /v1/chat/completions"
                     .into(),
+            );
+        }
+        if role != Role::Assistant && self.0.get("images").is_some_and(has_text) {
+            return refuse(
+                "has `images`; send them as parts of its content, or use /api/chat".into(),
             );
         }
         let is_blank = content.is_none_or(|content| content.0.iter().all(T::is_blank));

@@ -3,13 +3,17 @@
 
 mod content;
 mod delivery;
+mod picture;
 mod request;
 mod running;
+mod text;
 pub mod tools;
 mod transcript;
 
-pub use self::content::{Blank, Content, Part, Text, UnknownFields};
+pub use self::content::{Blank, Content, Part, UnknownFields};
 pub use self::delivery::{Delivery, Wording};
+pub use self::picture::Picture;
 pub use self::request::read;
 pub use self::running::{RunningChat, Step};
+pub use self::text::Text;
 pub use self::transcript::{Origin, Role, Transcript};

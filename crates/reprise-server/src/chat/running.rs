@@ -32,12 +32,12 @@ pub enum Step {
 }
 
 impl RunningChat {
-    pub fn start(served: &Served, fields: &mut Fields<'_>, request: &ChatRequest) -> Result<Self> {
+    pub fn start(served: &Served, fields: &mut Fields<'_>, request: ChatRequest) -> Result<Self> {
         Self::of_chat(served, request, fields.take("return_token_ids")?.unwrap_or(false))
     }
 
     /// With `has_ids` it keeps the prompt's tokens.
-    pub fn of_chat(served: &Served, request: &ChatRequest, has_ids: bool) -> Result<Self> {
+    pub fn of_chat(served: &Served, request: ChatRequest, has_ids: bool) -> Result<Self> {
         // The clock starts before the prompt is encoded, since the client waits for that too.
         let mut chat = Self::new(served, request.choices);
         let chatting = served.chat(request)?;

@@ -6,8 +6,11 @@ use reprise::{ChatRequest, Message};
 use serde::Deserialize;
 use serde_json::{Value, json};
 
-use super::{Part, Text};
+use super::Picture;
+use super::text::{Text, readable};
+use crate::body::MAX_TEXT_BYTES;
 use crate::error::{Error, Result};
+use crate::served::Served;
 
 const MAX_MESSAGES: usize = 10_000;
 /// Claude Code opens its system text with such a line. It changes each time, and would defeat the cache.
@@ -39,6 +42,8 @@ pub enum Origin {
     Field(&'static str),
     /// A list, and an index in it.
     Item(&'static str, usize),
+    /// One of Anthropic's messages, and a block of its content.
+    Block(usize, usize),
 }
 
 impl fmt::Display for Origin {
@@ -47,6 +52,7 @@ impl fmt::Display for Origin {
             Self::Stored => f.write_str("a message behind previous_response_id"),
             Self::Field(name) => f.write_str(name),
             Self::Item(list, index) => write!(f, "{list}[{index}]"),
+            Self::Block(message, block) => write!(f, "messages[{message}].content[{block}]"),
         }
     }
 }
@@ -102,12 +108,12 @@ impl Transcript {
     /// Makes one system message of these instructions and those that the conversation opens with.
     pub fn instruct(&mut self, field: &'static str, mut text: Text) {
         let leading = self.turns.iter().take_while(|turn| turn.role == Role::System).count();
-        let mut origins = Vec::from_iter((!text.string.is_empty()).then_some(Origin::Field(field)));
+        let mut origins = Vec::from_iter((!text.is_empty()).then_some(Origin::Field(field)));
         for turn in self.turns.drain(..leading) {
             origins.extend(turn.origins);
-            text.push(turn.text.string.into());
+            text.push(turn.text);
         }
-        if !text.string.is_empty() {
+        if !text.is_empty() {
             self.say(Role::System, text).origins = [origins[0], origins[origins.len() - 1]];
             self.turns.rotate_right(1);
         }
@@ -121,55 +127,59 @@ impl Transcript {
 
     /// About the memory that it takes.
     pub fn bytes(&self) -> usize {
-        let optional = |text: &Option<String>| text.as_ref().map_or(0, String::len);
-        let call = |call: &Call| {
-            size_of::<Call>() + optional(&call.id) + call.name.len() + call.arguments.len()
-        };
         let turn = |turn: &Turn| {
-            let texts = turn.text.string.len() + turn.reasoning.string.len();
-            let names = optional(&turn.name) + optional(&turn.call_id);
-            size_of::<Turn>() + texts + names + turn.calls.iter().map(call).sum::<usize>()
+            let records = size_of::<Turn>() + size_of_val(&turn.calls[..]);
+            records + turn.word_bytes() + turn.text.other_bytes() + turn.reasoning.other_bytes()
         };
         self.turns.iter().map(turn).sum()
     }
 
     /// `field` is what the protocol calls the conversation.
-    pub fn into_request(mut self, field: &'static str) -> Result<ChatRequest> {
+    pub fn into_request(mut self, served: &Served, field: &'static str) -> Result<ChatRequest> {
         self.drop_billing_header();
         if !(1..=MAX_MESSAGES).contains(&self.turns.len()) {
             return Err(Error::invalid(field, format!("must have 1 to {MAX_MESSAGES} messages")));
+        }
+        // The look at the body may have taken a document or a call's argument for a picture.
+        if self.turns.iter().map(Turn::word_bytes).sum::<usize>() > MAX_TEXT_BYTES {
+            return Err(Error::BodyTooLarge);
         }
         // What has been answered is history. A last turn of the assistant's is yet to be continued.
         let is_continued = self.turns.last().is_some_and(|turn| turn.role == Role::Assistant);
         let newest_first = self.turns.iter().rev().skip(is_continued.into());
         let mut unanswered = newest_first.take_while(|turn| turn.role != Role::Assistant);
         let question = unanswered.find(|turn| turn.role == Role::User);
-        if let Some(what) = question.and_then(|turn| turn.text.unreadable) {
-            let problem = format!("ends with {what}, but this model reads only text; remove it");
+        let sees = served.sees();
+        if let Some(what) = question.and_then(|turn| turn.text.unreadable()) {
+            let problem =
+                format!("ends with {what}, but this model reads {}; remove it", readable(sees));
             return Err(Error::invalid(field, problem));
         }
-        let origins = self.turns.iter().map(Turn::origin).collect();
-        let mut request = ChatRequest::new(self.turns.into_iter().map(Turn::into_message));
+        let pictures = || self.turns.iter().flat_map(|turn| turn.text.pictures());
+        Picture::check_count(field, pictures().count())?;
+        served.admit_pictures(pictures().count(), pictures().map(Picture::bytes).sum())?;
+
+        let origins: Vec<_> = self.turns.iter().map(Turn::origin).collect();
+        let turns = self.turns.into_iter().zip(&origins);
+        let messages = turns.map(|(turn, origin)| turn.into_message(sees, origin));
+        let mut request = ChatRequest::new(messages.collect::<Result<Vec<_>>>()?);
         request.origins = origins;
         Ok(request)
     }
 
     fn drop_billing_header(&mut self) {
         if let Some(Turn { role: Role::System, text, .. }) = self.turns.first_mut()
-            && text.string.starts_with(BILLING_HEADER)
+            && text.drop_line(BILLING_HEADER)
+            && text.is_empty()
         {
-            let rest = text.string.split_once('\n').map_or("", |(_, rest)| rest);
-            text.string = rest.trim_start_matches('\n').into();
-            if text.string.is_empty() {
-                self.turns.remove(0);
-            }
+            self.turns.remove(0);
         }
     }
 }
 
 impl Turn {
-    pub fn reason(&mut self, text: String) {
-        self.reasoning.push(Part::from(text));
+    pub fn reason(&mut self, text: impl Into<Text>) {
+        self.reasoning.push(text);
     }
 
     /// The arguments are JSON, or its text.
@@ -181,12 +191,20 @@ impl Turn {
         self.calls.push(Call { id, name, arguments });
     }
 
+    fn word_bytes(&self) -> usize {
+        let optional = |text: &Option<String>| text.as_ref().map_or(0, String::len);
+        let call = |call: &Call| optional(&call.id) + call.name.len() + call.arguments.len();
+        let texts = self.text.word_bytes() + self.reasoning.word_bytes();
+        let names = optional(&self.name) + optional(&self.call_id);
+        texts + names + self.calls.iter().map(call).sum::<usize>()
+    }
+
     fn origin(&self) -> String {
         let [first, last] = self.origins;
         if first == last { first.to_string() } else { format!("{first} to {last}") }
     }
 
-    fn into_message(self) -> Message {
+    fn into_message(self, sees: bool, origin: &str) -> Result<Message> {
         let role = match self.role {
             Role::System => "system",
             Role::User => "user",
@@ -198,7 +216,7 @@ impl Turn {
             json!({ "id": id, "type": "function", "function": function })
         };
         let calls: Vec<_> = self.calls.into_iter().map(call).collect();
-        let reasoning = Some(self.reasoning.string).filter(|text| !text.is_empty());
+        let reasoning = Some(self.reasoning.into_string(sees)).filter(|text| !text.is_empty());
         let fields = [
             ("name", self.name.map(Value::from)),
             ("tool_call_id", self.call_id.map(Value::from)),
@@ -206,7 +224,8 @@ impl Turn {
             ("tool_calls", (!calls.is_empty()).then(|| calls.into())),
         ];
         let present = fields.into_iter().filter_map(|(name, value)| Some((name, value?)));
-        let message = Message::new(role, self.text.string);
-        present.fold(message, |message, (name, value)| message.with_field(name, value))
+        let message =
+            Message::new(role, "").with_field("content", self.text.into_content(sees, origin)?);
+        Ok(present.fold(message, |message, (name, value)| message.with_field(name, value)))
     }
 }

@@ -8,6 +8,9 @@ mod roster;
 use std::sync::{Arc, Mutex, Once, PoisonError};
 use std::time::Instant;
 
+use axum::http::Uri;
+use percent_encoding::percent_decode_str;
+
 pub use self::names::Named;
 use self::names::Names;
 pub use self::offer::{Cause, Defaults, Description, Library, Loaded, Offer, Source};
@@ -106,6 +109,13 @@ impl Models {
             }
             (None, None) => Err(names.unknown(wanted)),
         }
+    }
+
+    /// The same for a GET, which has no body.
+    pub(crate) async fn find_in_query(&self, uri: &Uri) -> Result<Named> {
+        let name =
+            uri.query().and_then(|query| query.split('&').find_map(|it| it.strip_prefix("model=")));
+        self.find(name.map(|name| percent_decode_str(name).decode_utf8_lossy()).as_deref()).await
     }
 
     /// The same for a request that changes files, whose name must leave no doubt.

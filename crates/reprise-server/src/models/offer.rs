@@ -182,6 +182,11 @@ impl Description {
         Self { bytes, info, context, defaults, template, reasons, infills, licence, modified }
     }
 
+    /// Whether its chats may have pictures.
+    pub(crate) fn sees(&self) -> bool {
+        self.template.is_some() && self.info.vision_encoder.is_some()
+    }
+
     /// What the model is mainly for.
     pub fn task(&self) -> &'static str {
         match &self.info {

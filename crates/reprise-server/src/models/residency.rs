@@ -171,7 +171,8 @@ impl Residency {
 
 fn summary(Loaded { engine, .. }: &Loaded) -> String {
     let (device, cache) = (&engine.model().info().device, Size(engine.stats().cache_size as f64));
-    format!("{device}; context {}; cache {cache}", engine.limit())
+    let sight = if engine.model().info().vision_encoder.is_some() { "; sees pictures" } else { "" };
+    format!("{device}; context {}; cache {cache}{sight}", engine.limit())
 }
 
 fn add_counters(sum: &mut Stats, more: Stats) {
@@ -179,6 +180,7 @@ fn add_counters(sum: &mut Stats, more: Stats) {
     sum.cached_tokens += more.cached_tokens;
     sum.generated_tokens += more.generated_tokens;
     sum.computed_tokens += more.computed_tokens;
+    sum.encoded_tokens += more.encoded_tokens;
 }
 
 impl Shared {

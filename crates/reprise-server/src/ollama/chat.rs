@@ -3,13 +3,12 @@
 use axum::response::Response;
 use reprise::{Tool, ToolChoice};
 use serde::Deserialize;
-use serde::de::IgnoredAny;
 
 use super::Failure;
 use super::reply::Route;
 use super::request::{self, Settings};
 use crate::chat::tools::{self, Call, Function};
-use crate::chat::{Content, Origin, Part, Role, RunningChat, Transcript, UnknownFields};
+use crate::chat::{Content, Origin, Picture, Role, RunningChat, Text, Transcript, UnknownFields};
 use crate::error::Result;
 use crate::fields::{self, Fields};
 use crate::incoming::Incoming;
@@ -20,7 +19,7 @@ struct Message {
     role: String,
     content: Option<Content>,
     thinking: Option<String>,
-    images: Option<Vec<IgnoredAny>>,
+    images: Option<Vec<String>>,
     tool_calls: Option<Vec<Call>>,
     tool_name: Option<String>,
     tool_call_id: Option<String>,
@@ -38,7 +37,7 @@ pub async fn answer(request: Incoming) -> Result<Response, Failure> {
 }
 
 fn start(served: &Served, fields: &mut Fields<'_>, settings: Settings) -> Result<RunningChat> {
-    let mut request = transcript(fields.require("messages")?)?.into_request("messages")?;
+    let mut request = transcript(fields.require("messages")?)?.into_request(served, "messages")?;
     let definitions: Vec<Definition> = fields.take("tools")?.unwrap_or_default();
     let offered = definitions.into_iter().map(|tool| Tool::from(tool.function)).collect();
     tools::offer(&mut request, offered, ToolChoice::Auto)?;
@@ -46,14 +45,19 @@ fn start(served: &Served, fields: &mut Fields<'_>, settings: Settings) -> Result
 }
 
 fn transcript(messages: Vec<Message>) -> Result<Transcript> {
+    Picture::check_count(
+        "messages",
+        messages.iter().flat_map(|it| &it.images).map(Vec::len).sum(),
+    )?;
     let mut transcript = Transcript::default();
     let given = |text: Option<String>| text.filter(|text| !text.is_empty());
     for (index, message) in messages.into_iter().enumerate() {
         let role: Role = fields::convert("messages", message.role.to_lowercase().into())?;
         message.unknown.refuse_text(role, message.content.as_ref(), ("messages", index))?;
         transcript.origin = Origin::Item("messages", index);
-        let turn = transcript.say(role, message.content);
-        message.images.iter().flatten().for_each(|_| turn.text.push(Part::Image));
+        let pictures = message.images.into_iter().flatten().map(Picture::from);
+        let turn = transcript.say(role, Text::from_iter(pictures));
+        turn.text.push(message.content);
         (turn.name, turn.call_id) = (given(message.tool_name), given(message.tool_call_id));
         turn.reason(message.thinking.unwrap_or_default());
         for Call { id, function } in message.tool_calls.into_iter().flatten() {

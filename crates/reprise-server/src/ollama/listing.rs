@@ -113,6 +113,7 @@ fn details(Description { info, .. }: &Description) -> Value {
 fn capabilities(description: &Description) -> Vec<&'static str> {
     let all = [
         ("completion", matches!(description.task(), "chat" | "complete")),
+        ("vision", description.sees()),
         // A model with no form of its own for calls is taught one.
         ("tools", description.task() == "chat"),
         ("thinking", description.reasons),

@@ -47,11 +47,14 @@ pub async fn answer(
     start: fn(&Served, &mut Fields<'_>, Settings) -> Result<RunningChat>,
 ) -> Result<Response> {
     let read = move |fields: &mut Fields<'_>| {
+        let mut lacks = |list| -> Result<bool> {
+            Ok(fields.take::<Vec<IgnoredAny>>(list)?.is_none_or(|all| all.is_empty()))
+        };
         let is_empty = match route {
-            Route::Chat => {
-                fields.take::<Vec<IgnoredAny>>("messages")?.is_none_or(|all| all.is_empty())
+            Route::Chat => lacks("messages")?,
+            Route::Generate => {
+                lacks("images")? && text(fields, "prompt")?.or(text(fields, "suffix")?).is_none()
             }
-            Route::Generate => text(fields, "prompt")?.or(text(fields, "suffix")?).is_none(),
         };
         Ok((text(fields, "model")?, keep_alive(fields)?, is_empty))
     };
@@ -64,10 +67,10 @@ pub async fn answer(
     }
     let apply = move |served: &Served| {
         time.inspect(|&time| served.keep_alive(time));
-        name.unwrap_or_else(|| served.name.clone())
+        name.clone().unwrap_or_else(|| served.name.clone())
     };
     if is_empty {
-        let name = request.prepare(Purpose::Prompt, |served, fields| {
+        let name = request.prepare(Purpose::Prompt, move |served, fields| {
             fields.skip_all();
             Ok(apply(served))
         });
@@ -139,11 +142,11 @@ impl Settings {
         served.add_system(&mut request);
         (request.thinking.enabled, request.thinking.effort) = (self.think, self.effort.take());
         if self.context.is_some() {
-            self.fit(served.encode_chat(request.clone())?.len())?;
+            self.fit(served.encode_chat(&mut request)?.len())?;
         }
         request.options = self.options;
         request.format = request.options.grammar.take();
-        RunningChat::of_chat(served, &request, has_ids)
+        RunningChat::of_chat(served, request, has_ids)
     }
 
     /// Starts the continuation of a prompt that no template has made. The `stop_tokens` end it too.

@@ -67,7 +67,9 @@ impl Failure {
                 (format!("{error} with \"truncate\": true"), Some("context_length_exceeded"))
             }
             Error::UnknownModel { .. } => (error.to_string(), Some("model_not_found")),
-            Error::QueueFull { .. } => (error.to_string(), Some("rate_limit_exceeded")),
+            Error::QueueFull { .. } | Error::PicturesFull { .. } => {
+                (error.to_string(), Some("rate_limit_exceeded"))
+            }
             Error::NotStored { field: "previous_response_id" } => {
                 (error.to_string(), Some("previous_response_not_found"))
             }

@@ -15,6 +15,7 @@ mod logprobs;
 mod messages;
 mod metrics;
 mod ollama;
+mod pictures;
 mod residency;
 mod responses;
 mod retrieval;

@@ -16,7 +16,7 @@ pub async fn complete(request: Incoming) -> Result<Response, Failure> {
         let streaming = Streaming::read(fields)?;
         let request = read(served, fields)?;
         let names = request.options.logprobs.map(|_| served.token_names());
-        let chat = RunningChat::start(served, fields, &request)?;
+        let chat = RunningChat::start(served, fields, request)?;
         Ok(Delivery::new(chat, CompletionWording::new(names, streaming.has_usage), streaming.is_on))
     });
     Ok(delivery.await?.respond().await?)

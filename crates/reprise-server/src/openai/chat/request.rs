@@ -6,7 +6,7 @@ use serde::Deserialize;
 use serde_json::Value;
 
 use crate::chat::tools::{self, Call, Function};
-use crate::chat::{self, Content, Origin, Role, Transcript, UnknownFields};
+use crate::chat::{self, Content, Origin, Role, Text, Transcript, UnknownFields};
 use crate::error::{Error, Result};
 use crate::fields::Fields;
 use crate::openai::{read_choices, tool_choice};
@@ -50,7 +50,8 @@ pub fn read(served: &Served, fields: &mut Fields<'_>) -> Result<ChatRequest> {
     if messages.iter().any(|message| message.function_call.is_some()) {
         return Err(Error::Unsupported { field: "function_call", remedy: "send tool_calls" });
     }
-    let mut request = chat::read(served, fields, transcript(messages)?.into_request("messages")?)?;
+    let mut request =
+        chat::read(served, fields, transcript(messages)?.into_request(served, "messages")?)?;
     request.choices = read_choices(fields)?;
     if let Some(verbosity) = fields.take::<String>("verbosity")? {
         request.variables.insert("verbosity".into(), verbosity.into());
@@ -86,7 +87,7 @@ fn transcript(messages: Vec<Message>) -> Result<Transcript> {
         message.unknown.refuse_text(message.role, message.content.as_ref(), ("messages", index))?;
         transcript.origin = Origin::Item("messages", index);
         let parts = message.content.into_iter().chain(message.refusal).flat_map(|list| list.0);
-        let turn = transcript.say(message.role, Some(Content(parts.collect())));
+        let turn = transcript.say(message.role, Text::from_iter(parts));
         (turn.name, turn.call_id) = (message.name, message.tool_call_id);
         let reasoning = message.reasoning_content.filter(|text| !text.is_empty());
         turn.reason(reasoning.or(message.reasoning).unwrap_or_default());

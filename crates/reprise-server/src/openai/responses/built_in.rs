@@ -52,10 +52,13 @@ pub fn as_function(item: Value) -> Vec<Item> {
     [call].into_iter().chain((!results.is_empty()).then(|| result(call_id, results))).collect()
 }
 
-fn result(call_id: Option<String>, fields: Map<String, Value>) -> Item {
-    let part = match fields.get("output") {
-        Some(Value::String(text)) if fields.len() == 1 => text.clone().into(),
-        Some(output) if output["type"] == "computer_screenshot" => Part::Image,
+fn result(call_id: Option<String>, mut fields: Map<String, Value>) -> Item {
+    let is_alone = fields.len() == 1;
+    let part = match fields.get_mut("output") {
+        Some(Value::String(text)) if is_alone => std::mem::take(text).into(),
+        Some(output) if output["type"] == "computer_screenshot" => {
+            Part::Image(output.take().into())
+        }
         _ => Value::Object(fields).to_string().into(),
     };
     Item::FunctionCallOutput {

@@ -10,6 +10,7 @@ use super::store::Store;
 use super::{built_in, item};
 use crate::chat::{Content, Origin, Part, Role, Text, Transcript, UnknownFields, tools};
 use crate::error::{Error, Result};
+use crate::fields;
 use crate::scope::Scope;
 
 /// Ids are short, so the size of a body does not bound what they stand for.
@@ -101,9 +102,8 @@ pub fn read(values: Vec<Value>, store: &Store, scope: Scope) -> Result<Vec<(Orig
             items.extend(calls.into_iter().map(|item| (origin, item)));
             continue;
         }
-        let item = serde_json::from_value(value).map_err(|cause| {
-            Error::invalid_item("input", index, format!("cannot be read: {cause}"))
-        })?;
+        let item = serde_json::from_value(value)
+            .map_err(|cause| Error::invalid_item("input", index, fields::unreadable(&cause)))?;
         check(&item, index)?;
         items.push((origin, item));
     }
@@ -153,7 +153,7 @@ pub fn append(transcript: &mut Transcript, items: Vec<(Origin, Item)>, catalog: 
         transcript.origin = origin;
         match item {
             Item::Message { role: Role::Assistant, content, .. } => {
-                transcript.resume(Role::Assistant).text.push(Text::from(content).string.into());
+                transcript.resume(Role::Assistant).text.push(content);
             }
             Item::Message { role, content, .. } => _ = transcript.say(role, content),
             Item::AgentMessage { author, recipient, mut content } => {
@@ -161,12 +161,12 @@ pub fn append(transcript: &mut Transcript, items: Vec<(Origin, Item)>, catalog: 
                     .0
                     .insert(0, Part::from(format!("[A message from {author} to {recipient}]")));
                 // As a placeholder, what cannot be read does not block the agent that it is sent to.
-                transcript.say(Role::User, Text::from(Some(content)).string);
+                transcript.say(Role::User, Text::from(Some(content)).optional());
             }
             Item::Reasoning { content, summary } => {
                 let text = Text::from(content.filter(|parts| !parts.0.is_empty()).or(summary));
-                if !text.string.is_empty() {
-                    transcript.resume(Role::Assistant).reason(text.string);
+                if !text.is_empty() {
+                    transcript.resume(Role::Assistant).reason(text);
                 }
             }
             Item::FunctionCall { call_id, name, namespace, arguments } => {

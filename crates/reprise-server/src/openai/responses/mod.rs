@@ -35,8 +35,9 @@ async fn create(
     Extension(store): Extension<Arc<Store>>,
     request: Incoming,
 ) -> Result<Response, Failure> {
-    let delivery = request
-        .prepare(Purpose::Prompt, move |served, fields| request::start(served, fields, store));
+    let delivery = request.prepare(Purpose::Prompt, move |served, fields| {
+        request::start(served, fields, Arc::clone(&store))
+    });
     Ok(delivery.await?.respond().await?)
 }
 

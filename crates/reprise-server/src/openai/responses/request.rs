@@ -64,7 +64,7 @@ pub fn start(
     let instructions: String = fields.take("instructions")?.unwrap_or_default();
     transcript.instruct("instructions", Text::from(instructions));
 
-    let mut request = chat::read(served, fields, transcript.into_request("input")?)?;
+    let mut request = chat::read(served, fields, transcript.into_request(served, "input")?)?;
     if let Some(effort) = updated_effort {
         request.thinking.enabled = Some(effort != "none");
         request.thinking.effort = Some(effort).filter(|effort| effort != "none");
@@ -75,7 +75,7 @@ pub fn start(
     read_output(fields, &mut request)?;
 
     let names = request.options.logprobs.map(|_| served.token_names());
-    let chat = match RunningChat::start(served, fields, &request) {
+    let chat = match RunningChat::start(served, fields, request) {
         // Agents look for this error in the stream, and then shorten their history.
         Err(error) if is_streamed && error.overflow().is_some() => {
             RunningChat::failing(served, error)

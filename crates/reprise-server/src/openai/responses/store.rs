@@ -7,7 +7,8 @@ use crate::chat::Transcript;
 use crate::scope::Scope;
 
 const MAX_ENTRIES: usize = 1024;
-const MAX_BYTES: usize = 64 << 20;
+/// Each response counts all the pictures of its chat, so this has room for several of the largest bodies.
+const MAX_BYTES: usize = 256 << 20;
 
 /// The least recently used comes first.
 #[derive(Default)]
@@ -66,6 +67,21 @@ fn take(entries: &mut VecDeque<Entry>, scope: Scope, id: &str) -> Option<Entry> 
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::chat::{Picture, Role};
+
+    #[test]
+    fn pictures_count_against_the_size() {
+        let (store, mut transcript) = (Store::default(), Transcript::default());
+        transcript.say(Role::User, Picture::from("A".repeat(MAX_BYTES / 8)));
+        for id in 0..8 {
+            store.insert(
+                Scope(1),
+                id.to_string(),
+                Stored { json: String::new(), transcript: transcript.stored() },
+            );
+        }
+        assert!(store.get(Scope(1), "0").is_none() && store.get(Scope(1), "1").is_some());
+    }
 
     #[test]
     fn the_least_recently_used_make_room() {

@@ -1,5 +1,6 @@
 """/openapi.json against the server that it describes. A test in Rust compares its paths with the router's."""
 
+import base64
 import json
 import re
 import shutil
@@ -107,6 +108,7 @@ class Described:
 def server(tmp_path_factory):
     folder, retrieval = tmp_path_factory.mktemp("openapi"), FIXTURES / "retrieval"
     models = {"chat": write_code_model(folder / "code"), "embed": retrieval / "bert", "rank": retrieval / "bert-ranker"}
+    models["eye"] = FIXTURES / "vision/gemma3"
     config = write_config(folder, {name: {"model": model} for name, model in models.items()})
     with serving("--config", config, "--api-key", "key", "--allow-management", log=folder / "log") as (url, _):
         yield Described(url, folder / "log")
@@ -146,11 +148,36 @@ def test_replies_have_their_schemas(server):
                 server.validator(schema).validate(body)
             elif path == "/v1/responses/{id}":
                 name = json.loads(server.send("POST", "/v1/responses", BODIES["/v1/responses"])[1])["id"]
-            query = "?model=chat" if path == "/tokenizer_info" else ""
+            query = "?model=chat" if path in ("/tokenizer_info", "/props") else ""
             response, text = server.send(method, path.format(id=name, file="api.js") + query, body)
             # The models of a config file cannot be deleted.
             assert response.status == (400 if path == "/api/delete" else 200), (path, text)
             server.check_reply(operation, response, text)
+
+
+def test_pictures_are_described_as_they_are_taken(server):
+    data = base64.b64encode((FIXTURES / "vision/wide.png").read_bytes()).decode()
+    url = f"data:image/png;base64,{data}"
+
+    def asking(part):
+        return [{"role": "user", "content": [part]}]
+
+    def bodies(url, data):
+        nested = {"type": "image_url", "image_url": {"url": url, "detail": "low"}}
+        block = {"type": "image", "source": {"type": "base64", "media_type": "image/png", "data": data}}
+        return {
+            "/v1/chat/completions": {"messages": asking(nested)},
+            "/v1/responses": {"input": asking({"type": "input_image", "image_url": url, "detail": "low"})},
+            "/v1/messages": {"messages": asking({"type": "tool_result", "tool_use_id": "a", "content": [block]})},
+            "/api/chat": {"messages": [{"role": "user", "images": [data]}]},
+            "/api/generate": {"images": [data]},
+        }
+
+    for pictures, is_sound in [(bodies(url, data), True), (bodies(7, 7), False)]:
+        for path, fields in pictures.items():
+            body, schema = BODIES[path] | fields | {"model": "eye"}, taken_by(server.document["paths"][path]["post"])
+            assert server.validator(schema).is_valid(body) == is_sound, path
+            assert server.send("POST", path, body)[0].status == (200 if is_sound else 400), path
 
 
 def test_the_server_reads_every_field_that_is_described(server):

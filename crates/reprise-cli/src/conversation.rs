@@ -5,10 +5,11 @@ use std::path::{Path, PathBuf};
 use std::sync::atomic::AtomicBool;
 
 use anyhow::{Context as _, Result, bail, ensure};
-use reprise::{ChatRequest, Context, GenerateOptions, Message};
+use reprise::{ChatRequest, Context, GenerateOptions, Message, Model};
 use reprise_surface::context::ContextRequest;
 
 use crate::output;
+use crate::picture::{self, Picture};
 use crate::turn::{Echo, Turn};
 
 /// The field of a message that holds its reasoning, apart from its content.
@@ -20,13 +21,26 @@ pub struct Conversation {
     context: Context,
     options: GenerateOptions,
     messages: Vec<Message>,
+    /// The pictures that go with the next question.
+    attached: Vec<Picture>,
     state: Option<PathBuf>,
     retries: u64,
 }
 
 impl Conversation {
     pub fn new(context: Context, options: GenerateOptions) -> Self {
-        Self { context, options, messages: Vec::new(), state: None, retries: 0 }
+        Self {
+            context,
+            options,
+            messages: Vec::new(),
+            attached: Vec::new(),
+            state: None,
+            retries: 0,
+        }
+    }
+
+    pub fn model(&self) -> &Model {
+        self.context.model()
     }
 
     /// Goes on from the chat in `path`, if there is such a file, and saves there from now on.
@@ -38,7 +52,14 @@ impl Conversation {
                 "{}: holds a context but no chat; name another file",
                 path.display()
             );
-            output::note(format_args!("[messages loaded: {}]", self.messages.len()));
+            let (messages, pictures) = (self.messages.len(), picture::count_in(&self.messages));
+            output::note(match pictures {
+                0 => format!("[messages loaded: {messages}]"),
+                _ => format!("[messages loaded: {messages}, with pictures: {pictures}]"),
+            });
+            if let Some(why) = self.model().why_blind().filter(|_| pictures > 0) {
+                tracing::warn!("the chat's pictures are kept but not seen, since this model {why}");
+            }
         }
         // Saving replaces the file, which would cut a link to it.
         self.state = Some(path.canonicalize().unwrap_or_else(|_| path.into()));
@@ -50,12 +71,31 @@ impl Conversation {
         self.messages.splice(..self.system_len(), [Message::system(system)]);
     }
 
+    /// Adds all of these pictures to the next question, or none. Returns their tokens.
+    pub fn attach(&mut self, paths: &[PathBuf]) -> Result<usize> {
+        let pictures = paths.iter().map(|path| Picture::open(path)).collect::<Result<Vec<_>>>()?;
+        let tokens = pictures.iter().map(|it| it.tokens(self.model())).sum::<Result<_>>()?;
+        self.attached.extend(pictures);
+        Ok(tokens)
+    }
+
+    /// How many pictures wait for a question.
+    pub fn attached(&self) -> usize {
+        self.attached.len()
+    }
+
+    pub fn detach(&mut self) {
+        self.attached.clear();
+    }
+
     pub fn ask(&mut self, question: &str, interrupt: &AtomicBool) -> Result<Turn> {
+        picture::warn_if_only_named(question, &self.attached, "attach it with /image");
         let mut messages = self.messages.clone();
-        messages.push(Message::user(question));
+        messages.push(picture::question(question, &self.attached));
         let turn = self.answer(&messages, &self.options.clone(), interrupt)?;
         messages.push(message(&turn));
         self.messages = messages;
+        self.detach();
         Ok(turn)
     }
 
@@ -91,18 +131,43 @@ impl Conversation {
     /// Takes back all but the system message.
     pub fn reset(&mut self) {
         self.messages.truncate(self.system_len());
+        self.detach();
     }
 
     /// Writes the state file, if there is one.
     pub fn save(&mut self) -> Result<()> {
-        let Some(path) = &self.state else { return Ok(()) };
+        let Some(path) = self.state.clone() else { return Ok(()) };
         // The tokens only spare work, so the messages are saved even if a template refuses them
         // or the closing marks do not fit.
         let mut tokens = self.start_of_next_turn().unwrap_or_default();
         tokens.truncate(self.context.limit());
         self.context.reset()?;
-        self.context.append(&tokens)?;
+        match picture::count_in(&self.messages) {
+            0 => self.context.append(&tokens)?,
+            _ => self.fill_with_pictures(&tokens)?,
+        }
         Ok(self.context.save_chat(path, &self.messages)?)
+    }
+
+    /// Tokens alone do not hold pictures, so the context is given a chat, and goes back to where that parts from `tokens`.
+    /// If no further question fits, the last one did.
+    fn fill_with_pictures(&mut self, tokens: &[u32]) -> Result<()> {
+        let asked = &self.messages[..self.last_question().map_or(0, |index| index + 1)];
+        for request in [self.with_question("a"), ChatRequest::new(asked.to_vec())] {
+            if self.context.chat(&request).is_ok() {
+                let held = self.context.tokens();
+                let shared = held.iter().zip(tokens).take_while(|(one, other)| one == other);
+                return Ok(self
+                    .context
+                    .rewind(shared.count())
+                    .or_else(|_| self.context.reset())?);
+            }
+        }
+        Ok(())
+    }
+
+    fn with_question(&self, question: &str) -> ChatRequest {
+        ChatRequest::new(self.messages.iter().cloned().chain([Message::user(question)]))
     }
 
     /// The tokens that the next turn will start with, whatever its question is.
@@ -110,11 +175,8 @@ impl Conversation {
         if self.messages.is_empty() {
             return Ok(Vec::new());
         }
-        let with_question = |question: &str| {
-            let messages = self.messages.iter().cloned().chain([Message::user(question)]);
-            self.context.model().encode_chat(&ChatRequest::new(messages.collect::<Vec<_>>()))
-        };
-        let pairs = with_question("a")?.into_iter().zip(with_question("b")?);
+        let encode = |question| self.model().encode_chat(&self.with_question(question));
+        let pairs = encode("a")?.into_iter().zip(encode("b")?);
         Ok(pairs.map_while(|(one, other)| (one == other).then_some(one)).collect())
     }
 
@@ -129,9 +191,13 @@ impl Conversation {
         let (tokens, limit) =
             (self.context.model().encode_chat(&request)?.len(), self.context.limit());
         if tokens >= limit {
+            let smaller = match picture::count_in(messages) {
+                0 => "",
+                _ => ", or start with a lower --image-tokens",
+            };
             bail!(
                 "the context is full: {tokens} tokens leave no room for an answer within {limit}; \
-                 the chat is as it was, so shorten the message, /undo or /reset"
+                 the chat is as it was, so shorten the message, /undo or /reset{smaller}"
             );
         }
         let request = ContextRequest::Chat(Box::new(request));

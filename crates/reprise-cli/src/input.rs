@@ -20,6 +20,14 @@ pub struct Input {
 }
 
 impl Input {
+    pub fn is_given(&self) -> bool {
+        self.text.is_some() || self.file.is_some()
+    }
+
+    pub fn names_stdin(&self) -> bool {
+        self.text.as_deref() == Some("-") || self.file.as_deref() == Some(Path::new("-"))
+    }
+
     pub fn read(self) -> Result<String> {
         match (self.text, self.file) {
             (Some(text), _) if text != "-" => Ok(text),

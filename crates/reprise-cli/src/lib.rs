@@ -7,8 +7,10 @@ mod input;
 mod lines;
 mod log;
 mod output;
+mod picture;
 mod progress;
 mod turn;
+mod typed_paths;
 
 use std::ffi::OsString;
 

@@ -55,13 +55,22 @@ pub fn reading(bytes: Option<u64>) -> ProgressBar {
     }
 }
 
-/// Shows how many of a long prompt's tokens are processed, until it is dropped.
+/// Shows that something is being done, until it is dropped.
+pub fn waiting(message: &'static str) -> ProgressBar {
+    let bar = bar(0, "{spinner} {msg}").with_message(message);
+    bar.enable_steady_tick(PATIENCE);
+    bar
+}
+
+/// Shows how many of a long prompt's tokens are processed, until it is dropped. That number stands still while a picture
+/// is encoded, so the time is shown too.
 pub fn prefill(total: usize) -> impl FnMut(usize) {
     let (start, mut shown) = (Instant::now(), None);
     move |done| {
         if start.elapsed() > PATIENCE {
             // Not the full width: the echo of a Ctrl-C would wrap the line, and leave it behind.
-            let new = || bar(total as u64, "reading the prompt {bar:30} {pos}/{len} tokens");
+            const TEMPLATE: &str = "reading the prompt {bar:30} {pos}/{len} tokens {elapsed}";
+            let new = || bar(total as u64, TEMPLATE).with_elapsed(start.elapsed());
             shown.get_or_insert_with(new).set_position(done as u64);
         }
     }

@@ -8,7 +8,7 @@ use reprise::{ChatFinish, Context};
 use reprise_surface::answer::{Answer, Change, Choice, Kind};
 use reprise_surface::context::{ContextRequest, Updates};
 
-use crate::{output, progress};
+use crate::{output, picture, progress};
 
 /// Whether an answer is printed while it is generated.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -32,7 +32,12 @@ impl Turn {
         echo: Echo,
     ) -> Result<Self> {
         let is_wanted = || !interrupt.load(Ordering::Relaxed);
+        // Pictures are decoded, and the first loads the encoder, before there is a step to report.
+        let has_pictures =
+            matches!(request, ContextRequest::Chat(chat) if picture::count_in(&chat.messages) > 0);
+        let waiting = has_pictures.then(|| progress::waiting("preparing the pictures"));
         let mut updates = Updates::start(context, request)?;
+        drop(waiting);
         let mut answer = updates.empty_answer();
         let mut show_progress = progress::prefill(updates.prompt().len());
         while is_wanted() && !updates.advance() {

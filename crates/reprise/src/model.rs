@@ -181,6 +181,12 @@ impl Model {
         Arc::clone(&self.0.backend)
     }
 
+    /// Why it reads no pictures, if it does not. The text continues "this model".
+    #[doc(hidden)]
+    pub fn why_blind(&self) -> Option<&str> {
+        self.sight().err()
+    }
+
     /// What it reads pictures with. The error continues "this model".
     pub(crate) fn sight(&self) -> Result<&Sight, &str> {
         self.0.sight.as_ref().map_err(String::as_str)

@@ -9,14 +9,15 @@ use reprise_surface::options::StopOptions;
 use crate::conversation::Conversation;
 use crate::flags::{Flags, Lora, ModelFlags, Runtime, SamplingFlags};
 use crate::lines::Lines;
-use crate::output;
+use crate::{output, typed_paths};
 
 const HELP: &str = "\
-/undo   take back the last message and its answer
-/retry  answer the last message again
-/reset  start anew, with the same system message
-/help   show this list
-/exit   end the chat, as Ctrl-D does
+/image PATH  attach a picture to the next message
+/undo        take back the attached pictures, or else the last message and its answer
+/retry       answer the last message again
+/reset       start anew, with the same system message
+/help        show this list
+/exit        end the chat, as Ctrl-D does
 Ctrl-C stops an answer. A space before a slash makes it part of a message.";
 
 /// Set by Ctrl-C, and while there is no answer to stop.
@@ -55,6 +56,12 @@ impl Chat {
             }
         })?;
         if is_terminal {
+            output::note(match &conversation.model().info().vision_encoder {
+                Some(path) => {
+                    format!("[the model sees pictures, with the encoder in {}]", path.display())
+                }
+                None => "[the model reads only text]".into(),
+            });
             output::note("[/help lists the commands]");
         }
         let mut failures = 0;
@@ -72,8 +79,14 @@ impl Chat {
                 Err(error) => {
                     output::error(error);
                     failures += 1;
+                    if command(&line).is_none() {
+                        after_failed_message(&mut conversation, is_terminal);
+                    }
                 }
             }
+        }
+        if conversation.attached() > 0 {
+            tracing::warn!("no message followed the last /image, so its picture was not sent");
         }
         ensure!(is_terminal || failures == 0, "{failures} of the lines failed");
         Ok(())
@@ -113,12 +126,45 @@ fn command(line: &str) -> Option<&str> {
     name.chars().all(|c| c.is_ascii_alphabetic() || c == '?').then(|| line.trim_end())
 }
 
+/// Someone at a terminal can try again. A pipe's next line is another message, which its pictures must not spoil.
+fn after_failed_message(conversation: &mut Conversation, is_terminal: bool) {
+    if conversation.attached() == 0 {
+        return;
+    }
+    if is_terminal {
+        output::note(
+            "[the pictures stay attached, until /undo; the up arrow brings back the text]",
+        );
+    } else {
+        conversation.detach();
+        output::note("[the message's pictures are skipped with it]");
+    }
+}
+
+/// The text after `/image`, if that is the command.
+fn image_argument(command: &str) -> Option<&str> {
+    let (name, rest) = command.split_once(char::is_whitespace).unwrap_or((command, ""));
+    (name == "/image").then(|| rest.trim_start())
+}
+
 /// Acts on a line, saves what it changed, and says what to report.
 fn obey(conversation: &mut Conversation, line: &str) -> Result<Option<String>> {
     let status = match command(line) {
         None if line.trim().is_empty() => return Ok(None),
         None => conversation.ask(line, &INTERRUPT)?.to_string(),
         Some("/retry") => conversation.retry(&INTERRUPT)?.to_string(),
+        Some(command) if let Some(paths) = image_argument(command) => {
+            ensure!(!paths.is_empty(), "/image needs a file, as in /image cat.png");
+            let tokens = conversation.attach(&typed_paths::split(paths))?;
+            let count = conversation.attached();
+            return Ok(Some(format!(
+                "[{tokens} tokens attached | pictures for the next message: {count}]"
+            )));
+        }
+        Some("/undo") if conversation.attached() > 0 => {
+            conversation.detach();
+            return Ok(Some("[the attached pictures are taken back]".into()));
+        }
         Some("/undo") => {
             conversation.undo()?;
             "[the last message and its answer are taken back]".into()

@@ -1,11 +1,13 @@
 //! `reprise info`: facts about a model, or the devices that it could run on.
 
+use std::path::{Path, PathBuf};
+
 use anyhow::Result;
 use indicatif::{HumanBytes, HumanCount};
-use reprise::{Device, Model};
+use reprise::{Device, Loader, Model};
 use serde_json::{Value, json};
 
-use crate::flags::ModelFlags;
+use crate::flags::{ModelFlags, parse};
 use crate::output;
 
 #[derive(clap::Args)]
@@ -13,6 +15,10 @@ use crate::output;
 pub struct Info {
     #[command(flatten)]
     model: Option<ModelFlags>,
+    /// The GGUF file with the model's vision encoder [default: its own, or the mmproj file beside it]
+    #[arg(long, value_name = "FILE", value_parser = parse::existing_file(), requires = "model")]
+    #[arg(help_heading = None)]
+    mmproj: Option<PathBuf>,
     /// Print one JSON object
     #[arg(long)]
     json: bool,
@@ -21,7 +27,7 @@ pub struct Info {
 impl Info {
     pub fn execute(self) -> Result<()> {
         let Some(model) = self.model else { return Ok(list_devices(self.json)?) };
-        let model = model.load()?;
+        let model = self.mmproj.iter().fold(model.loader(), Loader::mmproj).load()?;
         match self.json {
             true => Ok(output::print_json(&report(&model))?),
             false => Ok(output::print(&table(&model))?),
@@ -49,6 +55,7 @@ fn report(model: &Model) -> Value {
         "generates": info.generates,
         "embedding_size": info.embedding_size,
         "reranks": info.reranks,
+        "vision_encoder": info.vision_encoder.as_deref().map(Path::to_string_lossy),
         "parameters": info.parameters,
         "tensor_bytes": info.tensor_bytes,
         "decode_bytes": info.decode_bytes,
@@ -107,6 +114,7 @@ fn table(model: &Model) -> String {
         ("format", info.format.into()),
         ("architecture", info.architecture.clone()),
         ("gives", gives.into_iter().flatten().collect::<Vec<_>>().join(", ")),
+        ("pictures", sight(model)),
         ("parameters", HumanCount(info.parameters).to_string()),
         ("weights", weights.collect::<Vec<_>>().join(", ")),
         ("read per token", HumanBytes(info.decode_bytes).to_string()),
@@ -124,6 +132,13 @@ fn table(model: &Model) -> String {
     ];
     let rows = rows.into_iter().chain(modelfile_rows(model));
     rows.map(|(name, value)| format!("{name:<17}{value}\n")).collect()
+}
+
+fn sight(model: &Model) -> String {
+    match &model.info().vision_encoder {
+        Some(path) => format!("yes, with the encoder in {}", path.display()),
+        None => format!("no: it {}", model.why_blind().unwrap_or_default()),
+    }
 }
 
 /// What a model from Ollama's store has beside its weights.

@@ -36,9 +36,9 @@ fn encode_question(
     system: Option<&str>,
     question: &str,
 ) -> Result<Vec<u32>, TextError> {
-    tokenizer.encode_chat(&Chat::new(messages(system, question)))
+    tokenizer.encode_chat(&Chat::new(messages(system, Message::user(question))))
 }
 
-fn messages(system: Option<&str>, question: &str) -> impl Iterator<Item = Message> {
-    system.map(Message::system).into_iter().chain([Message::user(question)])
+fn messages(system: Option<&str>, question: Message) -> impl Iterator<Item = Message> {
+    system.map(Message::system).into_iter().chain([question])
 }

@@ -1,5 +1,7 @@
 //! `reprise run`: one prompt, one answer.
 
+use std::io::{self, IsTerminal};
+use std::path::{Path, PathBuf};
 use std::sync::atomic::AtomicBool;
 use std::time::{Duration, Instant};
 
@@ -13,6 +15,7 @@ use super::tokenize::piece;
 use crate::flags::{Flags, Form, Lora, ModelFlags, Runtime, SamplingFlags};
 use crate::input::Input;
 use crate::output;
+use crate::picture::{self, Picture};
 use crate::turn::{Echo, Turn};
 
 #[derive(clap::Args)]
@@ -26,8 +29,11 @@ pub struct Run {
     lora: Lora,
     #[command(flatten)]
     prompt: Input,
+    /// Show the model this PNG, JPEG, WebP, GIF or BMP file, or with `-` the one on stdin. May be repeated
+    #[arg(long, value_name = "FILE", conflicts_with = "no_mmproj", help_heading = "Pictures")]
+    image: Vec<PathBuf>,
     /// Continue the text as it is, without the chat template
-    #[arg(long, conflicts_with = "chat_template")]
+    #[arg(long, conflicts_with_all = ["chat_template", "image", "mmproj", "image_tokens"])]
     raw: bool,
     /// Instructions that come before the prompt
     #[arg(long, value_name = "TEXT", conflicts_with = "raw")]
@@ -51,11 +57,14 @@ pub struct Run {
 
 impl Run {
     pub fn execute(self) -> Result<()> {
-        let prompt = self.prompt.read()?;
+        let (prompt, pictures) = read_question(self.prompt, &self.image)?;
         ensure!(
-            self.raw || !prompt.trim().is_empty(),
+            self.raw || !prompt.trim().is_empty() || !pictures.is_empty(),
             "the prompt is empty; give it as an argument, with --file or through a pipe"
         );
+        if !self.raw {
+            picture::warn_if_only_named(&prompt, &pictures, "give it with --image");
+        }
         let start = Instant::now();
         let (model, mut context) = self.runtime.context(&self.model, &self.lora)?;
         let load = start.elapsed();
@@ -65,9 +74,11 @@ impl Run {
             self.raw || tokenizer.has_chat_template(),
             "the model has no chat template; add --raw or --chat-template, or use the model's instruct version"
         );
+        pictures.iter().try_for_each(|picture| picture.check_seen_by(&model))?;
         let grammar = self.form.grammar();
-        let chat = |text: &str| {
-            let mut chat = ChatRequest::new(super::messages(self.system.as_deref(), text));
+        let chat = |text: &str, pictures| {
+            let question = picture::question(text, pictures);
+            let mut chat = ChatRequest::new(super::messages(self.system.as_deref(), question));
             // Stdout is to hold nothing but what was asked for.
             chat.thinking.enabled = grammar.is_some().then_some(false);
             chat.format = grammar.clone();
@@ -79,10 +90,11 @@ impl Run {
         options.logprobs = self.logprobs.0.alternatives();
         let limit = context.limit();
         let encode_raw = |text: &str| reprise_surface::prompt::encode(&model, text, 0, limit);
-        // The negative prompt takes the prompt's place, so it goes through the same template.
+        // The negative prompt takes the prompt's place, so it goes through the same template. It is only
+        // tokens, which hold no pictures.
         options.guidance = self.guidance.0.guidance(|text| match self.raw {
             true => anyhow::Ok(encode_raw(&text)?),
-            false => Ok(model.encode_chat(&chat(&text))?),
+            false => Ok(model.encode_chat(&chat(&text, &[]))?),
         })?;
         let has_logprobs = options.logprobs.is_some();
         let request = if self.raw {
@@ -90,7 +102,7 @@ impl Run {
             options.grammar = grammar;
             ContextRequest::Continue(Box::new(options))
         } else {
-            let mut chat = chat(&prompt);
+            let mut chat = chat(&prompt, &pictures);
             chat.options = options;
             ContextRequest::Chat(Box::new(chat))
         };
@@ -110,6 +122,21 @@ impl Run {
         }
         Ok(())
     }
+}
+
+/// The text and the pictures. Beside a picture, the text may be left out.
+fn read_question(text: Input, images: &[PathBuf]) -> Result<(String, Vec<Picture>)> {
+    let is_stdin = |path: &PathBuf| path == Path::new("-");
+    let piped = images.iter().filter(|path| is_stdin(path)).count();
+    ensure!(
+        piped + usize::from(text.names_stdin()) <= 1,
+        "stdin holds only one picture or text; give the others as files or as an argument"
+    );
+    let read = |path| if is_stdin(path) { Picture::from_stdin() } else { Picture::open(path) };
+    let pictures = images.iter().map(read).collect::<Result<Vec<_>>>()?;
+    let has_text = text.is_given() || piped == 0 && !io::stdin().is_terminal();
+    let text = if has_text || pictures.is_empty() { text.read()? } else { String::new() };
+    Ok((text, pictures))
 }
 
 fn report(turn: &Turn, load: Duration) -> Value {

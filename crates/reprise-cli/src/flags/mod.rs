@@ -7,6 +7,7 @@ mod model;
 pub mod parse;
 mod sampling;
 mod schema;
+mod vision;
 
 pub use self::access::Access;
 pub use self::adapter::{Adapter, Lora};

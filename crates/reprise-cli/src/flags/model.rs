@@ -7,6 +7,7 @@ use reprise_surface::options::OptionValue;
 
 use super::adapter::{Adapter, Lora};
 use super::parse::{self, MAX_TOKENS};
+use super::vision::Vision;
 use crate::progress;
 
 #[derive(clap::Args)]
@@ -57,7 +58,11 @@ fn kv_type(name: &str) -> std::result::Result<KvType, String> {
 
 impl ModelFlags {
     pub fn load(&self) -> Result<Model> {
-        self.load_other(&self.model)
+        self.loader().load()
+    }
+
+    pub fn loader(&self) -> Loader<'static> {
+        self.hardware.loader(&self.model)
     }
 
     /// A second model, with the same flags.
@@ -114,7 +119,7 @@ impl Template {
     }
 }
 
-/// The template, the limits and speculation.
+/// The template, the limits, speculation and pictures.
 #[derive(clap::Args)]
 #[command(next_help_heading = "Resources")]
 pub struct Runtime {
@@ -128,6 +133,8 @@ pub struct Runtime {
     /// Do not draft tokens from the context. The output stays the same
     #[arg(long, conflicts_with = "draft")]
     no_speculation: bool,
+    #[command(flatten)]
+    pub vision: Vision,
 }
 
 impl Runtime {
@@ -156,13 +163,14 @@ impl Runtime {
     ) -> Result<(Model, ContextOptions)> {
         // The draft goes first, so that a mistake in its name shows before the longer download.
         let speculation = match &self.draft {
-            Some(draft) => Speculation::Draft(finish(hardware.loader(draft))?),
+            Some(draft) => Speculation::Draft(finish(hardware.loader(draft).no_mmproj())?),
             None if self.no_speculation => Speculation::Off,
             None => Speculation::Context,
         };
-        let loader = self.template.apply(hardware.loader(model));
-        let loader =
-            adapters.iter().fold(loader, |loader, it| loader.adapter(&it.name, &it.source));
-        Ok((finish(loader)?, self.limits.options(speculation)))
+        let loader = || {
+            let loader = self.template.apply(hardware.loader(model));
+            adapters.iter().fold(loader, |loader, it| loader.adapter(&it.name, &it.source))
+        };
+        Ok((self.vision.load(loader, finish)?, self.limits.options(speculation)))
     }
 }

@@ -2,6 +2,7 @@
 
 use std::fs::File;
 use std::ops::RangeInclusive;
+use std::path::PathBuf;
 
 use clap::builder::{PathBufValueParser, RangedU64ValueParser, TypedValueParser};
 
@@ -20,6 +21,14 @@ pub fn count(range: RangeInclusive<u64>) -> RangedU64ValueParser<usize> {
 pub fn source_file() -> impl TypedValueParser<Value = String> {
     PathBufValueParser::new()
         .try_map(|path| anyhow::Ok(input::read_all(File::open(path)?)?.replace("\r\n", "\n")))
+}
+
+/// A file that is opened only later, perhaps after a download.
+pub fn existing_file() -> impl TypedValueParser<Value = PathBuf> {
+    PathBufValueParser::new().try_map(|path| match path.metadata()?.is_file() {
+        true => Ok(path),
+        false => Err(anyhow::anyhow!("it is not a file")),
+    })
 }
 
 /// A number of bytes. Units are powers of 1,024, as for memory.

@@ -18,7 +18,7 @@ fn after(input: impl AsRef<[u8]>) -> Vec<Message> {
 }
 
 /// Each turn's reused and computed tokens.
-fn counts(outcome: &Outcome) -> Vec<(usize, usize)> {
+pub fn counts(outcome: &Outcome) -> Vec<(usize, usize)> {
     let lines = outcome.stderr.lines().filter_map(|line| line.strip_prefix("[prompt: "));
     let number = |line: &str, word| line.split(' ').nth(word).unwrap().parse().unwrap();
     lines.map(|line| (number(line, 0), number(line, 2))).collect()

@@ -14,6 +14,7 @@ mod inspect;
 mod ollama_store;
 mod online;
 mod perplexity;
+mod pictures;
 mod reasoning;
 mod repositories;
 mod run;

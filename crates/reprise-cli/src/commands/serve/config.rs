@@ -128,21 +128,27 @@ fn entry(name: &str, table: Value, folder: &Path, given: &Given) -> Result<Entry
                 anyhow!("`{key}` is not one of a model's flags; `reprise serve --help` lists them")
             }
         })?;
-        own.insert(flag.get_id());
-        words.extend(
-            values(flag, value, folder)
-                .with_context(|| format!("`{key}`"))?
-                .iter()
-                .map(|it| word(flag, it)),
-        );
+        let values = values(flag, value, folder).with_context(|| format!("`{key}`"))?;
+        words.extend(values.iter().map(|it| word(flag, it)));
+        // A key also overrides the flags that it conflicts with, as `no_mmproj` does --image-tokens.
+        let rivals = command.get_arguments().filter(|other| conflict(&command, flag, other));
+        own.extend(rivals.filter(|_| !values.is_empty()).chain([flag]).map(Arg::get_id));
     }
+    let is_cap_shared = !own.iter().any(|&id| id == "image_tokens");
     let others = command.get_arguments().filter(|flag| !own.contains(flag.get_id()));
     words.extend(others.flat_map(|flag| given.words(flag)));
     let settings = command
         .try_get_matches_from(words)
         .and_then(|matches| Settings::from_arg_matches(&matches));
-    let settings = Arc::new(settings.map_err(|error| anyhow!(crate::one_line(&error)))?);
-    Ok(Entry { name: name.into(), aliases, model, settings })
+    let mut settings = settings.map_err(|error| anyhow!(crate::one_line(&error)))?;
+    settings.runtime.vision.is_cap_shared = is_cap_shared;
+    Ok(Entry { name: name.into(), aliases, model, settings: Arc::new(settings) })
+}
+
+/// Only one flag of the two declares it.
+fn conflict(command: &Command, one: &Arg, other: &Arg) -> bool {
+    let declares = |flag, rival| command.get_arg_conflicts_with(flag).contains(&rival);
+    declares(one, other) || declares(other, one)
 }
 
 /// What a flag is given for a key's value, once for each time that it is repeated.
@@ -150,7 +156,7 @@ fn values(flag: &Arg, value: Value, folder: &Path) -> Result<Vec<String>> {
     let located = |path: &str| located(folder, path).to_string_lossy().into_owned();
     let resolve = |text: String| match (flag.get_id().as_str(), text.split_once('=')) {
         ("lora", Some((name, path))) => format!("{name}={}", located(path)),
-        ("chat_template" | "draft", _) => located(&text),
+        ("chat_template" | "draft" | "mmproj", _) => located(&text),
         _ => text,
     };
     let plain = |value: Value| match value {

@@ -87,11 +87,16 @@ impl Serve {
         Ok(reprise_server::serve(self.models()?, options)?)
     }
 
-    fn models(self) -> Result<Models> {
+    fn models(mut self) -> Result<Models> {
         let is_one = self.models.len() == 1 && self.config.is_none();
-        for (flag, is_given) in
-            [("--alias", self.alias.is_some()), ("--lora", !self.settings.lora.is_empty())]
-        {
+        let vision = &mut self.settings.runtime.vision;
+        vision.is_cap_shared = !is_one;
+        let has_cap = vision.image_tokens.is_some();
+        for (flag, is_given) in [
+            ("--alias", self.alias.is_some()),
+            ("--mmproj", vision.mmproj.is_some()),
+            ("--lora", !self.settings.lora.is_empty()),
+        ] {
             ensure!(
                 is_one || !is_given,
                 "{flag} needs exactly one MODEL; for several, put it in a --config file"
@@ -121,7 +126,12 @@ impl Serve {
                 Ok(Models::of_library(Arc::new(LocalLibrary::new(settings, resources)), budget))
             }
             (_, Some(budget)) if !is_one => {
-                Ok(Models::on_demand(checked(&entries, &resources)?, budget))
+                let offers = checked(&entries, &resources)?;
+                ensure!(
+                    !has_cap || entries.iter().any(|entry| resources.source(entry).sees()),
+                    "--image-tokens has nothing to act on, since no model that can be loaded sees; leave it out"
+                );
+                Ok(Models::on_demand(offers, budget))
             }
             _ => {
                 let loaded = resources.source(&entries[0]).start(&Arc::default())?;

@@ -32,7 +32,7 @@ pub struct Settings {
     #[command(flatten)]
     pub hardware: Hardware,
     #[command(flatten)]
-    runtime: Runtime,
+    pub runtime: Runtime,
     #[command(flatten)]
     stopping: Flags<StopOptions>,
     #[command(flatten)]
@@ -122,6 +122,10 @@ impl Configured {
         let budget = self.resources.budget.unwrap_or_else(reprise::memory_at_hand);
         let share = self.share(&model, &limits, budget)?;
         Ok(Description::new(&model, share.context, share.bytes, self.defaults(&model)?))
+    }
+
+    pub fn sees(&self) -> bool {
+        self.open(Loader::preview).is_ok_and(|(model, _)| model.info().vision_encoder.is_some())
     }
 
     pub fn start(&self, cancel: &Arc<AtomicBool>) -> Result<Loaded> {

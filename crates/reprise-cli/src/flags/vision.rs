@@ -1,0 +1,46 @@
+//! How a model reads pictures.
+
+use std::path::PathBuf;
+
+use reprise::{Error, Loader, Model, Result};
+
+use super::parse::{self, MAX_TOKENS};
+
+#[derive(clap::Args)]
+pub struct Vision {
+    /// The GGUF file with the model's vision encoder [default: its own, or the mmproj file beside it]
+    #[arg(long, value_name = "FILE", value_parser = parse::existing_file(), help_heading = "Pictures")]
+    pub mmproj: Option<PathBuf>,
+    /// Read only text, and look for no vision encoder
+    #[arg(long, conflicts_with_all = ["mmproj", "image_tokens"], help_heading = "Pictures")]
+    no_mmproj: bool,
+    /// The most tokens in a picture. A larger one is scaled down, and is read sooner [default: the model's limit, up to 4096]
+    #[arg(long, value_name = "N", value_parser = parse::count(1..=MAX_TOKENS), help_heading = "Pictures")]
+    pub image_tokens: Option<usize>,
+    /// Whether the cap was given for several models, and so holds only for those that see.
+    #[arg(skip)]
+    pub is_cap_shared: bool,
+}
+
+impl Vision {
+    /// Has `finish` load what `loader` gives.
+    pub fn load<'a>(
+        &self,
+        loader: impl Fn() -> Loader<'a>,
+        finish: impl Fn(Loader<'a>) -> Result<Model>,
+    ) -> Result<Model> {
+        let uncapped = || match &self.mmproj {
+            Some(file) => loader().mmproj(file),
+            None if self.no_mmproj => loader().no_mmproj(),
+            None => loader(),
+        };
+        // A cap is refused before any weights are read.
+        match finish(self.image_tokens.into_iter().fold(uncapped(), Loader::image_tokens)) {
+            Err(refusal @ Error::Setting { name: "image_tokens", .. }) if self.is_cap_shared => {
+                let model = finish(uncapped())?;
+                if model.info().vision_encoder.is_none() { Ok(model) } else { Err(refusal) }
+            }
+            other => other,
+        }
+    }
+}

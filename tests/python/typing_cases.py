@@ -6,7 +6,8 @@ from typing import Any, assert_type
 
 import numpy as np
 from numpy.typing import NDArray
-from reprise import Answer, Chunk, Context, Engine, Model
+from PIL.Image import Image
+from reprise import Answer, Chunk, Context, Engine, Model, Picture
 
 
 @dataclass
@@ -31,3 +32,13 @@ async def cases(model: Model, messages: list[dict[str, str]]) -> None:
         assert_type(context.logits(), NDArray[np.float32])
     model.chat("Hi", temprature=0)  # type: ignore[call-overload]
     Model("x", threads="many")  # type: ignore[arg-type]
+
+
+def pictures(image: Image, array: NDArray[np.uint8]) -> None:
+    model = Model("x", mmproj=Path("mmproj.gguf"), image_tokens=64)
+    assert_type(model.info.vision_encoder, Path | None)
+    images = [Picture("cat.png", detail="low"), Picture(Path("cat.png")), Picture(b""), Picture(image), Picture(array)]
+    assert_type(model.chat([{"role": "user", "content": "Hi", "images": images}]), Answer[Any])
+    Model("x", mmproj=False)
+    Model("x", mmproj=True)  # type: ignore[arg-type]
+    Picture("cat.png", detail="best")  # type: ignore[arg-type]

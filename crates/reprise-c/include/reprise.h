@@ -30,7 +30,7 @@ typedef struct reprise_cancel reprise_cancel;   /* stops the calls that it is gi
 
 typedef int32_t reprise_status;
 #define REPRISE_OK 0
-#define REPRISE_INVALID 1      /* an argument, option, message or grammar is wrong */
+#define REPRISE_INVALID 1      /* an argument, option, message, picture or grammar is wrong */
 #define REPRISE_CANCELLED 2    /* what was computed stays cached */
 #define REPRISE_CONTEXT_FULL 3 /* the tokens do not fit; nothing was cut */
 #define REPRISE_DOWNLOAD 4     /* the model could not be found or downloaded */
@@ -62,7 +62,8 @@ void reprise_cancel_free(reprise_cancel *cancel);
 typedef void (*reprise_progress_callback)(void *user, int32_t activity, const char *file, uint64_t done,
                                           uint64_t total);
 
-/* `name` is a hub id, owner/repo:Q4_K_M, a folder or a .gguf file. */
+/* `name` is a hub id, owner/repo:Q4_K_M, a folder or a .gguf file. For a model that sees, the options
+ * "mmproj" and "image_tokens" name its vision encoder and cap a picture's tokens. */
 reprise_status reprise_model_load(const char *name, const char *options, reprise_progress_callback on_progress,
                                   void *user, reprise_cancel *cancel, reprise_model **model);
 void reprise_model_free(reprise_model *model);
@@ -75,7 +76,8 @@ size_t reprise_model_vocab_size(const reprise_model *model);
 
 reprise_status reprise_model_encode(const reprise_model *model, const char *text, int32_t mode,
                                     uint32_t **tokens, size_t *count);
-/* The tokens that reprise_engine_chat() would continue for this request. */
+/* The tokens that reprise_engine_chat() would continue for this request. A picture's are placeholders, which
+ * serve for counting only. */
 reprise_status reprise_model_encode_chat(const reprise_model *model, const char *request, uint32_t **tokens,
                                          size_t *count);
 /* The text may hold a NUL of its own, so `length` gets its bytes. `length` may be NULL. */
@@ -101,7 +103,8 @@ reprise_status reprise_engine_new(const reprise_model *model, const char *option
 /* Waits for the disk cache to be written, if there is one. */
 void reprise_engine_free(reprise_engine *engine);
 /* Answers {"messages": [...], ...} and waits for the end. Calls from several threads are batched.
- * `answer` gets the whole as JSON, and may be NULL. */
+ * `answer` gets the whole as JSON, and may be NULL. A picture is a part of a message's "content":
+ * {"type": "image_url", "image_url": {"url": "data:image/png;base64,..."}}. No path or other URL is opened. */
 reprise_status reprise_engine_chat(const reprise_engine *engine, const char *request,
                                    reprise_piece_callback on_piece, void *user, reprise_cancel *cancel,
                                    char **answer);

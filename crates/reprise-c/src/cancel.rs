@@ -3,6 +3,7 @@
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 
+use reprise::ChatRequest;
 use reprise_surface::bindings::{Error, ErrorKind, Result};
 
 use crate::status::release;
@@ -15,6 +16,13 @@ pub fn check(cancel: Option<&Cancel>) -> Result<()> {
         return Err(Error::new(ErrorKind::Cancelled, "the call was cancelled"));
     }
     Ok(())
+}
+
+/// Lets the handle also stop the decoding of a chat's pictures, which comes before the first step.
+pub fn attach(cancel: Option<&Cancel>, request: &mut ChatRequest) {
+    if let Some(Cancel(flag)) = cancel {
+        request.cancel = Arc::clone(flag);
+    }
 }
 
 #[unsafe(no_mangle)]

@@ -173,7 +173,10 @@ extern "C" fn reprise_context_generate(
     let mut listener = Listener::new(on_piece, user, answer);
     guard(|| {
         let mut context = claim(context)?;
-        let request = options.options("options", |keys| keys.context_request(&context))?;
+        let mut request = options.options("options", |keys| keys.context_request(&context))?;
+        if let ContextRequest::Chat(chat) = &mut request {
+            cancel::attach(cancel, chat);
+        }
         let mut updates = Updates::start(&mut context, &request)?;
         let mut answer = updates.empty_answer();
         while !answer.is_finished() {

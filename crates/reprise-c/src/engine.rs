@@ -94,8 +94,9 @@ extern "C" fn reprise_engine_chat(
     let mut listener = Listener::new(on_piece, user, answer);
     guard(|| {
         let engine = required("engine", engine)?;
-        let request =
+        let mut request =
             request.options("request", |keys| keys.chat(engine.model(), engine.limit()))?;
+        cancel::attach(cancel, &mut request);
         let mut reply = engine.chat(&request)?;
         let mut answer = Answer::new(reply.prompt().len(), request.choices, reply.seed());
         let take = |event| listener.record(&mut answer, Update::Chat(event));

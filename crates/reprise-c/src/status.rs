@@ -25,7 +25,8 @@ pub fn guard(body: impl FnOnce() -> Result<()>) -> Status {
     // This fails only while the thread ends.
     let _ = MESSAGE.try_with(|latest| latest.replace(message));
     match kind {
-        ErrorKind::Invalid => 1,
+        // The first release refused pictures with this status, and a status never changes.
+        ErrorKind::Invalid | ErrorKind::Picture => 1,
         ErrorKind::Cancelled => 2,
         ErrorKind::ContextFull => 3,
         ErrorKind::Download => 4,

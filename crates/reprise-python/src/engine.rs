@@ -89,6 +89,7 @@ impl Engine {
             "cached_tokens": stats.cached_tokens,
             "generated_tokens": stats.generated_tokens,
             "computed_tokens": stats.computed_tokens,
+            "encoded_tokens": stats.encoded_tokens,
         });
         Ok(fields.to_string())
     }

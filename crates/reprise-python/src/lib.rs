@@ -25,4 +25,8 @@ mod _native {
 
     #[pymodule_export]
     const VERSION: &str = env!("CARGO_PKG_VERSION");
+    #[pymodule_export]
+    const MAX_PICTURE_BYTES: usize = reprise_image::MAX_BYTES;
+    #[pymodule_export]
+    const MAX_PICTURE_PIXELS: u64 = reprise_image::MAX_PIXELS;
 }

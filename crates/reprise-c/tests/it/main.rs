@@ -3,6 +3,7 @@
 #![cfg(unix)]
 
 mod library;
+mod pictures;
 mod requests;
 mod retrieval;
 mod support;

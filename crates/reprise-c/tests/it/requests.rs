@@ -10,7 +10,7 @@ use serde_json::{Value, from_value, json};
 
 use crate::support::*;
 
-static ASK: LazyLock<PathBuf> = LazyLock::new(|| compile("tests/it/ask.c"));
+pub static ASK: LazyLock<PathBuf> = LazyLock::new(|| compile("tests/it/ask.c"));
 
 fn ask(template: Option<&str>, call: &str, arguments: &[String]) -> Vec<Value> {
     let options = json!({ "threads": 1, "chat_template": template }).to_string();
@@ -19,7 +19,7 @@ fn ask(template: Option<&str>, call: &str, arguments: &[String]) -> Vec<Value> {
 }
 
 /// The joined texts of the lines of one kind.
-fn joined(lines: &[Value], kind: i32) -> String {
+pub fn joined(lines: &[Value], kind: i32) -> String {
     let bytes = |line: &Value| from_value::<Vec<u8>>(line[1].clone()).unwrap();
     String::from_utf8(lines.iter().filter(|line| line[0] == kind).flat_map(bytes).collect())
         .unwrap()

@@ -17,6 +17,7 @@ from ._errors import (
     InvalidArgumentError,
     ModelError,
     ParseError,
+    PictureError,
     StateError,
 )
 from ._model import Model, ModelInfo
@@ -29,6 +30,7 @@ from ._options import (
     LoadOptions,
     RerankOptions,
 )
+from ._pictures import Picture
 from ._progress import Progress
 from ._retrieval import Ranked
 from ._stream import Stream
@@ -58,6 +60,8 @@ __all__ = [
     "ModelError",
     "ModelInfo",
     "ParseError",
+    "Picture",
+    "PictureError",
     "Progress",
     "Ranked",
     "RerankOptions",
@@ -71,5 +75,5 @@ __all__ = [
 
 # Tracebacks and pickles should name the public module. Dataclasses and TypedDicts resolve their annotations
 # through this attribute, so they keep their own.
-for _type in (Error, *Error.__subclasses__(), ContextFullError):
+for _type in (Error, *Error.__subclasses__(), ContextFullError, PictureError):
     _type.__module__ = __name__

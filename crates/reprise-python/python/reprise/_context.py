@@ -12,6 +12,7 @@ from ._closing import Closing
 from ._errors import ClosedError, InvalidArgumentError
 from ._model import Model, native_models
 from ._options import Chat, ChatOptions, ContextOptions, GenerateOptions, Message, StrPath, chat_request, checked, dumps
+from ._pictures import inlined
 from ._requests import Prompt
 from ._schemas import Schema, T
 from ._stream import Stream
@@ -137,7 +138,7 @@ class Context(Closing):
     def save(self, path: StrPath, messages: Sequence[Message] = ()) -> None:
         """Writes the tokens and their state to a file, with the messages that they stand for."""
         with self._turn():
-            self._native.save(path, dumps({"messages": messages}))
+            self._native.save(path, dumps({"messages": inlined(messages)}))
 
     def load(self, path: StrPath) -> list[dict[str, Any]]:
         """Replaces the tokens with those of a saved file, and returns its messages."""

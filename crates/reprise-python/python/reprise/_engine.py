@@ -24,6 +24,8 @@ class Stats:
     cached_tokens: int
     generated_tokens: int
     computed_tokens: int
+    encoded_tokens: int = 0
+    """Tokens of pictures that the vision encoder has made."""
 
 
 class Engine(Requests):

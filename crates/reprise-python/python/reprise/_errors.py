@@ -13,6 +13,10 @@ class ContextFullError(InvalidArgumentError):
     """The tokens do not fit the context. Nothing was cut, and nothing was changed."""
 
 
+class PictureError(InvalidArgumentError):
+    """A picture cannot be read, or the model reads none."""
+
+
 class DownloadError(Error, OSError):
     """The model could not be found or downloaded."""
 

@@ -27,6 +27,8 @@ class ModelInfo:
     generates: bool = True
     embedding_size: int | None = None
     reranks: bool = False
+    vision_encoder: Path | None = None
+    """If the model reads pictures, the folder or mmproj file with its encoder."""
     parameters: int
     tensor_bytes: dict[str, int]
     adapters: list[str] = field(default_factory=list)
@@ -60,7 +62,8 @@ class Model(Requests):
         with reporting(progress) as report:
             self._native = _native.Model(self._name, fields, report)
         info = json.loads(self._native.info())
-        self._info = record(ModelInfo, info | {"path": Path(info["path"])})
+        paths = {key: Path(info[key]) for key in ("path", "vision_encoder") if info[key] is not None}
+        self._info = record(ModelInfo, info | paths)
         self._tokenizer = Tokenizer(self._native, info["vocab_size"], info["end_tokens"])
         self._own_engine: _native.Engine | None = None
         self._lock = threading.Lock()

@@ -2,9 +2,21 @@ from collections.abc import Callable
 from os import PathLike
 from typing import Final, Self, final
 
-__all__ = ["VERSION", "Context", "Engine", "Model", "Stream", "run_command", "woken"]
+__all__ = [
+    "MAX_PICTURE_BYTES",
+    "MAX_PICTURE_PIXELS",
+    "VERSION",
+    "Context",
+    "Engine",
+    "Model",
+    "Stream",
+    "run_command",
+    "woken",
+]
 
 VERSION: Final[str]
+MAX_PICTURE_BYTES: Final[int]
+MAX_PICTURE_PIXELS: Final[int]
 
 def run_command(arguments: list[str]) -> int: ...
 def woken() -> list[int]: ...

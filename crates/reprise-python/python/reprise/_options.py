@@ -13,6 +13,7 @@ from typing import Any, Literal, TypeAlias, TypedDict
 
 from . import _schemas
 from ._errors import InvalidArgumentError
+from ._pictures import inlined
 
 Message: TypeAlias = Mapping[str, Any]
 Chat: TypeAlias = str | Sequence[Message]
@@ -26,6 +27,8 @@ class LoadOptions(TypedDict, total=False):
     threads: int | None
     kv: Literal["f16", "q8_0"] | None
     chat_template: str | None
+    mmproj: StrPath | Literal[False] | None
+    image_tokens: int | None
     adapters: Mapping[str, StrPath] | None
 
 
@@ -144,7 +147,8 @@ def _bias(bias: object) -> object:
 def chat_request(chat: Chat, fields: Mapping[str, Any]) -> str:
     if isinstance(chat, Mapping):
         raise TypeError("a chat is a list of messages, not one message; put it in a list")
-    return dumps({"messages": [{"role": "user", "content": chat}] if isinstance(chat, str) else chat, **fields})
+    messages = [{"role": "user", "content": chat}] if isinstance(chat, str) else inlined(chat)
+    return dumps({"messages": messages, **fields})
 
 
 def dumps(fields: Mapping[str, Any]) -> str:

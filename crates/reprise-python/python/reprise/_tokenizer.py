@@ -46,7 +46,7 @@ class Tokenizer:
         return self._native.encode_plain(well_formed(text))
 
     def encode_chat(self, messages: Chat, **options: Unpack[TemplateOptions]) -> list[int]:
-        """The tokens that a chat's answer continues."""
+        """The tokens that a chat's answer continues. A picture's are placeholders, which serve for counting only."""
         return self._native.encode_chat(chat_request(messages, checked("encode_chat", options, TemplateOptions)))
 
     def render_chat(self, messages: Chat, **options: Unpack[TemplateOptions]) -> str:

@@ -22,6 +22,8 @@ pub struct Error {
 pub enum ErrorKind {
     /// An argument, option, message or grammar is wrong.
     Invalid,
+    /// A picture cannot be read, or the model reads none.
+    Picture,
     /// The model could not be found or downloaded.
     Download,
     /// The model's files are damaged or not supported.
@@ -62,7 +64,8 @@ impl From<reprise::Error> for Error {
             Error::Device(_) => ErrorKind::Device,
             Error::ContextFull { .. } | Error::InputTooLong { .. } => ErrorKind::ContextFull,
             Error::State { .. } => ErrorKind::State,
-            Error::Cancelled => ErrorKind::Cancelled,
+            Error::Picture { .. } => ErrorKind::Picture,
+            Error::Cancelled | Text(TextError::Cancelled) => ErrorKind::Cancelled,
             Error::StagePanicked | Error::Stopped => ErrorKind::Internal,
             _ => ErrorKind::Invalid,
         };

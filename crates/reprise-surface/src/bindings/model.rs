@@ -45,6 +45,7 @@ pub fn info(model: &Model) -> Value {
         "generates": info.generates,
         "embedding_size": info.embedding_size,
         "reranks": info.reranks,
+        "vision_encoder": info.vision_encoder.as_deref().map(Path::to_string_lossy),
         "parameters": info.parameters,
         "tensor_bytes": info.tensor_bytes,
         "adapters": info.adapters,

@@ -4,7 +4,7 @@ use reprise::{ChatRequest, Context, GenerateOptions, Message, Model, Request, To
 use serde::Deserialize;
 use serde_json::{Value, json};
 
-use super::{Error, Keys, Result};
+use super::{Error, ErrorKind, Keys, Result};
 use crate::context::ContextRequest;
 use crate::options::{self, ChatOptions, ChoiceOptions, Group, Invalid, LogprobOptions};
 
@@ -61,6 +61,15 @@ impl Keys {
         let lacks_text = |m: &Message| m.role() != "assistant" && m.field("content").is_none();
         if let Some(index) = messages.iter().position(lacks_text) {
             return Err(Error::invalid(format!("`messages[{index}]` has no `content`; add it")));
+        }
+        // A template would pass over Ollama's field, and the model would make up what it shows.
+        let has_images = |m: &Message| {
+            m.field("images").and_then(Value::as_array).is_some_and(|list| !list.is_empty())
+        };
+        if let Some(index) = messages.iter().position(has_images) {
+            let remedy = "put each picture in its `content`, as an `image_url` part";
+            let message = format!("`messages[{index}]` has `images`; {remedy}");
+            return Err(Error::new(ErrorKind::Picture, message));
         }
         let mut request = ChatRequest::new(messages);
         let tools: Vec<Value> = self.take("tools")?.unwrap_or_default();

@@ -242,6 +242,14 @@ impl LoadOptions {
         if let Some(source) = self.chat_template {
             loader = loader.chat_template(source);
         }
+        if let Some(most) = self.image_tokens {
+            loader = loader.image_tokens(most);
+        }
+        loader = match self.mmproj {
+            Some(Mmproj(Some(path))) => loader.mmproj(path),
+            Some(Mmproj(None)) => loader.no_mmproj(),
+            None => loader,
+        };
         Ok(loader)
     }
 }

@@ -148,6 +148,10 @@ declare! {
         kv: KvType;
         /// A Jinja template in place of the model's.
         chat_template: String;
+        /// The GGUF file with the model's vision encoder, or false to read only text.
+        mmproj: Mmproj;
+        /// The most tokens that a picture may come to.
+        image_tokens: usize;
     }
 
     /// The limits of a context or an engine.

@@ -206,6 +206,22 @@ impl OptionValue for KvType {
     }
 }
 
+/// A vision encoder's file, or `None` for a model that is to read only text.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Mmproj(pub Option<PathBuf>);
+
+impl OptionValue for Mmproj {
+    const JSON_TYPE: &str = "string | boolean";
+    const EXPECTED: &str = "a path, or false to read only text";
+
+    fn from_json(json: Untyped<'_>) -> Option<Self> {
+        match json.to() {
+            Some(false) => Some(Self(None)),
+            _ => json.to().map(|path| Self(Some(path))),
+        }
+    }
+}
+
 /// Texts that end an answer.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct StopStrings(pub Vec<String>);

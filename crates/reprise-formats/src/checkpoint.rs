@@ -35,6 +35,8 @@ pub struct Checkpoint {
     /// Why a decoder has no pooler although its files describe one.
     pub pooler_problem: Option<String>,
     pub(crate) format: &'static str,
+    /// Whether its GGUF file has one too, as Ollama's have.
+    pub(crate) holds_vision_encoder: bool,
     pub(crate) tensors: BTreeMap<String, Tensor>,
 }
 

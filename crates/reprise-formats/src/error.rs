@@ -48,10 +48,18 @@ pub enum Error {
 
     #[error("{path} is not a vision encoder; give the GGUF file that has mmproj in its name")]
     NotAnEncoder { path: PathBuf },
+
     #[error(
         "{path} is another model's vision encoder: {problem}; use this model's own mmproj file"
     )]
     OtherEncoder { path: PathBuf, problem: String },
+
+    #[error(
+        "the encoder lies in the model's file in a form of Ollama's that cannot be read ({cause}); get the model's \
+         mmproj file from the hub, and name it with --mmproj"
+    )]
+    OllamasEncoder { cause: Box<Error> },
+
     #[error("{folder} holds several GGUF models ({}); give the path of one", names.join(", "))]
     SeveralModels { folder: PathBuf, names: Vec<String> },
 

@@ -7,7 +7,7 @@
 //!
 //! | modules | their job |
 //! | --- | --- |
-//! | `export` | turns a model into the contents of a GGUF file |
+//! | `export` | turns a model, or its vision encoder, into the contents of a GGUF file |
 //! | `vision` | reads a checkpoint's vision encoder, and says how its pictures are cut and laid out |
 //! | `adapter` | reads a LoRA adapter of either format, and fits it to a checkpoint |
 //! | `open`, `checkpoint` | find a model's format and family, and put its checkpoint together |
@@ -58,4 +58,7 @@ pub use pre_tokenizers::{GPT2_PATTERN, PreTokenizer};
 pub use rope::{Rope, RopeFrequencies};
 pub use sampling::SamplingDefaults;
 pub use tensor::{Scales, Tensor};
-pub use vision::{Axes, BothWays, Merging, Part, Sizing, Tiling, Vision, VisionConfig, VisionRope};
+pub use vision::{
+    Axes, BothWays, Merging, Part, Sizing, Tiling, Vision, VisionConfig, VisionRope,
+    mmproj_candidates, own_mmproj,
+};

@@ -13,8 +13,8 @@ mod slab;
 use std::io::Write;
 use std::path::Path;
 
-use reprise_formats::Checkpoint;
-use reprise_formats::export::Export;
+use reprise_formats::export::{Export, ExportTensor, MmprojExport};
+use reprise_formats::{Checkpoint, DType};
 
 pub use error::Error;
 pub use scheme::Scheme;
@@ -44,7 +44,29 @@ pub fn quantize(
     let model = Export::open(source)?;
     let types = mixture::types(&model, scheme);
     let header = model.header(&types, scheme.file_type());
-    let slabs = || model.tensors().iter().zip(&types).flat_map(|(it, &dtype)| Slab::all(it, dtype));
+    write_file(header, model.tensors(), &types, out, threads, progress)
+}
+
+/// The same for a vision encoder, whose matrices become Q8_0.
+pub fn quantize_mmproj(
+    encoder: &MmprojExport,
+    out: &mut dyn Write,
+    threads: usize,
+    progress: &mut dyn FnMut(u64, u64),
+) -> Result<(), Error> {
+    let types = mixture::mmproj_types(encoder);
+    write_file(encoder.header(&types), encoder.tensors(), &types, out, threads, progress)
+}
+
+fn write_file(
+    header: Vec<u8>,
+    tensors: &[ExportTensor],
+    types: &[DType],
+    out: &mut dyn Write,
+    threads: usize,
+    progress: &mut dyn FnMut(u64, u64),
+) -> Result<(), Error> {
+    let slabs = || tensors.iter().zip(types).flat_map(|(it, &dtype)| Slab::all(it, dtype));
     let total = header.len() as u64 + slabs().map(|slab| slab.size() as u64).sum::<u64>();
 
     let mut done = 0;

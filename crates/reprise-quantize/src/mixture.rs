@@ -1,6 +1,6 @@
 //! Which type each tensor gets. The choices are llama.cpp's, so that a scheme's name means one size everywhere.
 
-use reprise_formats::export::{Export, ExportTensor};
+use reprise_formats::export::{Export, ExportTensor, MmprojExport};
 use reprise_formats::{DType, Mixer};
 
 use crate::Scheme;
@@ -49,6 +49,25 @@ pub(crate) fn types(model: &Export, scheme: Scheme) -> Vec<DType> {
         false => fitted(mixture.wanted(tensor.name()), tensor.cols()),
     };
     model.tensors().iter().map(choose).collect()
+}
+
+/// The same for a vision encoder, whatever the model's scheme is.
+pub(crate) fn mmproj_types(encoder: &MmprojExport) -> Vec<DType> {
+    let choose = |tensor: &ExportTensor| {
+        let name = tensor.name();
+        let is_float = matches!(tensor.dtype(), DType::F32 | DType::F16 | DType::BF16);
+        let is_for_sound = name.starts_with("a.") || name.starts_with("mm.a.");
+        // The patches' kernel and the tables of places have `_embd` in their names.
+        if is_kept(tensor) || name.contains("_embd") || is_for_sound || !is_float {
+            tensor.dtype()
+        } else if encoder.projector() == "gemma3" && name == "mm.input_projection.weight" {
+            // It is stored transposed, and blocks cannot be turned.
+            DType::F16
+        } else {
+            fitted(DType::Q8_0, tensor.cols())
+        }
+    };
+    encoder.tensors().iter().map(choose).collect()
 }
 
 fn is_kept(tensor: &ExportTensor) -> bool {

@@ -2,15 +2,18 @@
 //!
 //! A file is [`Export::header`], and then each tensor's bytes, followed by zeros up to a multiple of [`ALIGNMENT`].
 
+mod mmproj;
 mod tensor;
 mod text;
 mod vocabulary;
 
 use std::path::Path;
 
+pub use self::mmproj::MmprojExport;
 pub use self::tensor::ExportTensor;
 use crate::families::qwen3;
 use crate::file::ON_DISK;
+use crate::gguf::read::header::Header;
 use crate::gguf::read::split;
 use crate::gguf::spec;
 pub use crate::gguf::spec::ALIGNMENT;
@@ -48,33 +51,16 @@ impl Export {
         Ok(export)
     }
 
-    /// Keeps every tensor as it is stored, and the keys that hold for any file of this model.
     fn of_gguf(path: &Path, config: Config) -> Result<Export, Error> {
-        const OF_ONE_FILE: [&str; 4] =
-            ["split.", "general.alignment", "general.file_type", "general.quantization_version"];
         let first = split::first_part(path, ON_DISK)?;
-        let mut keys = Keys::default();
-        for (key, span) in &first.spans {
-            if !OF_ONE_FILE.iter().any(|prefix| key.starts_with(prefix)) {
-                keys.push_encoded(
-                    key,
-                    first.file.read_metadata(span.start, span.end - span.start)?,
-                );
-            }
-        }
         let architecture = first.metadata.require::<&str>("general.architecture")?.into();
-        let stored = split::tensors_of_all_parts(&first, ON_DISK)?.into_values();
-        Ok(Self {
-            config,
-            architecture,
-            keys,
-            tensors: stored.map(ExportTensor::unchanged).collect(),
-        })
+        let (keys, tensors) = copied(&first)?;
+        Ok(Self { config, architecture, keys, tensors })
     }
 
     fn of_folder(folder: &Path, mut checkpoint: Checkpoint) -> Result<Export, Error> {
-        let LanguageModel { family, settings, config } =
-            LanguageModel::read(&Settings::read(&folder.join(hf::CONFIG))?)?;
+        let outer = Settings::read(&folder.join(hf::CONFIG))?;
+        let LanguageModel { family, settings, config } = LanguageModel::read(&outer)?;
         let shards = Shards::open(folder, ON_DISK)?;
         let source = Source::folder(&shards, family.names, &settings);
         let mut layouts = family.gguf_layouts(source, &config)?;
@@ -86,7 +72,7 @@ impl Export {
         keys.set("general.architecture", family.exported_as);
         keys.set("general.type", "model");
         sampling::write(&checkpoint.sampling, &mut keys);
-        let factors = write_network(family, &settings, &mut keys)?;
+        let factors = write_network(family, &settings, &outer, &mut keys)?;
         layouts.extend(factors.into_iter().map(|it| (it.name().into(), Layout::of(it))));
         extras::write_config(&settings, &mut keys);
         if let Some(own) = &checkpoint.pooler {
@@ -126,17 +112,40 @@ impl Export {
     /// # Panics
     /// Unless `types` has a type for each tensor, whose blocks divide its rows.
     pub fn header(&self, types: &[DType], file_type: u32) -> Vec<u8> {
-        assert_eq!(types.len(), self.tensors.len(), "each tensor needs one type");
-        let mut last = Keys::default();
-        last.set("general.quantization_version", QUANTIZATION_VERSION);
-        last.set("general.file_type", file_type as usize);
-        let entries = self.tensors.iter().zip(types).map(|(tensor, &dtype)| {
-            let name = tensor.name();
-            assert!(tensor.cols().is_multiple_of(dtype.block_len()), "{name} cannot be {dtype}");
-            (name, tensor.shape(), dtype)
-        });
-        header::encode(&[&self.keys, &last], entries)
+        encode_header(&self.keys, &self.tensors, types, file_type)
     }
+}
+
+/// Every tensor as it is stored, and the keys that hold for any file of this model.
+fn copied(first: &Header) -> Result<(Keys, Vec<ExportTensor>), Error> {
+    const OF_ONE_FILE: [&str; 4] =
+        ["split.", "general.alignment", "general.file_type", "general.quantization_version"];
+    let mut keys = Keys::default();
+    for (key, span) in &first.spans {
+        if !OF_ONE_FILE.iter().any(|prefix| key.starts_with(prefix)) {
+            keys.push_encoded(key, first.file.read_metadata(span.start, span.end - span.start)?);
+        }
+    }
+    let stored = split::tensors_of_all_parts(first, ON_DISK)?.into_values();
+    Ok((keys, stored.map(ExportTensor::unchanged).collect()))
+}
+
+fn encode_header(
+    keys: &Keys,
+    tensors: &[ExportTensor],
+    types: &[DType],
+    file_type: u32,
+) -> Vec<u8> {
+    assert_eq!(types.len(), tensors.len(), "each tensor needs one type");
+    let mut last = Keys::default();
+    last.set("general.quantization_version", QUANTIZATION_VERSION);
+    last.set("general.file_type", file_type as usize);
+    let entries = tensors.iter().zip(types).map(|(tensor, &dtype)| {
+        let name = tensor.name();
+        assert!(tensor.cols().is_multiple_of(dtype.block_len()), "{name} cannot be {dtype}");
+        (name, tensor.shape(), dtype)
+    });
+    header::encode(&[keys, &last], entries)
 }
 
 /// llama.cpp reranks with a text and never with the chat template, which in Qwen3-Reranker makes the usual one.
@@ -159,11 +168,12 @@ fn question(pooler: &Pooler, family: &Family) -> Option<String> {
 fn write_network(
     family: &Family,
     settings: &Settings,
+    outer: &Settings,
     all: &mut Keys,
 ) -> Result<Vec<Tensor>, Error> {
     // Unlike the checkpoint's, this config keeps the windows that hide nothing, which mark the kinds of layer.
     let config = &(family.from_json)(settings)?;
-    let mut writer = MetadataWriter { config, settings, keys: Keys::default() };
+    let mut writer = MetadataWriter { config, settings, outer, keys: Keys::default() };
     let factors = writer.shared_keys()?;
     (family.to_gguf)(&mut writer)?;
     all.nest(family.exported_as, writer.keys);

@@ -62,7 +62,10 @@ impl ExportTensor {
             };
             first.expect_shape(&expected)?;
         }
+        // ggml convolves with no kernel in BF16.
+        let is_kernel = written.as_ref().is_some_and(|shape| shape.len() == 4);
         let is_exact = shape.len() == 1
+            || is_kernel
             || !name.ends_with(".weight")
             || EXACT.iter().any(|suffix| name.ends_with(suffix))
             || parts.iter().any(|part| part.dtype() != first.dtype());

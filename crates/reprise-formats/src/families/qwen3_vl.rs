@@ -13,6 +13,7 @@ use crate::{Error, Layer, Tensor};
 
 /// How many of the frequencies time, rows and columns each take, in GGUF.
 pub(crate) const SECTIONS: &str = "rope.dimension_sections";
+pub(crate) const USUAL_SECTIONS: [usize; 3] = [24, 20, 20];
 
 pub(super) const QWEN3_VL: Family = Family {
     name: "qwen3_vl",
@@ -22,7 +23,7 @@ pub(super) const QWEN3_VL: Family = Family {
     defaults: r#"{"vocab_size": 151936, "intermediate_size": 22016, "num_key_value_heads": 32, "head_dim": 128,
         "max_position_embeddings": 128000, "rope_theta": 5e5}"#,
     correct_gguf: accept_sections,
-    to_gguf: write_sections,
+    to_gguf,
     classifier: None,
     ..QWEN3
 };
@@ -37,7 +38,7 @@ pub(super) const QWEN3_VL_MOE: Family = Family {
         "moe_intermediate_size": 1408, "num_experts": 60, "num_experts_per_tok": 4, "norm_topk_prob": true,
         "tie_word_embeddings": true}"#,
     correct_gguf: accept_sections,
-    to_gguf: write_sections,
+    to_gguf,
     layer_tensors: moe_tensors,
     classifier: None,
     ..QWEN3_MOE
@@ -46,12 +47,24 @@ pub(super) const QWEN3_VL_MOE: Family = Family {
 /// The sections of a language model's config. Qwen3.5 has them too.
 pub(crate) fn sections(settings: &Settings) -> Result<Vec<usize>, Error> {
     let is_hybrid = settings.require::<&str>("model_type")?.starts_with("qwen3_5");
-    let usual = if is_hybrid { [11, 11, 10] } else { [24, 20, 20] };
+    let usual = if is_hybrid { [11, 11, 10] } else { USUAL_SECTIONS };
     Ok(RopeKeys::of(settings)?.keys.list("mrope_section")?.unwrap_or(usual.into()))
 }
 
 fn accept_sections(metadata: &mut Metadata) {
     metadata.keys.accept(SECTIONS);
+}
+
+/// The layers of the encoder after which DeepStack branches off, by its config.
+pub(crate) fn deepstack(vision: &Settings) -> Result<Vec<usize>, Error> {
+    Ok(vision.list("deepstack_visual_indexes")?.unwrap_or(vec![8, 16, 24]))
+}
+
+/// llama.cpp takes the width of a picture's embeddings from the language model's file.
+fn to_gguf(writer: &mut MetadataWriter) -> Result<(), Error> {
+    let layers = writer.outer.object("vision_config")?.as_ref().map(deepstack).transpose()?;
+    writer.keys.set("n_deepstack_layers", layers.map_or(0, |layers| layers.len()));
+    write_sections(writer)
 }
 
 pub(super) fn write_sections(writer: &mut MetadataWriter) -> Result<(), Error> {

@@ -100,6 +100,8 @@ pub mod extras {
     pub const TEXT: &str = "reprise.text";
     /// A [`Pooler`](crate::Pooler).
     pub const POOLER: &str = "reprise.pooler";
+    /// In an mmproj file, an object: `config` (all of config.json) and `processor` (the image processor's settings).
+    pub const VISION: &str = "reprise.vision";
     /// The ids that an answer must not begin with, if there are any.
     pub const SUPPRESSED_FIRST: &str = "reprise.begin_suppress_tokens";
 }

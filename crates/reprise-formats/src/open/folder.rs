@@ -56,6 +56,7 @@ pub(super) fn open(folder: &Path, remote: Remote<'_>) -> Result<Checkpoint, Erro
         pooler: None,
         pooler_problem: None,
         format: "safetensors",
+        holds_vision_encoder: false,
         family,
         config,
         tensors,

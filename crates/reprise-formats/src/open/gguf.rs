@@ -9,7 +9,7 @@ use crate::families::qwen3;
 use crate::file::{ON_DISK, Remote};
 use crate::gguf::read::metadata::Metadata;
 use crate::gguf::read::tensors::take;
-use crate::gguf::read::{extras, split, text};
+use crate::gguf::read::{extras, ollama, split, text};
 use crate::gguf::spec;
 use crate::tensor_map::{EMBED, OUTPUT, Source};
 use crate::{
@@ -25,6 +25,7 @@ pub(super) fn open(path: &Path, remote: Remote<'_>) -> Result<Checkpoint, Error>
     // Such weights expect their inputs rotated.
     first.metadata.refuse_unless("prism.hadamard.version", &[])?;
     let mut stored = split::tensors_of_all_parts(&first, remote)?;
+    let holds_vision_encoder = stored.keys().any(|name| ollama::is_for_pictures(name));
     let mut metadata = Metadata::new(&first, architecture, &mut stored)?;
     let (family, config) = match extras::folder_config(&first.metadata)? {
         Some(config_json) => {
@@ -48,6 +49,7 @@ pub(super) fn open(path: &Path, remote: Remote<'_>) -> Result<Checkpoint, Error>
         pooler: None,
         pooler_problem: None,
         format: "GGUF",
+        holds_vision_encoder,
         family,
         config,
     };

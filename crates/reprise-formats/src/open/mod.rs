@@ -4,7 +4,7 @@ pub mod companion;
 pub mod folder;
 mod gguf;
 pub mod location;
-mod ollama;
+pub mod ollama;
 mod pooler;
 #[cfg(test)]
 mod tests;

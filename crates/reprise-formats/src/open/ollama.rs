@@ -43,8 +43,10 @@ struct Layer {
 }
 
 /// What a manifest's blobs hold.
-pub(super) struct OllamaModel {
+pub(crate) struct OllamaModel {
     pub weights: PathBuf,
+    /// Its mmproj file. A fault in that costs only the pictures.
+    pub projector: Option<Result<PathBuf, Error>>,
     parameters: Settings,
     system: Option<String>,
     messages: Vec<Map<String, Value>>,
@@ -82,6 +84,7 @@ impl OllamaModel {
         }
         let mut model = Self {
             weights: PathBuf::new(),
+            projector: None,
             parameters: Settings::new(path, Map::new()),
             system: None,
             messages: Vec::new(),
@@ -100,7 +103,10 @@ impl OllamaModel {
                 "messages" => model.messages = messages(&blobs.text(layer)?, path)?,
                 "template" | "prompt" => model.template = Some(blobs.text(layer)?),
                 "license" => model.licenses.push(blobs.text(layer)?),
-                "projector" => model.unused.push("the projector for pictures".into()),
+                "projector" if model.projector.is_none() => {
+                    model.projector = Some(blobs.path(layer))
+                }
+                "projector" => model.unused.push("a second projector".into()),
                 "draft" => model.unused.push("the draft model".into()),
                 // Ollama no longer reads this either.
                 "embed" => model.unused.push("the EMBED layer".into()),

@@ -121,7 +121,7 @@ impl Axes {
 }
 
 /// What every family's files say, each in its own words.
-pub(super) struct Sizes {
+pub(crate) struct Sizes {
     pub hidden_size: usize,
     pub mlp_size: usize,
     pub layers: usize,

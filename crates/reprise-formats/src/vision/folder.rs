@@ -1,13 +1,14 @@
 //! A vision encoder among the weights of a Hugging Face folder.
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use reprise_image::Filter;
 use serde_json::json;
 
 use super::config::Sizes;
+use super::families::VisionFamily;
 use super::tensor_map::{Source, VisionMap};
-use super::{Vision, VisionConfig, families};
+use super::{Origin, Vision, VisionConfig, families};
 use crate::file::{self, ON_DISK};
 use crate::hf::shards::Shards;
 use crate::settings::Settings;
@@ -16,9 +17,10 @@ use crate::{Activation, Checkpoint, Config, Error, hf};
 /// Where transformers 4 keeps the image processor's settings. Version 5 nests them in the second.
 const PREPROCESSOR: &str = "preprocessor_config.json";
 const PROCESSOR: &str = "processor_config.json";
+const VISION_CONFIG: &str = "vision_config";
 
 /// What a folder says about its encoder, with the family's defaults filled in.
-pub(super) struct Folder<'a> {
+pub(crate) struct Folder<'a> {
     /// All of config.json.
     pub outer: Settings,
     pub vision: Settings,
@@ -29,30 +31,52 @@ pub(super) struct Folder<'a> {
 
 pub(super) fn open(folder: &Path, model: &Checkpoint) -> Result<Option<Vision>, Error> {
     let outer = Settings::read(&folder.join(hf::CONFIG))?;
-    let Some(mut vision) = outer.object("vision_config")? else { return Ok(None) };
+    if outer.object(VISION_CONFIG)?.is_none() {
+        return Ok(None);
+    }
     let model_type = outer.require("model_type")?;
     let family =
         families::of_model_type(model_type).ok_or_else(|| outer.unsupported("model_type"))?;
-    let mut processor = match Settings::read(&folder.join(PROCESSOR))?.object("image_processor")? {
+    let processor = match Settings::read(&folder.join(PROCESSOR))?.object("image_processor")? {
         Some(nested) => nested,
         None => {
             file::require(
                 &folder.join(PREPROCESSOR),
-                "download it into the folder of the weights",
+                "download it into the folder of the weights, as `reprise pull` does for a model from the hub",
             )?;
             Settings::read(&folder.join(PREPROCESSOR))?
         }
     };
-    vision.fill(family.vision_defaults);
-    processor.fill(family.processor_defaults);
-    let config =
-        Folder { outer, vision, processor, model: &model.config }.config(family.from_json)?;
+    let origin =
+        Origin::Folder { config: outer.values.clone(), processor: processor.values.clone() };
+    let config = config(family, outer, processor, &model.config)?;
 
     let shards = Shards::open(folder, ON_DISK)?;
     let mut map = VisionMap::new(Source::Folder(&shards), &config);
     (family.tensors)(&mut map)?;
-    let tensors = map.tensors;
-    Ok(Some(Vision { config, path: folder.into(), family, tensors }))
+    let VisionMap { tensors, layouts, .. } = map;
+    Ok(Some(Vision { config, path: folder.into(), family, origin, layouts, tensors }))
+}
+
+/// Those that may hold the image processor's settings, if the folder's config has an encoder.
+pub(super) fn processor_files(folder: &Path) -> Vec<PathBuf> {
+    let config = Settings::read(&folder.join(hf::CONFIG));
+    let has_encoder = config.is_ok_and(|config| config.value(VISION_CONFIG).is_some());
+    [PREPROCESSOR, PROCESSOR].iter().filter(|_| has_encoder).map(|it| folder.join(it)).collect()
+}
+
+/// From all of config.json and the image processor's settings, which an mmproj file may have kept.
+pub(super) fn config(
+    family: &VisionFamily,
+    outer: Settings,
+    mut processor: Settings,
+    model: &Config,
+) -> Result<VisionConfig, Error> {
+    let vision = outer.object(VISION_CONFIG)?;
+    let mut vision = vision.ok_or_else(|| outer.expected(VISION_CONFIG, "an object"))?;
+    vision.fill(family.vision_defaults);
+    processor.fill(family.processor_defaults);
+    Folder { outer, vision, processor, model }.config(family.from_json)
 }
 
 impl Folder<'_> {

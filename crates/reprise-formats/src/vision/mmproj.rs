@@ -1,24 +1,28 @@
 //! A vision encoder in a GGUF file of its own, as llama.cpp's converter writes it.
 
+use std::collections::BTreeMap;
 use std::path::Path;
 
 use super::config::Sizes;
 use super::tensor_map::{Source, VisionMap};
-use super::{Vision, families};
+use super::{Origin, Vision, VisionConfig, families, folder, ollama};
 use crate::families::qwen3_vl;
-use crate::file::ON_DISK;
+use crate::file::{ON_DISK, Remote};
 use crate::gguf::read::header::{Array, Header};
-use crate::gguf::read::split;
+use crate::gguf::read::ollama::is_for_pictures;
+use crate::gguf::read::{extras, split};
 use crate::open::location::Location;
 use crate::settings::Settings;
-use crate::{Activation, Checkpoint, Config, Error, hf};
+use crate::{Activation, Checkpoint, Config, Error, Tensor, hf};
 
-const PREFIX: &str = "clip.vision.";
-/// The tensors that are for sound, and a copy of one of the language model's embeddings.
-const UNUSED: [&str; 3] = ["a.", "mm.a.", "v.token_embd.img_break"];
+pub(super) const PREFIX: &str = "clip.vision.";
+/// A copy of one of the language model's embeddings.
+pub(crate) const ROW_BREAK: &str = "v.token_embd.img_break";
+/// That, and the tensors that are for sound.
+const UNUSED: [&str; 3] = [ROW_BREAK, "a.", "mm.a."];
 
 /// What an mmproj file says about its encoder.
-pub(super) struct Mmproj<'a> {
+pub(crate) struct Mmproj<'a> {
     /// Those under `clip.vision.`.
     pub keys: Settings,
     pub model: &'a Config,
@@ -27,12 +31,36 @@ pub(super) struct Mmproj<'a> {
     location: &'a Location,
 }
 
-pub(super) fn open(path: &Path, model: &Checkpoint, location: &Location) -> Result<Vision, Error> {
-    let header = split::first_part(path, ON_DISK)?;
-    let (all, keys) = (&header.metadata, header.metadata.with_prefix(PREFIX));
-    if all.get("general.architecture")? != Some("clip") || keys.value("patch_size").is_none() {
+pub(super) fn open(
+    path: &Path,
+    remote: Remote<'_>,
+    model: &Checkpoint,
+    location: &Location,
+) -> Result<Vision, Error> {
+    let mut header = split::first_part(path, remote)?;
+    let is_clip = header.metadata.get("general.architecture")? == Some("clip");
+    if is_clip && header.metadata.value(&format!("{PREFIX}patch_size")).is_some() {
+        let stored = split::tensors_of_all_parts(&header, remote)?;
+        return read(&header, stored, Origin::Mmproj, model, location);
+    }
+    if is_clip || !header.tensors.iter().any(|tensor| is_for_pictures(&tensor.name)) {
         return Err(Error::NotAnEncoder { path: path.into() });
     }
+    let stored = split::tensors_of_all_parts(&header, remote)?;
+    let stored = ollama::translate(&mut header, stored);
+    let vision = stored.and_then(|stored| read(&header, stored, Origin::Ollama, model, location));
+    vision.map_err(|cause| Error::OllamasEncoder { cause: cause.into() })
+}
+
+fn read(
+    header: &Header,
+    mut stored: BTreeMap<String, Tensor>,
+    origin: Origin,
+    model: &Checkpoint,
+    location: &Location,
+) -> Result<Vision, Error> {
+    let (path, all, keys) =
+        (&header.file.path, &header.metadata, header.metadata.with_prefix(PREFIX));
     // A file that also has an encoder of sound names a type for each.
     let key = ["clip.vision.projector_type", "clip.projector_type"]
         .into_iter()
@@ -46,16 +74,25 @@ pub(super) fn open(path: &Path, model: &Checkpoint, location: &Location) -> Resu
             format!("it is for {theirs} with a width of {width}, not {own} with {own_width}");
         return Err(Error::OtherEncoder { path: path.into(), problem });
     }
-    let mmproj = Mmproj { keys, model: &model.config, header: &header, location };
-    let config = (family.from_gguf)(&mmproj)?.validated(path, &model.config)?;
+    let config = match extras::vision_settings(all)? {
+        // GGUF has a patch colour after colour, whatever the folder had.
+        Some([outer, processor]) => VisionConfig {
+            has_planar_patches: true,
+            ..folder::config(family, outer, processor, &model.config)?
+        },
+        None => {
+            let mmproj = Mmproj { keys, model: &model.config, header, location };
+            (family.from_gguf)(&mmproj)?.validated(path, &model.config)?
+        }
+    };
 
-    let mut stored = split::tensors_of_all_parts(&header, ON_DISK)?;
     let mut map = VisionMap::new(Source::Mmproj(&mut stored), &config);
+    map.is_ollamas = matches!(origin, Origin::Ollama);
     (family.tensors)(&mut map)?;
-    let tensors = map.tensors;
+    let VisionMap { tensors, layouts, .. } = map;
     match stored.keys().find(|name| !UNUSED.iter().any(|prefix| name.starts_with(prefix))) {
         Some(name) => Err(Error::unsupported(path, format!("the extra tensor {name}"))),
-        None => Ok(Vision { config, path: path.into(), family, tensors }),
+        None => Ok(Vision { config, path: path.clone(), family, origin, layouts, tensors }),
     }
 }
 
@@ -83,6 +120,11 @@ impl Mmproj<'_> {
         }
     }
 
+    /// The base of the encoder's RoPE, which only Ollama's converter writes.
+    pub fn rope_base(&self, usual: f64) -> Result<f64, Error> {
+        Ok(self.keys.get("rope.freq_base")?.unwrap_or(usual))
+    }
+
     /// The items of a list under `clip.vision.`, which has none if it is absent.
     pub fn integers(&self, key: &str) -> &[i32] {
         integers(self.header, &format!("{PREFIX}{key}"))
@@ -97,8 +139,14 @@ impl Mmproj<'_> {
             Location::Gguf(file) => {
                 let header = split::first_part(file, ON_DISK)?;
                 let architecture: &str = header.metadata.require("general.architecture")?;
-                let all = integers(&header, &format!("{architecture}.{}", qwen3_vl::SECTIONS));
-                Ok(all.iter().map(|&it| it.max(0) as usize).collect())
+                // Ollama has other names for them, and in its first files of Qwen3-VL none.
+                let keys = [qwen3_vl::SECTIONS, "mrope_sections", "rope.mrope_section"];
+                let lists = keys.map(|key| integers(&header, &format!("{architecture}.{key}")));
+                Ok(match lists.into_iter().find(|list| !list.is_empty()) {
+                    Some(all) => all.iter().map(|&it| it.max(0) as usize).collect(),
+                    None if architecture.starts_with("qwen3vl") => qwen3_vl::USUAL_SECTIONS.into(),
+                    None => Vec::new(),
+                })
             }
         }
     }

@@ -8,7 +8,7 @@ use crate::tensor_map::layout::{Layout, Layouts, Permutation};
 use crate::{DType, Error, Tensor, gguf};
 
 /// The stored tensors.
-pub(super) enum Source<'a> {
+pub(crate) enum Source<'a> {
     Folder(&'a Shards),
     /// Tensors are taken out, so that any left over can be refused.
     Mmproj(&'a mut BTreeMap<String, Tensor>),
@@ -16,12 +16,14 @@ pub(super) enum Source<'a> {
 
 /// A family calls this once for each tensor, with its three names: ours, transformers' and GGUF's. So one description
 /// serves for reading either format, and for writing a folder's encoder as an mmproj file.
-pub(super) struct VisionMap<'a> {
+pub(crate) struct VisionMap<'a> {
     pub config: &'a VisionConfig,
     /// What has been taken so far, by our names.
     pub tensors: BTreeMap<String, Tensor>,
     /// How GGUF stores them.
     pub layouts: Layouts,
+    /// Whether Ollama's converter wrote them, which rearranges less than llama.cpp's.
+    pub is_ollamas: bool,
     source: Source<'a>,
     /// What each of the three names starts with.
     prefixes: [String; 3],
@@ -30,7 +32,7 @@ pub(super) struct VisionMap<'a> {
 impl<'a> VisionMap<'a> {
     pub fn new(source: Source<'a>, config: &'a VisionConfig) -> Self {
         let (tensors, layouts, prefixes) = Default::default();
-        Self { config, tensors, layouts, source, prefixes }
+        Self { config, tensors, layouts, is_ollamas: false, source, prefixes }
     }
 
     pub fn is_gguf(&self) -> bool {

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use serde_json::value::to_raw_value;
 use serde_json::{Map, Value};
 
-use crate::gguf::spec::extras::{CONFIG, CURRENT_VERSION, POOLER, TEXT, VERSION};
+use crate::gguf::spec::extras::{CONFIG, CURRENT_VERSION, POOLER, TEXT, VERSION, VISION};
 use crate::settings::Settings;
 use crate::{Error, GgufVocabulary, Pooler, TextAssets, TokenKind, Vocabulary};
 
@@ -18,6 +18,17 @@ fn object(metadata: &Settings, key: &str) -> Result<Option<Map<String, Value>>, 
 /// The config.json of the folder that the file was written from, if reprise wrote it.
 pub(crate) fn folder_config(metadata: &Settings) -> Result<Option<Settings>, Error> {
     Ok(object(metadata, CONFIG)?.map(|values| Settings::new(&metadata.path, values)))
+}
+
+/// For an mmproj file, all of that config.json, and the image processor's settings.
+pub(crate) fn vision_settings(metadata: &Settings) -> Result<Option<[Settings; 2]>, Error> {
+    let Some(mut all) = object(metadata, VISION)? else { return Ok(None) };
+    match ["config", "processor"].map(|key| all.remove(key)) {
+        [Some(Value::Object(config)), Some(Value::Object(processor))] => {
+            Ok(Some([config, processor].map(|values| Settings::new(&metadata.path, values))))
+        }
+        _ => Err(metadata.expected(VISION, "a vision encoder's settings")),
+    }
 }
 
 /// That folder's pooler, if it had one.

@@ -3,7 +3,7 @@
 pub mod extras;
 pub mod header;
 pub mod metadata;
-mod ollama;
+pub mod ollama;
 mod rope;
 pub mod split;
 pub mod tensors;

@@ -41,8 +41,14 @@ const EMBEDDER_TENSORS: [(&str, &str); 3] = [
     ("norm.weight", "output_norm.weight"),
 ];
 
-/// The encoders of pictures and sound, and the draft head, which Ollama keeps in the model's own file.
-const OTHER_PARTS: [&str; 5] = ["v.", "a.", "mm.", "mtp.", "model.vision_tower."];
+/// The vision encoder, which Ollama keeps in the model's own file.
+const FOR_PICTURES: [&str; 3] = ["v.", "mm.", "model.vision_tower."];
+/// So it does the encoder of sound and the draft head.
+const OTHER_PARTS: [&str; 2] = ["a.", "mtp."];
+
+pub(crate) fn is_for_pictures(tensor: &str) -> bool {
+    FOR_PICTURES.iter().any(|part| tensor.starts_with(part))
+}
 
 /// Gives the architecture llama.cpp's name, and mends the tokenizer's keys.
 pub(super) fn translate_header(header: &mut Header) {
@@ -165,7 +171,9 @@ pub(super) fn mark_recurrent_layers(keys: &mut Settings, kv_heads: Option<&Array
 
 /// Leaves the language model's tensors, under llama.cpp's names.
 pub(super) fn respell_tensors(architecture: &str, stored: &mut BTreeMap<String, Tensor>) {
-    stored.retain(|name, _| !OTHER_PARTS.iter().any(|part| name.starts_with(part)));
+    stored.retain(|name, _| {
+        !is_for_pictures(name) && !OTHER_PARTS.iter().any(|part| name.starts_with(part))
+    });
     let mut renames = Vec::new();
     for (_, theirs, usual) in TENSOR_ENDINGS.iter().filter(|it| architecture.starts_with(it.0)) {
         let stems = stored.keys().filter_map(|name| name.strip_suffix(theirs));

@@ -3,13 +3,26 @@
 use serde_json::{Map, Value, json};
 
 use super::keys::Keys;
-use crate::gguf::spec::extras::{CONFIG, CURRENT_VERSION, POOLER, TEXT, VERSION};
+use crate::gguf::spec::extras::{CONFIG, CURRENT_VERSION, POOLER, TEXT, VERSION, VISION};
 use crate::settings::Settings;
 use crate::{Pooler, TextAssets};
 
 pub(crate) fn write_config(settings: &Settings, keys: &mut Keys) {
     keys.set(VERSION, CURRENT_VERSION);
     keys.set(CONFIG, worth_keeping(&settings.values).to_string());
+}
+
+pub(crate) fn write_vision(
+    config: &Map<String, Value>,
+    processor: &Map<String, Value>,
+    keys: &mut Keys,
+) {
+    let mut outer = worth_keeping(config);
+    for (key, inner) in config.iter().filter(|(key, _)| key.ends_with("_config")) {
+        outer[key] = inner.as_object().map_or(Value::Null, worth_keeping);
+    }
+    keys.set(VERSION, CURRENT_VERSION);
+    keys.set(VISION, json!({ "config": outer, "processor": worth_keeping(processor) }).to_string());
 }
 
 pub(crate) fn write_pooler(pooler: &Pooler, keys: &mut Keys) {

@@ -8,8 +8,10 @@ use crate::{Attention, Config, Error, Layer, Mixer, Tensor};
 /// Writes the keys that describe a network. A family adds its own to the shared ones.
 pub(crate) struct MetadataWriter<'a> {
     pub config: &'a Config,
-    /// The folder's config.json.
+    /// The language model's part of the folder's config.json.
     pub settings: &'a Settings,
+    /// All of that file.
+    pub outer: &'a Settings,
     /// Those under the architecture's name.
     pub keys: Keys,
 }

@@ -7,7 +7,9 @@ use crate::tensor_map::layout::Layout;
 use crate::vision::config::Sizes;
 use crate::vision::folder::Folder;
 use crate::vision::tensor_map::VisionMap;
-use crate::{BothWays, Config, Error, Merging, Sizing, VisionConfig};
+use crate::{BothWays, Config, Error, Merging, Sizing, Vision, VisionConfig};
+
+const MERGE: usize = 4;
 
 pub(super) const GEMMA3: VisionFamily = VisionFamily {
     language_models: &["gemma3"],
@@ -18,9 +20,16 @@ pub(super) const GEMMA3: VisionFamily = VisionFamily {
     from_json,
     projector: "gemma3",
     from_gguf: |file| {
-        let merge = file.keys.get("projector.scale_factor")?.unwrap_or(4);
+        let merge = file.keys.get("projector.scale_factor")?.unwrap_or(MERGE);
         Ok(config(file.sizes()?, file.keys.require("image_size")?, merge, file.model))
     },
+    to_gguf: |Vision { config, .. }, keys| {
+        if let Sizing::Square(side) = config.sizing {
+            keys.set("image_size", side);
+        }
+        keys.set_some("projector.scale_factor", Some(config.merge).filter(|&it| it != MERGE));
+    },
+    row_break: None,
     tensors,
     marker: "<start_of_image>",
     placeholder: "<image_soft_token>",

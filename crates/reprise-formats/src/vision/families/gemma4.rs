@@ -3,15 +3,16 @@
 use serde_json::json;
 
 use super::{VisionFamily, enclosed};
+use crate::gguf::write::keys::Keys;
 use crate::tensor_map::layout::{Layout, Permutation};
 use crate::vision::config::Sizes;
 use crate::vision::folder::Folder;
 use crate::vision::mmproj::Mmproj;
 use crate::vision::tensor_map::VisionMap;
-use crate::{BothWays, Config, Error, Merging, Sizing, Tensor, VisionConfig, VisionRope};
+use crate::{BothWays, Config, Error, Merging, Sizing, Tensor, Vision, VisionConfig, VisionRope};
 
 const TOKENS: usize = 280;
-const MERGE: usize = 3;
+pub(super) const MERGE: usize = 3;
 const ROPE_BASE: f64 = 100.0;
 
 pub(super) const GEMMA4: VisionFamily = VisionFamily {
@@ -29,6 +30,13 @@ pub(super) const GEMMA4: VisionFamily = VisionFamily {
     },
     projector: "gemma4v",
     from_gguf: |file| Ok(with_layers(from_gguf(file)?, ROPE_BASE)),
+    to_gguf: |Vision { config, .. }, keys| {
+        // llama.cpp's graph has the step to -1 and 1.
+        keys.set("image_mean", Vec::from_iter((0..3).map(|it| config.mean[it] - config.std[it])));
+        keys.set("image_std", config.std.map(|it| it * 2.0).to_vec());
+        write_sizes(config.patch, config.merge, keys);
+    },
+    row_break: None,
     tensors,
     marker: "<|image|>",
     placeholder: "<|image|>",
@@ -51,6 +59,13 @@ pub(super) fn from_json(folder: &Folder, usual: Option<&str>) -> Result<VisionCo
 pub(super) fn from_gguf(file: &Mmproj) -> Result<VisionConfig, Error> {
     let merge = file.keys.get("projector.scale_factor")?.unwrap_or(MERGE);
     Ok(config(file.sizes()?, TOKENS, merge, file.model.per_layer_size == 0, file.model))
+}
+
+pub(super) fn write_sizes(patch: usize, merge: usize, keys: &mut Keys) {
+    // llama.cpp requires this key and has no use for it. The number is its converter's.
+    keys.set("image_size", 224_usize);
+    keys.set("patch_size", patch);
+    keys.set_some("projector.scale_factor", Some(merge).filter(|&it| it != MERGE));
 }
 
 fn config(
@@ -80,7 +95,9 @@ fn tensors(map: &mut VisionMap) -> Result<(), Error> {
     map.enter("", "vision_tower.patch_embedder.", "v.");
     let kernel = map.take("input_proj.weight", "patch_embd.weight")?;
     map.kernel("patch.weight", "patch_embd.weight", &kernel)?;
-    map.gguf_permutes("patch_embd.weight", planar(map.config.patch));
+    if !map.is_gguf() {
+        map.gguf_permutes("patch_embd.weight", planar(map.config.patch));
+    }
     let places = map.take("position_embedding_table", "position_embd.weight")?;
     put_places(map, places.unstack(2)?);
 

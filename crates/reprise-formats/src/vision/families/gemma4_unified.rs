@@ -1,9 +1,9 @@
 //! The Gemma 4 models that have no layers for pictures: each token's pixels go through norms and two matrices.
 
 use super::VisionFamily;
-use super::gemma4::{self, GEMMA4};
+use super::gemma4::{self, GEMMA4, MERGE};
 use crate::vision::tensor_map::VisionMap;
-use crate::{Error, VisionConfig};
+use crate::{Error, Vision, VisionConfig};
 
 pub(super) const GEMMA4_UNIFIED: VisionFamily = VisionFamily {
     model_types: &["gemma4_unified"],
@@ -12,6 +12,12 @@ pub(super) const GEMMA4_UNIFIED: VisionFamily = VisionFamily {
     from_json: |folder| gemma4::from_json(folder, Some("vision")).map(without_layers),
     projector: "gemma4uv",
     from_gguf: |file| gemma4::from_gguf(file).map(without_layers),
+    to_gguf: |Vision { config, .. }, keys| {
+        // Only the product of these two counts.
+        let merge = if config.patch.is_multiple_of(MERGE) { MERGE } else { 1 };
+        gemma4::write_sizes(config.patch / merge, merge, keys);
+        keys.set("attention.layer_norm_epsilon", config.projector_eps);
+    },
     tensors,
     ..GEMMA4
 };

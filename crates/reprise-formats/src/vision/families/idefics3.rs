@@ -6,7 +6,7 @@ use super::{VisionFamily, enclosed, siglip};
 use crate::vision::config::Sizes;
 use crate::vision::folder::Folder;
 use crate::vision::mmproj::Mmproj;
-use crate::{Config, Error, Part, Sizing, Tiling, VisionConfig};
+use crate::{Config, Error, Part, Sizing, Tiling, Vision, VisionConfig};
 
 const FENCE: &str = "<fake_token_around_image>";
 /// transformers scales no picture beyond this.
@@ -22,6 +22,14 @@ pub(super) const IDEFICS3: VisionFamily = VisionFamily {
     from_json,
     projector: "idefics3",
     from_gguf,
+    to_gguf: |Vision { config, .. }, keys| {
+        if let Sizing::Tiles { side, longest_edge, splits } = config.sizing {
+            keys.set("image_size", side);
+            keys.set("preproc_image_size", if splits { longest_edge } else { side });
+        }
+        keys.set("projector.scale_factor", config.merge);
+    },
+    row_break: None,
     tensors: |map| {
         siglip::tensors(map, "vision_model.")?;
         map.enter("projector.", "connector.", "mm.");

@@ -13,8 +13,9 @@ use reprise_image::Size;
 use super::folder::Folder;
 use super::mmproj::Mmproj;
 use super::tensor_map::VisionMap;
-use super::{Part, Tiling, VisionConfig};
+use super::{Part, Tiling, Vision, VisionConfig};
 use crate::Error;
+use crate::gguf::write::keys::Keys;
 
 const FAMILIES: &[VisionFamily] = &[
     idefics3::IDEFICS3,
@@ -26,7 +27,7 @@ const FAMILIES: &[VisionFamily] = &[
 ];
 
 /// Encoders that share their settings, their tensors' names and their layout in a prompt.
-pub(super) struct VisionFamily {
+pub(crate) struct VisionFamily {
     /// The families of the language models that it comes with.
     pub language_models: &'static [&'static str],
 
@@ -41,6 +42,10 @@ pub(super) struct VisionFamily {
     pub projector: &'static str,
     /// What GGUF does not keep is as in the published models.
     pub from_gguf: fn(&Mmproj) -> Result<VisionConfig, Error>,
+    /// Adds its own keys under `clip.vision.`, and changes those that [`Self::from_gguf`] does not take as they are.
+    pub to_gguf: fn(&Vision, &mut Keys),
+    /// The token after each row of a picture, whose embedding llama.cpp wants in the file.
+    pub row_break: Option<&'static str>,
 
     pub tensors: fn(&mut VisionMap) -> Result<(), Error>,
 
@@ -57,6 +62,12 @@ pub(super) fn of_model_type(model_type: &str) -> Option<&'static VisionFamily> {
 
 pub(super) fn of_projector(projector: &str) -> Option<&'static VisionFamily> {
     FAMILIES.iter().find(|family| family.projector == projector)
+}
+
+/// A language model of this family that has none of these tokens cannot be given a picture.
+pub(super) fn tokens_for_pictures(language_model: &str) -> impl Iterator<Item = &'static str> {
+    let fitting = FAMILIES.iter().filter(move |it| it.language_models.contains(&language_model));
+    fitting.flat_map(|family| [family.placeholder, family.marker])
 }
 
 /// All the tokens of a tile, between two texts.

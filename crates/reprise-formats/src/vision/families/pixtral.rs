@@ -9,9 +9,10 @@ use crate::tensor_map::layout::{Layout, Permutation};
 use crate::vision::folder::Folder;
 use crate::vision::mmproj::Mmproj;
 use crate::vision::tensor_map::VisionMap;
-use crate::{Activation, Error, Merging, Part, Sizing, Tiling, VisionConfig, VisionRope};
+use crate::{Activation, Error, Merging, Part, Sizing, Tiling, Vision, VisionConfig, VisionRope};
 
 const ROPE_BASE: f64 = 1e4;
+const ROW_BREAK: &str = "[IMG_BREAK]";
 
 pub(super) const PIXTRAL: VisionFamily = VisionFamily {
     language_models: &["mistral", "llama"],
@@ -23,6 +24,13 @@ pub(super) const PIXTRAL: VisionFamily = VisionFamily {
     from_json,
     projector: "pixtral",
     from_gguf,
+    to_gguf: |Vision { config, .. }, keys| {
+        if let Sizing::Edge(longest) = config.sizing {
+            keys.set("image_size", longest);
+        }
+        keys.set("spatial_merge_size", config.merge);
+    },
+    row_break: Some(ROW_BREAK),
     tensors,
     marker: "[IMG]",
     placeholder: "[IMG]",
@@ -47,7 +55,7 @@ fn from_gguf(file: &Mmproj) -> Result<VisionConfig, Error> {
     let (sizing, merge) =
         (Sizing::Edge(keys.require("image_size")?), keys.get("spatial_merge_size")?);
     let config = VisionConfig::new(sizes, sizing, merge.unwrap_or(1), file.model);
-    Ok(complete(config, ROPE_BASE, file.model.norm_eps))
+    Ok(complete(config, file.rope_base(ROPE_BASE)?, file.model.norm_eps))
 }
 
 fn complete(config: VisionConfig, rope_base: f64, projector_eps: f32) -> VisionConfig {
@@ -78,7 +86,7 @@ fn tensors(map: &mut VisionMap) -> Result<(), Error> {
 
     map.enter("projector.", "multi_modal_projector.", "mm.");
     // The first Pixtral merges no patches.
-    if !map.is_gguf() || map.config.merge > 1 {
+    if !map.is_gguf() || map.config.merge > 1 || map.has("", "patch_merger.weight") {
         map.plain("patch_norm", "norm", "input_norm")?;
         map.plain("merger", "patch_merger.merging_layer", "patch_merger")?;
     }
@@ -93,7 +101,7 @@ fn rotated(map: &mut VisionMap, part: &str) -> Result<(), Error> {
     let (head_dim, gguf) = (map.config.head_dim(), format!("attn_{part}.weight"));
     let order = Interleaving { head_dim, pairs: head_dim / 2 };
     let mut tensor = map.take(&format!("attention.{part}_proj.weight"), &gguf)?;
-    if map.is_gguf() {
+    if map.is_gguf() && !map.is_ollamas {
         tensor = tensor.interleaved(order)?;
     }
     let source = Box::new(move |row| order.plain_row(row));
@@ -108,7 +116,7 @@ fn rotated(map: &mut VisionMap, part: &str) -> Result<(), Error> {
 
 fn layout(_: &Tiling, Size { width, height }: Size) -> Vec<Part> {
     let row = |row: usize| {
-        let after = if row + 1 < height { "[IMG_BREAK]" } else { "[IMG_END]" };
+        let after = if row + 1 < height { ROW_BREAK } else { "[IMG_END]" };
         [
             Part::Tokens { tile: 0, tokens: row * width..(row + 1) * width },
             Part::Markup(after.into()),

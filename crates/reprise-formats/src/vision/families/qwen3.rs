@@ -4,12 +4,13 @@ use serde_json::json;
 
 use super::{VisionFamily, enclosed};
 use crate::families::qwen3_vl;
+use crate::gguf::write::keys::Keys;
 use crate::settings::Settings;
 use crate::tensor_map::layout::Layout;
 use crate::vision::folder::Folder;
 use crate::vision::mmproj::Mmproj;
 use crate::vision::tensor_map::VisionMap;
-use crate::{Axes, Error, Sizing, VisionConfig, VisionRope};
+use crate::{Axes, Error, Sizing, Tensor, Vision, VisionConfig, VisionRope};
 
 /// The fewest and the most tokens of a picture, in all published models.
 const TOKENS: [usize; 2] = [64, 16384];
@@ -26,6 +27,8 @@ pub(super) const QWEN3: VisionFamily = VisionFamily {
     from_json,
     projector: "qwen3vl_merger",
     from_gguf,
+    to_gguf,
+    row_break: None,
     tensors,
     marker: "<|vision_start|><|image_pad|><|vision_end|>",
     placeholder: "<|image_pad|>",
@@ -42,7 +45,7 @@ fn from_json(folder: &Folder) -> Result<VisionConfig, Error> {
     let pixels = [pixels("min_pixels", "shortest_edge")?, pixels("max_pixels", "longest_edge")?];
     let sizing = between(pixels.map(Some), sizes.patch, merge);
     let has_deepstack = folder.outer.require::<&str>("model_type")?.starts_with("qwen3_vl");
-    let deepstack = vision.list("deepstack_visual_indexes")?.unwrap_or(vec![8, 16, 24]);
+    let deepstack = qwen3_vl::deepstack(vision)?;
     Ok(VisionConfig {
         rope: Some(VisionRope::Shared(folder.rope_base(ROPE_BASE)?)),
         deepstack: if has_deepstack { deepstack } else { Vec::new() },
@@ -60,11 +63,27 @@ fn from_gguf(file: &Mmproj) -> Result<VisionConfig, Error> {
         between([keys.get("image_min_pixels")?, keys.get("image_max_pixels")?], sizes.patch, merge);
     let flags = file.integers("is_deepstack_layers");
     Ok(VisionConfig {
-        rope: Some(VisionRope::Shared(ROPE_BASE)),
+        rope: Some(VisionRope::Shared(file.rope_base(ROPE_BASE)?)),
         deepstack: (0..flags.len()).filter(|&layer| flags[layer] != 0).collect(),
         axes: axes(&file.sections()?, keys)?,
         ..VisionConfig::new(sizes, sizing, merge, file.model)
     })
+}
+
+fn to_gguf(vision: &Vision, keys: &mut Keys) {
+    let config = &vision.config;
+    let places = vision.find_tensor("places.weight").map_or(0, Tensor::rows);
+    keys.set("image_size", places.isqrt() * config.patch);
+    keys.set("spatial_merge_size", config.merge);
+    let flags = (0..config.layers).map(|layer| config.deepstack.contains(&layer));
+    keys.set("is_deepstack_layers", Vec::from_iter(flags));
+    // For the published sizes llama.cpp has limits of its own, which spare a CPU.
+    if let Sizing::Between(least, most) = config.sizing
+        && [least, most] != TOKENS
+    {
+        keys.set("image_min_pixels", least.saturating_mul(config.token_side().pow(2)));
+        keys.set("image_max_pixels", most * config.token_side().pow(2));
+    }
 }
 
 fn between([least, most]: [Option<usize>; 2], patch: usize, merge: usize) -> Sizing {
@@ -86,7 +105,7 @@ fn tensors(map: &mut VisionMap) -> Result<(), Error> {
     let hidden = map.config.hidden_size;
     map.enter("", "visual.", "v.");
     let first = map.take("patch_embed.proj.weight", "patch_embd.weight")?;
-    let frames = match map.is_gguf() {
+    let frames = match map.is_gguf() && !map.is_ollamas {
         true => [first, map.take("", "patch_embd.weight.1")?],
         false => first.as_matrix(2 * 3 * hidden)?.alternate(3 * hidden, 1)?,
     };
@@ -97,14 +116,8 @@ fn tensors(map: &mut VisionMap) -> Result<(), Error> {
 
     map.each_layer("visual.blocks", |map| {
         map.biased("attn_norm", "norm1", "ln1")?;
-        for part in ["weight", "bias"] {
-            let gguf = format!("attn_qkv.{part}");
-            let fused = map.take(&format!("attn.qkv.{part}"), &gguf)?;
-            for (tensor, ours) in fused.split(&[hidden; 3])?.into_iter().zip(["q", "k", "v"]) {
-                map.put(&format!("attn.{ours}.{part}"), tensor);
-            }
-            map.gguf_stores(&gguf, Layout::of(fused));
-        }
+        queries_keys_and_values(map, "weight")?;
+        queries_keys_and_values(map, "bias")?;
         map.biased("attn.out", "attn.proj", "attn_out")?;
         map.biased("mlp_norm", "norm2", "ln2")?;
         map.biased("mlp.up", "mlp.linear_fc1", "ffn_up")?;
@@ -122,4 +135,23 @@ fn tensors(map: &mut VisionMap) -> Result<(), Error> {
     map.biased("patch_norm", "norm", "v.post_ln")?;
     map.biased("up", "linear_fc1", "mm.0")?;
     map.biased("out", "linear_fc2", "mm.2")
+}
+
+/// One `part` of the three, which all but Ollama store as one tensor.
+fn queries_keys_and_values(map: &mut VisionMap, part: &str) -> Result<(), Error> {
+    const NAMES: [&str; 3] = ["q", "k", "v"];
+    let (hidden, gguf) = (map.config.hidden_size, format!("attn_qkv.{part}"));
+    let parts = if map.is_ollamas {
+        let each = NAMES.iter().map(|it| map.take("", &format!("attn_{it}.{part}")));
+        each.collect::<Result<_, _>>()?
+    } else {
+        map.take(&format!("attn.qkv.{part}"), &gguf)?.split(&[hidden; 3])?
+    };
+    for (tensor, ours) in parts.iter().zip(NAMES) {
+        map.put(&format!("attn.{ours}.{part}"), tensor.clone());
+    }
+    let is_stack = part == "bias";
+    let shape = is_stack.then(|| vec![3 * hidden]);
+    map.gguf_stores(&gguf, Layout { parts, is_stack, shape, permutation: None });
+    Ok(())
 }

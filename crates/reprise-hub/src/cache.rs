@@ -8,6 +8,7 @@
 //!                     .no_exist/<commit>/<file>   Python asked for it and the hub had none
 //!                     refs/<revision>             a commit
 //!                     .is-model-1/<etag>          reprise's own: `true` or `false`, by that file's header
+//!                     .encoders-1/<commit>/<model>.json   reprise's own: what the hub had for that model's pictures
 //! ```
 
 #[cfg(unix)]
@@ -21,11 +22,14 @@ use std::io::{self, Write};
 use std::path::{Path, PathBuf};
 
 use crate::Error;
+use crate::encoder::Outcome;
 use crate::listing::{Entry, Listing, Names, is_hash};
 use crate::model_id::{MAIN, ModelId};
 
 /// The number is the format's version. It must rise if a header that had one verdict gets the other.
 pub(crate) const VERDICTS: &str = ".is-model-1";
+/// The same must rise when a vision encoder that was refused can be read.
+const ENCODERS: &str = ".encoders-1";
 
 /// One repository's part of the cache.
 pub(crate) struct RepoCache {
@@ -90,6 +94,12 @@ impl Snapshot<'_> {
         name.split('/').fold(self.folder(), |path, part| path.join(part))
     }
 
+    /// The inverse of [`Self::file`].
+    pub fn name_of(&self, path: &Path) -> Option<String> {
+        let parts = path.strip_prefix(self.folder()).ok()?.iter();
+        Some(parts.map(|part| part.to_str()).collect::<Option<Vec<_>>>()?.join("/"))
+    }
+
     pub fn blob(&self, etag: &str) -> PathBuf {
         self.cache.folder.join("blobs").join(etag)
     }
@@ -120,6 +130,22 @@ impl Snapshot<'_> {
         replace(&path, |new| write(new, is_model.to_string().as_bytes()))
     }
 
+    pub fn encoder_outcome(&self, model: &str) -> Option<Outcome> {
+        serde_json::from_slice(&fs::read(self.encoder_outcome_file(model)).ok()?).ok()
+    }
+
+    pub fn store_encoder_outcome(&self, model: &str, outcome: &Outcome) -> Result<(), Error> {
+        replace(&self.encoder_outcome_file(model), |new| write(new, &serde_json::to_vec(outcome)?))
+    }
+
+    pub fn encoder_outcome_file(&self, model: &str) -> PathBuf {
+        self.encoder_outcomes().join(format!("{model}.json"))
+    }
+
+    pub fn encoder_outcomes(&self) -> PathBuf {
+        self.cache.folder.join(ENCODERS).join(&self.commit)
+    }
+
     pub fn listing(&self) -> Option<Listing> {
         Listing::from_json(&fs::read(self.listing_file()).ok()?)
     }
@@ -138,9 +164,7 @@ impl Snapshot<'_> {
     /// Creates the folders and stores `listing`. If `revision` is to move here, it links each file
     /// whose blob an older commit brought, so that no cached model is lost.
     pub fn prepare(&self, listing: &Listing, revision: &str) -> Result<(), Error> {
-        for folder in [&self.folder(), &self.cache.folder.join("blobs"), &self.cache.locks] {
-            fs::create_dir_all(folder).map_err(Error::writing(folder))?;
-        }
+        self.create_folders()?;
         // Python trusts a stored listing for ever, so one with masked hashes must not stay.
         if listing.files.values().all(|entry| entry.etag().is_some()) {
             replace(&self.listing_file(), |new| write(new, &serde_json::to_vec(listing)?))?;
@@ -149,6 +173,11 @@ impl Snapshot<'_> {
             return Ok(());
         }
         listing.names().iter().try_for_each(|name| self.reuse_blob(name, &listing.files[name]))
+    }
+
+    pub fn create_folders(&self) -> Result<(), Error> {
+        let folders = [&self.folder(), &self.cache.folder.join("blobs"), &self.cache.locks];
+        folders.iter().try_for_each(|it| fs::create_dir_all(it).map_err(Error::writing(it)))
     }
 
     /// Links `name` if it is missing and its blob is already there.

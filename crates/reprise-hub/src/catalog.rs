@@ -5,9 +5,10 @@ use std::cell::{Cell, RefCell};
 use std::collections::BTreeMap;
 
 use crate::cache::Snapshot;
+use crate::encoder::candidates;
 use crate::gguf::Gguf;
 use crate::listing::{Listing, Names};
-use crate::{Error, IsModel, Remote};
+use crate::{Error, IsModel, Mmprojs, Remote};
 
 /// The most headers that are requested to choose a file. After that, names decide.
 const MAX_REQUESTS: usize = 16;
@@ -72,6 +73,18 @@ impl<'a> Catalog<'a> {
     /// Whether some file with no hint of a companion in its name may be a model. It makes no request.
     pub fn has_plainly_named_model(&self) -> bool {
         self.files("").any(|gguf| !gguf.is_suspect() && self.recall(gguf) != Some(false))
+    }
+
+    /// The files that could be the vision encoder of `model`, best first. A model is none, whatever its name.
+    pub fn mmprojs(&self, model: Gguf<'_>, rule: Mmprojs<'_>) -> Vec<String> {
+        let mut files = candidates(rule, &model.file(1), self.names);
+        files.retain(|file| Gguf::parse(file).is_none_or(|gguf| !self.is_likely_model(gguf)));
+        files
+    }
+
+    /// The one of those that `model` loads with: the best in the cache.
+    pub fn mmproj(&self, model: Gguf<'_>, rule: Mmprojs<'_>) -> Option<String> {
+        self.mmprojs(model, rule).into_iter().find(|file| self.snapshot.file(file).is_file())
     }
 
     /// Stores what the headers said, so that the same choice needs no header next time.

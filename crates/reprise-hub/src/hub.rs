@@ -140,7 +140,7 @@ impl Hub {
         Err(Error::NoDownloads { model: query.model.into(), cache: self.cache.clone() })
     }
 
-    fn not_cached(&self, missing: String) -> Error {
+    pub(crate) fn not_cached(&self, missing: String) -> Error {
         Error::Offline { missing, cache: self.cache.clone() }
     }
 }

@@ -9,10 +9,11 @@ use hmac_sha256::Hash as Sha256;
 
 use crate::cache::{RepoCache, Snapshot, children};
 use crate::catalog::Catalog;
+use crate::encoder::processor_files;
 use crate::listing::hex;
 use crate::model_id::ModelId;
 use crate::select::safetensors_folders;
-use crate::{Hub, IsModel, Query};
+use crate::{Hub, IsModel, Mmprojs, Query};
 
 /// A model that was downloaded or quantised, or that Ollama has.
 #[derive(Clone, Debug)]
@@ -44,8 +45,8 @@ impl Kept {
 
 impl Hub {
     /// Every whole safetensors or GGUF model in the cache, whatever its architecture. `is_model` is
-    /// asked only about files whose names hint at a companion.
-    pub fn list(&self, is_model: IsModel<'_>) -> Vec<Kept> {
+    /// asked only about files whose names hint at a companion. Each model's size includes its mmproj file.
+    pub fn list(&self, is_model: IsModel<'_>, mmprojs: Mmprojs<'_>) -> Vec<Kept> {
         let repos = children(&self.cache).filter_map(|folder| {
             Some(folder.file_name().to_str()?.strip_prefix("models--")?.replacen("--", "/", 1))
         });
@@ -58,7 +59,12 @@ impl Hub {
                 if let Some(snapshot) = cache.at(revision)
                     && commits.insert(snapshot.commit().to_owned())
                 {
-                    models.extend(self.kept_in(&snapshot, ModelId { revision, ..id }, is_model));
+                    models.extend(self.kept_in(
+                        &snapshot,
+                        ModelId { revision, ..id },
+                        is_model,
+                        mmprojs,
+                    ));
                 }
             }
         }
@@ -70,23 +76,27 @@ impl Hub {
         snapshot: &Snapshot<'_>,
         id: ModelId<'_>,
         is_model: IsModel<'_>,
+        mmprojs: Mmprojs<'_>,
     ) -> Vec<Kept> {
         let listing = snapshot.listing();
         let names = snapshot.known_names(listing.as_ref());
         let folders = safetensors_folders(&names).into_iter().filter_map(|folder| {
             let id = ModelId { folder, ..id };
             let name = id.to_string();
-            let cached = self.cached(Query::new(&name), id).ok()?;
+            let mut cached = self.cached(Query::new(&name), id).ok()?;
+            cached.files.extend(processor_files(folder).map(|file| snapshot.file(&file)));
             Kept::new(name, cached.found.path, &cached.files)
         });
         let is_here = |file: &String| match &listing {
             Some(listing) => listing.files.get(file).is_some_and(|it| snapshot.holds(file, it)),
             None => names.contains(file),
         };
-        let models = Catalog::new(&names, snapshot, listing.as_ref(), is_model).models();
+        let catalog = Catalog::new(&names, snapshot, listing.as_ref(), is_model);
+        let models = catalog.models();
         let whole = models.iter().filter(|(_, gguf)| gguf.files().iter().all(is_here));
         let ggufs = whole.filter_map(|(suffix, gguf)| {
-            let files: Vec<_> = gguf.files().iter().map(|file| snapshot.file(file)).collect();
+            let files = gguf.files().into_iter().chain(catalog.mmproj(*gguf, mmprojs));
+            let files = Vec::from_iter(files.map(|file| snapshot.file(&file)));
             Kept::new(id.with_tag(Some(suffix)).to_string(), files[0].clone(), &files)
         });
         folders.chain(ggufs).collect()

@@ -8,7 +8,8 @@
 //! | `owner/repo@revision`, `owner/repo:folder/` | as above, at that branch, tag or commit, or in that folder |
 //!
 //! [`Hub::name_of`] turns a pasted address into one of these. The crate reads no model's file: its caller says
-//! which files are models and whether one is worth its download, through a [`Query`].
+//! which files are models and whether one is worth its download, through a [`Query`]. What a model needs for
+//! pictures is a step of its own, [`Hub::resolve_encoder`].
 //!
 //! It also keeps the models that its caller quantises, in a [`Store`], and lists and removes both kinds.
 //! [`OllamaStore`] finds and lists the models that Ollama has.
@@ -25,6 +26,7 @@ mod address;
 mod cache;
 mod catalog;
 mod choose;
+mod encoder;
 mod error;
 mod gguf;
 pub mod home;
@@ -45,6 +47,7 @@ mod settings;
 mod shared;
 mod store;
 
+pub use encoder::{EncoderQuery, Mmprojs};
 pub use error::Error;
 pub use identity::identity;
 pub use kept::Kept;

@@ -7,14 +7,22 @@ use std::path::{Path, PathBuf};
 
 use crate::cache::{RepoCache, Snapshot, VERDICTS, children, leaves};
 use crate::catalog::Catalog;
+use crate::encoder::processor_files;
+use crate::gguf::Gguf;
 use crate::model_id::{MAIN, ModelId};
 use crate::select::Selection;
-use crate::{Error, Hub, IsModel, Query, lock, shared};
+use crate::{Error, Hub, IsModel, Mmprojs, Query, lock, shared};
 
 impl Hub {
     /// Removes the files that `model` would load as a model or else as PEFT's adapter, also half-downloaded ones, and the blobs that
-    /// nothing else links to. Gives the bytes freed, or `None` if there was no such file.
-    pub fn remove(&self, model: &str, is_model: IsModel<'_>) -> Result<Option<u64>, Error> {
+    /// nothing else links to. Gives the bytes freed, or `None` if there was no such file. An mmproj file goes with the
+    /// last model that uses it.
+    pub fn remove(
+        &self,
+        model: &str,
+        is_model: IsModel<'_>,
+        mmprojs: Mmprojs<'_>,
+    ) -> Result<Option<u64>, Error> {
         let Some(id) = ModelId::parse(model) else { return Ok(None) };
         let cache = RepoCache::new(&self.cache, id);
         let snapshots = match id.revision {
@@ -31,7 +39,11 @@ impl Hub {
         // A GGUF adapter is a companion, which only its file's name removes.
         let is_peft = id.tag.is_none() && self.has_adapter(model);
         let Some(selection) = select(false).or_else(|| select(is_peft)) else { return Ok(None) };
-        let files = selection.files(newest);
+        let mut files = selection.files(newest);
+        match selection.gguf() {
+            Some(gguf) => files.extend(mmprojs_only_of(gguf, &snapshots, is_model, mmprojs)),
+            None => files.extend(processor_files(id.folder)),
+        }
 
         let (mut entries, mut etags) = (Vec::new(), BTreeSet::new());
         for snapshot in &snapshots {
@@ -62,10 +74,37 @@ impl Hub {
             }
         }
         if freed.is_some() {
+            // The next download of the model looks for its encoder anew.
+            let name = newest.name_of(&selection.found(newest).path);
+            let _ = name.map(|name| fs::remove_file(newest.encoder_outcome_file(&name)));
             tidy(&cache, &snapshots);
         }
         Ok(freed)
     }
+}
+
+/// The mmproj files, also half-downloaded ones, that are in the cache for `model` and for no other.
+fn mmprojs_only_of(
+    model: Gguf<'_>,
+    snapshots: &[Snapshot<'_>],
+    is_model: IsModel<'_>,
+    rule: Mmprojs<'_>,
+) -> BTreeSet<String> {
+    let (mut own, mut others) = (BTreeSet::new(), BTreeSet::new());
+    for snapshot in snapshots {
+        let listing = snapshot.listing();
+        let names = snapshot.known_names(listing.as_ref());
+        let catalog = Catalog::new(&names, snapshot, listing.as_ref(), is_model);
+        let is_here = |file: &String| snapshot.file(file).is_file();
+        for (_, gguf) in
+            catalog.models().into_iter().filter(|(_, it)| it.files().iter().any(is_here))
+        {
+            let awaited = catalog.mmprojs(gguf, rule).into_iter().filter(|file| !is_here(file));
+            let users = if gguf.stem == model.stem { &mut own } else { &mut others };
+            users.extend(awaited.chain(catalog.mmproj(gguf, rule)));
+        }
+    }
+    &own - &others
 }
 
 /// The snapshot of `main`, and then those that no other branch or tag names, which were `main` once.
@@ -108,6 +147,7 @@ fn tidy(cache: &RepoCache, snapshots: &[Snapshot<'_>]) {
     for snapshot in snapshots.iter().filter(|snapshot| leaves(&snapshot.folder()).is_empty()) {
         let _ = fs::remove_dir_all(snapshot.folder());
         let _ = fs::remove_dir_all(cache.folder.join(".no_exist").join(snapshot.commit()));
+        let _ = fs::remove_dir_all(snapshot.encoder_outcomes());
         let _ = fs::remove_file(snapshot.listing_file());
         for revision in cache.revisions() {
             if cache.at(&revision).is_some_and(|named| named.commit() == snapshot.commit()) {

@@ -25,8 +25,10 @@ const TEMPLATE_FOLDER: &str = "additional_chat_templates/";
 
 /// Optional files that transformers always asks for, so its cache holds them or marks them absent.
 const USUAL: [&str; 3] = ["tokenizer_config.json", "chat_template.jinja", "generation_config.json"];
+/// Where transformers 4 keeps the chat template of a model that sees.
+pub(crate) const PROCESSOR_TEMPLATE: &str = "chat_template.json";
 /// Optional files of older layouts.
-const LEGACY: [&str; 2] = ["special_tokens_map.json", "chat_template.json"];
+const LEGACY: [&str; 2] = ["special_tokens_map.json", PROCESSOR_TEMPLATE];
 /// The files of sentence-transformers, beside those in its modules' folders. The first lists the modules.
 const POOLING: [&str; 3] =
     ["modules.json", "sentence_bert_config.json", "config_sentence_transformers.json"];
@@ -144,6 +146,14 @@ impl<'a> Selection<'a> {
     /// All of its files, less the shards if `snapshot` lacks their index.
     pub fn files(&self, snapshot: &Snapshot<'_>) -> Vec<String> {
         self.files_in(&snapshot.folder())
+    }
+
+    /// Its GGUF model, if it is one.
+    pub fn gguf(&self) -> Option<Gguf<'a>> {
+        match self.kind {
+            Kind::Gguf(gguf) => Some(gguf),
+            _ => None,
+        }
     }
 
     pub fn found(&self, snapshot: &Snapshot<'_>) -> Found {

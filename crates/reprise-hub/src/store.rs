@@ -3,9 +3,12 @@
 //! ```text
 //! quantized/<slot>/about.json                the model's name
 //!                  <version>-<source>.gguf   by the quantiser's version and the source's identity
+//!                  mmproj-for-<that name>    its vision encoder, if it has one
+//!                  mmproj.origin             the identity of the files that the encoder was made from
 //!           .locks/<slot>.lock               held while the slot changes
 //! ```
 
+use std::ffi::OsStr;
 use std::fs::{self, File};
 use std::path::{self, Path, PathBuf};
 use std::sync::Once;
@@ -22,6 +25,7 @@ use crate::remove::remove_files;
 use crate::{Error, Kept, home};
 
 const ABOUT: &str = "about.json";
+const ENCODER_ORIGIN: &str = "mmproj.origin";
 const LOCKS: &str = ".locks";
 const FORMAT_VERSION: u32 = 1;
 
@@ -34,7 +38,7 @@ struct About {
 /// The folder of quantised models.
 pub struct Store(PathBuf);
 
-/// The place of one source in one scheme. It holds one file, the newest.
+/// The place of one source in one scheme. It holds one model, the newest.
 pub struct Slot {
     name: String,
     folder: PathBuf,
@@ -81,7 +85,7 @@ impl Store {
         let kept = |folder: PathBuf| {
             let about: About = serde_json::from_slice(&fs::read(folder.join(ABOUT)).ok()?).ok()?;
             let files: Vec<_> = with_extension(&folder, "gguf").collect();
-            Kept::new(about.name, files.first()?.clone(), &files)
+            Kept::new(about.name, model_in(&folder)?, &files)
         };
         children(&self.0).filter_map(|child| kept(child.path())).collect()
     }
@@ -116,6 +120,11 @@ impl Slot {
             .find(|file| file.file_name().is_some_and(|n| n.to_string_lossy().starts_with(&prefix)))
     }
 
+    /// What [`Claim::set_encoder_origin`] was last given.
+    pub fn encoder_origin(&self) -> Option<String> {
+        fs::read_to_string(self.folder.join(ENCODER_ORIGIN)).ok()
+    }
+
     /// Waits until no other process writes here. It also clears away the `.partial` files that
     /// interrupted runs have left in any slot.
     pub fn claim(&self, cancel: &AtomicBool) -> Result<Claim<'_>, Error> {
@@ -146,11 +155,18 @@ impl Slot {
 }
 
 impl Claim<'_> {
-    /// Removes the files that `file` has replaced. One that is open on Windows stays until next time.
-    pub fn keep_only(self, file: &Path) {
-        for stale in with_extension(&self.slot.folder, "gguf").filter(|other| other != file) {
+    /// Removes the files that these have replaced. One that is open on Windows stays until next time.
+    pub fn keep_only(self, files: &[&Path]) {
+        for stale in with_extension(&self.slot.folder, "gguf").filter(|it| !files.contains(&&**it))
+        {
             let _ = fs::remove_file(stale);
         }
+    }
+
+    /// Notes what the slot's vision encoder was made from, since that may change while the model does not.
+    pub fn set_encoder_origin(&self, identity: &str) -> Result<(), Error> {
+        let path = self.slot.folder.join(ENCODER_ORIGIN);
+        fs::write(&path, identity).map_err(Error::in_home(&path))
     }
 }
 
@@ -182,10 +198,17 @@ fn lock_file(slot: &Path) -> Result<File, Error> {
 /// Removes unfinished files from a locked slot, and the slot if it has no model.
 fn tidy(slot: &Path) {
     let _ = remove_files(with_extension(slot, "partial"));
-    if with_extension(slot, "gguf").next().is_none() {
-        let _ = fs::remove_file(slot.join(ABOUT));
+    if model_in(slot).is_none() {
+        let _ = remove_files(with_extension(slot, "gguf"));
+        let _ = remove_files([ABOUT, ENCODER_ORIGIN].map(|name| slot.join(name)));
         let _ = fs::remove_dir(slot);
     }
+}
+
+/// A model's name starts with the quantiser's version, and that of its encoder does not.
+fn model_in(slot: &Path) -> Option<PathBuf> {
+    let is_model = |name: &OsStr| name.as_encoded_bytes().first().is_some_and(u8::is_ascii_digit);
+    with_extension(slot, "gguf").find(|file| file.file_name().is_some_and(is_model))
 }
 
 fn with_extension(folder: &Path, extension: &'static str) -> impl Iterator<Item = PathBuf> + use<> {

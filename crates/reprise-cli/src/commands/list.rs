@@ -4,7 +4,7 @@ use anyhow::Result;
 use indicatif::HumanBytes;
 use jiff::Timestamp;
 use jiff::tz::TimeZone;
-use reprise_formats::{Checkpoint, is_model};
+use reprise_formats::{Checkpoint, is_model, mmproj_candidates};
 use reprise_hub::{Hub, Kept, OllamaStore, Store};
 use serde_json::{Value, json};
 
@@ -41,7 +41,7 @@ impl List {
 
 /// The downloaded and quantised models and Ollama's, by name.
 pub fn candidates() -> Vec<Kept> {
-    let mut models = Hub::from_env().list(&is_model);
+    let mut models = Hub::from_env().list(&is_model, &mmproj_candidates);
     models.extend(Store::from_env().iter().flat_map(Store::list));
     models.extend(OllamaStore::from_env().list());
     models.sort_by_key(|model| model.name.to_lowercase());

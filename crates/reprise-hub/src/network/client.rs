@@ -116,7 +116,15 @@ impl Client {
         Ok(reply?.json::<Revision>()?.sha)
     }
 
-    pub fn listing(&self, revision: &str) -> Result<Listing, Error> {
+    /// The files at `commit`, which `revision` names or once named.
+    pub fn listing_of(&self, revision: &str, commit: &str) -> Result<Listing, Error> {
+        match self.listing(commit) {
+            Err(Error::NoSuchRepository { .. }) => self.branch_listing(revision, commit),
+            listing => listing,
+        }
+    }
+
+    fn listing(&self, revision: &str) -> Result<Listing, Error> {
         let Self { endpoint, repo, .. } = self;
         let revision = utf8_percent_encode(revision, ESCAPED_IN_NAMES);
         let mut url = format!("{endpoint}/api/models/{repo}/tree/{revision}?recursive=true");
@@ -134,7 +142,7 @@ impl Client {
     }
 
     /// For mirrors that list only branches. The branch must stay at `commit`, under which the list will be stored.
-    pub fn branch_listing(&self, branch: &str, commit: &str) -> Result<Listing, Error> {
+    fn branch_listing(&self, branch: &str, commit: &str) -> Result<Listing, Error> {
         let listing = self.listing(branch)?;
         if self.newest_commit(branch, Patience::Wait)? != commit {
             return Err(Error::BadResponse { what: "the file list of another commit".into() });

@@ -51,8 +51,7 @@ impl<'a> Heads<'a> {
 
     /// The size and the bytes of the file that belongs at `path`, unless it is already there.
     pub fn open(&self, path: &Path) -> Option<(u64, ReadAt)> {
-        let parts = path.strip_prefix(self.snapshot.folder()).ok()?.iter();
-        let file = parts.map(|part| part.to_str()).collect::<Option<Vec<_>>>()?.join("/");
+        let file = self.snapshot.name_of(path)?;
         let entry = self.listing.files.get(&file).filter(|it| !self.snapshot.holds(&file, it))?;
         let (reader, size) = (self.reader.clone(), entry.size);
         Some((size, Box::new(move |offset, out| lock(&reader).read_at(&file, size, offset, out))))

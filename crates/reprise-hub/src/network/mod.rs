@@ -2,6 +2,7 @@
 
 mod client;
 mod download;
+mod encoder;
 mod heads;
 mod rate_limit;
 mod url;
@@ -33,10 +34,7 @@ impl Hub {
         let client = Client::new(self, id.repo)?;
         let commit = client.newest_commit(id.revision, patience)?;
         let snapshot = cache.snapshot(&commit)?;
-        let listing = match client.listing(&commit) {
-            Err(Error::NoSuchRepository { .. }) => client.branch_listing(id.revision, &commit),
-            listing => listing,
-        }?;
+        let listing = client.listing_of(id.revision, &commit)?;
         let names = listing.names();
         let heads = Heads::new(&client, &snapshot, &listing);
         let remote = |path: &Path| heads.open(path);

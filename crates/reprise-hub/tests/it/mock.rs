@@ -121,13 +121,14 @@ impl Mock {
     }
 
     pub fn remove(&self, model: &str) -> Result<Option<u64>, Error> {
-        self.hub.remove(model, &is_model)
+        self.hub.remove(model, &is_model, &|_, _| Vec::new())
     }
 
     /// The name and the size of each model in the cache.
     pub fn listed(&self) -> Vec<(String, u64)> {
-        let mut models =
-            Vec::from_iter(self.hub.list(&is_model).into_iter().map(|m| (m.name, m.bytes)));
+        let mut models = Vec::from_iter(
+            self.hub.list(&is_model, &|_, _| Vec::new()).into_iter().map(|m| (m.name, m.bytes)),
+        );
         models.sort();
         models
     }

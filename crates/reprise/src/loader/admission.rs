@@ -33,10 +33,8 @@ impl Admission<'_> {
             alternative.map(|other| format!("the same repository has {other}, which can run here"))
         };
         self.check(offer).map_err(|error| match error {
-            Error::Model(cause) => {
-                let cause = cause.downcast::<FileError>();
-                let problem = cause.map_or_else(|other| other.to_string(), |it| describe(&it));
-                let problem = without_folder(&problem, &offer.found.path);
+            Error::Model(_) => {
+                let problem = refusal_of_file(error, &offer.found.path);
                 let message = format!("{} was not downloaded: {problem}", offer.name);
                 Error::Model(joined(message, advice()).into())
             }
@@ -74,6 +72,17 @@ impl Admission<'_> {
         let mut nearest = others.into_iter().take(MAX_ALTERNATIVES);
         nearest.find(|other| self.check(other).is_ok()).map(|other| other.name)
     }
+}
+
+/// Words an `error` about the file or folder on the hub that belongs at `path`.
+pub(super) fn refusal_of_file(error: Error, path: &Path) -> String {
+    let problem = match error {
+        Error::Model(cause) => {
+            cause.downcast::<FileError>().map_or_else(|other| other.to_string(), |it| describe(&it))
+        }
+        other => other.to_string(),
+    };
+    without_folder(&problem, path)
 }
 
 /// A file that is damaged on the hub is not mended by the usual remedy, another download.

@@ -1,21 +1,21 @@
 //! From a model's name to its files: on this machine, in Ollama's store, downloaded, or quantised.
 
-use std::fs::File;
-use std::io;
+use std::io::{self, Write};
 use std::path::{Path, PathBuf};
 
-use reprise_formats::{Checkpoint, SuppressedTokens, Task, is_model};
+use reprise_formats::{Checkpoint, SuppressedTokens, Task, is_model, own_mmproj};
 use reprise_hub::{
     Admit, Error as HubError, Found, Hub, OllamaStore, Query, Slot, Store, files_of, identity,
 };
 use reprise_models::Body;
-use reprise_quantize::{Scheme, VERSION, quantize};
+use reprise_quantize::{Error as QuantizeError, Scheme, VERSION, quantize};
 
 use super::admission::Admission;
 use super::fit::WeightSize;
-use super::name::{Name, schemes};
+use super::name::Name;
 use super::new_file::NewFile;
 use super::{Activity, Cancel, Cancellable, Progress};
+use crate::vision;
 use crate::{Error, Result};
 
 /// What the files are wanted for.
@@ -29,32 +29,64 @@ pub enum Purpose {
 }
 
 /// A model, or what it is to be made from.
-enum Located {
+pub(super) enum Located {
     Ready(PathBuf),
+    /// A quantised file in the store, whose source is at hand.
+    Kept {
+        file: PathBuf,
+        source: PathBuf,
+        slot: Slot,
+    },
     Source(PathBuf, Scheme),
+}
+
+impl Located {
+    /// The model, or its source if it is yet to be made.
+    pub fn path(&self) -> &Path {
+        let (Self::Ready(path) | Self::Kept { file: path, .. } | Self::Source(path, _)) = self;
+        path
+    }
+
+    /// The source, or the model if that is all there is.
+    pub fn source(&self) -> &Path {
+        let (Self::Ready(path) | Self::Kept { source: path, .. } | Self::Source(path, _)) = self;
+        path
+    }
 }
 
 pub struct Files<'a> {
     pub name: Name,
     pub progress: Box<dyn FnMut(Progress<'_>) + 'a>,
     pub cancel: Cancel,
+    pub encoder: vision::Source,
+    /// What kept the model from getting its vision encoder. It goes on from "this model".
+    pub encoder_problem: Option<String>,
 }
 
 impl Files<'_> {
     pub fn new(model: &Path) -> Self {
-        Self { name: Name(model.into()), progress: Box::new(|_| ()), cancel: Cancel::default() }
+        Self {
+            name: Name(model.into()),
+            progress: Box::new(|_| ()),
+            cancel: Cancel::default(),
+            encoder: vision::Source::default(),
+            encoder_problem: None,
+        }
     }
 
     /// The folder or file with the model's tokenizer. Nothing is quantised for it.
     pub fn text(&mut self) -> Result<PathBuf> {
-        let (Located::Ready(path) | Located::Source(path, _)) = self.locate(Purpose::Text)?;
-        Ok(path)
+        Ok(self.locate(Purpose::Text)?.path().into())
     }
 
     /// The model's folder or file.
     pub fn model(&mut self, purpose: Purpose, threads: usize) -> Result<PathBuf> {
         let (source, scheme) = match self.locate(purpose)? {
             Located::Ready(path) => return Ok(path),
+            Located::Kept { file, source, slot } => {
+                self.keep_encoder(&slot, &file, &source, false, threads)?;
+                return Ok(file);
+            }
             Located::Source(path, scheme) => (path, scheme),
         };
         if purpose == Purpose::Load {
@@ -67,52 +99,17 @@ impl Files<'_> {
         // Another process may have made it while this one waited.
         if !path.exists() {
             let failed = |cause| Error::hub(HubError::in_home(&path)(cause));
-            let out = NewFile::create(&path).map_err(failed)?;
-            self.quantize(&source, scheme, threads, out, failed)?;
+            let mut out = NewFile::create(&path).map_err(failed)?;
+            self.quantize(&source, scheme, threads, &mut out, failed)?;
+            out.finish().map_err(failed)?;
         }
-        claim.keep_only(&path);
+        claim.keep_only(&[&path, &own_mmproj(&path)]);
+        self.keep_encoder(&slot, &path, &source, true, threads)?;
         Ok(path)
     }
 
-    /// Writes the quantised model to `path`, and not to the store.
-    pub fn save(&mut self, path: &Path, threads: usize) -> Result<()> {
-        let expected = format_args!("followed by a colon and {}", schemes());
-        Error::check("the model", &self.name, self.name.split().is_some(), expected)?;
-        let failed = |cause| Error::saving(path, cause);
-        let mut out = NewFile::create(path).map_err(failed)?;
-        let mut located = self.locate(Purpose::Keep)?;
-        if let Located::Ready(path) = &mut located
-            && let Some(weights) = Checkpoint::weights_of_manifest(path).map_err(Error::model)?
-        {
-            *path = weights;
-        }
-
-        let (Located::Ready(input) | Located::Source(input, _)) = &located;
-        let (parts, source) = (files_of(input), files_of(Path::new(&self.name.without_suffix())));
-        if let Ok(real) = path.canonicalize()
-            && parts
-                .iter()
-                .chain(&source)
-                .any(|own| own.canonicalize().is_ok_and(|own| own == real))
-        {
-            return Err(failed(io::Error::other("it is one of the model's own files")));
-        }
-        match &located {
-            Located::Source(source, scheme) => self.quantize(source, *scheme, threads, out, failed),
-            Located::Ready(file) => {
-                let whole = format_args!("in one file; its parts start at {}", file.display());
-                Error::check("the model", &self.name, parts.len() == 1, whole)?;
-                Checkpoint::open(file).map_err(Error::model)?;
-                let mut writer = Cancellable { inner: &mut out.file, cancel: &self.cancel };
-                let copied = File::open(file).and_then(|mut file| io::copy(&mut file, &mut writer));
-                self.cancel.check()?;
-                copied.and_then(|_| out.finish()).map_err(failed)
-            }
-        }
-    }
-
     /// Ollama's store comes after all else that is on this machine, and before the network.
-    fn locate(&mut self, purpose: Purpose) -> Result<Located> {
+    pub(super) fn locate(&mut self, purpose: Purpose) -> Result<Located> {
         self.cancel.check()?;
         let mut hub = Hub::from_env();
         hub.cancel = self.cancel.0.clone();
@@ -157,8 +154,16 @@ impl Files<'_> {
             && (name.query().is_some_and(is_found) || name.split().is_some_and(is_quantised))
     }
 
-    /// Looks on this machine first, so that what was quantised once needs neither network nor source.
     fn locate_own(&mut self, hub: &Hub, purpose: Purpose) -> Result<Located> {
+        let located = self.locate_language_model(hub, purpose)?;
+        if purpose != Purpose::Text {
+            self.fetch_encoder(hub, located.source())?;
+        }
+        Ok(located)
+    }
+
+    /// Looks on this machine first, so that what was quantised once needs neither network nor source.
+    fn locate_language_model(&mut self, hub: &Hub, purpose: Purpose) -> Result<Located> {
         self.name.read_address(hub)?;
         self.name.check()?;
         let Some(query) = self.name.query() else { return Ok(Located::Ready(self.name.0.clone())) };
@@ -174,11 +179,13 @@ impl Files<'_> {
         {
             let stored = match hub.at_hand(query) {
                 Some(Found { is_source: false, .. }) => None,
-                Some(Found { path, .. }) if has_weights(&path) => Some(kept_file(&slot, &path)),
-                _ => slot.any_file(VERSION),
+                Some(Found { path, .. }) if has_weights(&path) => {
+                    Some(Located::Kept { file: kept_file(&slot, &path), source: path, slot })
+                }
+                _ => slot.any_file(VERSION).map(Located::Ready),
             };
-            if let Some(path) = stored.filter(|path| path.exists()) {
-                return Ok(Located::Ready(path));
+            if let Some(located) = stored.filter(|it| it.path().exists()) {
+                return Ok(located);
             }
         }
         let found =
@@ -204,26 +211,38 @@ impl Files<'_> {
         Ok(Store::from_env().map_err(Error::hub)?.slot(&self.name.without_suffix(), scheme.name()))
     }
 
-    fn quantize(
+    pub(super) fn quantize(
         &mut self,
         source: &Path,
         scheme: Scheme,
         threads: usize,
-        mut out: NewFile,
+        out: &mut NewFile,
         failed: impl Fn(io::Error) -> Error,
     ) -> Result<()> {
         Body::check(&Checkpoint::open(source).map_err(Error::model)?).map_err(Error::model)?;
-        let file = &self.name.to_string();
+        let name = self.name.to_string();
+        self.write(&name, out, failed, |out, progress| {
+            quantize(source, scheme, out, threads, progress)
+        })
+    }
+
+    /// Lets `quantize` fill `out`, with progress under this name, until it is done or cancelled.
+    pub(super) fn write(
+        &mut self,
+        file: &str,
+        out: &mut NewFile,
+        failed: impl Fn(io::Error) -> Error,
+        quantize: impl FnOnce(&mut dyn Write, &mut dyn FnMut(u64, u64)) -> Result<(), QuantizeError>,
+    ) -> Result<()> {
         let mut writer = Cancellable { inner: &mut out.file, cancel: &self.cancel };
-        let result = quantize(source, scheme, &mut writer, threads, &mut |done, total| {
+        let result = quantize(&mut writer, &mut |done, total| {
             (self.progress)(Progress { activity: Activity::Quantizing, file, done, total });
         });
         self.cancel.check()?;
-        match result {
-            Ok(()) => out.finish().map_err(failed),
-            Err(reprise_quantize::Error::Write(cause)) => Err(failed(cause)),
-            Err(other) => Err(Error::model(other)),
-        }
+        result.map_err(|error| match error {
+            QuantizeError::Write(cause) => failed(cause),
+            other => Error::model(other),
+        })
     }
 }
 

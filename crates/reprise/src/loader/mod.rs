@@ -3,6 +3,7 @@
 mod adapters;
 mod admission;
 mod cancel;
+mod encoder;
 mod files;
 mod fit;
 mod gpu;
@@ -10,6 +11,7 @@ mod name;
 mod new_file;
 mod preview;
 mod progress;
+mod save;
 
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
@@ -44,7 +46,6 @@ pub struct Loader<'a> {
     kv: KvType,
     chat_template: Option<String>,
     adapters: Sources,
-    encoder: vision::Source,
     image_tokens: Option<usize>,
 }
 
@@ -59,7 +60,6 @@ impl<'a> Loader<'a> {
             kv: KvType::default(),
             chat_template: None,
             adapters: Sources::default(),
-            encoder: vision::Source::default(),
             image_tokens: None,
         }
     }
@@ -101,13 +101,15 @@ impl<'a> Loader<'a> {
 
     /// The GGUF file with the model's vision encoder. By default that is among the model's own weights, or is the
     /// mmproj file beside them that fits.
-    pub fn mmproj(self, path: impl AsRef<Path>) -> Self {
-        Self { encoder: vision::Source::Named(path.as_ref().into()), ..self }
+    pub fn mmproj(mut self, path: impl AsRef<Path>) -> Self {
+        self.files.encoder = vision::Source::Named(path.as_ref().into());
+        self
     }
 
-    /// Reads only text, and looks for no vision encoder.
-    pub fn no_mmproj(self) -> Self {
-        Self { encoder: vision::Source::Off, ..self }
+    /// Reads only text, and neither looks for, downloads nor quantises a vision encoder.
+    pub fn no_mmproj(mut self) -> Self {
+        self.files.encoder = vision::Source::Off;
+        self
     }
 
     /// The most tokens that a picture may come to. A larger one is scaled down. The default is the model's own limit, up
@@ -149,7 +151,7 @@ impl<'a> Loader<'a> {
     }
 
     /// Downloads and quantises the model if it must, and gives its folder or file. It loads
-    /// nothing, so the model need not fit in memory. Its adapters are downloaded too.
+    /// nothing, so the model need not fit in memory. Its vision encoder and its adapters are downloaded too.
     pub fn fetch(mut self) -> Result<PathBuf> {
         self.adapters.check_names()?;
         let path = self.files.model(Purpose::Keep, self.thread_count()?)?;
@@ -161,6 +163,9 @@ impl<'a> Loader<'a> {
     /// Writes the model, whose name must have a suffix like `:Q4_K_M`, as the GGUF file `path`,
     /// and keeps no other copy. A file that is there is replaced once the new one is whole, unless
     /// it is one of the model's own.
+    ///
+    /// The vision encoder of a model that sees is written beside it, with `mmproj-for-` before the name. Without an
+    /// encoder, an earlier file of that name is removed.
     ///
     /// ```no_run
     /// reprise::Model::loader("HuggingFaceTB/SmolLM2-360M-Instruct:Q4_K_M").save("smol.gguf")?;
@@ -217,10 +222,16 @@ impl<'a> Loader<'a> {
         // The tokenizer goes first, so that the weights take the place of its temporary memory.
         let tokenizer =
             self.tokenizer(checkpoint.text.clone(), Some(checkpoint.config.vocab_size))?;
-        let runs_encoders = backend.runs_encoders();
-        let opening =
-            Opening { path: &path, checkpoint: &checkpoint, tokenizer: &tokenizer, runs_encoders };
-        let sight = Sight::open(&opening, &self.encoder, self.image_tokens)?;
+        let (runs_encoders, problem) =
+            (backend.runs_encoders(), self.files.encoder_problem.as_deref());
+        let opening = Opening {
+            path: &path,
+            checkpoint: &checkpoint,
+            tokenizer: &tokenizer,
+            runs_encoders,
+            problem,
+        };
+        let sight = Sight::open(&opening, &self.files.encoder, self.image_tokens)?;
         let cancel = &self.files.cancel;
         let mut loading = Cancellable { inner: &mut backend, cancel };
         let body = Body::load(&checkpoint, &mut loading, self.kv);

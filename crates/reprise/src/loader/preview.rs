@@ -22,7 +22,8 @@ impl Loader<'_> {
 }
 
 /// Stands in for a device, and keeps nothing.
-struct Weightless {
+#[derive(Default)]
+pub(super) struct Weightless {
     is_gpu: bool,
     threads: usize,
     matrices: usize,

@@ -6,7 +6,7 @@
 pub struct Progress<'a> {
     /// The kind of work.
     pub activity: Activity,
-    /// The file's name in its repository, or the name of the model that is quantised.
+    /// The file's name in its repository, or the name of the model or the vision encoder that is quantised.
     pub file: &'a str,
     /// Bytes that are done. A resumed download starts above 0.
     pub done: u64,

@@ -57,6 +57,8 @@ pub struct Opening<'a> {
     pub checkpoint: &'a Checkpoint,
     pub tokenizer: &'a Tokenizer,
     pub runs_encoders: bool,
+    /// Why no encoder will be found, if the loader knows.
+    pub problem: Option<&'a str>,
 }
 
 impl Sight {
@@ -68,7 +70,9 @@ impl Sight {
     ) -> Result<Result<Self, String>> {
         let found = match source {
             Source::Off => Err("was loaded without its vision encoder".into()),
-            Source::Found => Self::find(model, None),
+            Source::Found => {
+                Self::find(model, None).map_err(|own| model.problem.map_or(own, Into::into))
+            }
             Source::Named(file) => Ok(Self::find(model, Some(file))
                 .map_err(|problem| Error::Model(format!("the model {problem}").into()))?),
         };
@@ -92,7 +96,8 @@ impl Sight {
         let files = Vision::open(model.path, model.checkpoint, mmproj)
             .map_err(|cause| format!("cannot use its vision encoder: {cause}"))?;
         let files = files.ok_or(match model.checkpoint.format() {
-            "GGUF" => "reads only text; if it was made to see, put its mmproj file beside it, or name that with --mmproj",
+            "GGUF" => "reads only text; if it was made to see, put its mmproj file beside it, or name that with --mmproj; \
+                       for a model from the hub, `reprise pull` of its name, and of its source if it was quantised, gets that file",
             _ => "reads only text",
         })?;
         if !model.runs_encoders {

@@ -1,0 +1,150 @@
+//! The files that let a model see: its mmproj file, or its image processor's settings.
+//!
+//! They come after the model and from its own commit. So a model works without them, and one that was downloaded
+//! without them gains them and stays the same model.
+
+use std::path::Path;
+
+use serde::{Deserialize, Serialize};
+
+use crate::cache::{RepoCache, Snapshot};
+use crate::gguf::Gguf;
+use crate::listing::Names;
+use crate::model_id::ModelId;
+use crate::query::Target;
+use crate::{Error, Hub, Progress, Query, Remote};
+
+/// Where transformers 4 and 5 keep the image processor's settings. They are no part of a model's
+/// [`identity`](crate::identity), which must stay what it was before they were fetched.
+pub(crate) const PROCESSOR: [&str; 2] = ["preprocessor_config.json", "processor_config.json"];
+
+/// Gives those of a repository's files that could be the vision encoder of one of its GGUF models, best first.
+pub type Mmprojs<'a> = &'a dyn Fn(&str, &[&str]) -> Vec<String>;
+
+/// What the caller knows about vision encoders.
+#[derive(Clone, Copy)]
+pub struct EncoderQuery<'a> {
+    /// Picks mmproj files by their names.
+    pub mmprojs: Mmprojs<'a>,
+    /// Whether the model is worth a request. It is told whether its repository is known to have an mmproj file for it.
+    pub may_see: &'a dyn Fn(bool) -> bool,
+    /// Says why an mmproj file is not worth its download, if so.
+    pub refusal: &'a dyn Fn(&Path, Remote<'_>) -> Option<String>,
+}
+
+/// What came of asking the hub about a model's encoder. It is stored, so that the hub is asked once.
+#[derive(Default, Serialize, Deserialize)]
+pub(crate) struct Outcome {
+    /// Those that were downloaded.
+    pub files: Vec<String>,
+    /// Why the repository's mmproj file was not.
+    pub refusal: Option<String>,
+}
+
+/// A model that is whole in the cache.
+pub(crate) struct CachedModel<'a> {
+    pub id: ModelId<'a>,
+    pub snapshot: &'a Snapshot<'a>,
+    /// Its folder or first file in the repository.
+    pub name: String,
+    pub is_folder: bool,
+    pub mmprojs: Mmprojs<'a>,
+}
+
+impl Hub {
+    /// Downloads what the cached model of `query` needs for pictures. It makes no request if the cache has that, or
+    /// knows that there is nothing to get. Gives the refusal of the repository's mmproj file, if there was one.
+    pub fn resolve_encoder(
+        &self,
+        query: Query<'_>,
+        encoder: EncoderQuery<'_>,
+        progress: &mut dyn FnMut(Progress<'_>),
+    ) -> Result<Option<String>, Error> {
+        let Ok(Target::Repository(id)) = query.target() else { return Ok(None) };
+        let cache = RepoCache::new(&self.cache, id);
+        let (Ok(cached), Some(snapshot)) = (self.cached(query, id), cache.at(id.revision)) else {
+            return Ok(None);
+        };
+        let path = &cached.found.path;
+        let Some(name) = snapshot.name_of(path) else { return Ok(None) };
+        let model = CachedModel {
+            id,
+            snapshot: &snapshot,
+            name,
+            is_folder: path.is_dir(),
+            mmprojs: encoder.mmprojs,
+        };
+        if let Some(Outcome { files, refusal }) = snapshot.encoder_outcome(&model.name)
+            && files.iter().all(|file| model.has(file))
+        {
+            return Ok(refusal);
+        }
+        let missing = match snapshot.listing() {
+            Some(listing) => model.missing(&listing.names()),
+            None if model.files(&snapshot.known_names(None)).is_empty() => {
+                Some("the vision encoder".into())
+            }
+            None => None,
+        };
+        let is_listed = !model.is_folder && snapshot.listing_file().exists();
+        let Some(missing) = missing.filter(|_| (encoder.may_see)(is_listed)) else {
+            return Ok(None);
+        };
+        if self.offline {
+            return Err(self.not_cached(format!("{missing} of {}", id.repo)));
+        }
+        let outcome = self.fetch_encoder(&model, encoder, progress);
+        Error::check(&self.cancel)?;
+        let outcome = outcome?;
+        snapshot.store_encoder_outcome(&model.name, &outcome)?;
+        if let Some(refusal) = &outcome.refusal {
+            tracing::warn!("{} will read only text, since {refusal}", query.model);
+        }
+        Ok(outcome.refusal)
+    }
+
+    #[cfg(not(feature = "download"))]
+    fn fetch_encoder(
+        &self,
+        model: &CachedModel<'_>,
+        _: EncoderQuery<'_>,
+        _: &mut dyn FnMut(Progress<'_>),
+    ) -> Result<Outcome, Error> {
+        let model = format!("the vision encoder of {}", model.id.repo);
+        Err(Error::NoDownloads { model, cache: self.cache.clone() })
+    }
+}
+
+impl CachedModel<'_> {
+    pub fn has(&self, file: &str) -> bool {
+        self.snapshot.file(file).is_file()
+    }
+
+    /// Among `names`: all that a folder needs, or those of which a GGUF model needs one.
+    pub fn files(&self, names: &Names) -> Vec<String> {
+        match self.is_folder {
+            true => processor_files(self.id.folder).filter(|it| names.contains(it)).collect(),
+            false => candidates(self.mmprojs, &self.name, names),
+        }
+    }
+
+    /// The first that is to be downloaded. The best mmproj file is not, if the cache has it in another number type.
+    fn missing(&self, names: &Names) -> Option<String> {
+        let files = self.files(names);
+        if self.is_folder {
+            return files.into_iter().find(|file| !self.has(file));
+        }
+        let (best, series) = (files.first()?, |file| Gguf::parse(file).map(Gguf::series));
+        let is_here = files.iter().any(|file| self.has(file) && series(file) == series(best));
+        (!is_here).then(|| best.clone())
+    }
+}
+
+/// `folder` is empty, or ends with a slash.
+pub(crate) fn processor_files(folder: &str) -> impl Iterator<Item = String> {
+    PROCESSOR.iter().map(move |file| format!("{folder}{file}"))
+}
+
+pub(crate) fn candidates(mmprojs: Mmprojs<'_>, model: &str, names: &Names) -> Vec<String> {
+    mmprojs(model, &Vec::from_iter(names.iter().map(String::as_str)))
+}

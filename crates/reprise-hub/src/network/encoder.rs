@@ -1,0 +1,69 @@
+//! Brings a cached model's vision encoder into the cache.
+
+use std::path::Path;
+
+use super::client::Client;
+use super::download::download;
+use super::heads::Heads;
+use crate::encoder::{CachedModel, Outcome};
+use crate::hub::Patience;
+use crate::listing::Listing;
+use crate::select::PROCESSOR_TEMPLATE;
+use crate::{EncoderQuery, Error, Hub, Progress};
+
+/// How many mmproj files have their headers read. A repository has one in each of up to four number types.
+const MAX_HEADERS: usize = 4;
+
+impl Hub {
+    pub(crate) fn fetch_encoder(
+        &self,
+        model: &CachedModel<'_>,
+        encoder: EncoderQuery<'_>,
+        progress: &mut dyn FnMut(Progress<'_>),
+    ) -> Result<Outcome, Error> {
+        let (id, snapshot) = (model.id, model.snapshot);
+        let client = Client::new(self, id.repo)?;
+        // Text need not wait for a hub that is out of reach or that limits requests.
+        client.newest_commit(id.revision, Patience::GiveUp)?;
+        // A new listing is not stored: it could show files that the model has so far done without.
+        let listing = match snapshot.listing() {
+            Some(listing) => listing,
+            None => client.listing_of(id.revision, snapshot.commit())?,
+        };
+        let mut files = model.files(&listing.names());
+        let outcome = if model.is_folder {
+            let template = format!("{}{PROCESSOR_TEMPLATE}", id.folder);
+            files.extend(listing.files.contains_key(&template).then_some(template));
+            Outcome { files, refusal: None }
+        } else {
+            choose(files, model, &listing, &client, encoder)?
+        };
+        snapshot.create_folders()?;
+        for file in &outcome.files {
+            download(&client, snapshot, file, &listing.files[file], progress)?;
+        }
+        Ok(outcome)
+    }
+}
+
+/// The first of the `candidates` whose header passes.
+fn choose(
+    candidates: Vec<String>,
+    model: &CachedModel<'_>,
+    listing: &Listing,
+    client: &Client,
+    encoder: EncoderQuery<'_>,
+) -> Result<Outcome, Error> {
+    let (heads, mut refusal) = (Heads::new(client, model.snapshot, listing), None);
+    for file in candidates.into_iter().take(MAX_HEADERS) {
+        let problem =
+            (encoder.refusal)(&model.snapshot.file(&file), &|path: &Path| heads.open(path));
+        // A header that did not arrive says nothing about the file.
+        heads.finish()?;
+        let Some(problem) = problem else {
+            return Ok(Outcome { files: vec![file], refusal: None });
+        };
+        refusal.get_or_insert_with(|| format!("{file} was not downloaded: {problem}"));
+    }
+    Ok(Outcome { files: Vec::new(), refusal })
+}

@@ -1,0 +1,151 @@
+//! A vision encoder's files: downloaded after the model, and quantised with it.
+//!
+//! Whatever goes wrong here costs only the pictures. [`Files::encoder_problem`] keeps the reason for when one comes.
+
+use std::cell::OnceCell;
+use std::io;
+use std::path::Path;
+
+use reprise_formats::export::MmprojExport;
+use reprise_formats::{Checkpoint, Remote, Vision, is_model, mmproj_candidates, own_mmproj};
+use reprise_hub::{EncoderQuery, Error as HubError, Hub, Query, Slot, identity};
+use reprise_models::VisionEncoder;
+use reprise_quantize::quantize_mmproj;
+
+use super::admission::refusal_of_file;
+use super::files::Files;
+use super::new_file::NewFile;
+use super::preview::Weightless;
+use super::{Activity, Progress};
+use crate::vision::Source;
+use crate::{Error, Result};
+
+impl Files<'_> {
+    /// Downloads the encoder of the model at `path`, if that came from the hub.
+    pub(super) fn fetch_encoder(&mut self, hub: &Hub, path: &Path) -> Result<()> {
+        let (Source::Found, Some(query)) = (&self.encoder, self.name.query()) else {
+            return Ok(());
+        };
+        let model = OnceCell::new();
+        let model = || model.get_or_init(|| Checkpoint::open(path)).as_ref().ok();
+        // Whether a listed file is of use is for its header to say, unless the model itself is of none.
+        let may_see =
+            &|is_listed| if is_listed { model().is_some() } else { Vision::may_exist(path) };
+        let refusal = &|file: &Path, remote: Remote<'_>| {
+            let model = model()?;
+            let vision = Vision::preview(path, model, file, remote).map_err(Error::model);
+            let error = match model.pooler {
+                Some(_) => Error::Model("an embedder or a reranker takes no pictures".into()),
+                None => vision.and_then(|vision| check(&vision)).err()?,
+            };
+            Some(refusal_of_file(error, file))
+        };
+        let encoder = EncoderQuery { mmprojs: &mmproj_candidates, may_see, refusal };
+        let query = Query { is_model: &is_model, ..query };
+        let refusal = hub.resolve_encoder(
+            query,
+            encoder,
+            &mut |reprise_hub::Progress { file, done, total, .. }| {
+                (self.progress)(Progress { activity: Activity::Downloading, file, done, total });
+            },
+        );
+        self.cancel.check()?;
+        self.encoder_problem = match refusal {
+            Ok(refusal) => refusal.map(|refusal| format!("reads only text, since {refusal}")),
+            Err(error @ (HubError::Offline { .. } | HubError::NoDownloads { .. })) => {
+                Some(format!("lacks its vision encoder: {error}"))
+            }
+            Err(error) => {
+                let problem =
+                    format!("lacks its vision encoder until a later load can download it: {error}");
+                tracing::warn!("{} {problem}", self.name);
+                Some(problem)
+            }
+        };
+        Ok(())
+    }
+
+    /// Gives the kept `model` in `slot` the encoder of its `source`, unless it has that already.
+    pub(super) fn keep_encoder(
+        &mut self,
+        slot: &Slot,
+        model: &Path,
+        source: &Path,
+        is_new: bool,
+        threads: usize,
+    ) -> Result<()> {
+        let (path, beside) = (own_mmproj(model), Vision::files_beside(source));
+        // An encoder within a GGUF file is looked for only once, since that takes a reading of its header.
+        if !matches!(self.encoder, Source::Found) || beside.is_empty() && !is_new {
+            return Ok(());
+        }
+        let origin = String::from_iter(beside.iter().map(|file| identity(file)));
+        let is_current = || path.exists() && slot.encoder_origin().as_ref() == Some(&origin);
+        if is_current() {
+            return Ok(());
+        }
+        let encoder = match self.open_encoder(source) {
+            Ok(Some(encoder)) => encoder,
+            Ok(None) => return Ok(()),
+            Err(error) => {
+                if path.exists() {
+                    tracing::warn!("{} keeps its earlier vision encoder: {error}", self.name);
+                }
+                self.encoder_problem
+                    .get_or_insert(format!("cannot use its vision encoder: {error}"));
+                return Ok(());
+            }
+        };
+        let written = slot.claim(&self.cancel.0).map_err(Error::hub).and_then(|claim| {
+            // Another process may have made it while this one waited.
+            if is_current() {
+                return Ok(());
+            }
+            let failed = |cause| Error::hub(HubError::in_home(&path)(cause));
+            let mut out = NewFile::create(&path).map_err(failed)?;
+            self.quantize_encoder(&encoder, threads, &mut out, failed)?;
+            out.finish().map_err(failed)?;
+            claim.set_encoder_origin(&origin).map_err(Error::hub)
+        });
+        self.cancel.check()?;
+        if let Err(error) = written {
+            let problem = format!("could not have its vision encoder quantised: {error}");
+            tracing::warn!("{} {problem}", self.name);
+            self.encoder_problem = Some(problem);
+        }
+        Ok(())
+    }
+
+    /// The encoder that the model at `source` would load with.
+    pub(super) fn open_encoder(&self, source: &Path) -> Result<Option<MmprojExport>> {
+        let named = match &self.encoder {
+            Source::Off => return Ok(None),
+            Source::Found => None,
+            Source::Named(file) => Some(file.as_path()),
+        };
+        let model = Checkpoint::open(source).map_err(Error::model)?;
+        let Some(vision) = Vision::open(source, &model, named).map_err(Error::model)? else {
+            return Ok(None);
+        };
+        check(&vision)?;
+        MmprojExport::new(vision, &model).map(Some).map_err(Error::model)
+    }
+
+    pub(super) fn quantize_encoder(
+        &mut self,
+        encoder: &MmprojExport,
+        threads: usize,
+        out: &mut NewFile,
+        failed: impl Fn(io::Error) -> Error,
+    ) -> Result<()> {
+        let name = format!("the vision encoder of {}", self.name);
+        self.write(&name, out, failed, |out, progress| {
+            quantize_mmproj(encoder, out, threads, progress)
+        })
+    }
+}
+
+/// Makes the checks that would otherwise wait for the first picture, such as those of the tensors' shapes.
+fn check(vision: &Vision) -> Result<()> {
+    VisionEncoder::load(vision, &mut Weightless::default()).map(drop).map_err(Error::model)
+}

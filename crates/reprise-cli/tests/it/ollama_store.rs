@@ -167,7 +167,7 @@ fn parameters_become_defaults_or_are_reported() {
     let sandbox = Sandbox::new();
     let parameters = json!({ "temperature": 1.5, "min_p": 0.01, "repeat_penalty": 1.3, "presence_penalty": -0.5,
         "seed": 11, "stop": ["<|im_start|>", "never"], "mirostat": 1 });
-    create(&sandbox, &[("params", &parameters.to_string()), ("projector", "GGUF")]);
+    create(&sandbox, &[("params", &parameters.to_string()), ("draft", "GGUF")]);
     let flags = "--temperature 1.5 --min-p 0.01 --repetition-penalty 1.3 --presence-penalty=-0.5 --seed 11 \
                  --top-k 40 --top-p 0.9 --penalty-window 64";
     let own = sandbox.run("run tiny hi -t 1 -n 12").ok();
@@ -175,7 +175,7 @@ fn parameters_become_defaults_or_are_reported() {
         own.stdout,
         sandbox.run(&format!("run MODEL/model.gguf hi -t 1 -n 12 {flags}")).ok().stdout
     );
-    assert!(own.stderr.contains("the projector for pictures, the parameter mirostat"), "{own:?}");
+    assert!(own.stderr.contains("the draft model, the parameter mirostat"), "{own:?}");
 
     let info = sandbox.run("info tiny -t 1 --json").json();
     assert_eq!(info["ollama"]["parameters"], parameters);

@@ -1,7 +1,7 @@
 //! Cancelling a loader, saving a quantised model, and loading Ollama's files.
 
 #[path = "../../../reprise-formats/tests/it/rewrite.rs"]
-mod rewrite;
+pub mod rewrite;
 
 use std::fs;
 use std::sync::Arc;

@@ -2,8 +2,11 @@
 
 mod faithful;
 mod finding;
+mod gguf;
 mod prompts;
 mod reuse;
+mod saving;
+mod stores;
 
 use std::fs;
 

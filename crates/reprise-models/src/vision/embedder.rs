@@ -100,7 +100,7 @@ impl Embedder {
         ops.write(self.pixels, &values);
         self.pixel_norm.inspect(|norm| norm.apply(ops, self.pixels, self.pixels));
         let x = self.projection.apply(ops, self.pixels);
-        self.second_frame.inspect(|second| ops.linear_add(self.pixels, second.linear, x));
+        self.second_frame.inspect(|second| second.add_to(ops, self.pixels, x));
         self.patch_norm.inspect(|norm| norm.apply(ops, x, x));
 
         values.clear();

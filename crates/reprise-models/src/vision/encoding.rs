@@ -60,6 +60,19 @@ impl Encoding {
         })
     }
 
+    /// Starts again for another tile, if that has as many patches. Fresh memory would cost a few per cent of its time.
+    pub fn restarted(self, encoder: &VisionEncoder, tile: Size) -> Option<Self> {
+        let (patches, levels) =
+            (Patches::new(&encoder.config, tile), vec![Vec::new(); encoder.projectors.len()]);
+        (patches.count() == self.patches.count()).then_some(Self {
+            patches,
+            levels,
+            depth: 0,
+            row: 0,
+            ..self
+        })
+    }
+
     /// About the most memory that a tile of so many `tokens` takes while it is encoded.
     pub fn bytes(config: &VisionConfig, tokens: usize) -> u64 {
         let VisionConfig { hidden_size, mlp_size, merge, patch, output_size, .. } = *config;

@@ -98,8 +98,9 @@ impl Layer {
         projection: Projection,
         norm: Option<Norm>,
     ) {
+        let Some(norm) = norm else { return projection.add_to(ops, values, self.x) };
         let branch = projection.apply(ops, values);
-        norm.inspect(|norm| norm.apply(ops, branch, branch));
+        norm.apply(ops, branch, branch);
         ops.add(branch, self.x);
     }
 }

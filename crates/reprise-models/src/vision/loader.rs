@@ -26,8 +26,8 @@ pub enum Norm {
 /// A matrix, and the buffer for its results.
 #[derive(Clone, Copy)]
 pub struct Projection {
-    pub linear: Linear,
-    pub out: Buffer,
+    linear: Linear,
+    out: Buffer,
     clipping: Option<Clipping>,
 }
 
@@ -148,7 +148,12 @@ impl Projection {
         out
     }
 
-    /// The same with an activation after it. Only a gated unit is ever clipped.
+    /// Adds the results to `sum`. No family clips such a projection.
+    pub fn add_to(self, ops: &mut dyn Executor, x: Buffer, sum: Buffer) {
+        ops.linear_add(x, self.linear, sum);
+    }
+
+    /// The results after an activation. No family clips this one either.
     pub fn apply_activated(self, ops: &mut dyn Executor, x: Buffer, with: Activation) -> Buffer {
         encoder_ops(ops).linear_activate(x, self.linear, with, self.out);
         self.out

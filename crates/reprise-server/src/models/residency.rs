@@ -171,7 +171,9 @@ impl Residency {
 
 fn summary(Loaded { engine, .. }: &Loaded) -> String {
     let (device, cache) = (&engine.model().info().device, Size(engine.stats().cache_size as f64));
-    let sight = if engine.model().info().vision_encoder.is_some() { "; sees pictures" } else { "" };
+    let encoder = engine.model().info().vision_encoder.as_ref();
+    let sight =
+        encoder.map(|path| format!("; sees pictures with {}", path.display())).unwrap_or_default();
     format!("{device}; context {}; cache {cache}{sight}", engine.limit())
 }
 

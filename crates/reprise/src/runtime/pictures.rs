@@ -21,6 +21,8 @@ pub struct Pictures {
     budget: u64,
     /// At most one for an engine. Contexts that share a cache step apart, so each may have its own.
     under_way: Vec<UnderWay>,
+    /// The last that was finished, whose memory serves the next tile. It is kept only while prompts have tiles to come.
+    spare: Option<Encoding>,
     /// The tokens of all the tiles that have been encoded.
     pub encoded_tokens: u64,
 }
@@ -51,6 +53,7 @@ impl Pictures {
             bytes: 0,
             budget,
             under_way: Vec::new(),
+            spare: None,
             encoded_tokens: 0,
         }
     }
@@ -87,18 +90,22 @@ impl Pictures {
         {
             jobs[entry.job.expect("a step is scheduled with its jobs")].fail(error);
         }
-        for entry in entries {
+        for entry in &mut *entries {
             let sequence = &cache[entry.slot];
             let is_missing = |span: &&Span| !self.encoded.contains(&key(sequence, span));
             let missing = unprocessed(sequence).iter().find(is_missing);
             entry.encoded_len =
                 missing.map_or(usize::MAX, |it| it.positions.start.max(sequence.processed()));
         }
+        if entries.iter().all(|entry| entry.encoded_len == usize::MAX) {
+            self.spare = None;
+        }
     }
 
     /// Drops what is under way for a sequence whose job has ended.
     pub fn release(&mut self, slot: Slot) {
         self.under_way.retain(|it| it.slot != slot);
+        self.spare = None;
     }
 
     /// If the tile gets finished, older ones are evicted, apart from the `ready` ones that were just used.
@@ -113,13 +120,15 @@ impl Pictures {
         let (encoder, key) = (model.vision_encoder()?, key(sequence, span));
         let begun = self.under_way.iter().position(|it| it.key == key);
         let begun = begun.map(|index| self.under_way.swap_remove(index).encoding);
-        self.release(slot);
-        let mut encoding = begun.map_or_else(|| encoder.begin(&span.tile), Ok)?;
+        self.under_way.retain(|it| it.slot != slot);
+        let mut encoding =
+            begun.map_or_else(|| encoder.begin(&span.tile, self.spare.take()), Ok)?;
         for _ in 0..PIECES_PER_STEP {
             let Some(embeddings) = encoder.advance(&mut encoding, &span.tile)? else { continue };
             self.encoded_tokens += (embeddings[0].len() / model.info().hidden_size) as u64;
             self.bytes += bytes(&embeddings);
             self.encoded.put(key, embeddings);
+            self.spare = Some(encoding);
             while self.bytes > self.budget && self.encoded.len() > ready + 1 {
                 self.bytes -= self.encoded.pop_lru().map_or(0, |(_, evicted)| bytes(&evicted));
             }

@@ -160,7 +160,13 @@ impl Encoder {
         Tile::new(pixels, self.fingerprint, &self.keys).map(Arc::new)
     }
 
-    pub fn begin(&self, tile: &Tile) -> Result<Encoding> {
+    /// It takes over the memory of an `earlier` encoding, if that fits.
+    pub fn begin(&self, tile: &Tile, earlier: Option<Encoding>) -> Result<Encoding> {
+        if let Some(encoding) =
+            earlier.and_then(|it| it.restarted(&self.network, tile.pixels.size()))
+        {
+            return Ok(encoding);
+        }
         Encoding::new(&self.network, Arc::clone(&self.backend), tile.pixels.size())
             .map_err(Error::network)
     }

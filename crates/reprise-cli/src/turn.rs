@@ -3,7 +3,7 @@
 use std::fmt;
 use std::sync::atomic::{AtomicBool, Ordering};
 
-use anyhow::Result;
+use anyhow::{Result, anyhow};
 use reprise::{ChatFinish, Context};
 use reprise_surface::answer::{Answer, Change, Choice, Kind};
 use reprise_surface::context::{ContextRequest, Updates};
@@ -36,7 +36,12 @@ impl Turn {
         let has_pictures =
             matches!(request, ContextRequest::Chat(chat) if picture::count_in(&chat.messages) > 0);
         let waiting = has_pictures.then(|| progress::waiting("preparing the pictures"));
-        let mut updates = Updates::start(context, request)?;
+        let mut updates = Updates::start(context, request).map_err(|error| match error {
+            reprise::Error::ContextFull { .. } if has_pictures => {
+                anyhow!("{error}, or give a lower --image-tokens")
+            }
+            other => other.into(),
+        })?;
         drop(waiting);
         let mut answer = updates.empty_answer();
         let mut show_progress = progress::prefill(updates.prompt().len());

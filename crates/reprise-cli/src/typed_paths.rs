@@ -24,14 +24,10 @@ pub fn split(text: &str) -> Vec<PathBuf> {
 
 /// The files that a text names, and that are pictures by their extension. None is opened.
 pub fn pictures_in(text: &str) -> impl Iterator<Item = PathBuf> {
-    let is_picture = |word: &str| {
-        let extension = word.rsplit_once('.').map(|(_, it)| it);
-        extension.is_some_and(|own| EXTENSIONS.iter().any(|it| it.eq_ignore_ascii_case(own)))
-    };
     let names = text
         .split_whitespace()
         .map(|word| word.trim_end_matches(|c: char| c.is_ascii_punctuation()));
-    let ends = names.filter(move |name| is_picture(name));
+    let ends = names.filter(|name| is_picture(name));
     let ends = ends.map(|name| name.as_ptr().addr() - text.as_ptr().addr() + name.len());
     // Each name is tried alone, and then with more and more of the words before it.
     let guesses = ends.flat_map(move |end| {
@@ -46,6 +42,17 @@ pub fn pictures_in(text: &str) -> impl Iterator<Item = PathBuf> {
         .filter(|guess| !guess.starts_with(r"\\") && !guess.starts_with("//"))
         .map(|guess| expanded(&guess.replace(r"\ ", " ")))
         .filter(|path| path.is_file())
+}
+
+/// Whether `text` names a picture that exists, and goes on with words that name no file.
+pub fn has_words(text: &str) -> bool {
+    let is_words = |path: &PathBuf| !path.exists() && !is_picture(&path.to_string_lossy());
+    split(text).iter().any(is_words) && pictures_in(text).next().is_some()
+}
+
+fn is_picture(name: &str) -> bool {
+    let extension = name.rsplit_once('.').map(|(_, it)| it);
+    extension.is_some_and(|own| EXTENSIONS.iter().any(|it| it.eq_ignore_ascii_case(own)))
 }
 
 fn expanded(path: &str) -> PathBuf {

@@ -8,7 +8,6 @@
 //!                     .no_exist/<commit>/<file>   Python asked for it and the hub had none
 //!                     refs/<revision>             a commit
 //!                     .is-model-1/<etag>          reprise's own: `true` or `false`, by that file's header
-//!                     .encoders-1/<commit>/<model>.json   reprise's own: what the hub had for that model's pictures
 //! ```
 
 #[cfg(unix)]
@@ -22,14 +21,11 @@ use std::io::{self, Write};
 use std::path::{Path, PathBuf};
 
 use crate::Error;
-use crate::encoder::Outcome;
 use crate::listing::{Entry, Listing, Names, is_hash};
 use crate::model_id::{MAIN, ModelId};
 
 /// The number is the format's version. It must rise if a header that had one verdict gets the other.
 pub(crate) const VERDICTS: &str = ".is-model-1";
-/// The same must rise when a vision encoder that was refused can be read.
-const ENCODERS: &str = ".encoders-1";
 
 /// One repository's part of the cache.
 pub(crate) struct RepoCache {
@@ -128,22 +124,6 @@ impl Snapshot<'_> {
     pub fn store_verdict(&self, etag: &str, is_model: bool) -> Result<(), Error> {
         let path = self.cache.folder.join(VERDICTS).join(etag);
         replace(&path, |new| write(new, is_model.to_string().as_bytes()))
-    }
-
-    pub fn encoder_outcome(&self, model: &str) -> Option<Outcome> {
-        serde_json::from_slice(&fs::read(self.encoder_outcome_file(model)).ok()?).ok()
-    }
-
-    pub fn store_encoder_outcome(&self, model: &str, outcome: &Outcome) -> Result<(), Error> {
-        replace(&self.encoder_outcome_file(model), |new| write(new, &serde_json::to_vec(outcome)?))
-    }
-
-    pub fn encoder_outcome_file(&self, model: &str) -> PathBuf {
-        self.encoder_outcomes().join(format!("{model}.json"))
-    }
-
-    pub fn encoder_outcomes(&self) -> PathBuf {
-        self.cache.folder.join(ENCODERS).join(&self.commit)
     }
 
     pub fn listing(&self) -> Option<Listing> {

@@ -5,8 +5,6 @@
 
 use std::path::Path;
 
-use serde::{Deserialize, Serialize};
-
 use crate::cache::{RepoCache, Snapshot};
 use crate::gguf::Gguf;
 use crate::listing::Names;
@@ -26,19 +24,12 @@ pub type Mmprojs<'a> = &'a dyn Fn(&str, &[&str]) -> Vec<String>;
 pub struct EncoderQuery<'a> {
     /// Picks mmproj files by their names.
     pub mmprojs: Mmprojs<'a>,
+    /// Whether the hub may be asked. If not, what the cache lacks is [`Error::Offline`].
+    pub is_wanted: bool,
     /// Whether the model is worth a request. It is told whether its repository is known to have an mmproj file for it.
     pub may_see: &'a dyn Fn(bool) -> bool,
     /// Says why an mmproj file is not worth its download, if so.
     pub refusal: &'a dyn Fn(&Path, Remote<'_>) -> Option<String>,
-}
-
-/// What came of asking the hub about a model's encoder. It is stored, so that the hub is asked once.
-#[derive(Default, Serialize, Deserialize)]
-pub(crate) struct Outcome {
-    /// Those that were downloaded.
-    pub files: Vec<String>,
-    /// Why the repository's mmproj file was not.
-    pub refusal: Option<String>,
 }
 
 /// A model that is whole in the cache.
@@ -53,7 +44,7 @@ pub(crate) struct CachedModel<'a> {
 
 impl Hub {
     /// Downloads what the cached model of `query` needs for pictures. It makes no request if the cache has that, or
-    /// knows that there is nothing to get. Gives the refusal of the repository's mmproj file, if there was one.
+    /// knows that there is nothing to get. Says why the repository's mmproj file was left, if it was.
     pub fn resolve_encoder(
         &self,
         query: Query<'_>,
@@ -74,33 +65,26 @@ impl Hub {
             is_folder: path.is_dir(),
             mmprojs: encoder.mmprojs,
         };
-        if let Some(Outcome { files, refusal }) = snapshot.encoder_outcome(&model.name)
-            && files.iter().all(|file| model.has(file))
-        {
-            return Ok(refusal);
-        }
-        let missing = match snapshot.listing() {
-            Some(listing) => model.missing(&listing.names()),
-            None if model.files(&snapshot.known_names(None)).is_empty() => {
-                Some("the vision encoder".into())
+        let (missing, is_listed) = match snapshot.listing().map(|listing| listing.names()) {
+            Some(names) if model.files(&names).is_empty() => return Ok(model.passed_over(&names)),
+            Some(names) => (model.missing(&names), !model.is_folder),
+            None => {
+                let is_missing = model.files(&snapshot.known_names(None)).is_empty();
+                (is_missing.then(|| "the vision encoder".into()), false)
             }
-            None => None,
         };
-        let is_listed = !model.is_folder && snapshot.listing_file().exists();
         let Some(missing) = missing.filter(|_| (encoder.may_see)(is_listed)) else {
             return Ok(None);
         };
-        if self.offline {
+        if self.offline || !encoder.is_wanted {
             return Err(self.not_cached(format!("{missing} of {}", id.repo)));
         }
-        let outcome = self.fetch_encoder(&model, encoder, progress);
+        let refusal = self.fetch_encoder(&model, encoder, progress);
         Error::check(&self.cancel)?;
-        let outcome = outcome?;
-        snapshot.store_encoder_outcome(&model.name, &outcome)?;
-        if let Some(refusal) = &outcome.refusal {
+        if let Ok(Some(refusal)) = &refusal {
             tracing::warn!("{} will read only text, since {refusal}", query.model);
         }
-        Ok(outcome.refusal)
+        refusal
     }
 
     #[cfg(not(feature = "download"))]
@@ -109,14 +93,14 @@ impl Hub {
         model: &CachedModel<'_>,
         _: EncoderQuery<'_>,
         _: &mut dyn FnMut(Progress<'_>),
-    ) -> Result<Outcome, Error> {
+    ) -> Result<Option<String>, Error> {
         let model = format!("the vision encoder of {}", model.id.repo);
         Err(Error::NoDownloads { model, cache: self.cache.clone() })
     }
 }
 
 impl CachedModel<'_> {
-    pub fn has(&self, file: &str) -> bool {
+    fn has(&self, file: &str) -> bool {
         self.snapshot.file(file).is_file()
     }
 
@@ -126,6 +110,19 @@ impl CachedModel<'_> {
             true => processor_files(self.id.folder).filter(|it| names.contains(it)).collect(),
             false => candidates(self.mmprojs, &self.name, names),
         }
+    }
+
+    /// For a model that has no [`files`](Self::files) among `names`, the refusal of an mmproj file there.
+    pub fn passed_over(&self, names: &Names) -> Option<String> {
+        let is_mmproj = |file: &&String| {
+            Gguf::parse(file).is_some()
+                && file.to_lowercase().contains("mmproj")
+                && **file != self.name
+        };
+        let file = names.iter().find(is_mmproj).filter(|_| !self.is_folder)?;
+        Some(format!(
+            "{file} was passed over for its name; if that is its encoder, download it and name it with --mmproj"
+        ))
     }
 
     /// The first that is to be downloaded. The best mmproj file is not, if the cache has it in another number type.

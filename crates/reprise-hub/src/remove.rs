@@ -74,9 +74,6 @@ impl Hub {
             }
         }
         if freed.is_some() {
-            // The next download of the model looks for its encoder anew.
-            let name = newest.name_of(&selection.found(newest).path);
-            let _ = name.map(|name| fs::remove_file(newest.encoder_outcome_file(&name)));
             tidy(&cache, &snapshots);
         }
         Ok(freed)
@@ -147,7 +144,6 @@ fn tidy(cache: &RepoCache, snapshots: &[Snapshot<'_>]) {
     for snapshot in snapshots.iter().filter(|snapshot| leaves(&snapshot.folder()).is_empty()) {
         let _ = fs::remove_dir_all(snapshot.folder());
         let _ = fs::remove_dir_all(cache.folder.join(".no_exist").join(snapshot.commit()));
-        let _ = fs::remove_dir_all(snapshot.encoder_outcomes());
         let _ = fs::remove_file(snapshot.listing_file());
         for revision in cache.revisions() {
             if cache.at(&revision).is_some_and(|named| named.commit() == snapshot.commit()) {

@@ -19,6 +19,7 @@ const HELP: &str = "\
 /help        show this list
 /exit        end the chat, as Ctrl-D does
 Ctrl-C stops an answer. A space before a slash makes it part of a message.";
+const TAKEN_BACK: &str = "[the attached pictures are taken back]";
 
 /// Set by Ctrl-C, and while there is no answer to stop.
 static INTERRUPT: AtomicBool = AtomicBool::new(true);
@@ -64,11 +65,23 @@ impl Chat {
             });
             output::note("[/help lists the commands]");
         }
-        let mut failures = 0;
+        // A pipe goes on after a failed /image, and the model would make up what the picture shows.
+        let (mut failures, mut lacks_picture) = (0, false);
         while let Some(line) = lines.read()? {
             if matches!(command(&line), Some("/exit" | "/quit")) {
                 break;
             }
+            let is_message = command(&line).is_none() && !line.trim().is_empty();
+            if lacks_picture && (is_message || command(&line) == Some("/undo")) {
+                output::note(match is_message {
+                    true => "[the message is skipped, since its picture could not be attached]",
+                    false => TAKEN_BACK,
+                });
+                conversation.detach();
+                (failures, lacks_picture) = (failures + usize::from(is_message), false);
+                continue;
+            }
+            lacks_picture &= command(&line) != Some("/reset");
             INTERRUPT.store(false, Ordering::Relaxed);
             let result = obey(&mut conversation, &line);
             INTERRUPT.store(true, Ordering::Relaxed);
@@ -79,8 +92,9 @@ impl Chat {
                 Err(error) => {
                     output::error(error);
                     failures += 1;
-                    if command(&line).is_none() {
-                        after_failed_message(&mut conversation, is_terminal);
+                    match command(&line) {
+                        None => after_failed_message(&mut conversation, is_terminal),
+                        Some(it) => lacks_picture |= !is_terminal && image_argument(it).is_some(),
                     }
                 }
             }
@@ -155,6 +169,10 @@ fn obey(conversation: &mut Conversation, line: &str) -> Result<Option<String>> {
         Some("/retry") => conversation.retry(&INTERRUPT)?.to_string(),
         Some(command) if let Some(paths) = image_argument(command) => {
             ensure!(!paths.is_empty(), "/image needs a file, as in /image cat.png");
+            ensure!(
+                !typed_paths::has_words(paths),
+                "/image takes only files; give it alone, and the question on the next line"
+            );
             let tokens = conversation.attach(&typed_paths::split(paths))?;
             let count = conversation.attached();
             return Ok(Some(format!(
@@ -163,7 +181,7 @@ fn obey(conversation: &mut Conversation, line: &str) -> Result<Option<String>> {
         }
         Some("/undo") if conversation.attached() > 0 => {
             conversation.detach();
-            return Ok(Some("[the attached pictures are taken back]".into()));
+            return Ok(Some(TAKEN_BACK.into()));
         }
         Some("/undo") => {
             conversation.undo()?;

@@ -6,7 +6,7 @@ use anyhow::Result;
 use indicatif::HumanBytes;
 use reprise_formats::own_mmproj;
 
-use crate::flags::Threads;
+use crate::flags::{Encoder, Threads};
 use crate::output;
 
 #[derive(clap::Args)]
@@ -15,25 +15,15 @@ pub struct Quantize {
     model: PathBuf,
     /// The GGUF file to write. One that exists is replaced. A vision encoder goes beside it, with mmproj-for- before the name
     out: PathBuf,
-    /// The GGUF file with the model's vision encoder [default: the model's own]
-    #[arg(long, value_name = "FILE")]
-    mmproj: Option<PathBuf>,
-    /// Write no vision encoder
-    #[arg(long, conflicts_with = "mmproj")]
-    no_mmproj: bool,
+    #[command(flatten)]
+    encoder: Encoder,
     #[command(flatten)]
     threads: Threads,
 }
 
 impl Quantize {
     pub fn execute(self) -> Result<()> {
-        let loader = self.threads.loader(&self.model);
-        let loader = match &self.mmproj {
-            Some(file) => loader.mmproj(file),
-            None if self.no_mmproj => loader.no_mmproj(),
-            None => loader,
-        };
-        loader.save(&self.out)?;
+        self.encoder.apply(self.threads.loader(&self.model)).save(&self.out)?;
         let mmproj = Some(own_mmproj(&self.out)).filter(|file| file.exists());
         for file in [self.out].into_iter().chain(mmproj) {
             let size = HumanBytes(file.metadata()?.len());

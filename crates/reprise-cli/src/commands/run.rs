@@ -56,7 +56,7 @@ pub struct Run {
 }
 
 impl Run {
-    pub fn execute(self) -> Result<()> {
+    pub fn execute(mut self) -> Result<()> {
         let (prompt, pictures) = read_question(self.prompt, &self.image)?;
         ensure!(
             self.raw || !prompt.trim().is_empty() || !pictures.is_empty(),
@@ -65,6 +65,8 @@ impl Run {
         if !self.raw {
             picture::warn_if_only_named(&prompt, &pictures, "give it with --image");
         }
+        // A plain question leaves it open, so that a new model comes whole.
+        self.runtime.vision.has_pictures = (self.raw || !pictures.is_empty()).then_some(!self.raw);
         let start = Instant::now();
         let (model, mut context) = self.runtime.context(&self.model, &self.lora)?;
         let load = start.elapsed();

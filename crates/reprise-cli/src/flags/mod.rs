@@ -15,3 +15,4 @@ pub use self::form::Form;
 pub use self::model::{Hardware, Limits, ModelFlags, Runtime, Template, Threads};
 pub use self::sampling::SamplingFlags;
 pub use self::schema::{Flags, flag_name, with_flags};
+pub use self::vision::Encoder;

@@ -61,13 +61,14 @@ impl ModelFlags {
         self.loader().load()
     }
 
+    /// For a command that takes no pictures, and so downloads no vision encoder.
     pub fn loader(&self) -> Loader<'static> {
-        self.hardware.loader(&self.model)
+        self.hardware.loader(&self.model).wants_encoder(false)
     }
 
     /// A second model, with the same flags.
     pub fn load_other(&self, model: &Path) -> Result<Model> {
-        self.hardware.loader(model).load()
+        self.hardware.loader(model).wants_encoder(false).load()
     }
 }
 

@@ -249,7 +249,8 @@ Hm?"#;
 #[test]
 fn a_line_that_fails_leaves_no_picture_behind_and_says_so() {
     let sandbox = sandbox();
-    let input = "/image\n/image tall.png absent.png\n/image wide.png\none\ntwo\n/image tall.png\n";
+    let input =
+        "/image\n/image tall.png absent.png\n/undo\n/image wide.png\none\ntwo\n/image tall.png\n";
     let outcome = sandbox.pipe(&line("chat", "qwen3_vl", "--state chat --context 128"), input);
     let causes =
         ["needs a file", "'absent.png'", "a lower --image-tokens", "skipped with it", "not sent"];
@@ -260,6 +261,27 @@ fn a_line_that_fails_leaves_no_picture_behind_and_says_so() {
         &["[154 tokens attached | pictures for the next message: 1]", "3 of the"],
     );
     assert_eq!(saved(&sandbox, "qwen3_vl")[0], Message::user("two"));
+}
+
+#[test]
+fn a_piped_message_is_skipped_if_its_picture_could_not_be_attached() {
+    for (command, words) in [
+        ("absent.png", "cannot read 'absent.png'"),
+        ("wide.png what is this", "the question on the next line"),
+        ("wide.png what's this?", "the question on the next line"),
+    ] {
+        let (sandbox, input) =
+            (sandbox(), format!("/image {command}\n/image tall.png\n\none\ntwo\n"));
+        let outcome = sandbox.pipe(&line("chat", "qwen3_vl", "--state chat"), input);
+        assert_says(&outcome, &[words, "the message is skipped", "2 of the lines"]);
+        assert_eq!(saved(&sandbox, "qwen3_vl")[0], Message::user("two"));
+    }
+}
+
+#[test]
+fn a_picture_that_overflows_the_context_points_to_the_cap() {
+    let run = line("run", "qwen3_vl", "Hm? --image wide.png --context 128");
+    sandbox().run(&run).refuses("a lower --image-tokens");
 }
 
 #[test]
@@ -276,10 +298,10 @@ fn a_picture_stays_computed_when_its_answer_fills_the_context() {
 fn a_model_that_cannot_see_goes_on_from_a_saved_chat_and_keeps_its_pictures() {
     let (sandbox, chat) = (sandbox(), line("chat", "qwen3_vl", "--state chat"));
     sandbox.pipe(&chat, "/image wide.png\none\n").ok();
-    let outcome = sandbox.pipe(&format!("{chat} --no-mmproj"), "/image tall.png\ntwo\n");
+    let outcome = sandbox.pipe(&format!("{chat} --no-mmproj"), "/image tall.png\nskipped\ntwo\n");
     assert_says(
         &outcome,
-        &["kept but not seen", "'tall.png' cannot be read, since", "1 of the lines"],
+        &["kept but not seen", "'tall.png' cannot be read, since", "2 of the lines"],
     );
     let messages = saved(&sandbox, "qwen3_vl");
     assert_eq!(

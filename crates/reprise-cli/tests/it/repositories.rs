@@ -3,7 +3,10 @@
 use std::fs;
 use std::path::{Path, PathBuf};
 
+use serde_json::json;
+
 use crate::online::Online;
+use crate::serve::Server;
 use crate::support::MODEL;
 
 /// The tiny GGUF file, with the first `old` in it replaced by as many other bytes.
@@ -201,7 +204,7 @@ fn one_mmproj_file_comes_with_the_first_model_and_goes_with_the_last() {
 }
 
 #[test]
-fn an_mmproj_file_that_cannot_be_used_is_asked_about_once_and_not_downloaded() {
+fn an_mmproj_file_that_cannot_be_used_is_not_downloaded() {
     let changed = |old: &[u8], new: &[u8]| {
         let mut file = seeing("idefics3/mmproj-model.gguf");
         let at = position(&file, old);
@@ -225,15 +228,17 @@ fn an_mmproj_file_that_cannot_be_used_is_asked_about_once_and_not_downloaded() {
             "{first:?}"
         );
         assert_eq!(downloads(&online), ["m-Q8_0.gguf"]);
-        assert!(online.run("quantize owner/repo:Q8_0 m.gguf").ok().stderr.contains(words));
-        assert!(online.hub.requests().is_empty());
+        let notes = online.run("quantize owner/repo:Q8_0 m.gguf").ok().stderr;
+        assert!(notes.contains("no mmproj file is written") && online.hub.requests().is_empty());
+        assert!(online.run("pull owner/repo:Q8_0").ok().stderr.contains(words));
+        assert!(downloads(&online).is_empty());
         online.run("rm owner/repo:Q8_0").ok();
         assert!(is_empty(&online.sandbox.path("hub")));
     }
 }
 
 #[test]
-fn a_failed_download_of_the_encoder_leaves_text_working_and_is_tried_again() {
+fn a_failed_download_of_the_encoder_leaves_text_working_and_is_tried_again_by_pull() {
     let online = seeing_ggufs();
     online.hub.fault(|request, response| {
         if request.path.contains("mmproj") && !request.is_for_header() {
@@ -247,7 +252,7 @@ fn a_failed_download_of_the_encoder_leaves_text_working_and_is_tried_again() {
 }
 
 #[test]
-fn a_model_from_another_programs_download_is_asked_about_only_if_it_may_see_and_only_once() {
+fn a_model_from_another_programs_download_is_asked_about_only_by_pull_and_only_if_it_may_see() {
     let lone = || repository([("m-Q4_K_M.gguf", seeing("idefics3/model.gguf"))]);
     for (online, asks, sees) in [
         (seeing_ggufs(), true, true),
@@ -257,11 +262,68 @@ fn a_model_from_another_programs_download_is_asked_about_only_if_it_may_see_and_
         online.run("pull owner/repo --no-mmproj").ok();
         fs::remove_dir_all(online.sandbox.path("hub/models--owner--repo/trees")).unwrap();
         online.hub.requests();
+        online.run("run owner/repo hi -t 1 -n 1").ok();
+        assert!(online.hub.requests().is_empty());
         assert_eq!(pulled(&online, "owner/repo").1.is_some(), sees);
         assert_eq!(online.hub.requests().is_empty(), !asks);
-        online.run("pull owner/repo").ok();
+    }
+}
+
+const WITH_PICTURE: &str = "run owner/repo hi -t 1 -n 1 --image MODEL/../vision/tall.png";
+
+#[test]
+fn a_cached_model_asks_for_its_encoder_only_when_pictures_are_wanted() {
+    for wanting in [WITH_PICTURE, "run owner/repo hi -t 1 -n 1 --image-tokens 64"] {
+        let online = seeing_ggufs();
+        online.run("pull owner/repo --no-mmproj").ok();
+        online.hub.requests();
+        online.run("run owner/repo hi -t 1 -n 1").ok();
+        assert!(
+            online.run("info owner/repo").ok().stdout.contains("run `reprise pull owner/repo`")
+        );
+        assert!(online.hub.requests().is_empty());
+        online.run(wanting).ok();
+        assert_eq!(downloads(&online), ["mmproj-m-F16.gguf"]);
+        online.run(wanting).ok();
         assert!(online.hub.requests().is_empty());
     }
+}
+
+#[test]
+fn a_first_download_brings_the_encoder_unless_the_command_takes_no_pictures() {
+    for (line, files) in [
+        ("run owner/repo hi -t 1 -n 1", 2),
+        ("run owner/repo hi -t 1 -n 1 --raw", 1),
+        ("info owner/repo", 1),
+    ] {
+        let online = seeing_ggufs();
+        online.run(line).ok();
+        assert_eq!(downloads(&online).len(), files, "{line}");
+    }
+    for (flag, files) in [("", 2), ("--no-mmproj", 1)] {
+        let online = seeing_ggufs();
+        let server = Server::spawn(online.command(&format!("serve --port 0 {flag}")));
+        let pull = json!({ "model": "hf.co/owner/repo", "stream": false });
+        assert_eq!(server.send("POST", "/api/pull", &pull).0, 200);
+        assert_eq!(downloads(&online).len(), files, "{flag}");
+    }
+}
+
+#[test]
+fn a_repositorys_only_encoder_is_taken_whatever_its_name_and_one_of_several_is_named() {
+    let files = || {
+        [("m-Q4_K_M.gguf", "model.gguf"), ("mmproj-eye.gguf", "mmproj-model.gguf")]
+            .map(|(name, file)| (name, seeing(&format!("idefics3/{file}"))))
+    };
+    repository(files()).run(WITH_PICTURE).ok();
+    let online = repository(files());
+    online.hub.state().files.insert("mmproj-other.gguf".into(), seeing("gemma3/mmproj-model.gguf"));
+    let notes = online.run(WITH_PICTURE).stderr;
+    assert!(
+        notes.contains("mmproj-eye.gguf was passed over") && notes.contains("--mmproj"),
+        "{notes}"
+    );
+    assert_eq!(downloads(&online), ["m-Q4_K_M.gguf"]);
 }
 
 #[test]
@@ -283,7 +345,9 @@ fn a_model_that_was_kept_without_its_encoder_gains_only_that() {
         let written = |file: &Path| fs::metadata(file).unwrap().modified().unwrap();
         let first = written(&model);
         assert_eq!(encoder, None);
-        online.sandbox.run("run owner/repo:Q8_0 hi -t 1 -n 1").ok();
+        online.hub.requests();
+        online.run("run owner/repo:Q8_0 hi -t 1 -n 1").ok();
+        assert!(online.hub.requests().is_empty());
 
         let (same, encoder) = pulled(&online, "owner/repo:Q8_0");
         let encoder = encoder.unwrap();

@@ -1,10 +1,13 @@
 //! A vision encoder as the contents of an mmproj file.
 
+use std::path::Path;
+
 use serde_json::Value;
 
 use super::{ExportTensor, copied, encode_header};
 use crate::file::ON_DISK;
 use crate::gguf::read::split;
+use crate::gguf::spec::extras::{CURRENT_VERSION, VERSION};
 use crate::gguf::write::extras;
 use crate::gguf::write::keys::Keys;
 use crate::tensor_map::EMBED;
@@ -27,7 +30,8 @@ impl MmprojExport {
     pub fn new(vision: Vision, model: &Checkpoint) -> Result<Self, Error> {
         let projector = vision.family.projector;
         if matches!(vision.origin, Origin::Mmproj) {
-            let (keys, tensors) = copied(&split::first_part(&vision.path, ON_DISK)?)?;
+            let (mut keys, tensors) = copied(&split::first_part(&vision.path, ON_DISK)?)?;
+            keys.set(VERSION, CURRENT_VERSION);
             return Ok(Self { projector, keys, tensors });
         }
         let (keys, mut layouts) = (keys(&vision), vision.layouts);
@@ -46,6 +50,11 @@ impl MmprojExport {
         }
         let tensors = layouts.into_iter().map(|(name, layout)| ExportTensor::new(name, layout));
         Ok(Self { projector, keys, tensors: tensors.collect::<Result<_, _>>()? })
+    }
+
+    /// Whether reprise wrote the file at `path`.
+    pub fn wrote(path: &Path) -> bool {
+        split::first_part(path, ON_DISK).is_ok_and(|it| it.metadata.value(VERSION).is_some())
     }
 
     /// The file's `clip.projector_type`.
@@ -97,6 +106,7 @@ fn keys(vision: &Vision) -> Keys {
     keys.set("clip.projector_type", vision.family.projector);
     keys.set(if activation == Activation::Silu { "clip.use_silu" } else { "clip.use_gelu" }, true);
     keys.nest("clip.vision", own);
+    keys.set(VERSION, CURRENT_VERSION);
     if let Origin::Folder { config, processor } = &vision.origin {
         extras::write_vision(config, processor, &mut keys);
     }

@@ -5,7 +5,7 @@ use std::path::Path;
 use super::client::Client;
 use super::download::download;
 use super::heads::Heads;
-use crate::encoder::{CachedModel, Outcome};
+use crate::encoder::CachedModel;
 use crate::hub::Patience;
 use crate::listing::Listing;
 use crate::select::PROCESSOR_TEMPLATE;
@@ -15,12 +15,13 @@ use crate::{EncoderQuery, Error, Hub, Progress};
 const MAX_HEADERS: usize = 4;
 
 impl Hub {
+    /// Says why no mmproj file was downloaded, if one was refused.
     pub(crate) fn fetch_encoder(
         &self,
         model: &CachedModel<'_>,
         encoder: EncoderQuery<'_>,
         progress: &mut dyn FnMut(Progress<'_>),
-    ) -> Result<Outcome, Error> {
+    ) -> Result<Option<String>, Error> {
         let (id, snapshot) = (model.id, model.snapshot);
         let client = Client::new(self, id.repo)?;
         // Text need not wait for a hub that is out of reach or that limits requests.
@@ -30,30 +31,33 @@ impl Hub {
             Some(listing) => listing,
             None => client.listing_of(id.revision, snapshot.commit())?,
         };
-        let mut files = model.files(&listing.names());
-        let outcome = if model.is_folder {
+        let names = listing.names();
+        let mut files = model.files(&names);
+        if model.is_folder {
             let template = format!("{}{PROCESSOR_TEMPLATE}", id.folder);
-            files.extend(listing.files.contains_key(&template).then_some(template));
-            Outcome { files, refusal: None }
+            files.extend(names.contains(&template).then_some(template));
         } else {
-            choose(files, model, &listing, &client, encoder)?
-        };
+            match choose(files, model, &listing, &client, encoder)? {
+                Ok(file) => files = vec![file],
+                Err(refusal) => return Ok(refusal.or_else(|| model.passed_over(&names))),
+            }
+        }
         snapshot.create_folders()?;
-        for file in &outcome.files {
+        for file in &files {
             download(&client, snapshot, file, &listing.files[file], progress)?;
         }
-        Ok(outcome)
+        Ok(None)
     }
 }
 
-/// The first of the `candidates` whose header passes.
+/// The first of the `candidates` whose header passes, or else the refusal of the best, if there are any.
 fn choose(
     candidates: Vec<String>,
     model: &CachedModel<'_>,
     listing: &Listing,
     client: &Client,
     encoder: EncoderQuery<'_>,
-) -> Result<Outcome, Error> {
+) -> Result<Result<String, Option<String>>, Error> {
     let (heads, mut refusal) = (Heads::new(client, model.snapshot, listing), None);
     for file in candidates.into_iter().take(MAX_HEADERS) {
         let problem =
@@ -61,9 +65,9 @@ fn choose(
         // A header that did not arrive says nothing about the file.
         heads.finish()?;
         let Some(problem) = problem else {
-            return Ok(Outcome { files: vec![file], refusal: None });
+            return Ok(Ok(file));
         };
         refusal.get_or_insert_with(|| format!("{file} was not downloaded: {problem}"));
     }
-    Ok(Outcome { files: Vec::new(), refusal })
+    Ok(Err(refusal))
 }

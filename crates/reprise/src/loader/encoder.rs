@@ -21,8 +21,9 @@ use crate::vision::Source;
 use crate::{Error, Result};
 
 impl Files<'_> {
-    /// Downloads the encoder of the model at `path`, if that came from the hub.
-    pub(super) fn fetch_encoder(&mut self, hub: &Hub, path: &Path) -> Result<()> {
+    /// Downloads the encoder of the model at `path`, if that came from the hub. A model that was in the cache starts
+    /// without the network, unless its encoder is asked for.
+    pub(super) fn fetch_encoder(&mut self, hub: &Hub, path: &Path, is_new: bool) -> Result<()> {
         let (Source::Found, Some(query)) = (&self.encoder, self.name.query()) else {
             return Ok(());
         };
@@ -40,7 +41,9 @@ impl Files<'_> {
             };
             Some(refusal_of_file(error, file))
         };
-        let encoder = EncoderQuery { mmprojs: &mmproj_candidates, may_see, refusal };
+        // A folder's encoder is among its weights, and lacks only some settings.
+        let is_wanted = self.wants_encoder.unwrap_or(is_new) || is_new && path.is_dir();
+        let encoder = EncoderQuery { mmprojs: &mmproj_candidates, is_wanted, may_see, refusal };
         let query = Query { is_model: &is_model, ..query };
         let refusal = hub.resolve_encoder(
             query,
@@ -52,20 +55,23 @@ impl Files<'_> {
         self.cancel.check()?;
         self.encoder_problem = match refusal {
             Ok(refusal) => refusal.map(|refusal| format!("reads only text, since {refusal}")),
-            Err(error @ (HubError::Offline { .. } | HubError::NoDownloads { .. })) => {
-                Some(format!("lacks its vision encoder: {error}"))
+            Err(_) if !is_wanted => {
+                Some(format!("lacks its vision encoder; run `reprise pull {}`", self.name))
             }
             Err(error) => {
-                let problem =
-                    format!("lacks its vision encoder until a later load can download it: {error}");
-                tracing::warn!("{} {problem}", self.name);
+                let name = &self.name;
+                let problem = format!(
+                    "lacks its vision encoder until `reprise pull {name}` can download it: {error}"
+                );
+                tracing::warn!("{name} {problem}");
                 Some(problem)
             }
         };
         Ok(())
     }
 
-    /// Gives the kept `model` in `slot` the encoder of its `source`, unless it has that already.
+    /// Gives the kept `model` in `slot` the encoder of its `source`, unless it has that already. One that was kept
+    /// without an encoder stays so until that is asked for.
     pub(super) fn keep_encoder(
         &mut self,
         slot: &Slot,
@@ -75,8 +81,10 @@ impl Files<'_> {
         threads: usize,
     ) -> Result<()> {
         let (path, beside) = (own_mmproj(model), Vision::files_beside(source));
+        let may_change = self.wants_encoder == Some(true) || path.exists();
         // An encoder within a GGUF file is looked for only once, since that takes a reading of its header.
-        if !matches!(self.encoder, Source::Found) || beside.is_empty() && !is_new {
+        let is_due = is_new || may_change && !beside.is_empty();
+        if !is_due || !matches!(self.encoder, Source::Found) {
             return Ok(());
         }
         let origin = String::from_iter(beside.iter().map(|file| identity(file)));

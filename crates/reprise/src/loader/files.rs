@@ -59,6 +59,8 @@ pub struct Files<'a> {
     pub progress: Box<dyn FnMut(Progress<'_>) + 'a>,
     pub cancel: Cancel,
     pub encoder: vision::Source,
+    /// Whether a missing vision encoder is fetched. By default it comes only with the model itself.
+    pub wants_encoder: Option<bool>,
     /// What kept the model from getting its vision encoder. It goes on from "this model".
     pub encoder_problem: Option<String>,
 }
@@ -70,6 +72,7 @@ impl Files<'_> {
             progress: Box::new(|_| ()),
             cancel: Cancel::default(),
             encoder: vision::Source::default(),
+            wants_encoder: None,
             encoder_problem: None,
         }
     }
@@ -155,9 +158,10 @@ impl Files<'_> {
     }
 
     fn locate_own(&mut self, hub: &Hub, purpose: Purpose) -> Result<Located> {
+        let is_new = !self.is_at_hand(hub);
         let located = self.locate_language_model(hub, purpose)?;
         if purpose != Purpose::Text {
-            self.fetch_encoder(hub, located.source())?;
+            self.fetch_encoder(hub, located.source(), is_new)?;
         }
         Ok(located)
     }

@@ -31,7 +31,7 @@ pub(crate) use self::gpu::adapters;
 pub(crate) use self::name::schemes;
 pub use self::progress::{Activity, Progress};
 use crate::model::Parts;
-use crate::vision::{self, Opening, Sight};
+use crate::vision::{self, LanguageModel, Sight};
 use crate::{Device, Error, Model, Result, Tokenizer};
 
 const MAX_THREADS: usize = 1024;
@@ -113,9 +113,17 @@ impl<'a> Loader<'a> {
     }
 
     /// The most tokens that a picture may come to. A larger one is scaled down. The default is the model's own limit, up
-    /// to 4,096. Loading fails if the model reads no pictures, or needs more for one.
+    /// to 4,096. Gemma 4's is 280, which this raises up to 1,120. Loading fails if the model reads no pictures, or needs more for one. A vision encoder that the cache
+    /// lacks is downloaded.
     pub fn image_tokens(self, most: usize) -> Self {
-        Self { image_tokens: Some(most), ..self }
+        Self { image_tokens: Some(most), ..self.wants_encoder(true) }
+    }
+
+    /// Whether a vision encoder that the cache lacks is downloaded. By default it comes only with its model.
+    #[doc(hidden)]
+    pub fn wants_encoder(mut self, is_wanted: bool) -> Self {
+        self.files.wants_encoder = Some(is_wanted);
+        self
     }
 
     /// Is called, on the caller's thread, as files are downloaded or quantised.
@@ -154,6 +162,7 @@ impl<'a> Loader<'a> {
     /// nothing, so the model need not fit in memory. Its vision encoder and its adapters are downloaded too.
     pub fn fetch(mut self) -> Result<PathBuf> {
         self.adapters.check_names()?;
+        self.files.wants_encoder = Some(true);
         let path = self.files.model(Purpose::Keep, self.thread_count()?)?;
         let checkpoint = self.adapters.open_base(&path, &self.files.name)?;
         self.adapters.fit(&checkpoint, &mut self.files)?;
@@ -164,8 +173,8 @@ impl<'a> Loader<'a> {
     /// and keeps no other copy. A file that is there is replaced once the new one is whole, unless
     /// it is one of the model's own.
     ///
-    /// The vision encoder of a model that sees is written beside it, with `mmproj-for-` before the name. Without an
-    /// encoder, an earlier file of that name is removed.
+    /// The vision encoder of a model that sees is written beside it, with `mmproj-for-` before the name. A file of that
+    /// name must be one that was written with the model that is replaced. It is replaced too, or removed.
     ///
     /// ```no_run
     /// reprise::Model::loader("HuggingFaceTB/SmolLM2-360M-Instruct:Q4_K_M").save("smol.gguf")?;
@@ -224,14 +233,14 @@ impl<'a> Loader<'a> {
             self.tokenizer(checkpoint.text.clone(), Some(checkpoint.config.vocab_size))?;
         let (runs_encoders, problem) =
             (backend.runs_encoders(), self.files.encoder_problem.as_deref());
-        let opening = Opening {
+        let model = LanguageModel {
             path: &path,
             checkpoint: &checkpoint,
             tokenizer: &tokenizer,
             runs_encoders,
             problem,
         };
-        let sight = Sight::open(&opening, &self.files.encoder, self.image_tokens)?;
+        let sight = Sight::open(&model, &self.files.encoder, self.image_tokens)?;
         let cancel = &self.files.cancel;
         let mut loading = Cancellable { inner: &mut backend, cancel };
         let body = Body::load(&checkpoint, &mut loading, self.kv);

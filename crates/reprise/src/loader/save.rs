@@ -4,6 +4,7 @@ use std::fs::{self, File};
 use std::io;
 use std::path::{Path, PathBuf};
 
+use reprise_formats::export::MmprojExport;
 use reprise_formats::{Checkpoint, Vision, own_mmproj};
 use reprise_hub::files_of;
 
@@ -21,6 +22,11 @@ impl Files<'_> {
         let expected = format_args!("followed by a colon and {}", schemes());
         Error::check("the model", &self.name, self.name.split().is_some(), expected)?;
         let (mmproj, failed) = (own_mmproj(path), |cause| Error::saving(path, cause));
+        // Even if the new model had no encoder, the file would be taken for its own.
+        if mmproj.symlink_metadata().is_ok() && !(path.is_file() && MmprojExport::wrote(&mmproj)) {
+            let problem = "it exists, and was not written with a model that is being replaced; move it, or choose another name";
+            return Err(Error::saving(&mmproj, io::Error::other(problem)));
+        }
         let mut out = NewFile::create(path).map_err(failed)?;
         let located = self.locate(Purpose::Keep)?;
         let (input, source) = (located.path(), located.source());

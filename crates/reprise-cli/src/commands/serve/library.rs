@@ -90,7 +90,8 @@ impl Library for LocalLibrary {
                 format!("'{name:.100}' is not a name on the Hugging Face hub; {remedy}").into()
             );
         }
-        let loader = self.settings.hardware.threads.loader(Path::new(&address));
+        let Settings { hardware, runtime, .. } = &*self.settings;
+        let loader = runtime.vision.encoder.apply(hardware.threads.loader(Path::new(&address)));
         Ok(loader.cancel_on(cancel).on_progress(progress).fetch().map(drop)?)
     }
 

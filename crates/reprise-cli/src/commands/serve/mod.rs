@@ -94,7 +94,7 @@ impl Serve {
         let has_cap = vision.image_tokens.is_some();
         for (flag, is_given) in [
             ("--alias", self.alias.is_some()),
-            ("--mmproj", vision.mmproj.is_some()),
+            ("--mmproj", vision.encoder.mmproj.is_some()),
             ("--lora", !self.settings.lora.is_empty()),
         ] {
             ensure!(

@@ -21,7 +21,6 @@ pub(crate) fn write_vision(
     for (key, inner) in config.iter().filter(|(key, _)| key.ends_with("_config")) {
         outer[key] = inner.as_object().map_or(Value::Null, worth_keeping);
     }
-    keys.set(VERSION, CURRENT_VERSION);
     keys.set(VISION, json!({ "config": outer, "processor": worth_keeping(processor) }).to_string());
 }
 

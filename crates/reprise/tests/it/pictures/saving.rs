@@ -240,7 +240,7 @@ fn the_encoder_may_be_named_or_left_out_and_only_a_named_one_must_work() {
 #[test]
 fn no_file_of_the_source_is_replaced() {
     let source = Folder::copy_of("vision/idefics3");
-    fs::copy(source.path("mmproj-model.gguf"), source.path(MMPROJ)).unwrap();
+    quantiser(&source.path("model.gguf")).save(source.path(OUT)).unwrap();
     let (model, before) = (source.path("model.gguf"), names_in(&source.path("")));
     for (loader, out) in [
         (quantiser(&model), "mmproj-model.gguf"),
@@ -251,6 +251,22 @@ fn no_file_of_the_source_is_replaced() {
         assert_refused(loader.save(source.path(out)), &["one of the model's own files"]);
     }
     assert_eq!(names_in(&source.path("")), before);
+}
+
+#[test]
+fn an_mmproj_file_is_replaced_or_removed_only_with_the_model_that_it_was_written_for() {
+    let source = fixture("vision/idefics3");
+    let (orphan, foreign) = (saved(&source), saved(&source));
+    fs::remove_file(orphan.path().join(OUT)).unwrap();
+    fs::copy(source.join("mmproj-model.gguf"), foreign.path().join(MMPROJ)).unwrap();
+    for folder in [orphan.path(), foreign.path()] {
+        let contents = || (names_in(folder), fs::read(folder.join(MMPROJ)).unwrap());
+        let before = contents();
+        for model in [fixture("vision/gemma3"), fixture("llama"), fixture("absent")] {
+            assert_refused(quantiser(&model).save(folder.join(OUT)), &[MMPROJ, "move it"]);
+        }
+        assert!(contents() == before);
+    }
 }
 
 #[test]

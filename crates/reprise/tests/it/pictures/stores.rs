@@ -210,13 +210,31 @@ fn only_in_the_hubs_cache_is_an_mmproj_file_looked_for_above_the_model() {
 }
 
 #[test]
+fn a_file_with_another_name_is_taken_only_in_the_hubs_cache_and_is_named_elsewhere() {
+    let cache = TempDir::new().unwrap();
+    let [snapshot, folder] = ["models--a--b/snapshots/1", "models"].map(|root| {
+        let root = cache.path().join(root);
+        fs::create_dir_all(&root).unwrap();
+        fs::copy(vision("gemma3", "model.gguf"), root.join("gemma.gguf")).unwrap();
+        fs::copy(vision("gemma3", "mmproj-model.gguf"), root.join("mmproj-medgemma.gguf")).unwrap();
+        root
+    });
+    let found = try_load(snapshot.join("gemma.gguf")).unwrap().info().vision_encoder.clone();
+    assert_eq!(found, Some(snapshot.join("mmproj-medgemma.gguf")));
+    refusal_of_a_picture(
+        &folder.join("gemma.gguf"),
+        &["mmproj-medgemma.gguf was passed over", "--mmproj"],
+    );
+}
+
+#[test]
 fn offline_a_download_without_its_encoder_reads_text_and_says_how_to_get_that() {
     const INSIDE: &str = "REPRISE_TEST_OFFLINE";
     if std::env::var_os(INSIDE).is_some() {
         for name in ["a/b", "a/b:model.gguf", "a/b:Q8_0"] {
             refusal_of_a_picture(
                 name.as_ref(),
-                &["lacks its vision encoder", "unset HF_HUB_OFFLINE"],
+                &["lacks its vision encoder", &format!("run `reprise pull {name}`")],
             );
         }
         return;

@@ -6,6 +6,7 @@ import io
 import json
 import pickle
 import subprocess
+import sys
 
 import numpy as np
 import ollama
@@ -62,12 +63,14 @@ def test_every_form_of_a_picture_gives_the_same_numbers():
     bare = base64.b64encode(file).decode()
     url = f"data:image/png;base64,{bare}"
     expected = numbers(with_part({"type": "image_url", "image_url": {"url": url}}))
-    for source in (WIDE, file, bytearray(file), url, bare, image, np.asarray(image), Picture(str(WIDE))):
+    for source in (WIDE, file, bytearray(file), url, bare, image, np.asarray(image), Picture(str(WIDE)), Picture(url)):
         parts = [{"type": "image", key: source} for key in ("image", "path", "url")]
         parts += [{"type": "image_url", "image_url": it} for it in (source, {"url": source})]
         for messages in (with_images(source), *map(with_part, parts)):
             assert numbers(messages) == expected, type(source)
-    assert numbers(with_part(Picture(image))) == expected
+    for source in (Picture(image), image, np.asarray(image), WIDE, file):
+        assert numbers(with_part(source)) == expected
+        assert numbers([{"role": "user", "content": "Hm?", "images": source}]) == expected
     assert numbers([ollama.Message(role="user", content="Hm?", images=[ollama.Image(value=WIDE)])]) == expected
     assert numbers(with_images(WIDE, TALL)) != numbers(with_images(TALL, WIDE))
 
@@ -109,7 +112,7 @@ def test_no_string_in_a_message_opens_a_file():
         chats += [with_images(text), with_part({"type": "image_url", "image_url": {"url": text}})]
         chats += [[ollama.Message(role="user", content="Hm?", images=[{"value": text}])]]
         for messages in chats:
-            with pytest.raises(reprise.PictureError, match=r"picture 1 of messages\[0\] is a .* reprise.Picture"):
+            with pytest.raises(reprise.PictureError, match=r"(?s)picture 1 of messages\[0\] is a .* reprise.Picture"):
                 seeing().chat(messages)
 
 
@@ -128,17 +131,74 @@ def test_a_bad_picture_is_named(tmp_path):
         (np.zeros((0, 8), np.uint8), "8x0 pixels"),
         (np.broadcast_to(np.uint8(0), (1 << 15, 1 << 15)), "32768x32768 pixels"),
         (closed, "Pillow"),
-        (7, "type int"),
-        ({"type": "image"}, "missing"),
+        (io.BytesIO(), "type BytesIO"),
+        (Image.new("I", (8, 8)), "mode I"),
+        (Image.new("F", (8, 8)), "mode F"),
+        ({"type": "image"}, "send the file itself"),
         (Picture(TALL, detail="best"), "detail"),
     ]:
         with pytest.raises(reprise.PictureError, match=r"picture 2 of messages\[0\] .*" + words) as caught:
             seeing().chat(with_images(WIDE, source))
     assert isinstance(pickle.loads(pickle.dumps(caught.value)), reprise.InvalidArgumentError)
-    with pytest.raises(reprise.PictureError, match="give a list"):
-        seeing().chat([{"role": "user", "content": "Hm?", "images": WIDE}])
-    with pytest.raises(reprise.PictureError, match="absent.png"):
-        Picture("absent.png")
+    for text, words in [
+        ("absent.png", "absent.png"),
+        ("https://a.invalid/b", "nothing is fetched"),
+        ("A" * 9999, "AA"),
+    ]:
+        with pytest.raises(reprise.PictureError, match=words) as caught:
+            Picture(text)
+        assert len(str(caught.value)) < 400
+
+
+@pytest.mark.parametrize("mode, order", [("I;16", "<"), ("I;16L", "<"), ("I;16B", ">"), ("I;16N", "=")])
+def test_16_bits_are_scaled(mode, order):
+    grey = np.random.default_rng(1).integers(0, 256, (40, 70), np.uint8)
+    # A low byte that differs from the high one shows a wrong order.
+    wide = (grey.astype("u2") * 257 ^ 1).astype(order + "u2")
+    assert numbers(with_images(Image.frombytes(mode, (70, 40), wide.tobytes()))) == numbers(with_images(grey))
+
+
+def test_an_answered_picture_without_data_becomes_a_note():
+    later = [{"role": "assistant", "content": "Hm."}, {"role": "user", "content": "And?"}]
+    for model in (seeing(), tiny()):
+        for old in (with_images("x.png"), with_part({"type": "image"}), with_part({"type": "image", "id": 7})):
+            assert "[an image was left out" in model.tokenizer.render_chat(old + later)
+
+
+def test_saving_changes_only_what_json_cannot_spell(tmp_path):
+    context, marks = reprise.Context(seeing()), {"cache_control": {"type": "ephemeral"}}
+    plain = [{"role": "user", "content": "a", "images": it} for it in (["x.png"], "x.png", 0, [])]
+    parts = [{"type": "image", "id": 7}, {"type": "image", "image": "iVBORw0KGgo"} | marks]
+    plain += [{"role": "user", "content": parts}]
+    mixed = {"role": "user", "name": "Jo", "content": [*parts, {"type": "image", "path": WIDE} | marks]}
+    context.save(tmp_path / "state", [*plain, mixed])
+    url = "data:;base64," + base64.b64encode(WIDE.read_bytes()).decode()
+    inlined = mixed | {"content": [*parts, {"type": "image_url", "image_url": {"url": url}} | marks]}
+    assert context.load(tmp_path / "state") == [*plain, inlined]
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="needs an interval timer")
+@pytest.mark.parametrize("runner", ["Engine", "Context"])
+def test_ctrl_c_stops_the_decoding(runner):
+    script = f"""
+import io, signal, time
+import reprise
+from PIL import Image
+file = io.BytesIO()
+Image.new("1", (2000, 2000)).save(file, "PNG")
+# Each file has other bytes, and so is decoded.
+pictures = [reprise.Picture(file.getvalue() + bytes(number)) for number in range(250)]
+runner = reprise.{runner}(reprise.Model({str(MODEL)!r}, threads=1, image_tokens=1))
+signal.signal(signal.SIGALRM, signal.default_int_handler)
+signal.setitimer(signal.ITIMER_REAL, 0.2)
+try:
+    runner.chat([{{"role": "user", "content": pictures}}])
+except KeyboardInterrupt:
+    start = time.process_time()
+    time.sleep(1.5)
+    print(time.process_time() - start)
+"""
+    assert float(run_python("-c", script)) < 0.4
 
 
 def test_the_options_choose_the_encoder_and_cap_a_picture():

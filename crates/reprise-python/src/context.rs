@@ -6,6 +6,7 @@ use std::sync::{Arc, Mutex};
 use pyo3::prelude::*;
 use pyo3::types::PyByteArray;
 use reprise::{GenerateOptions, Message, Sampling, Speculation};
+use reprise_surface::context::ContextRequest;
 use serde_json::json;
 
 use crate::error::{Result, read};
@@ -164,9 +165,12 @@ impl Context {
     /// Answers a chat if the options have `messages`, and otherwise continues the tokens.
     fn generate(&self, py: Python<'_>, options: String) -> Result<Stream> {
         let context = self.reclaim()?;
-        let task = Task::spawn_reporting(move |_, report| {
+        let task = Task::spawn_reporting(move |abandoned, report| {
             let mut context = lock(&context);
-            let request = read(&options, |keys| keys.context_request(&context));
+            let mut request = read(&options, |keys| keys.context_request(&context));
+            if let Ok(ContextRequest::Chat(chat)) = &mut request {
+                chat.cancel = Arc::clone(abandoned);
+            }
             if let Err(error) = request.and_then(|it| feed::serve(&mut context, &it, report)) {
                 let _ = report.send(Err(error));
             }

@@ -1,5 +1,7 @@
 //! Submitting requests to an engine.
 
+use std::sync::Arc;
+
 use pyo3::prelude::*;
 use pyo3::types::PyByteArray;
 use reprise::Speculation;
@@ -30,11 +32,12 @@ impl Engine {
         Ok(Self(Handle::new("engine", engine)))
     }
 
-    /// A task, since a grammar may take a while to compile.
+    /// A task, since a grammar may take a while to compile, and pictures to decode.
     fn chat(&self, py: Python<'_>, request: String) -> Result<Stream> {
         let engine = self.0.get()?;
-        let task = Task::spawn(move |_| {
-            let request = read(&request, |keys| keys.chat(engine.model(), engine.limit()))?;
+        let task = Task::spawn(move |abandoned| {
+            let mut request = read(&request, |keys| keys.chat(engine.model(), engine.limit()))?;
+            request.cancel = Arc::clone(abandoned);
             let reply = engine.chat(&request)?;
             let answer = Answer::new(reply.prompt().len(), request.choices, reply.seed());
             Ok(Stream::new(Source::Chat(reply), answer))

@@ -67,7 +67,7 @@ impl From<Error> for PyErr {
         };
         match kind {
             ErrorKind::Invalid => exceptions::InvalidArgumentError::new_err(message),
-            ErrorKind::Picture => exceptions::PictureError::new_err(with_own_remedy(message)),
+            ErrorKind::Picture => exceptions::PictureError::new_err(message),
             ErrorKind::Download => exceptions::DownloadError::new_err(message),
             ErrorKind::Model => exceptions::ModelError::new_err(message),
             ErrorKind::Device => exceptions::DeviceError::new_err(message),
@@ -75,14 +75,6 @@ impl From<Error> for PyErr {
             ErrorKind::State => exceptions::StateError::new_err(message),
             ErrorKind::Cancelled | ErrorKind::Internal => exceptions::Error::new_err(message),
         }
-    }
-}
-
-/// Where the engine asks for a data URL, Python has easier ways.
-fn with_own_remedy(message: String) -> String {
-    match message.ends_with("base64,...") {
-        true => message + " or bytes, or name it with pathlib.Path or reprise.Picture",
-        false => message,
     }
 }
 

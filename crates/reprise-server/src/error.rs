@@ -55,14 +55,11 @@ pub enum Error {
     Unsupported { field: &'static str, remedy: &'static str },
     #[error("the queue of {limit} choices is full; try again shortly")]
     QueueFull { limit: usize },
-    #[error("the queue of {limit} pictures is full; try again shortly")]
-    PicturesFull { limit: usize },
+    #[error("the queue of {gib} GiB of pictures is full; try again shortly")]
+    PicturesFull { gib: usize },
     /// No client gets this. The request waits, and is then read again.
     #[error("another request's pictures are being decoded")]
     NoTurn,
-    /// A fault in a protocol's own form of a picture. The library finds all others.
-    #[error("{picture} {problem}")]
-    Picture { picture: String, problem: &'static str },
     /// The library's refusal of a picture for a model that cannot see.
     #[error("ask without an image: {picture} {problem}")]
     Blind { picture: String, problem: String },
@@ -114,7 +111,6 @@ impl Error {
             | Self::Invalid { .. }
             | Self::InvalidItem { .. }
             | Self::Unsupported { .. }
-            | Self::Picture { .. }
             | Self::Blind { .. }
             | Self::Engine(
                 ContextFull { .. }
@@ -175,9 +171,7 @@ impl Error {
             Self::Engine(reprise::Error::EmptyInput { input, .. }) => {
                 ["input", "query", "documents"].into_iter().find(|field| input.starts_with(field))
             }
-            Self::Picture { picture, .. }
-            | Self::Blind { picture, .. }
-            | Self::Engine(reprise::Error::Picture { picture, .. }) => {
+            Self::Blind { picture, .. } | Self::Engine(reprise::Error::Picture { picture, .. }) => {
                 let fields = ["messages", "input", "images", "system", "previous_response_id"];
                 fields.into_iter().find(|field| picture.contains(field))
             }

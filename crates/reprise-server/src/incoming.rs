@@ -9,6 +9,7 @@ use axum::body::{Body, Bytes};
 use axum::extract::{FromRequest, Request};
 use axum::response::Response;
 use reprise::TextError;
+use reprise_surface::picture::holds_data;
 use tokio::sync::OwnedSemaphorePermit;
 
 use crate::body::{self, MAX_TEXT_BYTES, Room};
@@ -119,8 +120,7 @@ impl Incoming {
 
         let Self { service, reads_images, scope, record, bytes, room: _held_to_the_end } = self;
         let is_abandoned = SetOnDrop::default();
-        let limit = if purpose == Purpose::Count { usize::MAX } else { lease.engine.limit() };
-        let served = Served::new(service, named, lease, scope, record, limit, &is_abandoned.0);
+        let served = Served::new(service, named, lease, scope, record, purpose, &is_abandoned.0);
         let is_quick = purpose == Purpose::Inputs && bytes.len() <= QUERY_BYTES;
         let attempt = move |served: &Served| {
             if served.is_abandoned() {
@@ -163,11 +163,11 @@ impl Incoming {
     }
 }
 
-/// As unknown fields, they would be dropped.
+/// As unknown fields, they would be dropped, and there is no telling which message they belong to.
 fn refuse_stray_pictures(fields: &Fields<'_>, reads_images: bool) -> Result<()> {
     let is_stray = |&field: &&'static str| {
-        let is_empty = || fields.peek::<[(); 0]>(field).is_ok();
-        !(is_empty() || reads_images && field == "images")
+        let has_data = || matches!(fields.peek(field), Ok(Some(value)) if holds_data(&value));
+        !(reads_images && field == "images") && has_data()
     };
     let remedy = "pictures are read only in a chat's messages, and by /api/generate";
     PICTURE_FIELDS
@@ -260,6 +260,30 @@ mod tests {
             prepare(Arc::clone(&service), (Purpose::Prompt, LARGE), |_| ()).await.unwrap();
             prepare(Arc::clone(&service), (Purpose::Count, 0), |_| ()).await.unwrap();
             assert!(has_begun.is_empty());
+        });
+    }
+
+    #[test]
+    fn a_full_queue_of_pictures_refuses_only_chats_with_pictures_and_admits_any_that_is_alone() {
+        let service = service();
+        let ask = |purpose, count, bytes| {
+            prepare(Arc::clone(&service), (purpose, 0), move |served| {
+                served.admit_pictures(count, bytes)?;
+                let mut chat = ChatRequest::new([Message::user("a")]);
+                match purpose {
+                    Purpose::Count => served.encode_chat(&mut chat).map(drop),
+                    _ => served.chat(chat).map(drop),
+                }
+            })
+        };
+        crate::server::runtime().unwrap().block_on(async {
+            ask(Purpose::Prompt, 500, usize::MAX / 2).await.unwrap().unwrap();
+            let _all = service.reserve_pictures(usize::MAX).unwrap();
+            let refusal = ask(Purpose::Prompt, 1, 100).await.unwrap();
+            assert!(matches!(refusal, Err(Error::PicturesFull { .. })));
+            let _turn = service.decoding.acquire().await.unwrap();
+            ask(Purpose::Count, 1, 100).await.unwrap().unwrap();
+            ask(Purpose::Prompt, 0, 0).await.unwrap().unwrap();
         });
     }
 

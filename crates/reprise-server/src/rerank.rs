@@ -7,6 +7,7 @@ use axum::response::Response;
 use axum::routing::{MethodRouter, post};
 use reprise::{Ranked, Ranking};
 use reprise_surface::options::{Group, RerankOptions};
+use reprise_surface::picture::holds_data;
 use serde_json::value::RawValue;
 use serde_json::{Map, Value, json};
 
@@ -66,7 +67,8 @@ async fn rerank(request: Incoming, returns_documents: bool) -> Result<Response, 
 
 /// Each is a string, or an object of which `rank_fields` names the texts to read.
 fn documents(fields: &mut Fields<'_>) -> Result<Vec<String>> {
-    let names = fields.take::<Vec<String>>("rank_fields")?.unwrap_or_else(|| vec!["text".into()]);
+    let names = fields.take::<Vec<String>>("rank_fields")?;
+    let (is_chosen, names) = (names.is_some(), names.unwrap_or_else(|| vec!["text".into()]));
     let text = |document: Untyped<'_>| {
         document.to().or_else(|| {
             let object: Map<String, Value> = document.to()?;
@@ -88,7 +90,16 @@ fn documents(fields: &mut Fields<'_>) -> Result<Vec<String>> {
     let problem =
         format!("must be a string, or an object with a string in {}", names.join(" and "));
     let read = |(index, document): (usize, &RawValue)| {
-        text(Untyped(document)).ok_or_else(|| Error::invalid_item("documents", index, &problem))
+        let refuse = |problem: &str| Error::invalid_item("documents", index, problem);
+        let text = text(Untyped(document)).ok_or_else(|| refuse(&problem))?;
+        // Jina's service would rank by the picture too.
+        let has_picture = |object: Map<String, Value>| object.get("image").is_some_and(holds_data);
+        if !is_chosen && Untyped(document).to().is_some_and(has_picture) {
+            return Err(refuse(
+                "has an `image`, but only text is ranked; remove it, or name the texts in rank_fields",
+            ));
+        }
+        Ok(text)
     };
     documents.iter().map(|it| &**it).enumerate().map(read).collect()
 }

@@ -13,6 +13,7 @@ use reprise::{
 use tokio::sync::OwnedSemaphorePermit;
 
 use crate::error::{Error, Result};
+use crate::incoming::Purpose;
 use crate::log::Record;
 use crate::metrics::Timer;
 use crate::models::{Defaults, Lease, Named};
@@ -20,8 +21,9 @@ use crate::scope::Scope;
 use crate::service::Service;
 use crate::token_names::TokenNames;
 
-/// A stored response holds its pictures' files until it ends, so those take places in the queue too.
-const FILE_BYTES_PER_PLACE: usize = 8 << 20;
+/// The most memory that resized pixels take, for a picture and for each of its tokens. Both are SmolVLM's.
+const PIXEL_BYTES_PER_PICTURE: usize = 13 << 20;
+const PIXEL_BYTES_PER_TOKEN: usize = 12 << 10;
 
 pub struct Served {
     pub service: Arc<Service>,
@@ -30,13 +32,28 @@ pub struct Served {
     pub scope: Scope,
     pub record: Arc<Record>,
     adapter: Option<String>,
+    purpose: Purpose,
     tokenizer: Tokenizer,
     /// Set once the client has left.
     is_abandoned: Arc<AtomicBool>,
     lease: Arc<Lease>,
     /// Its turn to decode pictures, which ends when the request has been prepared.
     decoding: OnceLock<OwnedSemaphorePermit>,
-    picture_places: OnceLock<Arc<OwnedSemaphorePermit>>,
+    pictures: OnceLock<Pictures>,
+}
+
+/// Those of a request's chat.
+#[derive(Clone, Copy, Default)]
+struct Pictures {
+    seen: usize,
+    file_bytes: usize,
+}
+
+impl Pictures {
+    /// The most memory that they take in a prompt of this length.
+    fn bytes(self, tokens: usize) -> usize {
+        self.file_bytes + (self.seen * PIXEL_BYTES_PER_PICTURE).min(tokens * PIXEL_BYTES_PER_TOKEN)
+    }
 }
 
 /// Prompts that the engine has accepted. Dropping the events cancels them.
@@ -58,7 +75,7 @@ pub struct Chatting {
 struct Watch {
     timer: Timer,
     record: Arc<Record>,
-    _held: (Arc<Lease>, OwnedSemaphorePermit, Option<Arc<OwnedSemaphorePermit>>),
+    _held: (Arc<Lease>, OwnedSemaphorePermit),
 }
 
 impl Watch {
@@ -75,16 +92,16 @@ impl Drop for Watch {
 }
 
 impl Served {
-    /// Its tokenizer refuses text of more than `limit` tokens.
     pub fn new(
         service: Arc<Service>,
         named: Named,
         lease: Lease,
         scope: Scope,
         record: Arc<Record>,
-        limit: usize,
+        purpose: Purpose,
         is_abandoned: &Arc<AtomicBool>,
     ) -> Self {
+        let limit = if purpose == Purpose::Count { usize::MAX } else { lease.engine.limit() };
         let tokenizer = lease.engine.model().tokenizer().within(limit);
         Self {
             service,
@@ -92,11 +109,12 @@ impl Served {
             name: named.name,
             scope,
             record,
+            purpose,
             tokenizer: tokenizer.cancel_on(Arc::clone(is_abandoned)),
             is_abandoned: Arc::clone(is_abandoned),
             lease: Arc::new(lease),
             decoding: OnceLock::new(),
-            picture_places: OnceLock::new(),
+            pictures: OnceLock::new(),
         }
     }
 
@@ -147,16 +165,15 @@ impl Served {
         }
     }
 
-    /// Takes what a chat needs for so many pictures of so many bytes in all. It does not wait for the turn to decode
-    /// them, since that would keep a thread from requests without pictures.
-    pub fn admit_pictures(&self, count: usize, bytes: usize) -> Result<()> {
-        let decoded = if self.sees() { count } else { 0 };
-        let places = self.service.reserve_pictures(decoded + bytes / FILE_BYTES_PER_PLACE)?;
-        if decoded > 0 && self.decoding.get().is_none() {
+    /// Notes a chat's pictures, and takes the turn to decode them, unless they are only counted. It does not wait for
+    /// that, since it would keep a thread from requests without pictures.
+    pub fn admit_pictures(&self, count: usize, file_bytes: usize) -> Result<()> {
+        let seen = if self.sees() { count } else { 0 };
+        if seen > 0 && self.purpose != Purpose::Count && self.decoding.get().is_none() {
             let turn = Arc::clone(&self.service.decoding).try_acquire_owned();
             _ = self.decoding.set(turn.map_err(|_| Error::NoTurn)?);
         }
-        _ = self.picture_places.set(Arc::new(places));
+        _ = self.pictures.set(Pictures { seen, file_bytes });
         Ok(())
     }
 
@@ -225,8 +242,14 @@ impl Served {
         self.cap(&mut request.options);
         let mut reply = self.engine().chat(&request).map_err(|error| self.chat_error(error))?;
         let (seed, prompt) = (reply.seed(), reply.prompt().to_vec());
+        // Only now is the prompt's length known. A refusal drops the reply, and with it the pixels.
+        let pictures = self.pictures.get().copied().unwrap_or_default();
+        let room = self.service.reserve_pictures(pictures.bytes(prompt.len()))?;
         let (length, mut watch) = (prompt.len(), self.watch(request.choices, places));
-        let events = stream::poll_fn(move |cx| reply.poll_next(cx).map_err(Error::from));
+        let events = stream::poll_fn(move |cx| {
+            let _held_to_the_end = &room;
+            reply.poll_next(cx).map_err(Error::from)
+        });
         let events = events.inspect(move |event| match event {
             Ok(ChatEvent::Prompt { cached, .. }) => watch.record.count_prompt(length, *cached),
             Ok(ChatEvent::Token { choice, .. }) => watch.token((0, *choice)),
@@ -267,10 +290,6 @@ impl Served {
 
     fn watch(&self, choices: usize, places: OwnedSemaphorePermit) -> Watch {
         let (timer, record) = (self.service.metrics.timer(choices), Arc::clone(&self.record));
-        Watch {
-            timer,
-            record,
-            _held: (Arc::clone(&self.lease), places, self.picture_places.get().cloned()),
-        }
+        Watch { timer, record, _held: (Arc::clone(&self.lease), places) }
     }
 }

@@ -14,8 +14,8 @@ use crate::models::Models;
 
 /// Choices that wait or run, in all requests together.
 const MAX_QUEUED: usize = 1024;
-/// The same for pictures, whose pixels are held that long. One chat may have 500.
-const MAX_QUEUED_PICTURES: usize = 512;
+/// The memory of those requests' pictures, which is held that long.
+const MAX_PICTURE_KIB: usize = 4 << 20;
 const MAX_WARNINGS: usize = 64;
 
 /// Large bodies that are prepared at a time, as prompts and to be counted.
@@ -53,7 +53,7 @@ impl Service {
             decoding: Arc::new(Semaphore::new(DECODING)),
             is_draining: AtomicBool::new(false),
             queue: Arc::new(Semaphore::new(MAX_QUEUED)),
-            picture_queue: Arc::new(Semaphore::new(MAX_QUEUED_PICTURES)),
+            picture_queue: Arc::new(Semaphore::new(MAX_PICTURE_KIB)),
             warned_fields: Mutex::default(),
         }
     }
@@ -83,11 +83,11 @@ impl Service {
         permit.map_err(|_| Error::QueueFull { limit: MAX_QUEUED })
     }
 
-    /// Takes places in the queue of pictures. A request that is alone always gets them.
-    pub fn reserve_pictures(&self, places: usize) -> Result<OwnedSemaphorePermit> {
-        let places = places.min(MAX_QUEUED_PICTURES) as u32;
-        let permit = Arc::clone(&self.picture_queue).try_acquire_many_owned(places);
-        permit.map_err(|_| Error::PicturesFull { limit: MAX_QUEUED_PICTURES })
+    /// Takes room in the queue of pictures. A request that is alone always gets it.
+    pub fn reserve_pictures(&self, bytes: usize) -> Result<OwnedSemaphorePermit> {
+        let kib = bytes.div_ceil(1024).min(MAX_PICTURE_KIB) as u32;
+        let permit = Arc::clone(&self.picture_queue).try_acquire_many_owned(kib);
+        permit.map_err(|_| Error::PicturesFull { gib: MAX_PICTURE_KIB >> 20 })
     }
 
     pub fn warn_once(&self, unknown_fields: impl Iterator<Item = String>) {

@@ -66,9 +66,19 @@ fn a_picture_that_cannot_be_read_is_invalid() {
         (json!({ "mmproj": true }), question("wide.png"), "`mmproj` must be a path, or false"),
         (json!({}), question("chat.json"), "picture 1 of messages[0] is in no known format"),
         (json!({}), Message::user("").with_field("content", path), "no file is opened"),
-        (json!({}), Message::user("Hm?").with_field("images", json!(["AA=="])), "`image_url` part"),
+        (json!({}), Message::user("Hm?").with_field("images", json!(["a.png"])), "is a path"),
     ] {
         let refusal = joined(&[ask(&options, "chat", &message)], INVALID);
         assert!(refusal.contains(words), "no '{words}' in '{refusal}'");
     }
+}
+
+#[test]
+fn ollamas_images_are_pictures_too() {
+    let message = question("wide.png");
+    let url = &message.field("content").unwrap()[0]["image_url"]["url"];
+    let bare = url.as_str().unwrap().split_once(',').unwrap().1;
+    let [expected, answer] = [message.clone(), Message::user("Hm?").with_field("images", [bare])]
+        .map(|message| ask(&json!({ "threads": 1 }), "chat", &message));
+    assert!(answer["tokens"].is_array() && answer["tokens"] == expected["tokens"]);
 }

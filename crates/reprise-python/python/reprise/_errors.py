@@ -16,6 +16,11 @@ class ContextFullError(InvalidArgumentError):
 class PictureError(InvalidArgumentError):
     """A picture cannot be read, or the model reads none."""
 
+    def __init__(self, *args: object) -> None:
+        super().__init__(*args)
+        # The engine's own remedies know only data URLs.
+        self.add_note("In Python, a picture may be a pathlib.Path, bytes, a PIL image, an array or a reprise.Picture.")
+
 
 class DownloadError(Error, OSError):
     """The model could not be found or downloaded."""

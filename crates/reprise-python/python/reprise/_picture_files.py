@@ -18,6 +18,8 @@ if TYPE_CHECKING:
 
 # The modes that Pillow can write as PNG.
 PNG_MODES = {"1", "L", "LA", "I;16", "I;16B", "P", "RGB", "RGBA"}
+# Those of 16 bits that it cannot, with the mode that has the same bytes.
+SAME_BYTES = {"I;16L": "I;16", "I;16N": "I;16" if sys.byteorder == "little" else "I;16B"}
 # PNG's colour types, by what follows the height and the width in an array's shape.
 COLOUR_TYPES: dict[tuple[int, ...], int] = {(): 0, (3,): 2, (4,): 6}
 # The file is decoded again at once, so speed matters more than size.
@@ -42,6 +44,10 @@ def file_of(source: Any) -> bytes:
     raise Unreadable(f"has the type {type(source).__name__}; give {kinds}")
 
 
+def has_pixels(value: object) -> bool:
+    return _is_instance(value, "PIL.Image", "Image") or _is_instance(value, "numpy", "ndarray")
+
+
 def _is_instance(value: object, module: str, name: str) -> bool:
     return isinstance(value, getattr(sys.modules.get(module), name, ()))
 
@@ -51,7 +57,9 @@ def _read(path: os.PathLike[str]) -> bytes:
         with open(path, "rb") as file:
             content = file.read(MAX_PICTURE_BYTES + 1)
     except (OSError, ValueError) as cause:
-        raise Unreadable(f"cannot be read ({cause}); check the path") from cause
+        # An OSError would quote all of a path, which may be a file's data by mistake.
+        reason = cause.strerror if isinstance(cause, OSError) else cause
+        raise Unreadable(f"is {os.fspath(path)!r:.300}, which cannot be read ({reason}); check the path") from None
     if len(content) > MAX_PICTURE_BYTES:
         limit = f"the limit of {MAX_PICTURE_BYTES >> 20} MiB"
         raise Unreadable(f"is {os.fspath(path)!r}, which is over {limit}; scale it down, or save it as JPEG")
@@ -65,12 +73,17 @@ def _check_size(width: int, height: int) -> None:
 
 def _from_pillow(image: "Image") -> bytes:
     from PIL import ImageOps
+    from PIL.Image import frombytes
 
     _check_size(*image.size)
+    if image.mode in ("I", "F"):
+        raise Unreadable(f"has the mode {image.mode}, whose range is unknown; scale it to 8 bits, and convert it to L")
     file = io.BytesIO()
     try:
         upright = ImageOps.exif_transpose(image)
-        if upright.mode not in PNG_MODES:
+        if upright.mode in SAME_BYTES:
+            upright = frombytes(SAME_BYTES[upright.mode], upright.size, upright.tobytes())
+        elif upright.mode not in PNG_MODES:
             upright = upright.convert("RGBA" if upright.getbands()[-1] in ("A", "a") else "RGB")
         upright.save(file, "PNG", compress_level=COMPRESSION)
     # Pillow raises many kinds, for a damaged file as for a closed one.

@@ -1,18 +1,17 @@
 """Pictures in messages, and their way into the `image_url` parts that the engine reads.
 
-Messages may be the JSON of an application's own clients. So only objects that JSON cannot spell open a file. A string
-goes on to the engine, which takes a data URL and refuses any other.
+Messages may be the JSON of an application's own clients. So only objects that JSON cannot spell are converted, and only
+they open a file. All else goes on as it is, to the engine or into a saved file.
 """
 
 import base64
 import os
-import re
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal
 
 from ._errors import PictureError
-from ._picture_files import Unreadable, file_of
+from ._picture_files import Unreadable, file_of, has_pixels
 
 if TYPE_CHECKING:
     import numpy as np
@@ -22,14 +21,12 @@ if TYPE_CHECKING:
 PART_TYPES = ("image_url", "input_image", "image")
 # Where OpenAI and transformers keep the picture in such a part.
 SOURCE_KEYS = ("image_url", "image", "path", "url", "base64")
-# How PNG, JPEG, WebP, GIF and BMP files start in base64, which Ollama and transformers take without a URL around it.
-BARE_BASE64 = re.compile("iVBORw0KGgo|/9j/|UklGR|R0lGOD|Qk[0-3]")
 # The engine knows a file by its content, so the URL needs no media type.
 DATA_URL = "data:;base64,"
 
 
 class Picture:
-    """A picture for a message's `content` or `images`: a path, a file's bytes, a PIL image or an array of uint8.
+    """A picture for a message's `content` or `images`: a path, a data URL, bytes, a PIL image or an array of uint8.
 
     It is read once, here. The `detail` "low" gives it fewer tokens.
     """
@@ -40,16 +37,19 @@ class Picture:
         *,
         detail: Literal["auto", "low", "high"] | None = None,
     ) -> None:
-        self._url = _url(Path(source) if isinstance(source, str) else source, "the picture")
+        if isinstance(source, str) and source.startswith(("http:", "https:")):
+            raise PictureError("the picture is a URL, and nothing is fetched; download it first")
+        is_path = isinstance(source, str) and not source.startswith("data:")
+        self._url: str = _url(Path(str(source)) if is_path else source, "the picture")
         self._detail = detail
 
     def __repr__(self) -> str:
-        size = len(self._url.removeprefix(DATA_URL).rstrip("=")) * 3 // 4
+        size = len(self._url.partition(",")[2].rstrip("=")) * 3 // 4
         return f"<reprise.Picture of {size:,} bytes>"
 
 
 def inlined(messages: Sequence[Any]) -> Sequence[Any]:
-    """The messages with their pictures as data URLs. What has another shape is left for the engine to judge."""
+    """The messages, with data URLs for the pictures that JSON cannot spell."""
     return [_message(it, index) for index, it in enumerate(messages)] if _is_list(messages) else messages
 
 
@@ -61,48 +61,68 @@ def _message(message: Any, index: int) -> Any:
     if not isinstance(message, Mapping):
         return message
     content, images = message.get("content"), message.get("images")
-    if images is not None and not _is_list(images):
-        raise PictureError(f"`images` of messages[{index}] has the type {type(images).__name__}; give a list")
-    if not images and not _is_list(content) and not isinstance(content, Picture):
+    if _is_list(content):
+        parts = list(message["content"])
+    elif isinstance(content, str):
+        parts = [{"type": "text", "text": content}] if content else []
+    else:
+        parts = [] if content is None else [content]
+    # A path or bytes in the place of all the content are more likely to be meant as text.
+    if isinstance(content, os.PathLike | bytes):
+        return message
+    listed = list(message["images"]) if _is_list(images) else [images] if _is_object(images) or images else []
+    if not any(_is_object(_source(it)) for it in [*listed, *filter(_is_picture, parts)]):
         return message
 
-    parts = [image if _is_picture(image) else {"type": "image", "image": image} for image in images or ()]
-    if isinstance(content, str):
-        parts += [{"type": "text", "text": content}] if content else []
-    elif content is not None:
-        parts += content if _is_list(content) else [content]
-    places = [place for place, part in enumerate(parts) if _is_picture(part)]
+    # Every reader of a saved chat knows pictures in this form.
+    parts[:0] = [it if isinstance(it, Mapping) else {"image_url": it} for it in listed]
+    places = [place for place, part in enumerate(parts) if place < len(listed) or _is_picture(part)]
     for number, place in enumerate(places, start=1):
-        parts[place] = _part(parts[place], f"picture {number} of messages[{index}]")
-    return {key: value for key, value in message.items() if key != "images"} | {"content": parts}
+        if place < len(listed) or _is_object(_source(parts[place])):
+            parts[place] = _part(parts[place], f"picture {number} of messages[{index}]")
+    return {key: value for key, value in message.items() if key != "images" or not listed} | {"content": parts}
 
 
 def _is_list(value: object) -> bool:
     return isinstance(value, Sequence) and not isinstance(value, str | bytes | bytearray | memoryview)
 
 
+def _is_object(value: object) -> bool:
+    """Whether JSON cannot spell it."""
+    is_plain = value is None or isinstance(value, str | int | float | Mapping) or _is_list(value)
+    return not is_plain and not hasattr(value, "model_dump")
+
+
 def _is_picture(part: object) -> bool:
-    return isinstance(part, Picture) or isinstance(part, Mapping) and part.get("type") in PART_TYPES
-
-
-def _part(part: Picture | Mapping[str, Any], name: str) -> Mapping[str, Any]:
-    source: Any = part
-    detail = None
     if isinstance(part, Mapping):
-        source, detail = next((part[key] for key in SOURCE_KEYS if part.get(key) is not None), None), part.get("detail")
-    if isinstance(source, Mapping):
-        source, detail = source.get("url"), source.get("detail", detail)
+        return part.get("type") in PART_TYPES
+    return isinstance(part, Picture | os.PathLike | bytes | bytearray | memoryview) or has_pixels(part)
+
+
+def _key(part: Mapping[str, Any]) -> str:
+    return next((key for key in SOURCE_KEYS if part.get(key) is not None), "image_url")
+
+
+def _source(part: object) -> object:
+    """What stands for the picture in a part, or the part itself if that is all."""
+    source = part.get(_key(part)) if isinstance(part, Mapping) else part
+    return source.get("url") if isinstance(source, Mapping) else source
+
+
+def _part(part: object, name: str) -> Mapping[str, Any]:
+    """An `image_url` part, with all other keys kept."""
+    source, outer = _source(part), dict(part) if isinstance(part, Mapping) else {}
+    held = outer.pop(_key(outer), None)
+    inner = dict(held) if isinstance(held, Mapping) else {}
     if isinstance(source, Picture):
-        source, detail = source._url, detail or source._detail
-    if source is None:
-        raise PictureError(f"{name} is missing from its part; put it under `image` or `image_url`")
-    return {"type": "image_url", "image_url": {"url": _url(source, name)} | ({"detail": detail} if detail else {})}
+        if source._detail and not (inner.get("detail") or outer.get("detail")):
+            inner["detail"] = source._detail
+        source = source._url
+    return outer | {"type": "image_url", "image_url": inner | {"url": _url(source, name)}}
 
 
-def _url(source: object, name: str) -> str:
-    if isinstance(source, str):
-        return DATA_URL + source if BARE_BASE64.match(source) else source
+def _url(source: Any, name: str) -> Any:
     try:
-        return DATA_URL + base64.b64encode(file_of(source)).decode()
+        return DATA_URL + base64.b64encode(file_of(source)).decode() if _is_object(source) else source
     except Unreadable as problem:
         raise PictureError(f"{name} {problem}") from problem.__cause__

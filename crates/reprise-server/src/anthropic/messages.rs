@@ -131,7 +131,12 @@ pub fn transcript(messages: Vec<Message>) -> Result<Transcript> {
         unknown.refuse_text(role, content.as_ref(), ("messages", index))?;
         // Each question is a turn of its own, so that an image in an earlier one counts as history.
         let mut is_new = role != Role::Assistant;
-        for (place, block) in content.into_iter().flat_map(|content| content.0).enumerate() {
+        let mut blocks = content.map_or(Vec::new(), |content| content.0);
+        // Results must follow their calls directly.
+        let last_result = blocks.iter().rposition(|it| matches!(it, Block::ToolResult { .. }));
+        let start = last_result.map_or(0, |it| it + 1);
+        blocks.splice(start..start, unknown.into_pictures().map(Block::Image));
+        for (place, block) in blocks.into_iter().enumerate() {
             transcript.origin = Origin::Item("messages", index);
             match block {
                 Block::Thinking { thinking, signature } => {

@@ -9,8 +9,10 @@ use serde::de::{self, SeqAccess, Visitor};
 use serde::{Deserialize, Deserializer};
 use serde_json::{Map, Value};
 
-use super::{Picture, Role};
+use super::{Picture, Role, Text};
 use crate::error::{Error, Result};
+
+const IMAGES: &str = "images";
 
 /// A list, or a string that stands for one item.
 pub struct Content<T = Part>(pub Vec<T>);
@@ -68,6 +70,18 @@ impl From<String> for Part {
 pub struct UnknownFields(Map<String, Value>);
 
 impl UnknownFields {
+    /// Those in Ollama's field, which clients also send to other routes.
+    pub fn into_pictures(mut self) -> impl Iterator<Item = Picture> {
+        Picture::all_in(self.0.remove(IMAGES).unwrap_or_default())
+    }
+
+    /// All that the message says: those pictures, and then its `content`.
+    pub fn before(self, content: impl Into<Text>) -> Text {
+        let mut text = Text::from_iter(self.into_pictures());
+        text.push(content);
+        text
+    }
+
     /// Refuses the message `list[index]` if what it says seems to be in these fields, and not in its `content`.
     pub fn refuse_text<T: Blank>(
         &self,
@@ -82,15 +96,11 @@ impl UnknownFields {
                     .into(),
             );
         }
-        if role != Role::Assistant && self.0.get("images").is_some_and(has_text) {
-            return refuse(
-                "has `images`; send them as parts of its content, or use /api/chat".into(),
-            );
-        }
         let is_blank = content.is_none_or(|content| content.0.iter().all(T::is_blank));
         let is_text_missing = role == Role::User && content.is_none();
         let holds_text = |(name, value): &(&String, &Value)| {
-            (*name == "content" || may_hold_text(name, is_text_missing)) && has_text(value)
+            let is_for_text = *name == "content" || may_hold_text(name, is_text_missing);
+            is_for_text && *name != IMAGES && has_text(value)
         };
         match self.0.iter().find(holds_text).filter(|_| is_blank) {
             Some((name, _)) => refuse(format!(

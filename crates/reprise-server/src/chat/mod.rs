@@ -3,17 +3,17 @@
 
 mod content;
 mod delivery;
-mod picture;
 mod request;
 mod running;
 mod text;
 pub mod tools;
 mod transcript;
 
+pub use reprise_surface::picture::Picture;
+
 pub use self::content::{Blank, Content, Part, UnknownFields};
 pub use self::delivery::{Delivery, Wording};
-pub use self::picture::Picture;
 pub use self::request::read;
 pub use self::running::{RunningChat, Step};
 pub use self::text::Text;
-pub use self::transcript::{Origin, Role, Transcript};
+pub use self::transcript::{Origin, Role, Transcript, check_picture_count};

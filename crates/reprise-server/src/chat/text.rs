@@ -3,7 +3,6 @@
 use serde_json::{Value, json};
 
 use super::{Content, Part, Picture};
-use crate::error::{Error, Result};
 
 /// How OpenAI's encrypted texts begin: they are Fernet tokens.
 const CIPHER_PREFIX: &str = "gAAAAA";
@@ -68,9 +67,10 @@ impl Text {
             .sum()
     }
 
-    /// The memory that it takes beside its words.
+    /// The memory that it takes beside its words and its pictures' files.
     pub fn other_bytes(&self) -> usize {
-        self.0.capacity() * size_of::<Piece>() + self.pictures().map(Picture::bytes).sum::<usize>()
+        let details = self.pictures().flat_map(|it| &it.detail).map(String::len);
+        self.0.capacity() * size_of::<Piece>() + details.sum::<usize>()
     }
 
     /// Drops the first line if it begins so, and says whether it did.
@@ -94,21 +94,16 @@ impl Text {
         lines.fold(first, |all, line| all + "\n" + &line)
     }
 
-    /// The content of a message of the library's, which an error calls `message`.
-    pub fn into_content(self, sees: bool, message: &str) -> Result<Value> {
+    /// The content of a message of the library's, which sees each picture, leaves a note or refuses it.
+    pub fn into_content(self, sees: bool) -> Value {
         if self.pictures().next().is_none() {
-            return Ok(self.into_string(sees).into());
+            return self.into_string(sees).into();
         }
-        let mut count = 0;
         let part = |piece| match piece {
-            Piece::Picture { picture, .. } if sees => {
-                count += 1;
-                let name = || format!("picture {count} of {message}");
-                picture.into_part().map_err(|problem| Error::Picture { picture: name(), problem })
-            }
-            // The library refuses it or leaves a note, and needs no data for either.
-            Piece::Picture { is_optional: false, .. } => Ok(json!({ "type": "image" })),
-            other => Ok(json!({ "type": "text", "text": other.into_string(sees) })),
+            Piece::Picture { picture, .. } if sees => picture.into_part(),
+            // The data would be copied for nothing.
+            Piece::Picture { is_optional: false, .. } => Picture::default().into_part(),
+            other => json!({ "type": "text", "text": other.into_string(sees) }),
         };
         self.0.into_iter().map(part).collect()
     }

@@ -1,18 +1,20 @@
 //! A conversation as a protocol tells it, on its way to the library's messages.
 
 use std::fmt;
+use std::sync::Arc;
 
 use reprise::{ChatRequest, Message};
 use serde::Deserialize;
 use serde_json::{Value, json};
 
-use super::Picture;
 use super::text::{Text, readable};
 use crate::body::MAX_TEXT_BYTES;
 use crate::error::{Error, Result};
 use crate::served::Served;
 
 const MAX_MESSAGES: usize = 10_000;
+/// A model that sees takes far fewer, but one that cannot passes over those in a long history.
+const MAX_PICTURES: usize = 10_000;
 /// Claude Code opens its system text with such a line. It changes each time, and would defeat the cache.
 const BILLING_HEADER: &str = "x-anthropic-billing-header:";
 
@@ -77,6 +79,12 @@ struct Call {
     arguments: String,
 }
 
+/// Each picture takes far more memory than the few bytes that a request needs to spell one.
+pub fn check_picture_count(field: &'static str, count: usize) -> Result<()> {
+    let problem = || format!("has {count} pictures, far more than a chat may have; remove some");
+    if count > MAX_PICTURES { Err(Error::invalid(field, problem())) } else { Ok(()) }
+}
+
 impl Transcript {
     /// Begins a turn.
     pub fn say(&mut self, role: Role, text: impl Into<Text>) -> &mut Turn {
@@ -125,7 +133,13 @@ impl Transcript {
         Self { turns: self.turns.iter().map(stored).collect(), origin: Origin::Stored }
     }
 
-    /// About the memory that it takes.
+    /// Its pictures' data, which its copies share.
+    pub fn files(&self) -> impl Iterator<Item = &Arc<String>> {
+        let texts = self.turns.iter().flat_map(|turn| [&turn.text, &turn.reasoning]);
+        texts.flat_map(Text::pictures).flat_map(|picture| &picture.url)
+    }
+
+    /// About the memory that it takes beside those.
     pub fn bytes(&self) -> usize {
         let turn = |turn: &Turn| {
             let records = size_of::<Turn>() + size_of_val(&turn.calls[..]);
@@ -155,14 +169,21 @@ impl Transcript {
                 format!("ends with {what}, but this model reads {}; remove it", readable(sees));
             return Err(Error::invalid(field, problem));
         }
-        let pictures = || self.turns.iter().flat_map(|turn| turn.text.pictures());
-        Picture::check_count(field, pictures().count())?;
-        served.admit_pictures(pictures().count(), pictures().map(Picture::bytes).sum())?;
+        let forbids_resizing = |turn: &&Turn| turn.text.pictures().any(|it| it.forbids_resizing);
+        if let Some(origin) =
+            self.turns.iter().find(forbids_resizing).filter(|_| sees).map(Turn::origin)
+        {
+            let problem = format!(
+                "has `oversized_image` set to error in {origin}, but pictures are always resized; leave it out"
+            );
+            return Err(Error::invalid(field, problem));
+        }
+        let count = self.turns.iter().flat_map(|turn| turn.text.pictures()).count();
+        check_picture_count(field, count)?;
+        served.admit_pictures(count, self.files().map(|file| file.len()).sum())?;
 
-        let origins: Vec<_> = self.turns.iter().map(Turn::origin).collect();
-        let turns = self.turns.into_iter().zip(&origins);
-        let messages = turns.map(|(turn, origin)| turn.into_message(sees, origin));
-        let mut request = ChatRequest::new(messages.collect::<Result<Vec<_>>>()?);
+        let origins = self.turns.iter().map(Turn::origin).collect();
+        let mut request = ChatRequest::new(self.turns.into_iter().map(|it| it.into_message(sees)));
         request.origins = origins;
         Ok(request)
     }
@@ -204,7 +225,7 @@ impl Turn {
         if first == last { first.to_string() } else { format!("{first} to {last}") }
     }
 
-    fn into_message(self, sees: bool, origin: &str) -> Result<Message> {
+    fn into_message(self, sees: bool) -> Message {
         let role = match self.role {
             Role::System => "system",
             Role::User => "user",
@@ -224,8 +245,7 @@ impl Turn {
             ("tool_calls", (!calls.is_empty()).then(|| calls.into())),
         ];
         let present = fields.into_iter().filter_map(|(name, value)| Some((name, value?)));
-        let message =
-            Message::new(role, "").with_field("content", self.text.into_content(sees, origin)?);
-        Ok(present.fold(message, |message, (name, value)| message.with_field(name, value)))
+        let message = Message::new(role, "").with_field("content", self.text.into_content(sees));
+        present.fold(message, |message, (name, value)| message.with_field(name, value))
     }
 }

@@ -8,7 +8,10 @@ use super::Failure;
 use super::reply::Route;
 use super::request::{self, Settings};
 use crate::chat::tools::{self, Call, Function};
-use crate::chat::{Content, Origin, Picture, Role, RunningChat, Text, Transcript, UnknownFields};
+use crate::chat::{
+    Content, Origin, Picture, Role, RunningChat, Text, Transcript, UnknownFields,
+    check_picture_count,
+};
 use crate::error::Result;
 use crate::fields::{self, Fields};
 use crate::incoming::Incoming;
@@ -45,10 +48,7 @@ fn start(served: &Served, fields: &mut Fields<'_>, settings: Settings) -> Result
 }
 
 fn transcript(messages: Vec<Message>) -> Result<Transcript> {
-    Picture::check_count(
-        "messages",
-        messages.iter().flat_map(|it| &it.images).map(Vec::len).sum(),
-    )?;
+    check_picture_count("messages", messages.iter().flat_map(|it| &it.images).map(Vec::len).sum())?;
     let mut transcript = Transcript::default();
     let given = |text: Option<String>| text.filter(|text| !text.is_empty());
     for (index, message) in messages.into_iter().enumerate() {

@@ -5,7 +5,7 @@ use axum::response::Response;
 use super::Failure;
 use super::reply::Route;
 use super::request::{self, Settings, text};
-use crate::chat::{Origin, Picture, Role, RunningChat, Text, Transcript};
+use crate::chat::{Origin, Picture, Role, RunningChat, Text, Transcript, check_picture_count};
 use crate::error::{Error, Result};
 use crate::fields::Fields;
 use crate::incoming::Incoming;
@@ -26,7 +26,7 @@ pub async fn answer(mut request: Incoming) -> Result<Response, Failure> {
 
 fn start(served: &Served, fields: &mut Fields<'_>, settings: Settings) -> Result<RunningChat> {
     let images: Vec<String> = fields.take("images")?.unwrap_or_default();
-    Picture::check_count("images", images.len())?;
+    check_picture_count("images", images.len())?;
     let has_pictures = !images.is_empty();
     let prompt = text(fields, "prompt")?.unwrap_or_default();
     let (system, suffix) = (text(fields, "system")?, text(fields, "suffix")?);

@@ -18,6 +18,7 @@ const OLLAMA: &str = "/api/chat";
 const GENERATE: &str = "/api/generate";
 const COUNT: &str = "/v1/messages/count_tokens";
 const ROUTES: [&str; 4] = [CHAT, RESPONSES, MESSAGES, OLLAMA];
+const LETTER: &[u8] = b"Dear Sir, this is no picture at all.";
 
 fn load(name: &str) -> Model {
     Model::loader(format!("{FIXTURE}/../{name}")).threads(1).load().unwrap()
@@ -192,13 +193,7 @@ fn words_keep_their_places_around_a_picture_and_get_no_new_line() {
     let (server, wide) = (seeing(), file("wide.png"));
     for route in [CHAT, RESPONSES, MESSAGES] {
         let parts = [text("a"), text("b"), picture(route, &wide), text("c"), text("d")];
-        let ids =
-            post(&server, route, &chat(route, &[user(parts)]), 200)["prompt_token_ids"].take();
-        let prompt = server
-            .engine
-            .model()
-            .tokenizer()
-            .decode(&serde_json::from_value::<Vec<u32>>(ids).unwrap());
+        let prompt = prompt_of(&server, route, &chat(route, &[user(parts)]));
         let expected = "<|im_start|>user\na\nb<|vision_start|><|vision_end|>c\nd<|im_end|>";
         assert!(prompt.replace("<|image_pad|>", "").starts_with(expected), "{route}: {prompt}");
     }
@@ -366,30 +361,26 @@ fn a_bad_picture_gets_a_400_that_names_it() {
     let source = |source: Value| json!({ "type": "image", "source": source });
     let changed = |route, more: Value| merged(&picture(route, &wide), &more);
     let mut cases = vec![
-        (RESPONSES, json!({ "type": "input_image", "file_id": "file-a" }), "`file_id`"),
+        (RESPONSES, json!({ "type": "input_image", "file_id": "file-a" }), "send the file itself"),
         (RESPONSES, changed(RESPONSES, json!({ "detail": "best" })), "the detail \"best\""),
-        (CHAT, json!({ "type": "image_url", "image_url": 7 }), "has no data"),
+        (CHAT, json!({ "type": "image_url", "image_url": 7 }), "send the file itself"),
         (
             MESSAGES,
             source(json!({ "type": "url", "url": "https://example.com/a.png" })),
-            "`url` source",
+            "is a URL",
         ),
-        (MESSAGES, source(json!({ "type": "file", "file_id": "a" })), "`file` source"),
-        (
-            MESSAGES,
-            changed(MESSAGES, json!({ "transformations": { "oversized_image": "error" } })),
-            "oversized_image",
-        ),
+        (MESSAGES, source(json!({ "type": "file", "file_id": "a" })), "send the file itself"),
     ];
     for route in ROUTES {
         cases.extend([
             (route, picture(route, &wide[..wide.len() / 2]), "cut off"),
-            (route, picture(route, b"Dear Sir"), "no known format"),
+            (route, picture(route, LETTER), "no known format"),
             (route, picture(route, &file("../pictures/unsupported.avif")), "AVIF"),
-            (route, located(route, "AA*A"), "not valid base64"),
+            (route, located(route, &"AA*A".repeat(9)), "not valid base64"),
             (route, located(route, "https://example.com/a.png"), "is a URL"),
             (route, located(route, "/photos/cat"), "is a path"),
             (route, located(route, "cat.png"), "is a path"),
+            (route, located(route, "cat"), "is a path"),
         ]);
     }
     for (route, bad, words) in cases {
@@ -400,8 +391,11 @@ fn a_bad_picture_gets_a_400_that_names_it() {
         // A stream must not have begun.
         assert_refused(&server, route, &merged(&body, &json!({ "stream": true })), &[name, words]);
     }
+    let whole = changed(MESSAGES, json!({ "transformations": { "oversized_image": "error" } }));
+    let body = chat(MESSAGES, &[user([whole])]);
+    assert_refused(&server, MESSAGES, &body, &["`oversized_image`", "messages[0]"]);
     let result = |file| json!({ "type": "tool_result", "tool_use_id": "a", "content": [picture(MESSAGES, file)] });
-    let results = chat(MESSAGES, &[user([result(&wide), result(b"Dear Sir")])]);
+    let results = chat(MESSAGES, &[user([result(&wide), result(LETTER)])]);
     assert_refused(&server, COUNT, &results, &["picture 1 of messages[0].content[1] "]);
     assert_eq!(
         post(&server, RESPONSES, &about(RESPONSES, b"?", ""), 400)["error"]["param"],
@@ -433,11 +427,6 @@ fn a_picture_in_a_place_that_takes_none_is_refused_and_not_quoted() {
         ("/api/embed", json!({ "input": "a", "images": [data] }), "images is not"),
         ("/tokenize", json!({ "prompt": "a", "images": [data] }), "images is not"),
         (OLLAMA, json!({ "messages": [user("a")], "images": [data] }), "images is not"),
-        (
-            CHAT,
-            chat(CHAT, &[json!({ "role": "user", "content": "a", "images": [data] })]),
-            "has `images`",
-        ),
         (OLLAMA, chat(OLLAMA, &[json!({ "role": "user", "images": data })]), "expected a sequence"),
         (GENERATE, json!({ "images": data }), "expected a sequence"),
         (RESPONSES, chat(RESPONSES, &[user([data.clone()])]), "input[0] cannot be read"),
@@ -448,6 +437,48 @@ fn a_picture_in_a_place_that_takes_none_is_refused_and_not_quoted() {
         ),
     ] {
         assert_refused(&server, route, &body, &[words]);
+    }
+}
+
+fn prompt_of(server: &Running, route: &str, body: &Value) -> String {
+    let ids = post(server, route, body, 200)["prompt_token_ids"].take();
+    server.engine.model().tokenizer().decode(&serde_json::from_value::<Vec<u32>>(ids).unwrap())
+}
+
+#[test]
+fn a_messages_images_are_pictures_on_every_route_and_an_empty_field_is_none() {
+    let (server, wide) = (seeing(), file("wide.png"));
+    let blind = Running::with_model(&load("llama/model.gguf"), greedy());
+    let own = [Message::user("a"), Message::assistant("b")].map(|it| it.with_picture(&wide));
+    let expected = Expected::of(&server, own.into_iter().chain([Message::user("c")]));
+    let messages = [
+        json!({ "role": "user", "content": "a", "images": [picture(OLLAMA, &wide)] }),
+        json!({ "role": "assistant", "content": "b", "images": [picture(CHAT, &wide)] }),
+        json!({ "role": "user", "content": "c", "images": false }),
+    ];
+    for route in [CHAT, RESPONSES, MESSAGES] {
+        let body = merged(&chat(route, &messages), &json!({ "images": false, "image_data": [""] }));
+        expected.check(route, &post(&server, route, &body, 200));
+        assert_eq!(prompt_of(&blind, route, &body).matches("[an image was left out").count(), 2);
+        assert_refused(&blind, route, &chat(route, &messages[..1]), &["picture 1 of"]);
+    }
+}
+
+#[test]
+fn an_answered_picture_without_data_becomes_a_note() {
+    let (server, url) = (seeing(), "https://example.com/a.png");
+    let source = |source: Value| user([json!({ "type": "image", "source": source })]);
+    for (route, old) in [
+        (CHAT, user([json!({ "type": "image_url", "image_url": { "url": url } })])),
+        (CHAT, json!({ "role": "user", "images": ["img_7"] })),
+        (RESPONSES, user([json!({ "type": "input_image", "file_id": "file-a" })])),
+        (MESSAGES, source(json!({ "type": "url", "url": url }))),
+        (MESSAGES, source(json!({ "type": "file", "file_id": "a" }))),
+    ] {
+        let messages = [old, json!({ "role": "assistant", "content": "Hm." }), user("And?")];
+        let prompt = prompt_of(&server, route, &chat(route, &messages));
+        assert!(prompt.contains("[an image was left out"), "{prompt}");
+        assert_refused(&server, route, &chat(route, &messages[..1]), &["picture 1 of"]);
     }
 }
 
@@ -466,12 +497,7 @@ fn a_model_that_cannot_see_says_why_and_goes_on_from_old_pictures() {
         json!({ "type": "content", "content": [text("a"), picture(MESSAGES, &wide), text("b")] });
     let document = user([json!({ "type": "document", "source": content })]);
     for (route, messages) in [(RESPONSES, vec![old, user("And?")]), (MESSAGES, vec![document])] {
-        let ids = post(&server, route, &chat(route, &messages), 200)["prompt_token_ids"].take();
-        let prompt = server
-            .engine
-            .model()
-            .tokenizer()
-            .decode(&serde_json::from_value::<Vec<u32>>(ids).unwrap());
+        let prompt = prompt_of(&server, route, &chat(route, &messages));
         assert!(
             prompt.contains("a\n[an image was left out: this model reads only text]\nb"),
             "{prompt}"
@@ -524,7 +550,7 @@ fn a_body_has_room_for_the_largest_file_but_not_for_more_text() {
 #[test]
 fn a_batch_answers_pictures_together() {
     let (server, folder) = (seeing(), tempfile::tempdir().unwrap());
-    let files = [file("wide.png"), file("tall.png"), b"Dear Sir".into()];
+    let files = [file("wide.png"), file("tall.png"), LETTER.into()];
     let tasks = Vec::from_iter(
         files.iter().flat_map(|file| [CHAT, RESPONSES, MESSAGES].map(|route| (route, file))),
     );
@@ -545,7 +571,7 @@ fn a_batch_answers_pictures_together() {
         let (route, file) = tasks[line["custom_id"].as_u64().unwrap() as usize];
         match line["error"]["message"].as_str() {
             Some(message) => {
-                assert!(message.contains("picture 1 of") && file == b"Dear Sir", "{message}")
+                assert!(message.contains("picture 1 of") && file == LETTER, "{message}")
             }
             None => Expected::of(&server, [Message::user("Hm?").with_picture(file)])
                 .check(route, &line["response"]["body"]),
@@ -553,40 +579,50 @@ fn a_batch_answers_pictures_together() {
     }
 }
 
-/// Another request's sampling sets the engine's pace, so the encoding takes as long as the test likes.
-#[test]
-fn a_stream_begins_before_its_pictures_are_encoded_and_leaving_ends_that() {
+/// Another request's sampling sets the engine's pace, so an encoding takes as long as the test likes. The sender must be
+/// dropped before the server, which would otherwise wait for its engine.
+fn paced(model: &Model) -> (Running, impl Sized + use<>, mpsc::SyncSender<()>) {
     let ((step, steps), mut options) = (mpsc::sync_channel(0), greedy());
     let steps = Mutex::new(steps);
     options
         .sampling
         .stages
         .push(Arc::new(move |_: &mut [f32], _: &[u32]| _ = steps.lock().unwrap().recv()));
-    let server = Running::with_model(&load("vision/qwen3_vl"), options);
-    // This is dropped before the server, which would otherwise wait for its engine.
-    let step: mpsc::SyncSender<()> = { step };
+    let server = Running::with_model(model, options);
     let pacer = server.open(&json!({ "prompt": [40], "max_tokens": -1, "ignore_eos": true }));
     step.send(()).unwrap();
+    (server, pacer, step)
+}
 
-    let many = |count| {
-        let pictures = Vec::from_iter((0..count).map(|shade| picture(CHAT, &bitmap(4, shade))));
-        merged(&chat(CHAT, &[user(pictures)]), &json!({ "stream": true }))
-    };
-    let body = many(20).to_string();
-    let mut socket = TcpStream::connect(server.address).unwrap();
+/// Opens a stream about so many pictures, which must be admitted.
+fn stream_about(server: &Running, count: usize) -> TcpStream {
+    let pictures = Vec::from_iter((0..count).map(|shade| picture(CHAT, &bitmap(4, shade as u8))));
+    let body = merged(&chat(CHAT, &[user(pictures)]), &json!({ "stream": true })).to_string();
+    let (mut socket, len) = (TcpStream::connect(server.address).unwrap(), body.len());
     write!(
         socket,
-        "POST {CHAT} HTTP/1.1\r\nHost: localhost\r\nContent-Length: {}\r\n\r\n{body}",
-        body.len()
+        "POST {CHAT} HTTP/1.1\r\nHost: localhost\r\nContent-Length: {len}\r\n\r\n{body}"
     )
     .unwrap();
     let mut status = [0; 12];
     socket.read_exact(&mut status).unwrap();
-    assert_eq!((&status, server.engine.stats().encoded_tokens), (b"HTTP/1.1 200", 0));
+    assert_eq!(&status, b"HTTP/1.1 200");
+    socket
+}
 
-    // Its pictures hold their places in the queue meanwhile.
-    let crowd = chat(CHAT, &[user(vec![picture(CHAT, &bitmap(4, 0)); 500])]);
-    assert!(gather([&post(&server, CHAT, &crowd, 429)], "/error/message").contains("512 pictures"));
+#[test]
+fn two_chats_with_hundreds_of_small_pictures_wait_together() {
+    let loader = Model::loader(format!("{FIXTURE}/../vision/qwen3_vl")).threads(1);
+    let (server, _pacer, _step) = paced(&loader.image_tokens(1).load().unwrap());
+    let _streams = [300, 250].map(|count| stream_about(&server, count));
+    assert_eq!(server.engine.stats().encoded_tokens, 0);
+}
+
+#[test]
+fn a_stream_begins_before_its_pictures_are_encoded_and_leaving_ends_that() {
+    let (server, pacer, step) = paced(&load("vision/qwen3_vl"));
+    let socket = stream_about(&server, 20);
+    assert_eq!(server.engine.stats().encoded_tokens, 0);
 
     while server.engine.stats().encoded_tokens == 0 {
         step.send(()).unwrap();
@@ -597,5 +633,4 @@ fn a_stream_begins_before_its_pictures_are_encoded_and_leaving_ends_that() {
     drop(step);
     let stats = server.wait_until(|stats| stats.running + stats.waiting == 0);
     assert!(stats.encoded_tokens <= 3 * one, "{stats:?}");
-    assert_eq!(post(&server, "/tokenize", &crowd, 200)["max_model_len"], 2048);
 }

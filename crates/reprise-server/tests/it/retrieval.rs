@@ -128,6 +128,7 @@ fn wrong_requests_name_their_fault() {
         (json!({ "query": null }), "query is required"),
         (json!({ "documents": [] }), "documents is empty"),
         (json!({ "documents": ["a", { "image": "b" }] }), "documents[1] must be a string"),
+        (json!({ "documents": [{ "text": "a", "image": "b" }] }), "documents[0] has an `image`"),
         (json!({ "query": "a".repeat(1 << 20), "documents": vec!["a"; 17] }), "several requests"),
         (json!({ "max_chunks_per_doc": 10 }), "max_chunks_per_doc"),
         (json!({ "truncation_side": "left" }), "truncation_side"),

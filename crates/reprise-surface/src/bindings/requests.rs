@@ -4,9 +4,10 @@ use reprise::{ChatRequest, Context, GenerateOptions, Message, Model, Request, To
 use serde::Deserialize;
 use serde_json::{Value, json};
 
-use super::{Error, ErrorKind, Keys, Result};
+use super::{Error, Keys, Result};
 use crate::context::ContextRequest;
 use crate::options::{self, ChatOptions, ChoiceOptions, Group, Invalid, LogprobOptions};
+use crate::picture::Picture;
 
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
@@ -55,21 +56,13 @@ impl Keys {
     /// Takes `messages`, the tools, and the options of a chat in a context of this `limit`.
     pub fn chat(&mut self, model: &Model, limit: usize) -> Result<ChatRequest> {
         let messages: Vec<Message> = self.require("messages")?;
+        let messages = Vec::from_iter(messages.into_iter().map(with_pictures_as_parts));
         if messages.is_empty() {
             return Err(Error::invalid("`messages` is empty; give at least one"));
         }
         let lacks_text = |m: &Message| m.role() != "assistant" && m.field("content").is_none();
         if let Some(index) = messages.iter().position(lacks_text) {
             return Err(Error::invalid(format!("`messages[{index}]` has no `content`; add it")));
-        }
-        // A template would pass over Ollama's field, and the model would make up what it shows.
-        let has_images = |m: &Message| {
-            m.field("images").and_then(Value::as_array).is_some_and(|list| !list.is_empty())
-        };
-        if let Some(index) = messages.iter().position(has_images) {
-            let remedy = "put each picture in its `content`, as an `image_url` part";
-            let message = format!("`messages[{index}]` has `images`; {remedy}");
-            return Err(Error::new(ErrorKind::Picture, message));
         }
         let mut request = ChatRequest::new(messages);
         let tools: Vec<Value> = self.take("tools")?.unwrap_or_default();
@@ -93,6 +86,26 @@ impl Keys {
         options.logprobs = LogprobOptions::read(self)?.alternatives();
         Ok(options)
     }
+}
+
+/// Gives every picture the library's form. Those in Ollama's field `images` go before the content.
+fn with_pictures_as_parts(message: Message) -> Message {
+    let is_picture =
+        |part: &Value| matches!(part["type"].as_str(), Some("image_url" | "input_image" | "image"));
+    let images = Picture::all_in(message.field("images").cloned().unwrap_or_default());
+    let mut parts = Vec::from_iter(images.map(Picture::into_part));
+    match message.field("content").unwrap_or(&Value::Null) {
+        Value::Array(own) if !parts.is_empty() || own.iter().any(is_picture) => {
+            let respelled =
+                |part| if is_picture(&part) { Picture::from(part).into_part() } else { part };
+            parts.extend(own.iter().cloned().map(respelled));
+        }
+        _ if parts.is_empty() => return message,
+        none if none.is_null() || none == "" => {}
+        Value::String(text) => parts.push(json!({ "type": "text", "text": text })),
+        other => parts.push(other.clone()),
+    }
+    message.with_field("images", Value::Null).with_field("content", parts)
 }
 
 /// A function may stand alone, or be wrapped as `{"type": "function", "function": ...}`.

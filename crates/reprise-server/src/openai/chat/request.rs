@@ -87,7 +87,7 @@ fn transcript(messages: Vec<Message>) -> Result<Transcript> {
         message.unknown.refuse_text(message.role, message.content.as_ref(), ("messages", index))?;
         transcript.origin = Origin::Item("messages", index);
         let parts = message.content.into_iter().chain(message.refusal).flat_map(|list| list.0);
-        let turn = transcript.say(message.role, Text::from_iter(parts));
+        let turn = transcript.say(message.role, message.unknown.before(Text::from_iter(parts)));
         (turn.name, turn.call_id) = (message.name, message.tool_call_id);
         let reasoning = message.reasoning_content.filter(|text| !text.is_empty());
         turn.reason(reasoning.or(message.reasoning).unwrap_or_default());

@@ -152,10 +152,12 @@ pub fn append(transcript: &mut Transcript, items: Vec<(Origin, Item)>, catalog: 
     for (origin, item) in items {
         transcript.origin = origin;
         match item {
-            Item::Message { role: Role::Assistant, content, .. } => {
-                transcript.resume(Role::Assistant).text.push(content);
+            Item::Message { role: Role::Assistant, content, unknown } => {
+                transcript.resume(Role::Assistant).text.push(unknown.before(content));
             }
-            Item::Message { role, content, .. } => _ = transcript.say(role, content),
+            Item::Message { role, content, unknown } => {
+                _ = transcript.say(role, unknown.before(content))
+            }
             Item::AgentMessage { author, recipient, mut content } => {
                 content
                     .0
@@ -178,8 +180,8 @@ pub fn append(transcript: &mut Transcript, items: Vec<(Origin, Item)>, catalog: 
                 let arguments = Some(json!({ INPUT: input }));
                 transcript.resume(Role::Assistant).call(Some(call_id), name, arguments);
             }
-            Item::FunctionCallOutput { call_id, output, .. } => {
-                transcript.say(Role::Tool, output).call_id = call_id;
+            Item::FunctionCallOutput { call_id, output, unknown } => {
+                transcript.say(Role::Tool, unknown.before(output)).call_id = call_id;
             }
             // These have no text.
             Item::AdditionalTools { .. }

@@ -1,18 +1,26 @@
 //! The latest responses, in memory, each for the scope that made it.
 
-use std::collections::VecDeque;
+use std::collections::{HashMap, VecDeque};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use crate::chat::Transcript;
 use crate::scope::Scope;
 
 const MAX_ENTRIES: usize = 1024;
-/// Each response counts all the pictures of its chat, so this has room for several of the largest bodies.
+/// This has room for several of the largest bodies.
 const MAX_BYTES: usize = 256 << 20;
 
-/// The least recently used comes first.
 #[derive(Default)]
-pub struct Store(Mutex<VecDeque<Entry>>);
+pub struct Store(Mutex<Entries>);
+
+#[derive(Default)]
+struct Entries {
+    /// The least recently used comes first.
+    all: VecDeque<Entry>,
+    /// How often each picture's data is held, by its address. The responses of a chain share it, so it counts once.
+    holders: HashMap<usize, usize>,
+    bytes: usize,
+}
 
 pub struct Stored {
     pub json: String,
@@ -30,38 +38,65 @@ struct Entry {
 impl Store {
     pub fn insert(&self, scope: Scope, id: String, stored: Stored) {
         let bytes = stored.json.capacity() + stored.transcript.bytes();
-        if bytes > MAX_BYTES {
+        if bytes + stored.transcript.files().map(|file| file.len()).sum::<usize>() > MAX_BYTES {
             return;
         }
         let mut entries = self.entries();
-        entries.push_back(Entry { scope, id, bytes, stored: Arc::new(stored) });
-        let mut total: usize = entries.iter().map(|entry| entry.bytes).sum();
-        while (total > MAX_BYTES || entries.len() > MAX_ENTRIES)
-            && let Some(oldest) = entries.pop_front()
-        {
-            total -= oldest.bytes;
+        entries.push(Entry { scope, id, bytes, stored: Arc::new(stored) });
+        while entries.bytes > MAX_BYTES || entries.all.len() > MAX_ENTRIES {
+            entries.remove(0);
         }
     }
 
     pub fn get(&self, scope: Scope, id: &str) -> Option<Arc<Stored>> {
         let mut entries = self.entries();
-        let entry = take(&mut entries, scope, id)?;
+        let index = entries.find(scope, id)?;
+        let entry = entries.all.remove(index)?;
         let stored = Arc::clone(&entry.stored);
-        entries.push_back(entry);
+        entries.all.push_back(entry);
         Some(stored)
     }
 
     pub fn remove(&self, scope: Scope, id: &str) -> Option<Arc<Stored>> {
-        take(&mut self.entries(), scope, id).map(|entry| entry.stored)
+        let mut entries = self.entries();
+        let index = entries.find(scope, id)?;
+        entries.remove(index)
     }
 
-    fn entries(&self) -> MutexGuard<'_, VecDeque<Entry>> {
+    fn entries(&self) -> MutexGuard<'_, Entries> {
         self.0.lock().unwrap_or_else(PoisonError::into_inner)
     }
 }
 
-fn take(entries: &mut VecDeque<Entry>, scope: Scope, id: &str) -> Option<Entry> {
-    entries.remove(entries.iter().position(|entry| entry.scope == scope && entry.id == id)?)
+impl Entries {
+    fn find(&self, scope: Scope, id: &str) -> Option<usize> {
+        self.all.iter().position(|entry| entry.scope == scope && entry.id == id)
+    }
+
+    fn push(&mut self, entry: Entry) {
+        self.bytes += entry.bytes;
+        for file in entry.stored.transcript.files() {
+            let holders = self.holders.entry(Arc::as_ptr(file).addr()).or_default();
+            if *holders == 0 {
+                self.bytes += file.len();
+            }
+            *holders += 1;
+        }
+        self.all.push_back(entry);
+    }
+
+    fn remove(&mut self, index: usize) -> Option<Arc<Stored>> {
+        let Entry { bytes, stored, .. } = self.all.remove(index)?;
+        self.bytes -= bytes;
+        for file in stored.transcript.files() {
+            let address = Arc::as_ptr(file).addr();
+            match self.holders.remove(&address) {
+                Some(holders @ 2..) => _ = self.holders.insert(address, holders - 1),
+                _ => self.bytes -= file.len(),
+            }
+        }
+        Some(stored)
+    }
 }
 
 #[cfg(test)]
@@ -70,17 +105,27 @@ mod tests {
     use crate::chat::{Picture, Role};
 
     #[test]
-    fn pictures_count_against_the_size() {
-        let (store, mut transcript) = (Store::default(), Transcript::default());
-        transcript.say(Role::User, Picture::from("A".repeat(MAX_BYTES / 8)));
-        for id in 0..8 {
-            store.insert(
-                Scope(1),
-                id.to_string(),
-                Stored { json: String::new(), transcript: transcript.stored() },
-            );
+    fn each_picture_counts_once_until_its_last_response_has_gone() {
+        let store = Store::default();
+        // Each turn brings an eighth of the size.
+        let chain = |name: &str, turns| {
+            let mut transcript = Transcript::default();
+            for turn in 0..turns {
+                transcript.say(Role::User, Picture::from("A".repeat(MAX_BYTES / 8)));
+                let stored = Stored { json: String::new(), transcript: transcript.stored() };
+                store.insert(Scope(1), format!("{name}{turn}"), stored);
+            }
+        };
+        let has = |id| store.get(Scope(1), id).is_some();
+        chain("a", 2);
+        chain("b", 5);
+        assert!(["a0", "a1", "b0", "b1", "b2", "b3", "b4"].into_iter().all(has));
+        chain("c", 1);
+        assert_eq!(["a0", "a1", "b0", "c0"].map(has), [false, false, true, true]);
+        for id in ["b0", "b1", "b2", "b3", "b4", "c0"] {
+            store.remove(Scope(1), id).unwrap();
         }
-        assert!(store.get(Scope(1), "0").is_none() && store.get(Scope(1), "1").is_some());
+        assert_eq!(store.entries().bytes, 0);
     }
 
     #[test]

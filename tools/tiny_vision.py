@@ -17,6 +17,7 @@ Needs what tiny_models.py needs, and torchvision and Pillow.
 """
 
 import json
+import random
 import sys
 from pathlib import Path
 from typing import Any
@@ -164,6 +165,18 @@ def run(model: Any, processor: Any, pictures: list[Image.Image], continuation: t
     return {"tokens": tokens.int(), "continuation": continuation.int(), "logits": logits, "embeddings": embeddings}
 
 
+def write_shapes(folder: Path) -> None:
+    """List the width, the height and the prompt's tokens for a picture of each of many shapes, alone in a chat."""
+    processor, rng = tf.AutoProcessor.from_pretrained(folder), random.Random(0)
+    text = processor.apply_chat_template([{"role": "user", "content": [{"type": "image"}]}], add_generation_prompt=True)
+    shapes = []
+    for _ in range(40):
+        size = [round(2 ** rng.uniform(3, 8.7)) for _ in range(2)]
+        inputs = processor(text=[text], images=[[Image.new("RGB", (size[0], size[1]))]])
+        shapes.append([*size, len(inputs["input_ids"][0])])
+    (folder / "shapes.json").write_text(json.dumps(shapes, separators=(",", ":")) + "\n")
+
+
 def write_expected(folder: Path, model: Any, pictures: list[Image.Image]) -> None:
     processor = tf.AutoProcessor.from_pretrained(folder)
     continuation = torch.randint(len(tiny_models.SPECIAL), VOCAB, (CONTINUATION,))
@@ -174,6 +187,7 @@ def write_expected(folder: Path, model: Any, pictures: list[Image.Image]) -> Non
     if not effect > LEAST_EFFECT:
         sys.exit(f"{folder.name}: the pictures move the logits by only {effect:.2f}; try another seed")
     save_file(expected, folder / "expected.safetensors")
+    write_shapes(folder)
 
 
 def convert(llama_cpp: str, folder: Path, recipe: VisionRecipe) -> None:

@@ -46,6 +46,8 @@ pub enum Error {
     )]
     AdapterMismatch { path: PathBuf, problem: String },
 
+    #[error("{path} has changed since the model was loaded; load the model again")]
+    Changed { path: PathBuf },
     #[error("{path} is not a vision encoder; give the GGUF file that has mmproj in its name")]
     NotAnEncoder { path: PathBuf },
 

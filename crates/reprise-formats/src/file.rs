@@ -3,6 +3,7 @@
 use std::fs::{self, File};
 use std::io;
 use std::path::{Path, PathBuf};
+use std::time::SystemTime;
 
 use crate::{Error, decode_text};
 
@@ -28,11 +29,20 @@ pub(crate) struct ModelFile {
     source: Source,
     pub path: PathBuf,
     pub len: u64,
+    /// When it had last been written, as it was opened.
+    modified: Option<SystemTime>,
 }
 
 enum Source {
     Disk(File),
     Remote(ReadAt),
+}
+
+impl Source {
+    fn modified(&self) -> Option<SystemTime> {
+        let Self::Disk(file) = self else { return None };
+        file.metadata().and_then(|metadata| metadata.modified()).ok()
+    }
 }
 
 impl ModelFile {
@@ -41,7 +51,7 @@ impl ModelFile {
             Some((len, read_at)) => (len, Source::Remote(read_at)),
             None => open_on_disk(path).map_err(|cause| Error::io(path, cause))?,
         };
-        let this = Self { source, path: path.into(), len };
+        let this = Self { modified: source.modified(), source, path: path.into(), len };
         let mut start = [0; LFS_POINTER.len()];
         if this.read_at(0, &mut start).is_ok() && start == LFS_POINTER {
             return Err(Error::LfsPointer { path: this.path });
@@ -70,6 +80,14 @@ impl ModelFile {
 
     pub fn is_remote(&self) -> bool {
         matches!(self.source, Source::Remote(_))
+    }
+
+    /// Fails if it has been written to since it was opened. Moving or replacing it does not count.
+    pub fn check_unchanged(&self) -> Result<(), Error> {
+        match self.source.modified() == self.modified {
+            true => Ok(()),
+            false => Err(Error::Changed { path: self.path.clone() }),
+        }
     }
 
     /// Fails unless the file has `len` bytes at `offset`.

@@ -8,7 +8,7 @@ use std::f64::consts::PI;
 const MAX_PRECISION: u32 = 22;
 
 /// How neighbouring pixels are weighed in resizing.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Filter {
     /// A triangle.
     Bilinear,

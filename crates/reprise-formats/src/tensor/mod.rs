@@ -239,6 +239,10 @@ impl Tensor {
         Ok(values)
     }
 
+    pub(crate) fn check_unchanged(&self) -> Result<(), Error> {
+        self.bytes.check_unchanged()
+    }
+
     /// Whether both tensors store the same bytes in the same layout.
     pub(crate) fn is_copy_of(&self, other: &Tensor) -> Result<bool, Error> {
         const CHUNK: usize = 1 << 16;

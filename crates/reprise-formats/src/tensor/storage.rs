@@ -20,6 +20,10 @@ impl View {
     pub fn read_at(&self, offset: usize, out: &mut [u8]) -> Result<(), Error> {
         self.storage.read(self.start + offset, out)
     }
+
+    pub fn check_unchanged(&self) -> Result<(), Error> {
+        self.storage.check_unchanged()
+    }
 }
 
 /// The last four rearrange what is stored, through a buffer of at most twice the size that is asked for.
@@ -56,6 +60,19 @@ pub(super) enum Storage {
 }
 
 impl Storage {
+    fn check_unchanged(&self) -> Result<(), Error> {
+        match self {
+            Self::File { file, .. } => file.check_unchanged(),
+            Self::Memory(_) => Ok(()),
+            Self::Alternate { whole: view, .. }
+            | Self::Repeated { rows: view, .. }
+            | Self::Transposed { matrix: view, .. } => view.check_unchanged(),
+            Self::Mxfp4 { nibbles, exponents } => {
+                nibbles.check_unchanged().and(exponents.check_unchanged())
+            }
+        }
+    }
+
     /// `start` and the length are whole rows.
     fn read(&self, start: usize, out: &mut [u8]) -> Result<(), Error> {
         match self {

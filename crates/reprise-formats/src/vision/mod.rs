@@ -163,6 +163,11 @@ impl Vision {
         (self.family.layout)(tiling, self.config.token_grid(tiling.tile_size()))
     }
 
+    /// Fails if its files have been written to since their headers were read, which may be long ago.
+    pub fn check_unchanged(&self) -> Result<(), Error> {
+        self.tensors.values().try_for_each(Tensor::check_unchanged)
+    }
+
     /// The size of its weights.
     pub fn bytes(&self) -> u64 {
         self.tensors.values().map(|tensor| tensor.byte_len() as u64).sum()

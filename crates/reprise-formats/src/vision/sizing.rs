@@ -13,6 +13,8 @@ const MAX_TILE_TOKENS: usize = 1 << 16;
 const LOW_DETAIL_TOKENS: usize = 256;
 /// The least that Gemma 4 was trained with.
 const LOW_DETAIL_BUDGET: usize = 70;
+/// And the most.
+const HIGHEST_BUDGET: usize = 1120;
 
 /// A family's rule.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -37,7 +39,7 @@ pub enum Sizing {
 }
 
 /// How one picture becomes tiles.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct Tiling {
     /// The picture is resized to each in turn.
     sizes: Vec<Size>,
@@ -104,6 +106,13 @@ impl VisionConfig {
         let width = grid.width.min(most / grid.height.min(grid.width).max(1)).max(1);
         let grid = Size { width, height: grid.height.min(most / width).max(1) };
         self.uncut(vec![each_side(grid, |tokens| tokens * self.token_side() as f64)])
+    }
+
+    /// A budget is only a default, so this raises it to so many `tokens`, as far as the model was trained for.
+    pub fn raise_budget(&mut self, tokens: usize) {
+        if let Sizing::Budget(budget) = &mut self.sizing {
+            *budget = tokens.min(HIGHEST_BUDGET).max(*budget);
+        }
     }
 
     /// The fewest tokens that a picture can have.

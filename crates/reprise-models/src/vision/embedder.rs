@@ -59,9 +59,9 @@ impl Embedder {
     pub fn load(loader: &mut Loader<'_>) -> Result<Self, Error> {
         let VisionConfig { hidden_size, patch, norm_eps, .. } = *loader.config;
         let shape @ [_, values] = [hidden_size, 3 * patch * patch];
-        let table =
-            |name, rows| Ok::<_, Error>(loader.weight(name, &[rows, hidden_size])?.to_f32()?);
-        let places = match (loader.find("places"), loader.find("rows")) {
+        let tables = (loader.find("places"), loader.find("rows"));
+        let mut table = |name, rows| loader.read(&format!("{name}.weight"), &[rows, hidden_size]);
+        let places = match tables {
             (Some(grid), _) => {
                 let side = grid.rows().isqrt();
                 Places::Grid(side, table("places", side * side)?)
@@ -83,6 +83,21 @@ impl Embedder {
             places,
             norm: loader.optional_norm("embed_norm", hidden_size, norm_eps)?,
         })
+    }
+
+    /// Refuses a tile with a side that is longer than the tables of places. No published model has such a one.
+    pub fn check(&self, patches: Patches, width: usize) -> Result<(), Error> {
+        let side = patches.grid.width.max(patches.grid.height);
+        match &self.places {
+            Places::Axes([rows, _]) if side > rows.len() / width => {
+                let most = rows.len() / width;
+                let problem = format!(
+                    "a picture is {side} patches long, but this model takes {most}; crop it"
+                );
+                Err(reprise_backend::Error::Unsupported(problem).into())
+            }
+            _ => Ok(()),
+        }
     }
 
     /// Writes the stream of these `rows` of a tile's patches.
@@ -150,8 +165,7 @@ impl Places {
                 }
             }
             Self::Axes([rows, columns]) => {
-                // The published tables are longer than any side that a tile can have.
-                let [y, x] = [row, column].map(|at| (at * width).min(rows.len() - width));
+                let [y, x] = [row, column].map(|at| at * width);
                 out.extend(rows[y..y + width].iter().zip(&columns[x..]).map(|(a, b)| a + b));
             }
         }

@@ -90,6 +90,7 @@ impl Encoding {
         tile: &Pixels,
     ) -> Result<Option<Embeddings>, Error> {
         let VisionEncoder { config, embedder, rope, layers, projectors, x, .. } = encoder;
+        embedder.check(self.patches, config.hidden_size)?;
         let rows = self.row..self.patches.count().min(self.row + piece_len(config));
         self.fill_batch(rows.clone());
         let Self { ops, batch, depth, .. } = self;

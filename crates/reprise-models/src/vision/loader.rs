@@ -4,6 +4,7 @@ use std::collections::HashMap;
 
 use reprise_backend::{Activation, Buffer, Executor, Height, LayerNorm, Linear, Plan, WeightStore};
 use reprise_formats::{Tensor, Vision, VisionConfig};
+use xxhash_rust::xxh3::Xxh3;
 
 use crate::Error;
 use crate::layer::encoder_ops;
@@ -13,6 +14,8 @@ pub struct Loader<'a> {
     pub config: &'a VisionConfig,
     pub backend: &'a mut dyn WeightStore,
     pub plan: Plan,
+    /// Of all that [`Loader::read`] has given. The back end's fingerprint lacks what stays on the host.
+    pub digest: Xxh3,
     vision: &'a Vision,
     buffers: HashMap<(&'static str, usize), Buffer>,
 }
@@ -41,8 +44,8 @@ struct Clipping {
 
 impl<'a> Loader<'a> {
     pub fn new(vision: &'a Vision, backend: &'a mut dyn WeightStore) -> Self {
-        let (plan, buffers) = Default::default();
-        Self { config: &vision.config, backend, plan, vision, buffers }
+        let (plan, digest, buffers) = Default::default();
+        Self { config: &vision.config, backend, plan, digest, vision, buffers }
     }
 
     /// A buffer with a row for each patch of a piece, shared by all that ask for this role and width.
@@ -65,10 +68,16 @@ impl<'a> Loader<'a> {
         Ok(self.vision.tensor(&format!("{name}.weight"), shape)?)
     }
 
-    /// The values of a vector, whose whole name this is, if the encoder has it.
-    pub fn values(&self, name: &str, len: usize) -> Result<Option<Vec<f32>>, Error> {
-        let read = |_| self.vision.tensor(name, &[len])?.to_f32();
-        Ok(self.vision.find_tensor(name).map(read).transpose()?)
+    /// The values of the tensor whose whole name this is.
+    pub fn read(&mut self, name: &str, shape: &[usize]) -> Result<Vec<f32>, Error> {
+        let values = self.vision.tensor(name, shape)?.to_f32()?;
+        self.digest.update(bytemuck::cast_slice(&values));
+        Ok(values)
+    }
+
+    /// The same for a vector, if the encoder has it.
+    pub fn values(&mut self, name: &str, len: usize) -> Result<Option<Vec<f32>>, Error> {
+        self.vision.find_tensor(name).map(|_| self.read(name, &[len])).transpose()
     }
 
     /// A layer norm if it has a bias, and otherwise an RMS norm.
@@ -110,8 +119,8 @@ impl<'a> Loader<'a> {
     ) -> Result<Projection, Error> {
         let bias = self.values(&format!("{name}.bias"), weight.rows())?;
         let bias = bias.map(|bias| self.backend.load_vector(&bias));
-        let bounds = |side: &str| {
-            let bound = |end: &str| self.values(&format!("{name}.{side}_{end}"), 1);
+        let mut bounds = |side: &str| {
+            let mut bound = |end: &str| self.values(&format!("{name}.{side}_{end}"), 1);
             Ok::<_, Error>(bound("min")?.zip(bound("max")?).map(|(min, max)| [min[0], max[0]]))
         };
         let clipping = bounds("input")?.zip(bounds("output")?).map(|(input, output)| Clipping {

@@ -30,6 +30,7 @@ pub struct VisionEncoder {
     /// The residual stream of a piece.
     x: Buffer,
     plan: Plan,
+    host_digest: u128,
 }
 
 impl VisionEncoder {
@@ -62,7 +63,13 @@ impl VisionEncoder {
             layers,
             projectors,
             x: loader.stream(),
+            host_digest: loader.digest.digest128(),
             plan: loader.plan,
         })
+    }
+
+    /// Identifies the weights that are not on the back end, such as the tables of places.
+    pub fn host_digest(&self) -> u128 {
+        self.host_digest
     }
 }

@@ -46,10 +46,14 @@ pub fn salt(spans: &[Span], positions: Range<usize>) -> u128 {
     overlapping(spans, positions).iter().map(hash).fold(0, |all, hash| all ^ hash)
 }
 
+/// The spans of each tile in turn.
+pub fn by_tile(spans: &[Span]) -> impl Iterator<Item = &[Span]> {
+    spans.chunk_by(|_, next| next.first > 0)
+}
+
 /// The positions from a tile's first token to its last, if a sequence of `len` tokens would end among them.
 pub fn cut_tile(spans: &[Span], len: usize) -> Option<Range<usize>> {
-    let mut tiles = spans.chunk_by(|_, next| next.first > 0);
-    tiles.find_map(|own| {
+    by_tile(spans).find_map(|own| {
         let whole = own[0].positions.start..own[own.len() - 1].positions.end;
         (whole.start < len && len < whole.end).then_some(whole)
     })

@@ -29,7 +29,7 @@ use reprise_backend::{Adapter, PAGE_TOKENS};
 
 pub use self::allocation::PageCopy;
 pub use self::geometry::{Geometry, SnapshotPart};
-pub use self::input::{Input, Span, cut_tile};
+pub use self::input::{Input, Span, by_tile, cut_tile};
 use self::pages::PageTable;
 pub use self::partition::Partition;
 pub use self::reuse::Need;

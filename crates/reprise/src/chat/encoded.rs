@@ -6,7 +6,6 @@ use std::ops::Range;
 use std::sync::atomic::Ordering;
 
 use reprise_formats::Part;
-use reprise_image::Pixels;
 
 use super::picture::Picture;
 use super::prompt::Prompt;
@@ -28,13 +27,12 @@ struct Gap {
 }
 
 impl Encoded {
-    /// A prompt that comes to more than `limit` tokens is refused. `preceding` tokens go first, and then it needs no BOS.
+    /// `preceding` tokens go first, and then it needs no BOS.
     pub fn new(
         prompt: Prompt,
         model: &Model,
         tokenizer: &Tokenizer,
         preceding: &[u32],
-        limit: usize,
     ) -> Result<Self> {
         let Prompt { rendered, pictures, places, .. } = prompt;
         let mut encoded = Self { tokens: preceding.into(), pictures, gaps: Vec::new() };
@@ -49,7 +47,6 @@ impl Encoded {
                     Part::Tokens { tile, tokens } => {
                         encoded.add_text(&rendered.between(&before, text, &after), tokenizer)?;
                         let positions = encoded.tokens.len()..encoded.tokens.len() + tokens.len();
-                        Error::check_length(positions.end, limit)?;
                         encoded.tokens.resize(positions.end, sight.placeholder);
                         encoded.gaps.push(Gap { positions, picture, tile, first: tokens.start });
                         (before, text, after) = Default::default();
@@ -86,7 +83,7 @@ impl Encoded {
         !self.gaps.is_empty()
     }
 
-    /// Decodes and resizes the pictures, one at a time, on the caller's thread.
+    /// Decodes and resizes the new pictures, one at a time, on the caller's thread.
     pub fn with_pictures(self, model: &Model, request: &ChatRequest) -> Result<Input> {
         let mut spans = Vec::new();
         for gaps in self.gaps.chunk_by(|a, b| a.picture == b.picture) {
@@ -94,10 +91,9 @@ impl Encoded {
                 return Err(TextError::Cancelled.into());
             }
             let picture = &self.pictures[gaps[0].picture];
-            let pixels = Pixels::decode(&picture.file).map_err(|cause| picture.error(cause))?;
-            let encoder = model.vision_encoder()?;
-            let tiles = picture.tiling.cut(pixels).into_iter().map(|pixels| encoder.tile(pixels));
-            let tiles = tiles.collect::<Result<Vec<_>>>()?;
+            let (encoder, refuse) = (model.vision_encoder()?, |cause| picture.error(cause));
+            let tiles =
+                encoder.catalogue.tiles(request.scope, &picture.file, &picture.tiling, refuse)?;
             spans.extend(gaps.iter().map(|gap| Span {
                 positions: gap.positions.clone(),
                 tile: tiles[gap.tile].clone(),

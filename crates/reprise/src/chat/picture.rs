@@ -17,6 +17,7 @@ const MAX_PICTURES: usize = 500;
 const MAX_PIXELS: usize = 1 << 30;
 const NUMBER_DIGITS: usize = 4;
 const LEFT_OUT: &str = "[an image was left out: this model reads only text]";
+const NOT_SENT: &str = "[an image was left out: only its address was sent]";
 
 /// A file whose header has been checked.
 pub struct Picture {
@@ -45,13 +46,17 @@ fn is_picture(part: &Value) -> bool {
     matches!(part["type"].as_str(), Some("image_url" | "input_image" | "image"))
 }
 
+fn url(part: &Value) -> Option<&str> {
+    part["image_url"]["url"].as_str().or(part["image_url"].as_str())
+}
+
 fn parts(message: &Message) -> &[Value] {
     message.field("content").and_then(Value::as_array).map_or(&[], Vec::as_slice)
 }
 
 impl Pictures {
     /// Also gives the messages, with marks in the pictures' places. For a model without `sight`, a picture in the question
-    /// is an error, and any other leaves a note, so that an old chat can go on.
+    /// is an error, and any other leaves a note, so that an old chat can go on. So does an answered picture that has no data.
     pub fn take<'a>(
         request: &'a ChatRequest,
         sight: Result<&Sight, &str>,
@@ -62,13 +67,20 @@ impl Pictures {
         if !messages.iter().flat_map(parts).any(is_picture) {
             return Ok((pictures, messages.into()));
         }
-        let (question, mut marked) = (question(messages), Vec::new());
+        let (answered, mut marked) = (answered(messages), Vec::new());
+        let question = (answered..messages.len()).rfind(|&index| messages[index].role() == "user");
         for (index, message) in messages.iter().enumerate() {
             let mut count = 0;
             let content = with_marks(parts(message), sight.is_ok(), |part| {
                 count += 1;
                 let name = format!("picture {count} of {}", request.name_of(index));
                 match sight {
+                    Ok(_)
+                        if index < answered
+                            && url(part).is_none_or(|it| DataUrl::process(it).is_err()) =>
+                    {
+                        Ok(NOT_SENT.into())
+                    }
                     Ok(sight) => pictures.add(part, sight, name),
                     Err(problem) if question == Some(index) => Err(Error::Picture {
                         picture: name,
@@ -140,12 +152,10 @@ impl Pictures {
     }
 }
 
-/// The user's last message, unless it has been answered. A last message of the assistant's is yet to be continued.
-fn question(messages: &[Message]) -> Option<usize> {
-    let is_continued = messages.last().is_some_and(|last| last.role() == "assistant");
-    let newest_first = messages.iter().enumerate().rev().skip(is_continued.into());
-    let mut unanswered = newest_first.take_while(|(_, message)| message.role() != "assistant");
-    unanswered.find(|(_, message)| message.role() == "user").map(|(index, _)| index)
+/// How many of the messages are history. A last message of the assistant's is yet to be continued.
+fn answered(messages: &[Message]) -> usize {
+    let before_last = &messages[..messages.len().saturating_sub(1)];
+    before_last.iter().rposition(|message| message.role() == "assistant").map_or(0, |it| it + 1)
 }
 
 /// The parts, with a `mark` for each picture. If the model `sees`, that is joined to the texts on both sides of it. Notes
@@ -179,16 +189,15 @@ fn with_marks(
 /// A part's file, and the most tokens that it may come to.
 fn read(part: &Value, sight: &Sight) -> Result<(Vec<u8>, usize), String> {
     const AS_DATA: &str = "send the file itself, as data:image/png;base64,...";
-    let source = &part["image_url"];
-    let url = source["url"].as_str().or(source.as_str());
-    let url = url.ok_or_else(|| format!("has no `image_url`; {AS_DATA}"))?;
+    let url = url(part)
+        .ok_or_else(|| format!("has no data, and no uploaded files are kept; {AS_DATA}"))?;
     let data = DataUrl::process(url).map_err(|_| match url.split_once(':') {
         Some(("http" | "https", _)) => format!("is a URL, and nothing is fetched; {AS_DATA}"),
         Some(("data", _)) => format!("is a data URL without a comma; {AS_DATA}"),
         _ => format!("is a path or other text, and no file is opened; {AS_DATA}"),
     })?;
     let (file, _) = data.decode_to_vec().map_err(|_| "is not valid base64; encode it again")?;
-    let cap = match source.get("detail").unwrap_or(&part["detail"]) {
+    let cap = match part["image_url"].get("detail").unwrap_or(&part["detail"]) {
         Value::Null => sight.cap,
         detail => match detail.as_str() {
             Some("auto" | "high" | "original") => sight.cap,

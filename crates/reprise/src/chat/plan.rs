@@ -42,7 +42,7 @@ impl Model {
 
     fn encode(&self, prompt: Prompt, request: &ChatRequest, limit: usize) -> Result<Encoded> {
         let tokenizer = self.tokenizer_for(request).within(limit);
-        Encoded::new(prompt, self, &tokenizer, &request.preceding, limit)
+        Encoded::new(prompt, self, &tokenizer, &request.preceding)
     }
 
     fn tokenizer_for(&self, request: &ChatRequest) -> Tokenizer {

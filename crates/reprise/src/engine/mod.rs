@@ -9,6 +9,8 @@ mod last_token;
 mod level_cost;
 mod reply;
 #[cfg(test)]
+mod seeing;
+#[cfg(test)]
 mod simulation;
 #[cfg(test)]
 mod tests;

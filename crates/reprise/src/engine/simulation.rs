@@ -466,8 +466,8 @@ fn so_it_does_with_adapters() {
 
 #[test]
 fn so_it_does_with_pictures() {
-    let names = ["qwen3_5", "gemma3/model.gguf", "qwen3_vl", "gemma4_both_ways"];
-    simulate(&names.map(|name| load(&format!("vision/{name}"))), ops() * 2 / 3, false);
+    let names = ["qwen3_5", "gemma3/model.gguf", "qwen3_vl", "gemma4_both_ways", "mistral3"];
+    simulate(&names.map(|name| load(&format!("vision/{name}"))), ops(), false);
 }
 
 /// A software driver is slow, so it gets fewer and shorter worlds: first without a draft, which stops pipelining.

@@ -19,7 +19,7 @@ mod schedule;
 
 use self::drafting::Drafter;
 pub use self::job::{Job, Output};
-use self::pictures::Pictures;
+use self::pictures::TileEncoder;
 use self::plan::StepPlan;
 use self::runner::Launched;
 pub use self::runner::ModelRunner;
@@ -32,7 +32,7 @@ pub struct Runtime {
     pub limits: Limits,
     pub cache: Cache,
     pub runner: ModelRunner,
-    pub pictures: Pictures,
+    pub pictures: TileEncoder,
     drafter: Option<Box<dyn Drafter>>,
     /// The pipelined step that the device works on between two calls.
     in_flight: Option<Launched>,
@@ -65,7 +65,7 @@ impl Runtime {
             limits,
             cache,
             runner,
-            pictures: Pictures::new(limits.embedding_bytes(model)),
+            pictures: TileEncoder::new(limits.embedding_bytes(model)),
             drafter,
             in_flight: None,
             plan: StepPlan::new(model, limits),

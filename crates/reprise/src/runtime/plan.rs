@@ -8,7 +8,7 @@ use reprise_backend::{
 };
 use reprise_formats::{Axes, VisionConfig};
 
-use super::pictures::Pictures;
+use super::pictures::TileEncoder;
 use super::{Job, Output};
 use crate::Model;
 use crate::cache::{Cache, Sequence, Slot, Span};
@@ -69,7 +69,13 @@ impl StepPlan {
         Self { batch, logit_rows, draws: ArrayVec::new(), reads_logits: false, vision }
     }
 
-    pub fn fill(&mut self, schedule: &Schedule, cache: &Cache, pictures: &Pictures, jobs: &[Job]) {
+    pub fn fill(
+        &mut self,
+        schedule: &Schedule,
+        cache: &Cache,
+        pictures: &TileEncoder,
+        jobs: &[Job],
+    ) {
         self.batch.clear();
         self.logit_rows.clear();
         self.draws.clear();
@@ -111,7 +117,12 @@ impl StepPlan {
     }
 
     /// Completes the last chunk, which has these `positions` of a sequence.
-    fn add_pictures(&mut self, positions: Range<usize>, sequence: &Sequence, pictures: &Pictures) {
+    fn add_pictures(
+        &mut self,
+        positions: Range<usize>,
+        sequence: &Sequence,
+        pictures: &TileEncoder,
+    ) {
         let (Some(vision), batch) = (&self.vision, &mut self.batch) else { return };
         let first_row = batch.count(Rows::All) - positions.len();
         let row = |position: usize| first_row + position - positions.start;
@@ -180,7 +191,7 @@ fn coordinates(
     vision: &VisionConfig,
     positions: Range<usize>,
 ) -> impl Iterator<Item = [usize; 3]> {
-    let (grid, mut lag) = (|span: &Span| vision.token_grid(span.tile.pixels.size()), 0);
+    let (grid, mut lag) = (|span: &Span| vision.token_grid(span.tile.size), 0);
     positions.map(move |position| {
         while let [passed, rest @ ..] = spans
             && passed.positions.end <= position

@@ -36,6 +36,8 @@ pub struct Entry {
     pub divergence: usize,
     /// Its rows cannot go beyond this length, since a picture follows that is yet to be encoded.
     pub encoded_len: usize,
+    /// The encoder is working on its next tile, or will come to it whatever else runs.
+    pub awaits_encoder: bool,
     /// The positions that the step computes. An entry that has to wait has none.
     pub rows: Range<usize>,
     /// Why the rows end where they do, if that is for a snapshot.
@@ -58,6 +60,7 @@ impl Entry {
             is_decode: false,
             divergence: 0,
             encoded_len: usize::MAX,
+            awaits_encoder: false,
             rows: 0..0,
             stop: None,
             first_output: need.first_output(sequence).unwrap_or(last),
@@ -84,6 +87,12 @@ impl Entry {
 
     fn pending(&self, cache: &Cache) -> usize {
         self.need.pending(&cache[self.slot])
+    }
+
+    /// Whether it runs in this step, or would but for a picture that is being encoded. Either way it has a claim on pages
+    /// before younger work.
+    fn is_under_way(&self) -> bool {
+        !self.rows.is_empty() || self.awaits_encoder
     }
 
     /// Takes the sequence's next `count` positions, or as many as are pending and can run.

@@ -12,7 +12,7 @@ pub fn reserve(Schedule { entries, copies, .. }: &mut Schedule, cache: &mut Cach
                 cache.preempt(victim);
                 let preempted = entries.iter_mut().filter(|entry| entry.slot == victim);
                 preempted.for_each(|entry| entry.rows = 0..0);
-            } else if entries[..index].iter().any(|older| !older.rows.is_empty()) {
+            } else if entries[..index].iter().any(Entry::is_under_way) {
                 // Older jobs hold the pages. Nothing younger may overtake this one.
                 return entries[index..].iter_mut().for_each(|entry| entry.rows = 0..0);
             } else {

@@ -45,7 +45,7 @@ fn keep_span_whole(entry: &mut Entry, cache: &Cache) {
 /// Takes the rows from prompts that could not be finished beside older work, since they would be preempted.
 pub fn hold_back(entries: &mut [Entry], cache: &Cache, chunk: usize) {
     let mut wanted = 0;
-    for (place, entry) in entries.iter_mut().filter(|entry| !entry.rows.is_empty()).enumerate() {
+    for (place, entry) in entries.iter_mut().filter(|entry| entry.is_under_way()).enumerate() {
         if !entry.is_decode {
             wanted += cache.outstanding(entry.slot, chunk);
             if place > 0 && wanted > cache.obtainable() {

@@ -8,7 +8,7 @@ use reprise_image::{Pixels, Size};
 use serde::{Deserialize, Serialize};
 
 use super::record::{Reader, damaged};
-use crate::cache::Span;
+use crate::cache::{Span, by_tile};
 use crate::{Model, Result};
 
 #[derive(Serialize, Deserialize)]
@@ -26,13 +26,12 @@ pub struct SavedTile {
 }
 
 pub fn sections(spans: &[Span]) -> impl Iterator<Item = io::Result<Vec<u8>>> {
-    let tiles = || spans.chunk_by(|_, next| next.first > 0);
-    let listed = tiles().map(|own| {
-        let Size { width, height } = own[0].tile.pixels.size();
+    let listed = by_tile(spans).map(|own| {
+        let Size { width, height } = own[0].tile.size;
         Listed { width, height, spans: own.iter().map(|span| span.positions.clone()).collect() }
     });
     let list = (!spans.is_empty()).then(|| Ok(serde_json::to_vec(&Vec::from_iter(listed))?));
-    list.into_iter().chain(tiles().map(|own| Ok(own[0].tile.pixels.bytes().into())))
+    list.into_iter().chain(by_tile(spans).map(|own| Ok(own[0].tile.pixels().bytes().into())))
 }
 
 /// Reads the tiles of a sequence of `len` tokens.
@@ -57,7 +56,7 @@ pub fn spans(tiles: Vec<SavedTile>, model: &Model) -> Result<Option<Vec<Span>>> 
         if !model.sight().is_ok_and(|sight| fits(sight.config(), pixels.size(), &spans)) {
             return Ok(None);
         }
-        let (tile, mut first) = (model.vision_encoder()?.tile(pixels)?, 0);
+        let (tile, mut first) = (model.vision_encoder()?.catalogue.tile(pixels)?, 0);
         for positions in spans {
             let len = positions.len();
             all.push(Span { positions, tile: tile.clone(), first });

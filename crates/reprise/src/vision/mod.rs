@@ -9,10 +9,9 @@ use std::sync::{Arc, Mutex, PoisonError};
 
 use reprise_backend::{Backend, Embeddings};
 use reprise_formats::{BothWays, Checkpoint, Vision, VisionConfig};
-use reprise_image::Pixels;
 use reprise_models::{Encoding, VisionEncoder};
 
-use self::tile::Keys;
+use self::tile::Catalogue;
 pub use self::tile::{FIRST_KEY, Tile};
 use crate::error::DeviceError;
 use crate::memory::{self, Size};
@@ -47,12 +46,11 @@ pub struct Sight {
 pub struct Encoder {
     network: VisionEncoder,
     backend: Arc<dyn Backend>,
-    fingerprint: u128,
-    keys: Keys,
+    pub catalogue: Catalogue,
 }
 
-/// What a model is loaded with, and onto.
-pub struct Opening<'a> {
+/// The model that an encoder is looked for, as it is being loaded.
+pub struct LanguageModel<'a> {
     pub path: &'a Path,
     pub checkpoint: &'a Checkpoint,
     pub tokenizer: &'a Tokenizer,
@@ -64,7 +62,7 @@ pub struct Opening<'a> {
 impl Sight {
     /// Reads headers only. The inner error says why the model cannot see, which is no fault unless an encoder was named.
     pub fn open(
-        model: &Opening<'_>,
+        model: &LanguageModel<'_>,
         source: &Source,
         cap: Option<usize>,
     ) -> Result<Result<Self, String>> {
@@ -77,7 +75,7 @@ impl Sight {
                 .map_err(|problem| Error::Model(format!("the model {problem}").into()))?),
         };
         let Some(cap) = cap else { return Ok(found) };
-        let sight = found.map_err(|problem| Error::Setting {
+        let mut sight = found.map_err(|problem| Error::Setting {
             name: "image_tokens",
             value: cap.to_string(),
             expected: format!("left out, since this model {problem}"),
@@ -89,16 +87,21 @@ impl Sight {
             cap >= least,
             format_args!("{least} or more for this model"),
         )?;
+        sight.files.config.raise_budget(cap);
         Ok(Ok(Self { cap, ..sight }))
     }
 
-    fn find(model: &Opening<'_>, mmproj: Option<&Path>) -> Result<Self, String> {
+    fn find(model: &LanguageModel<'_>, mmproj: Option<&Path>) -> Result<Self, String> {
         let files = Vision::open(model.path, model.checkpoint, mmproj)
             .map_err(|cause| format!("cannot use its vision encoder: {cause}"))?;
-        let files = files.ok_or(match model.checkpoint.format() {
+        let files = files.ok_or_else(|| match model.checkpoint.format() {
+            "GGUF" if let Some(file) = Vision::passed_over(model.path, model.checkpoint) => format!(
+                "reads only text; {} was passed over for its name, so if that is its encoder, name it with --mmproj",
+                file.display()
+            ),
             "GGUF" => "reads only text; if it was made to see, put its mmproj file beside it, or name that with --mmproj; \
-                       for a model from the hub, `reprise pull` of its name, and of its source if it was quantised, gets that file",
-            _ => "reads only text",
+                       for a model from the hub, `reprise pull` of its name, and of its source if it was quantised, gets that file".into(),
+            _ => "reads only text".into(),
         })?;
         if !model.runs_encoders {
             return Err("cannot read pictures on a GPU yet; choose the device cpu".into());
@@ -145,34 +148,29 @@ impl Sight {
             return Err(DeviceError::EncoderTooLarge { needed, at_hand }.into());
         }
         let mut backend = backend.sibling().ok_or(Error::Stopped)?;
-        let network = VisionEncoder::load(&self.files, &mut *backend).map_err(Error::network)?;
+        let network = VisionEncoder::load(&self.files, &mut *backend);
+        self.files.check_unchanged().map_err(Error::model)?;
+        let network = network.map_err(Error::network)?;
         backend.complete().map_err(Error::backend)?;
-        let fingerprint = vision_fingerprint(self.config(), backend.fingerprint());
+        let fingerprint =
+            vision_fingerprint(self.config(), [backend.fingerprint(), network.host_digest()]);
         let encoder =
-            Encoder { network, backend: backend.into(), fingerprint, keys: Keys::default() };
+            Encoder { network, backend: backend.into(), catalogue: Catalogue::new(fingerprint) };
         Ok(Arc::clone(loaded.insert(Arc::new(encoder))))
     }
 }
 
 impl Encoder {
-    /// `pixels` have a size that the encoder takes.
-    pub fn tile(&self, pixels: Pixels) -> Result<Arc<Tile>> {
-        Tile::new(pixels, self.fingerprint, &self.keys).map(Arc::new)
-    }
-
     /// It takes over the memory of an `earlier` encoding, if that fits.
     pub fn begin(&self, tile: &Tile, earlier: Option<Encoding>) -> Result<Encoding> {
-        if let Some(encoding) =
-            earlier.and_then(|it| it.restarted(&self.network, tile.pixels.size()))
-        {
+        if let Some(encoding) = earlier.and_then(|it| it.restarted(&self.network, tile.size)) {
             return Ok(encoding);
         }
-        Encoding::new(&self.network, Arc::clone(&self.backend), tile.pixels.size())
-            .map_err(Error::network)
+        Encoding::new(&self.network, Arc::clone(&self.backend), tile.size).map_err(Error::network)
     }
 
     /// Computes one more piece, and after the last gives the embeddings.
     pub fn advance(&self, encoding: &mut Encoding, tile: &Tile) -> Result<Option<Embeddings>> {
-        encoding.advance(&self.network, &tile.pixels).map_err(Error::network)
+        encoding.advance(&self.network, tile.pixels()).map_err(Error::network)
     }
 }

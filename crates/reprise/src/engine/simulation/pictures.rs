@@ -20,6 +20,8 @@ pub struct Gallery {
     /// With their numbers of tokens.
     tiles: Vec<(Arc<Tile>, u32)>,
     placeholder: u32,
+    /// The most tokens in a span. Mistral 3 has one for each row of a tile.
+    span_len: usize,
 }
 
 impl Gallery {
@@ -30,10 +32,15 @@ impl Gallery {
             let size = Size { width: across * side, height: down * side };
             let bytes =
                 (0..3 * size.width * size.height).map(|_| random.below(256) as u8).collect();
-            let tile = model.vision_encoder().unwrap().tile(Pixels::from_rgb(size, bytes).unwrap());
+            let tile = model
+                .vision_encoder()
+                .unwrap()
+                .catalogue
+                .tile(Pixels::from_rgb(size, bytes).unwrap());
             (tile.unwrap(), (across * down) as u32)
         });
-        Self { tiles: tiles.into(), placeholder: sight.placeholder }
+        let span_len = if model.info().architecture == "mistral" { 4 } else { BASE as usize };
+        Self { tiles: tiles.into(), placeholder: sight.placeholder, span_len }
     }
 
     /// Often appends a picture, and now and then placeholders that are only text.
@@ -60,9 +67,12 @@ impl Gallery {
 
     pub fn input(&self, sequence: &[u32]) -> Input {
         let starts = sequence.iter().enumerate().filter(|(_, it)| **it >= BASE && *it % BASE == 0);
-        let spans = starts.map(|(start, number)| {
+        let spans = starts.flat_map(|(start, number)| {
             let (tile, len) = self.tiles[(number / BASE - 1) as usize].clone();
-            Span { positions: start..start + len as usize, tile, first: 0 }
+            (0..len as usize).step_by(self.span_len).map(move |first| {
+                let end = start + (first + self.span_len).min(len as usize);
+                Span { positions: start + first..end, tile: Arc::clone(&tile), first }
+            })
         });
         let tokens = sequence.iter().map(|&it| if it < BASE { it } else { self.placeholder });
         Input { tokens: tokens.collect(), spans: spans.collect() }

@@ -35,8 +35,9 @@ pub fn adapted(base: u128, digest: u128) -> u128 {
     xxh3_128(list.0.as_bytes())
 }
 
-/// That of a vision encoder, with all that decides how the language model takes its embeddings.
-pub fn vision_fingerprint(config: &VisionConfig, backend: u128) -> u128 {
+/// That of a vision encoder, with all that decides how the language model takes its embeddings. Of its weights, some are on
+/// the back end and some on the host.
+pub fn vision_fingerprint(config: &VisionConfig, [backend, host]: [u128; 2]) -> u128 {
     let VisionConfig {
         // The weights' shapes say these.
         hidden_size: _,
@@ -65,6 +66,7 @@ pub fn vision_fingerprint(config: &VisionConfig, backend: u128) -> u128 {
     let mut list = List::default();
     list.add("version", VERSION);
     list.add("backend", backend);
+    list.add("host", host);
     list.add(
         "layers",
         json!([heads, attention_scale.to_bits(), norm_eps.to_bits(), activation, rope]),

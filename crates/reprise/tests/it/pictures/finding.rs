@@ -89,3 +89,18 @@ fn no_number_in_an_encoders_settings_makes_it_panic() {
         }
     }
 }
+
+#[test]
+fn an_encoder_that_was_written_over_is_refused_and_one_that_was_removed_still_runs() {
+    let folder = Folder::copy_of("vision/gemma3");
+    let [first, second] = [(); 2].map(|()| try_load(folder.path("model.gguf")).unwrap());
+    let file = fs::File::options().write(true).open(folder.path("mmproj-model.gguf")).unwrap();
+    fs::remove_file(folder.path("mmproj-model.gguf")).unwrap();
+    assert!(error(&first, "gemma3") < 0.02);
+    file.set_modified(std::time::SystemTime::UNIX_EPOCH).unwrap();
+    assert_refused(
+        fresh(&second, &[]).chat(&two_pictures()).map(drop),
+        &["has changed", "load the model again"],
+    );
+    assert!(error(&first, "gemma3") < 0.02);
+}

@@ -99,7 +99,7 @@ fn a_bad_picture_is_named_and_leaves_the_context_as_it_was() {
         (url("/etc/passwd"), "is a path"),
         (url("file:///etc/passwd"), "is a path"),
         (url("data:image/png;base64,*"), "not valid base64"),
-        (json!({"type": "image"}), "has no `image_url`"),
+        (json!({"type": "image"}), "has no data"),
         (with(part(&wide), |it| it["image_url"]["detail"] = "best".into()), "the detail \"best\""),
         (part("Dear Sir"), "PNG, JPEG"),
         (part(&wide[..wide.len() / 2]), "cut off"),
@@ -134,4 +134,47 @@ fn a_model_that_cannot_see_refuses_a_question_with_a_picture_but_goes_on_from_an
     let later =
         with(asked, |it| it.messages.extend([Message::assistant("A cat."), Message::user("Why?")]));
     assert!(load("llama").render_chat(&later).unwrap().contains("[an image was left out"));
+}
+
+#[test]
+fn a_url_that_has_been_answered_becomes_a_note_and_too_many_tokens_are_counted_exactly() {
+    let (model, url) = (
+        seeing("gemma3"),
+        json!({"type": "image_url", "image_url": "https://example.com/cat.png"}),
+    );
+    let old = request([user(json!([url])), Message::assistant("A cat."), Message::user("Why?")]);
+    assert!(model.render_chat(&old).unwrap().contains("[an image was left out: only its address"));
+
+    let many = request([user(vec![part(bitmap(1, 1)); 100].into())]);
+    let tokens = model.encode_chat(&many).unwrap().len();
+    assert_refused(
+        fresh(&model, &[]).chat(&many).map(drop),
+        &[&format!("{tokens} tokens do not fit")],
+    );
+}
+
+#[test]
+fn pictures_of_many_shapes_come_to_as_many_tokens_as_in_transformers() {
+    for name in SEEING {
+        let model = seeing(name);
+        let shapes: Vec<[u32; 3]> =
+            serde_json::from_slice(&file(&format!("{name}/shapes.json"))).unwrap();
+        assert!(shapes.len() > 30);
+        for [width, height, expected] in shapes {
+            let tokens =
+                model.encode_chat(&request([user(json!([part(bitmap(width, height))]))])).unwrap();
+            assert_eq!(tokens.len(), expected as usize, "{name}, {width} by {height}");
+        }
+    }
+}
+
+#[test]
+fn gemma_4s_budget_can_be_raised_as_far_as_it_was_trained_for() {
+    let request = request([user(json!([part(bitmap(640, 480))]))]);
+    let tokens = [280, 560, 1120, 5000].map(|cap| {
+        let model = loader("gemma4_unified/model.gguf").image_tokens(cap).load().unwrap();
+        alone(&model, &request);
+        count(&model, &request, "<|image|>")
+    });
+    assert_eq!(tokens, [19 * 14, 27 * 20, 38 * 28, 38 * 28]);
 }

@@ -147,3 +147,31 @@ fn encoding_takes_many_short_steps_and_ends_when_the_answer_is_dropped() {
     assert!(context.usage().processed < 16);
     assert!(steps(&mut context, 100) < 10);
 }
+
+#[test]
+fn saved_state_is_of_no_use_once_any_tensor_of_the_encoder_differs() {
+    for name in ["qwen3_vl", "gemma4", "gemma4_both_ways"] {
+        let (folder, request) =
+            (Folder::copy_of(&format!("vision/{name}")), question("tall.png", "Hm?"));
+        let load = || {
+            fresh(&Model::loader(folder.path("")).threads(1).image_tokens(4).load().unwrap(), &[])
+        };
+        let mut context = holding(load(), &request);
+        context.process().unwrap();
+        context.save(folder.path("state")).unwrap();
+        let is_reused = || {
+            with(load(), |it| drop(it.load(folder.path("state")).unwrap())).usage().processed > 0
+        };
+        assert!(is_reused());
+
+        let weights = fs::read(folder.path("model.safetensors")).unwrap();
+        let (header, metadata) = safetensors::SafeTensors::read_metadata(&weights).unwrap();
+        let is_judged =
+            |name: &str| name.contains("vis") && !name.contains(".1.") && !name.contains(".2.");
+        for (tensor, info) in metadata.tensors().into_iter().filter(|(name, _)| is_judged(name)) {
+            let changed = with(weights.clone(), |it| it[8 + header + info.data_offsets.0] ^= 1);
+            fs::write(folder.path("model.safetensors"), changed).unwrap();
+            assert!(!is_reused(), "{name}: {tensor}");
+        }
+    }
+}

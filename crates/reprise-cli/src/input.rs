@@ -1,44 +1,14 @@
-//! A text from an argument, a file or a pipe.
+//! A text from a file or a pipe.
 
 use std::fs::File;
-use std::io::{self, IsTerminal, Read};
-use std::path::{Path, PathBuf};
+use std::io::{self, Read};
+use std::path::Path;
 
-use anyhow::{Result, anyhow, bail, ensure};
+use anyhow::{Result, anyhow, ensure};
 use reprise_formats::decode_text;
 
 /// As much as a tokenizer takes.
 pub const MAX_BYTES: u64 = 16 << 20;
-
-#[derive(clap::Args)]
-pub struct Input {
-    /// The text. With `-`, or with neither this nor --file, it is read from stdin
-    text: Option<String>,
-    /// Read the text from a file in UTF-8 or UTF-16
-    #[arg(short, long, conflicts_with = "text")]
-    file: Option<PathBuf>,
-}
-
-impl Input {
-    pub fn is_given(&self) -> bool {
-        self.text.is_some() || self.file.is_some()
-    }
-
-    pub fn names_stdin(&self) -> bool {
-        self.text.as_deref() == Some("-") || self.file.as_deref() == Some(Path::new("-"))
-    }
-
-    pub fn read(self) -> Result<String> {
-        match (self.text, self.file) {
-            (Some(text), _) if text != "-" => Ok(text),
-            (_, Some(path)) => read_file(&path),
-            (None, None) if io::stdin().is_terminal() => {
-                bail!("there is no text; give it as an argument, with --file or through a pipe")
-            }
-            _ => read_file(Path::new("-")),
-        }
-    }
-}
 
 /// The text of a file, or of stdin for `-`.
 pub fn read_file(path: &Path) -> Result<String> {
@@ -55,4 +25,29 @@ pub fn read_all(source: impl Read) -> Result<String> {
     source.take(MAX_BYTES + 1).read_to_end(&mut bytes)?;
     ensure!(bytes.len() as u64 <= MAX_BYTES, "the text is over the limit of 16 MiB; shorten it");
     Ok(decode_text(&bytes)?)
+}
+
+/// Whether stdin has text, or is a pipe that may yet bring some. It reads nothing.
+#[cfg(unix)]
+pub fn stdin_may_have_text() -> bool {
+    use rustix::event::{PollFd, PollFlags, Timespec, poll};
+    use rustix::fs::{FileType, fstat};
+
+    /// For a parent that closes the pipe once it has started us.
+    const GRACE: Timespec = Timespec { tv_sec: 0, tv_nsec: 50_000_000 };
+
+    let stdin = rustix::stdio::stdin();
+    let has_text = || rustix::io::ioctl_fionread(stdin).is_ok_and(|bytes| bytes > 0);
+    // An empty pipe is ready only when its writer has gone.
+    let is_open = || poll(&mut [PollFd::new(&stdin, PollFlags::IN)], Some(&GRACE)) == Ok(0);
+    match fstat(stdin).map(|stat| FileType::from_raw_mode(stat.st_mode)) {
+        Ok(FileType::Fifo) => is_open() || has_text(),
+        Ok(FileType::RegularFile | FileType::Socket) => has_text(),
+        _ => false,
+    }
+}
+
+#[cfg(not(unix))]
+pub fn stdin_may_have_text() -> bool {
+    !io::IsTerminal::is_terminal(&io::stdin())
 }

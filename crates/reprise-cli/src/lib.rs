@@ -1,10 +1,9 @@
 //! Internal to reprise: the command line, which the binary and the Python package both run.
 
 mod commands;
-mod conversation;
+mod document;
 mod flags;
 mod input;
-mod lines;
 mod log;
 mod output;
 mod picture;

@@ -1,20 +1,24 @@
 //! One turn of the model: an answer that is shown as it comes, and its statistics.
 
-use std::fmt;
 use std::sync::atomic::{AtomicBool, Ordering};
 
 use anyhow::{Result, anyhow};
-use reprise::{ChatFinish, Context};
+use indicatif::ProgressBar;
+use reprise::{ChatFinish, ChatRequest, Context, Model};
 use reprise_surface::answer::{Answer, Change, Choice, Kind};
 use reprise_surface::context::{ContextRequest, Updates};
 
 use crate::{output, picture, progress};
 
-/// Whether an answer is printed while it is generated.
+/// A prompt of so many computed tokens is worth keeping on disk.
+const LONG_PROMPT: usize = 1000;
+
+/// What of an answer is printed while it is generated.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Echo {
     /// Its text goes to stdout, and its reasoning to stderr.
-    On,
+    All,
+    Text,
     Off,
 }
 
@@ -51,13 +55,14 @@ impl Turn {
         drop(show_progress);
         let usage = updates.usage();
 
-        let (mut printer, mut has_begun) = (Printer::default(), false);
+        let (mut printer, mut has_begun) =
+            (Printer { echo, is_reasoning: false, spinner: None }, false);
         while is_wanted()
             && let Some(update) = updates.next().transpose()?
         {
             has_begun = true;
             let changes = answer.record(update);
-            if echo == Echo::On {
+            if echo != Echo::Off {
                 changes.iter().try_for_each(|change| printer.show(&answer, change))?;
             }
         }
@@ -77,47 +82,9 @@ impl Turn {
     pub fn choice(&self) -> &Choice {
         &self.answer.choices[0]
     }
-}
 
-/// Keeps reasoning and text on lines of their own where both reach one terminal.
-#[derive(Default)]
-struct Printer {
-    is_reasoning: bool,
-}
-
-impl Printer {
-    fn show(&mut self, answer: &Answer, change: &Change) -> std::io::Result<()> {
-        match change {
-            Change::Grow { choice, block, text, .. } => {
-                if answer.choices[*choice].blocks[*block].kind != Kind::Reasoning {
-                    return output::print(text);
-                }
-                self.is_reasoning = true;
-                output::reasoning(text);
-            }
-            Change::Close { .. } => self.end_reasoning(),
-            Change::Prompt | Change::Open { .. } | Change::Finish { .. } => {}
-        }
-        Ok(())
-    }
-
-    fn end_reasoning(&mut self) {
-        if std::mem::take(&mut self.is_reasoning) {
-            output::note("");
-        }
-    }
-}
-
-/// Reasoning that is interrupted or fails ends its line too.
-impl Drop for Printer {
-    fn drop(&mut self) {
-        self.end_reasoning();
-    }
-}
-
-/// The statistics, in one line.
-impl fmt::Display for Turn {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+    /// The statistics, in one line. After a long prompt they name the disk cache, if that would be news.
+    pub fn statistics(&self, suggests_disk_cache: bool) -> String {
         let Self { answer: Answer { meter, seed, .. }, max_tokens } = self;
         let (cached, computed, generated) = (meter.cached, meter.fresh(), meter.generated);
         let speed = |rate: Option<f64>| rate.map_or(String::new(), |r| format!(" at {r:.1} tok/s"));
@@ -130,7 +97,67 @@ impl fmt::Display for Turn {
             Some(ChatFinish::Length) => ", cut short: the context is full",
             Some(_) => "",
         };
-        write!(f, "[prompt: {cached} reused, {computed} computed{prefill} | ")?;
-        write!(f, "answer: {generated} generated{decode}{ending} | seed {seed}]")
+        let hint = match suggests_disk_cache && computed >= LONG_PROMPT {
+            true => {
+                " | the prompt is not kept for the next command; --disk-cache 10G would keep it"
+            }
+            false => "",
+        };
+        format!(
+            "[prompt: {cached} reused, {computed} computed{prefill} | \
+             answer: {generated} generated{decode}{ending} | seed {seed}{hint}]"
+        )
+    }
+}
+
+/// The tokens that a chat starts with, whatever question it is `asking`.
+pub fn shared_start(
+    model: &Model,
+    asking: impl Fn(&str) -> ChatRequest,
+) -> reprise::Result<Vec<u32>> {
+    let pairs = model.encode_chat(&asking("a"))?.into_iter().zip(model.encode_chat(&asking("b"))?);
+    Ok(pairs.map_while(|(one, other)| (one == other).then_some(one)).collect())
+}
+
+/// Keeps reasoning and text on lines of their own where both reach one terminal.
+struct Printer {
+    echo: Echo,
+    is_reasoning: bool,
+    /// Stands for reasoning that is hidden.
+    spinner: Option<ProgressBar>,
+}
+
+impl Printer {
+    fn show(&mut self, answer: &Answer, change: &Change) -> std::io::Result<()> {
+        match change {
+            Change::Grow { choice, block, text, .. } => {
+                if answer.choices[*choice].blocks[*block].kind != Kind::Reasoning {
+                    return output::print(text);
+                }
+                if self.echo == Echo::All {
+                    self.is_reasoning = true;
+                    output::reasoning(text);
+                } else {
+                    self.spinner.get_or_insert_with(|| progress::waiting("thinking"));
+                }
+            }
+            Change::Close { .. } => self.end_reasoning(),
+            Change::Prompt | Change::Open { .. } | Change::Finish { .. } => {}
+        }
+        Ok(())
+    }
+
+    fn end_reasoning(&mut self) {
+        self.spinner = None;
+        if std::mem::take(&mut self.is_reasoning) {
+            output::note("");
+        }
+    }
+}
+
+/// Reasoning that is interrupted or fails ends its line too.
+impl Drop for Printer {
+    fn drop(&mut self) {
+        self.end_reasoning();
     }
 }

@@ -22,6 +22,11 @@ pub fn split(text: &str) -> Vec<PathBuf> {
     }
 }
 
+/// The same where only one path is wanted.
+pub fn one(text: &str) -> PathBuf {
+    <[PathBuf; 1]>::try_from(split(text)).map_or_else(|_| expanded(text), |[path]| path)
+}
+
 /// The files that a text names, and that are pictures by their extension. None is opened.
 pub fn pictures_in(text: &str) -> impl Iterator<Item = PathBuf> {
     let names = text
@@ -50,7 +55,7 @@ pub fn has_words(text: &str) -> bool {
     split(text).iter().any(is_words) && pictures_in(text).next().is_some()
 }
 
-fn is_picture(name: &str) -> bool {
+pub fn is_picture(name: &str) -> bool {
     let extension = name.rsplit_once('.').map(|(_, it)| it);
     extension.is_some_and(|own| EXTENSIONS.iter().any(|it| it.eq_ignore_ascii_case(own)))
 }

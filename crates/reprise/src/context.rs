@@ -10,6 +10,7 @@ use reprise_backend::Adapter;
 use crate::cache::{Input, Partition, Slot, cut_tile};
 use crate::generation::Stream;
 use crate::runtime::{Job, Output, Runtime};
+use crate::storage::{ContextDisk, DiskCache};
 use crate::{
     ContextOptions, Error, Finish, GenerateOptions, Message, Model, Result, Sampler, Score,
     Scratch, Token, storage,
@@ -28,6 +29,10 @@ pub struct Context {
     limit: usize,
     logits: Vec<f32>,
     scratch: Scratch,
+    /// The lock is never waited for. It only keeps the context as safe to share and to unwind as it is without one.
+    disk: Option<Mutex<ContextDisk>>,
+    /// From [`Context::expect_shared_prefix`].
+    shared_prefix: usize,
 }
 
 /// A context's tokens, counted.
@@ -54,8 +59,24 @@ impl Context {
     }
 
     fn at(runtime: Arc<Mutex<Runtime>>, slot: Slot, model: &Model, limit: usize) -> Self {
-        let (logits, scratch) = Default::default();
-        Self { runtime, slot, adapter: None, model: model.clone(), limit, logits, scratch }
+        let (adapter, logits, scratch, disk, shared_prefix) = Default::default();
+        let model = model.clone();
+        Self { runtime, slot, adapter, model, limit, logits, scratch, disk, shared_prefix }
+    }
+
+    /// Has this context's generations use an [engine's kind of disk cache](crate::EngineOptions::disk_cache). Forks
+    /// do not.
+    #[doc(hidden)]
+    pub fn use_disk_cache(&mut self, folder: &Path, budget: u64) -> Result<()> {
+        self.disk = Some(ContextDisk::new(DiskCache::open(folder, budget, &self.model)?).into());
+        Ok(())
+    }
+
+    /// Says that other prompts will start with the first `len` tokens of those that are generated from now on. A model
+    /// with windows or recurrent layers then keeps a snapshot there.
+    #[doc(hidden)]
+    pub fn expect_shared_prefix(&mut self, len: usize) {
+        self.shared_prefix = len;
     }
 
     /// A second context with the same tokens. The two share their cache and pages, and copy a page only
@@ -199,7 +220,8 @@ impl Context {
     pub fn generate(&mut self, options: &GenerateOptions) -> Result<Generation<'_>> {
         let len = self.usage().recorded;
         let stream = Stream::choices(&self.model, options, len, self.limit, 1, 0)?.remove(0);
-        let job = Job::generate(self.slot, stream, &mut self.lock()?.cache);
+        let mut job = Job::generate(self.slot, stream, &mut self.lock()?.cache);
+        job.shared_prefix = self.shared_prefix.min(len);
         Ok(Generation { context: self, job, len })
     }
 
@@ -244,6 +266,31 @@ impl Context {
     /// be encoded anew.
     pub fn load(&mut self, path: impl AsRef<Path>) -> Result<Vec<Message>> {
         storage::load(path.as_ref(), &mut *self.lock()?, self.slot)
+    }
+
+    /// The messages that [`load`](Self::load) would return.
+    #[doc(hidden)]
+    pub fn saved_messages(path: &Path) -> Result<Vec<Message>> {
+        storage::messages(path)
+    }
+
+    /// Runs one step of a generation.
+    fn step(&mut self, job: &mut Job) -> Result<()> {
+        let mut runtime = lock(&self.runtime)?;
+        match self.disk.as_mut().and_then(|disk| disk.get_mut().ok()) {
+            Some(disk) => disk.step(&mut runtime, job),
+            None => runtime.step(std::slice::from_mut(job)),
+        }
+    }
+
+    /// Ends a generation, of which the first `len` tokens stay.
+    fn retire(&mut self, job: &Job, len: usize) {
+        let Ok(mut runtime) = lock(&self.runtime) else { return };
+        runtime.cache.rewind(self.slot, len);
+        runtime.retire(job);
+        if let Some(disk) = self.disk.as_mut().and_then(|disk| disk.get_mut().ok()) {
+            disk.finish(&mut runtime, job);
+        }
     }
 
     /// Checks that `tokens` can be appended, and returns the length before them.
@@ -329,13 +376,10 @@ impl Generation<'_> {
     /// once. Call it in a loop to show progress through a long prompt, or to give up on it.
     pub fn advance(&mut self) -> bool {
         let is_ready = |job: &Job| job.is_done() || job.has_token();
-        if !is_ready(&self.job) {
-            let step = |mut runtime: MutexGuard<Runtime>| {
-                runtime.step(std::slice::from_mut(&mut self.job))
-            };
-            if let Err(error) = self.context.lock().and_then(step) {
-                self.job.fail(error);
-            }
+        if !is_ready(&self.job)
+            && let Err(error) = self.context.step(&mut self.job)
+        {
+            self.job.fail(error);
         }
         is_ready(&self.job)
     }
@@ -362,9 +406,6 @@ impl Iterator for Generation<'_> {
 
 impl Drop for Generation<'_> {
     fn drop(&mut self) {
-        if let Ok(mut runtime) = self.context.lock() {
-            runtime.cache.rewind(self.context.slot, self.len);
-            runtime.retire(&self.job);
-        }
+        self.context.retire(&self.job, self.len);
     }
 }

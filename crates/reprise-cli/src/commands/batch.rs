@@ -9,7 +9,7 @@ use reprise::{Engine, EngineOptions};
 use reprise_formats::decode_text;
 use reprise_server::{Options, Tally};
 
-use crate::flags::{ModelFlags, Runtime, SamplingFlags, parse};
+use crate::flags::{DiskCache, ModelFlags, Runtime, SamplingFlags, parse};
 use crate::{output, progress};
 
 const MAX_BYTES: u64 = 1 << 30;
@@ -29,6 +29,8 @@ pub struct Batch {
     #[command(flatten)]
     runtime: Runtime,
     #[command(flatten)]
+    disk_cache: DiskCache,
+    #[command(flatten)]
     sampling: SamplingFlags,
 }
 
@@ -45,8 +47,10 @@ impl Batch {
         let earlier = tally.answered;
         if earlier < tally.total {
             let mut options = EngineOptions::default();
+            options.disk_cache = self.disk_cache.place()?;
             let model;
             (model, options.context) = self.runtime.load(&self.model)?;
+            options.disk_cache.take_if(|_| !model.info().generates && !self.disk_cache.is_given());
             let engine = Engine::new(&model, &options)?;
             let sampling = self.sampling.over(&model)?;
             let options = Options { name, sampling, ..Options::default() };

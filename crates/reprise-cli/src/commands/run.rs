@@ -6,17 +6,18 @@ use std::sync::atomic::AtomicBool;
 use std::time::{Duration, Instant};
 
 use anyhow::{Result, ensure};
-use reprise::{ChatRequest, Token, Tokenizer};
+use reprise::{Thinking, Token, Tokenizer};
 use reprise_surface::context::ContextRequest;
-use reprise_surface::options::{GuidanceOptions, LogprobOptions, StopOptions};
+use reprise_surface::options::{GuidanceOptions, LogprobOptions};
 use serde_json::{Value, json};
 
 use super::tokenize::piece;
-use crate::flags::{Flags, Form, Lora, ModelFlags, Runtime, SamplingFlags};
-use crate::input::Input;
-use crate::output;
+use crate::flags::{
+    AnswerFlags, DiskCache, Flags, Form, Lora, ModelFlags, Prompt, PromptFlags, Runtime,
+};
 use crate::picture::{self, Picture};
-use crate::turn::{Echo, Turn};
+use crate::turn::{self, Echo, Turn};
+use crate::{document, output};
 
 #[derive(clap::Args)]
 #[command(allow_negative_numbers = true)]
@@ -28,18 +29,18 @@ pub struct Run {
     #[command(flatten)]
     lora: Lora,
     #[command(flatten)]
-    prompt: Input,
+    prompt: PromptFlags,
     /// Show the model this PNG, JPEG, WebP, GIF or BMP file, or with `-` the one on stdin. May be repeated
     #[arg(long, value_name = "FILE", conflicts_with = "no_mmproj", help_heading = "Pictures")]
     image: Vec<PathBuf>,
     /// Continue the text as it is, without the chat template
-    #[arg(long, conflicts_with_all = ["chat_template", "image", "mmproj", "image_tokens"])]
+    #[arg(long, conflicts_with_all = ["chat_template", "image", "mmproj", "image_tokens", "Reasoning"])]
     raw: bool,
     /// Instructions that come before the prompt
     #[arg(long, value_name = "TEXT", conflicts_with = "raw")]
     system: Option<String>,
     /// Print one JSON object at the end: text, reasoning, token ids, finish reason, seed, usage and timings
-    #[arg(long)]
+    #[arg(long, conflicts_with = "hide_thinking")]
     json: bool,
     #[command(flatten)]
     logprobs: Flags<LogprobOptions>,
@@ -48,28 +49,29 @@ pub struct Run {
     #[command(flatten)]
     form: Form,
     #[command(flatten)]
-    stopping: Flags<StopOptions>,
-    #[command(flatten)]
     runtime: Runtime,
     #[command(flatten)]
-    sampling: SamplingFlags,
+    disk_cache: DiskCache,
+    #[command(flatten)]
+    answer: AnswerFlags,
 }
 
 impl Run {
     pub fn execute(mut self) -> Result<()> {
+        self.answer.reasoning.thinking()?;
         let (prompt, pictures) = read_question(self.prompt, &self.image)?;
         ensure!(
-            self.raw || !prompt.trim().is_empty() || !pictures.is_empty(),
+            self.raw || !prompt.message().trim().is_empty() || !pictures.is_empty(),
             "the prompt is empty; give it as an argument, with --file or through a pipe"
         );
         if !self.raw {
-            picture::warn_if_only_named(&prompt, &pictures, "give it with --image");
+            picture::warn_if_only_named(&prompt.question, &pictures, "give it with --image");
         }
         // A plain question leaves it open, so that a new model comes whole.
         self.runtime.vision.has_pictures = (self.raw || !pictures.is_empty()).then_some(!self.raw);
         let start = Instant::now();
-        let (model, mut context) = self.runtime.context(&self.model, &self.lora)?;
-        let load = start.elapsed();
+        let mut context = self.runtime.context(&self.model, &self.lora, &self.disk_cache)?;
+        let (model, load) = (context.model().clone(), start.elapsed());
 
         let tokenizer = model.tokenizer();
         ensure!(
@@ -77,18 +79,20 @@ impl Run {
             "the model has no chat template; add --raw or --chat-template, or use the model's instruct version"
         );
         pictures.iter().try_for_each(|picture| picture.check_seen_by(&model))?;
+        prompt.warn_if_stdin_is_ignored();
         let grammar = self.form.grammar();
+        let mut blank = self.answer.request(&model)?;
+        self.answer.reasoning.warn_if_in_vain(&model);
+        if grammar.is_some() && blank.thinking == Thinking::default() {
+            blank.thinking.enabled = Some(false);
+        }
+        blank.format = grammar.clone();
         let chat = |text: &str, pictures| {
-            let question = picture::question(text, pictures);
-            let mut chat = ChatRequest::new(super::messages(self.system.as_deref(), question));
-            // Stdout is to hold nothing but what was asked for.
-            chat.thinking.enabled = grammar.is_some().then_some(false);
-            chat.format = grammar.clone();
+            let (mut chat, question) = (blank.clone(), picture::question(text, pictures));
+            chat.messages.extend(super::messages(self.system.as_deref(), question));
             chat
         };
-        let mut options = model.options();
-        options.sampling = Some(self.sampling.for_answers(&model)?);
-        self.stopping.0.apply(&mut options);
+        let mut options = blank.options.clone();
         options.logprobs = self.logprobs.0.alternatives();
         let limit = context.limit();
         let encode_raw = |text: &str| reprise_surface::prompt::encode(&model, text, 0, limit);
@@ -100,16 +104,22 @@ impl Run {
         })?;
         let has_logprobs = options.logprobs.is_some();
         let request = if self.raw {
-            context.append(&encode_raw(&prompt)?)?;
+            context.append(&encode_raw(&prompt.raw())?)?;
             options.grammar = grammar;
             ContextRequest::Continue(Box::new(options))
         } else {
-            let mut chat = chat(&prompt, &pictures);
+            if !prompt.documents.is_empty() {
+                let asking = |question: &str| {
+                    chat(&document::message(&prompt.documents, question), &pictures)
+                };
+                context.expect_shared_prefix(turn::shared_start(&model, asking)?.len());
+            }
+            let mut chat = chat(&prompt.message(), &pictures);
             chat.options = options;
             ContextRequest::Chat(Box::new(chat))
         };
 
-        let echo = if self.json { Echo::Off } else { Echo::On };
+        let echo = if self.json { Echo::Off } else { self.answer.echo() };
         let turn = Turn::generate(&mut context, &request, &AtomicBool::new(false), echo)?;
         if self.json {
             let mut report = report(&turn, load);
@@ -120,24 +130,25 @@ impl Run {
             output::print_json(&report)?;
         } else {
             output::print("\n")?;
-            output::note(turn);
+            output::note(turn.statistics(self.disk_cache.is_unset()));
         }
         Ok(())
     }
 }
 
 /// The text and the pictures. Beside a picture, the text may be left out.
-fn read_question(text: Input, images: &[PathBuf]) -> Result<(String, Vec<Picture>)> {
+fn read_question(text: PromptFlags, images: &[PathBuf]) -> Result<(Prompt, Vec<Picture>)> {
     let is_stdin = |path: &PathBuf| path == Path::new("-");
     let piped = images.iter().filter(|path| is_stdin(path)).count();
     ensure!(
-        piped + usize::from(text.names_stdin()) <= 1,
+        piped + text.dashes() <= 1,
         "stdin holds only one picture or text; give the others as files or as an argument"
     );
     let read = |path| if is_stdin(path) { Picture::from_stdin() } else { Picture::open(path) };
     let pictures = images.iter().map(read).collect::<Result<Vec<_>>>()?;
     let has_text = text.is_given() || piped == 0 && !io::stdin().is_terminal();
-    let text = if has_text || pictures.is_empty() { text.read()? } else { String::new() };
+    let mut text = if has_text || pictures.is_empty() { text.read()? } else { Prompt::default() };
+    text.leaves_stdin &= piped == 0;
     Ok((text, pictures))
 }
 
@@ -149,7 +160,11 @@ fn report(turn: &Turn, load: Duration) -> Value {
         "tokens": choice.ids,
         "finish_reason": choice.finish_reason(),
         "seed": turn.answer.seed,
-        "usage": { "prompt_tokens": meter.prompt, "completion_tokens": meter.generated },
+        "usage": {
+            "prompt_tokens": meter.prompt,
+            "cached_tokens": meter.cached,
+            "completion_tokens": meter.generated,
+        },
         "timings": {
             "load_seconds": load.as_secs_f64(),
             "prefill_seconds": meter.prompt_time.as_secs_f64(),

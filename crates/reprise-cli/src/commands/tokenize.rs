@@ -6,8 +6,7 @@ use anyhow::Result;
 use reprise::{Model, Tokenizer};
 use serde_json::{Value, json};
 
-use crate::flags::Template;
-use crate::input::Input;
+use crate::flags::{PromptFlags, Template};
 use crate::{output, progress};
 
 #[derive(clap::Args)]
@@ -17,7 +16,7 @@ pub struct Tokenize {
     /// A hub id (owner/repo) or URL, a folder or a .gguf file. A suffix like :Q4_K_M picks or makes that quantisation
     model: PathBuf,
     #[command(flatten)]
-    text: Input,
+    text: PromptFlags,
     /// Put the text in the chat template as the user's message, as `run` does
     #[arg(long)]
     chat: bool,
@@ -33,13 +32,14 @@ pub struct Tokenize {
 
 impl Tokenize {
     pub fn execute(self) -> Result<()> {
-        let text = self.text.read()?;
+        let prompt = self.text.read()?;
         let loader = Model::loader(&self.model).on_progress(progress::files());
         let tokenizer = self.template.apply(loader).load_tokenizer()?;
         let ids = match self.chat {
-            true => super::encode_question(&tokenizer, self.system.as_deref(), &text)?,
-            false => tokenizer.encode(&text)?,
+            true => super::encode_question(&tokenizer, self.system.as_deref(), &prompt.message())?,
+            false => tokenizer.encode(&prompt.raw())?,
         };
+        prompt.warn_if_stdin_is_ignored();
         if self.json {
             let pieces: Vec<_> = ids.iter().map(|&id| piece(&tokenizer, id)).collect();
             output::print_json(&json!({ "count": ids.len(), "tokens": ids, "pieces": pieces }))?;

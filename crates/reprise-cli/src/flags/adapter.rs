@@ -28,7 +28,7 @@ impl Adapter {
     }
 }
 
-#[derive(clap::Args)]
+#[derive(Clone, clap::Args)]
 pub struct Lora {
     /// Answer with this LoRA adapter: a PEFT folder, a hub id or a .gguf file
     #[arg(long, value_name = "ADAPTER", value_parser = Adapter::sole, help_heading = None)]

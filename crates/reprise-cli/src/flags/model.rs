@@ -6,11 +6,12 @@ use reprise::{Context, ContextOptions, Device, KvType, Loader, Model, Result, Sp
 use reprise_surface::options::OptionValue;
 
 use super::adapter::{Adapter, Lora};
+use super::disk::DiskCache;
 use super::parse::{self, MAX_TOKENS};
 use super::vision::Vision;
 use crate::progress;
 
-#[derive(clap::Args)]
+#[derive(Clone, clap::Args)]
 pub struct Threads {
     /// Threads that compute [default: one for each physical core; on Linux, each performance core]
     #[arg(short, long, value_name = "N", value_parser = parse::count(1..=1024))]
@@ -30,16 +31,16 @@ impl Threads {
 }
 
 // The group lets `info` do without them all.
-#[derive(clap::Args)]
+#[derive(Clone, clap::Args)]
 #[group(args = ["model", "threads", "device", "kv"])]
 pub struct ModelFlags {
     /// A hub id (owner/repo) or URL, a name in Ollama's store, a folder or a .gguf file. A suffix like :Q4_K_M picks or makes that quantisation
     pub model: PathBuf,
     #[command(flatten)]
-    hardware: Hardware,
+    pub hardware: Hardware,
 }
 
-#[derive(clap::Args)]
+#[derive(Clone, clap::Args)]
 pub struct Hardware {
     #[command(flatten)]
     pub threads: Threads,
@@ -79,7 +80,7 @@ impl Hardware {
     }
 }
 
-#[derive(clap::Args)]
+#[derive(Clone, clap::Args)]
 #[command(next_help_heading = "Resources")]
 pub struct Limits {
     /// The most tokens in a prompt and its answer [default: the model's limit, or what the cache holds]
@@ -104,7 +105,7 @@ impl Limits {
     }
 }
 
-#[derive(clap::Args)]
+#[derive(Clone, clap::Args)]
 pub struct Template {
     /// Use the Jinja template in this file in place of the model's chat template
     #[arg(long, value_name = "FILE", value_parser = parse::source_file(), help_heading = None)]
@@ -121,7 +122,7 @@ impl Template {
 }
 
 /// The template, the limits, speculation and pictures.
-#[derive(clap::Args)]
+#[derive(Clone, clap::Args)]
 #[command(next_help_heading = "Resources")]
 pub struct Runtime {
     #[command(flatten)]
@@ -144,14 +145,34 @@ impl Runtime {
     }
 
     /// Loads a model, and gives it an empty context that answers with the adapter, if there is one.
-    pub fn context(&self, flags: &ModelFlags, Lora { lora }: &Lora) -> Result<(Model, Context)> {
+    pub fn context(
+        &self,
+        flags: &ModelFlags,
+        Lora { lora }: &Lora,
+        disk_cache: &DiskCache,
+    ) -> anyhow::Result<Context> {
+        let disk_cache = disk_cache.place()?;
         let (model, limits) =
             self.open(&flags.hardware, &flags.model, lora.as_slice(), Loader::load)?;
         let mut context = Context::new(&model, &limits)?;
         if let Some(adapter) = lora {
             context.set_adapter(Some(&adapter.name))?;
         }
-        Ok((model, context))
+        if let Some((folder, budget)) = disk_cache {
+            context.use_disk_cache(&folder, budget)?;
+        }
+        Ok(context)
+    }
+
+    /// Takes back the flags that suit only one model, and gives the names of those that were set.
+    pub fn clear_own_flags(&mut self) -> Vec<&'static str> {
+        let flags = [
+            ("--chat-template", self.template.chat_template.take().is_some()),
+            ("--draft", self.draft.take().is_some()),
+            ("--mmproj", self.vision.encoder.mmproj.take().is_some()),
+        ];
+        self.vision.is_cap_shared = true;
+        flags.into_iter().filter_map(|(name, was_set)| was_set.then_some(name)).collect()
     }
 
     /// Has `finish` load the model and its draft.

@@ -22,7 +22,7 @@ impl SamplingFlags {
     }
 
     /// The same, as the settings of this command's own answers.
-    pub fn for_answers(self, model: &Model) -> Result<Sampling> {
+    pub fn for_answers(&self, model: &Model) -> Result<Sampling> {
         self.checked(self.0.over(model.sampling()), model)
     }
 

@@ -6,7 +6,7 @@ use reprise::{Error, Loader, Model, Result};
 
 use super::parse::{self, MAX_TOKENS};
 
-#[derive(clap::Args)]
+#[derive(Clone, clap::Args)]
 pub struct Encoder {
     /// The GGUF file with the model's vision encoder [default: its own, or the mmproj file beside it]
     #[arg(long, value_name = "FILE", value_parser = parse::existing_file(), help_heading = "Pictures")]
@@ -26,7 +26,7 @@ impl Encoder {
     }
 }
 
-#[derive(clap::Args)]
+#[derive(Clone, clap::Args)]
 pub struct Vision {
     #[command(flatten)]
     pub encoder: Encoder,

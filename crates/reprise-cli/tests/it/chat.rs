@@ -4,14 +4,14 @@ use reprise::{Message, Model};
 
 use crate::support::{MODEL, Outcome, Sandbox, utf16};
 
-const CHAT: &str = "chat MODEL --seed 3 -n 12 --ignore-eos --state chat";
+pub const CHAT: &str = "chat MODEL --seed 3 -n 12 --ignore-eos --state chat";
 
-fn saved(sandbox: &Sandbox) -> Vec<Message> {
+pub fn saved(sandbox: &Sandbox) -> Vec<Message> {
     Model::load(MODEL).unwrap().context().unwrap().load(sandbox.path("chat")).unwrap()
 }
 
 /// The messages that a new chat ends with.
-fn after(input: impl AsRef<[u8]>) -> Vec<Message> {
+pub fn after(input: impl AsRef<[u8]>) -> Vec<Message> {
     let sandbox = Sandbox::new();
     sandbox.pipe(CHAT, input).ok();
     saved(&sandbox)

@@ -3,7 +3,10 @@
 mod arguments;
 mod batch;
 mod chat;
+mod chat_commands;
 mod device;
+mod disk_cache;
+mod documents;
 mod embed;
 mod forms;
 mod housekeeping;

@@ -110,3 +110,46 @@ fn a_chat_that_was_saved_with_its_markup_goes_on() {
     let contents: Vec<_> = messages.iter().map(Message::content).collect();
     assert_eq!(contents, ["one", &THINK.pieces.concat(), "two", "Yes."]);
 }
+
+#[test]
+fn reasoning_is_switched_capped_and_hidden() {
+    let sandbox = speaking(&THINK);
+    let plain = |flags: &str| sandbox.run(&format!("run . hi {SCRIPT} {flags}")).ok();
+    let hidden = plain("--hide-thinking");
+    assert!(hidden.stdout == "Yes.\n" && hidden.stderr.starts_with("[prompt: "), "{hidden:?}");
+
+    // This model would reason for ever, in a template that has a switch.
+    let template = "{% for m in messages %}{{ m.content }}{% endfor %}\
+        {% if enable_thinking is false %}<think></think>{% else %}<think>{% endif %}";
+    fs::write(sandbox.path("switch"), template).unwrap();
+    let endless = "--chat-template switch --logit-bias 67=99 -n 20";
+    let reasoning = |flags: &str| {
+        sandbox.run(&format!("run . hi {endless} --json {flags}")).json()["reasoning"].clone()
+    };
+    assert_eq!(reasoning("--thinking on"), "a".repeat(20));
+    assert_eq!(reasoning("--thinking-budget 3"), "aaa");
+    assert_eq!(reasoning("--regex b --thinking-budget 3"), "aaa");
+    for off in ["--thinking off", "--think=false", "--reasoning-effort none", "--regex b"] {
+        assert_eq!(reasoning(off), "", "{off}");
+    }
+
+    let input = "a\n/set nothink\nb\n/set think\n/set thinking-budget 2\n/set hide-thinking\nc\n";
+    let outcome =
+        sandbox.pipe(&format!("chat . {endless} --thinking-budget 5 --state chat"), input).ok();
+    assert!(
+        outcome.stderr.starts_with("aaaaa\n") && !outcome.stderr.contains("\naa\n"),
+        "{outcome:?}"
+    );
+    let messages = Model::load(sandbox.path(""))
+        .unwrap()
+        .context()
+        .unwrap()
+        .load(sandbox.path("chat"))
+        .unwrap();
+    let kept = [1, 3, 5].map(|index| messages[index].field("reasoning_content").cloned());
+    assert_eq!(kept, [Some(json!("aaaaa")), None, Some(json!("aa"))]);
+
+    assert!(
+        sandbox.run("run MODEL hi -n 1 --thinking on").ok().stderr.contains("has no reasoning")
+    );
+}

@@ -26,7 +26,10 @@ impl Sandbox {
         command.current_dir(&self.0).env("REPRISE_HOME", self.path("home"));
         command.env("HF_HUB_CACHE", self.path("hub")).env("HF_HUB_OFFLINE", "1");
         command.env("OLLAMA_MODELS", self.path("ollama"));
-        command.env_remove("REPRISE_API_KEY").env_remove("REPRISE_DEVICE");
+        command
+            .env_remove("REPRISE_API_KEY")
+            .env_remove("REPRISE_DEVICE")
+            .env_remove("REPRISE_DISK_CACHE");
         // Without it, Mesa's drivers write to stderr.
         command.env("XDG_RUNTIME_DIR", self.0.path());
         command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped());
@@ -34,7 +37,7 @@ impl Sandbox {
     }
 
     pub fn run(&self, line: &str) -> Outcome {
-        self.pipe(line, "")
+        Outcome::of(self.command(line).stdin(Stdio::null()).spawn().unwrap())
     }
 
     pub fn pipe(&self, line: &str, stdin: impl AsRef<[u8]>) -> Outcome {

@@ -38,12 +38,10 @@ use crate::cache::Span;
 use crate::error::DeviceError;
 use crate::options::EncoderLimits;
 use crate::runtime::Runtime;
-use crate::storage::DiskCache;
+use crate::storage::{DISK_PAUSE, DiskCache};
 use crate::{ContextOptions, Error, GenerateOptions, Model, Result};
 
 const MAX_CHOICES: usize = 64;
-/// How long an engine with nothing to compute leaves the disk cache's threads to get on.
-const DISK_PAUSE: Duration = Duration::from_millis(1);
 
 /// Options for an [`Engine`].
 #[derive(Clone, Debug, Default)]

@@ -19,7 +19,7 @@ impl Runtime {
             }
             for slot in [job.slot].into_iter().chain(job.negative_slot()) {
                 let need = job.need();
-                let divergence = cache.reuse(slot, need);
+                let divergence = cache.reuse(slot, need).max(job.shared_prefix);
                 let is_decode = job.is_decode(need.pending(&cache[slot]));
                 let entry = Entry::new(slot, index, need, &cache[slot]);
                 schedule.entries.push(Entry { is_decode, divergence, ..entry });

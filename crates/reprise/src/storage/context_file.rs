@@ -47,15 +47,25 @@ pub fn save(path: &Path, runtime: &mut Runtime, slot: Slot, messages: &[Message]
     })
 }
 
+/// A file's messages, without reading its state.
+pub fn messages(path: &Path) -> Result<Vec<Message>> {
+    open(path).map(|(_, _, messages)| messages).map_err(|cause| unreadable(path, &cause))
+}
+
+fn open(path: &Path) -> io::Result<(Reader, Head, Vec<Message>)> {
+    let (mut reader, head) = Reader::open(path)?;
+    let messages = serde_json::from_slice(&reader.section()?)?;
+    Ok((reader, head, messages))
+}
+
+fn unreadable(path: &Path, cause: &io::Error) -> Error {
+    failure(path, format!("cannot be loaded: {cause}; name another file"))
+}
+
 pub fn load(path: &Path, runtime: &mut Runtime, slot: Slot) -> Result<Vec<Message>> {
-    let open = || -> io::Result<_> {
-        let (mut reader, head) = Reader::open(path)?;
-        let messages: Vec<Message> = serde_json::from_slice(&reader.section()?)?;
-        let tiles = head.has_pictures.then(|| pictures::read(&mut reader, head.tokens.len()));
-        Ok((tiles.transpose()?.unwrap_or_default(), reader, head, messages))
-    };
-    let (tiles, mut reader, head, messages) = open()
-        .map_err(|cause| failure(path, format!("cannot be loaded: {cause}; name another file")))?;
+    let (mut reader, head, messages) = open(path).map_err(|cause| unreadable(path, &cause))?;
+    let tiles = head.has_pictures.then(|| pictures::read(&mut reader, head.tokens.len()));
+    let tiles = tiles.transpose().map_err(|cause| unreadable(path, &cause))?.unwrap_or_default();
 
     let fits = if head.vocabulary == runtime.model().vocabulary_digest() {
         Error::check_tokens(&head.tokens, runtime.model().info().vocab_size)

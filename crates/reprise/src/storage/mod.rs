@@ -1,4 +1,4 @@
-//! Sequences on disk: saved contexts, and the engine's disk cache. Whatever cannot be trusted is left out, and
+//! Sequences on disk: saved contexts, and the disk cache. Whatever cannot be trusted is left out, and
 //! so computed again.
 
 mod context_file;
@@ -9,8 +9,8 @@ mod record;
 
 use std::path::Path;
 
-pub use self::context_file::{load, save};
-pub use self::disk_cache::{DiskCache, Restore};
+pub use self::context_file::{load, messages, save};
+pub use self::disk_cache::{ContextDisk, DiskCache, PAUSE as DISK_PAUSE, Restore};
 use crate::Error;
 
 fn failure(path: &Path, problem: String) -> Error {

@@ -3,17 +3,16 @@
 //! A table is turned into arguments and parsed as they are, so a key takes just the values that its flag does.
 
 use std::collections::HashSet;
-use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
-use clap::parser::ValueSource;
-use clap::{Arg, ArgMatches, Args, Command, FromArgMatches};
+use clap::{Arg, Args, Command, FromArgMatches};
 use toml::{Table, Value};
 
 use super::source::Settings;
 use crate::flags::flag_name;
+use crate::flags::given::{Given, is_switch, word};
 use crate::input;
 
 /// A model to offer.
@@ -24,57 +23,7 @@ pub struct Entry {
     pub settings: Arc<Settings>,
 }
 
-/// The arguments of the command line, which hold for every model whose table does not say otherwise.
-pub struct Given(ArgMatches);
-
-impl Args for Given {
-    fn augment_args(command: Command) -> Command {
-        command
-    }
-
-    fn augment_args_for_update(command: Command) -> Command {
-        command
-    }
-}
-
-impl FromArgMatches for Given {
-    fn from_arg_matches(matches: &ArgMatches) -> Result<Self, clap::Error> {
-        Ok(Self(matches.clone()))
-    }
-
-    fn update_from_arg_matches(&mut self, matches: &ArgMatches) -> Result<(), clap::Error> {
-        self.0 = matches.clone();
-        Ok(())
-    }
-}
-
-impl Given {
-    fn words(&self, flag: &Arg) -> Vec<OsString> {
-        let id = flag.get_id().as_str();
-        let is_given = self.0.value_source(id) == Some(ValueSource::CommandLine);
-        self.0
-            .get_raw(id)
-            .filter(|_| is_given)
-            .into_iter()
-            .flatten()
-            .map(|value| word(flag, value))
-            .collect()
-    }
-}
-
-fn is_switch(flag: &Arg) -> bool {
-    flag.get_num_args().is_some_and(|count| !count.takes_values())
-}
-
-/// The argument that gives `flag` this value.
-fn word(flag: &Arg, value: impl Into<OsString>) -> OsString {
-    let mut word = OsString::from(format!("--{}", flag.get_long().unwrap_or_default()));
-    if !is_switch(flag) {
-        word.extend(["=".into(), value.into()]);
-    }
-    word
-}
-
+/// What is `given` holds for every model whose table does not say otherwise.
 pub fn read(path: &Path, given: &Given) -> Result<Vec<Entry>> {
     let text = input::read_file(path)?.replace("\r\n", "\n");
     let folder = path.parent().unwrap_or(path);

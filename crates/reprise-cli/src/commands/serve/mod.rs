@@ -13,10 +13,11 @@ use anyhow::{Result, anyhow, bail, ensure};
 use clap::builder::NonEmptyStringValueParser;
 use reprise_server::{Models, Offer, Options};
 
-use self::config::{Entry, Given};
+use self::config::Entry;
 use self::library::LocalLibrary;
 use self::source::{Resources, Settings};
-use crate::flags::{Access, parse};
+use crate::flags::given::Given;
+use crate::flags::{Access, DiskCache, parse};
 
 /// The default budget is this share of the memory at hand. The rest is for requests and for other programs.
 const BUDGET_SHARE: f64 = 0.8;
@@ -24,7 +25,6 @@ const BUDGET_SHARE: f64 = 0.8;
 #[derive(clap::Args)]
 #[command(allow_negative_numbers = true)]
 pub struct Serve {
-    // This comes first, to see the flags before the other fields take them.
     #[command(flatten)]
     given: Given,
     /// Hub ids, Ollama's names, folders or .gguf files. One is loaded at once, and answers to any name. Several load on
@@ -46,15 +46,14 @@ pub struct Serve {
     /// The memory that models share, such as 12G [default: 80% of the memory at hand; for one MODEL, no limit of its own]
     #[arg(long, value_name = "SIZE", value_parser = parse::size)]
     memory: Option<u64>,
-    /// Keep prefixes across restarts and unloads in REPRISE_HOME/kv, up to this size for all models together
-    #[arg(long, value_name = "SIZE", value_parser = parse::size)]
-    disk_cache: Option<u64>,
     /// How long running requests may go on after SIGTERM or SIGINT
     #[arg(long, value_name = "SECONDS", default_value_t = Options::default().drain_time.as_secs())]
     drain_time: u64,
     /// Also log each request's arrival, and the polls of health, metrics and lists. RUST_LOG sets other levels
     #[arg(short, long)]
     pub verbose: bool,
+    #[command(flatten)]
+    disk_cache: DiskCache,
     #[command(flatten)]
     settings: Settings,
     #[command(flatten)]
@@ -102,12 +101,14 @@ impl Serve {
                 "{flag} needs exactly one MODEL; for several, put it in a --config file"
             );
         }
-        let disk_cache =
-            self.disk_cache.map(|size| anyhow::Ok((reprise_hub::home::create()?.join("kv"), size)));
         let usual_budget = || (reprise::memory_at_hand() as f64 * BUDGET_SHARE) as u64;
         let budget = self.memory.or_else(|| (!is_one).then(usual_budget));
-        let resources =
-            Resources { budget, disk_cache: disk_cache.transpose()?, is_shared: !is_one };
+        let resources = Resources {
+            budget,
+            disk_cache: self.disk_cache.place()?,
+            needs_disk_cache: is_one && self.disk_cache.is_given(),
+            is_shared: !is_one,
+        };
 
         let settings = Arc::new(self.settings);
         let entry = |model: &PathBuf| Entry {

@@ -48,6 +48,8 @@ fn keep_alive(text: &str) -> Result<Duration, &'static str> {
 pub struct Resources {
     pub budget: Option<u64>,
     pub disk_cache: Option<(PathBuf, u64)>,
+    /// Whether it is a mistake if a model has no use for the disk cache.
+    pub needs_disk_cache: bool,
     /// Whether the flags are for several models, of which some may have no use for them.
     pub is_shared: bool,
 }
@@ -135,7 +137,7 @@ impl Configured {
         let mut options = EngineOptions::default();
         options.context = limits;
         share.inspect(|share| share.apply(&mut options.context));
-        let has_use_for_disk = model.info().generates || !self.resources.is_shared;
+        let has_use_for_disk = model.info().generates || self.resources.needs_disk_cache;
         options.disk_cache = self.resources.disk_cache.clone().filter(|_| has_use_for_disk);
         let defaults = self.defaults(&model)?;
         Ok(Loaded::new(

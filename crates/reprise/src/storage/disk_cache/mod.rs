@@ -5,6 +5,7 @@
 //! threads read, write and delete the files.
 
 mod folder;
+mod for_context;
 mod index;
 mod restore;
 mod save;
@@ -16,11 +17,13 @@ use std::path::Path;
 use std::sync::Arc;
 use std::sync::mpsc::{self, Sender};
 use std::thread::JoinHandle;
+use std::time::Duration;
 
 use arrayvec::ArrayVec;
 use reprise_backend::PAGE_TOKENS;
 
 use self::folder::{Folder, NewFile};
+pub use self::for_context::ContextDisk;
 pub use self::restore::Restore;
 use self::save::Unsaved;
 use super::pages::Layout;
@@ -30,6 +33,8 @@ use crate::{Error, Model, Result};
 /// The bytes that are copied out or in between two steps, and that may wait for the other thread.
 /// Unit tests take two of their small pages, so that a sequence needs several slices.
 const SLICE_BYTES: u64 = if cfg!(test) { 16 << 10 } else { 32 << 20 };
+/// How long a caller with nothing to compute leaves the other threads to get on.
+pub const PAUSE: Duration = Duration::from_millis(1);
 /// More than a file's head and checksums take.
 const FILE_OVERHEAD: usize = 256;
 

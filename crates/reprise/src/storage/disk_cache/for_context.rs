@@ -1,0 +1,73 @@
+//! The disk cache of a context. No other request has to be kept moving, so the caller's thread waits for the files.
+
+use std::slice;
+
+use super::{DiskCache, PAUSE, Restore};
+use crate::Result;
+use crate::runtime::{Job, Runtime};
+
+pub struct ContextDisk {
+    disk: DiskCache,
+    phase: Phase,
+}
+
+/// How far the context's generation has come.
+enum Phase {
+    Idle,
+    Restoring(Restore),
+    Prefill { reused: usize },
+    Decode,
+}
+
+impl ContextDisk {
+    pub fn new(disk: DiskCache) -> Self {
+        Self { disk, phase: Phase::Idle }
+    }
+
+    /// Takes the place of a step: reads some of the prompt back, or else runs the step and saves some of its work.
+    pub fn step(&mut self, runtime: &mut Runtime, job: &mut Job) -> Result<()> {
+        if let Phase::Idle = self.phase {
+            let cache = &mut runtime.cache;
+            let copy = cache.open_input(cache[job.slot].partition(), &cache[job.slot].input());
+            self.phase = Phase::Restoring(Restore::new(copy));
+        }
+        if let Phase::Restoring(restore) = &mut self.phase {
+            if restore.advance(&self.disk, runtime, false) {
+                self.leave_phase(runtime);
+                runtime.cache.reuse(job.slot, job.need());
+                self.phase = Phase::Prefill { reused: runtime.cache[job.slot].processed() };
+            } else {
+                std::thread::sleep(PAUSE);
+            }
+            return Ok(());
+        }
+        runtime.step(slice::from_mut(job))?;
+        if let Phase::Prefill { reused } = self.phase
+            && job.has_token()
+        {
+            self.disk.remember(&mut runtime.cache, job.slot, reused.max(job.shared_prefix));
+            self.phase = Phase::Decode;
+        }
+        self.disk.save_some(runtime);
+        Ok(())
+    }
+
+    /// Hands the writer all that a generation has computed, however it has ended.
+    pub fn finish(&mut self, runtime: &mut Runtime, job: &Job) {
+        if let Phase::Prefill { .. } | Phase::Decode = self.phase {
+            self.disk.remember(&mut runtime.cache, job.slot, job.shared_prefix);
+        }
+        self.leave_phase(runtime);
+        self.disk.save_some(runtime);
+        while self.disk.has_unsaved() {
+            std::thread::sleep(PAUSE);
+            self.disk.save_some(runtime);
+        }
+    }
+
+    fn leave_phase(&mut self, runtime: &mut Runtime) {
+        if let Phase::Restoring(restore) = std::mem::replace(&mut self.phase, Phase::Idle) {
+            restore.close(&mut runtime.cache);
+        }
+    }
+}

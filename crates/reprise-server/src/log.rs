@@ -11,6 +11,7 @@ use axum::response::Response;
 
 use crate::metrics::Outcome;
 use crate::models::Named;
+use crate::page;
 
 const METHODS: [&str; 7] = ["DELETE", "GET", "HEAD", "OPTIONS", "PATCH", "POST", "PUT"];
 
@@ -124,8 +125,8 @@ impl Record {
 impl Drop for Record {
     fn drop(&mut self) {
         let Some((method, route)) = &self.route else { return };
-        // Probes and apps poll these all day.
-        let is_poll = ["GET", "HEAD", "OPTIONS"].contains(method)
+        // Probes and apps poll these all day, and the page has each answer rendered many times.
+        let is_poll = (["GET", "HEAD", "OPTIONS"].contains(method) || route == page::RENDER)
             && self.facts().status.is_some_and(|status| status.is_success());
         if is_poll {
             tracing::debug!("{method} {route} {}", self.line());

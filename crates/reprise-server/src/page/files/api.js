@@ -1,58 +1,80 @@
 // The server, as the page sees it.
 
-const dialog = document.querySelector("#key");
+import { find, showDialog } from "./dom.js";
+import { Failure, refusal } from "./failure.js";
+
+const RENDER_PATIENCE = 10_000;
+/** The open question for a key, which all requests wait for. */
+let asking;
 
 /** Resolves to whether the user gave a key. */
-function askForKey() {
-  const input = dialog.querySelector("input");
-  dialog.querySelector(".error").hidden = !sessionStorage.getItem("key");
-  dialog.returnValue = input.value = "";
-  dialog.showModal();
-  return new Promise((resolve) => {
-    const close = () => {
-      if (dialog.returnValue) sessionStorage.setItem("key", input.value.trim());
-      resolve(Boolean(dialog.returnValue));
-    };
-    dialog.addEventListener("close", close, { once: true });
-  });
+async function askForKey() {
+  const input = find("#key input");
+  find("#key .error").hidden = !sessionStorage.getItem("key");
+  input.value = "";
+  const isGiven = Boolean(await showDialog(find("#key")));
+  if (isGiven) sessionStorage.setItem("key", input.value.trim());
+  asking = null;
+  return isGiven;
 }
 
-async function call(path, options = {}) {
+/** A request that the user is not waiting for `isQuiet`, and asks for no key. */
+async function call(path, { body, signal, isQuiet }) {
   for (;;) {
     const key = sessionStorage.getItem("key");
     const headers = { "Content-Type": "application/json", ...(key && { Authorization: `Bearer ${key}` }) };
-    const response = await fetch(path, { ...options, headers }).catch(() => {
-      throw new Error("The server cannot be reached. Check that it is running.");
+    const request = { method: body ? "POST" : "GET", body: JSON.stringify(body), headers, signal };
+    const response = await fetch(path, request).catch(() => {
+      throw new Failure("The server cannot be reached. Check that it is running.");
     });
     if (response.ok) return response;
-    if (response.status === 401 && (await askForKey())) continue;
-    const body = await response.json().catch(() => null);
-    throw new Error(body?.error?.message ?? `The server answered with status ${response.status}.`);
+    if (response.status === 401 && !isQuiet) {
+      asking ??= askForKey();
+      if (await asking) continue;
+    }
+    const reply = await response.json().catch(() => null);
+    throw refusal(response.status, reply?.error);
   }
 }
 
-export async function modelName() {
-  const { data } = await (await call("v1/models")).json();
-  if (!data.length) throw new Error("The server has no model yet. Get one with reprise pull.");
-  return (data.find((model) => model.task === "chat") ?? data[0]).id;
+const lost = () => new Failure("The connection was lost before the answer ended.");
+
+async function callForJson(path, options) {
+  return (await call(path, options)).json().catch(() => Promise.reject(lost()));
+}
+
+/** The models that chat. One that cannot be loaded has no task, and is kept so that asking it shows why. */
+export async function listModels(options) {
+  const { data } = await callForJson("v1/models", options);
+  return [...data.filter(({ task }) => task === "chat"), ...data.filter(({ task }) => !task)];
+}
+
+/** Resolves to a chat's tokens, and to the most that fit. */
+export async function measure(request, signal) {
+  const { count, max_model_len: limit } = await callForJson("tokenize", { body: request, signal });
+  return { tokens: count, limit };
+}
+
+export function render(text) {
+  return callForJson("page/render", { body: { text }, signal: AbortSignal.timeout(RENDER_PATIENCE), isQuiet: true });
 }
 
 /** Yields the chunks of an answer. */
 export async function* complete(request, signal) {
-  const body = JSON.stringify({ ...request, stream: true, stream_options: { include_usage: true } });
-  const response = await call("v1/chat/completions", { method: "POST", body, signal });
+  const body = { ...request, stream: true, stream_options: { include_usage: true } };
+  const response = await call("v1/chat/completions", { body, signal });
   const reader = response.body.pipeThrough(new TextDecoderStream()).getReader();
   let rest = "";
   for (;;) {
     const { value, done } = await reader.read().catch(() => ({ done: true }));
-    if (done) throw new Error("The connection was lost before the answer ended.");
+    if (done) throw lost();
     const lines = (rest + value).split("\n");
     rest = lines.pop();
     for (const line of lines.filter((line) => line.startsWith("data:"))) {
       const data = line.slice("data:".length).trim();
       if (data === "[DONE]") return;
       const chunk = JSON.parse(data);
-      if (chunk.error) throw new Error(chunk.error.message);
+      if (chunk.error) throw refusal(chunk.error.type === "server_error" ? 500 : 400, chunk.error);
       yield chunk;
     }
   }

@@ -1,81 +1,136 @@
-// The conversation. It lives in this tab alone.
+// The page's start: which chat is open, and how the parts hear of each other's changes.
 
-import { complete, modelName } from "./api.js";
-import { Turn, submitOnEnter } from "./turn.js";
+import { answer } from "./answering.js";
+import { Composer } from "./composer.js";
+import { Conversation, ROOT } from "./conversation.js";
+import { find, notify } from "./dom.js";
+import { draftOf } from "./drafts.js";
+import { modelEvents, onPick, refreshModels, showModelOf } from "./models.js";
+import { editSettings, hasOwnSettings } from "./settings.js";
+import { markOpenChat, startSidebar } from "./sidebar.js";
+import { listen } from "./tabs.js";
+import { Transcript } from "./transcript.js";
 
-const find = (selector) => document.querySelector(selector);
-const input = find("#composer textarea");
-const turns = [];
-let model;
-/** Stops the answer that is under way, if there is one. */
-let running;
+/** How often a visible tab asks which models the server has, in milliseconds. */
+const POLL_INTERVAL = 5000;
 
-async function findModel() {
-  model ??= await modelName();
-  find("#model").textContent = model;
-  return model;
+const transcript = new Transcript();
+const composer = new Composer({ send, stop: () => current.running?.stop() });
+/** The open chat, and those whose answers go on behind it, by their ids. */
+const held = new Map();
+let current;
+/** Resolves to whether the open chat could be read. */
+let loading;
+
+function show() {
+  transcript.show(current);
+  composer.showRunning(Boolean(current.running));
+  showModelOf(current);
+  find("#open-settings").classList.toggle("changed", hasOwnSettings(current.settings));
+  find("#welcome").hidden = !current.isNew;
 }
 
-/** Keeps the end in view through a change, unless the reader has scrolled away from it. */
-function following(change) {
-  const main = find("main");
-  const isAtEnd = main.scrollHeight - main.scrollTop - main.clientHeight < 40;
-  change();
-  if (isAtEnd) main.scrollTop = main.scrollHeight;
-}
+/** Without an id it opens a new chat. */
+async function open(id) {
+  const isHeld = held.has(id);
+  const chat = held.get(id) ?? new Conversation(id);
+  current = chat;
+  const draft = draftOf(chat);
+  for (const other of held.values()) if (!other.running) held.delete(other.id);
+  held.set(chat.id, chat);
+  chat.onchange = (message) => {
+    if (chat !== current) return;
+    if (message && message === chat.running?.reply) transcript.grow(message);
+    else show();
+  };
+  const showDraft = () => {
+    if (chat.isNew) chat.settings = { ...draft.settings };
+    composer.show(draft);
+    show();
+  };
+  showDraft();
+  markOpenChat(id);
+  composer.focus();
 
-function setRunning(controller) {
-  running = controller;
-  if (document.activeElement === find("#stop")) input.focus();
-  find("#send").hidden = Boolean(running);
-  find("#stop").hidden = !running;
-}
-
-function keepTurns(count) {
-  running?.abort();
-  turns.splice(count).forEach((turn) => turn.node.remove());
-  find("#announcer").textContent = "";
-  input.focus();
-}
-
-/** Asks a question after the first `count` turns, in place of the rest. */
-async function ask(count, question) {
-  const isRepeat = turns[count]?.question === question;
-  keepTurns(count);
-  const messages = [...turns.flatMap((turn) => turn.messages), { role: "user", content: question }];
-  const turn = new Turn(question, (question) => ask(count, question));
-  turns.push(turn);
-  find("#turns").append(turn.node);
-  find("main").scrollTop = find("main").scrollHeight;
-
-  const controller = new AbortController();
-  setRunning(controller);
-  let frame, error;
-  try {
-    // Seed -1 draws a new one, so that a second try differs on a server with a fixed seed too.
-    const request = { model: await findModel(), messages, seed: isRepeat ? -1 : undefined };
-    for await (const chunk of complete(request, controller.signal)) {
-      turn.take(chunk);
-      cancelAnimationFrame(frame);
-      frame = requestAnimationFrame(() => following(() => turn.draw()));
-    }
-  } catch (cause) {
-    error = cause;
+  loading = chat.isNew || isHeld || chat.load();
+  const exists = await loading;
+  if (chat !== current) return;
+  if (!exists) {
+    return leaveMissing("This browser has no such chat. A chat stays in the browser that it was started in.");
   }
-  following(() => turn.end({ wasStopped: controller.signal.aborted, error }));
-  if (running !== controller) return;
-  setRunning(null);
-  if (!controller.signal.aborted) find("#announcer").textContent = turn.node.querySelector(".answer").innerText;
+  transcript.follow();
+  await draft.adopt();
+  if (chat === current && draft === draftOf(chat)) showDraft();
 }
 
-find("#composer").onsubmit = (event) => {
-  event.preventDefault();
-  if (running || !input.value.trim()) return;
-  ask(turns.length, input.value);
-  input.value = "";
+/** Goes to a new chat, and takes along what was being typed. */
+function leaveMissing(reason) {
+  const [left, next] = [draftOf(current), draftOf({ isNew: true })];
+  if (!left.isEmpty) {
+    const text = [next.text, left.text].filter(Boolean).join("\n\n");
+    next.change({ text, attachments: [...next.attachments, ...left.attachments] });
+    left.change({ text: "", attachments: [] });
+  }
+  history.replaceState(null, "", location.pathname);
+  open("");
+  if (reason) notify(reason);
+}
+
+async function send(draft) {
+  const chat = current;
+  if (!(await loading) || chat !== current || chat.running || draft.isEmpty) return;
+  const last = chat.turns().at(-1);
+  // A tab can be closed between storing a question and its answer.
+  const stopped = { role: "assistant", content: "", reasoning: "", ending: "stopped" };
+  const parent = last ? (last.answer ?? chat.add(last.question.id, stopped)).id : ROOT;
+  const question = chat.add(parent, { role: "user", content: draft.text, attachments: draft.attachments });
+  draft.change({ text: "", attachments: [], settings: {} });
+  history.replaceState(null, "", `#${chat.id}`);
+  markOpenChat(chat.id);
+  composer.show(draftOf(chat));
+  answer(chat, question);
+  transcript.follow();
+}
+
+function configure(settings) {
+  current.configure(settings);
+  if (current.isNew) draftOf(current).change({ settings: JSON.parse(JSON.stringify(current.settings)) });
+}
+
+/** A failure shows with the next question, which asks again. */
+function poll() {
+  if (!document.hidden) refreshModels({ isQuiet: true, signal: AbortSignal.timeout(POLL_INTERVAL) }).catch(() => {});
+}
+
+listen("message", (message) => held.get(message.chat)?.receive(message));
+listen("added", (id) => held.get(id)?.load());
+listen("settings", ({ id, settings }) => {
+  Object.assign(held.get(id)?.settings ?? {}, settings);
+  if (id === current.id) show();
+});
+listen("deleted", (id) => {
+  held.get(id)?.running?.stop();
+  held.delete(id);
+  if (id === current.id) leaveMissing();
+});
+modelEvents.addEventListener("refresh", () => {
+  showModelOf(current);
+  transcript.redraw();
+});
+onPick((model) => configure({ model }));
+find("#open-settings").onclick = async () => {
+  await loading;
+  editSettings(current.settings, configure);
 };
-find("#stop").onclick = () => running.abort();
-find("#new").onclick = () => keepTurns(0);
-submitOnEnter(input);
-// A failure shows with the first question, which tries again.
-findModel().catch(() => {});
+find("#notice button").onclick = () => notify("");
+find("#new").onclick = () => {
+  if (!current.isNew) history.pushState(null, "", location.pathname);
+  open("");
+};
+addEventListener("hashchange", () => open(location.hash.slice(1)));
+document.addEventListener("visibilitychange", poll);
+
+open(location.hash.slice(1));
+startSidebar();
+refreshModels({}).catch(() => {});
+setInterval(poll, POLL_INTERVAL);

@@ -1,155 +1,107 @@
-// The Markdown that models write, as DOM nodes. Nothing is parsed as HTML, so text stays text.
+// Markdown, which the server turns into elements. Until it has, and whenever it cannot, the text is shown as it is.
 
-/** Deeper nesting is shown as it is written. */
-const MAX_DEPTH = 12;
+import { render } from "./api.js";
+import { copyOnClick, fromTemplate, pause } from "./dom.js";
 
-const FENCE = /^( *)(`{3,}|~{3,})[^`]*$/;
-const HEADING = /^ {0,3}(#{1,6}) +(.*)$/;
-const RULE = /^ {0,3}([-*_])(?: *\1){2,} *$/;
-const QUOTE = /^ {0,3}> ?/;
-const ITEM = /^( *)(?:[-*+]|(\d{1,9})[.)]) +/;
+const [HTML, MATHML] = ["http://www.w3.org/1999/xhtml", "http://www.w3.org/1998/Math/MathML"];
+/** A growing text is rendered again after this time, or after thrice as long as it last took. */
+const INTERVAL = 80;
+/** One request at a time leaves the browser's few connections to the answers. */
+let queue = Promise.resolve();
 
-// Spans are bounded, so that marks which never close cost little.
-const SPAN = new RegExp(
-  [
-    /\\(?<escaped>[!-\/:-@\[-`\{-~])/,
-    /(?<!`)(?<ticks>`+)(?!`)(?<code>.{1,2000}?)(?<!`)\k<ticks>(?!`)/,
-    /!?\[(?<label>[^\[\]]{1,500})\]\((?<target>(?:[^\s\(\)]|\([^\s\(\)]*\)){1,2000})\)/,
-    /(?<url>https?:\/\/[^\s<>]*[^\s<>.,;:!?'"*\)\]])/,
-    /(?<mark>\*{1,3}|~~|(?<![\p{L}\p{N}_])_{1,3})(?<inner>[^\s*_].{0,2000}?)(?<![\s*_])\k<mark>(?![*_]|(?<=_)[\p{L}\p{N}])/u,
-  ]
-    .map((pattern) => pattern.source)
-    .join("|"),
-  "gsu",
-);
-
-function element(tag, children = [], properties = {}) {
-  const node = Object.assign(document.createElement(tag), properties);
-  for (const child of children) node.append(child);
-  return node;
-}
-
-/** An image becomes a link too, since loading it would tell its host what the model wrote. */
-function link(label, href) {
-  if (!/^(https?:\/\/|mailto:)/i.test(href)) return null;
-  return element("a", label, { href, title: href, target: "_blank", rel: "noopener noreferrer" });
-}
-
-function span({ escaped, code, label, target, url, mark, inner }, depth) {
-  if (escaped) return escaped;
-  if (code) return element("code", [code]);
-  if (label) return link(spans(label, depth + 1), target);
-  if (url) return link([url], url);
-  const children = spans(inner, depth + 1);
-  if (mark === "~~") return element("del", children);
-  if (mark.length === 1) return element("em", children);
-  return element("strong", mark.length === 2 ? children : [element("em", children)]);
-}
-
-function spans(text, depth = 0) {
-  const nodes = [];
-  let end = 0;
-  for (const found of depth < MAX_DEPTH ? text.matchAll(SPAN) : []) {
-    nodes.push(text.slice(end, found.index), span(found.groups, depth) ?? found[0]);
-    end = found.index + found[0].length;
+function build(tree, outer = HTML) {
+  if (typeof tree === "string") return tree;
+  const { tag, attributes = {}, children } = tree;
+  const isMaths = tag === "math" || (outer === MATHML && /^(m|semantics|annotation)/.test(tag));
+  const node = document.createElementNS(isMaths ? MATHML : HTML, tag);
+  for (const [name, value] of Object.entries(attributes)) {
+    // The page's policy forbids the attribute, but not the property.
+    if (name === "style") node.style.cssText = value;
+    else node.setAttribute(name, value);
   }
-  return [...nodes, text.slice(end)];
-}
+  for (const child of children) node.append(build(child, node.namespaceURI));
+  if (tag !== "pre" && tag !== "table") return node;
 
-const indent = (line) => line.match(/^ */)[0].length;
-const outdent = (line, width) => line.slice(Math.min(width, indent(line)));
-
-/** Removes and returns the lines at the front that pass the test. */
-function takeWhile(lines, test) {
-  const end = lines.findIndex((line, index) => !test(line, index));
-  return lines.splice(0, end < 0 ? lines.length : end);
-}
-
-/** A fence that is still open runs to the end, as it does while an answer streams. */
-function codeBlock(lines) {
-  const [, margin, fence] = lines.shift().match(FENCE);
-  const closes = (line) => line.trim().startsWith(fence) && /^(`+|~+)$/.test(line.trim());
-  const code = takeWhile(lines, (line) => !closes(line)).map((line) => outdent(line, margin.length));
-  lines.shift();
-  return element("pre", [element("code", [code.join("\n")])]);
-}
-
-function list(lines, depth) {
-  const [, margin, start] = lines[0].match(ITEM);
-  const items = [];
-  for (let item; (item = lines[0]?.match(ITEM)) && !item[2] === !start; ) {
-    const first = lines.shift().slice(item[0].length);
-    const rest = takeWhile(lines, (line) => !line.trim() || indent(line) > margin.length + 1);
-    items.push(element("li", blocks([first, ...rest.map((line) => outdent(line, item[0].length))], depth + 1)));
+  const frame = fromTemplate(tag);
+  frame.append(node);
+  if (tag === "pre") {
+    frame.querySelector(".language").textContent = attributes["data-language"];
+    // With its last line ending, a command would run as soon as it is pasted.
+    copyOnClick(frame.querySelector("button"), () => node.textContent.replace(/\n$/, ""));
   }
-  return start ? element("ol", items, { start }) : element("ul", items);
+  return frame;
 }
 
-function cells(line) {
-  const inner = line.trim().replace(/^\||(?<!\\)\|$/g, "");
-  return inner.split(/(?<!\\)\|/).map((cell) => cell.trim().replaceAll("\\|", "|"));
-}
+const plain = (text) => ({ tag: "p", attributes: { class: "plain" }, children: [text] });
 
-function isTable(head, rule) {
-  return head.includes("|") && rule?.includes("|") && cells(rule).every((cell) => /^:?-+:?$/.test(cell));
-}
+export class Prose {
+  #container;
+  #wanted = { text: "", isGrowing: false };
+  /** What was last rendered, or null if that failed. */
+  #rendered = this.#wanted;
+  /** The blocks that more text will not change, and the text that they stand for. */
+  #settled = { blocks: 0, text: "" };
+  /** The JSON of each block that is shown. */
+  #shown = [];
+  #work;
 
-function table(lines) {
-  const [head, rule, ...body] = takeWhile(lines, (line) => line.includes("|")).map(cells);
-  const cell = (tag, text, column) => {
-    const node = element(tag, spans(text));
-    if (rule[column]?.endsWith(":")) node.style.textAlign = rule[column].startsWith(":") ? "center" : "end";
-    return node;
-  };
-  const row = (tag) => (texts) => element("tr", texts.map((text, column) => cell(tag, text, column)));
-  const parts = [element("thead", [row("th")(head)]), element("tbody", body.map(row("td")))];
-  return element("div", [element("table", parts)], { className: "table" });
-}
-
-function paragraph(lines) {
-  const opensBlock = (line, index) =>
-    [FENCE, HEADING, RULE, QUOTE, ITEM].some((pattern) => pattern.test(line)) || isTable(line, lines[index + 1]);
-  const own = takeWhile(lines, (line, index) => index === 0 || (line.trim() && !opensBlock(line, index)));
-  return element("p", spans(own.join("\n")));
-}
-
-/** Takes one block off the front of the lines. */
-function block(lines, depth) {
-  const [line, next] = lines;
-  if (depth >= MAX_DEPTH) return paragraph(lines);
-  if (FENCE.test(line)) return codeBlock(lines);
-  if (HEADING.test(line)) {
-    const [, level, text] = lines.shift().match(HEADING);
-    return element(`h${Math.min(level.length + 1, 6)}`, spans(text));
+  constructor(container) {
+    this.#container = container;
   }
-  if (RULE.test(line)) {
-    lines.shift();
-    return element("hr");
-  }
-  if (QUOTE.test(line)) {
-    const quoted = takeWhile(lines, (line) => QUOTE.test(line)).map((line) => line.replace(QUOTE, ""));
-    return element("blockquote", blocks(quoted, depth + 1));
-  }
-  if (ITEM.test(line)) return list(lines, depth);
-  return isTable(line, next) ? table(lines) : paragraph(lines);
-}
 
-function blocks(lines, depth) {
-  const nodes = [];
-  while (lines.length) {
-    if (lines[0].trim()) nodes.push(block(lines, depth));
-    else lines.shift();
+  /** Shows a text without asking the server, unless there is something on show already. */
+  preview(text) {
+    if (this.#shown.length === 0 && text) this.#replace(0, [plain(text)]);
   }
-  return nodes;
-}
 
-/** Shows the text in the container. Blocks that have not changed stay, and so does a selection in them. */
-export function render(container, text) {
-  const nodes = blocks(text.split(/\r?\n/), 0);
-  const shown = [...container.children];
-  nodes.forEach((node, index) => {
-    if (!shown[index]) container.append(node);
-    else if (!shown[index].isEqualNode(node)) shown[index].replaceWith(node);
-  });
-  shown.slice(nodes.length).forEach((node) => node.remove());
+  /** Resolves when the text is shown. */
+  show(text, isGrowing) {
+    const isSame = text === this.#wanted.text && isGrowing === this.#wanted.isGrowing;
+    if (!isSame) this.#wanted = { text, isGrowing };
+    if (this.#rendered !== this.#wanted) this.#work ??= this.#catchUp().finally(() => (this.#work = null));
+    return this.#work;
+  }
+
+  async #catchUp() {
+    for (let wanted; wanted !== this.#wanted; ) {
+      const start = performance.now();
+      queue = queue.then(() => {
+        wanted = this.#wanted;
+        return this.#render(wanted);
+      });
+      await queue;
+      if (wanted.isGrowing) await pause(Math.max(INTERVAL, 3 * (performance.now() - start)));
+    }
+  }
+
+  async #render(wanted) {
+    const { text, isGrowing } = wanted;
+    if (!text.startsWith(this.#settled.text)) this.#settled = { blocks: 0, text: "" };
+    // The last time it is rendered whole, since a link may be defined far from its use.
+    const kept = isGrowing ? this.#settled : { blocks: 0, text: "" };
+    const rest = text.slice(kept.text.length);
+    try {
+      const { blocks, settled } = rest ? await render(rest) : { blocks: [], settled: { blocks: 0, lines: 0 } };
+      this.#replace(kept.blocks, blocks);
+      const lines = rest.split("\n", settled.lines).map((line) => `${line}\n`);
+      this.#settled = { blocks: kept.blocks + settled.blocks, text: kept.text + lines.join("") };
+      this.#rendered = wanted;
+    } catch {
+      this.#replace(this.#settled.blocks, [plain(text.slice(this.#settled.text.length))]);
+      this.#rendered = null;
+    }
+  }
+
+  /** Puts blocks in the place of those from `start` on. Those that are the same stay, and so does a selection in them. */
+  #replace(start, blocks) {
+    const nodes = [...this.#container.childNodes];
+    blocks.forEach((block, offset) => {
+      const [index, json] = [start + offset, JSON.stringify(block)];
+      if (!nodes[index]) this.#container.append(build(block));
+      else if (this.#shown[index] !== json) nodes[index].replaceWith(build(block));
+      this.#shown[index] = json;
+    });
+    for (const node of nodes.slice(start + blocks.length)) node.remove();
+    this.#shown.length = start + blocks.length;
+  }
 }

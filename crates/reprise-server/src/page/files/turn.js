@@ -1,87 +1,157 @@
-// One question and its answer.
+// One question on the screen, and the answer that is chosen for it.
 
-import { render } from "./markdown.js";
+import { answer } from "./answering.js";
+import { showAttachments } from "./attachments.js";
+import { hasAnswer } from "./conversation.js";
+import { copyOnClick, fromTemplate, say, submitOnEnter } from "./dom.js";
+import { Prose } from "./prose.js";
 
-const template = document.querySelector("#turn").content.firstElementChild;
-
-/** Enter submits, and Shift-Enter starts a line. */
-export function submitOnEnter(textarea) {
-  textarea.addEventListener("keydown", (event) => {
-    if (event.key !== "Enter" || event.shiftKey || event.isComposing) return;
-    event.preventDefault();
-    textarea.form.requestSubmit();
-  });
-}
+const ENDINGS = {
+  unfinished: "Unfinished",
+  stopped: "Stopped",
+  capped: "Cut short by the limit on tokens",
+  full: "Cut short: the context is full",
+};
 
 export class Turn {
-  node = template.cloneNode(true);
-  reasoning = "";
-  answer = "";
+  node = fromTemplate("turn");
+  /** Whether it is on the screen or close to it. Only then is its Markdown rendered. */
+  isNear = false;
+  #chat;
+  #question;
+  #reply;
+  #text = new Prose(this.#part(".answer"));
+  #reasoning = new Prose(this.#part(".reasoning"));
+  #draws = 0;
 
-  /** `askAgain` gets the question that is to take this turn's place. */
-  constructor(question, askAgain) {
-    this.question = question;
-    this.node.setAttribute("aria-busy", "true");
-    this.#part(".question p").textContent = question;
-    this.#part(".regenerate").onclick = () => askAgain(question);
-
-    const editor = this.#part(".editor");
-    const input = this.#part("textarea");
-    const edit = (isOpen) => {
-      editor.hidden = !isOpen;
-      this.#part(".question").hidden = isOpen;
-      input.value = question;
-      (isOpen ? input : this.#part(".edit")).focus();
-    };
-    this.#part(".edit").onclick = () => edit(true);
-    editor.onreset = () => edit(false);
-    editor.onkeydown = ({ key }) => {
-      if (key === "Escape") edit(false);
-    };
-    editor.onsubmit = (event) => {
-      event.preventDefault();
-      if (input.value.trim()) askAgain(input.value);
-    };
-    submitOnEnter(input);
+  constructor(chat, question) {
+    [this.#chat, this.#question] = [chat, question];
+    say(this.#part(".question p"), question.content);
+    showAttachments(this.#part(".question .attachments"), question.attachments);
+    this.#part(".edit").onclick = () => this.#edit();
+    this.#part(".regenerate").onclick = this.#part(".retry").onclick = () => answer(chat, question);
+    this.#part(".make-room").onclick = () => answer(chat, question, { makesRoom: true });
+    this.#part(".include").onclick = () => chat.configure({ leftOut: undefined });
+    this.#part(".thought").ontoggle = () => this.draw();
+    copyOnClick(this.#part(".copy"), () => this.#reply.content);
   }
 
   #part(selector) {
     return this.node.querySelector(selector);
   }
 
-  /** A turn that got no answer is left out, since many templates want the roles to alternate. */
-  get messages() {
-    const answer = { role: "assistant", content: this.answer, reasoning_content: this.reasoning || undefined };
-    return this.answer || this.reasoning ? [{ role: "user", content: this.question }, answer] : [];
+  #edit() {
+    const [chat, question, editor] = [this.#chat, this.#question, fromTemplate("editor")];
+    const input = editor.querySelector("textarea");
+    let attachments;
+    const keep = (kept) => {
+      attachments = kept;
+      showAttachments(editor.querySelector(".attachments"), kept, keep);
+    };
+    const close = () => {
+      editor.remove();
+      this.#part(".question").hidden = false;
+      this.#part(".edit").focus({ preventScroll: true });
+    };
+    keep(question.attachments);
+    input.value = question.content;
+    submitOnEnter(input);
+    editor.onreset = close;
+    editor.onkeydown = ({ key }) => {
+      if (key === "Escape") close();
+    };
+    editor.onsubmit = async (event) => {
+      event.preventDefault();
+      if (!input.value.trim() && attachments.length === 0) return;
+      close();
+      await chat.running?.stop();
+      answer(chat, chat.add(question.parent, { role: "user", content: input.value, attachments }));
+    };
+    this.#part(".question").hidden = true;
+    this.#part(".question").after(editor);
+    input.focus();
   }
 
-  take({ choices, usage, timings }) {
-    const { delta, finish_reason: reason } = choices?.[0] ?? {};
-    this.reasoning += delta?.reasoning_content ?? "";
-    this.answer += delta?.content ?? "";
-    if (reason === "length") this.#part(".ending").textContent = "Cut short: the context is full";
-    if (usage) this.#showUsage(usage, timings?.predicted_per_second);
-  }
+  /** Shows all but the answer's text. `place` says where the turn stands among those that go into the prompt. */
+  update(reply, { isLeftOut, isLastLeftOut, isFirstKept }) {
+    if (reply !== this.#reply && this.#reply) {
+      for (const part of [".answer", ".reasoning"]) this.#part(part).replaceWith(this.#part(part).cloneNode(false));
+      [this.#text, this.#reasoning] = [new Prose(this.#part(".answer")), new Prose(this.#part(".reasoning"))];
+    }
+    this.#reply = reply;
+    const { ending = "unfinished", error, detail, usage, model, content } = reply ?? {};
+    const isRunning = this.#isRunning();
+    this.node.classList.toggle("running", isRunning);
+    this.node.classList.toggle("left-out", isLeftOut);
+    this.#part(".divider").hidden = !isLastLeftOut;
+    this.#part(".unsent").hidden = isRunning || hasAnswer({ answer: reply });
 
-  #showUsage({ prompt_tokens: prompt, prompt_tokens_details: details }, speed) {
-    const reused = details?.cached_tokens ?? 0;
-    this.#part(".bar span").style.width = `${(100 * reused) / prompt}%`;
-    this.#part(".reused").textContent = `${reused.toLocaleString()} reused`;
-    this.#part(".computed").textContent = `${(prompt - reused).toLocaleString()} computed`;
-    this.#part(".speed").textContent = speed ? `${speed.toFixed(1)} tokens/s` : "";
-    this.#part(".usage").hidden = false;
-  }
-
-  draw() {
-    this.#part("details").hidden = !this.reasoning.trim();
-    render(this.#part(".reasoning"), this.reasoning);
-    render(this.#part(".answer"), this.answer);
-  }
-
-  end({ wasStopped, error }) {
+    const isFull = ["full", "overflow"].includes(ending) && !isFirstKept;
+    this.#part(".failure").hidden = isRunning || !(error || isFull);
+    say(this.#part(".error"), error || (isFull ? "The answer ran into the end of the model's context." : ""));
+    say(this.#part(".detail p"), detail);
+    this.#part(".detail").hidden = !detail;
+    this.#part(".make-room").hidden = !isFull;
+    this.#part(".retry").hidden = !error;
+    this.#part(".regenerate").hidden = Boolean(error);
+    this.#part(".copy").hidden = !content;
+    for (const button of this.node.querySelectorAll(".regenerate, .retry, .make-room")) {
+      button.disabled = Boolean(this.#chat.running);
+    }
+    say(this.#part(".ending"), ENDINGS[ending]);
+    this.#showUsage(usage, model);
+    this.#showBranches(this.#part(".question .branches"), this.#question);
+    this.#showBranches(this.#part(".receipt .branches"), reply);
     this.draw();
-    this.node.removeAttribute("aria-busy");
-    if (wasStopped) this.#part(".ending").textContent = "Stopped";
-    else if (error) Object.assign(this.#part(".error"), { hidden: false, textContent: error.message });
+  }
+
+  #isRunning() {
+    return Boolean(this.#reply) && this.#chat.running?.reply === this.#reply;
+  }
+
+  #showUsage(usage, model) {
+    this.#part(".usage").hidden = !usage;
+    if (!usage) return;
+    const { reused, computed, speed } = usage;
+    this.#part(".usage").title = model ?? "";
+    this.#part(".bar span").style.width = `${(100 * reused) / (reused + computed)}%`;
+    say(this.#part(".reused"), `${reused.toLocaleString()} reused`);
+    say(this.#part(".computed"), `${computed.toLocaleString()} computed`);
+    say(this.#part(".speed"), speed ? `${speed.toFixed(1)} tokens/s` : "");
+  }
+
+  #showBranches(group, message) {
+    const siblings = message ? this.#chat.children(message.parent) : [];
+    const [previous, position, next] = group.children;
+    const index = siblings.indexOf(message);
+    group.hidden = siblings.length < 2;
+    say(position, `${index + 1} / ${siblings.length}`);
+    for (const [button, sibling] of [
+      [previous, siblings[index - 1]],
+      [next, siblings[index + 1]],
+    ]) {
+      button.disabled = !sibling;
+      button.onclick = () => this.#chat.choose(sibling);
+    }
+  }
+
+  /** Shows the answer's text, and its reasoning if that is unfolded. */
+  async draw() {
+    const { content = "", reasoning = "" } = this.#reply ?? {};
+    const [isRunning, draw] = [this.#isRunning(), ++this.#draws];
+    const isGrowing = isRunning && this.#reply.ending === "unfinished";
+    this.#part(".thought").hidden = !reasoning.trim();
+    say(this.#part(".thought summary"), isRunning && !content ? "Reasoning…" : "Reasoning");
+    if (!isRunning) {
+      this.#text.preview(content);
+      this.#reasoning.preview(reasoning);
+    }
+    this.isNear ||= isRunning;
+    if (!this.isNear) return;
+    const work = [this.#text.show(content, isGrowing)];
+    if (this.#part(".thought").open) work.push(this.#reasoning.show(reasoning, isGrowing && !content));
+    if (isRunning || work.some(Boolean)) this.node.ariaBusy = "true";
+    await Promise.all(work);
+    if (!isRunning && draw === this.#draws) this.node.ariaBusy = null;
   }
 }

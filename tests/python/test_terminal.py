@@ -75,7 +75,9 @@ def chatting(folder, *arguments):
     variables = inherited | {"TERM": "xterm", "REPRISE_HOME": str(folder)}
     streams = {"stdin": terminal, "stdout": terminal, "stderr": terminal}
     # In a session of its own, it cannot reach the terminal that the tests were started in.
-    process = subprocess.Popen([REPRISE, "chat", *arguments], env=variables, start_new_session=True, **streams)
+    process = subprocess.Popen(
+        [REPRISE, "chat", *arguments], env=variables, cwd=folder, start_new_session=True, **streams
+    )
     try:
         yield Chat(process, screen)
     finally:
@@ -149,14 +151,16 @@ def test_the_commands_of_a_chat_that_is_kept(tmp_path):
         chat.type(f"/file '{notes}'")
         chat.wait_for("files for the next message: 1")
         assert "walnut" in chat.ask("What is the password of the boat house?")
-        chat.type(f"/save {first}")
-        chat.type("/clear")
+        for line in ["/save first", "/save", "/clear"]:
+            chat.type(line)
         chat.ask("Hello")
-        chat.type(f"/save {second}")
-        chat.type(f"/save {first}")
+        chat.type("/save first")
         chat.reply(r"Replace it\? \[y/N\]", "")
         chat.wait_for("the chat is not saved")
-        chat.type(f"/load {first}")
+        chat.type("/load first")
+        chat.reply(r"not saved. Load the other in its place\?", "n")
+        chat.type(f"/save {second}")
+        chat.type("/load first")
         chat.wait_for("messages loaded: 3")
         assert int(re.search(r"prompt: (\d+) reused", chat.ask("Again?"))[1]) > 50
         chat.type(f"/save {second}")

@@ -2,9 +2,12 @@
 
 use std::path::Path;
 
-use anyhow::{Result, ensure};
+use anyhow::{Result, bail, ensure};
 
-use crate::{input, typed_paths};
+use crate::{input, turn, typed_paths};
+
+/// The files after which a prompt may go on in another way. Each costs some models a snapshot.
+const MAX_BRANCH_POINTS: usize = 4;
 
 pub struct Document {
     /// The path as it was given. Stdin has none.
@@ -27,13 +30,6 @@ impl Document {
         Ok(Self { name, text: text? })
     }
 
-    /// A model would make up what an empty file says.
-    pub fn check_has_text(&self) -> Result<()> {
-        let name = self.name.as_deref().unwrap_or("stdin");
-        ensure!(!self.text.trim().is_empty(), "'{name}' is empty; leave it out");
-        Ok(())
-    }
-
     /// Its name, and its text in a Markdown fence that nothing in it can close. The chat page writes the same.
     fn fenced(&self) -> String {
         let longest = self.text.split(|character| character != '`').map(str::len).max();
@@ -42,6 +38,37 @@ impl Document {
         let ending = if self.text.ends_with('\n') { "" } else { "\n" };
         format!("{heading}{fence}\n{}{ending}{fence}", self.text)
     }
+}
+
+/// A model would make up what an empty file says. But among many, such as a package's sources, one is no mistake.
+pub fn check_have_text(documents: &[Document]) -> Result<()> {
+    let is_empty = |document: &&Document| document.text.trim().is_empty();
+    let are_all_empty = documents.iter().all(|it| is_empty(&it));
+    match documents.iter().filter(is_empty).find(|it| are_all_empty || it.name.is_none()) {
+        Some(empty) => {
+            bail!("'{}' is empty; leave it out", empty.name.as_deref().unwrap_or("stdin"))
+        }
+        None => Ok(()),
+    }
+}
+
+/// The prompt's length after each of the last documents. `encode` gives the prompt for some of them and a question.
+pub fn shared_prefixes(
+    documents: &[Document],
+    encode: impl Fn(&[Document], &str) -> reprise::Result<Vec<u32>>,
+) -> Vec<usize> {
+    let length = |count| turn::shared_start(|question| encode(&documents[..count], question));
+    // They only spare work, and the prompt itself will meet any error.
+    (1..=documents.len())
+        .rev()
+        .take(MAX_BRANCH_POINTS)
+        .filter_map(|count| Some(length(count).ok()?.len()))
+        .collect()
+}
+
+/// A text to continue, to which nothing is added.
+pub fn joined(documents: &[Document], ending: &str) -> String {
+    documents.iter().map(|it| it.text.as_str()).chain([ending]).collect()
 }
 
 /// The text of a message: the documents, and then the question.

@@ -3,6 +3,9 @@
 use std::fmt::Display;
 use std::io::{self, IsTerminal, Write};
 
+/// The exit status of a command that Ctrl-C has ended.
+pub const INTERRUPTED: i32 = 130;
+
 /// Writes to stdout at once: exactly as given to a file or a pipe, and made harmless to a terminal.
 pub fn print(text: &str) -> io::Result<()> {
     let mut stdout = io::stdout().lock();

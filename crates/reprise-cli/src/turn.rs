@@ -4,7 +4,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 
 use anyhow::{Result, anyhow};
 use indicatif::ProgressBar;
-use reprise::{ChatFinish, ChatRequest, Context, Model};
+use reprise::{ChatFinish, Context};
 use reprise_surface::answer::{Answer, Change, Choice, Kind};
 use reprise_surface::context::{ContextRequest, Updates};
 
@@ -83,18 +83,21 @@ impl Turn {
         &self.answer.choices[0]
     }
 
+    pub fn has_filled_context(&self) -> bool {
+        self.choice().finish == Some(ChatFinish::Length)
+            && self.max_tokens != Some(self.answer.meter.generated)
+    }
+
     /// The statistics, in one line. After a long prompt they name the disk cache, if that would be news.
     pub fn statistics(&self, suggests_disk_cache: bool) -> String {
-        let Self { answer: Answer { meter, seed, .. }, max_tokens } = self;
+        let Self { answer: Answer { meter, seed, .. }, .. } = self;
         let (cached, computed, generated) = (meter.cached, meter.fresh(), meter.generated);
         let speed = |rate: Option<f64>| rate.map_or(String::new(), |r| format!(" at {r:.1} tok/s"));
         let (prefill, decode) = (speed(meter.prefill_rate()), speed(meter.decode_rate()));
         let ending = match self.choice().finish {
             None => ", interrupted",
-            Some(ChatFinish::Length) if *max_tokens == Some(generated) => {
-                ", cut short by --max-tokens"
-            }
-            Some(ChatFinish::Length) => ", cut short: the context is full",
+            Some(_) if self.has_filled_context() => ", cut short: the context is full",
+            Some(ChatFinish::Length) => ", cut short by --max-tokens",
             Some(_) => "",
         };
         let hint = match suggests_disk_cache && computed >= LONG_PROMPT {
@@ -110,12 +113,11 @@ impl Turn {
     }
 }
 
-/// The tokens that a chat starts with, whatever question it is `asking`.
+/// The tokens that a prompt starts with, whatever question `encode` is given.
 pub fn shared_start(
-    model: &Model,
-    asking: impl Fn(&str) -> ChatRequest,
+    encode: impl Fn(&str) -> reprise::Result<Vec<u32>>,
 ) -> reprise::Result<Vec<u32>> {
-    let pairs = model.encode_chat(&asking("a"))?.into_iter().zip(model.encode_chat(&asking("b"))?);
+    let pairs = encode("a")?.into_iter().zip(encode("b")?);
     Ok(pairs.map_while(|(one, other)| (one == other).then_some(one)).collect())
 }
 

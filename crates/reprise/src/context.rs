@@ -31,8 +31,8 @@ pub struct Context {
     scratch: Scratch,
     /// The lock is never waited for. It only keeps the context as safe to share and to unwind as it is without one.
     disk: Option<Mutex<ContextDisk>>,
-    /// From [`Context::expect_shared_prefix`].
-    shared_prefix: usize,
+    /// From [`Context::expect_shared_prefixes`].
+    shared_prefixes: Vec<usize>,
 }
 
 /// A context's tokens, counted.
@@ -59,9 +59,9 @@ impl Context {
     }
 
     fn at(runtime: Arc<Mutex<Runtime>>, slot: Slot, model: &Model, limit: usize) -> Self {
-        let (adapter, logits, scratch, disk, shared_prefix) = Default::default();
+        let (adapter, logits, scratch, disk, shared_prefixes) = Default::default();
         let model = model.clone();
-        Self { runtime, slot, adapter, model, limit, logits, scratch, disk, shared_prefix }
+        Self { runtime, slot, adapter, model, limit, logits, scratch, disk, shared_prefixes }
     }
 
     /// Has this context's generations use an [engine's kind of disk cache](crate::EngineOptions::disk_cache). Forks
@@ -72,11 +72,11 @@ impl Context {
         Ok(())
     }
 
-    /// Says that other prompts will start with the first `len` tokens of those that are generated from now on. A model
-    /// with windows or recurrent layers then keeps a snapshot there.
+    /// Says that later prompts will share prefixes of these `lengths` with the next ones. A model with windows or
+    /// recurrent layers then keeps a snapshot at each.
     #[doc(hidden)]
-    pub fn expect_shared_prefix(&mut self, len: usize) {
-        self.shared_prefix = len;
+    pub fn expect_shared_prefixes(&mut self, lengths: Vec<usize>) {
+        self.shared_prefixes = lengths;
     }
 
     /// A second context with the same tokens. The two share their cache and pages, and copy a page only
@@ -221,7 +221,7 @@ impl Context {
         let len = self.usage().recorded;
         let stream = Stream::choices(&self.model, options, len, self.limit, 1, 0)?.remove(0);
         let mut job = Job::generate(self.slot, stream, &mut self.lock()?.cache);
-        job.shared_prefix = self.shared_prefix.min(len);
+        job.shared_prefixes.extend(self.shared_prefixes.iter().filter(|&&shared| shared <= len));
         Ok(Generation { context: self, job, len })
     }
 

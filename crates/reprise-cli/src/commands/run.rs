@@ -2,7 +2,7 @@
 
 use std::io::{self, IsTerminal};
 use std::path::{Path, PathBuf};
-use std::sync::atomic::AtomicBool;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::{Duration, Instant};
 
 use anyhow::{Result, ensure};
@@ -16,8 +16,11 @@ use crate::flags::{
     AnswerFlags, DiskCache, Flags, Form, Lora, ModelFlags, Prompt, PromptFlags, Runtime,
 };
 use crate::picture::{self, Picture};
-use crate::turn::{self, Echo, Turn};
+use crate::turn::{Echo, Turn};
 use crate::{document, output};
+
+/// Set by Ctrl-C, if there is a disk cache to keep the work so far.
+static INTERRUPT: AtomicBool = AtomicBool::new(false);
 
 #[derive(clap::Args)]
 #[command(allow_negative_numbers = true)]
@@ -103,24 +106,39 @@ impl Run {
             false => Ok(model.encode_chat(&chat(&text, &[]))?),
         })?;
         let has_logprobs = options.logprobs.is_some();
+        context.expect_shared_prefixes(document::shared_prefixes(
+            &prompt.documents,
+            |documents, question| match self.raw {
+                true => encode_raw(&document::joined(documents, question)),
+                false => {
+                    model.encode_chat(&chat(&document::message(documents, question), &pictures))
+                }
+            },
+        ));
         let request = if self.raw {
             context.append(&encode_raw(&prompt.raw())?)?;
             options.grammar = grammar;
             ContextRequest::Continue(Box::new(options))
         } else {
-            if !prompt.documents.is_empty() {
-                let asking = |question: &str| {
-                    chat(&document::message(&prompt.documents, question), &pictures)
-                };
-                context.expect_shared_prefix(turn::shared_start(&model, asking)?.len());
-            }
             let mut chat = chat(&prompt.message(), &pictures);
             chat.options = options;
             ContextRequest::Chat(Box::new(chat))
         };
 
         let echo = if self.json { Echo::Off } else { self.answer.echo() };
-        let turn = Turn::generate(&mut context, &request, &AtomicBool::new(false), echo)?;
+        if self.disk_cache.place()?.is_some() {
+            ctrlc::set_handler(|| {
+                if INTERRUPT.swap(true, Ordering::Relaxed) {
+                    std::process::exit(output::INTERRUPTED);
+                }
+            })?;
+        }
+        let turn = Turn::generate(&mut context, &request, &INTERRUPT, echo)?;
+        if INTERRUPT.load(Ordering::Relaxed) {
+            // This waits for the files.
+            drop(context);
+            std::process::exit(output::INTERRUPTED);
+        }
         if self.json {
             let mut report = report(&turn, load);
             if has_logprobs {

@@ -175,6 +175,10 @@ impl Runtime {
         flags.into_iter().filter_map(|(name, was_set)| was_set.then_some(name)).collect()
     }
 
+    pub fn clear_context_above(&mut self, most: usize) -> Option<usize> {
+        self.limits.context.take_if(|context| *context > most)
+    }
+
     /// Has `finish` load the model and its draft.
     pub fn open(
         &self,

@@ -3,7 +3,7 @@
 use std::io::{self, IsTerminal};
 use std::path::{Path, PathBuf};
 
-use anyhow::{Result, ensure};
+use anyhow::{Result, bail, ensure};
 
 use crate::document::{self, Document};
 use crate::input;
@@ -45,6 +45,13 @@ impl PromptFlags {
             self.is_given() || !io::stdin().is_terminal(),
             "there is no text; give it as an argument, with --file or through a pipe"
         );
+        if let Some(name) =
+            self.text.as_ref().filter(|it| !self.file.is_empty() && Path::new(it).is_file())
+        {
+            bail!(
+                "'{name}' is a file, but stands where the question goes; give each file its own -f"
+            );
+        }
         let leaves_stdin = self.is_given() && self.dashes() == 0;
         let (mut documents, mut bytes) = (Vec::new(), 0);
         for path in &self.file {
@@ -62,10 +69,7 @@ impl PromptFlags {
             None if documents.len() > 1 => String::new(),
             _ => input::read_file(Path::new("-"))?,
         };
-        // Among many files, as from `*.py`, an empty one is no mistake.
-        if let [document] = &documents[..] {
-            document.check_has_text()?;
-        }
+        document::check_have_text(&documents)?;
         Ok(Prompt { documents, question, leaves_stdin })
     }
 }
@@ -86,8 +90,8 @@ impl Prompt {
         document::message(&self.documents, &self.question)
     }
 
-    /// As a text to continue, to which nothing is added.
+    /// As a text to continue.
     pub fn raw(&self) -> String {
-        self.documents.iter().map(|it| it.text.as_str()).chain([self.question.as_str()]).collect()
+        document::joined(&self.documents, &self.question)
     }
 }

@@ -8,9 +8,13 @@ use reprise::{Model, Thinking};
 #[command(next_help_heading = "Reasoning")]
 pub struct Reasoning {
     /// Switch reasoning on or off [default: as the model's template has it]
-    #[arg(long, alias = "think", value_name = "on|off", hide_possible_values = true)]
+    #[arg(long, value_name = "on|off", hide_possible_values = true)]
     #[arg(value_parser = BoolishValueParser::new())]
     thinking: Option<bool>,
+    /// Ollama's flag: alone, or with `=` and a switch or a level
+    #[arg(long, hide = true, num_args = 0..=1, require_equals = true, default_missing_value = "true")]
+    #[arg(value_parser = ["true", "false", "low", "medium", "high"], conflicts_with_all = ["thinking", "reasoning_effort"])]
+    think: Option<String>,
     /// How hard the model reasons, such as low, medium or high
     #[arg(long, value_name = "LEVEL", value_parser = NonEmptyStringValueParser::new())]
     reasoning_effort: Option<String>,
@@ -27,8 +31,9 @@ impl Reasoning {
     /// The settings, unless they contradict each other.
     pub fn thinking(&self) -> Result<Thinking> {
         let mut thinking = Thinking::default();
-        thinking.enabled = self.thinking;
-        thinking.effort = self.reasoning_effort.clone();
+        let level = self.think.clone().filter(|word| word.parse::<bool>().is_err());
+        thinking.enabled = self.thinking.or(self.think.as_ref().map(|word| word != "false"));
+        thinking.effort = self.reasoning_effort.clone().or(level);
         thinking.budget = self.thinking_budget_tokens.and_then(|most| most.try_into().ok());
         let wants_effort = thinking.effort.as_ref().map(|effort| effort != "none");
         ensure!(
@@ -40,8 +45,9 @@ impl Reasoning {
 
     /// Warns if reasoning is asked of a model that has none.
     pub fn warn_if_in_vain(&self, model: &Model) {
-        let has_effort = self.reasoning_effort.as_ref().is_some_and(|effort| effort != "none");
-        if (self.thinking == Some(true) || has_effort) && !model.reasons() {
+        let Thinking { enabled, effort, budget, .. } = self.thinking().unwrap_or_default();
+        let has_amount = effort.is_some_and(|it| it != "none") || budget.is_some_and(|it| it > 0);
+        if enabled.unwrap_or(has_amount) && !model.reasons() {
             tracing::warn!("this model's template has no reasoning, so it answers without");
         }
     }

@@ -147,14 +147,7 @@ fn piped_lines_may_come_from_windows() {
 fn ctrl_c_stops_the_answer_and_keeps_the_chat() {
     use std::io::{Read, Write};
 
-    // A context that no test waits out, so that the answer is still running when the signal comes.
-    let sandbox = Sandbox::new();
-    for name in ["model.safetensors", "tokenizer.json", "chat_template.jinja"] {
-        fs::copy(format!("{MODEL}/{name}"), sandbox.path(name)).unwrap();
-    }
-    let config = fs::read_to_string(format!("{MODEL}/config.json")).unwrap();
-    fs::write(sandbox.path("config.json"), config.replace("2048", "100000")).unwrap();
-
+    let sandbox = Sandbox::new().with_endless_model();
     let mut child = sandbox.command("chat . --logit-bias 66=99 --state chat").spawn().unwrap();
     child.stdin.as_mut().unwrap().write_all(b"one\n/help\n").unwrap();
     child.stdout.as_mut().unwrap().read_exact(&mut [0]).unwrap();

@@ -106,12 +106,11 @@ fn a_chat_is_saved_and_loaded_with_its_state() {
     assert_eq!(saved(&sandbox), after("one\ntwo\nthree\n"));
     assert_eq!(counts(&resumed)[1], counts(&sandbox.pipe(&plain, "one\ntwo\nthree\n"))[2]);
 
-    // The chat in the file of --state is not overwritten by the one that is loaded.
-    assert_says(
-        &sandbox.pipe(CHAT, "/load my chat\n/clear\n").ok(),
-        &["saved in 'my chat' from now on"],
-    );
+    // Under --state, neither its file nor the one that is loaded is overwritten.
+    let copy = fs::read(sandbox.path("my chat")).unwrap();
+    assert_says(&sandbox.pipe(CHAT, "/load my chat\n/clear\n").ok(), &["only /save saves"]);
     assert_eq!(saved(&sandbox), after("one\ntwo\nthree\n"));
+    assert_eq!(fs::read(sandbox.path("my chat")).unwrap(), copy);
 }
 
 #[test]
@@ -129,4 +128,16 @@ fn a_pipe_drops_turns_only_when_it_is_told_to() {
     // So many went that the next turns reuse the rest.
     let outcome = sandbox.pipe(&line, "a\nb\n").ok();
     assert!(counts(&outcome)[1].0 >= counts(&outcome)[0].1);
+}
+
+#[test]
+fn an_answer_that_was_cut_short_keeps_its_question() {
+    let sandbox = Sandbox::new();
+    let input = "a\nb\n/set max-tokens default\n/set stop ###\nc\n/drop\n/retry\n";
+    let outcome = sandbox.pipe(&format!("{CHAT} --context 200 --logit-bias 67=99"), input).ok();
+    assert_says(
+        &outcome,
+        &["stop ###]", "/drop the oldest turns and /retry", "from \"a\" to \"b\""],
+    );
+    assert_eq!(questions(&saved(&sandbox)), ["c"]);
 }

@@ -112,3 +112,38 @@ fn damaged_files_and_a_small_cache_cost_only_time() {
         [&fresh["logprobs"]; 2]
     );
 }
+
+#[test]
+fn a_recurrent_model_resumes_after_each_file_and_after_a_picture() {
+    let picture = "--image MODEL/../vision/wide.png";
+    for (model, first, second) in [
+        ("qwen3_5", "--raw Who?".to_owned(), "--raw Why?".to_owned()),
+        ("qwen3_5", "-f MODEL/generation_config.json Who?".into(), "Why?".into()),
+        ("vision/qwen3_5", format!("{picture} Who?"), format!("{picture} Why?")),
+    ] {
+        let sandbox = sandbox();
+        let ask = |arguments: &str| {
+            sandbox.run(&format!("run MODEL/../{model} {ANSWER} -f notes {arguments}")).json()
+        };
+        ask(&format!("{first} --disk-cache 64M"));
+        let warm = ask(&format!("{second} --disk-cache 64M"));
+        assert!(computed(&warm) < 40, "{first}: {}", warm["usage"]);
+        assert_eq!(warm["logprobs"], ask(&second)["logprobs"], "{first}");
+    }
+    let cramped = sandbox().run("run MODEL/../qwen3_5 -n 1 -f notes Why? --disk-cache 100K").ok();
+    assert!(cramped.stderr.contains("is not kept on disk"), "{cramped:?}");
+}
+
+#[cfg(unix)]
+#[test]
+fn ctrl_c_keeps_what_was_computed() {
+    use std::io::Read;
+
+    let sandbox = sandbox().with_endless_model();
+    let line = "run . -f notes Why? --logit-bias 66=99 --disk-cache 1G";
+    let mut child = sandbox.command(line).spawn().unwrap();
+    child.stdout.as_mut().unwrap().read_exact(&mut [0]).unwrap();
+    crate::support::signal(&child, "INT");
+    assert_eq!(Outcome::of(child).status, Some(130));
+    assert!(computed(&sandbox.run(&format!("{line} -n 1 --json")).json()) < 16);
+}

@@ -47,6 +47,17 @@ fn files_go_before_the_question() {
 }
 
 #[test]
+fn no_file_goes_missing_in_silence() {
+    let sandbox = sandbox();
+    fs::write(sandbox.path("empty"), "").unwrap();
+    sandbox.run("run MODEL -f a.txt b.md").refuses("give each file its own -f");
+    sandbox.run("run MODEL -f a.txt -f - Why?").refuses("'stdin' is empty");
+    sandbox.run("run MODEL -f empty -f empty").refuses("'empty' is empty");
+    sandbox.run("run MODEL -n 1 -f a.txt -f empty Why?").ok();
+    assert!(sandbox.pipe(CHAT, "/file a.txt what is it?\n").stderr.contains("on the next line"));
+}
+
+#[test]
 fn a_chat_attaches_files_in_the_same_way() {
     let sandbox = sandbox();
     let input =

@@ -126,14 +126,16 @@ fn reasoning_is_switched_capped_and_hidden() {
     let reasoning = |flags: &str| {
         sandbox.run(&format!("run . hi {endless} --json {flags}")).json()["reasoning"].clone()
     };
-    assert_eq!(reasoning("--thinking on"), "a".repeat(20));
+    for on in ["--thinking on", "--think", "--think=high"] {
+        assert_eq!(reasoning(on), "a".repeat(20), "{on}");
+    }
     assert_eq!(reasoning("--thinking-budget 3"), "aaa");
     assert_eq!(reasoning("--regex b --thinking-budget 3"), "aaa");
     for off in ["--thinking off", "--think=false", "--reasoning-effort none", "--regex b"] {
         assert_eq!(reasoning(off), "", "{off}");
     }
 
-    let input = "a\n/set nothink\nb\n/set think\n/set thinking-budget 2\n/set hide-thinking\nc\n";
+    let input = "a\n/set think high\n/set nothink\nb\n/set think\n/set thinking-budget 2\n/set hide-thinking\nc\n";
     let outcome =
         sandbox.pipe(&format!("chat . {endless} --thinking-budget 5 --state chat"), input).ok();
     assert!(

@@ -15,6 +15,17 @@ impl Sandbox {
         Self(TempDir::new().unwrap())
     }
 
+    /// Makes the folder the tiny model, with a context that no test waits out. So a signal finds its answer running.
+    #[cfg(unix)]
+    pub fn with_endless_model(self) -> Self {
+        for name in ["model.safetensors", "tokenizer.json", "chat_template.jinja"] {
+            std::fs::copy(format!("{MODEL}/{name}"), self.path(name)).unwrap();
+        }
+        let config = std::fs::read_to_string(format!("{MODEL}/config.json")).unwrap();
+        std::fs::write(self.path("config.json"), config.replace("2048", "100000")).unwrap();
+        self
+    }
+
     pub fn path(&self, name: &str) -> PathBuf {
         self.0.path().join(name)
     }

@@ -157,7 +157,7 @@ impl EngineCore {
         self.stats.prompt_tokens += len as u64;
         self.stats.cached_tokens += cached as u64;
         if let Some(disk) = &mut self.disk {
-            disk.remember(&mut runtime.cache, slot, cached);
+            disk.remember(&mut runtime.cache, slot, &[cached]);
         }
         Event::Prompt { cached, scores }
     }
@@ -192,7 +192,7 @@ impl EngineCore {
             self.clients.remove(&job.slot);
             runtime.retire(job);
             if let Some(disk) = &mut self.disk {
-                disk.remember(&mut runtime.cache, job.slot, 0);
+                disk.remember(&mut runtime.cache, job.slot, &[]);
             }
             runtime.cache.close(job.slot);
             false

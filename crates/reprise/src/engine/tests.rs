@@ -283,7 +283,7 @@ fn a_prompt_and_its_negative_come_from_disk_into_a_pool_that_holds_one() {
     let mut disk = open(&roomy).unwrap();
     for seed in 0..2 {
         let slot = roomy.runtime.cache.open(Partition::base(0), &tokens(seed, 120));
-        disk.remember(&mut roomy.runtime.cache, slot, 0);
+        disk.remember(&mut roomy.runtime.cache, slot, &[]);
     }
     while disk.has_unsaved() {
         disk.save_some(&mut roomy.runtime);
@@ -353,7 +353,7 @@ fn a_prompt_that_is_evicted_and_computed_again_before_its_turn_is_saved() {
         let _reply = bench.submit(&prompt, 1);
         bench.finish();
         let slot = bench.runtime.cache.open(Partition::base(0), &prompt);
-        disk.remember(&mut bench.runtime.cache, slot, 0);
+        disk.remember(&mut bench.runtime.cache, slot, &[]);
         bench.runtime.cache.close(slot);
     }
     bench.core.disk = Some(disk);

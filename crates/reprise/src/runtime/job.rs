@@ -15,8 +15,8 @@ const MAX_FORCED: usize = 128;
 
 pub struct Job {
     pub slot: Slot,
-    /// The tokens that later prompts are expected to share with this one, so that a snapshot is taken after them.
-    pub shared_prefix: usize,
+    /// The lengths of the prefixes that later prompts are expected to share. Each gets a snapshot.
+    pub shared_prefixes: Vec<usize>,
     phase: Phase,
     output: Output,
 }
@@ -65,12 +65,12 @@ struct NegativePrompt {
 
 impl Job {
     pub fn new(slot: Slot, output: Output) -> Self {
-        Self { slot, shared_prefix: 0, phase: Phase::Prefill, output }
+        Self { slot, shared_prefixes: Vec::new(), phase: Phase::Prefill, output }
     }
 
     /// A job on tokens that were generated elsewhere, and that are likely to be taken back.
     pub fn decode(slot: Slot, output: Output) -> Self {
-        Self { slot, shared_prefix: 0, phase: Phase::Decode, output }
+        Self { slot, shared_prefixes: Vec::new(), phase: Phase::Decode, output }
     }
 
     pub fn generate(slot: Slot, mut stream: Stream, cache: &mut Cache) -> Self {
@@ -86,7 +86,12 @@ impl Job {
             sampled: Vec::with_capacity(MAX_DRAFTS + 1),
             ready: VecDeque::with_capacity(MAX_DRAFTS + 1),
         };
-        Self { slot, shared_prefix: 0, phase, output: Output::Tokens(Box::new(generator)) }
+        Self {
+            slot,
+            shared_prefixes: Vec::new(),
+            phase,
+            output: Output::Tokens(Box::new(generator)),
+        }
     }
 
     pub fn is_done(&self) -> bool {

@@ -19,7 +19,9 @@ impl Runtime {
             }
             for slot in [job.slot].into_iter().chain(job.negative_slot()) {
                 let need = job.need();
-                let divergence = cache.reuse(slot, need).max(job.shared_prefix);
+                let (cached, processed) = (cache.reuse(slot, need), cache[slot].processed());
+                let divergences = job.shared_prefixes.iter().copied().chain([cached]);
+                let divergence = divergences.filter(|&len| len > processed).min().unwrap_or(0);
                 let is_decode = job.is_decode(need.pending(&cache[slot]));
                 let entry = Entry::new(slot, index, need, &cache[slot]);
                 schedule.entries.push(Entry { is_decode, divergence, ..entry });

@@ -32,7 +32,7 @@ pub struct Entry {
     pub need: Need,
     /// All that is pending was generated: the last sampled token, and drafts.
     pub is_decode: bool,
-    /// The length at which a prompt diverges from what is cached, or later ones will from it.
+    /// The next length at which a prompt diverges from what is cached, or later ones will from it.
     pub divergence: usize,
     /// Its rows cannot go beyond this length, since a picture follows that is yet to be encoded.
     pub encoded_len: usize,

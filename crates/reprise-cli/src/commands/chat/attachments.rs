@@ -27,10 +27,16 @@ impl Attachments {
         ensure!(!typed.is_empty(), "/file needs a file, as in /file notes.txt");
         let read = |path: &PathBuf| {
             ensure!(path.as_os_str() != "-", "stdin holds the chat; name a file");
-            let document = Document::read(path)?;
-            document.check_has_text().map(|()| document)
+            Document::read(path)
         };
-        let documents = typed_paths::split(typed).iter().map(read).collect::<Result<Vec<_>>>()?;
+        let paths = typed_paths::split(typed);
+        let is_word = |path: &PathBuf| !path.exists() && path.extension().is_none();
+        ensure!(
+            !paths.iter().skip(1).any(is_word),
+            "/file takes only files; give it alone, and the question on the next line"
+        );
+        let documents = paths.iter().map(read).collect::<Result<Vec<_>>>()?;
+        document::check_have_text(&documents)?;
         let tokens = model.tokenizer().encode_plain(&document::message(&documents, ""))?.len();
         self.documents.extend(documents);
         Ok(tokens)
@@ -52,6 +58,11 @@ impl Attachments {
 
     /// The user's message: the pictures, the files, and then the question.
     pub fn message(&self, question: &str) -> Message {
-        picture::question(&document::message(&self.documents, question), &self.pictures)
+        self.message_with(&self.documents, question)
+    }
+
+    /// The same with only some of the files.
+    pub fn message_with(&self, documents: &[Document], question: &str) -> Message {
+        picture::question(&document::message(documents, question), &self.pictures)
     }
 }

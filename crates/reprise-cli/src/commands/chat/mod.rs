@@ -32,7 +32,7 @@ pub struct Chat {
     model: ModelFlags,
     #[command(flatten)]
     lora: Lora,
-    /// Instructions that open the chat. They replace those of a saved chat
+    /// Instructions that open the chat. They replace those in the file of --state
     #[arg(long, value_name = "TEXT")]
     system: Option<String>,
     /// Go on from the chat in this file, if it exists, and save there after every change
@@ -57,7 +57,7 @@ impl Chat {
         ctrlc::set_handler(move || {
             // On a terminal, one press too many must not cost the chat.
             if pressed.swap(true, Ordering::Relaxed) && !is_terminal {
-                std::process::exit(130);
+                std::process::exit(output::INTERRUPTED);
             }
         })?;
         if is_terminal {

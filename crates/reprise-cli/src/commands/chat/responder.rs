@@ -25,28 +25,35 @@ pub struct Recipe {
 }
 
 impl Recipe {
-    /// The same for another model, and the flags that do not carry over.
-    pub fn for_model(&self, model: &Path) -> (Self, Vec<&'static str>) {
+    /// The same for another model, and the flags that do not carry over. It downloads the model, and finds what would
+    /// keep it from chatting, without taking its memory.
+    pub fn for_model(
+        &self,
+        model: &Path,
+        flags: &AnswerFlags,
+    ) -> Result<(Self, Vec<&'static str>)> {
         let mut other = self.clone();
         other.model.model = model.into();
         let mut dropped = other.runtime.clear_own_flags();
         dropped.extend(other.lora.lora.take().map(|_| "--lora"));
-        (other, dropped)
-    }
-
-    /// Downloads the model, and finds what would keep it from chatting, without taking its memory. That may be short
-    /// only until the present model has gone.
-    pub fn check(&self, flags: &AnswerFlags) -> Result<()> {
         let preview =
             |loader: Loader<'static>| loader.cancel_on(Arc::clone(&self.interrupt)).preview();
-        match self.runtime.open(&self.model.hardware, &self.model.model, &[], preview) {
-            Err(reprise::Error::Device(_)) => Ok(()),
-            other => {
-                let (model, _) = other?;
+        match other.runtime.open(&other.model.hardware, model, &[], preview) {
+            // Memory may be short only until the present model has gone.
+            Err(reprise::Error::Device(_)) => {}
+            result => {
+                let (model, _) = result?;
                 check_chats(&model)?;
-                flags.request(&model).map(drop)
+                flags.request(&model)?;
+                dropped.extend(
+                    other
+                        .runtime
+                        .clear_context_above(model.info().max_context)
+                        .map(|_| "--context"),
+                );
             }
         }
+        Ok((other, dropped))
     }
 
     pub fn load(&self, flags: &AnswerFlags) -> Result<Responder> {
@@ -96,8 +103,12 @@ impl Responder {
         request
     }
 
+    pub fn encode(&self, history: &History) -> reprise::Result<Vec<u32>> {
+        self.model().encode_chat(&self.request(history))
+    }
+
     pub fn tokens(&self, history: &History) -> Result<usize> {
-        Ok(self.model().encode_chat(&self.request(history))?.len())
+        Ok(self.encode(history)?.len())
     }
 
     /// The fewest old turns without which a chat that ends with a question takes half of the context, or else all
@@ -109,16 +120,9 @@ impl Responder {
         Vec::from_iter(0..history.turns().saturating_sub(1)).partition_point(is_too_long)
     }
 
-    /// The tokens that the turn after `history` will start with, whatever question its `message` is made of.
-    pub fn start_of_turn(&self, history: &History, message: impl Fn(&str) -> Message) -> Vec<u32> {
-        // They only spare work, so it is no failure if a template refuses the messages.
-        turn::shared_start(self.model(), |text| self.request(&history.with(message(text))))
-            .unwrap_or_default()
-    }
-
-    /// Shows the answer as it comes. Later requests may share the first `shared_prefix` tokens.
-    pub fn answer(&mut self, request: ChatRequest, shared_prefix: usize) -> Result<Turn> {
-        self.context.expect_shared_prefix(shared_prefix);
+    /// Shows the answer as it comes. Later requests may share prefixes of these lengths.
+    pub fn answer(&mut self, request: ChatRequest, shared_prefixes: Vec<usize>) -> Result<Turn> {
+        self.context.expect_shared_prefixes(shared_prefixes);
         let request = ContextRequest::Chat(Box::new(request));
         let turn = Turn::generate(&mut self.context, &request, &self.interrupt, self.echo);
         output::print("\n")?;
@@ -139,7 +143,9 @@ impl Responder {
     pub fn save(&mut self, path: &Path, history: &History) -> Result<()> {
         let mut tokens = match history.messages.is_empty() {
             true => Vec::new(),
-            false => self.start_of_turn(history, |text| Message::user(text)),
+            // They only spare work, so it is no failure if a template refuses the messages.
+            false => turn::shared_start(|text| self.encode(&history.with(Message::user(text))))
+                .unwrap_or_default(),
         };
         // The messages are saved even if the closing marks do not fit.
         tokens.truncate(self.limit());

@@ -10,6 +10,9 @@ use super::command::first_word;
 use crate::flags::given::{Given, is_switch, word};
 use crate::flags::{AnswerFlags, flag_name};
 
+/// Each of these says whether the model reasons, so a new one takes the place of the others.
+const REASONING_SWITCHES: [&str; 3] = ["thinking", "think", "reasoning-effort"];
+
 pub struct Settings {
     pub flags: AnswerFlags,
     /// The arguments that `flags` were parsed from, each after its flag's name.
@@ -43,17 +46,24 @@ impl Settings {
             ("parameter", rest) => first_word(rest),
             ("think", "") => ("thinking", "on"),
             ("nothink", "") => ("thinking", "off"),
-            ("think", effort @ ("low" | "medium" | "high")) => ("reasoning-effort", effort),
             other => other,
         };
         let command = command();
         let flag = find(&command, name)?;
+        let is_replaced = |own: &str| {
+            own == long(flag) || [own, long(flag)].iter().all(|it| REASONING_SWITCHES.contains(it))
+        };
         let mut words =
-            Vec::from_iter(self.words.iter().filter(|(own, _)| own != long(flag)).cloned());
+            Vec::from_iter(self.words.iter().filter(|(own, _)| !is_replaced(own)).cloned());
         words.extend(values(flag, value)?.iter().map(|it| (long(flag).into(), word(flag, it))));
         let matches = command.clone().try_get_matches_from(words.iter().map(|(_, word)| word));
         let flags = matches.and_then(|matches| AnswerFlags::from_arg_matches(&matches));
         Ok(Self { flags: flags.map_err(|error| anyhow!(crate::one_line(&error)))?, words })
+    }
+
+    /// Whether a setting names tokens by their ids, which hold for only one vocabulary.
+    pub fn has_token_ids(&self) -> bool {
+        self.words.iter().any(|(flag, _)| ["logit-bias", "stop-token-id"].contains(&flag.as_str()))
     }
 
     pub fn describe(&self) -> String {
@@ -81,7 +91,7 @@ fn find<'a>(command: &'a Command, name: &str) -> Result<&'a Arg> {
     };
     command.get_arguments().find(is_wanted).ok_or_else(|| {
         let names = Vec::from_iter(command.get_arguments().map(long)).join(", ");
-        anyhow!("'{name}' is not a setting of a running chat; those are {names}")
+        anyhow!("'{name}' is not a setting of a running chat, so a flag such as --context needs a restart; the settings are {names}")
     })
 }
 
@@ -95,8 +105,13 @@ fn values(flag: &Arg, value: &str) -> Result<Vec<String>> {
         _ if is_switch(flag) => bail!("{name} is on or off"),
         "" => bail!("/set {name} needs a value, or `default`"),
         _ => {
-            let values =
-                shlex::split(value).ok_or_else(|| anyhow!("a quote is not closed; close it"))?;
+            // Without quotes, a shell's other marks are text, as in `/set stop ###`.
+            let values = match value.contains(['"', '\'']) {
+                true => {
+                    shlex::split(value).ok_or_else(|| anyhow!("a quote is not closed; close it"))?
+                }
+                false => value.split_whitespace().map(String::from).collect(),
+            };
             let is_list = matches!(flag.get_action(), ArgAction::Append);
             ensure!(
                 values.len() == 1 || is_list && !values.is_empty(),

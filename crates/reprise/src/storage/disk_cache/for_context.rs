@@ -45,7 +45,8 @@ impl ContextDisk {
         if let Phase::Prefill { reused } = self.phase
             && job.has_token()
         {
-            self.disk.remember(&mut runtime.cache, job.slot, reused.max(job.shared_prefix));
+            let shared = [&job.shared_prefixes[..], &[reused]].concat();
+            self.disk.remember(&mut runtime.cache, job.slot, &shared);
             self.phase = Phase::Decode;
         }
         self.disk.save_some(runtime);
@@ -55,7 +56,7 @@ impl ContextDisk {
     /// Hands the writer all that a generation has computed, however it has ended.
     pub fn finish(&mut self, runtime: &mut Runtime, job: &Job) {
         if let Phase::Prefill { .. } | Phase::Decode = self.phase {
-            self.disk.remember(&mut runtime.cache, job.slot, job.shared_prefix);
+            self.disk.remember(&mut runtime.cache, job.slot, &job.shared_prefixes);
         }
         self.leave_phase(runtime);
         self.disk.save_some(runtime);

@@ -50,6 +50,7 @@ pub struct DiskCache {
     /// Those files, by name.
     unsaved: HashMap<u128, Unsaved>,
     writer: Option<Writer>,
+    has_warned_of_budget: bool,
 }
 
 struct Writer {
@@ -117,6 +118,7 @@ impl DiskCache {
                 queue: VecDeque::new(),
                 unsaved: HashMap::new(),
                 writer: Some(Writer { files, thread }),
+                has_warned_of_budget: false,
             })
         };
         start().map_err(|cause| {

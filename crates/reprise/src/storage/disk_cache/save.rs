@@ -38,14 +38,14 @@ impl Unsaved {
 
 impl DiskCache {
     /// Asks for a sequence's work to be saved, with the snapshots that later prompts are likeliest to need: those
-    /// at the ends of some messages and of the last picture, and the one after the `reused` tokens.
-    pub fn remember(&mut self, cache: &mut Cache, slot: Slot, reused: usize) {
+    /// at the ends of some messages and of the last picture, and those at lengths that other prompts have `shared` or will.
+    pub fn remember(&mut self, cache: &mut Cache, slot: Slot, shared: &[usize]) {
         cache.publish(slot);
         // Without a file that ends with the last picture, another question would encode it again for its last few tokens.
         let mut lengths = Vec::from_iter(cache[slot].spans().last().map(|span| span.positions.end));
         if cache.geometry().needs_snapshots() {
             lengths.extend(cache.message_ends(slot).into_iter().take(SAVED_MESSAGE_ENDS));
-            lengths.push(reused);
+            lengths.extend(shared);
         }
         lengths.push(cache[slot].tokens().len());
         for len in lengths {
@@ -92,6 +92,15 @@ impl DiskCache {
         let fitting = (self.folder.budget - self.snapshot_file_bytes) / self.page_file_bytes;
         let len = point.len.min((fitting as usize).saturating_mul(PAGE_TOKENS));
         if point.snapshot.is_some() && len < point.len {
+            if !std::mem::replace(&mut self.has_warned_of_budget, true) {
+                let pages = point.len.div_ceil(PAGE_TOKENS) as u64;
+                let needed =
+                    (pages * self.page_file_bytes + self.snapshot_file_bytes).div_ceil(1 << 20);
+                tracing::warn!(
+                    "a prompt of {} tokens is not kept on disk; the disk cache needs {needed} MiB for that",
+                    point.len
+                );
+            }
             return Vec::new();
         }
         let page = |index: usize| {

@@ -1,13 +1,13 @@
-//! What each command does. One that fails leaves the chat as it was.
+//! What each command does. One that fails leaves the chat as it was, unless only its saving fails.
 
 mod saving;
 mod turns;
 
 use std::path::{Path, PathBuf};
 
-use anyhow::{Context as _, Result, bail, ensure};
+use anyhow::{Context as _, Result, bail};
 
-use self::saving::exists;
+use self::saving::{exists, resolved};
 use super::attachments::Attachments;
 use super::command::{Command, HELP};
 use super::history::History;
@@ -29,6 +29,10 @@ pub struct Session {
     file: Option<PathBuf>,
     /// Whether every change is saved there.
     saves_changes: bool,
+    /// The chat as that file has it.
+    saved: History,
+    /// Whether the last answer ran into the end of the context.
+    is_cut_short: bool,
     retries: u64,
 }
 
@@ -40,7 +44,7 @@ impl Session {
         system: Option<&str>,
     ) -> Result<Self> {
         let (responder, saves_changes) = (Some(recipe.load(&settings.flags)?), state.is_some());
-        let (history, attachments, file, retries) = Default::default();
+        let (history, attachments, file, saved, is_cut_short, retries) = Default::default();
         let mut session = Self {
             recipe,
             settings,
@@ -49,11 +53,13 @@ impl Session {
             attachments,
             file,
             saves_changes,
+            saved,
+            is_cut_short,
             retries,
         };
         match state {
             Some(path) if exists(path) => session.load(path)?,
-            other => session.file = other.map(Path::to_owned),
+            other => session.file = other.map(resolved),
         }
         if system.is_some() {
             session.history.set_system(system);
@@ -86,14 +92,14 @@ impl Session {
             }
             Command::Undo => {
                 self.history.undo()?;
-                self.save_change()?;
                 "[the last message and its answer are taken back]".into()
             }
             Command::Drop(count) => self.drop_turns(count)?,
             Command::Clear => {
                 self.history.clear();
+                // The next chat must not pass for the one in that file.
+                self.file.take_if(|_| !self.saves_changes);
                 self.attachments = Attachments::default();
-                self.save_change()?;
                 "[the chat starts anew]".into()
             }
             Command::System(None) => {
@@ -101,7 +107,6 @@ impl Session {
             }
             Command::System(Some(text)) => {
                 self.history.set_system(Some(text).filter(|text| !text.is_empty()));
-                self.save_change()?;
                 format!(
                     "[the system message is {}]",
                     if text.is_empty() { "removed" } else { "set" }
@@ -117,24 +122,12 @@ impl Session {
             Command::Model("") => self.describe_model()?,
             Command::Model(typed) => self.change_model(&typed_paths::one(typed))?,
             Command::Save(typed) => self.save_as(typed, lines)?,
-            Command::Load(typed) => {
-                let path = typed_paths::one(typed);
-                ensure!(!typed.is_empty(), "/load needs a file that /save wrote");
-                ensure!(
-                    exists(&path),
-                    "there is no file '{typed}'; /load takes a saved chat, and /model a model"
-                );
-                self.load(&path)?;
-                if !self.saves_changes {
-                    return Ok(());
-                }
-                format!("[changes are saved in '{typed}' from now on]")
-            }
+            Command::Load(typed) => return self.load_another(typed, lines),
             Command::Help => HELP.into(),
             Command::Unknown(text) => bail!("'{text}' is not a command; /help lists them"),
         };
         output::note(status);
-        Ok(())
+        self.save_change()
     }
 
     /// Someone at a terminal can try again. A pipe's next line is another message, which these attachments must not spoil.
@@ -178,8 +171,7 @@ impl Session {
     }
 
     fn change_model(&mut self, model: &Path) -> Result<String> {
-        let (recipe, dropped) = self.recipe.for_model(model);
-        recipe.check(&self.settings.flags)?;
+        let (recipe, dropped) = self.recipe.for_model(model, &self.settings.flags)?;
         // The two may not fit in memory together.
         self.responder = None;
         match recipe.load(&self.settings.flags) {
@@ -192,6 +184,11 @@ impl Session {
         }
         if !dropped.is_empty() {
             tracing::warn!("the new model runs without {}", dropped.join(" and "));
+        }
+        if self.settings.has_token_ids() {
+            tracing::warn!(
+                "the settings have token ids, which may now mean other tokens; /set shows them"
+            );
         }
         self.warn_if_blind();
         self.describe_model()

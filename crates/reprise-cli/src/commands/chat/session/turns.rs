@@ -5,7 +5,7 @@ use reprise::Message;
 
 use super::{Attachments, History, Lines, NO_MODEL, Session};
 use crate::turn::Turn;
-use crate::{output, picture};
+use crate::{document, output, picture};
 
 /// With less room for an answer than this, or than an eighth of the context, it is offered to drop old turns.
 const ANSWER_ROOM: usize = 512;
@@ -17,16 +17,16 @@ impl Session {
             "the message is skipped, since its file could not be attached"
         );
         picture::warn_if_only_named(question, &self.attachments.pictures, "attach it with /image");
-        let asked = self.fit(self.history.with(self.attachments.message(question)), lines)?;
+        let asked =
+            self.fit(self.history.with(self.attachments.message(question)), false, lines)?;
         let responder = self.responder.as_mut().context(NO_MODEL)?;
-        let mut shared_prefix = 0;
-        if !self.attachments.documents.is_empty() {
-            let mut before = asked.clone();
-            before.undo()?;
-            shared_prefix =
-                responder.start_of_turn(&before, |text| self.attachments.message(text)).len();
-        }
-        let turn = responder.answer(responder.request(&asked), shared_prefix)?;
+        let mut before = asked.clone();
+        before.undo()?;
+        let shared_prefixes =
+            document::shared_prefixes(&self.attachments.documents, |documents, text| {
+                responder.encode(&before.with(self.attachments.message_with(documents, text)))
+            });
+        let turn = responder.answer(responder.request(&asked), shared_prefixes)?;
         self.attachments = Attachments::default();
         self.keep(asked, &turn)
     }
@@ -34,7 +34,7 @@ impl Session {
     /// Answers the last question again, with other random numbers.
     pub(super) fn retry(&mut self, lines: &mut Lines) -> Result<()> {
         let asked = self.history.up_to_last_question().context("there is no answer to retry")?;
-        let asked = self.fit(asked, lines)?;
+        let asked = self.fit(asked, self.is_cut_short, lines)?;
         let mut request = self.responder()?.request(&asked);
         self.retries += 1;
         if let Some(seed) = request.options.sampling.as_mut().and_then(|it| it.seed.as_mut()) {
@@ -43,7 +43,7 @@ impl Session {
             let mix = |seed: u64, byte| seed.wrapping_mul(31).wrapping_add(u64::from(byte));
             *seed = old.fold(seed.wrapping_add(self.retries), mix) & u64::from(u32::MAX);
         }
-        let turn = self.responder()?.answer(request, 0)?;
+        let turn = self.responder()?.answer(request, Vec::new())?;
         // A retry that was stopped before it began does not cost the old answer.
         if turn.choice().ids.is_empty() {
             output::note(turn.statistics(false));
@@ -56,18 +56,22 @@ impl Session {
     fn keep(&mut self, mut asked: History, turn: &Turn) -> Result<()> {
         asked.add_answer(turn);
         self.history = asked;
+        self.is_cut_short = turn.has_filled_context();
         let saved = self.save_change();
         output::note(turn.statistics(!self.saves_changes && self.recipe.disk_cache.is_unset()));
+        if self.is_cut_short && self.history.turns() > 1 {
+            output::note("[for the whole answer, /drop the oldest turns and /retry]");
+        }
         saved
     }
 
     /// A chat that ends with a question, without its oldest turns if the context is full and the user agrees.
-    fn fit(&mut self, asked: History, lines: &mut Lines) -> Result<History> {
+    fn fit(&mut self, asked: History, is_full: bool, lines: &mut Lines) -> Result<History> {
         let saves_changes = self.saves_changes;
         let responder = self.responder()?;
         let (tokens, limit) = (responder.tokens(&asked)?, responder.limit());
         let cap = responder.request(&History::default()).options.max_tokens.unwrap_or(usize::MAX);
-        if tokens + ANSWER_ROOM.min(limit / 8).min(cap) < limit {
+        if !is_full && tokens + ANSWER_ROOM.min(limit / 8).min(cap) < limit {
             return Ok(asked);
         }
         let turns = responder.turns_to_drop(&asked);
@@ -105,7 +109,10 @@ impl Session {
         let (all, asked) = (self.history.turns(), self.history.with(Message::user("a")));
         ensure!(all > 0, "there is nothing to drop");
         let turns = match count {
-            "" => self.responder()?.turns_to_drop(&asked),
+            "" => {
+                ensure!(all > 1, "/drop keeps the last turn; /undo or /clear takes that back");
+                self.responder()?.turns_to_drop(&asked).min(all - 1)
+            }
             _ => count
                 .parse()
                 .ok()
@@ -122,7 +129,6 @@ impl Session {
             .tokens(&asked)?
             .saturating_sub(responder.tokens(&asked.without_oldest(turns))?);
         self.history = self.history.without_oldest(turns);
-        self.save_change()?;
         Ok(format!("[dropped {}: {freed} tokens]", asked.describe_oldest(turns)))
     }
 }

@@ -2,7 +2,7 @@
 
 import re
 
-from browsing import ask, button, finished, recorded, send, shows_questions
+from browsing import ask, button, finished, recorded, send, shows_questions, stored
 from conftest import SAYS_A, SMOLLM2, TINY, serving
 from playwright.sync_api import expect
 
@@ -94,11 +94,33 @@ def test_the_servers_words_are_only_the_detail(page, tiny):
         expect(turn.get_by_text("<b>the queue</b>")).to_be_visible()
 
 
-def test_a_browser_that_stores_nothing_says_so_and_still_chats(page, tiny):
-    sent = recorded(page)
-    page.add_init_script("IDBObjectStore.prototype.add = () => { throw new DOMException('', 'QuotaExceededError') }")
+def test_a_long_system_prompt_is_named(page, tiny):
     page.goto(tiny)
-    ask(page, "one")
+    button(page, "Settings").click()
+    page.get_by_label("System prompt").fill("long " * 3000)
+    button(page, "Done").click()
+    expect(ask(page, "hi").get_by_role("alert")).to_contain_text("Shorten it in Settings")
+
+
+def test_what_the_browser_refuses_to_store_is_kept_and_stored_later(page, tiny):
+    page.add_init_script("""const put = IDBObjectStore.prototype.put;
+        IDBObjectStore.prototype.put = function (record) {
+            if (record.content === "big" && !window.hasRoom) this.transaction.abort();
+            return put.call(this, record);
+        }""")
+    page.goto(tiny)
+    for question in ["one", "big", "three"]:
+        ask(page, question)
     expect(page.locator("#notice")).to_contain_text("not saving chats")
-    ask(page, "two")
-    assert contents(sent[-1]) == ["one", "a", "two"]
+    assert len(stored(page, "messages")) == 2
+    button(page, "New chat").click()
+    page.go_back()
+    shows_questions(page, "one", "big", "three")
+    with page.expect_download() as download:
+        button(page, "Export all").click()
+    assert "three" in download.value.path().read_text()
+
+    page.evaluate("window.hasRoom = true")
+    ask(page, "four")
+    page.reload()
+    shows_questions(page, "one", "big", "three", "four")

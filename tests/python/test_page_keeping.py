@@ -8,6 +8,7 @@ import pytest
 from browsing import ask, box, button, export_file, finished, recorded, send, shows_questions, stored, upload
 from conftest import FIXTURES, SMOLLM2, serving
 from playwright.sync_api import expect
+from wire import wait_until
 
 VERSION_1 = FIXTURES / "version-1.chats.json"
 
@@ -175,7 +176,7 @@ def test_a_database_of_version_1_opens(page, tiny):
             store("chats", "id").add(chat);
             const own = store("messages", ["chat", "id"]);
             for (const message of messages) own.add({ ...message, chat: chat.id });
-            const draft = { chat: "new", tab: "gone", part: "text", value: "unsent", updated: 1 };
+            const draft = { chat: "", tab: "gone", part: "text", value: "unsent", updated: 1 };
             store("drafts", ["chat", "tab", "part"]).add(draft);
         };
         request.onsuccess = () => done(request.result.close());
@@ -217,3 +218,39 @@ def test_a_faulty_file_is_refused_whole(page, tiny, faulty_files):
         upload(page, "Import", f"{number}.json", contents)
         expect(page.locator("#notice")).to_contain_text(re.compile(f"{number}.json was not imported: .*{words}"))
     assert stored(page, "chats") == []
+
+
+def test_an_unfinished_edit_is_kept(page, tiny):
+    page.goto(tiny)
+    ask(page, "one")
+    button(page, "Edit").click()
+    page.get_by_label("Edited message").fill("better")
+    stored(page, "drafts")
+    page.reload()
+    expect(page.get_by_label("Edited message")).to_have_value("better")
+    button(page, "Save and send").click()
+    shows_questions(page, "better")
+    assert stored(page, "drafts") == []
+
+
+def test_a_tab_that_misses_the_roll_call_keeps_its_draft(profile, tiny):
+    busy = profile.new_page()
+    busy.add_init_script("BroadcastChannel.prototype.postMessage = () => {}")
+    busy.goto(tiny)
+    box(busy).fill("mine")
+    stored(busy, "drafts")
+    other = tab(profile, tiny)
+    expect(box(other)).to_have_value("mine")
+    box(other).fill("another")
+    wait_until(lambda: sorted(draft["value"] for draft in stored(busy, "drafts")) == ["another", "mine"])
+    busy.reload()
+    expect(box(busy)).to_have_value("mine")
+
+
+def test_a_thousand_chats_are_listed_once(page, tiny):
+    page.goto(tiny)
+    page.evaluate("window.count = 0; new MutationObserver(() => count++).observe(chats, { childList: true })")
+    chats = [export_file([("one", "a")], chat=str(number))["chats"][0] for number in range(1000)]
+    upload(page, "Import", "chats.json", export_file([]) | {"chats": chats})
+    expect(page.locator("#chats a")).to_have_count(1000)
+    assert page.evaluate("count") == 1

@@ -6,6 +6,7 @@ import pytest
 from browsing import ask, box, button, dictate, export_file, finished, open_imported, send, upload
 from conftest import SMOLLM2, serving
 from playwright.sync_api import expect
+from wire import wait_until
 
 LITERAL = r"2*3*4, __init__, C:\Users\me\.config and $5 or $6"
 CODE = 'if a < b:\n\tprint("**<b>**")  # &amp;'
@@ -66,11 +67,11 @@ def test_markdown_maths_and_code_are_shown_and_copied(page, tiny):
     keyword, plain = (turn.locator(it).first.evaluate("it => getComputedStyle(it).color") for it in [".keyword", "pre"])
     assert keyword != plain
 
-    for copy, text in [(button(turn, "Copy code").last, CODE), (button(turn, "Copy"), MARKDOWN.rstrip("\n"))]:
+    for copy, text in [(button(turn, "Copy code").last, CODE), (button(turn, "Copy"), MARKDOWN)]:
         copy.click()
         box(page).fill("")
         page.keyboard.press("ControlOrMeta+V")
-        assert box(page).input_value().rstrip("\n") == text
+        assert box(page).input_value() == text
 
 
 def test_text_stays_text(page, tiny):
@@ -94,7 +95,10 @@ def test_text_stays_text(page, tiny):
                 assert page.locator(part).text_content() == MARKUP
         assert page.locator("#turns, #chats, #notice").locator("img, script").count() == 0
         assert page.locator("article [href]").all_text_contents() == ["image"]
-        assert page.locator("#model").inner_text() == "<i>tiny</i>" and page.title() == "reprise"
+        assert (
+            page.locator("#model").inner_text() == "<i>tiny</i>"
+            and page.title() == f"{MARKUP if is_imported else MARKUP[:60].strip()} · reprise"
+        )
 
 
 def test_the_policy_stops_what_a_fault_in_the_page_would_let_through(browser, tiny):
@@ -212,3 +216,24 @@ def test_a_phone_has_large_targets_and_does_not_scroll_sideways(page, tiny):
             assert page.locator(part).evaluate("node => node.scrollWidth <= node.clientWidth")
     page.get_by_role("link", name="Imported").tap()
     expect(page.locator("nav")).to_be_hidden()
+
+
+def test_an_arrow_keeps_its_place_and_the_focus(page, tiny):
+    open_imported(page, tiny, [("one", "line\n\n" * 60), ("two", "line\n\n" * 60)])
+    button(page, "Regenerate").last.click()
+    expect(finished(page, 2).locator(".answer")).to_have_text("a")
+    expect(box(page)).to_be_focused()
+    arrow = button(page, "Previous answer")
+    top = arrow.bounding_box()["y"]
+    arrow.click()
+    expect(finished(page, 2).locator(".answer p")).to_have_count(60)
+    expect(arrow).to_be_focused()
+    wait_until(lambda: abs(arrow.bounding_box()["y"] - top) < 2)
+
+
+def test_code_can_be_copied_while_it_grows(page, smollm2):
+    page.goto(smollm2)
+    dictate(page, "```\n" + "abc def\n" * 400)
+    send(page, "Write")
+    button(page, "Copy code").click(delay=300)
+    expect(button(page.locator(".running"), "Copied")).to_be_visible()

@@ -12,7 +12,7 @@ const SAVE_INTERVAL = 500;
 
 /** Adds an answer to a question, beside any that it has. With `makesRoom`, the oldest turns are left out first. */
 export async function answer(chat, question, { makesRoom = false } = {}) {
-  if (chat.running) return;
+  while (chat.running) await chat.running.stop();
   const isRepeat = chat.children(question.id).some(({ content, reasoning }) => content || reasoning);
   const controller = new AbortController();
   const reply = blankReply(chat, question);
@@ -33,12 +33,12 @@ export async function answer(chat, question, { makesRoom = false } = {}) {
   try {
     const model = await settleModel(chat, controller.signal);
     reply.model = model.id;
-    const requestWith = (turns) => {
+    const requestWith = (turns, asked = question) => {
       // Seed -1 draws a new one, so that a second try differs under a fixed seed too.
       const options = { ...requestOptions(chat.settings), ...(isRepeat && { seed: -1 }) };
-      return { ...options, model: model.id, messages: chat.prompt(turns, question) };
+      return { ...options, model: model.id, messages: chat.prompt(turns, asked) };
     };
-    const measureWith = (turns) => measure(requestWith(turns), controller.signal);
+    const measureWith = (turns, asked) => measure(requestWith(turns, asked), controller.signal);
     if (makesRoom) await leaveOutOldest(chat, chat.turnsBefore(question), measureWith);
     const turns = chat.turnsBefore(question);
     try {
@@ -48,7 +48,7 @@ export async function answer(chat, question, { makesRoom = false } = {}) {
         timer ??= setTimeout(save, SAVE_INTERVAL);
       }
     } catch (cause) {
-      throw cause.isFull ? await explainOverflow(cause, turns, measureWith) : cause;
+      throw cause.isFull ? await explainOverflow(cause, turns, question, measureWith) : cause;
     }
     if (reply.ending === "unfinished") reply.ending = "done";
     find("#announcer").textContent = reply.content;
@@ -84,7 +84,7 @@ async function settleModel(chat, signal) {
   await refreshModels({ signal });
   const model = modelFor(chat);
   if (!model) throw new Failure("The server has no model that chats. Get one with reprise pull, and try again.");
-  if (chat.settings.model !== model.id) chat.configure({ model: model.id });
+  if (!chat.settings.model) chat.configure({ model: model.id });
   return model;
 }
 
@@ -99,15 +99,21 @@ function take(reply, { choices, usage, timings }, limit) {
   reply.usage = { reused, computed: usage.prompt_tokens - reused, speed: timings?.predicted_per_second ?? 0 };
 }
 
-/** Says whether the chat has outgrown the context, or the question alone is too long. */
-async function explainOverflow(cause, turns, measureWith) {
-  const [{ tokens, limit }, alone] = await Promise.all([measureWith(turns), measureWith([])]);
-  const room = `the model's context holds ${limit.toLocaleString("en")}`;
-  const message =
-    alone.tokens < limit
-      ? `This chat has grown to ${count(tokens, "token")}, and ${room}. Leave out its oldest turns, or start a new chat.`
-      : `Even without earlier turns, this message comes to ${count(alone.tokens, "token")}, and ${room}. Shorten it.`;
-  return new Failure(message, { detail: cause.detail, isFull: alone.tokens < limit });
+/** Says what is too long: the chat, the system prompt or the question. */
+async function explainOverflow({ detail }, turns, question, measureWith) {
+  const shortest = { content: "a", attachments: [] };
+  const [all, alone, system] = await Promise.all([measureWith(turns), measureWith([]), measureWith([], shortest)]);
+  const size = ({ tokens }) =>
+    `${count(tokens, "token")}, and the model's context holds ${all.limit.toLocaleString("en")}`;
+  if (alone.tokens < all.limit) {
+    const message = `This chat has grown to ${size(all)}. Leave out its oldest turns, or start a new chat.`;
+    return new Failure(message, { detail, isFull: true });
+  }
+  if (system.tokens > alone.tokens / 2) {
+    return new Failure(`The system prompt comes to ${size(system)}. Shorten it in Settings.`, { detail });
+  }
+  const remedy = question.attachments.length ? "Edit it to remove an attachment" : "Shorten it";
+  return new Failure(`Even without earlier turns, this message comes to ${size(alone)}. ${remedy}.`, { detail });
 }
 
 /** Frees half of the context. Leaving out any turn means computing the rest again, so it is best done seldom. */

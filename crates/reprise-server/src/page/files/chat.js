@@ -103,7 +103,7 @@ function poll() {
 }
 
 listen("message", (message) => held.get(message.chat)?.receive(message));
-listen("added", (id) => held.get(id)?.load());
+listen("added", (ids) => Promise.all(ids.map((id) => held.get(id)?.load())));
 listen("settings", ({ id, settings }) => {
   Object.assign(held.get(id)?.settings ?? {}, settings);
   if (id === current.id) show();

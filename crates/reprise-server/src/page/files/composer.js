@@ -73,7 +73,9 @@ export class Composer {
 
   showRunning(isRunning) {
     const [going, coming] = isRunning ? [find("#send"), find("#stop")] : [find("#stop"), find("#send")];
-    if (document.activeElement === going) this.focus();
+    // The button that started or stopped the answer is about to go.
+    const isLosingFocus = isRunning && !going.hidden && document.activeElement.matches("body, main button");
+    if (document.activeElement === going || isLosingFocus) this.focus();
     [going.hidden, coming.hidden] = [true, false];
   }
 

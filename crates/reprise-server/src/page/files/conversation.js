@@ -91,7 +91,7 @@ export class Conversation {
     if (this.isNew) {
       const text = message.content.trim() || message.attachments[0].name;
       const title = [...text.slice(0, 4 * TITLE_LENGTH).replace(/\s+/g, " ")].slice(0, TITLE_LENGTH).join("");
-      store.addChat({ id: this.id, title, updated: Date.now(), settings: this.settings, chosen: {}, messages: [] });
+      store.createChat({ id: this.id, title, updated: Date.now(), settings: this.settings, chosen: {} });
       this.isNew = false;
     }
     this.#insert(message);

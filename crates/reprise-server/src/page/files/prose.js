@@ -4,6 +4,8 @@ import { render } from "./api.js";
 import { copyOnClick, fromTemplate, pause } from "./dom.js";
 
 const [HTML, MATHML] = ["http://www.w3.org/1999/xhtml", "http://www.w3.org/1998/Math/MathML"];
+/** The elements that stand in a template of their name. */
+const FRAMED = ["pre", "table"];
 /** A growing text is rendered again after this time, or after thrice as long as it last took. */
 const INTERVAL = 80;
 /** One request at a time leaves the browser's few connections to the answers. */
@@ -20,7 +22,7 @@ function build(tree, outer = HTML) {
     else node.setAttribute(name, value);
   }
   for (const child of children) node.append(build(child, node.namespaceURI));
-  if (tag !== "pre" && tag !== "table") return node;
+  if (!FRAMED.includes(tag)) return node;
 
   const frame = fromTemplate(tag);
   frame.append(node);
@@ -32,6 +34,23 @@ function build(tree, outer = HTML) {
   return frame;
 }
 
+/** Changes the children of `parent` from the trees `old` to `trees`. What stays the same keeps its selection and scrolling. */
+function patch(parent, old, trees) {
+  const nodes = [...parent.childNodes];
+  trees.forEach((tree, index) => {
+    const [node, before] = [nodes[index], old[index]];
+    const head = ({ tag, attributes }) => JSON.stringify([tag, attributes]);
+    if (tree === before) return;
+    if (!node) parent.append(build(tree, parent.namespaceURI));
+    else if (typeof tree === "string" && typeof before === "string" && tree.startsWith(before)) {
+      node.appendData(tree.slice(before.length));
+    } else if (tree.tag && head(tree) === head(before)) {
+      patch(FRAMED.includes(tree.tag) ? node.lastChild : node, before.children, tree.children);
+    } else node.replaceWith(build(tree, parent.namespaceURI));
+  });
+  for (const node of nodes.slice(trees.length)) node.remove();
+}
+
 const plain = (text) => ({ tag: "p", attributes: { class: "plain" }, children: [text] });
 
 export class Prose {
@@ -41,7 +60,7 @@ export class Prose {
   #rendered = this.#wanted;
   /** The blocks that more text will not change, and the text that they stand for. */
   #settled = { blocks: 0, text: "" };
-  /** The JSON of each block that is shown. */
+  /** The tree of each block that is shown. */
   #shown = [];
   #work;
 
@@ -77,7 +96,7 @@ export class Prose {
   async #render(wanted) {
     const { text, isGrowing } = wanted;
     if (!text.startsWith(this.#settled.text)) this.#settled = { blocks: 0, text: "" };
-    // The last time it is rendered whole, since a link may be defined far from its use.
+    // At its end it is rendered whole, as it will be when it is opened again.
     const kept = isGrowing ? this.#settled : { blocks: 0, text: "" };
     const rest = text.slice(kept.text.length);
     try {
@@ -92,16 +111,10 @@ export class Prose {
     }
   }
 
-  /** Puts blocks in the place of those from `start` on. Those that are the same stay, and so does a selection in them. */
+  /** Puts blocks in the place of those from `start` on. */
   #replace(start, blocks) {
-    const nodes = [...this.#container.childNodes];
-    blocks.forEach((block, offset) => {
-      const [index, json] = [start + offset, JSON.stringify(block)];
-      if (!nodes[index]) this.#container.append(build(block));
-      else if (this.#shown[index] !== json) nodes[index].replaceWith(build(block));
-      this.#shown[index] = json;
-    });
-    for (const node of nodes.slice(start + blocks.length)) node.remove();
-    this.#shown.length = start + blocks.length;
+    const trees = [...this.#shown.slice(0, start), ...blocks];
+    patch(this.#container, this.#shown, trees);
+    this.#shown = trees;
   }
 }

@@ -45,8 +45,11 @@ async function refresh() {
     chats.length ? "" : words.length ? "No chat has these words." : "Chats are kept in this browser.",
   );
   find("#export").disabled = chats.length === 0 && words.length === 0;
-  // Listing the same again would take the keyboard's focus away.
-  if (listed !== JSON.stringify(chats)) find("#chats").replaceChildren(...chats.map(row));
+  if (listed !== JSON.stringify(chats)) {
+    const focused = document.activeElement.closest("#chats li")?.firstChild.hash;
+    find("#chats").replaceChildren(...chats.map(row));
+    if (focused) (find(`#chats a[href="${focused}"]`) ?? search).focus();
+  }
   listed = JSON.stringify(chats);
   markOpenChat(openId);
 }
@@ -75,11 +78,14 @@ async function manage({ id, title }) {
 export function markOpenChat(id) {
   openId = id;
   for (const link of find("#chats").querySelectorAll("a")) link.ariaCurrent = link.hash === `#${id}` ? "page" : null;
+  document.title = [find("#chats [aria-current]")?.textContent, "reprise"].filter(Boolean).join(" · ");
 }
 
 export function startSidebar() {
   const closeIfNarrow = () => {
-    if (narrow.matches) setOpen(false);
+    if (!narrow.matches) return;
+    setOpen(false);
+    find("#toggle").focus();
   };
   narrow.onchange = () => setOpen(!narrow.matches);
   find("#toggle").onclick = () => {
@@ -99,7 +105,7 @@ export function startSidebar() {
     notify((await Promise.all(files.map(importChats))).join(" "));
     closeIfNarrow();
   });
-  for (const topic of ["added", "changed", "deleted"]) listen(topic, refresh);
+  for (const topic of ["added", "listed", "deleted"]) listen(topic, refresh);
   narrow.onchange();
   refresh();
 }

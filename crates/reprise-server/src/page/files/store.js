@@ -16,6 +16,9 @@ function result(request) {
 }
 
 let opened;
+/** What is on its way into the store, or was refused there, by its id. This tab still shows and exports it. */
+const [unsavedChats, unsavedMessages] = [new Map(), new Map()];
+const unsavedIn = (chat) => [...unsavedMessages.values()].filter(({ message }) => message.chat === chat);
 
 async function open() {
   const request = indexedDB.open("reprise", VERSION);
@@ -45,72 +48,109 @@ async function transact(mode, work) {
     return value;
   } catch (cause) {
     const remedy = cause?.name === "QuotaExceededError" ? "Delete some old chats" : "Let this site store data";
-    notify(`The browser is not saving chats (${cause?.name}), so what is new lasts only in this tab. ${remedy}.`);
+    notify(
+      `The browser is not saving chats (${cause?.name}), so what is new lasts only until this tab is closed or reloaded. ${remedy}, or export it.`,
+    );
   }
 }
 
 /** The keys that start with these parts. A list sorts after every string. */
 const startingWith = (...parts) => IDBKeyRange.bound(parts, [...parts, []]);
 
+/** A record as it is stored, with what could not be stored in the place of what it changes. */
+const overlay = (stored, own) => [
+  ...new Map([...(stored ?? []), ...own].map((record) => [record.id, record])).values(),
+];
+
 export async function listChats() {
-  const all = await transact("readonly", ({ chats }) => result(chats.getAll()));
-  return (all ?? []).sort((one, other) => other.updated - one.updated);
+  const stored = await transact("readonly", ({ chats }) => result(chats.getAll()));
+  return overlay(stored, unsavedChats.values()).sort((one, other) => other.updated - one.updated);
 }
 
 /** Resolves to a chat's record with its `messages`, oldest first, if there is such a chat. */
-export function loadChat(id) {
-  return transact("readonly", async ({ chats, messages }) => {
-    const [chat, own] = await Promise.all([result(chats.get(id)), result(messages.getAll(startingWith(id)))]);
-    return chat && { ...chat, messages: own.sort((one, other) => one.created - other.created) };
-  });
+export async function loadChat(id) {
+  const read = ({ chats, messages }) => Promise.all([result(chats.get(id)), result(messages.getAll(startingWith(id)))]);
+  const [chat = unsavedChats.get(id), stored] = (await transact("readonly", read)) ?? [];
+  const messages = overlay(
+    stored,
+    unsavedIn(id).map(({ message }) => message),
+  );
+  return chat && { ...chat, messages: messages.sort((one, other) => one.created - other.created) };
 }
 
-/** Adds what is missing of a chat, and overwrites nothing. Resolves to the number of new records. */
-export async function addChat({ messages: given, ...chat }) {
+/** It is written with its first message. */
+export function createChat(chat) {
+  unsavedChats.set(chat.id, chat);
+}
+
+/** Adds what is missing of all these chats or of none, and overwrites nothing. Resolves to how many had anything new. */
+export async function addChats(given) {
   const added = await transact("readwrite", async ({ chats, messages }) => {
-    const isNew = !(await result(chats.count(chat.id)));
-    const known = new Set((await result(messages.getAllKeys(startingWith(chat.id)))).map(([, id]) => id));
-    const missing = given.filter(({ id }) => !known.has(id));
-    if (isNew) chats.add(chat);
-    for (const message of missing) messages.add({ ...message, chat: chat.id });
-    return Number(isNew) + missing.length;
+    const changed = [];
+    for (const { messages: own, ...chat } of given) {
+      const [count, keys] = await Promise.all([
+        result(chats.count(chat.id)),
+        result(messages.getAllKeys(startingWith(chat.id))),
+      ]);
+      const known = new Set(keys.map(([, id]) => id));
+      const missing = own.filter(({ id }) => !known.has(id));
+      if (count === 0) chats.add(chat);
+      for (const message of missing) messages.add({ ...message, chat: chat.id });
+      if (count === 0 || missing.length > 0) changed.push(chat.id);
+    }
+    return changed;
   });
-  tellAll("added", chat.id);
-  return added;
+  if (added) tellAll("added", added);
+  return added?.length;
 }
 
 /** Changes only the fields, settings and choices that are given. */
 export async function changeChat(id, { settings, chosen, ...fields }) {
-  const changed = await transact("readwrite", async ({ chats }) => {
-    const chat = await result(chats.get(id));
-    if (!chat) return;
+  const change = (chat) => {
     Object.assign(chat.settings, settings);
     Object.assign(chat.chosen, chosen);
-    chats.put(Object.assign(chat, fields));
-    return chat;
+    return Object.assign(chat, fields);
+  };
+  if (unsavedChats.has(id)) change(unsavedChats.get(id));
+  await transact("readwrite", async ({ chats }) => {
+    const chat = await result(chats.get(id));
+    if (chat) chats.put(change(chat));
   });
-  if (!changed) return;
   if (settings) tellOthers("settings", { id, settings });
-  tellAll("changed", id);
+  if (Object.keys(fields).length > 0) tellAll("listed", id);
 }
 
 export async function deleteChat(id) {
-  const isDeleted = await transact("readwrite", ({ chats, messages, drafts }) => {
+  await transact("readwrite", ({ chats, messages, drafts }) => {
     chats.delete(id);
     messages.delete(startingWith(id));
     drafts.delete(startingWith(id));
-    return true;
   });
-  if (isDeleted) tellAll("deleted", id);
+  unsavedChats.delete(id);
+  for (const { message } of unsavedIn(id)) unsavedMessages.delete(message.id);
+  tellAll("deleted", id);
 }
 
-/** Resolves to whether it was saved, which it is not in a chat that has been deleted. */
+/** Writes a message together with all of its chat that is still unsaved, so that none is ever stored without its parent. */
 export async function saveMessage(message) {
-  const isSaved = await transact("readwrite", async ({ chats, messages }) => {
-    return (await result(chats.count(message.chat))) && messages.put(message);
+  const id = message.chat;
+  unsavedMessages.set(message.id, { message });
+  const entries = unsavedIn(id);
+  const isKept = await transact("readwrite", async ({ chats, messages }) => {
+    const exists = await result(chats.count(id));
+    // Another tab has deleted the chat.
+    if (!exists && !unsavedChats.has(id)) return false;
+    if (!exists) chats.add(unsavedChats.get(id));
+    for (const entry of entries) messages.put(entry.message);
+    return true;
   });
-  if (isSaved) tellOthers("message", message);
-  return Boolean(isSaved);
+  if (isKept === undefined) return;
+  unsavedChats.delete(id);
+  // One that has changed meanwhile has a new entry, which stays.
+  for (const entry of entries.filter((entry) => unsavedMessages.get(entry.message.id) === entry)) {
+    unsavedMessages.delete(entry.message.id);
+  }
+  if (isKept) for (const entry of entries) tellOthers("message", entry.message);
 }
 
 /** An empty part has no record. */

@@ -6,6 +6,8 @@ import { Turn } from "./turn.js";
 
 /** The reader is at the end within so many pixels of it. */
 const SLACK = 24;
+/** In milliseconds. */
+const SETTLING_TIME = 1000;
 const [main, list] = [find("main"), find("#turns")];
 
 export class Transcript {
@@ -13,6 +15,8 @@ export class Transcript {
   #turns = new Map();
   #byNode = new WeakMap();
   #isFollowing = true;
+  /** The arrow that was last used to walk between branches, and where it was on the screen. */
+  #arrow;
   #nearness = new IntersectionObserver(
     (entries) => {
       // The lowest come first, since a chat opens at its end.
@@ -40,17 +44,36 @@ export class Transcript {
     const sizes = new ResizeObserver(() => {
       note();
       if (this.#isFollowing) main.scrollTop = main.scrollHeight;
+      else this.#keepArrowInPlace();
       last = measure();
     });
     sizes.observe(main);
     sizes.observe(list);
     // Someone who unfolds or edits something wants to see that, and not the end.
-    list.onclick = ({ target }) => {
+    const notice = ({ target }) => {
       if (target.closest("summary, .edit, .branches")) this.#isFollowing = false;
+      const [button, turn] = [target.closest(".branches button"), target.closest("article")];
+      this.#arrow = button && {
+        index: [...list.children].indexOf(turn),
+        name: button.ariaLabel,
+        top: button.getBoundingClientRect().top,
+        time: performance.now(),
+      };
     };
+    list.addEventListener("click", notice, { capture: true });
+  }
+
+  /** Another branch is longer or shorter, and is rendered a moment later. The arrow stays under the user's hand. */
+  #keepArrowInPlace() {
+    const { index, name, top, time } = this.#arrow ?? {};
+    const button = list.children[index]?.querySelector(`[aria-label="${name}"]`);
+    if (!button || performance.now() - time > SETTLING_TIME) return;
+    button.focus({ preventScroll: true });
+    main.scrollTop += button.getBoundingClientRect().top - top;
   }
 
   follow() {
+    this.#arrow = null;
     this.#isFollowing = true;
     main.scrollTop = main.scrollHeight;
   }
@@ -71,6 +94,7 @@ export class Transcript {
       const place = { isLeftOut: index <= lastLeftOut, isLastLeftOut: index === lastLeftOut, isFirstKept };
       (this.#turns.get(question) ?? this.#add(chat, question)).update(answer, place);
     });
+    if (!this.#isFollowing) this.#keepArrowInPlace();
   }
 
   /** A new turn is always the last, since a question's earlier turns never change. */

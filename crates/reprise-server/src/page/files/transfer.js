@@ -4,7 +4,7 @@ import { PICTURE_URL, readText } from "./attachments.js";
 import { ROOT } from "./conversation.js";
 import { count } from "./dom.js";
 import { SETTING_TYPES } from "./settings.js";
-import { addChat, loadChat } from "./store.js";
+import { addChats, loadChat } from "./store.js";
 
 const [FORMAT, VERSION] = ["reprise-chats", 1];
 /** A browser's longest string has about 512 million characters. */
@@ -82,7 +82,7 @@ function checkTree(messages) {
 
 function checkedChat(given) {
   const chat = pick(given, { id: "string", title: "string", updated: "number", messages: "list" });
-  ensure(ID.test(chat.id) && chat.id !== "new", "its id has other characters than a to z, digits and dashes");
+  ensure(ID.test(chat.id), "its id has other characters than a to z, digits and dashes");
   const types = Object.entries({ ...SETTING_TYPES, model: "string", leftOut: "string" });
   const settings = pick(given.settings, Object.fromEntries(types.map(([name, type]) => [name, `${type}?`])));
   const chosen = Object.entries(given.chosen ?? {}).filter((ids) =>
@@ -117,14 +117,11 @@ async function readChats(file) {
 export async function importChats(file) {
   try {
     const chats = await readChats(file);
-    let known = 0;
-    for (const [index, chat] of chats.entries()) {
-      const added = await addChat(chat);
-      if (added === undefined) return `The browser had no room after ${count(index, "chat")} of ${file.name}.`;
-      known += Number(added === 0);
-    }
+    const added = await addChats(chats);
+    ensure(added !== undefined, "the browser would not store it. Delete some old chats");
+    const known = chats.length - added;
     const rest = known ? ` It had ${known} more that you have already.` : "";
-    return `Imported ${count(chats.length - known, "chat")} from ${file.name}.${rest}`;
+    return `Imported ${count(added, "chat")} from ${file.name}.${rest}`;
   } catch ({ message }) {
     return `${file.name} was not imported: ${message}.`;
   }

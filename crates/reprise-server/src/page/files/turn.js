@@ -4,6 +4,7 @@ import { answer } from "./answering.js";
 import { showAttachments } from "./attachments.js";
 import { hasAnswer } from "./conversation.js";
 import { copyOnClick, fromTemplate, say, submitOnEnter } from "./dom.js";
+import { draftOf } from "./drafts.js";
 import { Prose } from "./prose.js";
 
 const ENDINGS = {
@@ -23,12 +24,14 @@ export class Turn {
   #text = new Prose(this.#part(".answer"));
   #reasoning = new Prose(this.#part(".reasoning"));
   #draws = 0;
+  /** All that decided what was last shown. */
+  #state;
 
   constructor(chat, question) {
     [this.#chat, this.#question] = [chat, question];
     say(this.#part(".question p"), question.content);
     showAttachments(this.#part(".question .attachments"), question.attachments);
-    this.#part(".edit").onclick = () => this.#edit();
+    this.#part(".edit").onclick = () => this.#edit(question.content).focus();
     this.#part(".regenerate").onclick = this.#part(".retry").onclick = () => answer(chat, question);
     this.#part(".make-room").onclick = () => answer(chat, question, { makesRoom: true });
     this.#part(".include").onclick = () => chat.configure({ leftOut: undefined });
@@ -40,7 +43,8 @@ export class Turn {
     return this.node.querySelector(selector);
   }
 
-  #edit() {
+  /** Opens the editor, whose text is kept as a draft. Returns its box. */
+  #edit(text) {
     const [chat, question, editor] = [this.#chat, this.#question, fromTemplate("editor")];
     const input = editor.querySelector("textarea");
     let attachments;
@@ -49,16 +53,18 @@ export class Turn {
       showAttachments(editor.querySelector(".attachments"), kept, keep);
     };
     const close = () => {
+      draftOf(chat).edit(question.id);
       editor.remove();
       this.#part(".question").hidden = false;
       this.#part(".edit").focus({ preventScroll: true });
     };
     keep(question.attachments);
-    input.value = question.content;
+    input.value = text;
+    input.oninput = () => draftOf(chat).edit(question.id, input.value);
     submitOnEnter(input);
     editor.onreset = close;
-    editor.onkeydown = ({ key }) => {
-      if (key === "Escape") close();
+    editor.onkeydown = ({ key, isComposing }) => {
+      if (key === "Escape" && !isComposing) close();
     };
     editor.onsubmit = async (event) => {
       event.preventDefault();
@@ -69,11 +75,27 @@ export class Turn {
     };
     this.#part(".question").hidden = true;
     this.#part(".question").after(editor);
-    input.focus();
+    return input;
   }
 
   /** Shows all but the answer's text. `place` says where the turn stands among those that go into the prompt. */
   update(reply, { isLeftOut, isLastLeftOut, isFirstKept }) {
+    const edited = draftOf(this.#chat).edits[this.#question.id];
+    if (edited !== undefined && !this.#part(".editor")) this.#edit(edited);
+    const branches = [this.#question.parent, this.#question.id].map((id) => this.#chat.children(id).length);
+    const text = [reply?.id, reply?.content.length, reply?.reasoning.length, reply?.ending, reply?.error];
+    const state = JSON.stringify([
+      branches,
+      text,
+      reply?.usage,
+      Boolean(reply) && this.#chat.running?.reply === reply,
+      isLeftOut,
+      isLastLeftOut,
+      isFirstKept,
+    ]);
+    if (state === this.#state) return;
+    this.#state = state;
+
     if (reply !== this.#reply && this.#reply) {
       for (const part of [".answer", ".reasoning"]) this.#part(part).replaceWith(this.#part(part).cloneNode(false));
       [this.#text, this.#reasoning] = [new Prose(this.#part(".answer")), new Prose(this.#part(".reasoning"))];
@@ -95,9 +117,6 @@ export class Turn {
     this.#part(".retry").hidden = !error;
     this.#part(".regenerate").hidden = Boolean(error);
     this.#part(".copy").hidden = !content;
-    for (const button of this.node.querySelectorAll(".regenerate, .retry, .make-room")) {
-      button.disabled = Boolean(this.#chat.running);
-    }
     say(this.#part(".ending"), ENDINGS[ending]);
     this.#showUsage(usage, model);
     this.#showBranches(this.#part(".question .branches"), this.#question);
@@ -130,8 +149,8 @@ export class Turn {
       [previous, siblings[index - 1]],
       [next, siblings[index + 1]],
     ]) {
-      button.disabled = !sibling;
-      button.onclick = () => this.#chat.choose(sibling);
+      button.ariaDisabled = !sibling;
+      button.onclick = sibling ? () => this.#chat.choose(sibling) : null;
     }
   }
 

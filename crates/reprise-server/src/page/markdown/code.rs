@@ -11,8 +11,8 @@ use super::Element;
 /// The rest of a text's code is left plain after this time, and so is that after a longer line.
 const PATIENCE: Duration = Duration::from_secs(2);
 const MAX_LINE_BYTES: usize = 1000;
-/// A grammar takes memory once it has been used, so all are loaded anew after so many.
-const MAX_GRAMMARS: usize = 6;
+/// A grammar takes memory once it has been used, so all are loaded anew after so many, at most once for a text.
+const MAX_GRAMMARS: usize = 8;
 
 /// The grammars' names for things, each with its class in the style sheet. The first that fits counts.
 const CLASSES: [(&str, &str); 14] = [
@@ -37,6 +37,7 @@ pub struct Highlighter {
     used: HashSet<String>,
     classes: Vec<(Scope, &'static str)>,
     deadline: Instant,
+    may_reload: bool,
 }
 
 impl Highlighter {
@@ -44,12 +45,18 @@ impl Highlighter {
         let classes =
             CLASSES.map(|(scope, class)| (scope.parse().expect("the scope is valid"), class));
         let grammars = two_face::syntax::extra_newlines();
-        Self { grammars, used: HashSet::new(), classes: classes.into(), deadline: Instant::now() }
+        Self {
+            grammars,
+            used: HashSet::new(),
+            classes: classes.into(),
+            deadline: Instant::now(),
+            may_reload: false,
+        }
     }
 
     /// Begins a text.
     pub(super) fn start(&mut self) {
-        self.deadline = Instant::now() + PATIENCE;
+        (self.deadline, self.may_reload) = (Instant::now() + PATIENCE, true);
     }
 
     /// A `code` element whose text is just `code`, whatever is known of the language.
@@ -60,6 +67,9 @@ impl Highlighter {
             .filter(|_| Instant::now() < self.deadline);
         let Some(name) = name else { return Element::new("code").with_text(code) };
         if self.used.len() == MAX_GRAMMARS && !self.used.contains(&name) {
+            if !self.may_reload {
+                return Element::new("code").with_text(code);
+            }
             *self = Self { deadline: self.deadline, ..Self::new() };
         }
         self.used.insert(name);
@@ -83,6 +93,8 @@ impl Highlighter {
             "shell" | "console" => "bash",
             "csharp" => "cs",
             "golang" => "go",
+            "python3" => "py",
+            "jsonc" | "json5" => "json",
             "jsx" => "tsx",
             other => other,
         })

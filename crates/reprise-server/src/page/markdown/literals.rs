@@ -7,6 +7,8 @@ use std::sync::LazyLock;
 use pulldown_cmark::{Event, Tag};
 use regex::{Captures, Regex};
 
+use super::formulas::{self, Formula};
+
 /// A marker is a literal's number between these two noncharacters.
 const OPEN: char = '\u{FDD0}';
 const CLOSE: char = '\u{FDD1}';
@@ -19,14 +21,19 @@ static PATTERN: LazyLock<Regex> = LazyLock::new(|| {
         | \\\[(?<brackets>(?:[^\\\n]|\\[^\[\]]|\n[^\\\n]|\n\\[^\[\]])+\n?)\\\]
         | \\\((?<parentheses>(?:[^\\\n]|\\[^()\n])+)\\\)
         | \$(?<dollar>(?:[^$\\\n`]|\\.)+)\$
+        | \\begin\{(?<environment>(?:align|equation|gather)\*?)\}
         | (?<literal>
             (?:(?-u:\b)[A-Za-z]:|%[A-Z_]+%|\\\\[A-Za-z0-9][A-Za-z0-9.-]*)\\[^\s`|*<>\[\]]*  # A path of Windows.
-            | (?-u:\b)\\\.(?-u:\b)                                                         # The rest of one, after a space.
             | (?-u:\b)__[A-Za-z][A-Za-z0-9_]*__(?-u:\b)                                    # Python's special names.
             | &[\#A-Za-z0-9]+;
             | [\u{FDD0}\u{FDD1}]
         )
-        | \\[\\$`]";
+        | (?<backslashes>[A-Za-z0-9_.+-]*(?:\\[A-Za-z0-9_.+-]+)+)
+        | (?<glob>\*\.[A-Za-z0-9])
+        | (?<stars>\*\*+)
+        | (?<tag><[A-Za-z/!?])
+        | (?<definition>\]:)
+        | \\[\\$`*<]";
     Regex::new(pattern).expect("the pattern is valid")
 });
 
@@ -39,11 +46,6 @@ pub struct Literal {
     /// As it was written.
     pub source: String,
     pub formula: Option<Formula>,
-}
-
-pub struct Formula {
-    pub latex: String,
-    pub is_block: bool,
 }
 
 pub enum Piece<'a> {
@@ -84,23 +86,70 @@ impl Masked {
     fn add_prose(&mut self, text: &str) {
         let mut end = 0;
         while let Some(found) = PATTERN.captures_at(text, end) {
-            let Range { start, end: next } = found.get_match().range();
+            let start = found.get_match().start();
             self.text += &text[end..start];
-            end = next;
-            if found.name("code").is_some() {
-                // In a table, a pipe would end the cell.
-                self.add_masking(&found[0], &['|', OPEN, CLOSE]);
-            } else if found.name("literal").is_some() {
-                self.add_literal(&found[0], None);
-            } else if let Some(formula) = formula(&found, text) {
-                self.add_literal(&found[0], Some(formula));
-            } else {
-                // Only the opening mark is passed over, since the closing one may open a formula.
-                end = start + if found[0].starts_with('\\') { 2 } else { 1 };
-                self.text += &text[start..end];
-            }
+            end = start + self.add_match(&found, &text[..start], &text[start..]);
         }
         self.text += &text[end..];
+    }
+
+    /// Deals with what was `found` at the start of `rest`, and returns how much of that it has taken.
+    fn add_match(&mut self, found: &Captures<'_>, before: &str, rest: &str) -> usize {
+        let (all, is) = (&found[0], |name| found.name(name).is_some());
+        let after = &rest[all.len()..];
+        if is("code") {
+            // In a table, a pipe would end the cell.
+            self.add_masking(all, &['|', OPEN, CLOSE]);
+        } else if is("literal") || is("backslashes") && is_path_or_pattern(all) {
+            self.add_literal(all, None);
+        } else if let Some((formula, len)) = formulas::find(found, before, rest) {
+            self.add_literal(&rest[..len], Some(formula));
+            return len;
+        } else if is("stars") {
+            self.add_stars(before.chars().next_back(), all, after.chars().next());
+        } else if is("definition") {
+            // "[Ann]: Hi" would define a link, and so vanish.
+            self.text.push(']');
+            self.add_literal(":", None);
+        } else if is("glob") && (before.is_empty() || before.ends_with([' ', '\n', '/', '(', '"']))
+            || is("tag")
+                && !["<br>", "<br/>", "<br />", "<http"].iter().any(|it| rest.starts_with(it))
+        {
+            self.add_literal(&all[..1], None);
+            return 1;
+        } else {
+            // Of a formula that is none, only the opening mark is passed over, since the closing one may open another.
+            let len = if is("backslashes") {
+                all.len()
+            } else if all.starts_with('\\') {
+                2
+            } else {
+                1
+            };
+            self.text += &all[..len];
+            return len;
+        }
+        all.len()
+    }
+
+    /// Between a letter and punctuation, CommonMark lets stars face only the letter. That fails where words have no
+    /// spaces between them, as in `**优点：**速度快`. An empty marker counts as a letter.
+    fn add_stars(&mut self, before: Option<char>, stars: &str, after: Option<char>) {
+        let needs_marker = |mark: Option<char>, letter: Option<char>| {
+            mark.zip(letter).is_some_and(|(mark, letter)| {
+                let is_punctuation = !mark.is_alphanumeric() && !mark.is_whitespace();
+                is_punctuation
+                    && letter.is_alphanumeric()
+                    && (!letter.is_ascii() || !mark.is_ascii())
+            })
+        };
+        if needs_marker(before, after) {
+            self.add_literal("", None);
+        }
+        self.text += stars;
+        if needs_marker(after, before) {
+            self.add_literal("", None);
+        }
     }
 
     /// Adds a text with a marker for each of these `characters`. A table takes an escaped pipe as it should.
@@ -123,46 +172,20 @@ impl Masked {
 }
 
 /// The lines of a formula may look like indented code, but not after its opening mark, which starts a paragraph.
-fn code_blocks(text: &str) -> impl Iterator<Item = Range<usize>> {
-    let events = super::parser(text).into_offset_iter();
-    events.filter_map(|(event, range)| {
-        matches!(event, Event::Start(Tag::CodeBlock(_))).then_some(range)
-    })
+fn code_blocks(text: &str) -> Vec<Range<usize>> {
+    // As in the masked text, no tag opens a block of HTML.
+    let text = text.replace('<', "a");
+    let events = super::parser(&text).into_offset_iter();
+    events
+        .filter_map(|(event, range)| {
+            matches!(event, Event::Start(Tag::CodeBlock(_))).then_some(range)
+        })
+        .collect()
 }
 
-/// The formula that was `found` in `text`, unless its marks more likely mean something else.
-fn formula(found: &Captures<'_>, text: &str) -> Option<Formula> {
-    let inline = |latex: &str| Formula { latex: latex.into(), is_block: false };
-    if let Some(latex) = found.name("parentheses") {
-        return Some(inline(latex.as_str()));
-    }
-    if let Some(latex) = found.name("dollar") {
-        let range = found.get_match().range();
-        let (before, after) = (&text[..range.start], &text[range.end..]);
-        return is_maths(before, latex.as_str(), after).then(|| inline(latex.as_str().trim()));
-    }
-    let is_citation = |it: &str| it.chars().all(|c| c.is_alphanumeric() || c == ',');
-    let brackets = found.name("brackets").filter(|it| !is_citation(it.as_str()));
-    let latex = found.name("dollars").or(brackets)?.as_str();
-    // In a quotation, every line has its mark, also the one on which the formula is closed.
-    let is_quoted = latex.lines().skip(1).all(|line| line.starts_with('>'));
-    Some(Formula {
-        latex: if is_quoted { latex.replace("\n>", "\n") } else { latex.into() },
-        is_block: true,
-    })
-}
-
-/// Tells a formula between single dollar signs from prices and from a shell's variables.
-fn is_maths(before: &str, inside: &str, after: &str) -> bool {
-    let is_word = |c: char| c.is_ascii_alphanumeric();
-    let is_tight = inside.trim() == inside;
-    // Some models write "$ x^2 $".
-    let is_padded =
-        inside.starts_with(' ') && inside.ends_with(' ') && inside.contains(['\\', '^', '_', '=']);
-    // As in "$n$th", but not "$HOME/$USER".
-    let has_suffix = after.starts_with(|c: char| c.is_ascii_lowercase())
-        && inside.ends_with(|c| is_word(c) || c == '}');
-    (is_tight || is_padded)
-        && !before.ends_with(is_word)
-        && (has_suffix || !after.starts_with(|c| is_word(c) || c == '{'))
+/// Whether a word with backslashes is like `..\src` or `a\.b`, and not just escaped like `snake\_case` or `1\.`.
+fn is_path_or_pattern(word: &str) -> bool {
+    let starts_name =
+        |part: &str| part.trim_start_matches('.').starts_with(|c: char| c.is_ascii_alphanumeric());
+    word.split('\\').skip(1).any(starts_name)
 }

@@ -3,6 +3,7 @@
 use std::sync::LazyLock;
 
 use math_core::{LatexToMathML, MathCoreConfig, MathDisplay};
+use regex::Regex;
 
 use super::Element;
 
@@ -20,6 +21,10 @@ const MACROS: [(&str, &str); 3] = [
 ];
 const BOXED_STYLE: &str = "color:#FC81BC;";
 
+/// Extra room between rows, which the converter would print.
+static SPACING: LazyLock<Regex> =
+    LazyLock::new(|| Regex::new(r"\\\\\[[0-9.-]+[a-z]{2}\]").expect("the pattern is valid"));
+
 static CONVERTER: LazyLock<LatexToMathML> = LazyLock::new(|| {
     let macros = MACROS.map(|(name, body)| (name.into(), body.into())).into();
     LatexToMathML::new(MathCoreConfig { macros, ..MathCoreConfig::default() })
@@ -32,6 +37,8 @@ pub fn mathml(latex: &str, is_block: bool) -> Option<Element> {
         return None;
     }
     let mut latex = latex.replace("{split}", "{aligned}").replace(r"\mbox", r"\text");
+    // Models mean a percent sign, and not a comment.
+    latex = SPACING.replace_all(&latex.replace(r"\%", "%").replace('%', r"\%"), r"\\").into();
     if latex.contains(r"\tag") && !latex.contains(r"\begin") {
         latex = format!(r"\begin{{equation}}{latex}\end{{equation}}");
     }

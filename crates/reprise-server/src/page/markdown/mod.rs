@@ -2,6 +2,7 @@
 //! no HTML, so a model's text stays text.
 
 mod code;
+mod formulas;
 mod literals;
 mod maths;
 #[cfg(test)]

@@ -55,6 +55,12 @@ fn what_is_no_markup_stays_as_it_is_written() {
         r"C:\Program Files\App\.settings, \\server\share\.x and %APPDATA%\.y",
         "$5 and $10, $5-$10, US$3 or US$4",
         "$HOME/$USER, $a.$b and ${A}${B}",
+        "Revenue ($) and cost ($), 5 $ - 6 $, \"$1\" or \"$@\", a=$(date);b=$(pwd)",
+        r"..\..\src, .\.venv\x, src\_private\a and \d+\.\d+",
+        "*.py and *.txt, or src/*.rs and lib/*.c",
+        "π*r*r",
+        "[Ann]: Hello\n[^1]: Smith",
+        "Example:\n    def f():\n        return",
         "~5 to ~10, or a ~b~ c",
         "Vec<String> &amp; <b onclick=x>a</b> &#60;",
         "[a](javascript:alert(1)), ![b](data:image/png;base64,AA), [c](/metrics) and <mailto:a@example.org>",
@@ -81,7 +87,21 @@ fn markup_is_still_markup() {
             "p[See a[https://example.org/a_(b)/__c__]. (a[http://example.org])]",
         ),
         ("[a *b*](https://example.org) ![c](https://example.org/i)", "p[a[a em[b]] a[c]]"),
-        ("<div>\n  *a*\n</div>", "p.markup[<div>\n  *a*\n</div>]"),
+        ("<script>\n```\na\n\nb\n```\n*c*", "p[<script>]pre[code[a\n\nb\n]]p[em[c]]"),
+        (
+            "**优点：**快，是**“重点”**的，**결과(a)**는 Python**编程**",
+            "p[strong[优点：]快，是strong[“重点”]的，strong[결과(a)]는 Pythonstrong[编程]]",
+        ),
+        (r"snake\_case, *a*.b", "p[snake_case, em[a].b]"),
+        (
+            "![](https://example.org) https://example.org/München https://example.org/北京。",
+            "p[a[https://example.org] a[https://example.org/München] a[https://example.org/北京]。]",
+        ),
+        ("- Joe: $$\n- Ann: $$", "ul[li[Joe: $$]li[Ann: $$]]"),
+        (
+            "| a ($) | b ($) |\n|-|-|\n| $$ | $$ |\n| $$$ |P(A|B) |\n|c|",
+            "table[thead[tr[th[a ($)]th[b ($)]]]tr[td[$$]td[$$]]tr[td[$$$]td[P(A|B)]]tr[td[c]td[]]]",
+        ),
     ]);
 }
 
@@ -131,6 +151,8 @@ fn formulas_become_mathml() {
         ("> $$\n> a\n> $$", "blockquote[p[math[a]]]"),
         ("1. a\n   \\[ \\boxed{\\frac{1}{2}} \\]", "ol[li[a\nmath[12]]]"),
         (r"$5 for $\text{<b>}$", "p[$5 for math[<b>]]"),
+        (r"$ x $ is $5% + 6\%$", "p[math[x] is math[5%+6%]]"),
+        ("\\begin{align*}\na \\\\[4pt]\nb\n\\end{align*}", "p[math[ab]]"),
         ("```math\na\n```", "math[a]"),
         (r"$\nonsense{a}$", r"p[code[$\nonsense{a}$]]"),
     ]);

@@ -3,7 +3,7 @@
 use std::ops::Range;
 use std::sync::LazyLock;
 
-use pulldown_cmark::{Alignment, CodeBlockKind, Event, LinkType, Tag};
+use pulldown_cmark::{Alignment, CodeBlockKind, Event, LinkType, Tag, TagEnd};
 use regex::Regex;
 
 use super::literals::{Literal, Masked, Piece};
@@ -13,7 +13,10 @@ use super::{Element, Highlighter, Node, maths};
 const MAX_DEPTH: usize = 32;
 
 static BARE_URL: LazyLock<Regex> = LazyLock::new(|| {
-    let pattern = r#"https?://(?:[!-;=?-~&&[^()"]]|\([!-~&&[^()]]*\))*(?:[A-Za-z0-9/=_#-]|\([!-~&&[^()]]*\))"#;
+    // Chinese goes on after a URL without a space, so its characters count only right after a slash.
+    let pattern = r#"(?x) https?://
+        (?: /[\p{Han}\p{Hiragana}\p{Katakana}\p{Hangul}]+ | [!-;=?-~&&[^()"]] | [\p{Latin}\p{Cyrillic}\p{Greek}] | \([!-~&&[^()]]*\) )*
+        (?: /[\p{Han}\p{Hiragana}\p{Katakana}\p{Hangul}]+ | [0-9/=_\#\-\p{Latin}\p{Cyrillic}\p{Greek}] | \([!-~&&[^()]]*\) )"#;
     Regex::new(pattern).expect("the pattern is valid")
 });
 
@@ -25,6 +28,9 @@ pub struct Builder<'a> {
     /// What to do at the end of each tag that has started.
     endings: Vec<Ending>,
     alignments: Vec<Alignment>,
+    /// Where the last cell of a table ended, and the column at which the last paragraph began.
+    cell_end: usize,
+    margin: usize,
 }
 
 enum Ending {
@@ -39,7 +45,15 @@ enum Ending {
 impl<'a> Builder<'a> {
     pub fn new(masked: &'a Masked, highlighter: &'a mut Highlighter) -> Self {
         let open = vec![Element::default()];
-        Self { masked, highlighter, open, endings: Vec::new(), alignments: Vec::new() }
+        Self {
+            masked,
+            highlighter,
+            open,
+            endings: Vec::new(),
+            alignments: Vec::new(),
+            cell_end: 0,
+            margin: 0,
+        }
     }
 
     /// The number of blocks so far, unless one is open.
@@ -59,7 +73,14 @@ impl<'a> Builder<'a> {
                 let ending = self.start(tag, range);
                 self.endings.push(ending);
             }
-            Event::End(_) => self.end(),
+            Event::End(tag) => {
+                match tag {
+                    TagEnd::TableCell => self.cell_end = range.end,
+                    TagEnd::TableRow => self.add_surplus_cells(range.end),
+                    _ => {}
+                }
+                self.end();
+            }
             Event::Text(text) if matches!(self.endings.last(), Some(Ending::CodeBlock { .. })) => {
                 self.innermost().add_text(&masked.unmask(&text));
             }
@@ -68,11 +89,11 @@ impl<'a> Builder<'a> {
             }
             // A table's cell has no other way to break a line.
             Event::InlineHtml(html)
-                if ["<br>", "<br/>", "<br />"].contains(&&*html) && self.is_in("td") =>
+                if ["<br>", "<br/>", "<br />"].contains(&&*html) && self.is_in("table") =>
             {
                 self.innermost().add_text("\n");
             }
-            Event::SoftBreak | Event::HardBreak => self.innermost().add_text("\n"),
+            Event::SoftBreak | Event::HardBreak => self.add_break(&masked.text[range.end..]),
             Event::Rule => self.innermost().add(Element::new("hr")),
             Event::TaskListMarker(is_done) => {
                 self.innermost().add_text(if is_done { "☑ " } else { "☐ " })
@@ -106,6 +127,23 @@ impl<'a> Builder<'a> {
                         .add(mathml.unwrap_or_else(|| Element::new("code").with_text(source)));
                 }
             }
+        }
+    }
+
+    /// Code that follows a line of text is no block of its own, but keeps its indentation.
+    fn add_break(&mut self, rest: &str) {
+        let indentation = &rest[..rest.len() - rest.trim_start_matches([' ', '\t']).len()];
+        let extra = indentation.get(self.margin..).filter(|_| self.innermost().tag == "p");
+        self.innermost().add_text("\n");
+        self.innermost().add_text(extra.unwrap_or_default());
+    }
+
+    /// A row's cells beyond those of its header would be dropped. They come from a pipe in the text, as in `P(A|B)`.
+    fn add_surplus_cells(&mut self, row_end: usize) {
+        let rest = self.masked.text.get(self.cell_end..row_end).unwrap_or_default().trim_end();
+        let surplus = self.masked.unmask(rest.strip_suffix('|').unwrap_or(rest).trim_end());
+        if let Some(Node::Element(cell)) = self.innermost().children.last_mut() {
+            cell.add_text(&surplus);
         }
     }
 
@@ -159,8 +197,10 @@ impl<'a> Builder<'a> {
             Tag::TableHead => Element::new("thead"),
             Tag::TableRow => Element::new("tr"),
             Tag::TableCell => self.cell(),
-            Tag::HtmlBlock => Element::new("p").with_attribute("class", "markup"),
-            _ => Element::new("p"),
+            _ => {
+                self.margin = before.len() - before.rfind('\n').map_or(0, |it| it + 1);
+                Element::new("p")
+            }
         };
         self.open.push(element);
         Ending::Close
@@ -192,6 +232,8 @@ impl<'a> Builder<'a> {
         if let Some(language) = language {
             let code = if let [Node::Text(code)] = &element.children[..] { code } else { "" };
             element = self.code_block(code, &language);
+        } else if element.tag == "a" && element.children.is_empty() {
+            element.add_text(&element.attributes["href"].clone());
         } else if element.tag == "thead" {
             let cells = std::mem::take(&mut element.children);
             element.add(Element { children: cells, ..Element::new("tr") });
@@ -218,7 +260,13 @@ fn is_operator(before: &str, source: &str, stars: usize) -> bool {
         last.is_ascii_alphabetic()
             && source.trim_matches('*').chars().all(|c| c.is_ascii_alphabetic())
     };
-    (last.is_ascii_alphanumeric() || last == ')' || last == ']') && (stars == 1 || !is_letters())
+    // The scripts from here on have no spaces before a bold word.
+    let is_operand = |c: char| c.is_alphanumeric() && c < '\u{0E00}';
+    let starts_with_operand =
+        source.trim_start_matches('*').starts_with(|c| is_operand(c) || c == '(');
+    (is_operand(last) || last == ')' || last == ']')
+        && starts_with_operand
+        && (stars == 1 || !is_letters())
 }
 
 /// Any other scheme could run a script, or open another program.

@@ -233,7 +233,10 @@ def test_an_arrow_keeps_its_place_and_the_focus(page, tiny):
 
 def test_code_can_be_copied_while_it_grows(page, smollm2):
     page.goto(smollm2)
-    dictate(page, "```\n" + "abc def\n" * 400)
+    # One line, so that the button stays in its place, and no end, so that the answer outlasts the click.
+    dictate(page, "", grammar='root ::= "```\\n" "abc def "+', logit_bias={"2": -100})
     send(page, "Write")
     button(page, "Copy code").click(delay=300)
     expect(button(page.locator(".running"), "Copied")).to_be_visible()
+    button(page, "Stop").click()
+    finished(page, 1)

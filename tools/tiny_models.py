@@ -21,6 +21,7 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
+import tiny_hybrid_recipes
 import torch
 import transformers as tf
 from safetensors.torch import load_file, save_file
@@ -56,7 +57,7 @@ def tokenizer() -> tf.PreTrainedTokenizerFast:
 
 
 def randomise(model: torch.nn.Module, recipe: Recipe) -> None:
-    scalars = [(name, p) for name, p in model.named_buffers() if name.endswith("layer_scalar")]
+    scalars = [(name, p) for name, p in model.named_buffers() if name.endswith(("layer_scalar", "_bias"))]
     for name, p in [*model.named_parameters(), *scalars]:
         if "norm" in name or name.endswith(("scale", "scalar")):
             p.add_(torch.randn_like(p) * 0.3)
@@ -112,7 +113,10 @@ def draft_head(tensors: dict[str, torch.Tensor], config: dict[str, Any]) -> dict
 def wrap(folder: Path, recipe: Recipe, wrapper: Wrapper) -> None:
     """Nest the model as its published checkpoints do, whose text config leaves the defaults out."""
     text = load_file(folder / "model.safetensors")
-    tensors = {wrapper.prefix + name.removeprefix("model."): p for name, p in text.items()}
+    if any(name.startswith(wrapper.prefix) for name in text):
+        tensors = {name: p for name, p in text.items() if name.startswith((wrapper.prefix, "lm_head"))}
+    else:
+        tensors = {wrapper.prefix + name.removeprefix("model."): p for name, p in text.items()}
     tensors |= {name: torch.ones(8) for name in wrapper.other_tensors}
     if wrapper.has_draft_head:
         tensors |= draft_head(text, recipe.config)
@@ -128,7 +132,7 @@ def wrap(folder: Path, recipe: Recipe, wrapper: Wrapper) -> None:
 def convert(llama_cpp: str, folder: Path, recipe: Recipe) -> None:
     """Run llama.cpp's converter. It changes global state, so call this in a process of its own."""
     sys.path[:0] = [llama_cpp, llama_cpp + "/gguf-py"]
-    from conversion import base, gemma, llama, phi
+    from conversion import base, gemma, glm, llama, phi
 
     def set_vocab(self: Any) -> None:
         self._set_vocab_gpt2()
@@ -138,9 +142,13 @@ def convert(llama_cpp: str, folder: Path, recipe: Recipe) -> None:
 
     # It knows pre-tokenizers by a hash of real vocabularies, and expects each family's own kind of tokenizer.
     base.TextModel.get_vocab_base_pre = lambda self, tokenizer: "gpt-2"
+    gemma.Gemma2Model.set_vocab = glm.Glm4MoeModel.set_vocab = glm.Glm4MoeLiteModel.set_vocab = set_vocab
     gemma.Gemma4Model.set_vocab = phi.Phi3MiniModel.set_vocab = set_vocab
-    if recipe.model_type == "mistral":
+    if recipe.model_type in ("mistral", "ministral3", "granite", "granitemoe"):
         llama.LlamaModel.set_vocab = set_vocab
+    # transformers would put its own spellings and defaults in place of the published ones.
+    if recipe.published:
+        base.ModelBase.load_hparams = staticmethod(lambda *_, **__: json.loads((folder / "config.json").read_text()))
     logging.disable(logging.WARNING)
     sys.argv[1:] = [str(folder), "--outfile", str(folder / "model.gguf"), "--outtype", recipe.outtype]
     sys.argv += recipe.converter_flags
@@ -155,15 +163,36 @@ def convert_apart(name: str, convert: Callable[..., None], *arguments: object) -
         sys.exit(f"{name}: the converter failed")
 
 
-def write(folder: Path, recipe: Recipe) -> None:
-    config = tf.AutoConfig.for_model(recipe.model_type, **copy.deepcopy(recipe.config))
-    model = tf.AutoModelForCausalLM.from_config(config, attn_implementation="eager").float().eval()
+def causal_model(config: Any) -> Any:
+    if config.model_type != "muse_glimmer_text":
+        return tf.AutoModelForCausalLM.from_config(config, attn_implementation="eager")
+    # Only the model that also sees has a head, so it gets the least of encoders.
+    vision = {"num_hidden_layers": 0, "hidden_size": 32, "intermediate_size": 32, "num_attention_heads": 2}
+    whole = tf.AutoConfig.for_model("muse_glimmer", text_config=config, vision_config=vision, projector_hidden_size=8)
+    return tf.AutoModelForImageTextToText.from_config(whole, attn_implementation="eager")
+
+
+def respell(folder: Path, published: dict[str, Any]) -> None:
+    config = json.loads((folder / "config.json").read_text()) | published
+    kept = {key: value for key, value in config.items() if value is not None or key not in published}
+    (folder / "config.json").write_text(json.dumps(kept, indent=2) + "\n")
+
+
+def random_model(recipe: Recipe) -> Any:
+    model = causal_model(tf.AutoConfig.for_model(recipe.model_type, **copy.deepcopy(recipe.config))).float().eval()
     randomise(model, recipe)
+    return model
+
+
+def write(folder: Path, recipe: Recipe) -> None:
+    model = random_model(recipe)
     packed = mxfp4_experts(model) if recipe.model_type == "gpt_oss" else {}
     tokens = torch.randint(len(SPECIAL), VOCAB, (LENGTH,))
     logits = model(tokens[None], use_cache=False).logits[0, POSITIONS]
     model.to(getattr(torch, recipe.dtype)).save_pretrained(folder, max_shard_size=recipe.shard_size)
     tokenizer().save_pretrained(folder)
+    if recipe.published:
+        respell(folder, recipe.published)
     if packed:
         store_packed(folder, packed)
     if recipe.wrapper:
@@ -178,7 +207,7 @@ def main() -> None:
     out, llama_cpp, seed = Path(sys.argv[1]), sys.argv[2], int(sys.argv[3]) if sys.argv[3:] else 0
     torch.set_grad_enabled(False)
     torch.set_num_threads(1)  # a pool of threads would not survive the fork
-    known = recipes(seed)
+    known = recipes(seed) | tiny_hybrid_recipes.recipes(seed)
     for name in sys.argv[4:] or known:
         torch.manual_seed(seed)
         write(out / name, known[name])

@@ -37,6 +37,8 @@ class Recipe:
     converter_flags: list[str] = field(default_factory=list)
     shard_size: str = "1GB"
     wrapper: Wrapper | None = None
+    # Keys of config.json as published models spell them, which the converter needs. None removes one.
+    published: dict[str, Any] = field(default_factory=dict)
 
 
 def heads(query: int, key_value: int, size: int | None = None) -> dict[str, Any]:

@@ -8,6 +8,9 @@ use reprise_formats::{Axes, BothWays};
 
 use crate::{Adapter, NO_PAGE, PAGE_TOKENS, PageId};
 
+/// So many tokens before a chunk can be part of an n-gram.
+const EARLIER_TOKENS: usize = 7;
+
 /// Which of a batch's rows a buffer holds.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Rows {
@@ -26,6 +29,8 @@ pub struct Chunk<'a> {
     pub tokens: &'a [u32],
     /// The first one's position.
     pub start: usize,
+    /// The tokens before it, of which a batch keeps the last few.
+    pub earlier: &'a [u32],
     /// So many at the end are output rows.
     pub outputs: usize,
     /// So many at the end leave the recurrent state as it was.
@@ -57,6 +62,8 @@ pub struct Placed {
     pub state: Range<usize>,
     /// Its adapter.
     pub adapter: Option<Adapter>,
+    /// The tokens before it, the latest first.
+    earlier: [Option<u32>; EARLIER_TOKENS],
 }
 
 /// Where a sequence's page list for one group lies in [`Batch::page_ids`]. The pages before a window are left
@@ -153,8 +160,18 @@ impl Batch {
 
     /// Adds a chunk.
     pub fn push(&mut self, chunk: Chunk<'_>) {
-        let Chunk { tokens, start, outputs, tentative, second, ahead, pages, state, adapter } =
-            chunk;
+        let Chunk {
+            tokens,
+            start,
+            earlier,
+            outputs,
+            tentative,
+            second,
+            ahead,
+            pages,
+            state,
+            adapter,
+        } = chunk;
         let (first, end) = (self.tokens.len(), self.tokens.len() + tokens.len());
         self.tokens.extend_from_slice(tokens);
         self.positions.extend(start as u32..(start + tokens.len()) as u32);
@@ -165,7 +182,9 @@ impl Batch {
         self.tentative.extend((end - tentative) as u32..end as u32);
         let lists = self.lists.len()..self.lists.len() + pages.len();
         for list in pages {
-            let list = &list[..(start + tokens.len() + ahead).div_ceil(PAGE_TOKENS)];
+            // A row that only reads may lie past the last page.
+            let list =
+                &list[..list.len().min((start + tokens.len() + ahead).div_ceil(PAGE_TOKENS))];
             let (first, place) = (list.partition_point(|&page| page == NO_PAGE), self.pages.len());
             self.pages.extend_from_slice(&list[first..]);
             self.lists.push(PageList { first, ids: place..self.pages.len() });
@@ -174,7 +193,8 @@ impl Batch {
         let state = self.pages.len() - state.len()..self.pages.len();
         let (settled, tentative) = (first..end - tentative, end - tentative..end);
         let second = end - second..end;
-        self.chunks.push(Placed { settled, tentative, second, lists, state, adapter });
+        let earlier = std::array::from_fn(|back| earlier.iter().nth_back(back).copied());
+        self.chunks.push(Placed { settled, tentative, second, lists, state, adapter, earlier });
         static REVISIONS: AtomicU64 = AtomicU64::new(1);
         self.revision = REVISIONS.fetch_add(1, Ordering::Relaxed);
     }
@@ -218,6 +238,15 @@ impl Batch {
     /// Each row's token.
     pub fn tokens(&self) -> &[u32] {
         &self.tokens
+    }
+
+    /// The token that lies up to 7 positions `back` from a row, if its sequence reaches that far.
+    pub fn earlier_token(&self, row: usize, back: usize) -> Option<u32> {
+        let chunk = &self.chunks[self.chunk(row)];
+        match back.checked_sub(row - chunk.settled.start + 1) {
+            Some(before_chunk) => chunk.earlier[before_chunk],
+            None => Some(self.tokens[row - back]),
+        }
     }
 
     /// How many `rows` there are.

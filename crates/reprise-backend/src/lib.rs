@@ -7,6 +7,7 @@ mod batch;
 mod blocks;
 pub mod conformance;
 mod encoder;
+mod extras;
 mod pipeline;
 mod plan;
 pub mod random;
@@ -15,12 +16,16 @@ use std::sync::Arc;
 
 pub use batch::{Batch, Chunk, Embeddings, PageList, PictureRows, Placed, Rows};
 pub use blocks::{
-    Activation, Adapter, DeltaInputs, DeltaLayer, Experts, Glu, KvLayer, Linear, Matrix, Norm,
-    Vector,
+    Activation, Adapter, Blocks, Convolution, DeltaInputs, DeltaLayer, Experts, Glu, HeadProducts,
+    KvLayer, Linear, Matrix, Norm, ScanInputs, ScanLayer, SigmoidRouting, Vector,
 };
 pub use encoder::{EncoderOps, LayerNorm, Lookup};
+pub use extras::ExtraOps;
 pub use pipeline::{Draw, Drawn, LAUNCHED, Pipeline};
-pub use plan::{Buffer, BufferShape, Capacity, Height, KvGroup, KvType, Pieces, Plan, Recurrent};
+pub use plan::{
+    Buffer, BufferShape, Capacity, Height, KvGroup, KvType, Pieces, Plan, Recurrent,
+    SideConvolution,
+};
 use reprise_formats::{DType, LowRank, Tensor};
 
 /// Positions in one KV page.
@@ -91,6 +96,19 @@ pub trait WeightStore {
     /// Loads a two-dimensional tensor without changing its values.
     fn load_matrix(&mut self, tensor: &Tensor) -> Result<Matrix, Error>;
 
+    /// Loads a matrix of a routed expert, which may [stay on disk](Backend::stream_experts).
+    fn load_expert(&mut self, tensor: &Tensor) -> Result<Matrix, Error> {
+        self.load_matrix(tensor)
+    }
+
+    /// Says which experts a router chooses among. Layers are told in their order.
+    fn add_routed_layer(&mut self, _router: Linear, _experts: &Experts) {}
+
+    /// Takes a table for [`ExtraOps::look_up`], which reads its rows from the file as they are needed.
+    fn load_table(&mut self, tensor: &Tensor) -> Result<Matrix, Error> {
+        self.load_matrix(tensor)
+    }
+
     /// Loads a vector.
     fn load_vector(&mut self, values: &[f32]) -> Vector;
 
@@ -120,6 +138,11 @@ pub trait WeightStore {
         true
     }
 
+    /// Whether its executors have [`ExtraOps`].
+    fn runs_extras(&self) -> bool {
+        true
+    }
+
     /// Says that nothing more comes.
     fn complete(&mut self) -> Result<(), Error> {
         Ok(())
@@ -130,6 +153,17 @@ pub trait WeightStore {
 pub fn matrix_identity(tensor: &Tensor, digest: u128) -> String {
     let shape: Vec<_> = tensor.shape().iter().map(usize::to_string).collect();
     format!("{} [{}] {digest}", tensor.dtype(), shape.join(", "))
+}
+
+/// How a cache of experts has fared.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct ExpertCounts {
+    /// Times that a step needed an expert, and it was in memory.
+    pub hits: u64,
+    /// Times that it had to be read.
+    pub misses: u64,
+    /// The cache's bytes that hold no expert yet, and so take no memory.
+    pub unused_bytes: u64,
 }
 
 /// A device, and the weights loaded onto it.
@@ -144,6 +178,19 @@ pub trait Backend: WeightStore + Send + Sync {
 
     /// Identifies the loaded weights and the arithmetic: equal fingerprints give equal numbers.
     fn fingerprint(&self) -> u128;
+
+    /// Whether it has [`Self::stream_experts`].
+    fn streams_experts(&self) -> bool {
+        false
+    }
+
+    /// Leaves the experts that are loaded from now on in their files. It keeps so many `bytes` of them in memory, and one at least.
+    fn stream_experts(&mut self, _bytes: usize) {}
+
+    /// Present if it streams experts.
+    fn expert_counts(&self) -> Option<ExpertCounts> {
+        None
+    }
 
     /// Bytes a second that the device reads from its memory, measured now.
     fn measure_bandwidth(&self) -> Result<f64, Error>;
@@ -207,7 +254,8 @@ pub trait Executor: Send + Sync {
     /// `out += x`.
     fn add(&mut self, x: Buffer, out: Buffer);
 
-    /// `x = activation(gates, x)`. A row of one gate serves all the values.
+    /// `x = activation(gates, x)`. A row of one gate serves all the values. With [`ExtraOps`], one gate may
+    /// serve each head of a multiple of 16 values.
     fn gate(&mut self, x: Buffer, activation: Activation, gates: Buffer);
 
     /// `x *= factor`.
@@ -260,6 +308,11 @@ pub trait Executor: Send + Sync {
 
     /// The further operations of encoders, if the back end [runs them](WeightStore::runs_encoders).
     fn encoder_ops(&mut self) -> Option<&mut dyn EncoderOps> {
+        None
+    }
+
+    /// The operations of some further families, if the back end [runs them](WeightStore::runs_extras).
+    fn extra_ops(&mut self) -> Option<&mut dyn ExtraOps> {
         None
     }
 

@@ -52,7 +52,8 @@ pub struct KvGroup {
     pub window: Option<usize>,
 }
 
-/// The shape of a model's Gated DeltaNet layers.
+/// The shape of a model's recurrent layers. Mamba2's `C`, `B` and `x` count as queries, keys and values. A layer that is
+/// only a convolution has no key heads, and so no strips.
 ///
 /// Their state is f32, and lies in pages of the same pool as K and V. First come the *strips*,
 /// `[layer][value head][16 values]`, each `[key_dim][16]`. Then, from a new page on, come the convolution's
@@ -73,6 +74,36 @@ pub struct Recurrent {
     pub taps: usize,
     /// Value heads take the key heads in turn, where otherwise neighbours share one.
     pub is_tiled: bool,
+    /// One further convolution, whose histories follow the layers' from a new page on.
+    pub side: Option<SideConvolution>,
+}
+
+/// A convolution of another shape than the recurrent layers have.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct SideConvolution {
+    /// Values in a row; a multiple of 16.
+    pub channels: usize,
+    /// Positions that it sees; at most 17.
+    pub taps: usize,
+}
+
+impl SideConvolution {
+    /// Its shape as one layer that is only a convolution. Its channels have no heads, so any equal pieces will do.
+    pub fn as_layer(self) -> Recurrent {
+        let Self { channels, taps } = self;
+        let value_dim = (1 << channels.trailing_zeros()).min(256);
+        let value_heads = channels / value_dim;
+        Recurrent {
+            layers: 1,
+            key_heads: 0,
+            value_heads,
+            key_dim: 0,
+            value_dim,
+            taps,
+            is_tiled: false,
+            side: None,
+        }
+    }
 }
 
 impl Recurrent {
@@ -95,12 +126,14 @@ impl Recurrent {
         }
     }
 
-    /// The number of strips and their bytes, and the same for histories.
-    fn pieces(&self) -> [(usize, usize); 2] {
+    /// The number of strips and their bytes, and the same for histories and for the side convolution's.
+    fn pieces(&self) -> [(usize, usize); 3] {
+        let strips = if self.key_heads == 0 { 0 } else { self.value_heads * self.value_dim / 16 };
         let history = (self.taps - 1).max(1) * self.key_dim.max(self.value_dim);
         [
-            (self.layers * self.value_heads * self.value_dim / 16, 64 * self.key_dim),
+            (self.layers * strips, 64 * self.key_dim.max(1)),
             (self.layers * self.heads(), 4 * history),
+            self.side.map_or((0, 64), |side| side.as_layer().pieces()[1]),
         ]
     }
 }
@@ -201,8 +234,8 @@ impl Plan {
         self.groups.iter().map(|group| self.group_bytes(group)).chain(pieces).max().unwrap_or(0)
     }
 
-    /// Where the strips and the histories of [`Recurrent`] lie.
-    pub fn state_pieces(&self) -> [Pieces; 2] {
+    /// Where the strips, the histories and the side convolution's histories of [`Recurrent`] lie.
+    pub fn state_pieces(&self) -> [Pieces; 3] {
         let (page_bytes, mut first_page) = (self.page_bytes(), 0);
         let place = |(count, bytes)| {
             let pieces = Pieces { bytes, count, first_page, per_page: page_bytes / bytes };
@@ -214,7 +247,7 @@ impl Plan {
 
     /// Pages in one sequence's recurrent state.
     pub fn state_pages(&self) -> usize {
-        self.state_pieces()[1].end()
+        self.state_pieces()[2].end()
     }
 
     /// The bytes in use of state page `index`.

@@ -25,6 +25,7 @@ pub enum Echo {
 pub struct Turn {
     pub answer: Answer,
     max_tokens: Option<usize>,
+    expert_hit_rate: Option<f64>,
 }
 
 impl Turn {
@@ -71,11 +72,12 @@ impl Turn {
             answer.meter.prompt = usage.processed;
             answer.meter.count_prompt(usage.reused.min(usage.processed));
         }
+        drop(updates);
         let max_tokens = match request {
             ContextRequest::Continue(options) => options.max_tokens,
             ContextRequest::Chat(chat) => chat.options.max_tokens,
         };
-        Ok(Self { answer, max_tokens })
+        Ok(Self { answer, max_tokens, expert_hit_rate: context.model().expert_hit_rate() })
     }
 
     /// A context gives one choice.
@@ -100,6 +102,13 @@ impl Turn {
             Some(ChatFinish::Length) => ", cut short by --max-tokens",
             Some(_) => "",
         };
+        let drafts = match meter.drafted {
+            0 => String::new(),
+            drafted => format!(" | drafts: {} of {drafted} accepted", meter.accepted),
+        };
+        let experts = self
+            .expert_hit_rate
+            .map_or(String::new(), |rate| format!(" | experts: {:.0}% in memory", 100.0 * rate));
         let hint = match suggests_disk_cache && computed >= LONG_PROMPT {
             true => {
                 " | the prompt is not kept for the next command; --disk-cache 10G would keep it"
@@ -108,7 +117,7 @@ impl Turn {
         };
         format!(
             "[prompt: {cached} reused, {computed} computed{prefill} | \
-             answer: {generated} generated{decode}{ending} | seed {seed}{hint}]"
+             answer: {generated} generated{decode}{ending}{drafts}{experts} | seed {seed}{hint}]"
         )
     }
 }

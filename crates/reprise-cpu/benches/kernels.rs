@@ -39,7 +39,7 @@ fn attention<const TOKENS: usize>(bencher: Bencher, sharers: usize) {
         (sharers * kv_heads, [(0..(depth / PAGE_TOKENS) as u32).collect::<Vec<_>>()]);
     let (mut random, mut plan) = (Random(1), Plan::default());
     let group = plan.group(KvGroup { layers: 1, heads, kv_heads, head_dim, window: None });
-    let layer = KvLayer { group, index: 0, scale: 0.125, sinks: None };
+    let layer = KvLayer { group, index: 0, scale: 0.125, cap: None, sinks: None };
     let [q, out, kv] = [heads, heads, kv_heads].map(|n| plan.buffer(Height::Tokens, n * head_dim));
     let capacity = Capacity { tokens: depth, pages: pages[0].len() };
     let mut ops = Arc::new(cpu()).executor(&plan, capacity).unwrap();

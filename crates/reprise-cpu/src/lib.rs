@@ -9,9 +9,11 @@
 mod kernels;
 mod memory;
 mod ops;
+mod packing;
 mod pool;
 mod scales;
 mod simd;
+mod streaming;
 mod topology;
 mod weights;
 
@@ -20,7 +22,8 @@ use std::time::Instant;
 
 use reprise_backend::conformance::{self, Case};
 use reprise_backend::{
-    Adapter, Backend, Capacity, Error, Executor, KvGroup, Matrix, Plan, Vector, WeightStore,
+    Adapter, Backend, Capacity, Error, Executor, ExpertCounts, Experts, KvGroup, Linear, Matrix,
+    Plan, Vector, WeightStore,
 };
 use reprise_formats::{LowRank, Tensor};
 
@@ -30,6 +33,7 @@ use crate::pool::Pool;
 pub use crate::pool::Trace;
 use crate::simd::Floats;
 pub use crate::simd::Isa;
+use crate::streaming::StreamedExperts;
 pub use crate::topology::{Node, default_threads};
 use crate::weights::PackedWeights;
 
@@ -43,20 +47,24 @@ pub struct Cpu {
     isa: Isa,
     pool: Arc<Pool>,
     weights: PackedWeights,
+    streamed: Option<StreamedExperts>,
 }
 
 impl Cpu {
+    fn on(isa: Isa, pool: Arc<Pool>) -> Self {
+        Self { isa, weights: PackedWeights::new(&pool), pool, streamed: None }
+    }
+
     /// Runs exactly this instruction set.
     pub fn new(isa: Isa, threads: usize) -> Result<Self, Error> {
         let pool =
             Pool::shared(threads).map_err(|cause| Error::Threads { count: threads, cause })?;
-        Ok(Self { isa, weights: PackedWeights::new(&pool), pool })
+        Ok(Self::on(isa, pool))
     }
 
     /// The same with a pool of its own on these nodes, whatever the machine has.
     pub fn on_nodes(isa: Isa, nodes: Vec<Node>) -> std::io::Result<Self> {
-        let pool = Arc::new(Pool::new(nodes)?);
-        Ok(Self { isa, weights: PackedWeights::new(&pool), pool })
+        Ok(Self::on(isa, Arc::new(Pool::new(nodes)?)))
     }
 
     /// Runs the named instruction set, or the fastest. One that is not proven must first equal the scalar
@@ -97,6 +105,25 @@ impl WeightStore for Cpu {
         self.weights.add_matrix(tensor, self.isa, &self.pool)
     }
 
+    fn load_expert(&mut self, tensor: &Tensor) -> Result<Matrix, Error> {
+        match self.streamed {
+            Some(_) => self.weights.add_on_disk(tensor, false),
+            None => self.load_matrix(tensor),
+        }
+    }
+
+    fn add_routed_layer(&mut self, router: Linear, experts: &Experts) {
+        self.streamed.iter_mut().for_each(|streamed| streamed.add_layer(router, experts));
+    }
+
+    fn load_table(&mut self, tensor: &Tensor) -> Result<Matrix, Error> {
+        self.weights.add_on_disk(tensor, true)
+    }
+
+    fn complete(&mut self) -> Result<(), Error> {
+        self.streamed.as_mut().map_or(Ok(()), |streamed| streamed.complete(&self.weights))
+    }
+
     fn load_vector(&mut self, values: &[f32]) -> Vector {
         self.weights.add_vector(values)
     }
@@ -125,6 +152,18 @@ impl Backend for Cpu {
         self.weights.digest() ^ NUMERICS_VERSION
     }
 
+    fn streams_experts(&self) -> bool {
+        true
+    }
+
+    fn stream_experts(&mut self, bytes: usize) {
+        self.streamed = Some(StreamedExperts::new(bytes));
+    }
+
+    fn expert_counts(&self) -> Option<ExpertCounts> {
+        self.streamed.as_ref().map(StreamedExperts::counts)
+    }
+
     /// The best of several passes of all threads over 1 GiB.
     fn measure_bandwidth(&self) -> Result<f64, Error> {
         const BYTES: usize = 1 << 30;
@@ -150,8 +189,7 @@ impl Backend for Cpu {
     }
 
     fn sibling(&self) -> Option<Box<dyn Backend>> {
-        let (isa, pool) = (self.isa, Arc::clone(&self.pool));
-        Some(Box::new(Self { isa, weights: PackedWeights::new(&pool), pool }))
+        Some(Box::new(Self::on(self.isa, Arc::clone(&self.pool))))
     }
 
     fn executor(

@@ -3,39 +3,22 @@
 use std::ops::Range;
 use std::sync::{Mutex, OnceLock, PoisonError};
 
-use bytemuck::{cast_slice, cast_slice_mut};
+use bytemuck::cast_slice;
 use reprise_backend::{Adapter, Error, Matrix, Vector, matrix_identity};
-use reprise_formats::{DType, Error as FileError, LowRank, Tensor};
-use xxhash_rust::xxh3::{Xxh3, xxh3_128_with_seed};
+use reprise_formats::{DType, LowRank, Origin, Tensor};
+use xxhash_rust::xxh3::{Xxh3, xxh3_128, xxh3_128_with_seed};
 
 use crate::kernels::blocks::{self, Block};
-use crate::kernels::dense::{self, Column};
+use crate::kernels::dense;
 use crate::kernels::inputs::{Biased, Input, Signed};
 use crate::kernels::low_rank::{ROUNDED, round_panel, rounded_bytes};
 use crate::kernels::quantised;
 use crate::kernels::rows::AddScaledLanes;
 use crate::memory::{Arena, Disjoint, Span};
+use crate::packing::{pieces, with_packed};
 use crate::pool::Pool;
 use crate::scales::PanelScales;
 use crate::simd::{Floats, Isa, LANES, MAX_PANELS};
-
-/// Bytes read from a file at a time: few calls, and still in the cache when packed.
-const READ_BYTES: usize = 128 << 10;
-
-/// Evaluates `$dense` or `$quantised` with `$packed` as the packed form of `$dtype`.
-macro_rules! with_packed {
-    ($packed:ident = $dtype:expr, $dense:expr, $quantised:expr) => {
-        with_packed!(@ $packed, $dtype, $dense, [F32 F16 BF16 FP8],
-            $quantised, [Q8_0 Q4_0 Q4_1 Q5_0 Q5_1 Q2K Q3K Q4K Q5K Q6K IQ4NL IQ4XS MXFP4 NVFP4
-                IQ1S IQ1M IQ2XXS IQ2XS IQ2S IQ3XXS IQ3S TQ1_0 TQ2_0 Q1_0 Q2_0])
-    };
-    (@ $packed:ident, $dtype:expr, $dense:expr, [$($d:ident)*], $quantised:expr, [$($q:ident)*]) => {
-        match $dtype {
-            $(DType::$d => { #[allow(unused)] type $packed = dense::$d; $dense })*
-            $(DType::$q => { type $packed = blocks::$q; $quantised })*
-        }
-    };
-}
 
 pub struct PackedWeights {
     /// One for each of the pool's nodes.
@@ -56,6 +39,14 @@ struct Placement {
     panel_bytes: usize,
     parts: Parts,
     scales: Option<PanelScales>,
+    /// Present in place of any parts.
+    on_disk: Option<Box<OnDisk>>,
+}
+
+/// A matrix that is read only when it is needed.
+pub struct OnDisk {
+    pub tensor: Tensor,
+    pub origin: Origin,
 }
 
 struct PlacedUpdate {
@@ -82,11 +73,32 @@ impl PackedWeights {
 
     pub fn add_matrix(&mut self, tensor: &Tensor, isa: Isa, pool: &Pool) -> Result<Matrix, Error> {
         let (placement, digest) = self.place(tensor, isa, pool)?;
+        Ok(self.push(tensor, placement, digest))
+    }
+
+    /// Reads none of its values, so its files' stamp stands for them in the digest. A table's scales stay on disk too.
+    pub fn add_on_disk(&mut self, tensor: &Tensor, is_table: bool) -> Result<Matrix, Error> {
+        let (origin, scales) =
+            (tensor.origin(), if is_table { None } else { PanelScales::of(tensor)? });
+        let digest = xxh3_128(origin.stamp().as_bytes());
+        let (dtype, on_disk) =
+            (tensor.dtype(), Some(Box::new(OnDisk { tensor: tensor.clone(), origin })));
+        let placement = Placement {
+            dtype,
+            panel_bytes: LANES * tensor.row_bytes(),
+            parts: Parts::new(),
+            scales,
+            on_disk,
+        };
+        Ok(self.push(tensor, placement, digest))
+    }
+
+    fn push(&mut self, tensor: &Tensor, placement: Placement, digest: u128) -> Matrix {
         self.digest.update(matrix_identity(tensor, digest).as_bytes());
         placement.scales.iter().for_each(|scales| self.digest.update(cast_slice(scales.all())));
         self.matrices.push(placement);
         self.updates.push(Vec::new());
-        Ok(Matrix(self.matrices.len() - 1))
+        Matrix(self.matrices.len() - 1)
     }
 
     /// Beside a quantised matrix it is rounded to 8 bits. It leaves the digest as it is.
@@ -122,7 +134,7 @@ impl PackedWeights {
         let (parts, mut panels) = self.reserve(tensor.rows(), panel_bytes, isa, pool)?;
         let digest = pack(tensor, isa, pool, &mut panels)?;
         let scales = PanelScales::of(tensor)?;
-        Ok((Placement { dtype: tensor.dtype(), panel_bytes, parts, scales }, digest))
+        Ok((Placement { dtype: tensor.dtype(), panel_bytes, parts, scales, on_disk: None }, digest))
     }
 
     fn place_rounded(
@@ -136,7 +148,7 @@ impl PackedWeights {
         for (values, panel) in tensor.to_f32()?.chunks(LANES * tensor.cols()).zip(panels) {
             round_panel(values, panel);
         }
-        Ok(Placement { dtype: ROUNDED, panel_bytes, parts, scales: None })
+        Ok(Placement { dtype: ROUNDED, panel_bytes, parts, scales: None, on_disk: None })
     }
 
     /// Takes room for the panels of so many rows.
@@ -175,6 +187,15 @@ impl PackedWeights {
         self.panels(&self.matrices[matrix.0])
     }
 
+    /// A matrix on disk, whose panels have been packed into these `bytes`.
+    pub fn matrix_in<'a>(&'a self, matrix: Matrix, bytes: &'a [u8]) -> Panels<'a> {
+        Panels { elsewhere: bytes, ..self.matrix(matrix) }
+    }
+
+    pub fn on_disk(&self, matrix: Matrix) -> &OnDisk {
+        self.matrices[matrix.0].on_disk.as_ref().expect("it was left on disk")
+    }
+
     /// Whether any adapter has an update for this matrix.
     pub fn is_adapted(&self, matrix: Matrix) -> bool {
         !self.updates[matrix.0].is_empty()
@@ -193,8 +214,15 @@ impl PackedWeights {
 
     #[inline(always)]
     fn panels<'a>(&'a self, placement: &'a Placement) -> Panels<'a> {
-        let Placement { dtype, panel_bytes, ref parts, ref scales } = *placement;
-        Panels { dtype, panel_bytes, arenas: &self.arenas, parts, scales: scales.as_ref() }
+        let Placement { dtype, panel_bytes, ref parts, ref scales, .. } = *placement;
+        Panels {
+            dtype,
+            panel_bytes,
+            arenas: &self.arenas,
+            parts,
+            elsewhere: &[],
+            scales: scales.as_ref(),
+        }
     }
 
     /// A vector, padded with zeros to whole lanes.
@@ -209,51 +237,26 @@ impl PackedWeights {
 
 /// Packs on all threads, straight from the file, and hashes the bytes on the way.
 fn pack(tensor: &Tensor, isa: Isa, pool: &Pool, out: &mut [&mut [u8]]) -> Result<u128, Error> {
-    let (dtype, row_bytes) = (tensor.dtype(), tensor.row_bytes());
-    let panel_bytes = LANES * row_bytes;
-    let group = (READ_BYTES / panel_bytes).max(1) * LANES;
-    let (out, digest, failure) = (Disjoint::new(out), Mutex::new(0), OnceLock::new());
-    pool.run(tensor.rows().div_ceil(group), &|groups, _| {
-        let mut buffer = vec![0; group * row_bytes];
-        for first in groups.map(|index| index * group) {
-            let rows = first..tensor.rows().min(first + group);
-            let file = &mut buffer[..rows.len() * row_bytes];
+    let (pieces, out) = (Vec::from_iter(pieces(tensor)), Disjoint::new(out));
+    let (digest, failure) = (Mutex::new(0), OnceLock::new());
+    pool.run(pieces.len(), &|items, _| {
+        let mut buffer = Vec::new();
+        for piece in &pieces[items] {
+            // SAFETY: each panel belongs to one item.
+            let panels = unsafe { out.slice(piece.panels().start, piece.panels().len()) };
             if let Err(error) =
-                tensor.read_rows(rows, file).and_then(|()| refuse_damage(tensor, file))
+                piece.pack(isa, &mut buffer, panels.iter_mut().map(|panel| &mut **panel))
             {
                 return drop(failure.set(error));
             }
-            let hash = xxh3_128_with_seed(file, first as u64);
+            let hash = xxh3_128_with_seed(&buffer, piece.rows.start as u64);
             *digest.lock().unwrap_or_else(PoisonError::into_inner) ^= hash;
-            for (index, file) in file.chunks(panel_bytes).enumerate() {
-                // SAFETY: each panel belongs to one item.
-                let panel = unsafe { &mut *out.slice(first / LANES + index, 1)[0] };
-                with_packed!(
-                    P = dtype,
-                    <P as Column>::pack_panel(isa, file, cast_slice_mut(panel)),
-                    <P as Block>::pack_panel(isa, file, cast_slice_mut(panel))
-                );
-            }
         }
     });
     match failure.into_inner() {
         Some(error) => Err(error.into()),
         None => Ok(digest.into_inner().unwrap_or_else(PoisonError::into_inner)),
     }
-}
-
-/// The kernels would take FP8's NaN for a number, and an MXFP4 scale above 2^104 overflows in some of them only.
-fn refuse_damage(tensor: &Tensor, bytes: &[u8]) -> Result<(), FileError> {
-    let flaw = match tensor.dtype() {
-        // A loop that never leaves early is vectorised.
-        DType::FP8 if bytes.iter().fold(false, |any, byte| any | (byte & 0x7f == 0x7f)) => "a NaN",
-        DType::MXFP4 if bytes.chunks(DType::MXFP4.block_bytes()).any(|block| block[0] > 232) => {
-            "a scale above 10^31"
-        }
-        _ => return Ok(()),
-    };
-    let problem = format!("it holds {flaw}; download or convert the model again");
-    Err(FileError::InvalidTensor { name: tensor.name().into(), problem })
 }
 
 /// Some tokens' inputs, in all the forms that products take.
@@ -274,12 +277,18 @@ pub struct Panels<'a> {
     panel_bytes: usize,
     arenas: &'a [Arena],
     parts: &'a [(Range<usize>, Span)],
+    /// All its panels, if it has no parts.
+    elsewhere: &'a [u8],
     scales: Option<&'a PanelScales>,
 }
 
 impl<'a> Panels<'a> {
     pub fn dtype(&self) -> DType {
         self.dtype
+    }
+
+    pub fn cols(&self) -> usize {
+        self.panel_bytes / LANES / self.dtype.block_bytes() * self.dtype.block_len()
     }
 
     pub fn bytes(&self) -> usize {
@@ -346,7 +355,9 @@ impl<'a> Panels<'a> {
     #[inline]
     pub fn panel(&self, index: usize) -> &'a [u8] {
         let node = self.parts.partition_point(|(panels, _)| panels.end <= index);
-        let (panels, span) = &self.parts[node];
+        let Some((panels, span)) = self.parts.get(node) else {
+            return &self.elsewhere[index * self.panel_bytes..][..self.panel_bytes];
+        };
         &self.arenas[node].get(span)[(index - panels.start) * self.panel_bytes..]
             [..self.panel_bytes]
     }

@@ -82,7 +82,7 @@ fn a_single_tokens_norm_is_the_same_in_pieces() {
 fn assert_alone_as_together(heads: usize, head_dim: usize, sequences: &[(usize, usize, usize)]) {
     let (mut random, mut plan) = (Random(1), Plan::default());
     let group = plan.group(KvGroup { layers: 1, heads, kv_heads: 2, head_dim, window: None });
-    let layer = KvLayer { group, index: 0, scale: 0.3, sinks: None };
+    let layer = KvLayer { group, index: 0, scale: 0.3, cap: None, sinks: None };
     let [q, out, kv] = [heads, heads, 2].map(|n| plan.buffer(Height::Tokens, n * head_dim));
     let longest = sequences.iter().map(|sequence| sequence.1).max().unwrap();
     let (each, tokens) = (longest.div_ceil(PAGE_TOKENS), vec![0; longest]);

@@ -2,7 +2,9 @@
 
 use std::collections::BTreeMap;
 
-use crate::{Config, DType, Error, Family, Pooler, SamplingDefaults, Tensor, TextAssets};
+use crate::{
+    Config, DType, DraftHead, Error, Family, Pooler, SamplingDefaults, Tensor, TextAssets, Weights,
+};
 
 /// A model's settings and tensors, the same for every format.
 ///
@@ -15,6 +17,10 @@ use crate::{Config, DType, Error, Family, Pooler, SamplingDefaults, Tensor, Text
 /// | under `layers.N.` | `attn_norm`, `mlp_norm`; Gemma: `attn_post_norm`, `mlp_post_norm` |
 /// | attention | `attn.{q,k,v,out,q_norm,k_norm,gate,sinks}`; without `v`, the keys serve as values |
 /// | DeltaNet | `delta.{qkv,z,a,b,out,conv,norm}`, `delta.decay` (`-exp(A_log)`), `delta.step` (`dt_bias`) |
+/// | latent attention | `attn.{q_down,q_norm,q,latent,latent_norm,k_rotated,out}`, and for each head `attn.{k,v}.H` |
+/// | Mamba2, convolutions | `mamba.{xbc,dt,z,taps,bias,decay,step,skip,norm,out}`, `conv.{b,c,x,taps,bias,out}` |
+/// | several streams | `{attn,mlp}_mixture.{norm,down,up,shares}`, and at the top `out_mixture.{norm,down,up}` |
+/// | indexer, n-grams | `indexer.{q,k,q_norm,k_norm}`, `ngram.{key,value,taps,key_norm,query_norm,conv_norm}`, and at the top `ngram.table` |
 /// | MLP and experts | `mlp.{gate,up,down}`, `mlp.share` (a shared expert's gate), `router`, `experts.E.{gate,up,down}` |
 /// | Gemma 4 | `scale`, `per_layer.{gate,out,norm}` |
 /// | Gemma 4's experts | `router_norm`, `expert_scale`, `experts_norm`, `experts_post_norm`, `dense_post_norm` |
@@ -34,6 +40,8 @@ pub struct Checkpoint {
     pub pooler: Option<Pooler>,
     /// Why a decoder has no pooler although its files describe one.
     pub pooler_problem: Option<String>,
+    /// The draft head among its own tensors, or why that cannot be read.
+    pub draft_head: Option<Result<DraftHead, String>>,
     pub(crate) format: &'static str,
     /// Whether its GGUF file has one too, as Ollama's have.
     pub(crate) holds_vision_encoder: bool,
@@ -44,6 +52,11 @@ impl Checkpoint {
     /// `"GGUF"` or `"safetensors"`.
     pub fn format(&self) -> &'static str {
         self.format
+    }
+
+    /// Its sizes and tensors.
+    pub fn weights(&self) -> Weights<'_> {
+        Weights { graph: self.family.graph, config: &self.config, tensors: &self.tensors }
     }
 
     /// Every tensor that the model computes with, ordered by name.
@@ -67,11 +80,11 @@ impl Checkpoint {
 
     /// The tensor of this name, which must exist and have this shape.
     pub fn tensor(&self, name: &str, shape: &[usize]) -> Result<&Tensor, Error> {
-        self.optional_tensor(name, shape)?.ok_or_else(|| Error::MissingTensor { name: name.into() })
+        self.weights().tensor(name, shape)
     }
 
     /// The tensor of this name, which must have this shape if it exists.
     pub fn optional_tensor(&self, name: &str, shape: &[usize]) -> Result<Option<&Tensor>, Error> {
-        self.tensors.get(name).map(|tensor| tensor.expect_shape(shape)).transpose()
+        self.weights().optional_tensor(name, shape)
     }
 }

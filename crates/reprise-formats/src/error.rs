@@ -48,6 +48,10 @@ pub enum Error {
 
     #[error("{path} has changed since the model was loaded; load the model again")]
     Changed { path: PathBuf },
+    #[error(
+        "{path} is not a draft head for the family {family}; give the model's own MTP file or assistant"
+    )]
+    NotADraftHead { path: PathBuf, family: &'static str },
     #[error("{path} is not a vision encoder; give the GGUF file that has mmproj in its name")]
     NotAnEncoder { path: PathBuf },
 

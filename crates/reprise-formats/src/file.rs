@@ -1,14 +1,18 @@
 //! Opening and reading a model's files.
 
 use std::fs::{self, File};
-use std::io;
+use std::ops::Range;
 use std::path::{Path, PathBuf};
-use std::time::SystemTime;
+use std::time::UNIX_EPOCH;
+use std::{fmt, io};
 
 use crate::{Error, decode_text};
 
 /// The longest text file or header. The largest real ones, vocabularies, are about an eighth of this.
 pub(crate) const MAX_METADATA_BYTES: u64 = 256 << 20;
+
+/// Linux takes no more advice at a time than it reads ahead, which by default is this much.
+const PREFETCH_BYTES: u64 = 128 << 10;
 
 const LFS_POINTER: [u8; 23] = *b"version https://git-lfs";
 /// Four of these make 0.75 as F32, and two make a number near 1 as F16 or BF16.
@@ -29,8 +33,8 @@ pub(crate) struct ModelFile {
     source: Source,
     pub path: PathBuf,
     pub len: u64,
-    /// When it had last been written, as it was opened.
-    modified: Option<SystemTime>,
+    /// As it was opened.
+    pub stamp: Stamp,
 }
 
 enum Source {
@@ -38,10 +42,42 @@ enum Source {
     Remote(ReadAt),
 }
 
+/// What the file system says of a file, by which a change shows.
+#[derive(Clone, Copy, Default, PartialEq)]
+pub(crate) struct Stamp {
+    len: u64,
+    /// Nanoseconds from 1970 to its last writing.
+    modified: u128,
+    /// On Unix its inode, its number of names, and the time of its last change, which no program can set back.
+    inode: [i64; 4],
+}
+
+impl fmt::Display for Stamp {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let Self { len, modified, inode: [number, names, seconds, nanoseconds] } = self;
+        write!(f, "{len} {modified} {number} {names} {seconds} {nanoseconds};")
+    }
+}
+
 impl Source {
-    fn modified(&self) -> Option<SystemTime> {
-        let Self::Disk(file) = self else { return None };
-        file.metadata().and_then(|metadata| metadata.modified()).ok()
+    fn stamp(&self) -> Stamp {
+        let Self::Disk(file) = self else { return Stamp::default() };
+        let Ok(metadata) = file.metadata() else { return Stamp::default() };
+        let modified =
+            metadata.modified().ok().and_then(|time| time.duration_since(UNIX_EPOCH).ok());
+        #[cfg(unix)]
+        let inode = {
+            use std::os::unix::fs::MetadataExt;
+            [
+                metadata.ino() as i64,
+                metadata.nlink() as i64,
+                metadata.ctime(),
+                metadata.ctime_nsec(),
+            ]
+        };
+        #[cfg(not(unix))]
+        let inode = [0; 4];
+        Stamp { len: metadata.len(), modified: modified.unwrap_or_default().as_nanos(), inode }
     }
 }
 
@@ -51,7 +87,7 @@ impl ModelFile {
             Some((len, read_at)) => (len, Source::Remote(read_at)),
             None => open_on_disk(path).map_err(|cause| Error::io(path, cause))?,
         };
-        let this = Self { modified: source.modified(), source, path: path.into(), len };
+        let this = Self { stamp: source.stamp(), source, path: path.into(), len };
         let mut start = [0; LFS_POINTER.len()];
         if this.read_at(0, &mut start).is_ok() && start == LFS_POINTER {
             return Err(Error::LfsPointer { path: this.path });
@@ -84,9 +120,23 @@ impl ModelFile {
 
     /// Fails if it has been written to since it was opened. Moving or replacing it does not count.
     pub fn check_unchanged(&self) -> Result<(), Error> {
-        match self.source.modified() == self.modified {
-            true => Ok(()),
-            false => Err(Error::Changed { path: self.path.clone() }),
+        self.changed_unless(self.source.stamp().modified == self.stamp.modified)
+    }
+
+    /// Fails after any change.
+    pub fn check_stamp(&self) -> Result<(), Error> {
+        self.changed_unless(self.source.stamp() == self.stamp)
+    }
+
+    fn changed_unless(&self, is_same: bool) -> Result<(), Error> {
+        if is_same { Ok(()) } else { Err(Error::Changed { path: self.path.clone() }) }
+    }
+
+    /// Has the system start to read these bytes into its cache, where it can be asked to.
+    pub fn prefetch(&self, bytes: Range<u64>) {
+        let Source::Disk(file) = &self.source else { return };
+        for start in bytes.clone().step_by(PREFETCH_BYTES as usize) {
+            advise(file, start, PREFETCH_BYTES.min(bytes.end - start));
         }
     }
 
@@ -144,6 +194,15 @@ fn open_on_disk(path: &Path) -> io::Result<(u64, Source)> {
     }
     let file = File::open(path)?;
     Ok((file.metadata()?.len(), Source::Disk(file)))
+}
+
+/// If it fails, the bytes are only read later.
+#[cfg_attr(not(any(target_os = "linux", target_os = "macos")), expect(unused_variables))]
+fn advise(file: &File, offset: u64, len: u64) {
+    #[cfg(target_os = "linux")]
+    let _ = rustix::fs::fadvise(file, offset, len.try_into().ok(), rustix::fs::Advice::WillNeed);
+    #[cfg(target_os = "macos")]
+    let _ = rustix::fs::fcntl_rdadvise(file, offset, len);
 }
 
 #[cfg(unix)]

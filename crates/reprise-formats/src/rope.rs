@@ -71,6 +71,16 @@ impl Rope {
         Self { base, dims, scaling: Scaling::None, divisors: None, attention_factor: 1.0 }
     }
 
+    /// The values of a head that it turns.
+    pub fn dims(&self) -> usize {
+        self.dims
+    }
+
+    /// How many times YaRN stretches the context, or 1.
+    pub(crate) fn stretch(&self) -> f64 {
+        if let Scaling::Yarn { factor, .. } = self.scaling { factor } else { 1.0 }
+    }
+
     /// Works out the frequencies.
     pub fn frequencies(&self) -> RopeFrequencies {
         // Every field is named, so that a new one cannot be kept from the network and the fingerprint by accident.

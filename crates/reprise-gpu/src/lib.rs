@@ -75,6 +75,10 @@ impl WeightStore for Gpu {
         false
     }
 
+    fn runs_extras(&self) -> bool {
+        false
+    }
+
     fn logit_rows(&self) -> usize {
         reprise_backend::PIPELINED_ROWS
     }

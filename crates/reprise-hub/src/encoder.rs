@@ -19,6 +19,9 @@ pub(crate) const PROCESSOR: [&str; 2] = ["preprocessor_config.json", "processor_
 /// Gives those of a repository's files that could be the vision encoder of one of its GGUF models, best first.
 pub type Mmprojs<'a> = &'a dyn Fn(&str, &[&str]) -> Vec<String>;
 
+/// Looks at a file's header, and says why it is not worth its download, if so.
+pub type Refusal<'a> = &'a dyn Fn(&Path, Remote<'_>) -> Option<String>;
+
 /// What the caller knows about vision encoders.
 #[derive(Clone, Copy)]
 pub struct EncoderQuery<'a> {
@@ -29,7 +32,7 @@ pub struct EncoderQuery<'a> {
     /// Whether the model is worth a request. It is told whether its repository is known to have an mmproj file for it.
     pub may_see: &'a dyn Fn(bool) -> bool,
     /// Says why an mmproj file is not worth its download, if so.
-    pub refusal: &'a dyn Fn(&Path, Remote<'_>) -> Option<String>,
+    pub refusal: Refusal<'a>,
 }
 
 /// A model that is whole in the cache.
@@ -51,6 +54,18 @@ impl Hub {
         encoder: EncoderQuery<'_>,
         progress: &mut dyn FnMut(Progress<'_>),
     ) -> Result<Option<String>, Error> {
+        self.with_cached_model(query, encoder.mmprojs, |model| {
+            self.complete_encoder(query, model, encoder, progress)
+        })
+    }
+
+    /// Has `complete` look at the model of `query`, if that is whole in the cache. `mmprojs` picks its companions.
+    pub(crate) fn with_cached_model(
+        &self,
+        query: Query<'_>,
+        mmprojs: Mmprojs<'_>,
+        complete: impl FnOnce(&CachedModel<'_>) -> Result<Option<String>, Error>,
+    ) -> Result<Option<String>, Error> {
         let Ok(Target::Repository(id)) = query.target() else { return Ok(None) };
         let cache = RepoCache::new(&self.cache, id);
         let (Ok(cached), Some(snapshot)) = (self.cached(query, id), cache.at(id.revision)) else {
@@ -58,13 +73,17 @@ impl Hub {
         };
         let path = &cached.found.path;
         let Some(name) = snapshot.name_of(path) else { return Ok(None) };
-        let model = CachedModel {
-            id,
-            snapshot: &snapshot,
-            name,
-            is_folder: path.is_dir(),
-            mmprojs: encoder.mmprojs,
-        };
+        complete(&CachedModel { id, snapshot: &snapshot, name, is_folder: path.is_dir(), mmprojs })
+    }
+
+    fn complete_encoder(
+        &self,
+        query: Query<'_>,
+        model: &CachedModel<'_>,
+        encoder: EncoderQuery<'_>,
+        progress: &mut dyn FnMut(Progress<'_>),
+    ) -> Result<Option<String>, Error> {
+        let CachedModel { id, snapshot, .. } = *model;
         let (missing, is_listed) = match snapshot.listing().map(|listing| listing.names()) {
             Some(names) if model.files(&names).is_empty() => return Ok(model.passed_over(&names)),
             Some(names) => (model.missing(&names), !model.is_folder),
@@ -79,7 +98,7 @@ impl Hub {
         if self.offline || !encoder.is_wanted {
             return Err(self.not_cached(format!("{missing} of {}", id.repo)));
         }
-        let refusal = self.fetch_encoder(&model, encoder, progress);
+        let refusal = self.fetch_companion(model, encoder.refusal, progress);
         Error::check(&self.cancel)?;
         if let Ok(Some(refusal)) = &refusal {
             tracing::warn!("{} will read only text, since {refusal}", query.model);
@@ -88,19 +107,19 @@ impl Hub {
     }
 
     #[cfg(not(feature = "download"))]
-    fn fetch_encoder(
+    pub(crate) fn fetch_companion(
         &self,
         model: &CachedModel<'_>,
-        _: EncoderQuery<'_>,
+        _: Refusal<'_>,
         _: &mut dyn FnMut(Progress<'_>),
     ) -> Result<Option<String>, Error> {
-        let model = format!("the vision encoder of {}", model.id.repo);
+        let model = format!("the vision encoder or draft head of {}", model.id.repo);
         Err(Error::NoDownloads { model, cache: self.cache.clone() })
     }
 }
 
 impl CachedModel<'_> {
-    fn has(&self, file: &str) -> bool {
+    pub fn has(&self, file: &str) -> bool {
         self.snapshot.file(file).is_file()
     }
 

@@ -9,7 +9,7 @@
 //!
 //! [`Hub::name_of`] turns a pasted address into one of these. The crate reads no model's file: its caller says
 //! which files are models and whether one is worth its download, through a [`Query`]. What a model needs for
-//! pictures is a step of its own, [`Hub::resolve_encoder`].
+//! pictures is a step of its own, [`Hub::resolve_encoder`], and so is a draft head, [`Hub::resolve_draft_head`].
 //!
 //! It also keeps the models that its caller quantises, in a [`Store`], and lists and removes both kinds.
 //! [`OllamaStore`] finds and lists the models that Ollama has.
@@ -26,6 +26,7 @@ mod address;
 mod cache;
 mod catalog;
 mod choose;
+mod draft_head;
 mod encoder;
 mod error;
 mod gguf;
@@ -47,7 +48,8 @@ mod settings;
 mod shared;
 mod store;
 
-pub use encoder::{EncoderQuery, Mmprojs};
+pub use draft_head::DraftHeadQuery;
+pub use encoder::{EncoderQuery, Mmprojs, Refusal};
 pub use error::Error;
 pub use identity::identity;
 pub use kept::Kept;

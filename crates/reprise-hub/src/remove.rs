@@ -15,13 +15,13 @@ use crate::{Error, Hub, IsModel, Mmprojs, Query, lock, shared};
 
 impl Hub {
     /// Removes the files that `model` would load as a model or else as PEFT's adapter, also half-downloaded ones, and the blobs that
-    /// nothing else links to. Gives the bytes freed, or `None` if there was no such file. An mmproj file goes with the
-    /// last model that uses it.
+    /// nothing else links to. Gives the bytes freed, or `None` if there was no such file. Each of the `companions` picks files such as
+    /// an mmproj file, which goes with the last model that uses it.
     pub fn remove(
         &self,
         model: &str,
         is_model: IsModel<'_>,
-        mmprojs: Mmprojs<'_>,
+        companions: &[Mmprojs<'_>],
     ) -> Result<Option<u64>, Error> {
         let Some(id) = ModelId::parse(model) else { return Ok(None) };
         let cache = RepoCache::new(&self.cache, id);
@@ -41,7 +41,11 @@ impl Hub {
         let Some(selection) = select(false).or_else(|| select(is_peft)) else { return Ok(None) };
         let mut files = selection.files(newest);
         match selection.gguf() {
-            Some(gguf) => files.extend(mmprojs_only_of(gguf, &snapshots, is_model, mmprojs)),
+            Some(gguf) => files.extend(
+                companions
+                    .iter()
+                    .flat_map(|rule| companions_only_of(gguf, &snapshots, is_model, rule)),
+            ),
             None => files.extend(processor_files(id.folder)),
         }
 
@@ -80,8 +84,8 @@ impl Hub {
     }
 }
 
-/// The mmproj files, also half-downloaded ones, that are in the cache for `model` and for no other.
-fn mmprojs_only_of(
+/// The files that `rule` picks, also half-downloaded ones, that are in the cache for `model` and for no other.
+fn companions_only_of(
     model: Gguf<'_>,
     snapshots: &[Snapshot<'_>],
     is_model: IsModel<'_>,

@@ -37,7 +37,7 @@ impl Encoder {
             return Err(reprise_backend::Error::Unsupported(problem).into());
         }
         let Config { vocab_size, hidden_size, .. } = checkpoint.config;
-        let mut loader = Loader::new(checkpoint, backend, KvType::default());
+        let mut loader = Loader::new(checkpoint.weights(), backend, KvType::default());
         Ok(Self {
             layers: graphs::load(checkpoint.family.graph, &mut loader)?,
             embedding: loader.table("embed", vocab_size, hidden_size)?,
@@ -69,7 +69,16 @@ impl Encoder {
             self.embedding_scale.inspect(|&scale| ops.scale(x, scale));
             self.ropes.iter().for_each(|rope| rope.prepare(ops, batch));
         }
-        let mut step = Step { ops, batch, rows: Rows::All, x, normed, branch, ropes: &self.ropes };
+        let mut step = Step {
+            ops,
+            batch,
+            rows: Rows::All,
+            x,
+            normed,
+            branch,
+            ropes: &self.ropes,
+            carried: &[],
+        };
         self.layers[parts].iter().for_each(|layer| layer.apply(&mut step));
         x
     }

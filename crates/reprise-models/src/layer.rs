@@ -1,7 +1,7 @@
 //! What a layer is, and the step that it acts on.
 
 use reprise_backend::{
-    Activation, Batch, Buffer, EncoderOps, Executor, LayerNorm, Linear, Norm, Rows,
+    Activation, Batch, Buffer, EncoderOps, Executor, ExtraOps, LayerNorm, Linear, Norm, Rows,
 };
 use reprise_formats as formats;
 
@@ -10,6 +10,10 @@ use crate::rope::Rope;
 
 pub fn encoder_ops(ops: &mut dyn Executor) -> &mut dyn EncoderOps {
     ops.encoder_ops().expect("encoders and pictures reach only a back end that runs them")
+}
+
+pub fn extra_ops(ops: &mut dyn Executor) -> &mut dyn ExtraOps {
+    ops.extra_ops().expect("a block that needs them is refused by a back end without them")
 }
 
 /// The back end's name for the activation of an encoder's MLPs.
@@ -56,6 +60,8 @@ pub struct Step<'a> {
     /// A block's output, where it is not added to `x` at once.
     pub branch: Buffer,
     pub ropes: &'a [Rope],
+    /// Further buffers that have a row for each of `rows`.
+    pub carried: &'a [Buffer],
 }
 
 impl Step<'_> {
@@ -72,12 +78,16 @@ impl Step<'_> {
 
     /// The same step, in which a block's input is the stream itself.
     pub fn without_norm(&mut self) -> Step<'_> {
-        let Self { batch, rows, x, branch, ropes, .. } = *self;
-        Step { ops: self.ops, batch, rows, x, normed: x, branch, ropes }
+        let Self { batch, rows, x, branch, ropes, carried, .. } = *self;
+        Step { ops: self.ops, batch, rows, x, normed: x, branch, ropes, carried }
     }
 
     pub fn encoder_ops(&mut self) -> &mut dyn EncoderOps {
         encoder_ops(self.ops)
+    }
+
+    pub fn extra_ops(&mut self) -> &mut dyn ExtraOps {
+        extra_ops(self.ops)
     }
 
     /// `x += projection(values)`.
@@ -101,7 +111,10 @@ impl Step<'_> {
         self.rows = Rows::Outputs;
         self.ops.set_adapters(self.batch, self.rows);
         let shared = self.ropes.iter().map(|rope| rope.rotations).chain([self.x]);
-        shared.chain(own).for_each(|buffer| self.ops.keep_outputs(self.batch, buffer));
+        shared
+            .chain(self.carried.iter().copied())
+            .chain(own)
+            .for_each(|buffer| self.ops.keep_outputs(self.batch, buffer));
     }
 }
 

@@ -4,6 +4,7 @@
 //! One graph in `vision` serves all encoders of pictures.
 
 mod blocks;
+mod draft_head;
 mod encoder;
 mod graphs;
 mod layer;
@@ -12,11 +13,13 @@ mod loader;
 mod network;
 mod pooler;
 mod rope;
+mod stack;
 mod vision;
 
 use reprise_backend::{KvType, Matrix, Plan, Vector, WeightStore};
-use reprise_formats::{Checkpoint, Tensor};
+use reprise_formats::{Checkpoint, Config, Tensor};
 
+pub use crate::draft_head::DraftHead;
 pub use crate::encoder::Encoder;
 pub use crate::network::Network;
 pub use crate::pooler::Pooler;
@@ -39,6 +42,7 @@ pub enum Error {
 }
 
 /// A model's layers, whose weights are on a back end.
+#[allow(clippy::large_enum_variant, reason = "a model has one")]
 pub enum Body {
     /// Each token sees the earlier ones.
     Decoder(Network),
@@ -61,17 +65,18 @@ impl Body {
 
     /// Finds all that [`Body::load`] would refuse, and reads no matrix.
     pub fn check(checkpoint: &Checkpoint) -> Result<(), Error> {
-        struct NullStore;
-        impl WeightStore for NullStore {
-            fn load_matrix(&mut self, _: &Tensor) -> Result<Matrix, reprise_backend::Error> {
-                Ok(Matrix(0))
-            }
-
-            fn load_vector(&mut self, _: &[f32]) -> Vector {
-                Vector(0)
-            }
-        }
         Self::load(checkpoint, &mut NullStore, KvType::default()).map(drop)
+    }
+
+    /// Loads a draft head for this decoder, whose sizes are `config`.
+    pub fn load_draft_head(
+        &mut self,
+        head: &reprise_formats::DraftHead,
+        config: &Config,
+        backend: &mut dyn WeightStore,
+    ) -> Result<(), Error> {
+        let Self::Decoder(network) = self else { return Err(Error::Layers) };
+        network.load_draft_head(head, config, backend)
     }
 
     /// The matrix of the tensor with this name, if a decoder projects its rows with it.
@@ -88,5 +93,18 @@ impl Body {
             Self::Decoder(network) => network.plan(),
             Self::Encoder(encoder) => encoder.plan(),
         }
+    }
+}
+
+/// Takes any weights, and reads none.
+struct NullStore;
+
+impl WeightStore for NullStore {
+    fn load_matrix(&mut self, _: &Tensor) -> Result<Matrix, reprise_backend::Error> {
+        Ok(Matrix(0))
+    }
+
+    fn load_vector(&mut self, _: &[f32]) -> Vector {
+        Vector(0)
     }
 }

@@ -3,14 +3,14 @@
 use std::collections::HashMap;
 
 use reprise_backend::{
-    Activation, Buffer, Height, KvType, LayerNorm, Linear, Matrix, Norm, Plan, Recurrent, Vector,
-    WeightStore,
+    Activation, Buffer, DRAFT_ROWS, Height, KvType, LayerNorm, Linear, Matrix, Norm,
+    PIPELINED_ROWS, Plan, Recurrent, Vector, WeightStore,
 };
-use reprise_formats::{self as formats, Checkpoint, Config, Mixer, Tensor};
+use reprise_formats::{self as formats, Config, Mixer, Tensor, Weights};
 
 use crate::Error;
 use crate::layer::{self, Layer};
-use crate::layout::{self, Place};
+use crate::layout::{self, Place, Places};
 use crate::rope::Rope;
 
 /// Names leave out `.weight`, and within [`Loader::each_layer`] also the layer.
@@ -24,26 +24,40 @@ pub struct Loader<'a> {
     pub ropes: Vec<(&'a formats::Rope, Rope)>,
     /// The matrices of [`Loader::linear`], by their tensors' names.
     pub projections: HashMap<String, Matrix>,
-    checkpoint: &'a Checkpoint,
-    places: Vec<Place>,
+    /// The buffers beside the stream that a layer still needs after its mixer.
+    pub carried: Vec<Buffer>,
+    /// The rows in a step.
+    pub height: Height,
+    pub weights: Weights<'a>,
+    places: Vec<Places>,
     shared: Vec<((&'static str, Height, usize), Buffer)>,
     /// The layer that is being loaded.
     index: Option<usize>,
 }
 
 impl<'a> Loader<'a> {
-    pub fn new(checkpoint: &'a Checkpoint, backend: &'a mut dyn WeightStore, kv: KvType) -> Self {
-        let (config, (plan, places)) = (&checkpoint.config, layout::plan(&checkpoint.config, kv));
-        let (ropes, projections, shared) = Default::default();
+    pub fn new(weights: Weights<'a>, backend: &'a mut dyn WeightStore, kv: KvType) -> Self {
+        Self::within(layout::plan(weights.config, kv), weights, backend)
+    }
+
+    /// Adds to a plan whose layers have these places.
+    pub fn within(
+        (plan, places): (Plan, Vec<Places>),
+        weights: Weights<'a>,
+        backend: &'a mut dyn WeightStore,
+    ) -> Self {
+        let (ropes, projections, shared, carried) = Default::default();
         Self {
-            config,
+            config: weights.config,
             backend,
             plan,
             decode_bytes: 0,
             embedding_scale: None,
             ropes,
             projections,
-            checkpoint,
+            carried,
+            height: Height::Tokens,
+            weights,
             places,
             shared,
             index: None,
@@ -74,27 +88,43 @@ impl<'a> Loader<'a> {
     pub fn attention(&self) -> Result<&'a formats::Attention, Error> {
         match &self.layer().mixer {
             Mixer::Attention(attention) => Ok(attention),
-            Mixer::Delta(_) => Err(Error::Layers),
+            _ => Err(Error::Layers),
         }
     }
 
     /// The place of the K and V of layer `from`, or of this one.
     pub fn kv_place(&self, from: Option<usize>) -> Place {
-        self.places[from.unwrap_or(self.index())]
+        self.places[from.unwrap_or(self.index())][0]
+    }
+
+    /// The place of the keys of this layer's indexer.
+    pub fn indexer_place(&self) -> Place {
+        self.places[self.index()][1]
     }
 
     /// The recurrent layers' shape, and this one's number among them.
     pub fn recurrent(&self) -> Result<(Recurrent, usize), Error> {
-        Ok((self.plan.recurrent.ok_or(Error::Layers)?, self.places[self.index()].index))
+        Ok((self.plan.recurrent.ok_or(Error::Layers)?, self.places[self.index()][0].index))
     }
 
     /// Whether this layer writes state, and no later one does.
     pub fn is_last_writer(&self) -> bool {
         let writes = |layer: &formats::Layer| match &layer.mixer {
             Mixer::Attention(attention) => attention.kv_from.is_none(),
-            Mixer::Delta(_) => true,
+            Mixer::None => false,
+            Mixer::Delta(_) | Mixer::Mamba(_) | Mixer::Convolution { .. } => true,
         };
         !self.plan.is_encoder && self.config.layers.iter().rposition(writes) == self.index
+    }
+
+    /// Refuses a back end without [`reprise_backend::ExtraOps`], which `part` of the model needs.
+    pub fn need_extras(&self, part: &str) -> Result<(), Error> {
+        let refusal =
+            || format!("the model has {part}, which this device cannot run; choose the device cpu");
+        match self.backend.runs_extras() {
+            true => Ok(()),
+            false => Err(reprise_backend::Error::Unsupported(refusal()).into()),
+        }
     }
 
     /// That of an encoder's MLPs.
@@ -115,12 +145,12 @@ impl<'a> Loader<'a> {
 
     /// A buffer with a row for each token of a step.
     pub fn own_buffer(&mut self, width: usize) -> Buffer {
-        self.plan.buffer(Height::Tokens, width)
+        self.plan.buffer(self.height, width)
     }
 
     /// The same, shared by all the layers that ask for this role and width.
     pub fn buffer(&mut self, role: &'static str, width: usize) -> Buffer {
-        self.tall_buffer(role, Height::Tokens, width)
+        self.tall_buffer(role, self.height, width)
     }
 
     pub fn tall_buffer(&mut self, role: &'static str, height: Height, width: usize) -> Buffer {
@@ -133,7 +163,7 @@ impl<'a> Loader<'a> {
     }
 
     pub fn has(&self, name: &str) -> bool {
-        !matches!(self.checkpoint.optional_tensor(&self.name(name, "weight"), &[]), Ok(None))
+        !matches!(self.weights.optional_tensor(&self.name(name, "weight"), &[]), Ok(None))
     }
 
     pub fn values(&self, name: &str, shape: &[usize]) -> Result<Vec<f32>, Error> {
@@ -143,7 +173,7 @@ impl<'a> Loader<'a> {
     /// The values of a table that is as wide as the stream, and has any number of rows.
     pub fn rows(&self, name: &str) -> Result<Vec<f32>, Error> {
         let width = self.config.hidden_size;
-        match self.checkpoint.find_tensor(&self.name(name, "weight")).map(Tensor::shape) {
+        match self.weights.find_tensor(&self.name(name, "weight")).map(Tensor::shape) {
             Some(&[rows, _]) => self.values(name, &[rows, width]),
             // GGUF may store a single row as a vector.
             _ => self.values(name, &[width]),
@@ -152,6 +182,40 @@ impl<'a> Loader<'a> {
 
     pub fn vector(&mut self, name: &str, len: usize) -> Result<Vector, Error> {
         Ok(self.backend.load_vector(&self.values(name, &[len])?))
+    }
+
+    pub fn optional_vector(&mut self, name: &str, len: usize) -> Result<Option<Vector>, Error> {
+        self.has(name).then(|| self.vector(name, len)).transpose()
+    }
+
+    /// A convolution's weights, in the back end's order. Zeros fill the gaps between taps that lie further `apart` than 1.
+    pub fn taps(
+        &mut self,
+        name: &str,
+        channels: usize,
+        taps: usize,
+        apart: usize,
+    ) -> Result<Vector, Error> {
+        let (by_channel, mut by_tap) =
+            (self.values(name, &[channels, taps])?, vec![0.0; ((taps - 1) * apart + 1) * channels]);
+        for (index, weight) in by_channel.into_iter().enumerate() {
+            by_tap[index % taps * apart * channels + index / taps] = weight;
+        }
+        Ok(self.backend.load_vector(&by_tap))
+    }
+
+    /// A buffer that keeps a recurrent layer's tentative rows, until it is known which of them stay.
+    pub fn tentative_buffer(&mut self, width: usize) -> Buffer {
+        self.plan.buffer(Height::Fixed(DRAFT_ROWS.max(PIPELINED_ROWS)), width)
+    }
+
+    /// A projection of the stream, with a buffer for its result.
+    pub fn projection(
+        &mut self,
+        name: &'static str,
+        width: usize,
+    ) -> Result<(Linear, Buffer), Error> {
+        Ok((self.linear(name, width, self.config.hidden_size)?, self.buffer(name, width)))
     }
 
     /// A norm of the whole stream.
@@ -170,7 +234,7 @@ impl<'a> Loader<'a> {
     /// Of the whole stream. Without a bias in the checkpoint, it adds zeros.
     pub fn layer_norm(&mut self, name: &str) -> Result<LayerNorm, Error> {
         let (len, eps) = (self.config.hidden_size, self.config.norm_eps);
-        let bias = self.checkpoint.optional_tensor(&self.name(name, "bias"), &[len])?;
+        let bias = self.weights.optional_tensor(&self.name(name, "bias"), &[len])?;
         let bias = bias.map_or(Ok(vec![0.0; len]), Tensor::to_f32)?;
         Ok(LayerNorm {
             weight: self.vector(name, len)?,
@@ -184,14 +248,24 @@ impl<'a> Loader<'a> {
         Ok(self.backend.load_matrix(self.weight(name, &[rows, width])?)?)
     }
 
+    /// A table that stays on disk. Its shape has been checked.
+    pub fn table_on_disk(&mut self, name: &str) -> Result<Matrix, Error> {
+        let tensor = self.weights.find_tensor(&format!("{name}.weight")).ok_or(Error::Layers)?;
+        Ok(self.backend.load_table(tensor)?)
+    }
+
     /// With a bias if the checkpoint has one.
     pub fn linear(&mut self, name: &str, outputs: usize, inputs: usize) -> Result<Linear, Error> {
-        self.decode_bytes += self.weight(name, &[outputs, inputs])?.byte_len() as u64;
-        let bias = match self.checkpoint.optional_tensor(&self.name(name, "bias"), &[outputs])? {
+        let tensor = self.weight(name, &[outputs, inputs])?;
+        self.decode_bytes += tensor.byte_len() as u64;
+        let bias = match self.weights.optional_tensor(&self.name(name, "bias"), &[outputs])? {
             Some(bias) => Some(self.backend.load_vector(&bias.to_f32()?)),
             None => None,
         };
-        let weight = self.table(name, outputs, inputs)?;
+        let weight = match tensor.is_expert() {
+            true => self.backend.load_expert(tensor)?,
+            false => self.backend.load_matrix(tensor)?,
+        };
         self.projections.insert(self.name(name, "weight"), weight);
         Ok(Linear { weight, bias })
     }
@@ -207,7 +281,7 @@ impl<'a> Loader<'a> {
     }
 
     fn weight(&self, name: &str, shape: &[usize]) -> Result<&'a Tensor, Error> {
-        Ok(self.checkpoint.tensor(&self.name(name, "weight"), shape)?)
+        Ok(self.weights.tensor(&self.name(name, "weight"), shape)?)
     }
 
     fn name(&self, name: &str, part: &str) -> String {

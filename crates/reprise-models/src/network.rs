@@ -3,35 +3,30 @@
 use std::collections::HashMap;
 
 use reprise_backend::{
-    Batch, Buffer, Executor, Height, KvType, Linear, Matrix, Norm, PictureRows, Plan, Rows,
-    WeightStore,
+    Batch, Buffer, Executor, Height, KvType, Linear, Matrix, PictureRows, Plan, Rows, WeightStore,
 };
-use reprise_formats::{Checkpoint, Config};
+use reprise_formats::{self as formats, Checkpoint, Config};
 
-use crate::layer::{Layer, Step};
+use crate::layer::Step;
 use crate::loader::Loader;
-use crate::rope::Rope;
-use crate::{Error, graphs};
+use crate::stack::Stack;
+use crate::{DraftHead, Error, graphs};
 
 /// A decoder whose weights are on a back end.
 pub struct Network {
     embedding: Matrix,
     embedding_scale: Option<f32>,
-    ropes: Vec<Rope>,
-    layers: Vec<Box<dyn Layer>>,
-    norm: Norm,
+    stack: Stack,
     head: Linear,
+    logit_scale: Option<f32>,
     logit_cap: Option<f32>,
-    // The three buffers of a `Step`.
-    x: Buffer,
-    normed: Buffer,
-    branch: Buffer,
     head_input: Buffer,
-    logits: Buffer,
+    pub(crate) logits: Buffer,
     logit_rows: usize,
     plan: Plan,
     decode_bytes: u64,
     projections: HashMap<String, Matrix>,
+    draft_head: Option<DraftHead>,
 }
 
 impl Network {
@@ -42,7 +37,7 @@ impl Network {
     ) -> Result<Self, Error> {
         let Config { vocab_size, hidden_size, logit_cap, .. } = checkpoint.config;
         let logit_rows = backend.logit_rows();
-        let mut loader = Loader::new(checkpoint, backend, kv);
+        let mut loader = Loader::new(checkpoint.weights(), backend, kv);
         if loader.plan.groups.is_empty() {
             return Err(Error::Layers);
         }
@@ -51,20 +46,17 @@ impl Network {
         Ok(Self {
             embedding,
             embedding_scale: loader.embedding_scale,
-            ropes: loader.ropes.iter().map(|rope| rope.1).collect(),
-            layers,
-            norm: loader.norm("norm")?,
+            stack: Stack::load(&mut loader, layers)?,
             head: loader.head(embedding)?,
+            logit_scale: checkpoint.config.scales.logits,
             logit_cap,
-            x: loader.own_buffer(hidden_size),
-            normed: loader.own_buffer(hidden_size),
-            branch: loader.own_buffer(hidden_size),
             head_input: loader.plan.buffer(Height::Fixed(logit_rows), hidden_size),
             logits: loader.plan.buffer(Height::Fixed(logit_rows), vocab_size),
             logit_rows,
             plan: loader.plan,
             decode_bytes: loader.decode_bytes,
             projections: loader.projections,
+            draft_head: None,
         })
     }
 
@@ -89,32 +81,50 @@ impl Network {
 
     /// Whether this context limit takes other RoPE factors than a short one, and so gives other numbers.
     pub fn is_long(&self, context_limit: usize) -> bool {
-        self.ropes.iter().any(|rope| rope.is_long(context_limit))
+        self.stack.ropes.iter().any(|rope| rope.is_long(context_limit))
     }
 
     /// Stores every row's state, and returns the buffer with the output rows' final hidden vectors.
     pub fn forward(&self, ops: &mut dyn Executor, batch: &Batch) -> Buffer {
-        let Self { x, normed, branch, .. } = *self;
         ops.set_adapters(batch, Rows::All);
-        ops.embed(batch, self.embedding, x);
-        self.embedding_scale.inspect(|&scale| ops.scale(x, scale));
-        self.ropes.iter().for_each(|rope| rope.prepare(ops, batch));
-        let mut step = Step { ops, batch, rows: Rows::All, x, normed, branch, ropes: &self.ropes };
-        for (level, layer) in self.layers.iter().enumerate() {
-            self.take_in_pictures(&mut step, level);
-            layer.apply(&mut step);
-        }
-        step.norm(self.norm);
-        normed
+        self.embed(ops, batch, self.stack.x);
+        self.stack.run(ops, batch, |step, level| self.take_in_pictures(step, level));
+        self.stack.normed
+    }
+
+    pub(crate) fn embed(&self, ops: &mut dyn Executor, batch: &Batch, out: Buffer) {
+        ops.embed(batch, self.embedding, out);
+        self.embedding_scale.inspect(|&scale| ops.scale(out, scale));
+    }
+
+    pub(crate) fn load_draft_head(
+        &mut self,
+        head: &formats::DraftHead,
+        config: &Config,
+        backend: &mut dyn WeightStore,
+    ) -> Result<(), Error> {
+        self.draft_head = Some(DraftHead::load(head, config, &mut self.plan, backend)?);
+        Ok(())
+    }
+
+    /// Its draft head, if one is loaded.
+    pub fn draft_head(&self) -> Option<&DraftHead> {
+        self.draft_head.as_ref()
+    }
+
+    /// The buffer in which [`Self::forward`] leaves what a draft head takes of each output row, and that buffer's width.
+    pub fn draft_input(&self) -> (Buffer, usize) {
+        let buffer = self.stack.draft_input();
+        (buffer, self.plan.buffers[buffer.0].width)
     }
 
     /// The first level of a picture's embeddings takes the place of its rows, and each further one is added to them.
     fn take_in_pictures(&self, step: &mut Step<'_>, level: usize) {
-        let (batch, width) = (step.batch, self.plan.buffers[self.x.0].width);
+        let (batch, width) = (step.batch, self.plan.buffers[self.stack.x.0].width);
         for PictureRows { rows, embeddings, first } in batch.pictures() {
             if let Some(values) = embeddings.get(level) {
                 let values = &values[first * width..][..rows.len() * width];
-                step.encoder_ops().patch(self.x, rows.start, values, level > 0);
+                step.encoder_ops().patch(self.stack.x, rows.start, values, level > 0);
             }
         }
     }
@@ -127,7 +137,7 @@ impl Network {
     /// Takes the last step's tentative rows into the recurrent states, as far as they stay. `batch` has all those
     /// rows in their order, and marks as tentative only the ones that are taken back.
     pub fn replay(&self, ops: &mut dyn Executor, batch: &Batch) {
-        self.layers.iter().for_each(|layer| layer.replay(ops, batch));
+        self.stack.layers.iter().for_each(|layer| layer.replay(ops, batch));
     }
 
     /// Returns the buffer with the logits of up to [`Self::logit_rows`] hidden vectors.
@@ -139,6 +149,7 @@ impl Network {
     /// The same for hidden vectors that are on the device.
     pub fn logits_of(&self, ops: &mut dyn Executor, hidden: Buffer) -> Buffer {
         ops.linear(hidden, &[(self.head, self.logits)]);
+        self.logit_scale.inspect(|&scale| ops.scale(self.logits, scale));
         if let Some(cap) = self.logit_cap {
             ops.soft_cap(self.logits, cap);
         }

@@ -3,6 +3,8 @@
 use reprise_backend::{Batch, Buffer, Executor, Height, Plan, Vector, WeightStore};
 use reprise_formats::RopeFrequencies;
 
+use crate::layer::extra_ops;
+
 /// A step computes its own angles, so no table grows with the context limit.
 #[derive(Clone, Copy)]
 pub struct Rope {
@@ -34,8 +36,28 @@ impl Rope {
         self.long_above.is_some_and(|length| context_limit > length)
     }
 
+    fn frequencies(&self, batch: &Batch) -> Vector {
+        if self.is_long(batch.context_limit) { self.long } else { self.short }
+    }
+
     pub fn prepare(&self, ops: &mut dyn Executor, batch: &Batch) {
-        let frequencies = if self.is_long(batch.context_limit) { self.long } else { self.short };
-        ops.rotations(batch, frequencies, self.attention_factor, self.rotations);
+        ops.rotations(batch, self.frequencies(batch), self.attention_factor, self.rotations);
+    }
+
+    /// Writes those at the start of each row's block of `len` positions.
+    pub fn prepare_for_blocks(
+        &self,
+        ops: &mut dyn Executor,
+        batch: &Batch,
+        len: usize,
+        out: Buffer,
+    ) {
+        extra_ops(ops).block_rotations(
+            batch,
+            len,
+            self.frequencies(batch),
+            self.attention_factor,
+            out,
+        );
     }
 }

@@ -93,6 +93,8 @@ impl Engine {
             "generated_tokens": stats.generated_tokens,
             "computed_tokens": stats.computed_tokens,
             "encoded_tokens": stats.encoded_tokens,
+            "expert_hits": stats.expert_hits,
+            "expert_misses": stats.expert_misses,
         });
         Ok(fields.to_string())
     }

@@ -7,9 +7,10 @@ use crate::Scheme;
 
 /// Parts of the names of small or sensitive matrices, which stay as they are.
 #[rustfmt::skip]
-const KEPT: [&str; 8] = [
+const KEPT: [&str; 12] = [
     "_norm.weight", "ffn_gate_inp.weight", "ssm_conv1d", "per_layer_model_proj",
     "position_embd", "token_types", "cls.", "dense_",
+    "shortconv.conv", "ple_conv1d", "ple_norm_", "indexer.",
 ];
 
 /// What the choices depend on, beside a tensor's own name and width.

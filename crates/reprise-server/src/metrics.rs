@@ -76,6 +76,8 @@ impl Metrics {
             ("generated_tokens", "Tokens generated", stats.generated_tokens),
             ("computed_tokens", "Tokens that the model has run", stats.computed_tokens),
             ("encoded_tokens", "Tokens that the vision encoder has made", stats.encoded_tokens),
+            ("expert_hits", "Streamed experts that were in memory when needed", stats.expert_hits),
+            ("expert_misses", "Streamed experts that were read from disk", stats.expert_misses),
             ("model_loads", "Times that a model was loaded", loads),
         ] {
             registry.register(name, help, ConstCounter::new(value));

@@ -19,6 +19,8 @@ pub fn timings(meter: &Meter) -> Value {
         "predicted_n": meter.generated,
         "predicted_ms": milliseconds(meter.decode_time()),
         "predicted_per_second": meter.decode_rate().unwrap_or(0.0),
+        "draft_n": meter.drafted,
+        "draft_n_accepted": meter.accepted,
     })
 }
 

@@ -78,7 +78,7 @@ pub enum Finish {
 }
 
 /// A generated token.
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug)]
 pub struct Token {
     id: u32,
     text: CompactString,
@@ -87,9 +87,36 @@ pub struct Token {
     pub(crate) held: usize,
     /// The stop string that it completed.
     pub(crate) stop: Option<usize>,
+    drafts: DraftCounts,
+}
+
+/// What a token adds to its stream's counts of drafts. The first of a step brings all that the step has run.
+#[doc(hidden)]
+#[derive(Clone, Copy, Debug, Default)]
+pub struct DraftCounts {
+    pub drafted: u8,
+    pub is_accepted: bool,
+}
+
+/// Drafts decide only how soon a token comes, so they do not count.
+impl PartialEq for Token {
+    fn eq(&self, other: &Self) -> bool {
+        let Self { id, text, logprobs, held, stop, drafts: _ } = self;
+        (id, text, logprobs, held, stop)
+            == (&other.id, &other.text, &other.logprobs, &other.held, &other.stop)
+    }
 }
 
 impl Token {
+    pub(crate) fn with_drafts(self, drafts: DraftCounts) -> Self {
+        Self { drafts, ..self }
+    }
+
+    #[doc(hidden)]
+    pub fn drafts(&self) -> DraftCounts {
+        self.drafts
+    }
+
     /// Its id.
     pub fn id(&self) -> u32 {
         self.id
@@ -254,6 +281,7 @@ impl Stream {
             logprobs: self.logprobs.map(|count| Logprobs::new(logits, id, count)),
             held: self.text.held(),
             stop: self.text.stop(),
+            drafts: DraftCounts::default(),
         })
     }
 }

@@ -55,7 +55,7 @@ pub use crate::context::{Context, Generation, Usage};
 pub use crate::device::Device;
 pub use crate::engine::{Engine, EngineOptions, Event, Reply, Request, Stats};
 pub use crate::error::{Error, Result};
-pub use crate::generation::{Finish, GenerateOptions, Guidance, Token};
+pub use crate::generation::{DraftCounts, Finish, GenerateOptions, Guidance, Token};
 pub use crate::grammar::Grammar;
 pub use crate::loader::{Activity, Loader, Progress};
 pub use crate::model::{Model, ModelInfo};

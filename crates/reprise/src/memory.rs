@@ -25,9 +25,7 @@ const SEQUENCES: u64 = 64;
 pub fn footprint(model: &Model, limits: Limits) -> u64 {
     let (plan, backend, info) = (model.network().plan(), model.backend(), model.info());
     let (threads, hidden) = (backend.threads() as u64, 4 * info.hidden_size as u64);
-    // The CPU pads a page to an odd multiple of 4 KiB.
-    let stride = ((plan.page_bytes() as u64).div_ceil(4096) | 1) * 4096;
-    let cache = (limits.pages as u64).saturating_mul(stride + hidden + PAGE_RECORDS);
+    let cache = (limits.pages as u64).saturating_mul(page_stride(plan) + hidden + PAGE_RECORDS);
     // Each thread samples with logits, counts and candidates of its own, and so does a draft.
     let sampling = (threads + 1) * 16 * info.vocab_size as u64;
     let outputs = (limits.batch as u64 + 2 * SEQUENCES) * hidden;
@@ -37,6 +35,11 @@ pub fn footprint(model: &Model, limits: Limits) -> u64 {
     let step = activations(plan, limits.rows(model)) + attention(plan, limits.context, threads);
     let phrases = 4 * phrase_hints(limits.pages) as u64;
     cache.saturating_add(HUGE_PAGE + phrases + step + sampling + outputs + sequences)
+}
+
+/// The CPU pads a page to an odd multiple of 4 KiB.
+pub fn page_stride(plan: &Plan) -> u64 {
+    ((plan.page_bytes() as u64).div_ceil(4096) | 1) * 4096
 }
 
 /// The plan's buffers, logits included, and the rounded copies of a product's input.

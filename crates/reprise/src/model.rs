@@ -9,7 +9,7 @@ use std::fmt;
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, OnceLock};
 
-use reprise_backend::{Backend, KvType, PAGE_TOKENS};
+use reprise_backend::{Backend, ExpertCounts, KvType, PAGE_TOKENS};
 use reprise_formats::{Checkpoint, Task};
 use reprise_models::{Body, Encoder, Network, Pooler};
 use xxhash_rust::xxh3::Xxh3;
@@ -60,6 +60,17 @@ pub(crate) struct Parts {
     pub sight: Result<Sight, String>,
 }
 
+/// How a model was loaded.
+pub(crate) struct Loading {
+    pub path: PathBuf,
+    pub kv: KvType,
+    /// The back end's fingerprint of the weights that decide the numbers.
+    pub weights: u128,
+    pub resident_bytes: u64,
+    pub expert_cache_bytes: Option<u64>,
+    pub draft_head: Option<PathBuf>,
+}
+
 impl Model {
     /// Loads a hub id (`owner/repo`) or URL, a folder or a `.gguf` file.
     ///
@@ -75,12 +86,11 @@ impl Model {
     }
 
     pub(crate) fn new(
-        path: PathBuf,
+        loading: Loading,
         checkpoint: &Checkpoint,
         tokenizer: Tokenizer,
         Parts { body, pooler, adapters, sight }: Parts,
         backend: Arc<dyn Backend>,
-        kv: KvType,
     ) -> Self {
         let needs_snapshots =
             !body.plan().is_encoder && Geometry::new(body.plan()).needs_snapshots();
@@ -88,12 +98,12 @@ impl Model {
             fingerprint: fingerprint(
                 checkpoint.family.name,
                 &checkpoint.config,
-                kv,
-                backend.fingerprint(),
+                loading.kv,
+                loading.weights,
             ),
             info: ModelInfo {
                 vision_encoder: sight.as_ref().ok().map(|sight| sight.files.path.clone()),
-                ..ModelInfo::new(path, checkpoint, &body, pooler.as_ref(), &adapters, &*backend)
+                ..ModelInfo::new(loading, checkpoint, &body, pooler.as_ref(), &adapters, &*backend)
             },
             sampling: Sampling::for_model(&checkpoint.sampling),
             delimiters: if needs_snapshots { delimiters(&tokenizer) } else { Vec::new() },
@@ -149,6 +159,13 @@ impl Model {
     /// Measures how many bytes a second the model's threads can read from memory. Takes 1 GiB for a second.
     pub fn measure_bandwidth(&self) -> Result<f64> {
         self.0.backend.measure_bandwidth().map_err(Error::backend)
+    }
+
+    /// If its experts stream from disk, the share of those needed so far that were in memory.
+    #[doc(hidden)]
+    pub fn expert_hit_rate(&self) -> Option<f64> {
+        let ExpertCounts { hits, misses, .. } = self.0.backend.expert_counts()?;
+        Some(hits as f64 / (hits + misses).max(1) as f64)
     }
 
     /// The start of a stream in `grammar`.
@@ -281,6 +298,12 @@ pub struct ModelInfo {
     pub parameters: u64,
     /// Bytes of tensors in each number type.
     pub tensor_bytes: BTreeMap<&'static str, u64>,
+    /// The most bytes that its weights take in memory. That counts its draft head, and leaves out what stays on disk.
+    pub resident_bytes: u64,
+    /// If its experts stream from disk, the part of those bytes that caches them.
+    pub expert_cache_bytes: Option<u64>,
+    /// If a draft head is loaded, the folder or file that it came from.
+    pub draft_head: Option<PathBuf>,
     /// The names of its LoRA adapters, in the order in which [`Loader::adapter`] was given them.
     pub adapters: Vec<String>,
     /// The most bytes that all their weights take in memory. No other figure here counts them.
@@ -309,7 +332,7 @@ pub struct ModelInfo {
 
 impl ModelInfo {
     fn new(
-        path: PathBuf,
+        Loading { path, resident_bytes, expert_cache_bytes, draft_head, .. }: Loading,
         checkpoint: &Checkpoint,
         body: &Body,
         pooler: Option<&Pooler>,
@@ -341,6 +364,9 @@ impl ModelInfo {
             vision_encoder: None,
             parameters,
             tensor_bytes,
+            resident_bytes,
+            expert_cache_bytes,
+            draft_head,
             adapters: adapters.names.iter().map(|(name, _)| name.clone()).collect(),
             adapter_bytes: adapters.bytes,
             decode_bytes,

@@ -7,6 +7,7 @@ use std::ops::RangeInclusive;
 pub use self::share::Share;
 use crate::cache::Geometry;
 use crate::error::DeviceError;
+use crate::runtime::HeadDrafter;
 use crate::{Error, Model, Result, memory};
 
 const DEFAULT_BATCH: usize = 288;
@@ -60,7 +61,8 @@ pub struct ContextOptions {
 pub enum Speculation {
     /// No drafts.
     Off,
-    /// What followed the same tokens earlier in the context, or in any cached text of the same scope.
+    /// What followed the same tokens earlier in the context, or in any cached text of the same scope. Where nothing did,
+    /// what the model's [draft head](crate::ModelInfo::draft_head) guesses, if it has one.
     #[default]
     Context,
     /// What a smaller model with the same vocabulary generates. It has a cache of its own, for as many
@@ -117,7 +119,9 @@ impl EncoderLimits {
 
 impl Limits {
     pub fn new(model: &Model, options: &ContextOptions) -> Result<Self> {
-        Self::within(model, options, memory::measured())
+        // A cache of experts takes its memory only as it fills.
+        let promised = model.backend().expert_counts().map_or(0, |counts| counts.unused_bytes);
+        Self::within(model, options, memory::measured().map(|bytes| bytes.saturating_sub(promised)))
     }
 
     /// `at_hand` is the memory that the process can still use, if that is known.
@@ -239,7 +243,8 @@ impl<'a> Sizing<'a> {
         let own = footprint(self.model, limits).saturating_add(pictures);
         let draft = match &self.options.speculation {
             Speculation::Draft(draft) => footprint(draft, limits.for_draft(self.model, draft)),
-            _ => 0,
+            Speculation::Context => HeadDrafter::footprint(self.model, limits),
+            Speculation::Off => 0,
         };
         match own.saturating_add(draft) {
             // All of it is on a GPU.

@@ -84,7 +84,7 @@ impl Suite {
 
         ops.keep_outputs(&batch, x);
         ops.set_adapters(&batch, Rows::Outputs);
-        ops.glu(x, Glu { gate, up, activation: Activation::Silu }, a);
+        ops.glu(x, Glu { gate: Some(gate), up, activation: Activation::Silu }, a);
         let all = joined(|gate, value| gated(Activation::Silu, gate, value));
         let kept = all.chunks(outputs).skip((tokens + 1) % 2).step_by(2).collect::<Vec<_>>();
         self.expect("adapted glu of the output rows", &mut *ops, a, &kept.concat())

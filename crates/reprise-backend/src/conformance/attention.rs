@@ -21,10 +21,18 @@ impl Suite {
         let KvGroup { layers, heads, kv_heads, head_dim, window } = attention;
         let (length, width, kv_width) = (depth + tokens, heads * head_dim, kv_heads * head_dim);
         let mut plan = Plan { kv, ..Plan::default() };
+        let cap = (backend.runs_extras() && self.case.seed % 2 == 1).then_some(1.5);
+        let capped =
+            |score: f64| cap.map_or(score, |cap| f64::from(cap) * (score / f64::from(cap)).tanh());
         let sinks = window.map(|_| self.random.values(heads));
         let loaded = sinks.as_ref().map(|sinks| backend.load_vector(sinks));
-        let layer =
-            KvLayer { group: plan.group(attention), index: layers - 1, scale: 0.7, sinks: loaded };
+        let layer = KvLayer {
+            group: plan.group(attention),
+            index: layers - 1,
+            scale: 0.7,
+            cap,
+            sinks: loaded,
+        };
         let first_seen = |position: usize| window.map_or(0, |w| (position + 1).saturating_sub(w));
         // The rows in the middle are a picture's, and see each other in the layers that attend both ways.
         let picture = tokens / 4..tokens - tokens / 4;
@@ -51,7 +59,8 @@ impl Suite {
             let score =
                 |at| (0..head_dim).map(|i| stored(&stored_keys, at, i) * f64::from(query[i])).sum();
             let seen = first_seen(depth + index / heads)..=last_seen(index / heads);
-            let weights: Vec<f64> = seen.clone().map(score).map(|s: f64| (0.7 * s).exp()).collect();
+            let weights: Vec<f64> =
+                seen.clone().map(score).map(|s: f64| capped(0.7 * s).exp()).collect();
             let sink = sinks.as_ref().map_or(0.0, |sinks| f64::from(sinks[index % heads]).exp());
             let total = weights.iter().sum::<f64>() + sink;
             for i in 0..head_dim {

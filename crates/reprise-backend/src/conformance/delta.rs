@@ -33,6 +33,7 @@ impl Suite {
             value_dim,
             taps,
             is_tiled: is_odd,
+            side: None,
         };
         let (length, widths) = (tokens + 6, [shape.channels(), 4, 4]);
         let mut weights = [taps * widths[0], 4, 4].map(|len| self.random.values(len));

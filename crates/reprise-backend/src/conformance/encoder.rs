@@ -95,7 +95,8 @@ impl Suite {
             (self.texts(), heads * head_dim, kv_heads * head_dim);
         let tokens = batch.tokens().len();
         let mut plan = Plan { is_encoder: true, ..Plan::default() };
-        let layer = KvLayer { group: plan.group(attention), index: 0, scale: 0.7, sinks: None };
+        let layer =
+            KvLayer { group: plan.group(attention), index: 0, scale: 0.7, cap: None, sinks: None };
         let [q, k, v, out] =
             [width, kv_width, kv_width, width].map(|width| plan.buffer(Height::Tokens, width));
         let pages = lengths.iter().map(|len| len.div_ceil(PAGE_TOKENS)).sum();

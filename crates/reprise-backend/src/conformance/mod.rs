@@ -2,11 +2,15 @@
 
 mod adapters;
 mod attention;
+mod blocks;
 mod delta;
 mod encoder;
+mod extras;
+mod mamba;
 mod pictures;
 mod products;
 mod rows;
+mod streams;
 
 use reprise_formats::{BothWays, DType};
 
@@ -48,6 +52,14 @@ pub fn run<B: Backend + 'static>(
     suite.attention(create()?, KvType::Q8_0, BothWays::Never)?;
     if backend.runs_adapters() {
         suite.adapters(create()?)?;
+    }
+    if backend.runs_extras() {
+        suite.extra_rows(create()?)?;
+        suite.head_products(create()?)?;
+        suite.sigmoid_experts(create()?)?;
+        suite.mamba(create()?)?;
+        suite.streams(create()?)?;
+        suite.chosen_blocks(create()?)?;
     }
     if backend.runs_encoders() {
         suite.encoder_rows(create()?)?;
@@ -106,6 +118,8 @@ fn batch(tokens: &[u32], start: usize, outputs: usize, pages: &[Vec<u32>]) -> Ba
 fn gated(activation: Activation, g: f64, x: f64) -> f64 {
     let sigmoid = |x: f64| 1.0 / (1.0 + (-x).exp());
     match activation {
+        Activation::Identity => g * x,
+        Activation::SquaredRelu => g.max(0.0).powi(2) * x,
         Activation::Sigmoid => sigmoid(g) * x,
         Activation::Silu => g * sigmoid(g) * x,
         Activation::Gelu => {

@@ -45,7 +45,7 @@ impl Suite {
         self.expect(&format!("{dtype} linear with bias"), &mut *ops, b, &with_bias)?;
         ops.linear_add(x, biased, a);
         self.expect(&format!("{dtype} linear_add"), &mut *ops, a, &combined(|p, b| p + b))?;
-        ops.glu(x, Glu { gate: plain, up: biased, activation: Activation::Silu }, a);
+        ops.glu(x, Glu { gate: Some(plain), up: biased, activation: Activation::Silu }, a);
         let expected = combined(|gate, up| gated(Activation::Silu, gate, up));
         self.expect(&format!("{dtype} glu"), &mut *ops, a, &expected)?;
 
@@ -73,7 +73,7 @@ impl Suite {
             };
             let (gate, up) =
                 (linear(DType::MXFP4, inner, width)?, linear(DType::Q8_0, inner, width)?);
-            all.push((Glu { gate, up, activation }, linear(DType::F16, width, inner)?));
+            all.push((Glu { gate: Some(gate), up, activation }, linear(DType::F16, width, inner)?));
         }
         let (scales, mut plan) = (self.random.values(count), Plan::default());
         let [x, scores, out] =
@@ -83,6 +83,7 @@ impl Suite {
             all,
             used,
             normalise: false,
+            sigmoid: None,
             scales: Some(backend.load_vector(&scales)),
             scratch,
         };

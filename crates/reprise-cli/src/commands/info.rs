@@ -58,6 +58,9 @@ fn report(model: &Model) -> Value {
         "vision_encoder": info.vision_encoder.as_deref().map(Path::to_string_lossy),
         "parameters": info.parameters,
         "tensor_bytes": info.tensor_bytes,
+        "resident_bytes": info.resident_bytes,
+        "expert_cache_bytes": info.expert_cache_bytes,
+        "draft_head": info.draft_head.as_deref().map(Path::to_string_lossy),
         "decode_bytes": info.decode_bytes,
         "cache_bytes_per_token": info.cache_bytes_per_token,
         "snapshot_bytes": info.snapshot_bytes,
@@ -130,7 +133,13 @@ fn table(model: &Model) -> String {
         ("sampling", flags.join(" ")),
         ("device", info.device.clone()),
     ];
-    let rows = rows.into_iter().chain(modelfile_rows(model));
+    let extras = [
+        info.expert_cache_bytes.map(|bytes| {
+            ("experts", format!("stream from disk through a cache of {}", HumanBytes(bytes)))
+        }),
+        info.draft_head.as_ref().map(|path| ("draft head", path.display().to_string())),
+    ];
+    let rows = rows.into_iter().chain(extras.into_iter().flatten()).chain(modelfile_rows(model));
     rows.map(|(name, value)| format!("{name:<17}{value}\n")).collect()
 }
 

@@ -4,7 +4,7 @@ use std::path::Path;
 
 use anyhow::{Result, anyhow, ensure};
 use indicatif::HumanBytes;
-use reprise_formats::{is_model, mmproj_candidates};
+use reprise_formats::{draft_head_candidates, is_model, mmproj_candidates};
 use reprise_hub::{Hub, OllamaStore, Store};
 
 use super::list;
@@ -45,8 +45,11 @@ pub fn remove(model: &str) -> Result<u64> {
     let quantised = Store::from_env().map_or(Ok(None), |store| store.remove(model))?;
     // With a suffix, a local folder that looks like a hub id is still the folder.
     let is_local = model.rsplit_once(':').is_some_and(|(source, _)| Path::new(source).exists());
-    let downloaded =
-        if is_local { None } else { hub.remove(model, &is_model, &mmproj_candidates)? };
+    let downloaded = if is_local {
+        None
+    } else {
+        hub.remove(model, &is_model, &[&mmproj_candidates, &draft_head_candidates])?
+    };
     let freed = quantised.into_iter().chain(downloaded).reduce(|a, b| a + b);
     freed.ok_or_else(|| match is_ollamas {
         true => refusal(),

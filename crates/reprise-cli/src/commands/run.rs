@@ -189,6 +189,8 @@ fn report(turn: &Turn, load: Duration) -> Value {
             "decode_seconds": meter.decode_time().as_secs_f64(),
             "prefill_tokens_per_second": meter.prefill_rate(),
             "decode_tokens_per_second": meter.decode_rate(),
+            "drafted_tokens": meter.drafted,
+            "accepted_tokens": meter.accepted,
         },
     })
 }

@@ -58,8 +58,9 @@ fn kv_type(name: &str) -> std::result::Result<KvType, String> {
 }
 
 impl ModelFlags {
+    /// For a command that drafts no tokens.
     pub fn load(&self) -> Result<Model> {
-        self.loader().load()
+        self.load_other(&self.model)
     }
 
     /// For a command that takes no pictures, and so downloads no vision encoder.
@@ -69,7 +70,7 @@ impl ModelFlags {
 
     /// A second model, with the same flags.
     pub fn load_other(&self, model: &Path) -> Result<Model> {
-        self.hardware.loader(model).wants_encoder(false).load()
+        self.hardware.loader(model).wants_encoder(false).no_draft_head().load()
     }
 }
 
@@ -132,8 +133,11 @@ pub struct Runtime {
     /// Draft tokens with a smaller model of the same vocabulary. The output stays the same
     #[arg(long, value_name = "MODEL")]
     draft: Option<PathBuf>,
-    /// Do not draft tokens from the context. The output stays the same
-    #[arg(long, conflicts_with = "draft")]
+    /// The model's MTP head or assistant: a folder, a .gguf file or a hub id [default: its own, or the one named after it]
+    #[arg(long, value_name = "HEAD", conflicts_with = "draft")]
+    draft_head: Option<PathBuf>,
+    /// Draft no tokens, from the context or with a head. The output stays the same
+    #[arg(long, conflicts_with_all = ["draft", "draft_head"])]
     no_speculation: bool,
     #[command(flatten)]
     pub vision: Vision,
@@ -169,6 +173,7 @@ impl Runtime {
         let flags = [
             ("--chat-template", self.template.chat_template.take().is_some()),
             ("--draft", self.draft.take().is_some()),
+            ("--draft-head", self.draft_head.take().is_some()),
             ("--mmproj", self.vision.encoder.mmproj.take().is_some()),
         ];
         self.vision.is_cap_shared = true;
@@ -189,14 +194,22 @@ impl Runtime {
     ) -> Result<(Model, ContextOptions)> {
         // The draft goes first, so that a mistake in its name shows before the longer download.
         let speculation = match &self.draft {
-            Some(draft) => Speculation::Draft(finish(hardware.loader(draft).no_mmproj())?),
+            Some(draft) => {
+                Speculation::Draft(finish(hardware.loader(draft).no_mmproj().no_draft_head())?)
+            }
             None if self.no_speculation => Speculation::Off,
             None => Speculation::Context,
         };
         let loader = || {
             let loader = self.template.apply(hardware.loader(model));
+            let loader = match (&self.draft_head, &speculation) {
+                (Some(head), _) => loader.draft_head(head),
+                (None, Speculation::Context) => loader,
+                (None, _) => loader.no_draft_head(),
+            };
             adapters.iter().fold(loader, |loader, it| loader.adapter(&it.name, &it.source))
         };
-        Ok((self.vision.load(loader, finish)?, self.limits.options(speculation)))
+        let model = self.vision.load(loader, finish)?;
+        Ok((model, self.limits.options(speculation)))
     }
 }

@@ -7,6 +7,7 @@ mod chat_commands;
 mod device;
 mod disk_cache;
 mod documents;
+mod drafts_and_experts;
 mod embed;
 mod forms;
 mod housekeeping;

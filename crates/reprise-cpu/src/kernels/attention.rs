@@ -10,6 +10,7 @@ use reprise_backend::{PAGE_TOKENS, PageId};
 
 use super::dense::{Column, TILE, accumulate, tile_size};
 use super::kv::{BLOCK, Layout, Side};
+use super::rows::SoftCap;
 use super::{with_constant, with_panels};
 use crate::simd::{Floats, Kernel, LANES, MAX_PANELS, Simd};
 
@@ -46,7 +47,7 @@ pub struct Head<'a, C> {
 impl<'a, C> Head<'a, C> {
     /// The head's data in the sequence's page `index`, or in its last page if there is no such page.
     #[inline(always)]
-    fn page(&self, index: usize) -> &'a [C] {
+    pub fn page(&self, index: usize) -> &'a [C] {
         let page = self.pages[(index - self.first_page).min(self.pages.len() - 1)];
         &self.pool[page as usize * self.page_stride..]
     }
@@ -57,6 +58,7 @@ pub struct Segment<'a, C, Q> {
     pub head: Head<'a, C>,
     pub segment: usize,
     pub scale: f32,
+    pub cap: Option<f32>,
     /// Each query and the positions that it sees. Within the segment, neither end lies before the last query's.
     pub queries: Q,
     pub partials: &'a mut [Floats],
@@ -128,6 +130,9 @@ impl<'a, C: Column, Q: Iterator<Item = (&'a [f32], Range<usize>)>> Segment<'a, C
             }
         }
         for r in 0..R {
+            if let Some(cap) = self.cap {
+                SoftCap { x: &mut weights[r][..pages], cap }.run(s);
+            }
             let scores = weights[r][..pages].as_flattened_mut();
             scores[..hidden[r]].fill(f32::NEG_INFINITY);
             scores[visible[r]..].fill(f32::NEG_INFINITY);
@@ -174,6 +179,40 @@ impl<'a, C: Column, Q: Iterator<Item = (&'a [f32], Range<usize>)>> Segment<'a, C
                     partials[r * len + parts[p]] = s.floats(sums[r][p]);
                 }
             }
+        }
+    }
+}
+
+/// For each position of a head's first `pages`, the sum of its key's positive products with the `queries`.
+pub struct IndexScores<'a, C, O> {
+    pub head: Head<'a, C>,
+    pub pages: usize,
+    pub queries: &'a [f32],
+    /// Takes each page's number and scores.
+    pub offer: O,
+}
+
+impl<C: Column, O: FnMut(usize, Floats)> Kernel for IndexScores<'_, C, O> {
+    #[inline(always)]
+    fn run<S: Simd>(mut self, s: S) {
+        const R: usize = 4;
+        let (layout, zero) = (self.head.layout, s.splat(0.0));
+        let heads = self.queries.len() / layout.dim;
+        for page in 0..self.pages {
+            let mut total = zero;
+            for first in (0..heads).step_by(R) {
+                let (indices, mut queries) = (consecutive::<R>(first, heads), [self.queries; R]);
+                for r in 0..R {
+                    queries[r] = &self.queries[indices[r] * layout.dim..];
+                }
+                for [products] in scores(s, layout, [self.head.page(page)], queries)
+                    .into_iter()
+                    .take(heads - first)
+                {
+                    total = s.add(total, s.max(products, zero));
+                }
+            }
+            (self.offer)(page, s.floats(total));
         }
     }
 }

@@ -1,6 +1,7 @@
 //! How one head's K and V lie in a page.
 
 use std::marker::PhantomData;
+use std::ops::Range;
 
 use bytemuck::{cast, cast_ref, cast_slice, cast_slice_mut, pod_read_unaligned};
 
@@ -42,6 +43,32 @@ impl<C: Column> Layout<C> {
         self.dim + self.dim.next_multiple_of(LANES) + 2 * before
     }
 
+    /// Copies the positions in some `slots` of one page to those from `slot` on in another.
+    pub fn copy(self, from: &[C], slots: Range<usize>, to: &mut [C], slot: usize) {
+        let (values, scales, size) =
+            (self.dim, self.scales_start(Side::Key, 0), size_of::<C>() / LANES);
+        copy_in_each(
+            cast_slice(&from[..values]),
+            &slots,
+            cast_slice_mut(&mut to[..values]),
+            slot,
+            size,
+        );
+        let (first, second) =
+            (cast_slice(&from[values..scales]), cast_slice_mut(&mut to[values..scales]));
+        copy_in_each(first, &slots, second, slot, size_of::<C>());
+        if Self::IS_SCALED {
+            let scales = scales..self.scales_start(Side::Value, self.dim.div_ceil(BLOCK));
+            copy_in_each(
+                cast_slice(&from[scales.clone()]),
+                &slots,
+                cast_slice_mut(&mut to[scales]),
+                slot,
+                2,
+            );
+        }
+    }
+
     /// Zeroes the positions from `slot` on.
     pub fn clear_from(self, head: &mut [C], slot: usize) {
         let (coded, scales) = head.split_at_mut(self.scales_start(Side::Key, 0));
@@ -52,6 +79,51 @@ impl<C: Column> Layout<C> {
         cast_slice_mut::<C, u8>(scales)
             .chunks_mut(2 * LANES)
             .for_each(|scales| scales[2 * slot..].fill(0));
+    }
+}
+
+/// Both sides are runs of 16 items of `size` bytes. In each, it copies the items in `slots` to those from `slot` on.
+fn copy_in_each(from: &[u8], slots: &Range<usize>, to: &mut [u8], slot: usize, size: usize) {
+    let runs = from.chunks_exact(LANES * size).zip(to.chunks_exact_mut(LANES * size));
+    let copy = |len: usize, (from, to): (&[u8], &mut [u8])| {
+        to[slot * size..][..len].copy_from_slice(&from[slots.start * size..][..len])
+    };
+    // The usual length for keys is known to the compiler, and so takes one instruction.
+    match slots.len() * size {
+        8 => runs.for_each(|pair| copy(8, pair)),
+        len => runs.for_each(|pair| copy(len, pair)),
+    }
+}
+
+/// The mean of the values in some `slots` of one head's page.
+pub struct MeanValue<'a, C> {
+    pub page: &'a [C],
+    pub layout: Layout<C>,
+    pub slots: Range<usize>,
+    pub out: &'a mut [Floats],
+}
+
+impl<C: Column> Kernel for MeanValue<'_, C> {
+    #[inline(always)]
+    fn run<S: Simd>(self, s: S) {
+        for (part, out) in self.out.iter_mut().enumerate() {
+            let (mut sum, mut scales) = (s.splat(0.0), [1.0; LANES]);
+            if Layout::<C>::IS_SCALED {
+                scales = s.floats(s.load_f16(&self.layout.scales(
+                    self.page,
+                    Side::Value,
+                    part * LANES / BLOCK,
+                )));
+            }
+            for slot in self.slots.clone() {
+                sum = s.fma(
+                    self.page[self.layout.dim + part * LANES + slot].load(s),
+                    s.splat(scales[slot]),
+                    sum,
+                );
+            }
+            *out = s.floats(s.mul(sum, s.splat(1.0 / self.slots.len() as f32)));
+        }
     }
 }
 

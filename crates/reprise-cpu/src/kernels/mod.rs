@@ -10,13 +10,13 @@
 mod amx;
 pub mod attention;
 pub mod blocks;
-pub mod delta;
 pub mod dense;
 pub mod inputs;
 pub mod kv;
 pub mod low_rank;
 mod packing;
 pub mod quantised;
+pub mod recurrent;
 pub mod rows;
 mod runs;
 

@@ -88,6 +88,11 @@ impl Kernel for Activate<'_> {
 #[inline(always)]
 fn gated<S: Simd>(s: S, activation: Activation, g: S::F, x: S::F) -> S::F {
     let (factor, slope, x) = match activation {
+        Activation::Identity => return s.mul(g, x),
+        Activation::SquaredRelu => {
+            let positive = s.max(g, s.splat(0.0));
+            return s.mul(s.mul(positive, positive), x);
+        }
         Activation::Sigmoid => (s.splat(1.0), g, x),
         Activation::Silu => (g, g, x),
         Activation::Gelu => {

@@ -51,7 +51,8 @@ impl Attention {
 
     pub fn run(&mut self, cpu: &Cpu, queries: Queries<'_>, out: &mut Activations) {
         let group = queries.pages.group(queries.layer);
-        let sharers = group.heads / group.kv_heads;
+        // A draft head may read a layer's K and V with fewer heads than that has.
+        let sharers = queries.q.width() / group.head_dim / group.kv_heads;
         self.split_rows(queries, (BUNDLE_QUERIES / sharers).max(1));
         let job = Job {
             cpu,
@@ -102,7 +103,7 @@ impl Attention {
 
 /// Each method takes rows of `q`.
 impl Queries<'_> {
-    fn position(&self, row: usize) -> usize {
+    pub fn position(&self, row: usize) -> usize {
         self.batch.position(self.batch.row(self.rows, row))
     }
 
@@ -247,10 +248,17 @@ impl Job<'_> {
                 let start = (queries.position(row) + 1).saturating_sub(window);
                 heads.clone().map(move |head| (&values[head * self.dim..], start..end))
             });
-            let (row, scale) = (batch.row(queries.rows, rows[0]), layer.scale);
+            let (row, KvLayer { scale, cap, .. }) = (batch.row(queries.rows, rows[0]), layer);
             with_column!(C = pages.kv(), {
                 let head = pages.head::<C>(layer, bundle / self.spans.len(), batch, row);
-                self.cpu.isa.run(Segment { head, segment, scale, queries: each_query, partials });
+                self.cpu.isa.run(Segment {
+                    head,
+                    segment,
+                    scale,
+                    cap,
+                    queries: each_query,
+                    partials,
+                });
             });
         }
     }

@@ -124,7 +124,7 @@ impl EncoderAttention {
                 let take = |segment, partials: &mut [Floats]| {
                     let queries =
                         rows.clone().map(|row| (&q.row(row)[query_head * dim..], seen(row)));
-                    cpu.isa.run(Segment { head, segment, scale, queries, partials });
+                    cpu.isa.run(Segment { head, segment, scale, cap: None, queries, partials });
                 };
                 // SAFETY: each thread has room of its own.
                 let both = unsafe { partials.slice(2 * thread * SPAN * len, 2 * rows.len() * len) };

@@ -37,11 +37,7 @@ impl Target {
     }
 
     pub fn glu(Glu { gate, up, activation }: Glu, out: Buffer) -> Self {
-        Self { gate: Some(gate), activation: Some(activation), ..Self::set(up, out) }
-    }
-
-    fn matrices(self, cpu: &Cpu) -> impl Iterator<Item = Panels<'_>> + Clone {
-        self.weights().map(|weight| cpu.weights.matrix(weight))
+        Self { gate, activation: Some(activation), ..Self::set(up, out) }
     }
 
     fn weights(self) -> impl Iterator<Item = Matrix> + Clone {
@@ -82,11 +78,13 @@ impl Products {
         let (input, after) = rest.split_first_mut().expect("the plan has this buffer");
         let (input, rows) = (&*input, input.rows());
 
+        let resident = |weight| cpu.weights.matrix(weight);
         let mut parts = [const { None }; MAX_TARGETS];
         let (mut free, mut items) = (parts.iter_mut(), 0);
         for (index, out) in before.iter_mut().enumerate().chain((x.0 + 1..).zip(after)) {
             if let Some(target) = targets.clone().find(|target| target.out.0 == index) {
-                let (part, out) = (Part::new(cpu, target), Output::new(cpu.isa, out, rows));
+                let (part, out) =
+                    (Part::new(cpu, target, resident), Output::new(cpu.isa, out, rows));
                 items += out.items;
                 *free.next().expect("counted above") = Some((part, out));
             }
@@ -95,8 +93,8 @@ impl Products {
             return;
         }
         self.adapters.shrink(cpu, input, targets.clone().flat_map(Target::weights));
-        let matrices = targets.flat_map(|target| target.matrices(cpu));
-        self.rounded.fill(cpu, input, matrices.clone(), |_| 0..rows);
+        let matrices = targets.flat_map(Target::weights).map(resident);
+        self.rounded.fill(cpu, input, 0..rows, matrices.clone(), |_| 0..rows);
         let weight_bytes: usize = matrices.map(|matrix| matrix.bytes()).sum();
         let is_small = weight_bytes <= SMALL_WEIGHT_BYTES && cpu.pool.nodes().len() == 1;
         let band = if is_small { SLAB } else { rows };
@@ -116,19 +114,26 @@ impl Products {
         });
     }
 
-    /// Takes each group's rows of `x` to the target of its number. The groups follow each other.
-    pub fn run_grouped(
+    /// Takes each group's rows of `x` to the target of its number. The groups follow each other, and other rows
+    /// of `out` stay as they are. `panels` finds a matrix of the target with that number.
+    pub fn run_grouped<'a>(
         &mut self,
-        cpu: &Cpu,
+        cpu: &'a Cpu,
         x: &Activations,
         groups: &[(usize, Range<usize>)],
         target: impl Fn(usize) -> Target + Sync,
+        panels: impl Fn(usize, Matrix) -> Panels<'a> + Sync,
         out: &mut Activations,
     ) {
         let out = Output::new(cpu.isa, out, x.rows());
-        let matrices = groups.iter().flat_map(|group| target(group.0).matrices(cpu));
+        let (Some(first), Some(last), panels) = (groups.first(), groups.last(), &panels) else {
+            return;
+        };
+        let matrices = groups
+            .iter()
+            .flat_map(|&(it, _)| target(it).weights().map(move |weight| panels(it, weight)));
         let group = |row| groups[groups.partition_point(|group| group.1.end <= row)].1.clone();
-        self.rounded.fill(cpu, x, matrices, group);
+        self.rounded.fill(cpu, x, first.1.start..last.1.end, matrices, group);
         self.share_out(cpu, groups.len() * out.items, |items, rounded, adapters, sums| {
             let mut own = JobItems(items);
             for share in cpu.pool.node_shares(out.items) {
@@ -137,7 +142,7 @@ impl Products {
                     if items.is_empty() {
                         continue;
                     }
-                    let part = Part::new(cpu, target(*number));
+                    let part = Part::new(cpu, target(*number), |weight| panels(*number, weight));
                     for slab in slabs(rows.clone()) {
                         let inputs = rounded.inputs(x, &slab);
                         for item in items.clone() {
@@ -206,10 +211,14 @@ struct Projection<'a> {
 }
 
 impl<'a> Part<'a> {
-    fn new(cpu: &'a Cpu, Target { linear, gate, activation, add, .. }: Target) -> Self {
+    fn new(
+        cpu: &'a Cpu,
+        Target { linear, gate, activation, add, .. }: Target,
+        panels: impl Fn(Matrix) -> Panels<'a>,
+    ) -> Self {
         let look_up = |Linear { weight, bias }| Projection {
             weight,
-            matrix: cpu.weights.matrix(weight),
+            matrix: panels(weight),
             bias: bias.map(|bias| cpu.weights.lanes(bias)),
         };
         Self { cpu, linear: look_up(linear), gate: gate.map(look_up), activation, add }

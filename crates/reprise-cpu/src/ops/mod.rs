@@ -3,23 +3,27 @@
 mod activations;
 mod adapters;
 mod attention;
-mod delta;
+mod blocks;
 mod encoder;
 mod encoder_attention;
 mod experts;
+mod extras;
 mod linear;
 mod pages;
+mod recurrent;
 mod rounding;
+mod routing;
 
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
 use reprise_backend::{
     Activation, Batch, Buffer, Capacity, DeltaInputs, DeltaLayer, EncoderOps, Error, Executor,
-    Experts, Glu, KvLayer, Linear, Matrix, Norm, PageId, Plan, Rows, Vector,
+    Experts, ExtraOps, Glu, KvLayer, Linear, Matrix, Norm, PageId, Plan, Rows, Vector,
 };
 
 use self::activations::Activations;
 use self::attention::Attention;
+use self::blocks::Gathered;
 use self::encoder_attention::EncoderAttention;
 use self::experts::Router;
 use self::linear::{Products, Target};
@@ -36,6 +40,9 @@ pub struct CpuExecutor {
     attention: Attention,
     encoder_attention: EncoderAttention,
     router: Router,
+    gathered: Gathered,
+    /// The first reading of weights that has failed since the last `finish`.
+    failure: OnceLock<Error>,
 }
 
 impl CpuExecutor {
@@ -56,8 +63,29 @@ impl CpuExecutor {
             products: Products::new(&cpu, largest, capacity.tokens)?,
             attention: Attention::new(plan, capacity.tokens, cpu.pool.threads())?,
             router: Router::new(plan, capacity.tokens),
+            gathered: Gathered::new(plan, cpu.pool.threads())?,
+            failure: OnceLock::new(),
             cpu,
         })
+    }
+
+    /// `coordinate` is given a row, a frequency's index and their number.
+    fn write_rotations(
+        &mut self,
+        rows: usize,
+        (frequencies, factor): (Vector, f32),
+        coordinate: impl Fn(usize, usize, usize) -> usize + Sync,
+        out: Buffer,
+    ) {
+        let frequencies = self.cpu.weights.values(frequencies);
+        self.buffers[out.0].update(&self.cpu.pool, rows, |row, out| {
+            let (cosines, sines) = out.as_flattened_mut().split_at_mut(frequencies.len());
+            for (i, frequency) in frequencies.iter().enumerate() {
+                let (sin, cos) =
+                    libm::sincosf(coordinate(row, i, frequencies.len()) as f32 * frequency);
+                (cosines[i], sines[i]) = (cos * factor, sin * factor);
+            }
+        });
     }
 }
 
@@ -119,8 +147,10 @@ impl Executor for CpuExecutor {
     }
 
     fn experts(&mut self, x: Buffer, scores: Buffer, experts: &Experts, out: Buffer) {
-        let Self { cpu, buffers, products, router, .. } = self;
-        router.run(cpu, products, buffers, experts, [x, scores, out]);
+        let Self { cpu, buffers, products, router, failure, .. } = self;
+        if let Err(error) = router.run(cpu, products, buffers, experts, [x, scores, out]) {
+            failure.get_or_init(|| error);
+        }
     }
 
     fn add(&mut self, x: Buffer, out: Buffer) {
@@ -132,10 +162,16 @@ impl Executor for CpuExecutor {
 
     fn gate(&mut self, x: Buffer, activation: Activation, gates: Buffer) {
         let (cpu, (gates, x)) = (&*self.cpu, pair(&mut self.buffers, gates, x));
+        let (width, served) = (x.width(), x.width() / gates.width());
         x.update(&cpu.pool, x.rows(), |row, values| {
-            let first = [[gates.row(row)[0]; LANES]];
-            let gates = if gates.width() == 1 { &first } else { gates.lanes(row) };
-            cpu.isa.run(Gate { activation, gates, values });
+            if gates.width() == width {
+                return cpu.isa.run(Gate { activation, gates: gates.lanes(row), values });
+            }
+            for (&gate, values) in
+                gates.row(row).iter().zip(values.chunks_mut(served.div_ceil(LANES)))
+            {
+                cpu.isa.run(Gate { activation, gates: &[[gate; LANES]], values });
+            }
         });
     }
 
@@ -152,15 +188,8 @@ impl Executor for CpuExecutor {
     }
 
     fn rotations(&mut self, batch: &Batch, frequencies: Vector, factor: f32, out: Buffer) {
-        let frequencies = self.cpu.weights.values(frequencies);
-        self.buffers[out.0].update(&self.cpu.pool, batch.tokens().len(), |row, out| {
-            let (cosines, sines) = out.as_flattened_mut().split_at_mut(frequencies.len());
-            for (i, frequency) in frequencies.iter().enumerate() {
-                let coordinate = batch.coordinate(row, i, frequencies.len());
-                let (sin, cos) = libm::sincosf(coordinate as f32 * frequency);
-                (cosines[i], sines[i]) = (cos * factor, sin * factor);
-            }
-        });
+        let coordinate = |row, index, count| batch.coordinate(row, index, count);
+        self.write_rotations(batch.tokens().len(), (frequencies, factor), coordinate, out);
     }
 
     fn rotate(&mut self, x: Buffer, head_dim: usize, rotations: Buffer) {
@@ -187,7 +216,14 @@ impl Executor for CpuExecutor {
         inputs: DeltaInputs,
         out: Option<Buffer>,
     ) {
-        delta::run(&self.cpu, batch, layer, (inputs, out), &mut self.buffers, &mut self.pages);
+        let job = recurrent::Job::new(
+            &self.cpu,
+            batch,
+            Some(layer.index),
+            &mut self.pages,
+            out.is_none(),
+        );
+        job.delta_rule(layer, inputs, out, &mut self.buffers);
     }
 
     fn select(&mut self, batch: &Batch, rows: Rows, x: Buffer, column: usize, out: Buffer) {
@@ -213,7 +249,7 @@ impl Executor for CpuExecutor {
     }
 
     fn finish(&mut self, _: &[Buffer]) -> Result<(), Error> {
-        Ok(())
+        self.failure.take().map_or(Ok(()), Err)
     }
 
     fn row(&self, x: Buffer, row: usize) -> &[f32] {
@@ -221,6 +257,10 @@ impl Executor for CpuExecutor {
     }
 
     fn encoder_ops(&mut self) -> Option<&mut dyn EncoderOps> {
+        Some(self)
+    }
+
+    fn extra_ops(&mut self) -> Option<&mut dyn ExtraOps> {
         Some(self)
     }
 

@@ -32,19 +32,20 @@ impl Rounded {
         Ok(Self { biased: Region::new(values / RUN)?, signed: Region::new(values / RUN)? })
     }
 
-    /// `group` gives the rows that meet the same matrix as a row does.
+    /// Rounds these `rows`. `group` gives the rows that meet the same matrix as a row does.
     pub fn fill<'a>(
         &mut self,
         cpu: &Cpu,
         x: &Activations,
+        rows: Range<usize>,
         mut matrices: impl Iterator<Item = Panels<'a>> + Clone,
         group: impl Fn(usize) -> Range<usize> + Sync,
     ) {
         if matrices.clone().any(|matrix| matrix.takes::<Biased>()) {
-            quantise(cpu, x, &group, &mut self.biased);
+            quantise(cpu, x, rows.clone(), &group, &mut self.biased);
         }
         if matrices.any(|matrix| matrix.takes::<Signed>()) {
-            quantise(cpu, x, &group, &mut self.signed);
+            quantise(cpu, x, rows, &group, &mut self.signed);
         }
     }
 
@@ -62,11 +63,13 @@ impl Rounded {
 fn quantise<I: Input>(
     cpu: &Cpu,
     x: &Activations,
+    rows: Range<usize>,
     group: &(dyn Fn(usize) -> Range<usize> + Sync),
     out: &mut [I],
 ) {
     let (runs_per_row, runs) = (x.width() / RUN, Disjoint::new(out));
-    for_each_piece(&cpu.pool, x.rows(), x.width(), ITEM_VALUES, |row, columns| {
+    for_each_piece(&cpu.pool, rows.len(), x.width(), ITEM_VALUES, |index, columns| {
+        let row = rows.start + index;
         let (group, first_run) = (group(row), columns.start / RUN);
         let first = row - (row - group.start) % SLAB;
         let (start, tokens) = (first * runs_per_row + row - first, SLAB.min(group.end - first));

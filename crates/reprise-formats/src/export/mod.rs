@@ -11,6 +11,7 @@ use std::path::Path;
 
 pub use self::mmproj::MmprojExport;
 pub use self::tensor::ExportTensor;
+use crate::draft_head::mtp;
 use crate::families::qwen3;
 use crate::file::ON_DISK;
 use crate::gguf::read::header::Header;
@@ -26,7 +27,7 @@ use crate::open::location::Location;
 use crate::settings::Settings;
 use crate::tensor_map::layout::Layout;
 use crate::tensor_map::{EMBED, OUTPUT, Source};
-use crate::{Checkpoint, Config, DType, Error, Family, Pooler, Question, Tensor, hf};
+use crate::{Checkpoint, Config, DType, DraftHead, Error, Family, Pooler, Question, Tensor, hf};
 
 /// The version of ggml's block layouts.
 const QUANTIZATION_VERSION: usize = 2;
@@ -68,11 +69,16 @@ impl Export {
             layouts.extend(checkpoint.tensors.remove(ours).map(|it| (name.into(), Layout::of(it))));
         }
 
+        // A head that cannot be read is left out, as it is when the folder is loaded.
+        let (head, head_layouts) =
+            mtp::of_folder(&shards, family, &settings, &config).and_then(Result::ok).unzip();
+        layouts.extend(head_layouts.into_iter().flatten());
+
         let mut keys = Keys::default();
         keys.set("general.architecture", family.exported_as);
         keys.set("general.type", "model");
         sampling::write(&checkpoint.sampling, &mut keys);
-        let factors = write_network(family, &settings, &outer, &mut keys)?;
+        let factors = write_network(family, &settings, &outer, head.as_ref(), &mut keys)?;
         layouts.extend(factors.into_iter().map(|it| (it.name().into(), Layout::of(it))));
         extras::write_config(&settings, &mut keys);
         if let Some(own) = &checkpoint.pooler {
@@ -169,11 +175,14 @@ fn write_network(
     family: &Family,
     settings: &Settings,
     outer: &Settings,
+    head: Option<&DraftHead>,
     all: &mut Keys,
 ) -> Result<Vec<Tensor>, Error> {
     // Unlike the checkpoint's, this config keeps the windows that hide nothing, which mark the kinds of layer.
-    let config = &(family.from_json)(settings)?;
-    let mut writer = MetadataWriter { config, settings, outer, keys: Keys::default() };
+    let mut config = (family.from_json)(settings)?;
+    config.layers.extend(head.iter().flat_map(|head| head.weights().config.layers.clone()));
+    let mut writer = MetadataWriter { config: &config, settings, outer, keys: Keys::default() };
+    writer.keys.set_some("nextn_predict_layers", head.map(|_| 1usize));
     let factors = writer.shared_keys()?;
     (family.to_gguf)(&mut writer)?;
     all.nest(family.exported_as, writer.keys);

@@ -7,9 +7,9 @@ use crate::{DType, Error, Tensor};
 
 /// The matrices that llama.cpp keeps in F32, as it does every vector and bias.
 #[rustfmt::skip]
-const EXACT: [&str; 5] = [
+const EXACT: [&str; 7] = [
     "ffn_gate_inp.weight", "ffn_gate_inp_shexp.weight", "ssm_conv1d.weight", "position_embd.weight",
-    "token_types.weight",
+    "token_types.weight", "shortconv.conv.weight", "ssm_norm.weight",
 ];
 
 /// A tensor of the file to be written. Any number of threads may read it at once.

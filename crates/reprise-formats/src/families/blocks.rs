@@ -19,6 +19,8 @@ pub(super) struct AttentionLayout {
     pub is_interleaved: bool,
     /// Whether queries, keys and values are written to GGUF as one tensor.
     pub is_fused: bool,
+    /// What transformers calls the module, and within it the output's projection and the two norms.
+    pub names: [&'static str; 4],
 }
 
 pub(super) const PLAIN: AttentionLayout = AttentionLayout {
@@ -29,6 +31,7 @@ pub(super) const PLAIN: AttentionLayout = AttentionLayout {
     has_values: true,
     is_interleaved: false,
     is_fused: false,
+    names: ["self_attn", "o_proj", "q_norm", "k_norm"],
 };
 const BIAS: Bias = Bias::If("attention_bias");
 pub(super) const BIASED: AttentionLayout =
@@ -43,12 +46,16 @@ pub(super) fn attention(
 ) -> Result<(), Error> {
     let Mixer::Attention(a) = &layer.mixer else { return Ok(()) };
     let owns_kv = a.kv_from.is_none();
+    let [module, out, q_norm, k_norm] = layout.names;
+    let [q, k, v, qkv, out, q_norm, k_norm] =
+        ["q_proj", "k_proj", "v_proj", "qkv_proj", out, q_norm, k_norm]
+            .map(|it| format!("{module}.{it}"));
     let names = [
-        ("q", map.by_format("self_attn.q_proj", "attn_q"), true),
-        ("k", map.by_format("self_attn.k_proj", "attn_k"), owns_kv),
-        ("v", map.by_format("self_attn.v_proj", "attn_v"), owns_kv && layout.has_values),
+        ("q", map.by_format(&q, "attn_q"), true),
+        ("k", map.by_format(&k, "attn_k"), owns_kv),
+        ("v", map.by_format(&v, "attn_v"), owns_kv && layout.has_values),
     ];
-    let fused = map.by_format("self_attn.qkv_proj", "attn_qkv");
+    let fused = map.by_format(&qkv, "attn_qkv");
     if map.has(&format!("{fused}.weight")) {
         let (q, kv) = (a.heads * a.head_dim, a.kv_heads * a.head_dim);
         let sizes = [if layout.has_gate { 2 * q } else { q }, kv, kv];
@@ -72,14 +79,14 @@ pub(super) fn attention(
         }
     }
     if layout.has_norms {
-        map.norm_of(a.head_dim, "attn.q_norm", "self_attn.q_norm", "attn_q_norm")?;
+        map.norm_of(a.head_dim, "attn.q_norm", &q_norm, "attn_q_norm")?;
         if owns_kv {
-            map.norm_of(a.head_dim, "attn.k_norm", "self_attn.k_norm", "attn_k_norm")?;
+            map.norm_of(a.head_dim, "attn.k_norm", &k_norm, "attn_k_norm")?;
         } else {
-            map.skip(map.by_format("self_attn.k_norm.weight", "attn_k_norm.weight"));
+            map.skip(&format!("{}.weight", map.by_format(&k_norm, "attn_k_norm")));
         }
     }
-    map.linear("attn.out", "self_attn.o_proj", "attn_output", layout.out_bias)
+    map.linear("attn.out", &out, "attn_output", layout.out_bias)
 }
 
 fn put_projection(
@@ -128,7 +135,7 @@ pub(super) fn fused_gate_and_up(
 }
 
 /// Matrices of so many `rows` each, which both formats store as one.
-fn fused(
+pub(super) fn fused(
     map: &mut TensorMap,
     ours: &[&str],
     rows: usize,
@@ -154,6 +161,29 @@ pub(super) fn mlp(map: &mut TensorMap, bias: Bias) -> Result<(), Error> {
     map.linear("mlp.down", "mlp.down_proj", "ffn_down", bias)
 }
 
+/// The MLP beside a layer's experts, which transformers keeps in `module`.
+pub(super) fn shared_expert(
+    map: &mut TensorMap,
+    module: &str,
+    parts: &[&str],
+    bias: Bias,
+) -> Result<(), Error> {
+    parts.iter().try_for_each(|part| {
+        map.linear(
+            &format!("mlp.{part}"),
+            &format!("{module}.{part}_proj"),
+            &format!("ffn_{part}_shexp"),
+            bias,
+        )
+    })
+}
+
+/// A router whose experts each have a bias, which transformers keeps in `module`.
+pub(super) fn biased_router(map: &mut TensorMap, module: &str) -> Result<(), Error> {
+    map.weight("router", module, "ffn_gate_inp")?;
+    map.parameter("router_bias", &format!("{module}.e_score_correction_bias"), "exp_probs_b.bias")
+}
+
 /// Experts without biases, which transformers keeps in `module`.
 pub(super) fn experts(map: &mut TensorMap, experts: &Experts, module: &str) -> Result<(), Error> {
     if map.is_adapter() {
@@ -162,28 +192,41 @@ pub(super) fn experts(map: &mut TensorMap, experts: &Experts, module: &str) -> R
     let fused = format!("{module}.gate_up_proj");
     let fused = map.by_format(&fused, "ffn_gate_up_exps.weight");
     if map.has(fused) {
-        for (e, both) in map.take(fused)?.unstack(experts.count)?.iter().enumerate() {
-            for (tensor, ours) in both.split(&[experts.size; 2])?.into_iter().zip(["gate", "up"]) {
-                map.put_expert(e, ours, "weight", tensor);
-            }
-        }
         let down = format!("{module}.down_proj");
-        return stacked(
-            map,
-            experts,
-            "down",
-            "weight",
-            map.by_format(&down, "ffn_down_exps.weight"),
-        );
+        return fused_experts(map, experts, [fused, map.by_format(&down, "ffn_down_exps.weight")]);
     }
-    for (ours, number) in [("gate", "w1"), ("up", "w3"), ("down", "w2")] {
+    separate_experts(map, experts, module, &[("gate", "w1"), ("up", "w3"), ("down", "w2")])
+}
+
+/// Experts from two stacks: one of gates followed by values, and one of the ways down.
+pub(super) fn fused_experts(
+    map: &mut TensorMap,
+    experts: &Experts,
+    [up, down]: [&str; 2],
+) -> Result<(), Error> {
+    for (e, both) in map.take(up)?.unstack(experts.count)?.iter().enumerate() {
+        for (tensor, ours) in both.split(&[experts.size; 2])?.into_iter().zip(["gate", "up"]) {
+            map.put_expert(e, ours, "weight", tensor);
+        }
+    }
+    stacked(map, experts, "down", "weight", down)
+}
+
+/// Experts whose `matrices` are not fused. Each is given by its name and by its number.
+pub(super) fn separate_experts(
+    map: &mut TensorMap,
+    experts: &Experts,
+    module: &str,
+    matrices: &[(&str, &str)],
+) -> Result<(), Error> {
+    for (ours, number) in matrices {
         if map.is_gguf() && !map.has(&format!("ffn_{ours}.0.weight")) {
             stacked(map, experts, ours, "weight", &format!("ffn_{ours}_exps.weight"))?;
             continue;
         }
         // Mixtral numbers its matrices, and its first GGUF files have a tensor for each.
         let is_numbered = map.has(&format!("{module}.0.w1.weight"));
-        let hf = if is_numbered { number.into() } else { format!("{ours}_proj") };
+        let hf = if is_numbered { number.to_string() } else { format!("{ours}_proj") };
         for e in 0..experts.count {
             let names = (format!("{module}.{e}.{hf}.weight"), format!("ffn_{ours}.{e}.weight"));
             let tensor = map.take(map.by_format(&names.0, &names.1))?;

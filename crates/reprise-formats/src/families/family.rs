@@ -79,6 +79,14 @@ impl Family {
     }
 
     fn name_tensors(&self, map: &mut TensorMap) -> Result<(), Error> {
+        self.name_layers(map)?;
+        if self.has_rms_norms {
+            map.norm("norm", "norm", "output_norm")?;
+        }
+        (self.other_tensors)(map)
+    }
+
+    pub(crate) fn name_layers(&self, map: &mut TensorMap) -> Result<(), Error> {
         for (n, layer) in map.config.layers.iter().enumerate() {
             map.layer = Some(n);
             if self.has_rms_norms {
@@ -87,10 +95,7 @@ impl Family {
             (self.layer_tensors)(map, layer)?;
         }
         map.layer = None;
-        if self.has_rms_norms {
-            map.norm("norm", "norm", "output_norm")?;
-        }
-        (self.other_tensors)(map)
+        Ok(())
     }
 }
 

@@ -16,7 +16,7 @@ use crate::settings::Settings;
 use crate::tensor_map::TensorMap;
 use crate::{Attention, Config, Error, Experts, Graph, Layer, Mixer, Rope};
 
-pub(super) const GEMMA4: Family = Family {
+pub(crate) const GEMMA4: Family = Family {
     name: "gemma4",
     graph: Graph::Gemma4,
     model_types: &["gemma4_text", "gemma4"],

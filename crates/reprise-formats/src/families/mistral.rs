@@ -10,7 +10,7 @@ use crate::{Error, Layer};
 pub(super) const MISTRAL: Family = Family {
     name: "mistral",
     model_types: &["mistral", "ministral", "mistral3"],
-    gguf_architectures: &["mistral3"],
+    gguf_architectures: &[],
     defaults: r#"{"intermediate_size": 14336, "num_key_value_heads": 8, "max_position_embeddings": 131072,
         "sliding_window": 4096}"#,
     from_json: |s| {

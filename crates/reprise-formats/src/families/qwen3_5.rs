@@ -25,8 +25,8 @@ pub(super) const QWEN3_5: Family = Family {
         "num_key_value_heads": 4, "max_position_embeddings": 32768, "partial_rotary_factor": 0.25}"#,
     from_json: |s| from_json(s, "intermediate_size", None),
     from_gguf: |m| from_gguf(m, "feed_forward_length", None),
-    to_gguf,
-    layer_tensors,
+    to_gguf: |writer| write_hybrid(writer).and_then(|()| qwen3_vl::write_sections(writer)),
+    layer_tensors: |map, layer| layer_tensors(map, layer, delta),
     adds_one_to_norms: true,
     ..LLAMA
 };
@@ -36,8 +36,17 @@ pub(super) fn from_json(
     mlp_key: &str,
     experts: Option<Experts>,
 ) -> Result<Config, Error> {
-    s.refuse_unless("attn_output_gate", &[json!(true)])?;
     s.refuse_unless("output_gate_type", &[json!("silu"), json!("swish")])?;
+    with_any_gate(s, mlp_key, experts)
+}
+
+/// The same, whatever gates the output of DeltaNet.
+pub(super) fn with_any_gate(
+    s: &Settings,
+    mlp_key: &str,
+    experts: Option<Experts>,
+) -> Result<Config, Error> {
+    s.refuse_unless("attn_output_gate", &[json!(true)])?;
     let attention = json::attention_with(s, &RopeKeys { is_partial: true, ..RopeKeys::of(s)? })?;
     let delta = delta_from_json(s)?;
     let period = s.get("full_attention_interval")?.unwrap_or(4);
@@ -60,6 +69,7 @@ fn delta_from_json(s: &Settings) -> Result<Delta, Error> {
         value_dim: s.get("linear_value_head_dim")?.unwrap_or(128),
         taps: s.get("linear_conv_kernel_dim")?.unwrap_or(4),
         is_tiled: false,
+        has_sigmoid_gate: s.get("output_gate_type")? == Some("sigmoid"),
     })
 }
 
@@ -80,6 +90,7 @@ pub(super) fn from_gguf(
         value_dim: m.keys.require::<usize>("ssm.inner_size")?.checked_div(value_heads).unwrap_or(0),
         taps: m.keys.require("ssm.conv_kernel")?,
         is_tiled: key_heads != value_heads,
+        has_sigmoid_gate: false,
     };
     let period = m.keys.get("full_attention_interval")?.unwrap_or(4);
     let marks = m.keys.per_layer("attention.recurrent_layers", m.layers)?;
@@ -90,10 +101,9 @@ pub(super) fn from_gguf(
     })
 }
 
-fn to_gguf(writer: &mut MetadataWriter) -> Result<(), Error> {
+pub(super) fn write_hybrid(writer: &mut MetadataWriter) -> Result<(), Error> {
     let layers = &writer.config.layers;
     writer.per_layer_flags("attention.recurrent_layers", |attention| attention.is_none());
-    qwen3_vl::write_sections(writer)?;
     let keys = &mut writer.keys;
     // Older versions of llama.cpp read this in place of `attention.recurrent_layers`.
     let deltas = layers.iter().take_while(|layer| matches!(layer.mixer, Mixer::Delta(_)));
@@ -114,25 +124,29 @@ fn mixer(is_delta: bool, delta: &Delta, attention: &Attention) -> Mixer {
     if is_delta { Mixer::Delta(delta.clone()) } else { Mixer::Attention(attention.clone()) }
 }
 
-fn layer_tensors(map: &mut TensorMap, layer: &Layer) -> Result<(), Error> {
-    match &layer.mixer {
-        Mixer::Attention(_) => {
-            blocks::attention(map, layer, AttentionLayout { has_gate: true, ..NORMED })?
-        }
-        Mixer::Delta(it) => delta(map, it)?,
-    }
+pub(super) fn layer_tensors(
+    map: &mut TensorMap,
+    layer: &Layer,
+    delta: fn(&mut TensorMap, &Delta) -> Result<(), Error>,
+) -> Result<(), Error> {
     map.norm("mlp_norm", "post_attention_layernorm", "post_attention_norm")?;
+    without_norms(map, layer, delta)
+}
+
+pub(super) fn without_norms(
+    map: &mut TensorMap,
+    layer: &Layer,
+    delta: fn(&mut TensorMap, &Delta) -> Result<(), Error>,
+) -> Result<(), Error> {
+    match &layer.mixer {
+        Mixer::Delta(it) => delta(map, it)?,
+        _ => blocks::attention(map, layer, AttentionLayout { has_gate: true, ..NORMED })?,
+    }
     let Some(experts) = &layer.experts else { return blocks::mlp(map, Bias::Never) };
     map.weight("router", "mlp.gate", "ffn_gate_inp")?;
     blocks::experts(map, experts, "mlp.experts")?;
     if layer.mlp_size > 0 {
-        for part in ["gate", "up", "down"] {
-            map.weight(
-                &format!("mlp.{part}"),
-                &format!("mlp.shared_expert.{part}_proj"),
-                &format!("ffn_{part}_shexp"),
-            )?;
-        }
+        blocks::shared_expert(map, "mlp.shared_expert", &["gate", "up", "down"], Bias::Never)?;
         if map.is_adapter() {
             return map.weight("mlp.share", "mlp.shared_expert_gate", "ffn_gate_inp_shexp");
         }
@@ -147,7 +161,7 @@ fn layer_tensors(map: &mut TensorMap, layer: &Layer) -> Result<(), Error> {
     Ok(())
 }
 
-fn delta(map: &mut TensorMap, delta: &Delta) -> Result<(), Error> {
+pub(super) fn delta(map: &mut TensorMap, delta: &Delta) -> Result<(), Error> {
     let (heads, values) = (delta.value_heads, delta.value_heads * delta.value_dim);
     let channels = 2 * delta.key_heads * delta.key_dim + values;
     // Newer GGUF files merge these in pairs.
@@ -170,6 +184,17 @@ fn delta(map: &mut TensorMap, delta: &Delta) -> Result<(), Error> {
     if map.is_adapter() {
         return Ok(());
     }
+    delta_vectors(map, delta)?;
+    for (_, gguf, permutation) in tilings(delta) {
+        map.gguf_permutes(gguf, permutation);
+    }
+    Ok(())
+}
+
+/// All of DeltaNet's tensors but its projections.
+pub(super) fn delta_vectors(map: &mut TensorMap, delta: &Delta) -> Result<(), Error> {
+    let heads = delta.value_heads;
+    let channels = 2 * delta.key_heads * delta.key_dim + heads * delta.value_dim;
     let conv = map.take(map.by_format("linear_attn.conv1d.weight", "ssm_conv1d.weight"))?;
     map.put_weight("delta.conv", "ssm_conv1d.weight", conv.reshaped(&[channels, delta.taps])?);
     let decay = if map.is_gguf() {
@@ -180,11 +205,7 @@ fn delta(map: &mut TensorMap, delta: &Delta) -> Result<(), Error> {
     map.put_weight("delta.decay", "ssm_a", decay);
     map.parameter("delta.step", "linear_attn.dt_bias", "ssm_dt.bias")?;
     // Unlike the family's other norms, this one multiplies by its weight as stored.
-    map.weight("delta.norm", "linear_attn.norm", "ssm_norm")?;
-    for (_, gguf, permutation) in tilings(delta) {
-        map.gguf_permutes(gguf, permutation);
-    }
-    Ok(())
+    map.weight("delta.norm", "linear_attn.norm", "ssm_norm")
 }
 
 /// transformers keeps the value heads of a key head together, and GGUF has the first of each, then the second.

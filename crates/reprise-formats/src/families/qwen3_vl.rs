@@ -46,7 +46,8 @@ pub(super) const QWEN3_VL_MOE: Family = Family {
 
 /// The sections of a language model's config. Qwen3.5 has them too.
 pub(crate) fn sections(settings: &Settings) -> Result<Vec<usize>, Error> {
-    let is_hybrid = settings.require::<&str>("model_type")?.starts_with("qwen3_5");
+    let model_type = settings.require::<&str>("model_type")?;
+    let is_hybrid = model_type.starts_with("qwen3_5") || model_type.starts_with("qwen4");
     let usual = if is_hybrid { [11, 11, 10] } else { USUAL_SECTIONS };
     Ok(RopeKeys::of(settings)?.keys.list("mrope_section")?.unwrap_or(usual.into()))
 }

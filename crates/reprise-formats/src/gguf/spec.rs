@@ -13,6 +13,7 @@ pub const F32: u32 = 6;
 pub const BOOL: u32 = 7;
 pub const STRING: u32 = 8;
 pub const ARRAY: u32 = 9;
+pub const U64: u32 = 10;
 
 pub const EMBED: &str = "token_embd.weight";
 pub const OUTPUT: &str = "output.weight";
@@ -105,3 +106,6 @@ pub mod extras {
     /// The ids that an answer must not begin with, if there are any.
     pub const SUPPRESSED_FIRST: &str = "reprise.begin_suppress_tokens";
 }
+
+/// The `expert_gating_func` of routing by sigmoids.
+pub(crate) const SIGMOID_GATING: usize = 2;

@@ -4,7 +4,7 @@ use serde_json::Value;
 
 use super::rope::RopeKeys;
 use crate::settings::Settings;
-use crate::{Attention, Config, Error, Experts, Layer, config};
+use crate::{Attention, Config, Error, Experts, Layer, Sigmoid, config};
 
 /// Those of transformers' `LlamaConfig`.
 pub(crate) const DEFAULTS: &str = r#"{"vocab_size": 32000, "hidden_size": 4096, "intermediate_size": 11008,
@@ -43,6 +43,10 @@ pub(crate) fn config(
         layers: (0..layer_count(s)?).map(layer).collect::<Result<_, _>>()?,
         logit_cap: None,
         per_layer_size: 0,
+        scales: Default::default(),
+        post_norm_eps: None,
+        streams: None,
+        ngrams: None,
         encoder: None,
     })
 }
@@ -89,6 +93,41 @@ pub(crate) fn experts(s: &Settings, size_key: &str) -> Result<Experts, Error> {
     Ok(Experts::new(count, s.require("num_experts_per_tok")?, s.require(size_key)?))
 }
 
+/// Experts that are routed by sigmoids, as DeepSeek-V3's.
+pub(crate) fn sigmoid_experts(s: &Settings, count_key: &str) -> Result<Experts, Error> {
+    s.refuse_unless("scoring_func", &["sigmoid".into()])?;
+    let count = s.get("num_local_experts")?.unwrap_or(s.require(count_key)?);
+    let sigmoid = Sigmoid {
+        groups: s.get("n_group")?.unwrap_or(1),
+        used_groups: s.get("topk_group")?.unwrap_or(1),
+        scale: s.get("routed_scaling_factor")?.unwrap_or(1.0),
+    };
+    Ok(Experts {
+        normalise: s.get("norm_topk_prob")? == Some(true),
+        sigmoid: Some(sigmoid),
+        ..Experts::new(
+            count,
+            s.require("num_experts_per_tok")?,
+            s.require("moe_intermediate_size")?,
+        )
+    })
+}
+
+/// What `layer_types`, or another `key`, calls each layer.
+pub(crate) fn layer_types<'a>(s: &'a Settings, key: &str) -> Result<Option<Vec<&'a str>>, Error> {
+    let count = layer_count(s)?;
+    match s.list::<&str>(key)? {
+        Some(types) if types.len() != count => {
+            Err(s.expected(key, &format!("a list of {count} layers")))
+        }
+        types => Ok(types),
+    }
+}
+
+pub(crate) fn unknown_layer_type(s: &Settings, name: &str) -> Error {
+    Error::unsupported(&s.path, format!("a layer of the type \"{name}\""))
+}
+
 /// Each layer's window. `default` tells which layers have one if `layer_types` does not.
 pub(crate) fn windows(
     s: &Settings,
@@ -109,7 +148,12 @@ pub(crate) fn layers_of_type(
     match s.value("layer_types") {
         None => Ok((0..count).map(default).collect()),
         Some(Value::Array(types)) if types.len() == count => {
-            match types.iter().find(|&it| it != special && it != "full_attention") {
+            // transformers renames the layers that have an indexer.
+            let is_indexed = |it| it == "indexed_attention" && !s.is_unread("indexer_budget");
+            match types
+                .iter()
+                .find(|&it| it != special && it != "full_attention" && !is_indexed(it))
+            {
                 Some(other) => {
                     Err(Error::unsupported(&s.path, format!("{other} in `layer_types`")))
                 }

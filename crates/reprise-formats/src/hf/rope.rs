@@ -135,7 +135,7 @@ impl<'a> RopeKeys<'a> {
         Ok(rope)
     }
 
-    /// Everything in this object is about the angles, so an unknown key is taken to change them.
+    /// Everything in this object is about the angles, so an unknown key is taken to change them, unless the family has read it.
     fn refuse_unknown(&self) -> Result<(), Error> {
         let unknown = self.keys.values.keys().filter(|key| !KNOWN_KEYS.contains(&key.as_str()));
         for key in unknown {
@@ -143,7 +143,7 @@ impl<'a> RopeKeys<'a> {
                 "extrapolation_factor" | "apply_yarn_scaling" => [json!(1), json!(true)],
                 _ => [json!(0), json!(false)],
             };
-            self.keys.refuse_unless(key, &neutral)?;
+            self.keys.refuse_unread(key, &neutral)?;
         }
         Ok(())
     }

@@ -131,6 +131,39 @@ impl Shards {
         tensor.scaled(&self.plain(scales)?)
     }
 
+    /// The weight of a table, which may be cut into `shard_0`, `shard_1` and so on. Those then have one scale.
+    pub fn sharded(&self, module: &str) -> Result<Tensor, Error> {
+        let names = (0..).map(|index| format!("{module}.shard_{index}.weight"));
+        let parts = names.take_while(|name| self.contains(name)).map(|name| self.plain(&name));
+        let parts = parts.collect::<Result<Vec<_>, _>>()?;
+        if parts.is_empty() {
+            return self.tensor(&format!("{module}.weight"));
+        }
+        match Tensor::joined(&parts)? {
+            table if table.dtype() == DType::FP8 => {
+                table.scaled(&self.plain(&format!("{module}.weight_scale"))?)
+            }
+            table => Ok(table),
+        }
+    }
+
+    /// Refuses a tensor of this name unless it holds these 64-bit numbers, or is yet to be downloaded.
+    pub fn expect_integers(&self, name: &str, expected: &[u64]) -> Result<(), Error> {
+        let Ok((info, (file, offset))) = self.find(name) else { return Ok(()) };
+        let expected = Vec::from_iter(expected.iter().flat_map(|it| it.to_le_bytes()));
+        let mut stored = expected.clone();
+        let fits = info.dtype == Dtype::I64 && info.shape == [expected.len() / 8];
+        if fits && !file.is_remote() {
+            file.read_at(offset, &mut stored)?;
+        }
+        match fits && stored == expected {
+            true => Ok(()),
+            false => {
+                Err(Error::malformed(&file.path, format!("{name} is not what config.json implies")))
+            }
+        }
+    }
+
     fn plain(&self, name: &str) -> Result<Tensor, Error> {
         let (info, (file, offset)) = self.find(name)?;
         let dtype = match info.dtype {

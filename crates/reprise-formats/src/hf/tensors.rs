@@ -8,9 +8,9 @@ use crate::{Error, Tensor};
 
 /// Where the network sits: alone, or inside a model with several parts.
 #[rustfmt::skip]
-pub(crate) const ROOTS: [&str; 8] = [
+pub(crate) const ROOTS: [&str; 9] = [
     "model.", "language_model.model.", "model.language_model.", "model.text_model.", "",
-    "bert.", "roberta.", "nomic_bert.",
+    "bert.", "roberta.", "nomic_bert.", "backbone.",
 ];
 const HEADS: [&str; 2] = ["lm_head.weight", "language_model.lm_head.weight"];
 /// Parts of the names of tensors that no number depends on: angles and ids that follow from the config, scales for
@@ -34,8 +34,9 @@ impl Names {
     pub fn root(self, shards: &Shards) -> &'static str {
         // A language model may store its embedding only as its output head.
         let mark = if self == Self::USUAL { "norm" } else { self.embed };
-        let found = ROOTS.into_iter().find(|root| shards.contains(&format!("{root}{mark}.weight")));
-        found.unwrap_or(ROOTS[0])
+        let find =
+            |mark| ROOTS.into_iter().find(|root| shards.contains(&format!("{root}{mark}.weight")));
+        find(mark).or_else(|| find(self.embed)).unwrap_or(ROOTS[0])
     }
 
     /// The embedding's whole name.
@@ -47,9 +48,10 @@ impl Names {
 /// When tied, either tensor may stand for both; but if both are stored and differ, transformers keeps both.
 pub(crate) fn embedding_and_output(
     shards: &Shards,
+    names: Names,
     settings: &Settings,
 ) -> Result<(Tensor, Option<Tensor>), Error> {
-    let embed = &Names::USUAL.embedding(shards);
+    let embed = &names.embedding(shards);
     let output = HEADS.into_iter().find(|name| shards.contains(name)).unwrap_or(HEADS[0]);
     let tied = settings.get("tie_word_embeddings")?.unwrap_or(false);
     if tied && !shards.contains(output) {

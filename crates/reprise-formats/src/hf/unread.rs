@@ -9,7 +9,7 @@ use std::slice;
 use serde_json::{Value, json};
 
 use crate::settings::Settings;
-use crate::{Config, Error, Mixer};
+use crate::{Config, Error};
 
 const QUANTISATION: &str = "quantization_config";
 
@@ -109,11 +109,8 @@ fn is_plain_fp8(quantisation: &Value) -> bool {
 
 /// Each of these gives the scale of attention, which is usually one over the root of a head's size.
 fn refuse_other_scale(s: &Settings, config: &Config) -> Result<(), Error> {
-    let head_dim = config.layers.iter().find_map(|layer| match &layer.mixer {
-        Mixer::Attention(attention) => Some(attention.head_dim as f64),
-        Mixer::Delta(_) => None,
-    });
-    let Some(head_dim) = head_dim else { return Ok(()) };
+    let attention = config.layers.iter().find_map(|layer| layer.mixer.attention());
+    let Some(head_dim) = attention.map(|it| it.head_dim as f64) else { return Ok(()) };
     s.refuse_unread("query_pre_attn_scalar", &[json!(head_dim)])?;
     s.refuse_unread("attention_multiplier", &[json!(head_dim.sqrt().recip())])
 }

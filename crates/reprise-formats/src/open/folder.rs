@@ -3,6 +3,7 @@
 use std::path::Path;
 
 use super::{companion, pooler};
+use crate::draft_head::mtp;
 use crate::file::Remote;
 use crate::hf::shards::Shards;
 use crate::hf::{self, CONFIG, GENERATION_CONFIG};
@@ -39,8 +40,11 @@ pub(super) fn open(folder: &Path, remote: Remote<'_>) -> Result<Checkpoint, Erro
     hf::suppression::refuse_other_rules(hf::suppression::source(&generation, &outer))?;
 
     let shards = Shards::open(folder, remote)?;
-    let (embed, output, missing_head) = match hf::tensors::embedding_and_output(&shards, &settings)
-    {
+    let (embed, output, missing_head) = match hf::tensors::embedding_and_output(
+        &shards,
+        if config.encoder.is_some() { hf::tensors::Names::USUAL } else { family.names },
+        &settings,
+    ) {
         Ok((embed, output)) => (embed, output, None),
         // Only a model that generates needs its head.
         Err(error) => (shards.tensor(&family.names.embedding(&shards))?, None, Some(error)),
@@ -50,7 +54,9 @@ pub(super) fn open(folder: &Path, remote: Remote<'_>) -> Result<Checkpoint, Erro
     tensors.extend(output.map(|output| (OUTPUT.into(), output.renamed(OUTPUT.into()))));
     hf::tensors::refuse_unread(&shards, family.names, config.layers.len(), folder)?;
 
+    let head = mtp::of_folder(&shards, family, &settings, &config);
     let mut checkpoint = Checkpoint {
+        draft_head: head.map(|head| head.map(|(head, _)| head).map_err(|error| error.to_string())),
         sampling: SamplingDefaults::from_generation_config(&generation)?,
         text: hf::text::read(folder, &[&outer, &settings, &generation])?,
         pooler: None,

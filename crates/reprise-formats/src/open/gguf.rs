@@ -5,7 +5,8 @@ use std::path::Path;
 
 use super::folder::LanguageModel;
 use super::{companion, pooler};
-use crate::families::qwen3;
+use crate::draft_head::mtp;
+use crate::families::{qwen3, qwen3_next};
 use crate::file::{ON_DISK, Remote};
 use crate::gguf::read::metadata::Metadata;
 use crate::gguf::read::tensors::take;
@@ -30,7 +31,10 @@ pub(super) fn open(path: &Path, remote: Remote<'_>) -> Result<Checkpoint, Error>
     let (family, config) = match extras::folder_config(&first.metadata)? {
         Some(config_json) => {
             let LanguageModel { family, config, .. } = LanguageModel::read(&config_json)?;
-            (family, with_tiled_heads(config))
+            (
+                family,
+                if family.name == qwen3_next::NAME { config } else { with_tiled_heads(config) },
+            )
         }
         None => {
             (family.correct_gguf)(&mut metadata);
@@ -42,7 +46,10 @@ pub(super) fn open(path: &Path, remote: Remote<'_>) -> Result<Checkpoint, Error>
     let tensors = tensors(&mut stored, family, &config)?;
     let mut text = text::take(&mut first)?;
     text::truncate(&mut text, config.vocab_size);
+    let blocks = Some(std::mem::take(&mut metadata.draft_blocks)).filter(|it| !it.is_empty());
+    let head = blocks.map(|blocks| mtp::of_gguf(blocks, &first.file.path, family, &config));
     let mut checkpoint = Checkpoint {
+        draft_head: head.map(|head| head.map_err(|error| error.to_string())),
         tensors,
         sampling: SamplingDefaults::from_gguf(&first.metadata)?,
         text,

@@ -1,6 +1,7 @@
 //! Opens a model: finds its format and its family, and puts the parts together.
 
 pub mod companion;
+mod draft_head;
 pub mod folder;
 mod gguf;
 pub mod location;
@@ -14,8 +15,9 @@ use std::path::Path;
 use self::location::Location;
 use self::ollama::OllamaModel;
 use crate::file::{ON_DISK, Remote};
+use crate::settings::Settings;
 use crate::tensor_map::EMBED;
-use crate::{Checkpoint, Config, Error, TextAssets};
+use crate::{Checkpoint, Config, Error, TextAssets, hf};
 
 impl Checkpoint {
     /// Opens a Hugging Face folder, a GGUF file (any part of a split one), a folder that holds one GGUF model, or a
@@ -39,6 +41,13 @@ impl Checkpoint {
         // The model can never produce these.
         checkpoint.text.end_tokens.retain(|&id| (id as usize) < vocab_size);
         Ok(checkpoint)
+    }
+
+    /// Whether the config in a Hugging Face folder gives its model routed experts.
+    pub fn folder_has_experts(folder: &Path) -> bool {
+        let model = Settings::read(&folder.join(hf::CONFIG))
+            .and_then(|config| folder::LanguageModel::read(&config));
+        model.is_ok_and(|model| model.config.layers.iter().any(|layer| layer.experts.is_some()))
     }
 }
 

@@ -13,6 +13,7 @@ fn describe(layer: &Layer) -> Value {
         Mixer::Delta(it) => {
             json!({"delta": [it.key_heads, it.value_heads, it.key_dim, it.value_dim, it.taps]})
         }
+        Mixer::Mamba(_) | Mixer::Convolution { .. } | Mixer::None => json!({}),
         Mixer::Attention(it) => json!({
             "heads": [it.heads, it.kv_heads, it.head_dim],
             "scale": it.scale,

@@ -1,5 +1,6 @@
 //! A tensor that stays on disk until its rows are asked for.
 
+mod origin;
 mod scales;
 mod storage;
 mod views;
@@ -8,6 +9,7 @@ use std::fmt;
 use std::ops::Range;
 use std::sync::Arc;
 
+pub use origin::Origin;
 pub use scales::Scales;
 use storage::{Storage, View};
 
@@ -239,8 +241,9 @@ impl Tensor {
         Ok(values)
     }
 
-    pub(crate) fn check_unchanged(&self) -> Result<(), Error> {
-        self.bytes.check_unchanged()
+    /// One row of a matrix, decoded and scaled.
+    pub fn row_to_f32(&self, row: usize) -> Result<Vec<f32>, Error> {
+        self.row(row)?.to_f32()
     }
 
     /// Whether both tensors store the same bytes in the same layout.

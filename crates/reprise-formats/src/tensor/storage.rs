@@ -1,5 +1,6 @@
 //! Where a tensor's bytes come from.
 
+use std::ops::Range;
 use std::sync::Arc;
 
 use crate::file::ModelFile;
@@ -21,12 +22,13 @@ impl View {
         self.storage.read(self.start + offset, out)
     }
 
-    pub fn check_unchanged(&self) -> Result<(), Error> {
-        self.storage.check_unchanged()
+    /// Calls `visit` with each part of a file that these `bytes` are made from.
+    pub fn visit(&self, bytes: Range<usize>, visit: &mut dyn FnMut(&Arc<ModelFile>, Range<u64>)) {
+        self.storage.visit(self.start + bytes.start..self.start + bytes.end, visit);
     }
 }
 
-/// The last four rearrange what is stored, through a buffer of at most twice the size that is asked for.
+/// All but the first two rearrange what is stored, through a buffer of at most twice the size that is asked for.
 pub(super) enum Storage {
     File {
         file: Arc<ModelFile>,
@@ -39,6 +41,8 @@ pub(super) enum Storage {
         run: usize,
         phase: usize,
     },
+    /// Each part's bytes in turn, with the offset at which they end.
+    Joined(Vec<(View, usize)>),
     /// Each row, so many times.
     Repeated {
         rows: View,
@@ -60,15 +64,36 @@ pub(super) enum Storage {
 }
 
 impl Storage {
-    fn check_unchanged(&self) -> Result<(), Error> {
+    fn visit(
+        &self,
+        Range { start, end }: Range<usize>,
+        visit: &mut dyn FnMut(&Arc<ModelFile>, Range<u64>),
+    ) {
         match self {
-            Self::File { file, .. } => file.check_unchanged(),
-            Self::Memory(_) => Ok(()),
-            Self::Alternate { whole: view, .. }
-            | Self::Repeated { rows: view, .. }
-            | Self::Transposed { matrix: view, .. } => view.check_unchanged(),
+            Self::File { file, offset } => visit(file, offset + start as u64..offset + end as u64),
+            Self::Memory(_) => {}
+            Self::Alternate { whole, run, .. } => {
+                whole.visit(start / run * 2 * run..end.div_ceil(*run) * 2 * run, visit)
+            }
+            Self::Joined(parts) => {
+                let mut begin = 0;
+                for (view, part_end) in parts {
+                    if start < *part_end && begin < end {
+                        view.visit(start.saturating_sub(begin)..end.min(*part_end) - begin, visit);
+                    }
+                    begin = *part_end;
+                }
+            }
+            Self::Repeated { rows, times, .. } => {
+                rows.visit(start / times..end.div_ceil(*times), visit)
+            }
+            Self::Transposed { matrix, dtype, rows, cols } => {
+                matrix.visit(0..rows * cols * dtype.block_bytes(), visit)
+            }
             Self::Mxfp4 { nibbles, exponents } => {
-                nibbles.check_unchanged().and(exponents.check_unchanged())
+                let [start, end] = [start, end].map(|it| it / DType::MXFP4.block_bytes());
+                nibbles.visit(16 * start..16 * end, visit);
+                exponents.visit(start..end, visit);
             }
         }
     }
@@ -85,6 +110,7 @@ impl Storage {
             Self::Alternate { whole, run, phase } => {
                 read_alternate(whole, *run, *phase, start, out)
             }
+            Self::Joined(parts) => read_joined(parts, start, out),
             Self::Repeated { rows, row_bytes, times } => {
                 read_repeated(rows, *row_bytes, *times, start, out)
             }
@@ -113,6 +139,17 @@ fn read_alternate(
         ours.copy_from_slice(&pair[..run]);
     }
     whole.read_at(place(start + head.len() + runs.len()), tail)
+}
+
+fn read_joined(parts: &[(View, usize)], mut start: usize, mut out: &mut [u8]) -> Result<(), Error> {
+    for index in parts.partition_point(|(_, end)| *end <= start)..parts.len() {
+        let ((view, end), begin) =
+            (&parts[index], index.checked_sub(1).map_or(0, |it| parts[it].1));
+        let (own, rest) = out.split_at_mut(out.len().min(end - start));
+        view.read_at(start - begin, own)?;
+        (start, out) = (*end, rest);
+    }
+    Ok(())
 }
 
 fn read_repeated(

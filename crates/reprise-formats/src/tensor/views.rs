@@ -34,6 +34,42 @@ impl Tensor {
         Ok(parts)
     }
 
+    /// This matrix is `groups` times parts of these `sizes`. For each of the `wanted` lists of parts, it gives a matrix
+    /// with every group's first of them, then every group's second, and so on.
+    pub(crate) fn regrouped(
+        &self,
+        groups: usize,
+        sizes: &[usize],
+        wanted: &[&[usize]],
+    ) -> Result<Vec<Tensor>, Error> {
+        let all = self.split(&sizes.repeat(groups))?;
+        let join = |kinds: &&[usize]| {
+            let parts = kinds.iter().flat_map(|&kind| all[kind..].iter().step_by(sizes.len()));
+            Self::joined(&Vec::from_iter(parts.cloned()))
+        };
+        let mut joined = wanted.iter().map(join).collect::<Result<Vec<_>, _>>()?;
+        self.share_scales(&mut joined, |factors| factors.regrouped(groups, sizes, wanted))?;
+        Ok(joined)
+    }
+
+    /// The rows of one or more `parts`, without their scales, as one matrix.
+    pub(crate) fn joined(parts: &[Tensor]) -> Result<Tensor, Error> {
+        let (first, mut views, mut rows) = (&parts[0], Vec::new(), 0);
+        for part in parts {
+            if (part.dtype, part.cols()) != (first.dtype, first.cols()) {
+                return Err(part.invalid(format!("its rows are not like those of {first:?}")));
+            }
+            rows += part.rows();
+            views.push((part.bytes.clone(), rows * first.row_bytes()));
+        }
+        Self::new(
+            &first.name,
+            first.dtype,
+            &[rows, first.cols()],
+            View::new(Storage::Joined(views)),
+        )
+    }
+
     /// One row of a matrix.
     pub(crate) fn row(&self, index: usize) -> Result<Tensor, Error> {
         let Some(after) = self.rows().checked_sub(index.saturating_add(1)) else {
@@ -98,6 +134,11 @@ impl Tensor {
             return Err(self.invalid(format!("the shape {:?} cannot have {rows} rows", self.shape)));
         }
         Self::new(&self.name, self.dtype, &[rows, values / rows], self.bytes.clone())
+    }
+
+    /// A vector in memory with one value throughout.
+    pub(crate) fn filled(size: usize, value: f32) -> Result<Tensor, Error> {
+        Self::from_bytes("a constant", DType::F32, &[size], value.to_le_bytes().repeat(size))
     }
 
     /// A vector in memory, as F32, with `change` applied to each value.

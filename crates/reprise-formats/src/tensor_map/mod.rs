@@ -47,6 +47,10 @@ pub(crate) struct TensorMap<'a> {
     pub config: &'a Config,
     /// The layer whose tensors are being named.
     pub layer: Option<usize>,
+    /// The number that a folder gives the first layer. Only a draft head's is not 0.
+    pub first_in_folder: usize,
+    /// The same for GGUF.
+    pub first_in_gguf: usize,
     /// What has been taken so far, by our names.
     pub tensors: BTreeMap<String, Tensor>,
     /// Given only by an export, which needs to know how GGUF stores each tensor.
@@ -58,7 +62,16 @@ pub(crate) struct TensorMap<'a> {
 impl<'a> TensorMap<'a> {
     pub fn new(source: Source<'a>, config: &'a Config, adds_one_to_norms: bool) -> Self {
         let tensors = BTreeMap::new();
-        Self { config, layer: None, tensors, layouts: None, source, adds_one_to_norms }
+        Self {
+            config,
+            layer: None,
+            first_in_folder: 0,
+            first_in_gguf: 0,
+            tensors,
+            layouts: None,
+            source,
+            adds_one_to_norms,
+        }
     }
 
     pub fn is_gguf(&self) -> bool {
@@ -81,11 +94,12 @@ impl<'a> TensorMap<'a> {
         else {
             return self.gguf_name(name);
         };
-        self.layer.map_or_else(|| format!("{root}{name}"), |n| format!("{root}{layers}.{n}.{name}"))
+        let layer = self.layer.map(|n| self.first_in_folder + n);
+        layer.map_or_else(|| format!("{root}{name}"), |n| format!("{root}{layers}.{n}.{name}"))
     }
 
     fn gguf_name(&self, name: &str) -> String {
-        self.layer.map_or_else(|| name.into(), |n| format!("blk.{n}.{name}"))
+        self.layer.map_or_else(|| name.into(), |n| format!("blk.{}.{name}", self.first_in_gguf + n))
     }
 
     pub fn has(&self, name: &str) -> bool {
@@ -120,6 +134,28 @@ impl<'a> TensorMap<'a> {
         }
     }
 
+    /// A tensor that a folder keeps outside the network's root.
+    pub fn take_outside(&mut self, hf: &str, gguf: &str) -> Result<Tensor, Error> {
+        match &self.source {
+            Source::Folder { shards, .. } => shards.tensor(hf),
+            _ => self.take(gguf),
+        }
+    }
+
+    /// The weight of a table that a folder may cut into parts.
+    pub fn take_sharded(&mut self, module: &str) -> Result<Tensor, Error> {
+        match &self.source {
+            Source::Folder { shards, .. } => shards.sharded(&self.stored_name(module)),
+            _ => self.take(&format!("{module}.weight")),
+        }
+    }
+
+    /// Refuses a folder whose tensor of this name holds other numbers.
+    pub fn expect_integers(&self, name: &str, expected: &[u64]) -> Result<(), Error> {
+        let Source::Folder { shards, .. } = &self.source else { return Ok(()) };
+        shards.expect_integers(&self.stored_name(name), expected)
+    }
+
     /// Drops a tensor that may be stored although the model never uses it.
     pub fn skip(&mut self, name: &str) {
         let name = self.stored_name(name);
@@ -142,11 +178,40 @@ impl<'a> TensorMap<'a> {
         }
     }
 
+    /// Notes that each row of GGUF's tensor `name` is a row of the first matrix, and then that of the second.
+    pub fn gguf_stores_side_by_side(
+        &mut self,
+        name: &str,
+        halves: &[Tensor; 2],
+    ) -> Result<(), Error> {
+        let rows = halves[0].rows();
+        let in_turn = (0..rows).flat_map(|row| halves.iter().map(move |half| half.row(row)));
+        let whole = Tensor::joined(&in_turn.collect::<Result<Vec<_>, _>>()?)?.as_matrix(rows)?;
+        match halves.iter().find(|half| half.scales().is_some()) {
+            Some(scaled) => Err(Error::InvalidTensor {
+                name: scaled.name().into(),
+                problem: "it cannot have scales".into(),
+            }),
+            None => {
+                self.gguf_stores(name, &whole);
+                Ok(())
+            }
+        }
+    }
+
     /// Notes that GGUF stores the tensor `name` in another order, if it stores it at all.
     pub fn gguf_permutes(&mut self, name: &str, permutation: Permutation) {
         let name = self.gguf_name(name);
         if let Some(layout) = self.layouts.as_mut().and_then(|layouts| layouts.get_mut(&name)) {
             layout.permutation = Some(permutation);
+        }
+    }
+
+    /// Notes that GGUF stacks `tensor` under `name`, after any that were noted before.
+    pub fn gguf_stacks(&mut self, name: &str, tensor: &Tensor) {
+        if let Some(stack) = self.layout(name) {
+            stack.parts.push(tensor.clone());
+            stack.is_stack = true;
         }
     }
 
@@ -157,10 +222,7 @@ impl<'a> TensorMap<'a> {
 
     /// Puts the `weight` or `bias` of an expert's matrix, which GGUF stacks with the other experts'.
     pub fn put_expert(&mut self, expert: usize, matrix: &str, part: &str, tensor: Tensor) {
-        if let Some(stack) = self.layout(&format!("ffn_{matrix}_exps.{part}")) {
-            stack.parts.push(tensor.clone());
-            stack.is_stack = true;
-        }
+        self.gguf_stacks(&format!("ffn_{matrix}_exps.{part}"), &tensor);
         self.put(&format!("experts.{expert}.{matrix}.{part}"), tensor);
     }
 

@@ -126,7 +126,7 @@ impl Mmproj<'_> {
     }
 
     /// The items of a list under `clip.vision.`, which has none if it is absent.
-    pub fn integers(&self, key: &str) -> &[i32] {
+    pub fn integers(&self, key: &str) -> &[i64] {
         integers(self.header, &format!("{PREFIX}{key}"))
     }
 
@@ -152,7 +152,7 @@ impl Mmproj<'_> {
     }
 }
 
-fn integers<'a>(header: &'a Header, key: &str) -> &'a [i32] {
+fn integers<'a>(header: &'a Header, key: &str) -> &'a [i64] {
     match header.arrays.get(key) {
         Some(Array::Integers(all)) => all,
         _ => &[],

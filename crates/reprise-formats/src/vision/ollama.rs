@@ -120,14 +120,14 @@ pub(super) fn translate(
         header.arrays.insert(format!("{PREFIX}{key}"), Array::Floats(colours));
     }
     // No encoder has more layers than this.
-    let flags = (0..256).map(|layer| i32::from(deepstack.contains(&layer))).collect();
+    let flags = (0..256).map(|layer| i64::from(deepstack.contains(&layer))).collect();
     header.arrays.insert(format!("{PREFIX}is_deepstack_layers"), Array::Integers(flags));
     Ok(tensors)
 }
 
 impl Dialect {
     /// Ollama counts DeepStack's projectors, where llama.cpp gives each the number of its layer.
-    fn respell(&self, name: String, deepstack: &[i32]) -> String {
+    fn respell(&self, name: String, deepstack: &[i64]) -> String {
         let by_layer = || {
             let (index, rest) = name.strip_prefix("v.deepstack_merger.")?.split_once('.')?;
             Some(format!("v.deepstack.{}.{rest}", deepstack.get(index.parse::<usize>().ok()?)?))

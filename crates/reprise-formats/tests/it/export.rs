@@ -74,8 +74,8 @@ fn is_close(ours: &[f32], theirs: &[f32]) -> bool {
 
 #[test]
 fn a_folder_gives_the_converters_tensors() {
-    // These were converted with tensors fused, or with a draft layer.
-    let differently_named = ["qwen3", "qwen3_5", "qwen3_5_moe", "gemma4_moe"];
+    // These were converted with tensors fused.
+    let differently_named = ["qwen3", "qwen3_5", "qwen3_5_moe", "qwen4_exp", "gemma4_moe"];
     for (name, converted) in fixtures() {
         let [ours, theirs] = [&fixture(name), &converted].map(|it| Export::open(it).unwrap());
         assert_eq!(ours.architecture(), theirs.architecture());
@@ -114,18 +114,19 @@ fn a_folder_gives_the_converters_metadata() {
         for (key, theirs) in read_keys(&fs::read(&converted).unwrap()) {
             let is_ignored = match key.split_once('.').unwrap() {
                 ("general" | "split", _) => true,
-                // It counts the draft layer.
+                // These have no RoPE.
                 (
-                    "qwen35",
-                    "block_count" | "nextn_predict_layers" | "attention.recurrent_layers",
+                    "granitehybrid" | "nemotron_h" | "nemotron_h_moe",
+                    "rope.dimension_count" | "rope.freq_base",
                 ) => true,
                 // It writes 4 although the layers alternate.
-                ("qwen35moe", "full_attention_interval") => {
+                ("qwen35moe" | "qwen3next" | "qwen4exp", "full_attention_interval") => {
                     assert_eq!(ours[&key], [4, 0, 0, 0, 2, 0, 0, 0]);
                     true
                 }
                 // No layer uses the first, and the second is zero for none.
-                ("qwen3moe", "feed_forward_length") | ("phi3", "attention.sliding_window") => true,
+                ("qwen3moe" | "qwen3next" | "qwen4exp", "feed_forward_length")
+                | ("phi3", "attention.sliding_window") => true,
                 // The folder names no such token; transformers' config class has a default.
                 (_, key) => key == "ggml.padding_token_id",
             };
@@ -158,7 +159,9 @@ fn assert_reads_back(folder: &Path) {
     let (mut expected, (found, _)) =
         (Checkpoint::open(folder).unwrap(), read_back(written(folder)));
     for layer in &mut expected.config.layers {
-        if let Mixer::Delta(delta) = &mut layer.mixer {
+        if let Mixer::Delta(delta) = &mut layer.mixer
+            && expected.family.name != "qwen3_next"
+        {
             delta.is_tiled = true;
         }
     }
@@ -173,7 +176,7 @@ fn a_folder_reads_back_as_itself() {
     for (name, _) in fixtures() {
         assert_reads_back(&fixture(name));
         // A DeltaNet's heads are in the converter's order.
-        if !name.starts_with("qwen3_5") {
+        if !name.starts_with("qwen3_5") && name != "qwen4_exp" {
             assert!(read_back(written(&fixture(name))).1 == weights(&open(name)), "{name}");
         }
     }

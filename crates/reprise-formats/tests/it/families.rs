@@ -37,12 +37,19 @@ fn assert_same_model(folder: &Path) {
     let [hf, gguf] = ["", "model.gguf"].map(|name| Checkpoint::open(&folder.join(name)).unwrap());
     let (mut expected, mut delta) = (hf.config.clone(), None);
     for layer in &mut expected.layers {
-        if let Mixer::Delta(it) = &mut layer.mixer {
+        if let Mixer::Delta(it) = &mut layer.mixer
+            && hf.family.name != "qwen3_next"
+        {
             it.is_tiled = true;
             delta = Some(it.clone());
         }
     }
-    assert_eq!(gguf.family.name, hf.family.name.replace("mistral", "llama"), "{folder:?}");
+    let name = if hf.family.name == "mistral" && !folder.ends_with("ministral3") {
+        "llama"
+    } else {
+        hf.family.name
+    };
+    assert_eq!(gguf.family.name, name, "{folder:?}");
     assert_eq!(gguf.family.graph, hf.family.graph, "{folder:?}");
     assert_eq!(gguf.config, expected, "{folder:?}");
     assert_eq!(gguf.tensors().count(), hf.tensors().count(), "{folder:?}");
@@ -251,7 +258,7 @@ fn a_window_as_long_as_the_context_is_none() {
 #[test]
 fn settings_that_cannot_be_honoured_are_named() {
     let cases = [
-        ("mistral", json!({"model_type": "ministral3"}), "architecture `ministral3`"),
+        ("mistral", json!({"model_type": "mistral4"}), "architecture `mistral4`"),
         ("mistral", json!({"rope_scaling": {"llama_4_scaling_beta": 0.1}}), "llama_4_scaling_beta"),
         (
             "mistral",

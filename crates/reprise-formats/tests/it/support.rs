@@ -12,20 +12,36 @@ use serde_json::Value;
 use tempfile::TempDir;
 
 /// The fixtures beside Llama's.
-pub const FAMILIES: [&str; 13] = [
-    "mistral",
-    "mixtral",
-    "qwen2",
-    "qwen3",
-    "qwen3_moe",
-    "smollm3",
-    "phi3",
-    "qwen3_5",
-    "qwen3_5_moe",
-    "gpt_oss",
+pub const FAMILIES: [&str; 29] = [
+    "deepseek_v3",
+    "gemma2",
     "gemma3",
     "gemma4",
     "gemma4_moe",
+    "glm4_moe",
+    "glm4_moe_lite",
+    "gpt_oss",
+    "granite",
+    "granite_hybrid",
+    "granite_moe",
+    "lfm2",
+    "lfm2_moe",
+    "lfm3",
+    "ministral3",
+    "mistral",
+    "mixtral",
+    "muse_glimmer",
+    "nemotron_h",
+    "nemotron_h_moe",
+    "phi3",
+    "qwen2",
+    "qwen3",
+    "qwen3_5",
+    "qwen3_5_moe",
+    "qwen3_moe",
+    "qwen3_next",
+    "qwen4_exp",
+    "smollm3",
 ];
 
 pub fn fixture(name: &str) -> PathBuf {

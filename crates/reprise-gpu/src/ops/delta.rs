@@ -23,7 +23,7 @@ impl GpuExecutor {
         let rows = batch.tokens().len();
         let [qkv, a, b] = [inputs.qkv, inputs.a, inputs.b].map(|x| self.arena.read(x));
         let out = out.map(|out| self.arena.write(out, rows));
-        let [strips, histories] = self.plan.state_pieces();
+        let [strips, histories, _] = self.plan.state_pieces();
         let place = |pieces: Pieces, in_layer: usize| {
             [layer.index * in_layer, pieces.first_page, pieces.per_page, pieces.bytes / 4]
         };

@@ -31,6 +31,8 @@ use self::rows::Map;
 use crate::Gpu;
 use crate::kernels::Kernel;
 
+const ALWAYS_GATED: &str = "an MLP without a gate is refused as it loads";
+
 pub struct GpuExecutor {
     gpu: Arc<Gpu>,
     plan: Plan,
@@ -145,7 +147,7 @@ impl Executor for GpuExecutor {
     fn glu(&mut self, x: Buffer, Glu { gate, up, activation }: Glu, out: Buffer) {
         let values = self.output(x, out);
         let gates = self.arena.spare_like(values);
-        self.project(x, [(gate, gates), (up, values)], false);
+        self.project(x, [(gate.expect(ALWAYS_GATED), gates), (up, values)], false);
         self.update(Map::Gate(activation), gates, out);
     }
 

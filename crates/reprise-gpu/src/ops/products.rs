@@ -110,7 +110,8 @@ impl GpuExecutor {
     }
 
     pub(super) fn route(&mut self, x: Buffer, scores: Buffer, experts: &Experts, out: Buffer) {
-        let Experts { ref all, used, normalise, scales, scratch: [outputs, inside] } = *experts;
+        let Experts { ref all, used, normalise, scales, sigmoid: _, scratch: [outputs, inside] } =
+            *experts;
         let (scores, [routes, gathered]) = (self.arena.read(scores), self.arena.routes);
         let (tokens, route_count) = (scores.rows, scores.rows * used);
         let (shape, tiles, count) = match route_count / 4 + all.len() {
@@ -137,7 +138,7 @@ impl GpuExecutor {
         let values = self.arena.write(inside, route_count);
         let gates = self.arena.spare_like(values);
         for (expert, (glu, _)) in all.iter().enumerate() {
-            self.plan_product(glu.gate, expert, gates);
+            self.plan_product(glu.gate.expect(super::ALWAYS_GATED), expert, gates);
             self.plan_product(glu.up, expert, values);
         }
         self.multiply(work);

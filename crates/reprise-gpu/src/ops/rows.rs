@@ -36,7 +36,9 @@ impl GpuExecutor {
             Map::Gate(Activation::Silu) => (6, 0.0, 0.0),
             Map::Gate(Activation::Gelu) => (7, 0.0, 0.0),
             Map::Gate(Activation::Clamped { limit, alpha }) => (8, limit, alpha),
-            Map::Gate(Activation::ExactGelu) => unreachable!("encoders are refused as they load"),
+            Map::Gate(Activation::ExactGelu | Activation::Identity | Activation::SquaredRelu) => {
+                unreachable!("such models are refused as they load")
+            }
         };
         let stride = if matches!(map, Map::Load) { x.width } else { x.stride() };
         let list = if let Map::Copy(list) = map { list } else { NONE };

@@ -1,4 +1,4 @@
-//! Brings a cached model's vision encoder into the cache.
+//! Brings a cached model's vision encoder or draft head into the cache.
 
 use std::path::Path;
 
@@ -9,17 +9,17 @@ use crate::encoder::CachedModel;
 use crate::hub::Patience;
 use crate::listing::Listing;
 use crate::select::PROCESSOR_TEMPLATE;
-use crate::{EncoderQuery, Error, Hub, Progress};
+use crate::{Error, Hub, Progress, Refusal};
 
-/// How many mmproj files have their headers read. A repository has one in each of up to four number types.
+/// How many files have their headers read. A repository has one in each of up to four number types.
 const MAX_HEADERS: usize = 4;
 
 impl Hub {
-    /// Says why no mmproj file was downloaded, if one was refused.
-    pub(crate) fn fetch_encoder(
+    /// Says why no file was downloaded, if one was refused.
+    pub(crate) fn fetch_companion(
         &self,
         model: &CachedModel<'_>,
-        encoder: EncoderQuery<'_>,
+        judge: Refusal<'_>,
         progress: &mut dyn FnMut(Progress<'_>),
     ) -> Result<Option<String>, Error> {
         let (id, snapshot) = (model.id, model.snapshot);
@@ -37,7 +37,7 @@ impl Hub {
             let template = format!("{}{PROCESSOR_TEMPLATE}", id.folder);
             files.extend(names.contains(&template).then_some(template));
         } else {
-            match choose(files, model, &listing, &client, encoder)? {
+            match choose(files, model, &listing, &client, judge)? {
                 Ok(file) => files = vec![file],
                 Err(refusal) => return Ok(refusal.or_else(|| model.passed_over(&names))),
             }
@@ -56,12 +56,11 @@ fn choose(
     model: &CachedModel<'_>,
     listing: &Listing,
     client: &Client,
-    encoder: EncoderQuery<'_>,
+    judge: Refusal<'_>,
 ) -> Result<Result<String, Option<String>>, Error> {
     let (heads, mut refusal) = (Heads::new(client, model.snapshot, listing), None);
     for file in candidates.into_iter().take(MAX_HEADERS) {
-        let problem =
-            (encoder.refusal)(&model.snapshot.file(&file), &|path: &Path| heads.open(path));
+        let problem = judge(&model.snapshot.file(&file), &|path: &Path| heads.open(path));
         // A header that did not arrive says nothing about the file.
         heads.finish()?;
         let Some(problem) = problem else {

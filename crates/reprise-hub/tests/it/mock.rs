@@ -121,7 +121,7 @@ impl Mock {
     }
 
     pub fn remove(&self, model: &str) -> Result<Option<u64>, Error> {
-        self.hub.remove(model, &is_model, &|_, _| Vec::new())
+        self.hub.remove(model, &is_model, &[])
     }
 
     /// The name and the size of each model in the cache.

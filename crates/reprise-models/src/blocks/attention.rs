@@ -1,7 +1,9 @@
 //! Grouped-query attention.
 
 use reprise_backend::{Activation, Buffer, KvLayer, Linear, Norm};
+use reprise_formats::Temperature;
 
+use super::indexer::Indexer;
 use crate::Error;
 use crate::layer::{Output, Step};
 use crate::layout::Place;
@@ -16,6 +18,8 @@ pub struct Attention {
     gate: Option<Buffer>,
     layer: KvLayer,
     head_dim: usize,
+    temperature: Option<Temperature>,
+    indexer: Option<Indexer>,
     output: Output,
     is_last_writer: bool,
     is_encoder: bool,
@@ -56,20 +60,26 @@ impl Attention {
                 Heads { from, norm: None, rotations: None, to: loader.buffer("attn.v", kv_width) };
             kv = Some([heads(loader, k, "attn.k_norm")?, v]);
         }
-        let gate =
-            loader.has("attn.gate").then(|| project(loader, "attn.gate", width)).transpose()?;
-        let sinks = loader
-            .has("attn.sinks")
-            .then(|| loader.vector("attn.sinks", shape.heads))
-            .transpose()?;
+        let gates = [("attn.gate", width), ("attn.head_gate", shape.heads)];
+        let gate = gates.into_iter().find(|(name, _)| loader.has(name));
+        let gate = gate.map(|(name, width)| project(loader, name, width)).transpose()?;
+        let sinks = loader.optional_vector("attn.sinks", shape.heads)?;
+        if loader.has("attn.head_gate") {
+            loader.need_extras("a gate for each head")?;
+            head_dim.is_multiple_of(16).then_some(()).ok_or(Error::Layers)?;
+        }
+        shape.cap.map_or(Ok(()), |_| loader.need_extras("a cap on attention scores"))?;
+        shape.temperature.map_or(Ok(()), |_| loader.need_extras("an attention temperature"))?;
         let Place { group, index } = loader.kv_place(shape.kv_from);
         Ok(Self {
             projections,
             q: heads(loader, q, "attn.q_norm")?,
             kv,
             gate,
-            layer: KvLayer { group, index, scale: shape.scale, sinks },
+            layer: KvLayer { group, index, scale: shape.scale, cap: shape.cap, sinks },
             head_dim,
+            temperature: shape.temperature,
+            indexer: shape.indexer.map(|it| Indexer::load(loader, it)).transpose()?,
             output: Output {
                 values: loader.buffer("attended", width),
                 projection: loader.linear("attn.out", hidden, width)?,
@@ -96,6 +106,10 @@ impl Attention {
         for Heads { from, norm, to, .. } in all() {
             norm.inspect(|&norm| step.ops.rms_norm(from, norm, to));
         }
+        if let Some(Temperature { slope, period }) = self.temperature {
+            let batch = step.batch;
+            step.extra_ops().scale_by_position(batch, self.q.to, slope, period);
+        }
         for Heads { rotations, to, .. } in all() {
             rotations.inspect(|&rotations| step.ops.rotate(to, self.head_dim, rotations));
         }
@@ -107,10 +121,16 @@ impl Attention {
             }
             step.ops.store_kv(step.batch, self.layer, k.to, v.to);
         }
+        let index_queries = self.indexer.as_ref().map(|indexer| indexer.store(step));
         if self.is_last_writer {
-            step.keep_output_rows(self.gate.into_iter().chain([self.q.to]));
+            step.keep_output_rows(self.gate.into_iter().chain(index_queries).chain([self.q.to]));
         }
-        step.ops.attend(step.batch, step.rows, self.layer, self.q.to, self.output.values);
+        match &self.indexer {
+            Some(indexer) => indexer.attend(step, self.layer, self.q.to, self.output.values),
+            None => {
+                step.ops.attend(step.batch, step.rows, self.layer, self.q.to, self.output.values)
+            }
+        }
         if let Some(gate) = self.gate {
             step.ops.gate(self.output.values, Activation::Sigmoid, gate);
         }

@@ -1,9 +1,9 @@
 //! Gated DeltaNet: a layer that keeps a state of fixed size in place of K and V.
 
 use reprise_backend::{
-    Activation, Batch, Buffer, DRAFT_ROWS, DeltaInputs, DeltaLayer, Executor, Height, Linear, Norm,
-    PIPELINED_ROWS, Rows,
+    Activation, Batch, Buffer, DeltaInputs, DeltaLayer, Executor, Linear, Norm, Rows,
 };
+use reprise_formats::{Delta, Mixer};
 
 use crate::Error;
 use crate::layer::{Output, Step};
@@ -16,6 +16,7 @@ pub struct DeltaNet {
     /// The tentative rows' `qkv`, `a` and `b`, until it is known which of them stay.
     tentative: [Buffer; 3],
     norm: Norm,
+    gate: Activation,
     output: Output,
     is_last_writer: bool,
 }
@@ -26,28 +27,24 @@ impl DeltaNet {
         let (hidden, heads, channels) =
             (loader.config.hidden_size, shape.value_heads, shape.channels());
         let width = heads * shape.value_dim;
-        let mut project = |name, width| {
-            Ok::<_, Error>((loader.linear(name, width, hidden)?, loader.buffer(name, width)))
-        };
         let projections = [
-            project("delta.qkv", channels)?,
-            project("delta.a", heads)?,
-            project("delta.b", heads)?,
-            project("delta.z", width)?,
+            loader.projection("delta.qkv", channels)?,
+            loader.projection("delta.a", heads)?,
+            loader.projection("delta.b", heads)?,
+            loader.projection("delta.z", width)?,
         ];
-        let by_channel = loader.values("delta.conv", &[channels, shape.taps])?;
-        let tap = |tap| by_channel.iter().copied().skip(tap).step_by(shape.taps);
-        let by_tap: Vec<_> = (0..shape.taps).flat_map(tap).collect();
-        let convolution = loader.backend.load_vector(&by_tap);
+        let convolution = loader.taps("delta.conv", channels, shape.taps, 1)?;
         let (decay, step) =
             (loader.vector("delta.decay", heads)?, loader.vector("delta.step", heads)?);
         Ok(Self {
             projections,
             layer: DeltaLayer { index, convolution, decay, step },
-            tentative: [channels, heads, heads].map(|width| {
-                loader.plan.buffer(Height::Fixed(DRAFT_ROWS.max(PIPELINED_ROWS)), width)
-            }),
+            tentative: [channels, heads, heads].map(|width| loader.tentative_buffer(width)),
             norm: loader.norm_of("delta.norm", shape.value_dim)?,
+            gate: match loader.layer().mixer {
+                Mixer::Delta(Delta { has_sigmoid_gate: true, .. }) => Activation::Sigmoid,
+                _ => Activation::Silu,
+            },
             output: Output {
                 values: loader.buffer("recalled", width),
                 projection: loader.linear("delta.out", hidden, width)?,
@@ -69,7 +66,7 @@ impl DeltaNet {
             step.keep_output_rows([read, gate]);
         }
         step.ops.rms_norm(read, self.norm, read);
-        step.ops.gate(read, Activation::Silu, gate);
+        step.ops.gate(read, self.gate, gate);
         self.output
     }
 

@@ -1,7 +1,7 @@
 //! Feed-forward blocks, dense or routed.
 
-use reprise_backend::{Activation, Buffer, Experts, Glu, Height, Linear};
-use reprise_formats::Clamp;
+use reprise_backend::{Activation, Buffer, Experts, Glu, Height, Linear, SigmoidRouting};
+use reprise_formats::{Clamp, Sigmoid};
 
 use crate::Error;
 use crate::layer::{Output, Step};
@@ -15,7 +15,7 @@ pub struct Mlp {
 /// What comes before an MLP's last projection.
 enum Inner {
     Gated(Glu),
-    /// Only an encoder has no gate.
+    /// An encoder's, without a gate.
     Plain(Linear, Activation),
 }
 
@@ -26,7 +26,7 @@ impl Mlp {
             let up = loader.linear("mlp.up", size, hidden)?;
             (Inner::Plain(up, activation), loader.linear("mlp.down", hidden, size)?)
         } else {
-            let (glu, down) = load_glu(loader, "mlp", size, activation)?;
+            let (glu, down) = load_glu(loader, "mlp", [hidden, size], activation)?;
             (Inner::Gated(glu), down)
         };
         Ok(Self {
@@ -52,6 +52,8 @@ impl Mlp {
 pub struct Moe {
     router: (Linear, Buffer),
     experts: Experts,
+    /// Where the experts work on a narrower vector: the way to that, and the way back from their sum.
+    narrowing: Option<[(Linear, Buffer); 2]>,
 }
 
 impl Moe {
@@ -62,19 +64,36 @@ impl Moe {
         let activation = shape
             .clamp
             .map_or(activation, |Clamp { limit, alpha }| Activation::Clamped { limit, alpha });
-        let before = loader.decode_bytes;
-        let expert = |index| load_glu(loader, &format!("experts.{index}"), shape.size, activation);
+        let (width, before) = (shape.narrow_size.unwrap_or(hidden), loader.decode_bytes);
+        let expert =
+            |index| load_glu(loader, &format!("experts.{index}"), [width, shape.size], activation);
         let all = (0..count).map(expert).collect::<Result<_, _>>()?;
         loader.decode_bytes = before + (loader.decode_bytes - before) / count as u64 * used as u64;
 
-        let scales =
-            loader.has("expert_scale").then(|| loader.vector("expert_scale", count)).transpose()?;
-        let scratch = [("routed", hidden), ("gated", shape.size)]
+        let (mut scales, mut sigmoid, mut narrowing) =
+            (loader.optional_vector("expert_scale", count)?, None, None);
+        if let Some(Sigmoid { groups, used_groups, scale }) = shape.sigmoid {
+            loader.need_extras("sigmoid routing")?;
+            sigmoid = Some(SigmoidRouting {
+                bias: loader.optional_vector("router_bias", count)?,
+                groups,
+                used_groups,
+            });
+            scales = Some(loader.backend.load_vector(&vec![scale; count]));
+        }
+        if shape.narrow_size.is_some() {
+            let widen = (
+                loader.linear("experts.widen", hidden, width)?,
+                loader.buffer("narrow sum", width),
+            );
+            narrowing = Some([loader.projection("experts.narrow", width)?, widen]);
+        }
+        let scratch = [("routed", width), ("gated", shape.size)]
             .map(|(role, width)| loader.tall_buffer(role, Height::PerToken(used), width));
-        Ok(Some(Self {
-            router: (loader.linear("router", count, hidden)?, loader.buffer("router", count)),
-            experts: Experts { all, used, normalise: shape.normalise, scales, scratch },
-        }))
+        let router = loader.projection("router", count)?;
+        let experts = Experts { all, used, normalise: shape.normalise, sigmoid, scales, scratch };
+        loader.backend.add_routed_layer(router.0, &experts);
+        Ok(Some(Self { router, experts, narrowing }))
     }
 
     /// Scores the experts for each row of `normed`.
@@ -84,20 +103,51 @@ impl Moe {
 
     /// Runs `normed` through the experts that were scored best.
     pub fn apply(&self, step: &mut Step<'_>, out: Buffer) {
-        step.ops.experts(step.normed, self.router.1, &self.experts, out);
+        let Some([narrow, (widen, sum)]) = self.narrowing else {
+            return step.ops.experts(step.normed, self.router.1, &self.experts, out);
+        };
+        step.ops.linear(step.normed, &[narrow]);
+        step.ops.experts(narrow.1, self.router.1, &self.experts, sum);
+        step.ops.linear(sum, &[(widen, out)]);
     }
 }
 
-/// A gated unit, and the projection after it.
+/// Qwen's experts, beside which an MLP has a gate of its own.
+pub struct GatedExperts {
+    moe: Moe,
+    share: (Linear, Buffer),
+}
+
+impl GatedExperts {
+    /// `None` if the layer has no experts.
+    pub fn load(loader: &mut Loader<'_>) -> Result<Option<Self>, Error> {
+        let Some(moe) = Moe::load(loader, Activation::Silu)? else { return Ok(None) };
+        Ok(Some(Self { moe, share: loader.projection("mlp.share", 1)? }))
+    }
+
+    /// Gates what the MLP has `fed`, and puts the experts' sum in `branch`.
+    pub fn apply(&self, step: &mut Step<'_>, fed: Output) {
+        step.ops.linear(step.normed, &[self.share]);
+        step.ops.gate(fed.values, Activation::Sigmoid, self.share.1);
+        self.moe.route(step);
+        self.moe.apply(step, step.branch);
+    }
+}
+
+/// A gated unit, and the projection after it. Only the squared ReLU has no gate.
 fn load_glu(
     loader: &mut Loader<'_>,
     name: &str,
-    size: usize,
+    [hidden, size]: [usize; 2],
     activation: Activation,
 ) -> Result<(Glu, Linear), Error> {
-    let hidden = loader.config.hidden_size;
+    let has_gate = !matches!(activation, Activation::SquaredRelu);
+    if !has_gate {
+        loader.need_extras("a squared ReLU")?;
+    }
     let mut linear =
         |part, outputs, inputs| loader.linear(&format!("{name}.{part}"), outputs, inputs);
-    let (gate, up) = (linear("gate", size, hidden)?, linear("up", size, hidden)?);
+    let (gate, up) =
+        (has_gate.then(|| linear("gate", size, hidden)).transpose()?, linear("up", size, hidden)?);
     Ok((Glu { gate, up, activation }, linear("down", hidden, size)?))
 }

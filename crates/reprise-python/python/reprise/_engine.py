@@ -26,6 +26,9 @@ class Stats:
     computed_tokens: int
     encoded_tokens: int = 0
     """Tokens of pictures that the vision encoder has made."""
+    expert_hits: int = 0
+    """If the model's experts stream from disk, the times that a step found one in memory."""
+    expert_misses: int = 0
 
 
 class Engine(Requests):

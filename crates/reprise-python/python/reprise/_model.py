@@ -31,6 +31,10 @@ class ModelInfo:
     """If the model reads pictures, the folder or mmproj file with its encoder."""
     parameters: int
     tensor_bytes: dict[str, int]
+    resident_bytes: int = 0
+    expert_cache_bytes: int | None = None
+    """If its experts stream from disk, the part of `resident_bytes` that caches them."""
+    draft_head: Path | None = None
     adapters: list[str] = field(default_factory=list)
     adapter_bytes: int = 0
     cache_bytes_per_token: int
@@ -62,7 +66,7 @@ class Model(Requests):
         with reporting(progress) as report:
             self._native = _native.Model(self._name, fields, report)
         info = json.loads(self._native.info())
-        paths = {key: Path(info[key]) for key in ("path", "vision_encoder") if info[key] is not None}
+        paths = {key: Path(info[key]) for key in ("path", "vision_encoder", "draft_head") if info[key] is not None}
         self._info = record(ModelInfo, info | paths)
         self._tokenizer = Tokenizer(self._native, info["vocab_size"], info["end_tokens"])
         self._own_engine: _native.Engine | None = None

@@ -29,6 +29,7 @@ class LoadOptions(TypedDict, total=False):
     chat_template: str | None
     mmproj: StrPath | Literal[False] | None
     image_tokens: int | None
+    draft_head: StrPath | Literal[False] | None
     adapters: Mapping[str, StrPath] | None
 
 

@@ -48,7 +48,8 @@ fn every_family_reads_back() {
     assert!(models.len() >= 16);
     for (model, &scheme) in models.iter().zip(Scheme::ALL.iter().cycle()) {
         // GGUF has DeltaNet's heads in another order, so only another GGUF file has the same tensors.
-        let is_reordered = model.ends_with("qwen3_5") || model.ends_with("qwen3_5_moe");
+        let is_reordered =
+            ["qwen3_5", "qwen3_5_moe", "qwen4_exp"].iter().any(|name| model.ends_with(name));
         check_round_trip(&model.join(if is_reordered { "model.gguf" } else { "" }), scheme);
     }
     check_round_trip(&fixture("gpt_oss/model.gguf"), Scheme::Q5_K_M);

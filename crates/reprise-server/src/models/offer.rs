@@ -118,7 +118,7 @@ pub struct Loaded {
 impl Loaded {
     /// A model that comes to take so many `bytes` at most. Without a budget, its weights and its cache count.
     pub fn new(engine: Arc<Engine>, defaults: Defaults, bytes: Option<u64>) -> Self {
-        let weights: u64 = engine.model().info().tensor_bytes.values().sum();
+        let weights = engine.model().info().resident_bytes;
         let bytes = bytes.unwrap_or(weights + engine.stats().cache_size);
         Self { engine, defaults, bytes, token_names: OnceLock::new() }
     }

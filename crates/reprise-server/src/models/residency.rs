@@ -183,6 +183,8 @@ fn add_counters(sum: &mut Stats, more: Stats) {
     sum.generated_tokens += more.generated_tokens;
     sum.computed_tokens += more.computed_tokens;
     sum.encoded_tokens += more.encoded_tokens;
+    sum.expert_hits += more.expert_hits;
+    sum.expert_misses += more.expert_misses;
 }
 
 impl Shared {

@@ -2,6 +2,8 @@
 
 use std::time::{Duration, Instant};
 
+use reprise::Token;
+
 /// Counts and times a request's tokens, over all its choices.
 #[derive(Clone, Debug)]
 pub struct Meter {
@@ -13,6 +15,10 @@ pub struct Meter {
     pub generated: usize,
     /// Those of them that were reasoning.
     pub reasoning: usize,
+    /// Drafts that the model has checked.
+    pub drafted: usize,
+    /// Those of them that were right.
+    pub accepted: usize,
     /// The time until the prompt was processed.
     pub prompt_time: Duration,
     choices: usize,
@@ -28,6 +34,8 @@ impl Meter {
             cached: 0,
             generated: 0,
             reasoning: 0,
+            drafted: 0,
+            accepted: 0,
             prompt_time: Duration::ZERO,
             choices,
             start: Instant::now(),
@@ -42,7 +50,9 @@ impl Meter {
     }
 
     /// A token has been generated.
-    pub fn count_token(&mut self, is_reasoning: bool) {
+    pub fn count_token(&mut self, token: &Token, is_reasoning: bool) {
+        self.drafted += usize::from(token.drafts().drafted);
+        self.accepted += usize::from(token.drafts().is_accepted);
         self.generated += 1;
         self.reasoning += usize::from(is_reasoning);
         self.total_time = self.start.elapsed();

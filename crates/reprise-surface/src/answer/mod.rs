@@ -115,7 +115,7 @@ impl Answer {
     }
 
     fn count(&mut self, choice: usize, token: Token, is_reasoning: bool) {
-        self.meter.count_token(is_reasoning);
+        self.meter.count_token(&token, is_reasoning);
         let choice = &mut self.choices[choice];
         choice.reasoning_tokens += usize::from(is_reasoning);
         choice.ids.push(token.id());

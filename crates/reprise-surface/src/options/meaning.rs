@@ -246,11 +246,15 @@ impl LoadOptions {
             loader = loader.image_tokens(most);
         }
         loader = match self.mmproj {
-            Some(Mmproj(Some(path))) => loader.mmproj(path),
-            Some(Mmproj(None)) => loader.no_mmproj(),
+            Some(PathOrFalse(Some(path))) => loader.mmproj(path),
+            Some(PathOrFalse(None)) => loader.no_mmproj(),
             None => loader,
         };
-        Ok(loader)
+        Ok(match self.draft_head {
+            Some(PathOrFalse(Some(source))) => loader.draft_head(source),
+            Some(PathOrFalse(None)) => loader.no_draft_head(),
+            None => loader,
+        })
     }
 }
 

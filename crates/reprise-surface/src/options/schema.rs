@@ -149,9 +149,11 @@ declare! {
         /// A Jinja template in place of the model's.
         chat_template: String;
         /// The GGUF file with the model's vision encoder, or false to read only text.
-        mmproj: Mmproj;
+        mmproj: PathOrFalse;
         /// The most tokens that a picture may come to.
         image_tokens: usize;
+        /// The folder, GGUF file or hub id of the model's draft head, or false to load none.
+        draft_head: PathOrFalse;
     }
 
     /// The limits of a context or an engine.
@@ -162,7 +164,7 @@ declare! {
         cache_size: u64;
         /// The most tokens in one step.
         batch_size: usize;
-        /// Whether tokens are drafted from the context.
+        /// Whether tokens are drafted, from the context and with the model's draft head.
         speculation: bool;
     }
 

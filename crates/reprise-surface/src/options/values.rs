@@ -206,11 +206,11 @@ impl OptionValue for KvType {
     }
 }
 
-/// A vision encoder's file, or `None` for a model that is to read only text.
+/// Where a part of a model comes from, or `None` if it is to be left out.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Mmproj(pub Option<PathBuf>);
+pub struct PathOrFalse(pub Option<PathBuf>);
 
-impl OptionValue for Mmproj {
+impl OptionValue for PathOrFalse {
     const JSON_TYPE: &str = "string | boolean";
     const EXPECTED: &str = "a path, or false to read only text";
 

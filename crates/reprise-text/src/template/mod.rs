@@ -8,6 +8,7 @@
 //! of messages too, but only once its start has shown that the template does not run away. That
 //! fuel is 64 times the usual at most, so it guards against a template's mistakes but not its malice.
 
+mod amendments;
 mod context;
 mod early_exit;
 mod environment;
@@ -60,6 +61,7 @@ impl Templates {
         named_tokens: BTreeMap<String, String>,
     ) -> Self {
         let template = |source| Template { source, compiled: OnceLock::new() };
+        let for_tools = for_tools.or_else(|| amendments::for_tools(default.as_deref()?));
         Self { default: default.map(template), for_tools: for_tools.map(template), named_tokens }
     }
 
@@ -69,13 +71,11 @@ impl Templates {
 
     /// Templates that use `source` for every chat, if it parses.
     pub fn replaced(&self, source: String) -> Result<Self, Error> {
-        let template = Template { source, compiled: OnceLock::new() };
-        on_deep_stack(|| template.environment().map(drop))?;
-        Ok(Self {
-            default: Some(template),
-            for_tools: None,
-            named_tokens: self.named_tokens.clone(),
-        })
+        let templates = Self::new(Some(source), None, self.named_tokens.clone());
+        on_deep_stack(|| {
+            templates.default.iter().try_for_each(|template| template.environment().map(drop))
+        })?;
+        Ok(templates)
     }
 
     pub fn source(&self, has_tools: bool) -> Option<&str> {

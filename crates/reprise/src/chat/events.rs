@@ -8,6 +8,10 @@ use crate::{ChatRequest, Finish, Token};
 /// What happens in a chat's answer, in order. The pieces of one kind join to the whole, and none is empty.
 #[derive(Clone, Debug, PartialEq)]
 #[non_exhaustive]
+#[allow(
+    clippy::large_enum_variant,
+    reason = "most events are tokens, and a step allocates nothing"
+)]
 pub enum ChatEvent {
     /// The prompt has been processed. This comes first, and once.
     #[non_exhaustive]

@@ -208,6 +208,8 @@ impl EngineCore {
         self.stats.held_bytes = bytes(cache.capacity() - cache.obtainable());
         self.stats.computed_tokens = runner.computed();
         self.stats.encoded_tokens = pictures.encoded_tokens;
+        let experts = runner.model.backend().expert_counts().unwrap_or_default();
+        (self.stats.expert_hits, self.stats.expert_misses) = (experts.hits, experts.misses);
         self.pooling.backlog.report(&mut self.stats);
     }
 }

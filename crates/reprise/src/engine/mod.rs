@@ -112,6 +112,11 @@ pub struct Stats {
     pub computed_tokens: u64,
     /// Tokens of pictures that the vision encoder has made.
     pub encoded_tokens: u64,
+    /// If the model's experts stream from disk, the times that a step found one in memory. The model's other engines
+    /// and contexts count too.
+    pub expert_hits: u64,
+    /// The times that one had to be read.
+    pub expert_misses: u64,
 }
 
 /// Serves any number of requests from one prefix cache. Each gets exactly what it would get alone on a

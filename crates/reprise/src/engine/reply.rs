@@ -12,6 +12,10 @@ const QUEUED_EVENTS: usize = 128;
 /// What happens to a request, in order.
 #[derive(Clone, Debug, PartialEq)]
 #[non_exhaustive]
+#[allow(
+    clippy::large_enum_variant,
+    reason = "most events are tokens, and a step allocates nothing"
+)]
 pub enum Event {
     /// The prompt has been processed. This comes first, and once.
     #[non_exhaustive]

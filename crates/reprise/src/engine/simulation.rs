@@ -460,6 +460,35 @@ fn so_it_does_with_recurrent_state() {
 }
 
 #[test]
+fn so_it_does_with_convolutions_mamba_and_latent_attention() {
+    simulate(
+        &["lfm3", "nemotron_h_moe", "deepseek_v3", "lfm2/model.gguf", "granite_hybrid"].map(load),
+        ops(),
+        false,
+    );
+}
+
+#[test]
+fn so_it_does_with_streams_an_indexer_and_ngrams() {
+    simulate(&["qwen4_exp", "qwen4_exp/model.gguf"].map(load), ops() / 2, false);
+}
+
+/// Only every fourth world drafts from the context, and so with the head.
+#[test]
+fn so_it_does_with_draft_heads() {
+    simulate_worlds(&HEADS.map(load), (0..).step_by(4), [ops() / 2, OPS_PER_WORLD], false);
+}
+
+#[test]
+fn so_it_does_with_experts_from_disk() {
+    simulate(
+        &["gpt_oss", "nemotron_h_moe/model.gguf"].map(|name| streamed(fixture(name), 1)),
+        ops() / 3,
+        false,
+    );
+}
+
+#[test]
 fn so_it_does_with_adapters() {
     simulate(&["llama", "gemma4", "qwen3_5/model.gguf"].map(|name| adapted(name, 1)), ops(), false);
 }

@@ -8,9 +8,10 @@ use reprise_hub::{Admit, Error as HubError, Hub, Query};
 use reprise_models::Body;
 use xxhash_rust::xxh3::Xxh3;
 
+use super::Cancel;
 use super::files::Files;
 use super::name::Name;
-use super::{Activity, Cancel, Progress};
+use super::progress::downloading;
 use crate::model::Adapters;
 use crate::{Error, Result};
 
@@ -130,9 +131,7 @@ fn locate(source: &Path, base: &Checkpoint, files: &mut Files<'_>) -> Result<Pat
         Ok(updates.map(drop).map_err(refusal)?)
     };
     let query = Query { is_adapter: true, is_model: &is_model, admit, ..Query::new(&name) };
-    let found = hub.resolve(query, &mut |reprise_hub::Progress { file, done, total, .. }| {
-        (files.progress)(Progress { activity: Activity::Downloading, file, done, total });
-    });
+    let found = hub.resolve(query, &mut downloading(&mut files.progress));
     found.map(|found| found.path).map_err(|error| match error {
         HubError::Path { path, cause } => {
             let remedy = "an adapter is a PEFT folder, a .gguf file or a hub id such as owner/repo";

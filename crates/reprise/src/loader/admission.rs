@@ -19,6 +19,8 @@ const MAX_ALTERNATIVES: usize = 4;
 pub struct Admission<'a> {
     pub name: &'a Name,
     pub purpose: Purpose,
+    /// Whether experts may stay on disk.
+    pub can_stream: bool,
     pub remote: Remote<'a>,
 }
 
@@ -51,13 +53,16 @@ impl Admission<'_> {
             _ => Ok(()),
         };
         // A huge model has many shards, and each header takes a request. So the listed sizes come first, once
-        // the config has passed and only the weights are missing.
-        if path.is_dir() && matches!(Checkpoint::open(path), Err(FileError::MissingFile { .. })) {
+        // the config has passed and only the weights are missing. They do not show how much may stay on disk.
+        if path.is_dir()
+            && matches!(Checkpoint::open(path), Err(FileError::MissingFile { .. }))
+            && !(self.can_stream && Checkpoint::folder_has_experts(path))
+        {
             check_size(WeightSize::listed(path, offer.bytes))?;
         }
         let checkpoint = Checkpoint::preview(path, self.remote).map_err(Error::model)?;
         Body::check(&checkpoint).map_err(Error::model)?;
-        check_size(WeightSize::of(&checkpoint))?;
+        check_size(WeightSize::of(&checkpoint, self.can_stream))?;
         Tokenizer::new(checkpoint.text, Some(checkpoint.config.vocab_size))?;
         Ok(())
     }

@@ -4,7 +4,7 @@ use std::io::{self, Write};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 
-use reprise_backend::{Error as BackendError, Matrix, Vector, WeightStore};
+use reprise_backend::{Error as BackendError, Experts, Linear, Matrix, Vector, WeightStore};
 use reprise_formats::Tensor;
 
 use crate::{Error, Result};
@@ -43,12 +43,29 @@ impl<S: WeightStore + ?Sized> WeightStore for Cancellable<'_, &mut S> {
         self.inner.load_matrix(tensor)
     }
 
+    fn load_expert(&mut self, tensor: &Tensor) -> Result<Matrix, BackendError> {
+        self.cancel.check().map_err(|_| BackendError::Cancelled)?;
+        self.inner.load_expert(tensor)
+    }
+
+    fn add_routed_layer(&mut self, router: Linear, experts: &Experts) {
+        self.inner.add_routed_layer(router, experts);
+    }
+
+    fn load_table(&mut self, tensor: &Tensor) -> Result<Matrix, BackendError> {
+        self.inner.load_table(tensor)
+    }
+
     fn load_vector(&mut self, values: &[f32]) -> Vector {
         self.inner.load_vector(values)
     }
 
     fn runs_encoders(&self) -> bool {
         self.inner.runs_encoders()
+    }
+
+    fn runs_extras(&self) -> bool {
+        self.inner.runs_extras()
     }
 
     fn logit_rows(&self) -> usize {

@@ -16,7 +16,7 @@ use super::admission::refusal_of_file;
 use super::files::Files;
 use super::new_file::NewFile;
 use super::preview::Weightless;
-use super::{Activity, Progress};
+use super::progress::downloading;
 use crate::vision::Source;
 use crate::{Error, Result};
 
@@ -45,13 +45,7 @@ impl Files<'_> {
         let is_wanted = self.wants_encoder.unwrap_or(is_new) || is_new && path.is_dir();
         let encoder = EncoderQuery { mmprojs: &mmproj_candidates, is_wanted, may_see, refusal };
         let query = Query { is_model: &is_model, ..query };
-        let refusal = hub.resolve_encoder(
-            query,
-            encoder,
-            &mut |reprise_hub::Progress { file, done, total, .. }| {
-                (self.progress)(Progress { activity: Activity::Downloading, file, done, total });
-            },
-        );
+        let refusal = hub.resolve_encoder(query, encoder, &mut downloading(&mut self.progress));
         self.cancel.check()?;
         self.encoder_problem = match refusal {
             Ok(refusal) => refusal.map(|refusal| format!("reads only text, since {refusal}")),

@@ -11,9 +11,11 @@ use reprise_models::Body;
 use reprise_quantize::{Error as QuantizeError, Scheme, VERSION, quantize};
 
 use super::admission::Admission;
+use super::draft_head::HeadFiles;
 use super::fit::WeightSize;
 use super::name::Name;
 use super::new_file::NewFile;
+use super::progress::downloading;
 use super::{Activity, Cancel, Cancellable, Progress};
 use crate::vision;
 use crate::{Error, Result};
@@ -63,6 +65,9 @@ pub struct Files<'a> {
     pub wants_encoder: Option<bool>,
     /// What kept the model from getting its vision encoder. It goes on from "this model".
     pub encoder_problem: Option<String>,
+    pub draft_head: HeadFiles,
+    /// Whether the device can leave experts on disk.
+    pub can_stream: bool,
 }
 
 impl Files<'_> {
@@ -74,6 +79,8 @@ impl Files<'_> {
             encoder: vision::Source::default(),
             wants_encoder: None,
             encoder_problem: None,
+            draft_head: HeadFiles::default(),
+            can_stream: false,
         }
     }
 
@@ -93,7 +100,8 @@ impl Files<'_> {
             Located::Source(path, scheme) => (path, scheme),
         };
         if purpose == Purpose::Load {
-            let weights = WeightSize::of(&Checkpoint::open(&source).map_err(Error::model)?);
+            let weights =
+                WeightSize::of(&Checkpoint::open(&source).map_err(Error::model)?, self.can_stream);
             weights.check(&self.name, Some(scheme))?;
         }
         let slot = self.slot(scheme)?;
@@ -162,6 +170,7 @@ impl Files<'_> {
         let located = self.locate_language_model(hub, purpose)?;
         if purpose != Purpose::Text {
             self.fetch_encoder(hub, located.source(), is_new)?;
+            self.fetch_draft_head(hub, located.source(), is_new)?;
         }
         Ok(located)
     }
@@ -173,7 +182,8 @@ impl Files<'_> {
         let Some(query) = self.name.query() else { return Ok(Located::Ready(self.name.0.clone())) };
         let scheme = self.name.split().map(|(_, scheme)| scheme);
         let admit: Admit<'_> = &|offer, others, remote| {
-            Ok(Admission { name: &self.name, purpose, remote }.admit(offer, others)?)
+            Ok(Admission { name: &self.name, purpose, can_stream: self.can_stream, remote }
+                .admit(offer, others)?)
         };
         let query =
             Query { text_only: purpose == Purpose::Text, is_model: &is_model, admit, ..query };
@@ -192,10 +202,7 @@ impl Files<'_> {
                 return Ok(located);
             }
         }
-        let found =
-            hub.resolve(query, &mut |reprise_hub::Progress { file, done, total, .. }| {
-                (self.progress)(Progress { activity: Activity::Downloading, file, done, total });
-            });
+        let found = hub.resolve(query, &mut downloading(&mut self.progress));
         let Found { path, is_source } = found.map_err(Error::hub)?;
         if hub.may_lack_pooling(query) && is_embedding_encoder(&path) {
             let problem = format!(

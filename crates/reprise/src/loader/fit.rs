@@ -3,7 +3,7 @@
 use std::ffi::OsString;
 use std::path::Path;
 
-use reprise_formats::{Checkpoint, DType};
+use reprise_formats::{Checkpoint, DType, Tensor};
 use reprise_quantize::Scheme;
 use serde_json::Value;
 
@@ -20,6 +20,68 @@ const HEADROOM: f64 = 1.25;
 /// What loading takes beside the weights: a small tokenizer, buffers for packing, and the ends of huge pages.
 const LOADING_BYTES: u64 = 12 << 20;
 
+/// Experts stay on disk if the weights would take more than this share of the memory, and so leave no room for a context.
+const FULLEST_SHARE: f64 = 0.95;
+/// The share that the weights then get, with the cache of experts. The rest is for K and V, and for reading ahead.
+const STREAMING_SHARE: f64 = 0.8;
+
+/// How much of a model's weights is in memory.
+#[derive(Clone, Copy, Default)]
+pub struct Residency {
+    /// With the cache of experts, if there is one.
+    pub bytes: u64,
+    /// The size of that cache, if the experts stay on disk.
+    pub expert_cache: Option<u64>,
+    /// The bytes that are left for a draft head.
+    pub spare: u64,
+}
+
+impl Residency {
+    /// `beside` the weights, so many bytes are loaded. A `budget` stands for the memory at hand.
+    pub fn plan(
+        checkpoint: &Checkpoint,
+        beside: usize,
+        can_stream: bool,
+        budget: Option<u64>,
+    ) -> Result<Self> {
+        let stated = stated_bytes()?;
+        let memory = if stated.is_some() { budget } else { budget.or_else(memory_for_weights) };
+        let allowed = |share: f64| {
+            let of_memory = memory.map(|bytes| (bytes as f64 * share) as u64);
+            stated
+                .into_iter()
+                .chain(of_memory)
+                .min()
+                .unwrap_or(u64::MAX)
+                .saturating_sub(beside as u64)
+        };
+        let whole = WeightSize::of(checkpoint, false).stored as u64;
+        let streaming = Self::streaming(checkpoint, 0);
+        if whole <= allowed(FULLEST_SHARE) || whole == streaming.bytes || !can_stream {
+            return Ok(Self {
+                bytes: whole,
+                expert_cache: None,
+                spare: allowed(FULLEST_SHARE).saturating_sub(whole),
+            });
+        }
+        let others = streaming.bytes - streaming.expert_cache.unwrap_or(0);
+        Ok(Self::streaming(checkpoint, allowed(STREAMING_SHARE).saturating_sub(others)))
+    }
+
+    /// With a `cache` of experts, which holds one at least.
+    pub fn streaming(checkpoint: &Checkpoint, cache: u64) -> Self {
+        let one_expert = first_expert(checkpoint).map(Tensor::byte_len).sum::<usize>() as u64;
+        let (others, cache) =
+            (WeightSize::of(checkpoint, true).stored as u64 - one_expert, cache.max(one_expert));
+        Self { bytes: others + cache, expert_cache: Some(cache), spare: 0 }
+    }
+}
+
+/// The matrices of one routed expert.
+fn first_expert(checkpoint: &Checkpoint) -> impl Iterator<Item = &Tensor> {
+    checkpoint.tensors().filter(|tensor| tensor.is_expert()).take(3)
+}
+
 /// The size of a model's weights, in bytes.
 pub struct WeightSize {
     stored: f64,
@@ -34,10 +96,17 @@ pub struct WeightSize {
 }
 
 impl WeightSize {
-    pub fn of(checkpoint: &Checkpoint) -> Self {
+    /// Those that must be in memory. Of experts that are `streamed`, that is one.
+    pub fn of(checkpoint: &Checkpoint, streamed: bool) -> Self {
         let is_quantised = checkpoint.quantised_type().is_some();
         let mut weights = Self { stored: 0.0, fixed: 0.0, values: 0.0, used: 1.0, is_quantised };
-        for tensor in checkpoint.tensors() {
+        let is_loaded =
+            |tensor: &&Tensor| !(tensor.stays_on_disk() || streamed && tensor.is_expert());
+        for tensor in checkpoint
+            .tensors()
+            .filter(is_loaded)
+            .chain(first_expert(checkpoint).filter(|_| streamed))
+        {
             weights.stored += tensor.byte_len() as f64;
             match tensor.dtype().is_quantised() {
                 false => weights.values += (tensor.rows() * tensor.cols()) as f64,
@@ -102,16 +171,22 @@ pub fn stated_limit() -> Option<OsString> {
     std::env::var_os(LIMIT_VARIABLE).filter(|text| !text.is_empty())
 }
 
-/// The most bytes that weights may take, if that is known, and what says so.
-fn room() -> Result<Option<(u64, &'static str)>> {
-    let Some(text) = stated_limit() else {
-        let room = memory::measured().map(|bytes| bytes.saturating_sub(LOADING_BYTES));
-        return Ok(room.map(|bytes| (bytes, "the memory at hand for them")));
-    };
+fn stated_bytes() -> Result<Option<u64>> {
+    let Some(text) = stated_limit() else { return Ok(None) };
     let text = text.to_string_lossy();
     let bytes = parse_size::Config::new().with_binary().parse_size(&*text).ok();
     Error::check(LIMIT_VARIABLE, text, bytes.is_some(), "a size like 64G")?;
-    Ok(bytes.map(|bytes| (bytes, "the limit")))
+    Ok(bytes)
+}
+
+fn memory_for_weights() -> Option<u64> {
+    memory::measured().map(|bytes| bytes.saturating_sub(LOADING_BYTES))
+}
+
+/// The most bytes that weights may take, if that is known, and what says so.
+fn room() -> Result<Option<(u64, &'static str)>> {
+    let at_hand = || memory_for_weights().map(|bytes| (bytes, "the memory at hand for them"));
+    Ok(stated_bytes()?.map(|bytes| (bytes, "the limit")).or_else(at_hand))
 }
 
 /// The bytes of a value, by a folder's config. `None` if it is quantised.

@@ -3,6 +3,7 @@
 mod adapters;
 mod admission;
 mod cancel;
+mod draft_head;
 mod encoder;
 mod files;
 mod fit;
@@ -19,18 +20,20 @@ use std::sync::atomic::AtomicBool;
 
 use reprise_backend::{Backend, KvType};
 use reprise_cpu::{Cpu, Isa};
-use reprise_formats::TextAssets;
+use reprise_formats::{Checkpoint, TextAssets};
 use reprise_models::{Body, Pooler};
 
 use self::adapters::Sources;
 use self::cancel::{Cancel, Cancellable};
+use self::draft_head::HeadChoice;
 use self::files::Files;
 pub(crate) use self::files::Purpose;
-use self::fit::WeightSize;
+use self::fit::{Residency, WeightSize};
 pub(crate) use self::gpu::adapters;
 pub(crate) use self::name::schemes;
 pub use self::progress::{Activity, Progress};
-use crate::model::Parts;
+use crate::memory::Size;
+use crate::model::{Loading, Parts};
 use crate::vision::{self, LanguageModel, Sight};
 use crate::{Device, Error, Model, Result, Tokenizer};
 
@@ -47,6 +50,8 @@ pub struct Loader<'a> {
     chat_template: Option<String>,
     adapters: Sources,
     image_tokens: Option<usize>,
+    memory_budget: Option<u64>,
+    expert_cache: Option<u64>,
 }
 
 impl<'a> Loader<'a> {
@@ -61,6 +66,8 @@ impl<'a> Loader<'a> {
             chat_template: None,
             adapters: Sources::default(),
             image_tokens: None,
+            memory_budget: None,
+            expert_cache: None,
         }
     }
 
@@ -126,6 +133,32 @@ impl<'a> Loader<'a> {
         self
     }
 
+    /// The folder, GGUF file or hub id of the model's draft head: one for multi-token prediction, or Gemma 4's assistant.
+    /// Loading fails if it does not fit. By default the head is among the model's own weights or is named after the model,
+    /// and is skipped with a warning if it does not fit.
+    pub fn draft_head(mut self, source: impl AsRef<Path>) -> Self {
+        self.files.draft_head.choice = HeadChoice::Named(source.as_ref().into());
+        self
+    }
+
+    /// Neither looks for, downloads nor loads a draft head.
+    pub fn no_draft_head(mut self) -> Self {
+        self.files.draft_head.choice = HeadChoice::Off;
+        self
+    }
+
+    /// The bytes that several models share. They stand for the memory at hand in the choice of what stays on disk.
+    #[doc(hidden)]
+    pub fn memory_budget(self, bytes: u64) -> Self {
+        Self { memory_budget: Some(bytes), ..self }
+    }
+
+    /// Leaves any experts on disk, with a cache of so many bytes, whatever the memory.
+    #[doc(hidden)]
+    pub fn expert_cache(self, bytes: u64) -> Self {
+        Self { expert_cache: Some(bytes), ..self }
+    }
+
     /// Is called, on the caller's thread, as files are downloaded or quantised.
     pub fn on_progress(mut self, progress: impl FnMut(Progress<'_>) + 'a) -> Self {
         self.files.progress = Box::new(progress);
@@ -143,6 +176,7 @@ impl<'a> Loader<'a> {
     ///
     /// A model on the hub is judged by its headers, and is not downloaded if it cannot run. Weights that
     /// exceed the memory at hand are refused with [`Error::Device`]. A size in `REPRISE_MAX_WEIGHTS`, like `64G`, replaces that limit.
+    /// On the CPU, routed experts that exceed it stay on disk, and are read as they are needed.
     pub fn load(self) -> Result<Model> {
         let threads = self.thread_count()?;
         let from_environment = std::env::var_os("REPRISE_ISA").filter(|name| !name.is_empty());
@@ -159,10 +193,10 @@ impl<'a> Loader<'a> {
     }
 
     /// Downloads and quantises the model if it must, and gives its folder or file. It loads
-    /// nothing, so the model need not fit in memory. Its vision encoder and its adapters are downloaded too.
+    /// nothing, so the model need not fit in memory. Its vision encoder, its draft head and its adapters are downloaded too.
     pub fn fetch(mut self) -> Result<PathBuf> {
         self.adapters.check_names()?;
-        self.files.wants_encoder = Some(true);
+        (self.files.wants_encoder, self.files.draft_head.is_wanted) = (Some(true), true);
         let path = self.files.model(Purpose::Keep, self.thread_count()?)?;
         let checkpoint = self.adapters.open_base(&path, &self.files.name)?;
         self.adapters.fit(&checkpoint, &mut self.files)?;
@@ -183,6 +217,7 @@ impl<'a> Loader<'a> {
     pub fn save(mut self, path: impl AsRef<Path>) -> Result<()> {
         self.adapters
             .check(false, "left out when a model is saved, since adapters are never merged")?;
+        self.files.draft_head.choice = HeadChoice::Off;
         self.files.save(path.as_ref(), self.thread_count()?)
     }
 
@@ -213,6 +248,7 @@ impl<'a> Loader<'a> {
         purpose: Purpose,
     ) -> Result<Model> {
         self.adapters.check_names()?;
+        self.files.can_stream = backend.streams_experts();
         let path = self.files.model(purpose, self.thread_count()?)?;
         let checkpoint = self.adapters.open_base(&path, &self.files.name)?;
         let has_use_for_kv = checkpoint.config.encoder.is_none() || self.kv == KvType::default();
@@ -223,11 +259,20 @@ impl<'a> Loader<'a> {
             "left out for an encoder, which keeps no K and V",
         )?;
         let adapters = self.adapters.fit(&checkpoint, &mut self.files)?;
-        if purpose == Purpose::Load {
-            WeightSize::of(&checkpoint)
-                .with_adapters(adapters.stored_bytes())
-                .check(&self.files.name, None)?;
-        }
+        let residency = self.residency(&checkpoint, adapters.stored_bytes(), purpose)?;
+        residency.expert_cache.inspect(|&bytes| backend.stream_experts(bytes as usize));
+        let draft_head = match self.files.open_draft_head(
+            &path,
+            &checkpoint,
+            residency,
+            backend.runs_extras(),
+        )? {
+            Some(Err(problem)) if purpose == Purpose::Load => {
+                tracing::warn!("{} runs without its draft head: {problem}", self.files.name);
+                None
+            }
+            found => found.and_then(Result::ok),
+        };
         // The tokenizer goes first, so that the weights take the place of its temporary memory.
         let tokenizer =
             self.tokenizer(checkpoint.text.clone(), Some(checkpoint.config.vocab_size))?;
@@ -251,8 +296,52 @@ impl<'a> Loader<'a> {
             network.plan_for_spans(sight.longest_span());
         }
         let adapters = adapters.load(&body, &mut backend, cancel)?;
-        let parts = Parts { body, pooler, adapters, sight };
+        // A draft head changes no number, so it is no part of what saved state is known by.
+        let without_head = draft_head.as_ref().map(|_| backend.fingerprint());
+        if let Some(head) = &draft_head {
+            let loaded =
+                head.load(&checkpoint, &mut body, &mut Cancellable { inner: &mut backend, cancel });
+            cancel.check().and(loaded)?;
+        }
         backend.complete().map_err(Error::backend)?;
-        Ok(Model::new(path, &checkpoint, tokenizer, parts, Arc::new(backend), self.kv))
+        let loading = Loading {
+            path,
+            kv: self.kv,
+            weights: without_head.unwrap_or_else(|| backend.fingerprint()),
+            resident_bytes: residency.bytes + draft_head.as_ref().map_or(0, |head| head.bytes),
+            expert_cache_bytes: residency.expert_cache,
+            draft_head: draft_head.map(|head| head.path),
+        };
+        let parts = Parts { body, pooler, adapters, sight };
+        Ok(Model::new(loading, &checkpoint, tokenizer, parts, Arc::new(backend)))
+    }
+
+    /// Decides what stays on disk, and refuses a model of which the rest does not fit.
+    fn residency(
+        &self,
+        checkpoint: &Checkpoint,
+        adapter_bytes: usize,
+        purpose: Purpose,
+    ) -> Result<Residency> {
+        let Files { name, can_stream, .. } = &self.files;
+        let residency = match self.expert_cache.filter(|_| *can_stream) {
+            Some(bytes) => Residency::streaming(checkpoint, bytes),
+            None => Residency::plan(checkpoint, adapter_bytes, *can_stream, self.memory_budget)?,
+        };
+        if purpose == Purpose::Load {
+            WeightSize::of(checkpoint, residency.expert_cache.is_some())
+                .with_adapters(adapter_bytes)
+                .check(name, None)?;
+            if let Some(cached) = residency.expert_cache {
+                let all: usize =
+                    checkpoint.tensors().filter(|it| it.is_expert()).map(|it| it.byte_len()).sum();
+                let [all, cached] = [all as f64, cached as f64].map(Size);
+                tracing::warn!(
+                    "{name} does not fit in memory, so its {all} of experts stream from disk through a cache of {cached}; \
+                     answers are the same, but slower"
+                );
+            }
+        }
+        Ok(residency)
     }
 }

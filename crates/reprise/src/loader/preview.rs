@@ -51,6 +51,10 @@ impl WeightStore for Weightless {
         Ok(())
     }
 
+    fn runs_extras(&self) -> bool {
+        !self.is_gpu
+    }
+
     fn runs_encoders(&self) -> bool {
         !self.is_gpu
     }
@@ -63,6 +67,10 @@ impl Backend for Weightless {
 
     fn fingerprint(&self) -> u128 {
         0
+    }
+
+    fn streams_experts(&self) -> bool {
+        !self.is_gpu
     }
 
     fn measure_bandwidth(&self) -> BackendResult<f64> {

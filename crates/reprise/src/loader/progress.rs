@@ -23,3 +23,12 @@ pub enum Activity {
     /// A model is being quantised, as its suffix asks.
     Quantizing,
 }
+
+/// Passes the hub's reports on to a loader's `progress`.
+pub(super) fn downloading(
+    progress: &mut dyn FnMut(Progress<'_>),
+) -> impl FnMut(reprise_hub::Progress<'_>) {
+    |reprise_hub::Progress { file, done, total, .. }| {
+        progress(Progress { activity: Activity::Downloading, file, done, total });
+    }
+}

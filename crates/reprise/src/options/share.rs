@@ -67,7 +67,7 @@ impl Model {
 
 fn fixed_bytes(model: &Model) -> u64 {
     let info = model.info();
-    let weights = info.tensor_bytes.values().sum::<u64>() + info.adapter_bytes;
+    let weights = info.resident_bytes + info.adapter_bytes;
     let encoder = model.sight().map_or(0, Sight::bytes);
     weights + encoder + info.vocab_size as u64 * TOKEN_BYTES + OTHER_BYTES
 }

@@ -6,7 +6,7 @@ use reprise_backend::{Draw, Pipeline};
 
 use super::drafting::{Acceptance, DraftRequest, MAX_DRAFTS};
 use crate::cache::{Cache, Need, Sequence, Slot, common_prefix};
-use crate::generation::Stream;
+use crate::generation::{DraftCounts, Stream};
 use crate::sampling::Scratch;
 use crate::{Error, Result, Token};
 
@@ -279,10 +279,13 @@ impl Job {
 impl Generator {
     fn push(&mut self, token: u32, logits: &[f32], drafts: &[u32]) -> Result<()> {
         self.acceptance.observe(token);
-        self.ready.push_back(self.stream.push(token, logits)?);
+        let drafted = if self.sampled.is_empty() { drafts.len() as u8 } else { 0 };
+        let pushed = self.stream.push(token, logits)?;
         self.sampled.push(token);
+        let is_accepted = drafts.starts_with(&self.sampled);
+        self.ready.push_back(pushed.with_drafts(DraftCounts { drafted, is_accepted }));
         // After an accepted draft, the step has the next logits already.
-        if drafts.starts_with(&self.sampled) {
+        if is_accepted {
             return Ok(());
         }
         for _ in 0..MAX_FORCED {

@@ -17,7 +17,8 @@ mod plan;
 mod runner;
 mod schedule;
 
-use self::drafting::Drafter;
+pub use self::drafting::HeadDrafter;
+use self::drafting::{Drafter, RanStep};
 pub use self::job::{Job, Output};
 use self::pictures::TileEncoder;
 use self::plan::StepPlan;
@@ -92,7 +93,20 @@ impl Runtime {
             // The device gets the next step before this one is read, so it never waits for the host.
             self.in_flight = self.launch_ahead(&mut step, jobs);
         }
-        let outcome = self.runner.finish(&step, &self.plan, &self.cache, jobs);
+        let finished = self.runner.finish(&step, &self.plan, &self.cache, jobs);
+        if let Some(drafter) =
+            self.drafter.as_mut().filter(|_| finished.is_ok() && !step.schedule.is_pipelined)
+        {
+            let (entries, time) = (&step.schedule.entries, step.start.elapsed());
+            drafter.observe(&RanStep {
+                entries,
+                cache: &self.cache,
+                jobs,
+                ops: &*self.runner.ops,
+                time,
+            });
+        }
+        let outcome = finished.map(|()| self.runner.outcome());
         let result = commit::commit(&step.schedule, outcome, &mut self.cache, jobs);
         self.spare_schedules.push(step.schedule);
         #[cfg(test)]

@@ -106,6 +106,7 @@ impl StepPlan {
                 None => &sequence.tokens()[entry.rows.clone()],
             },
             start: entry.rows.start,
+            earlier: sequence.tokens().get(..entry.rows.start).unwrap_or_default(),
             outputs: entry.outputs().len(),
             tentative: tentative_rows(entry, sequence, is_pipelined),
             second: 0,
@@ -157,6 +158,11 @@ impl StepPlan {
             let is_kept = entry.rows.is_empty() && sequence.last_hidden().is_some();
             computed.chain(is_kept.then(|| row(sequence.confirmed_len() - 1, None)))
         };
+        // A draft head has earlier rows among the outputs too.
+        let last_rows = |entry, first, purpose| {
+            rows(entry, first, purpose)
+                .filter(|row| row.position + 1 >= cache[row.slot].confirmed_len())
+        };
         let entry = &entries[0];
         match (output, entries.get(1)) {
             (Output::Pages | Output::Hidden, _) => {}
@@ -172,12 +178,12 @@ impl StepPlan {
                 self.logit_rows.extend(computed);
             }
             (Output::NextLogits(_) | Output::Tokens(_), None) => {
-                self.logit_rows.extend(rows(entry, first, Purpose::Consume));
+                self.logit_rows.extend(last_rows(entry, first, Purpose::Consume));
             }
             // A guided stream samples once both of its sequences have their last hidden vector.
             (_, Some(negative)) => {
-                let guide = rows(negative, first + entry.outputs().len(), Purpose::Guide);
-                let pair = guide.zip(rows(entry, first, Purpose::Consume));
+                let guide = last_rows(negative, first + entry.outputs().len(), Purpose::Guide);
+                let pair = guide.zip(last_rows(entry, first, Purpose::Consume));
                 self.logit_rows.extend(pair.flat_map(<[LogitRow; 2]>::from));
             }
         }

@@ -1,5 +1,7 @@
 //! The third stage of a step: runs the model on its device. It reads the cache, and never changes it.
 
+use std::time::Instant;
+
 use reprise_backend::{Adapter, Batch, Buffer, Capacity, Chunk, Executor, PIPELINED_ROWS, Rows};
 
 use super::Job;
@@ -24,6 +26,7 @@ pub struct ModelRunner {
 /// A step that the device has been given.
 pub struct Launched {
     pub schedule: Schedule,
+    pub start: Instant,
     /// The buffer with its output rows' hidden vectors, unless it runs no row.
     hidden: Option<Buffer>,
     /// The buffer with a pipelined step's logits, if they come back to the host.
@@ -86,21 +89,27 @@ impl ModelRunner {
 
     /// Queues a step's forward pass, and for a pipelined step its sampling too.
     pub(super) fn launch(&mut self, schedule: Schedule, plan: &StepPlan) -> Launched {
+        let start = Instant::now();
         self.copy_pages(&schedule.copies);
         let rows = plan.batch.count(Rows::All);
         if rows == 0 {
-            return Launched { schedule, hidden: None, logits: None };
+            return Launched { schedule, start, hidden: None, logits: None };
         }
         self.computed += rows as u64;
         let network = self.model.network();
         let hidden = network.forward(&mut *self.ops, &plan.batch);
         if !schedule.is_pipelined {
-            return Launched { schedule, hidden: Some(hidden), logits: None };
+            return Launched { schedule, start, hidden: Some(hidden), logits: None };
         }
         let logits = network.logits_of(&mut *self.ops, hidden);
         let wanted: &[_] = if plan.reads_logits { &[hidden, logits] } else { &[hidden] };
         self.ops.pipeline().expect("the device samples").launch(logits, &plan.draws, wanted);
-        Launched { schedule, hidden: Some(hidden), logits: plan.reads_logits.then_some(logits) }
+        Launched {
+            schedule,
+            start,
+            hidden: Some(hidden),
+            logits: plan.reads_logits.then_some(logits),
+        }
     }
 
     /// Waits for a step, and hands each job its tokens or logits. `plan` is that of the latest launch, which is
@@ -111,11 +120,10 @@ impl ModelRunner {
         plan: &StepPlan,
         cache: &Cache,
         jobs: &mut [Job],
-    ) -> Result<&Outcome> {
+    ) -> Result<()> {
         self.outcome.scores.clear();
         if step.schedule.is_pipelined {
-            self.finish_pipelined(step, cache, jobs)?;
-            return Ok(&self.outcome);
+            return self.finish_pipelined(step, cache, jobs);
         }
         if let Some(hidden) = step.hidden {
             self.ops.finish(&[hidden]).map_err(Error::backend)?;
@@ -126,7 +134,12 @@ impl ModelRunner {
         if self.replay(&step.schedule.entries, false, cache, jobs) {
             self.ops.finish(&[]).map_err(Error::backend)?;
         }
-        Ok(&self.outcome)
+        Ok(())
+    }
+
+    /// That of the step that was last finished.
+    pub(super) fn outcome(&self) -> &Outcome {
+        &self.outcome
     }
 
     fn finish_pipelined(&mut self, step: &Launched, cache: &Cache, jobs: &mut [Job]) -> Result<()> {

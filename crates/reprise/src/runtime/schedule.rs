@@ -6,13 +6,14 @@ use std::sync::Once;
 use super::drafting::MAX_DRAFTS;
 use super::{Job, Runtime};
 use crate::Result;
-use crate::cache::{Cache, Slot};
+use crate::cache::{Cache, Need, Slot};
 use crate::scheduler::{self, Entry, Schedule};
 
 impl Runtime {
     pub(super) fn schedule(&mut self, jobs: &mut [Job]) -> Result<Schedule> {
         let mut schedule = self.empty_schedule();
         let cache = &mut self.cache;
+        let observed = self.drafter.as_ref().map_or(0, |drafter| drafter.observed_rows());
         for (index, job) in jobs.iter().enumerate().filter(|(_, job)| !job.is_done()) {
             if let Some(negative) = job.negative_slot() {
                 warn_if_cramped([job.slot, negative], cache);
@@ -23,7 +24,11 @@ impl Runtime {
                 let divergences = job.shared_prefixes.iter().copied().chain([cached]);
                 let divergence = divergences.filter(|&len| len > processed).min().unwrap_or(0);
                 let is_decode = job.is_decode(need.pending(&cache[slot]));
-                let entry = Entry::new(slot, index, need, &cache[slot]);
+                let mut entry = Entry::new(slot, index, need, &cache[slot]);
+                if matches!(need, Need::Pages | Need::LastHidden) {
+                    entry.first_output =
+                        entry.first_output.min(cache[slot].tokens().len().saturating_sub(observed));
+                }
                 schedule.entries.push(Entry { is_decode, divergence, ..entry });
             }
         }
@@ -55,7 +60,7 @@ impl Runtime {
         for job in entries.iter().filter(|entry| entry.is_decode).filter_map(|entry| entry.job) {
             let slot = jobs[job].slot;
             if let Some(request) = jobs[job].draft_request(&self.cache, room) {
-                let drafts = drafter.draft(request)?;
+                let drafts = drafter.draft(request, &mut *self.runner.ops)?;
                 self.cache.propose(slot, &drafts);
             }
         }

@@ -158,6 +158,11 @@ impl Sampler {
         self.sample_loaded(device, history, scratch)
     }
 
+    /// Whether it calls the user's code.
+    pub(crate) fn has_stages(&self) -> bool {
+        !self.settings.stages.is_empty()
+    }
+
     /// Notes that a token is generated at this position.
     pub(crate) fn begin(&mut self, position: usize) {
         self.first_sampled = self.first_sampled.min(position);

@@ -43,11 +43,11 @@ pub fn check_llamas(load: fn(&str) -> Model) {
 
 #[test]
 fn every_family_gives_transformers_logits_in_both_formats() {
-    check_families(load, &["", "model.gguf"]);
+    check_families(load, &FAMILIES, &["", "model.gguf"]);
 }
 
-pub fn check_families(load: fn(&str) -> Model, files: &[&str]) {
-    for (name, file) in FAMILIES.into_iter().flat_map(|name| files.iter().map(move |f| (name, f))) {
+pub fn check_families(load: fn(&str) -> Model, names: &[&str], files: &[&str]) {
+    for (name, file) in names.iter().flat_map(|name| files.iter().map(move |f| (name, f))) {
         let verdict = judge(name, &load(&format!("{name}/{file}")));
         assert_eq!(verdict, Ok(()), "{name} {file}");
     }
@@ -57,7 +57,12 @@ pub fn check_families(load: fn(&str) -> Model, files: &[&str]) {
 fn judge(name: &str, model: &Model) -> Result<(), String> {
     // MXFP4 experts meet 8-bit inputs.
     let tolerance = if name == "gpt_oss" { 0.15 } else { 0.02 };
-    let has_experts = name.ends_with("moe") || ["mixtral", "gpt_oss"].contains(&name);
+    let has_experts = reprise_formats::Checkpoint::open(&fixture(name))
+        .unwrap()
+        .config
+        .layers
+        .iter()
+        .any(|layer| layer.experts.is_some());
     let (expected, mut context) = (expected(name), fresh(model, &[]));
     let mut wrong = Vec::new();
     for (position, row) in &expected.rows {

@@ -22,7 +22,32 @@ fn llamas_give_transformers_logits() {
 /// A back end does not see the file's format, and a software driver is slow.
 #[test]
 fn every_family_gives_transformers_logits() {
-    check_families(on_gpu, &["model.gguf"]);
+    let runs = |name: &&str| CPU_ONLY.iter().all(|(other, _)| other != name);
+    check_families(on_gpu, &Vec::from_iter(FAMILIES.into_iter().filter(runs)), &["model.gguf"]);
+}
+
+/// The families that need an operation which the GPU lacks, and how the error names that.
+const CPU_ONLY: [(&str, &str); 12] = [
+    ("deepseek_v3", "latent attention"),
+    ("gemma2", "a cap on attention scores"),
+    ("glm4_moe", "sigmoid routing"),
+    ("glm4_moe_lite", "latent attention"),
+    ("granite_hybrid", "Mamba2"),
+    ("lfm2", "short convolutions"),
+    ("lfm2_moe", "short convolutions"),
+    ("lfm3", "short convolutions"),
+    ("ministral3", "an attention temperature"),
+    ("nemotron_h", "Mamba2"),
+    ("nemotron_h_moe", "Mamba2"),
+    ("qwen4_exp", "several residual streams"),
+];
+
+#[test]
+fn a_family_that_needs_other_operations_is_refused() {
+    for (name, part) in CPU_ONLY {
+        let loader = Model::loader(fixture(name)).device(Device::Gpu(0));
+        assert_refused(loader.load(), &[part, "choose the device cpu"]);
+    }
 }
 
 #[test]

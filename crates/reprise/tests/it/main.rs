@@ -3,6 +3,7 @@
 mod adapters;
 mod chat;
 mod disk_cache;
+mod draft_heads;
 mod exact;
 mod faithful;
 mod files;
@@ -18,5 +19,6 @@ mod reuse;
 mod snapshots;
 mod speculation;
 mod state;
+mod streaming;
 mod support;
 mod suppression;

@@ -5,9 +5,9 @@ use tempfile::TempDir;
 
 use crate::support::*;
 
-/// A hybrid, a model with a window of 32 beside full layers, and one with windows alone.
-fn models() -> [Model; 3] {
-    ["qwen3_5", "gemma3", "mistral"].map(load)
+/// DeltaNet, convolutions and Mamba2, a model with a window of 32 beside full layers, and one with windows alone.
+fn models() -> [Model; 5] {
+    ["qwen3_5", "lfm2", "nemotron_h", "gemma3", "mistral"].map(load)
 }
 
 /// Answers `prompt` as a fresh context does, and returns how many of its tokens were computed.

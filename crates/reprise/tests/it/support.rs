@@ -17,21 +17,41 @@ pub fn fixture(name: &str) -> PathBuf {
 }
 
 /// The tiny models of the families beside Llama.
-pub const FAMILIES: [&str; 13] = [
+pub const FAMILIES: [&str; 29] = [
+    "deepseek_v3",
+    "gemma2",
     "gemma3",
     "gemma4",
     "gemma4_moe",
+    "glm4_moe",
+    "glm4_moe_lite",
     "gpt_oss",
+    "granite",
+    "granite_hybrid",
+    "granite_moe",
+    "lfm2",
+    "lfm2_moe",
+    "lfm3",
+    "ministral3",
     "mistral",
     "mixtral",
+    "muse_glimmer",
+    "nemotron_h",
+    "nemotron_h_moe",
     "phi3",
     "qwen2",
     "qwen3",
     "qwen3_5",
     "qwen3_5_moe",
     "qwen3_moe",
+    "qwen3_next",
+    "qwen4_exp",
     "smollm3",
 ];
+
+/// The tiny models with a draft head. The first has been trained with it.
+pub const HEADS: [&str; 5] =
+    ["heads/qwen3_5", "heads/qwen4_exp", "heads/glm4_moe", "heads/glm4_moe_lite", "heads/gemma4"];
 
 /// On one thread, since tests run side by side.
 pub fn try_load(path: impl AsRef<Path>) -> Result<Model> {
@@ -300,4 +320,12 @@ pub fn under_ulimit(limit: &str, test: impl FnOnce()) {
         .unwrap();
     let report = String::from_utf8_lossy(&output.stdout);
     assert!(report.contains("ok. 1 passed"), "{report}");
+}
+
+/// The model at `path` with room for about a third of its experts.
+pub fn streamed(path: impl AsRef<Path>, threads: usize) -> Model {
+    let checkpoint = reprise_formats::Checkpoint::open(path.as_ref()).unwrap();
+    let experts: usize =
+        checkpoint.tensors().filter(|it| it.is_expert()).map(|it| it.byte_len()).sum();
+    Model::loader(&path).threads(threads).expert_cache(experts as u64 / 3).load().unwrap()
 }

@@ -9,8 +9,9 @@ use serde_json::{Value, json};
 use crate::allocator;
 use crate::support::*;
 
-/// Address space for the longest context's page lists. Little of it is touched.
-const LARGEST: usize = 128 << 20;
+/// Address space for the longest context's page lists in two groups of layers, and for those of recurrent states. Little of
+/// it is touched.
+const LARGEST: usize = (128 << 20) + (64 << 10);
 
 /// Says whether the model ran.
 fn runs(path: &Path) -> bool {
@@ -46,6 +47,9 @@ pub fn damaged_bytes_give_errors() {
         ("gemma4", "model.gguf", "model.gguf", 2000),
         ("gpt_oss", "model.gguf", "model.gguf", usize::MAX),
         ("qwen3_5_moe", "model.gguf", "model.gguf", 2000),
+        ("nemotron_h_moe", "model.gguf", "model.gguf", 2000),
+        ("heads/qwen4_exp", "model.gguf", "model.gguf", 3000),
+        ("heads/glm4_moe_lite", "model.gguf", "model.gguf", 2000),
     ] {
         let folder = Folder::copy_of(name);
         let (whole, mut ran) = (fs::read(folder.path(file)).unwrap(), 0);
@@ -73,7 +77,18 @@ pub fn damaged_bytes_give_errors() {
 }
 
 pub fn extreme_sizes_give_errors() {
-    for name in ["llama-yarn", "gemma4", "gemma4_moe", "gpt_oss", "phi3", "qwen3_5_moe"] {
+    let hybrids = [
+        "qwen3_5_moe",
+        "heads/qwen4_exp",
+        "nemotron_h_moe",
+        "granite_hybrid",
+        "lfm3",
+        "deepseek_v3",
+    ];
+    for name in ["llama-yarn", "gemma4", "gemma4_moe", "gpt_oss", "phi3", "ministral3"]
+        .into_iter()
+        .chain(hybrids)
+    {
         with_extreme_sizes(&Folder::copy_of(name));
     }
 }

@@ -49,7 +49,11 @@ fn assert_steady(mut step: impl FnMut()) {
 }
 
 pub fn sampling_allocates_nothing() {
-    for model in ["llama", "llama-linear/model.gguf", "gemma4", "gpt_oss", "qwen3_5_moe"].map(model)
+    let hybrids = ["qwen3_5_moe", "nemotron_h_moe", "lfm3", "deepseek_v3"];
+    for model in ["llama", "llama-linear/model.gguf", "gemma4", "gpt_oss"]
+        .into_iter()
+        .chain(hybrids)
+        .map(model)
     {
         let mut sampler = Sampler::new(&model, &every_stage()).unwrap();
         let mut context = context_with(&model, &Default::default(), &tokens(0, 60));
@@ -59,6 +63,9 @@ pub fn sampling_allocates_nothing() {
 
 pub fn generating_allocates_nothing() {
     let [model, draft, hybrid] = ["llama-linear", "llama-linear/model.gguf", "qwen3_5"].map(model);
+    let [with_mtp, with_assistant] = ["heads/glm4_moe", "heads/gemma4"].map(self::model);
+    // The shared random numbers then decide, so even an untrained head is often right.
+    let noisy = with(seeded(0), |s| s.temperature = 3.0);
     // Drafts from the context are right five times in six.
     let script: Vec<_> = (10..200).flat_map(|new| [8, 9, 10, 11, 12, new]).collect();
     let repeating = with(every_stage(), |s| s.stages.extend(scripted(60, &script).stages));
@@ -71,6 +78,8 @@ pub fn generating_allocates_nothing() {
         (&model, Speculation::Context, repeating, false),
         (&model, Speculation::Draft(draft), every_stage(), false),
         (&hybrid, Speculation::Context, halting, false),
+        (&with_mtp, Speculation::Context, noisy.clone(), false),
+        (&with_assistant, Speculation::Context, noisy, false),
     ] {
         let mut context = context_with(model, &speculating(speculation), &tokens(0, 60));
         let mut generation = context.generate(&every_option(1000, sampling, is_guided)).unwrap();

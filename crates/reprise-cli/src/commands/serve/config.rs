@@ -105,7 +105,7 @@ fn values(flag: &Arg, value: Value, folder: &Path) -> Result<Vec<String>> {
     let located = |path: &str| located(folder, path).to_string_lossy().into_owned();
     let resolve = |text: String| match (flag.get_id().as_str(), text.split_once('=')) {
         ("lora", Some((name, path))) => format!("{name}={}", located(path)),
-        ("chat_template" | "draft" | "mmproj", _) => located(&text),
+        ("chat_template" | "draft" | "draft_head" | "mmproj", _) => located(&text),
         _ => text,
     };
     let plain = |value: Value| match value {

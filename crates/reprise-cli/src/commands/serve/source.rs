@@ -88,7 +88,9 @@ impl Configured {
         finish: impl Fn(Loader<'static>) -> reprise::Result<Model>,
     ) -> Result<(Model, ContextOptions)> {
         let Settings { hardware, runtime, lora, .. } = &*self.settings;
-        Ok(runtime.open(hardware, &self.model, lora, finish)?)
+        let within_budget =
+            |loader| finish(self.resources.budget.into_iter().fold(loader, Loader::memory_budget));
+        Ok(runtime.open(hardware, &self.model, lora, within_budget)?)
     }
 
     /// The model's part of the budget.

@@ -30,7 +30,7 @@ pub(crate) enum Array {
     Strings(Vec<String>),
     Floats(Vec<f32>),
     /// Of any width. Also truth values, as 0 and 1.
-    Integers(Vec<i32>),
+    Integers(Vec<i64>),
 }
 
 pub(crate) struct TensorEntry {
@@ -178,16 +178,15 @@ impl Reader<'_> {
             STRING => Array::Strings((0..count).map(|_| self.string()).collect::<Result<_, _>>()?),
             F32 => Array::Floats(self.numbers(len, f32::from_le_bytes)?),
             12 => Array::Floats(self.numbers(len, |bytes| f64::from_le_bytes(bytes) as f32)?),
-            BOOL => Array::Integers(self.numbers(len, |[byte]| i32::from(byte != 0))?),
+            BOOL => Array::Integers(self.numbers(len, |[byte]| i64::from(byte != 0))?),
             0 => Array::Integers(self.numbers(len, |bytes| u8::from_le_bytes(bytes).into())?),
             1 => Array::Integers(self.numbers(len, |bytes| i8::from_le_bytes(bytes).into())?),
             2 => Array::Integers(self.numbers(len, |bytes| u16::from_le_bytes(bytes).into())?),
             3 => Array::Integers(self.numbers(len, |bytes| i16::from_le_bytes(bytes).into())?),
-            U32 | I32 => Array::Integers(self.numbers(len, i32::from_le_bytes)?),
-            // No size or id is as large as the limits, so a clamped one is still refused.
-            _ => Array::Integers(self.numbers(len, |bytes| {
-                i64::from_le_bytes(bytes).clamp(i32::MIN.into(), i32::MAX.into()) as i32
-            })?),
+            U32 | I32 => {
+                Array::Integers(self.numbers(len, |bytes| i32::from_le_bytes(bytes).into())?)
+            }
+            _ => Array::Integers(self.numbers(len, i64::from_le_bytes)?),
         })
     }
 

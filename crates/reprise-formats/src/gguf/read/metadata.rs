@@ -7,16 +7,17 @@ use serde_json::{Value, json};
 use super::header::{Array, Header};
 use super::rope::Factors;
 use super::{ollama, unread};
-use crate::gguf::spec::block_of;
 use crate::gguf::spec::text::TOKENS;
+use crate::gguf::spec::{SIGMOID_GATING, block_of};
 use crate::settings::Settings;
-use crate::{Activation, Attention, Config, Error, Experts, Layer, Rope, Tensor, config};
+use crate::{Activation, Attention, Config, Error, Experts, Layer, Rope, Sigmoid, Tensor, config};
 
 pub(super) const WINDOW: &str = "attention.sliding_window";
 const PATTERN: &str = "attention.sliding_window_pattern";
 const KV_HEADS: &str = "attention.head_count_kv";
 /// The keys that may hold a list with an item for each layer, where one item would stand for all.
-const PER_LAYER: [&str; 7] = [
+const PER_LAYER: [&str; 8] = [
+    "attention.compress_ratios",
     "feed_forward_length",
     "expert_feed_forward_length",
     "expert_used_count",
@@ -25,6 +26,8 @@ const PER_LAYER: [&str; 7] = [
     "attention.recurrent_layers",
     "attention.rope_pattern",
 ];
+/// The most items in a list of n-grams' constants.
+const MAX_LISTED: usize = 256;
 
 /// What a family reads its sizes from.
 pub(crate) struct Metadata {
@@ -32,12 +35,14 @@ pub(crate) struct Metadata {
     pub keys: Settings,
     /// Without the blocks at the end that draft further tokens.
     pub layers: usize,
+    /// The tensors of those blocks.
+    pub draft_blocks: BTreeMap<String, Tensor>,
     vocab_size: usize,
     factors: Factors,
 }
 
 impl Metadata {
-    /// Takes the tensors that are settings out of `stored`, and drops those of draft blocks and encoders.
+    /// Takes the tensors that are settings and those of draft blocks out of `stored`, and drops those of encoders.
     pub fn new(
         header: &Header,
         architecture: &str,
@@ -47,7 +52,10 @@ impl Metadata {
         let blocks = config::layer_count(keys.require("block_count")?, &keys.path)?;
         let drafts = keys.get("nextn_predict_layers")?.unwrap_or(0);
         let layers = config::layer_count(blocks.saturating_sub(drafts), &keys.path)?;
-        stored.retain(|name, _| !block_of(name).is_some_and(|n| (layers..blocks).contains(&n)));
+        let is_draft = |name: &str| block_of(name).is_some_and(|n| (layers..blocks).contains(&n));
+        let draft_blocks;
+        (draft_blocks, *stored) =
+            std::mem::take(stored).into_iter().partition(|(name, _)| is_draft(name));
         ollama::respell_tensors(architecture, stored);
         for (key, value) in &mut keys.values {
             if let Some(array) = header.arrays.get(&format!("{architecture}.{key}"))
@@ -71,7 +79,7 @@ impl Metadata {
                 &format!("at least the {token_count} tokens of its vocabulary"),
             ));
         }
-        Ok(Self { keys, layers, vocab_size, factors: Factors::take(stored) })
+        Ok(Self { keys, layers, draft_blocks, vocab_size, factors: Factors::take(stored) })
     }
 
     /// Refuses the settings that would change the numbers and that the family has not read.
@@ -89,6 +97,10 @@ impl Metadata {
             layers: (0..self.layers).map(layer).collect::<Result<_, _>>()?,
             logit_cap: None,
             per_layer_size: 0,
+            scales: Default::default(),
+            post_norm_eps: None,
+            streams: None,
+            ngrams: None,
             encoder: None,
         })
     }
@@ -125,6 +137,30 @@ impl Metadata {
             keys.require(size_key)?,
         );
         Ok(Experts { normalise: keys.get("expert_weights_norm")?.unwrap_or(true), ..experts })
+    }
+
+    /// Experts that are routed by sigmoids. `normalise` holds if the file does not say.
+    pub fn sigmoid_experts(&self, normalise: bool) -> Result<Experts, Error> {
+        let keys = &self.keys;
+        keys.refuse_unless("expert_gating_func", &[json!(0), json!(SIGMOID_GATING)])?;
+        let count = |key| Ok::<_, Error>(keys.get(key)?.unwrap_or(0).max(1));
+        let sigmoid = Sigmoid {
+            groups: count("expert_group_count")?,
+            used_groups: count("expert_group_used_count")?,
+            scale: keys.get("expert_weights_scale")?.filter(|&scale| scale != 0.0).unwrap_or(1.0),
+        };
+        Ok(Experts {
+            normalise: keys.get("expert_weights_norm")?.unwrap_or(normalise),
+            sigmoid: Some(sigmoid),
+            ..self.experts("expert_feed_forward_length")?
+        })
+    }
+
+    /// Whether each layer lacks heads of keys and values.
+    pub fn without_attention(&self) -> Result<Vec<bool>, Error> {
+        let marks = self.keys.per_layer("attention.recurrent_layers", self.layers)?;
+        Ok(marks
+            .map_or(vec![false; self.layers], |marks| marks.iter().map(|&it| it != 0).collect()))
     }
 
     pub fn window(&self) -> Result<Option<usize>, Error> {
@@ -173,6 +209,9 @@ fn as_setting(key: &str, array: &Array, blocks: usize, layers: usize) -> Option<
                 Some(first) if counted.all(|item| item == first) => (*first).into(),
                 _ => items[..layers].into(),
             })
+        }
+        Array::Integers(items) if key.starts_with("ple.") && items.len() <= MAX_LISTED => {
+            Some(items[..].into())
         }
         _ if key == PATTERN || PER_LAYER.contains(&key) => None,
         Array::Integers(items) => items.iter().all(|&item| item == 0).then(|| json!(0)),

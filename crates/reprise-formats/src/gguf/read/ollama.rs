@@ -75,7 +75,7 @@ pub(super) fn translate_header(header: &mut Header) {
     if let Some(Array::Strings(letters)) = header.arrays.get(CHARSMAP)
         && let Ok(bytes) = BASE64_STANDARD.decode(letters.concat())
     {
-        let bytes = bytes.into_iter().map(i32::from).collect();
+        let bytes = bytes.into_iter().map(i64::from).collect();
         header.arrays.insert(CHARSMAP.into(), Array::Integers(bytes));
     }
     // A Phi-3 without LongRoPE gets empty factors.
@@ -161,7 +161,7 @@ pub(super) fn fill_from_shapes(
 /// Ollama marks Qwen3.5's recurrent layers by giving them no heads, and may say so nowhere else.
 pub(super) fn mark_recurrent_layers(keys: &mut Settings, kv_heads: Option<&Array>) {
     if let Some(Array::Integers(counts)) = kv_heads
-        && keys.values.contains_key("ssm.conv_kernel")
+        && ["ssm.conv_kernel", "shortconv.l_cache"].iter().any(|key| keys.values.contains_key(*key))
         && counts.contains(&0)
     {
         let marks = counts.iter().map(|&count| u8::from(count == 0));

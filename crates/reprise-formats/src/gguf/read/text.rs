@@ -132,7 +132,7 @@ fn take_lists(Header { metadata, arrays, .. }: &mut Header) -> Result<GgufVocabu
 }
 
 /// The list of token ids under `key`, which may be absent.
-fn ids(header: &mut Header, key: &str) -> Result<Vec<i32>, Error> {
+fn ids(header: &mut Header, key: &str) -> Result<Vec<i64>, Error> {
     match header.arrays.remove(key) {
         Some(Array::Integers(ids)) => Ok(ids),
         None if header.metadata.value(key).is_none() => Ok(Vec::new()),
@@ -154,7 +154,7 @@ fn refuse_unread(keys: &Settings) -> Result<(), Error> {
     Ok(())
 }
 
-fn kind(id: i32) -> Option<TokenKind> {
+fn kind(id: i64) -> Option<TokenKind> {
     if id == 0 {
         return Some(TokenKind::Unused);
     }

@@ -1,6 +1,6 @@
 //! GGUF metadata, encoded as it is set.
 
-use crate::gguf::spec::{ARRAY, BOOL, F32, I32, STRING, U8, U32};
+use crate::gguf::spec::{ARRAY, BOOL, F32, I32, STRING, U8, U32, U64};
 
 /// Metadata, in the order in which it was first set. Each value is encoded, after its type.
 #[derive(Default)]
@@ -20,6 +20,10 @@ impl Keys {
         if let Some(value) = value {
             self.set(key, value);
         }
+    }
+
+    pub fn remove(&mut self, key: &str) {
+        self.0.retain(|(other, _)| other != key);
     }
 
     /// Adds a key whose type and value are copied from another file.
@@ -59,6 +63,7 @@ encodings! {
     u8, U8, |it, out| out.push(*it);
     u32, U32, |it, out| out.extend(it.to_le_bytes());
     usize, U32, |it, out| u32::try_from(*it).unwrap_or(u32::MAX).encode(out);
+    u64, U64, |it, out| out.extend(it.to_le_bytes());
     i32, I32, |it, out| out.extend(it.to_le_bytes());
     f32, F32, |it, out| out.extend(it.to_le_bytes());
     str, STRING, |it, out| {

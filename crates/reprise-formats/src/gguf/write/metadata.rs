@@ -2,8 +2,9 @@
 
 use super::keys::Keys;
 use super::rope;
+use crate::gguf::spec::SIGMOID_GATING;
 use crate::settings::Settings;
-use crate::{Attention, Config, Error, Layer, Mixer, Tensor};
+use crate::{Attention, Config, Error, Layer, Sigmoid, Tensor};
 
 /// Writes the keys that describe a network. A family adds its own to the shared ones.
 pub(crate) struct MetadataWriter<'a> {
@@ -17,10 +18,7 @@ pub(crate) struct MetadataWriter<'a> {
 }
 
 fn attention(layer: &Layer) -> Option<&Attention> {
-    match &layer.mixer {
-        Mixer::Attention(attention) => Some(attention),
-        Mixer::Delta(_) => None,
-    }
+    layer.mixer.attention()
 }
 
 impl<'a> MetadataWriter<'a> {
@@ -66,13 +64,46 @@ impl<'a> MetadataWriter<'a> {
     }
 
     /// One number if all layers have the same, and otherwise a list.
-    fn sizes(&mut self, key: &str, size: impl Fn(&Layer) -> usize) {
+    pub fn sizes(&mut self, key: &str, size: impl Fn(&Layer) -> usize) {
         let sizes: Vec<_> = self.config.layers.iter().map(size).collect();
         if sizes.iter().all(|&size| size == sizes[0]) {
             self.keys.set(key, sizes[0]);
         } else {
             self.keys.set(key, sizes.iter().map(|&size| size as i32).collect::<Vec<_>>());
         }
+    }
+
+    /// For the families in which a layer without heads of keys and values is recurrent.
+    pub fn kv_heads_by_layer(&mut self) {
+        self.sizes("attention.head_count_kv", |layer| attention(layer).map_or(0, |it| it.kv_heads));
+    }
+
+    /// The keys of sigmoid routing, if the model has it.
+    pub fn sigmoid_routing(&mut self) {
+        let Some(experts) = self.config.layers.iter().find_map(|layer| layer.experts.as_ref())
+        else {
+            return;
+        };
+        let Some(Sigmoid { groups, used_groups, scale }) = experts.sigmoid else { return };
+        self.keys.set("expert_gating_func", SIGMOID_GATING);
+        self.keys.set("expert_group_count", groups);
+        self.keys.set("expert_group_used_count", used_groups);
+        self.keys.set("expert_weights_scale", scale);
+        self.keys.set("expert_weights_norm", experts.normalise);
+    }
+
+    /// For the families in which only the first layers may lack experts.
+    pub fn leading_dense_layers(&mut self) -> Result<(), Error> {
+        let layers = &self.config.layers;
+        let dense = layers.iter().take_while(|layer| layer.experts.is_none()).count();
+        if layers[dense..].iter().any(|layer| layer.experts.is_none()) {
+            return Err(Error::NotForGguf {
+                what: "a layer without experts after one with them".into(),
+            });
+        }
+        self.keys.set("leading_dense_block_count", dense);
+        self.keys.set("feed_forward_length", layers[0].mlp_size.max(1));
+        Ok(())
     }
 
     /// A truth value for each layer, from its attention if it has any.

@@ -143,7 +143,7 @@ impl Completion {
                     .collect()
             }
             Event::Token { choice, token, .. } => {
-                self.meter.count_token(false);
+                self.meter.count_token(&token, false);
                 self.open[first + choice].get_or_insert_default().push(token.id());
                 self.token(first + choice, &token).into_iter().collect()
             }

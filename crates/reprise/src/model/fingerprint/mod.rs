@@ -13,7 +13,8 @@ use std::fmt::Display;
 
 use reprise_backend::KvType;
 use reprise_formats::{
-    Attention, Clamp, Config, Delta, Encoder, Experts, Layer, Mixer, RopeFrequencies, VisionConfig,
+    Attention, Clamp, Config, Delta, Encoder, Experts, Indexer, Latent, Layer, Mamba, Mixer,
+    Multipliers, Ngrams, RopeFrequencies, Sigmoid, Streams, Temperature, VisionConfig,
 };
 use serde_json::json;
 use xxhash_rust::xxh3::xxh3_128;
@@ -102,12 +103,24 @@ impl List {
             ref layers,
             logit_cap,
             per_layer_size,
+            scales: Multipliers { embedding, branches, logits },
+            post_norm_eps,
+            streams,
+            ref ngrams,
             encoder,
         } = *config;
         self.add("vocab_size", vocab_size);
         self.add("hidden_size", hidden_size);
         self.add("norm_eps", norm_eps.to_bits());
         self.add_some("logit_cap", logit_cap.map(f32::to_bits));
+        self.add_some("scales.embedding", embedding.map(f32::to_bits));
+        self.add_some("scales.branches", branches.map(f32::to_bits));
+        self.add_some("scales.logits", logits.map(f32::to_bits));
+        self.add_some("post_norm_eps", post_norm_eps.map(f32::to_bits));
+        self.add_some("streams", streams.map(|Streams { count, rank }| json!([count, rank])));
+        if let Some(Ngrams { layer, multipliers, heads, head_dim, taps, end_token }) = ngrams {
+            self.add("ngrams", json!([layer, multipliers, heads, head_dim, taps, end_token]));
+        }
         self.add_unless("per_layer_size", per_layer_size, 0);
         self.add_some(
             "encoder.activation",
@@ -124,6 +137,11 @@ impl List {
         match mixer {
             Mixer::Attention(attention) => self.attention(attention),
             Mixer::Delta(delta) => self.delta(delta),
+            Mixer::Mamba(Mamba { heads, head_dim, groups, state_size, taps }) => {
+                self.add("mamba", json!([heads, head_dim, groups, state_size, taps]));
+            }
+            Mixer::Convolution { taps } => self.add("convolution.taps", taps),
+            Mixer::None => {}
         }
         self.add_unless("mlp_size", *mlp_size, 0);
         if let Some(experts) = experts {
@@ -132,13 +150,35 @@ impl List {
     }
 
     fn attention(&mut self, attention: &Attention) {
-        let Attention { heads, kv_heads, head_dim, scale, window, ref rope, kv_from } = *attention;
+        let Attention {
+            heads,
+            kv_heads,
+            head_dim,
+            scale,
+            window,
+            ref rope,
+            kv_from,
+            cap,
+            temperature,
+            latent,
+            indexer,
+        } = *attention;
         self.add("attention.heads", heads);
         self.add("attention.kv_heads", kv_heads);
         self.add("attention.head_dim", head_dim);
         self.add("attention.scale", scale.to_bits());
         self.add_some("attention.window", window);
         self.add_some("attention.kv_from", kv_from);
+        self.add_some("attention.cap", cap.map(f32::to_bits));
+        if let Some(Temperature { slope, period }) = temperature {
+            self.add("attention.temperature", json!([slope.to_bits(), period]));
+        }
+        if let Some(Latent { query_rank, key_dim, value_dim, is_interleaved }) = latent {
+            self.add("attention.latent", json!([query_rank, key_dim, value_dim, is_interleaved]));
+        }
+        if let Some(Indexer { heads, head_dim, block, blocks }) = indexer {
+            self.add("attention.indexer", json!([heads, head_dim, block, blocks]));
+        }
         if let Some(rope) = rope {
             self.rope(rope.frequencies());
         }
@@ -156,21 +196,27 @@ impl List {
     }
 
     fn delta(&mut self, delta: &Delta) {
-        let Delta { key_heads, value_heads, key_dim, value_dim, taps, is_tiled } = *delta;
+        let Delta { key_heads, value_heads, key_dim, value_dim, taps, is_tiled, has_sigmoid_gate } =
+            *delta;
         self.add("delta.key_heads", key_heads);
         self.add("delta.value_heads", value_heads);
         self.add("delta.key_dim", key_dim);
         self.add("delta.value_dim", value_dim);
         self.add("delta.taps", taps);
         self.add_unless("delta.is_tiled", is_tiled, false);
+        self.add_unless("delta.has_sigmoid_gate", has_sigmoid_gate, false);
     }
 
     fn experts(&mut self, experts: &Experts) {
-        let Experts { count, used, size, normalise, clamp } = *experts;
+        let Experts { count, used, size, normalise, clamp, sigmoid, narrow_size } = *experts;
         self.add("experts.count", count);
         self.add("experts.used", used);
         self.add("experts.size", size);
         self.add_unless("experts.normalise", normalise, true);
+        self.add_some("experts.narrow_size", narrow_size);
+        if let Some(Sigmoid { groups, used_groups, scale }) = sigmoid {
+            self.add("experts.sigmoid", json!([groups, used_groups, scale.to_bits()]));
+        }
         if let Some(Clamp { limit, alpha }) = clamp {
             self.add("experts.clamp.limit", limit.to_bits());
             self.add("experts.clamp.alpha", alpha.to_bits());

@@ -14,6 +14,10 @@ fn plain() -> Config {
         window: None,
         rope: Some(Rope::new(16.0, 4)),
         kv_from: None,
+        cap: None,
+        temperature: None,
+        latent: None,
+        indexer: None,
     };
     let delta = Delta {
         key_heads: 1,
@@ -22,8 +26,17 @@ fn plain() -> Config {
         value_dim: 32,
         taps: 4,
         is_tiled: false,
+        has_sigmoid_gate: false,
     };
-    let experts = Experts { count: 8, used: 2, size: 32, normalise: true, clamp: None };
+    let experts = Experts {
+        count: 8,
+        used: 2,
+        size: 32,
+        normalise: true,
+        clamp: None,
+        sigmoid: None,
+        narrow_size: None,
+    };
     Config {
         vocab_size: 320,
         hidden_size: 64,
@@ -35,6 +48,10 @@ fn plain() -> Config {
         ],
         logit_cap: None,
         per_layer_size: 0,
+        scales: Multipliers::default(),
+        post_norm_eps: None,
+        streams: None,
+        ngrams: None,
         encoder: None,
     }
 }
@@ -108,10 +125,36 @@ fn each_field_that_decides_numbers_changes_it() {
         |it| delta(it).value_dim += 1,
         |it| delta(it).taps += 1,
         |it| delta(it).is_tiled = true,
+        |it| delta(it).has_sigmoid_gate = true,
+        |it| attention(it).indexer = Some(Indexer { heads: 2, head_dim: 4, block: 4, blocks: 8 }),
+        |it| it.streams = Some(Streams { count: 4, rank: 16 }),
+        |it| {
+            let (multipliers, heads) = (vec![3, 5], vec![0..7, 7..18]);
+            it.ngrams =
+                Some(Ngrams { layer: 1, multipliers, heads, head_dim: 8, taps: 4, end_token: 0 })
+        },
         |it| experts(it).count += 1,
         |it| experts(it).used += 1,
         |it| experts(it).size += 1,
         |it| experts(it).normalise = false,
+        |it| experts(it).narrow_size = Some(16),
+        |it| experts(it).sigmoid = Some(Sigmoid { groups: 2, used_groups: 1, scale: 1.0 }),
+        |it| attention(it).cap = Some(50.0),
+        |it| attention(it).temperature = Some(Temperature { slope: 0.1, period: 16 }),
+        |it| {
+            attention(it).latent =
+                Some(Latent { query_rank: None, key_dim: 2, value_dim: 2, is_interleaved: true })
+        },
+        |it| {
+            it.layers[1].mixer =
+                Mixer::Mamba(Mamba { heads: 2, head_dim: 32, groups: 1, state_size: 16, taps: 4 })
+        },
+        |it| it.layers[1].mixer = Mixer::Convolution { taps: 4 },
+        |it| it.layers[1].mixer = Mixer::None,
+        |it| it.scales.embedding = Some(2.0),
+        |it| it.scales.branches = Some(2.0),
+        |it| it.scales.logits = Some(2.0),
+        |it| it.post_norm_eps = Some(2.0),
         |it| experts(it).clamp = Some(Clamp { limit: 7.0, alpha: 1.0 }),
         |it| experts(it).clamp = Some(Clamp { limit: 8.0, alpha: 1.0 }),
         |it| experts(it).clamp = Some(Clamp { limit: 7.0, alpha: 2.0 }),

@@ -1,4 +1,4 @@
-//! One stream's record of how often its drafts are accepted.
+//! One stream's record of how often the drafts that it looks up are accepted.
 
 use arrayvec::ArrayVec;
 
@@ -7,22 +7,22 @@ use super::MAX_DRAFTS;
 /// Matches of this many tokens and more are trusted alike.
 pub const LONGEST_MATCH: usize = 6;
 /// The chance of being accepted from which a draft is worth its row.
-const WORTHWHILE: f32 = 0.4;
+pub const WORTHWHILE: f32 = 0.4;
 /// What is expected before anything is known, for each [`Draft::match_len`].
-const FIRST_RATES: [f32; LONGEST_MATCH + 1] = [0.7, 0.15, 0.3, 0.45, 0.55, 0.6, 0.75];
+const FIRST_RATES: [f32; LONGEST_MATCH] = [0.15, 0.3, 0.45, 0.55, 0.6, 0.75];
 /// A rate moves by this share of the way towards each new result.
 const LEARNING_RATE: f32 = 0.125;
 
 #[derive(Clone, Copy)]
 pub struct Draft {
     pub token: u32,
-    /// The earlier tokens that matched, up to [`LONGEST_MATCH`]. A model's draft has 0.
+    /// The earlier tokens that matched, from 1 to [`LONGEST_MATCH`].
     pub match_len: usize,
 }
 
 pub struct Acceptance {
     /// The recent share of right drafts, for each length of match.
-    rates: [f32; LONGEST_MATCH + 1],
+    rates: [f32; LONGEST_MATCH],
     /// The drafts that the next tokens will show to be right or wrong, last first.
     awaited: ArrayVec<Draft, MAX_DRAFTS>,
 }
@@ -42,7 +42,7 @@ impl Acceptance {
     /// Notes the token that really came.
     pub fn observe(&mut self, token: u32) {
         let Some(draft) = self.awaited.pop() else { return };
-        let rate = &mut self.rates[draft.match_len];
+        let rate = &mut self.rates[draft.match_len - 1];
         *rate += (f32::from(draft.token == token) - *rate) * LEARNING_RATE;
         if draft.token != token {
             self.awaited.clear();
@@ -53,7 +53,7 @@ impl Acceptance {
     pub fn worthwhile(&self, match_lens: impl Iterator<Item = usize>) -> usize {
         let mut chance = 1.0;
         let is_likely = |&match_len: &usize| {
-            chance *= self.rates[match_len];
+            chance *= self.rates[match_len - 1];
             chance >= WORTHWHILE
         };
         match_lens.take_while(is_likely).count()

@@ -1,9 +1,12 @@
 //! Drafts what a smaller model samples with the stream's own random numbers.
 
 use std::collections::HashMap;
+use std::time::Instant;
 
-use super::acceptance::Draft;
-use super::{DraftRequest, Drafter, Drafts, MAX_DRAFTS};
+use reprise_backend::Executor;
+
+use super::pace::Pace;
+use super::{DraftRequest, Drafter, Drafts, MAX_DRAFTS, RanStep};
 use crate::cache::snapshot::Reason;
 use crate::cache::{Partition, Slot, common_prefix};
 use crate::options::Limits;
@@ -11,11 +14,9 @@ use crate::runtime::{Job, Output, Runtime};
 use crate::sampling::Scratch;
 use crate::{Error, Model, Result, Sampler};
 
-/// A draft model that keeps missing is asked again after this many steps.
-const RETRY_STEPS: usize = 24;
-
 pub struct DraftModel {
     runtime: Runtime,
+    pace: Pace,
     /// By the slot of the stream that they follow.
     followers: HashMap<Slot, Follower>,
     /// The target model's vocabulary, and the part of it that both have. One may be padded further.
@@ -30,7 +31,6 @@ struct Follower {
     slot: Slot,
     /// So many of its tokens are known to be the stream's own.
     confirmed: usize,
-    steps_without_drafts: usize,
 }
 
 impl DraftModel {
@@ -41,6 +41,7 @@ impl DraftModel {
         let vocab_size = target.info().vocab_size;
         Ok(Self {
             runtime: Runtime::with(draft, limits.for_draft(target, draft), None)?,
+            pace: Pace::new(target),
             followers: HashMap::new(),
             vocab_size,
             shared_vocab_size: vocab_size.min(draft.info().vocab_size),
@@ -52,7 +53,12 @@ impl DraftModel {
     /// Samples up to `count` tokens, and appends them to the follower in `slot`.
     fn sample(&mut self, slot: Slot, mut sampler: Sampler, count: usize) -> Result<Drafts> {
         let mut drafts = Drafts::new();
-        while drafts.len() < count && self.next_logits(slot)? {
+        while drafts.len() < count {
+            let (start, sequence) = (Instant::now(), &self.runtime.cache[slot]);
+            let is_caught_up = sequence.tokens().len() - sequence.processed() <= MAX_DRAFTS + 1;
+            if !self.next_logits(slot)? {
+                break;
+            }
             let cache = &mut self.runtime.cache;
             self.scratch.load_padded(&self.logits[..self.shared_vocab_size], self.vocab_size);
             let token = sampler.sample_loaded(None, cache[slot].tokens(), &mut self.scratch).ok();
@@ -66,6 +72,9 @@ impl DraftModel {
             }
             cache.append(slot, &[token]);
             drafts.push(token);
+            if is_caught_up {
+                self.pace.note_draft(start.elapsed());
+            }
         }
         Ok(drafts)
     }
@@ -81,38 +90,34 @@ impl DraftModel {
 }
 
 impl Drafter for DraftModel {
-    fn draft(&mut self, request: DraftRequest<'_>) -> Result<Drafts> {
-        let DraftRequest { slot, cache, sampler, acceptance, most } = request;
+    fn draft(&mut self, request: DraftRequest<'_>, _: &mut dyn Executor) -> Result<Drafts> {
+        let DraftRequest { slot, cache, sampler, most, .. } = request;
         let sequence = &cache[slot];
         let (cache, tokens) = (&mut self.runtime.cache, sequence.tokens());
         let follower = self.followers.entry(slot).or_insert_with(|| Follower {
             // The draft model runs without the stream's adapter.
             slot: cache.open(Partition::base(sequence.partition().scope), &[]),
             confirmed: 0,
-            steps_without_drafts: 0,
         });
-        follower.steps_without_drafts += 1;
-        let least = usize::from(follower.steps_without_drafts > RETRY_STEPS);
         let room = self.runtime.limits.context.saturating_sub(tokens.len());
-        let count =
-            acceptance.worthwhile([0; MAX_DRAFTS].into_iter()).max(least).min(most).min(room);
+        let quota = self.pace.quota(most.min(room));
 
         let new = &tokens[follower.confirmed..];
         let is_known = |&token: &u32| (token as usize) < self.shared_vocab_size;
         let mut drafts = Drafts::new();
-        if count > 0 && new.iter().all(is_known) {
+        if quota.made > 0 && new.iter().all(is_known) {
             let accepted = common_prefix(&cache[follower.slot].tokens()[follower.confirmed..], new);
             cache.truncate(follower.slot, follower.confirmed + accepted);
             cache.append(follower.slot, &new[accepted..]);
             follower.confirmed = tokens.len();
             let own_slot = follower.slot;
-            drafts = self.sample(own_slot, sampler.clone(), count)?;
+            drafts = self.sample(own_slot, sampler.clone(), quota.made)?;
         }
-        if !drafts.is_empty() {
-            self.followers.entry(slot).and_modify(|follower| follower.steps_without_drafts = 0);
-        }
-        acceptance.expect(drafts.iter().map(|&token| Draft { token, match_len: 0 }));
-        Ok(drafts)
+        Ok(self.pace.submit(slot, drafts, quota))
+    }
+
+    fn observe(&mut self, step: &RanStep<'_>) {
+        self.pace.observe(step);
     }
 
     fn release(&mut self, slot: Slot) {

@@ -1,6 +1,7 @@
 //! Prompt lookup: drafts what followed the same tokens earlier in the context, or in any cached text of the partition.
 
 use arrayvec::ArrayVec;
+use reprise_backend::Executor;
 
 use super::acceptance::{Draft, LONGEST_MATCH};
 use super::{DraftRequest, Drafter, Drafts, MAX_DRAFTS};
@@ -25,7 +26,7 @@ struct Occurrence {
 }
 
 impl Drafter for PromptLookup {
-    fn draft(&mut self, request: DraftRequest<'_>) -> Result<Drafts> {
+    fn draft(&mut self, request: DraftRequest<'_>, _: &mut dyn Executor) -> Result<Drafts> {
         Ok(look_up(request))
     }
 
@@ -38,7 +39,7 @@ impl Drafter for PromptLookup {
     }
 }
 
-fn look_up(DraftRequest { slot, cache, acceptance, most, .. }: DraftRequest<'_>) -> Drafts {
+pub fn look_up(DraftRequest { slot, cache, acceptance, most, .. }: DraftRequest<'_>) -> Drafts {
     let tokens = cache[slot].tokens();
     let own = best_occurrence(tokens);
     let is_longer = |cached: &Continuation| own.is_none_or(|own| cached.match_len > own.len);

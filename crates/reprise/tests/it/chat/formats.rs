@@ -213,3 +213,45 @@ fn damaged_answers_parse_the_same_at_any_cut() {
         }
     }
 }
+
+#[test]
+fn a_template_that_shows_only_tools_or_only_calls_is_completed() {
+    let chatml = |tools: &str, calls: &str| {
+        [
+            tools,
+            "{% for m in messages %}<|im_start|>{{ m.role }}\n{{ m.content }}",
+            calls,
+            "<|im_end|>\n{% endfor %}{% if add_generation_prompt %}<|im_start|>assistant\n{% endif %}",
+        ]
+        .concat()
+    };
+    let system_prompt = "{% set system_prompt = messages | selectattr('role', 'eq', 'system') | map(attribute='content') | join %}\
+        {{ system_prompt }}{% set messages = messages | rejectattr('role', 'eq', 'system') | list %}";
+    let deepseek_calls = "{% if m.tool_calls %}<｜tool▁calls▁begin｜>{% for c in m.tool_calls %}<｜tool▁call▁begin｜>\
+        {{ c.function['name'] + '<｜tool▁sep｜>' }}{{ c.function.arguments | tojson }}<｜tool▁call▁end｜>{% endfor %}<｜tool▁calls▁end｜>{% endif %}";
+    let calls = [("note", json!({ "done": true, "text": "a \"b\"" })), ("note_time", json!({}))];
+    for (template, written) in [
+        (
+            chatml("List of tools: {{ tools | tojson }}", ""),
+            r#"<|tool_call_start|>[note(done=True, text="a \"b\""), note_time()]<|tool_call_end|>"#,
+        ),
+        (
+            chatml("<|start_of_role|>Call with <|tool_call|>: {{ tools | tojson }}", ""),
+            r#"<|tool_call|>[{"name": "note", "arguments": {"done": true, "text": "a \"b\""}}, {"name": "note_time", "arguments": {}}]"#,
+        ),
+        (
+            chatml(system_prompt, deepseek_calls),
+            "<｜tool▁calls▁begin｜><｜tool▁call▁begin｜>note<｜tool▁sep｜>{\"done\": true, \"text\": \"a \\\"b\\\"\"}<｜tool▁call▁end｜>\
+             <｜tool▁call▁begin｜>note_time<｜tool▁sep｜>{}<｜tool▁call▁end｜><｜tool▁calls▁end｜>",
+        ),
+    ] {
+        let (engine, mut request) = (speaking(&template), with_tools());
+        assert_turn(&engine, &request, written, &calls, "");
+        request.messages.extend([calling("", &calls), result(0, "one"), result(1, "two")]);
+        let prompt = engine.model().render_chat(&request).unwrap();
+        assert!(
+            prompt.contains(written) && !prompt.contains("You can call these tools"),
+            "{prompt}"
+        );
+    }
+}

@@ -21,13 +21,16 @@ const BREAKS: [&str; 3] = ["<|im_end|>", "<|endoftext|>", "<|message_sep|>\n\nfu
 
 /// What their calls begin with. Some templates render a past turn unlike the generation prompt.
 #[rustfmt::skip]
-const OPENERS: [&str; 26] = [
-    "<tool_call>", "<tool_calls", "<|tool_call>", "[TOOL_CALLS]", " to=", "{\"name\"", "<|tools_prefix|>",
+const OPENERS: [&str; 27] = [
+    "<|tool_call|>", "<tool_call>", "<tool_calls", "<|tool_call>", "[TOOL_CALLS]", " to=", "{\"name\"", "<|tools_prefix|>",
     "<seed:tool_call>", "<|START_ACTION|>", "Action:", "<|function_call|>", "<ifm|tool_calls>",
     "<|close|>response", "<|tool_call_start|>", "<minimax:tool_call>", "]<]minimax", "<TOOLCALL>", "<｜DSML｜",
     "<|tool_calls_section_begin|>", "<function", "<｜tool▁calls▁begin｜>", "<|tool_calls|>", "note",
     "<|message_sep|>\n\nfunction call", "<|message_model|>note", "<atem:",
 ];
+
+/// The templates that show only the tools or only the calls, and that reprise completes.
+const AMENDED: [&str; 4] = ["LFM2-8B", "LFM2.5-Instruct", "granite-3.3", "DeepSeek-V3.1"];
 
 /// The markers in a template that look like special tokens.
 fn markers(source: &str) -> BTreeSet<&str> {
@@ -124,7 +127,8 @@ fn the_real_templates_parse_back() {
             std::fs::read_to_string(&path).unwrap(),
         );
         let mut words = source.split(|letter: char| !letter.is_alphabetic() && letter != '_');
-        let has_tools = words.any(|word| word == "tools") && source.contains("tool_calls");
+        let has_tools = words.any(|word| word == "tools") && source.contains("tool_calls")
+            || AMENDED.iter().any(|amended| name.contains(amended));
         if !has_tools || path.extension().unwrap() != "jinja" || !name.contains(&only) {
             continue;
         }

@@ -60,7 +60,7 @@ def recipes(seed: int) -> dict[str, Recipe]:
     granite_hybrid |= {"mamba_n_heads": hidden // pick(16, 16, 32), "mamba_n_groups": 1, "mamba_chunk_size": 64}
     granite_layers = ["mamba", "attention", "mamba"]
     nemotron = base | {"ssm_state_size": state, "n_groups": mamba_groups, "chunk_size": 64}
-    nemotron |= {"mamba_num_heads": pick(4, 3, 16), "mamba_head_dim": pick(16, 32, 80)}
+    nemotron |= {"mamba_num_heads": pick(4, 12, 16), "mamba_head_dim": pick(16, 32, 80)}
     del nemotron["num_hidden_layers"]
     ungrouped = routed | {"n_group": 1, "topk_group": 1, "moe_shared_expert_intermediate_size": 48}
 

@@ -107,7 +107,7 @@ impl WeightStore for Cpu {
 
     fn load_expert(&mut self, tensor: &Tensor) -> Result<Matrix, Error> {
         match self.streamed {
-            Some(_) => self.weights.add_on_disk(tensor, false),
+            Some(_) => Ok(self.weights.add_on_disk(tensor)),
             None => self.load_matrix(tensor),
         }
     }
@@ -117,7 +117,7 @@ impl WeightStore for Cpu {
     }
 
     fn load_table(&mut self, tensor: &Tensor) -> Result<Matrix, Error> {
-        self.weights.add_on_disk(tensor, true)
+        Ok(self.weights.add_on_disk(tensor))
     }
 
     fn complete(&mut self) -> Result<(), Error> {

@@ -38,6 +38,14 @@ impl PanelScales {
         Ok(Some(Self { columns, groups, lanes, factors }))
     }
 
+    /// The most bytes that those of this tensor take.
+    pub fn most_bytes(tensor: &Tensor) -> usize {
+        let groups = tensor.scales().map_or(usize::from(tensor.dtype() == DType::FP8), |it| {
+            tensor.cols().div_ceil(it.columns)
+        });
+        tensor.rows().next_multiple_of(LANES) * groups * size_of::<f32>()
+    }
+
     pub fn groups(&self) -> usize {
         self.groups
     }

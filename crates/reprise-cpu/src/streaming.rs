@@ -11,6 +11,7 @@ use reprise_backend::{Error, ExpertCounts, Experts, Glu, Linear, Matrix};
 use crate::Cpu;
 use crate::memory::{Disjoint, Region};
 use crate::packing::{Piece, pieces};
+use crate::scales::PanelScales;
 use crate::simd::LANES;
 use crate::weights::{PackedWeights, Panels};
 
@@ -33,6 +34,8 @@ struct Cache {
     slot_bytes: usize,
     /// The expert in each slot.
     holders: Vec<Option<usize>>,
+    /// The scales of each slot's matrices.
+    scales: Vec<[Option<PanelScales>; 3]>,
     /// By expert.
     records: Vec<Record>,
     /// Layers that have run.
@@ -69,6 +72,17 @@ fn places<'a>(
     })
 }
 
+fn scales_of(
+    weights: &PackedWeights,
+    expert: &(Glu, Linear),
+) -> Result<[Option<PanelScales>; 3], Error> {
+    let mut all = [None, None, None];
+    for (scales, matrix) in all.iter_mut().zip(matrices(expert)) {
+        *scales = PanelScales::of(&weights.on_disk(matrix).tensor)?;
+    }
+    Ok(all)
+}
+
 impl StreamedExperts {
     pub fn new(budget: usize) -> Self {
         Self { budget, layers: Vec::new(), cache: Mutex::default() }
@@ -83,11 +97,17 @@ impl StreamedExperts {
         let all = || self.layers.iter().flat_map(|(_, experts)| &experts.all);
         let ends = all().flat_map(|expert| places(weights, expert)).map(|(_, bytes)| bytes.end);
         let slot_bytes = ends.max().unwrap_or(1).next_multiple_of(64);
-        let slots = (self.budget / slot_bytes).min(all().count()).max(1);
+        let scale_bytes = |expert| {
+            matrices(expert).map(|it| PanelScales::most_bytes(&weights.on_disk(it).tensor)).sum()
+        };
+        let slots = (self.budget / (slot_bytes + all().map(scale_bytes).max().unwrap_or(0)))
+            .min(all().count())
+            .max(1);
         self.cache = Mutex::new(Cache {
             memory: Some(Region::huge(slots * slot_bytes)?),
             slot_bytes,
             holders: vec![None; slots],
+            scales: (0..slots).map(|_| Default::default()).collect(),
             records: vec![
                 Record::default();
                 all().map(|(_, down)| down.weight.0 + 1).max().unwrap_or(0)
@@ -191,6 +211,7 @@ impl<'a> LayerCache<'a> {
     /// Reads and packs these missing experts on all threads. Any others may be evicted for them.
     pub fn read(&mut self, cpu: &Cpu, experts: &[usize]) -> Result<(), Error> {
         let (slots, weights) = (self.cache.vacate(experts.len()), self.weights);
+        let layer = self.experts;
         let mut work: Vec<(Piece<'_>, usize)> = Vec::new();
         for (&expert, slot) in experts.iter().zip(&slots) {
             for (matrix, bytes) in places(weights, &self.experts.all[expert]) {
@@ -214,11 +235,18 @@ impl<'a> LayerCache<'a> {
                 }
             }
         });
+        let scales: Vec<_> = experts.iter().map(|_| OnceLock::new()).collect();
+        cpu.pool.run(experts.len(), &|items, _| {
+            for item in items {
+                scales[item].get_or_init(|| scales_of(weights, &layer.all[experts[item]]));
+            }
+        });
         // A change to the file is the likelier cause of any failure, and spoils what was read without one.
         let mut all = experts.iter().flat_map(|&expert| matrices(&self.experts.all[expert]));
         all.try_for_each(|matrix| weights.on_disk(matrix).origin.check())?;
         failure.into_inner().map_or(Ok(()), Err)?;
-        for (&expert, slot) in experts.iter().zip(slots) {
+        for ((&expert, slot), scales) in experts.iter().zip(slots).zip(scales) {
+            self.cache.scales[slot] = scales.into_inner().expect("every item has run")?;
             let id = id(self.experts, expert);
             (self.cache.holders[slot], self.cache.records[id].slot) = (Some(id), Some(slot));
             self.cache.counts.misses += 1;
@@ -230,10 +258,13 @@ impl<'a> LayerCache<'a> {
     pub fn panels(&self, expert: usize, matrix: Matrix) -> Panels<'_> {
         let (slot, memory) =
             self.slot(expert).zip(self.cache.memory.as_ref()).expect("the expert has been read");
-        let place = places(self.weights, &self.experts.all[expert]).find(|place| place.0 == matrix);
+        let mut all = places(self.weights, &self.experts.all[expert]).zip(&self.cache.scales[slot]);
+        let ((_, bytes), scales) =
+            all.find(|((other, _), _)| *other == matrix).expect("it is the expert's");
         self.weights.matrix_in(
             matrix,
-            &memory[slot * self.cache.slot_bytes..][place.expect("it is the expert's").1],
+            &memory[slot * self.cache.slot_bytes..][bytes],
+            scales.as_ref(),
         )
     }
 }

@@ -76,10 +76,9 @@ impl PackedWeights {
         Ok(self.push(tensor, placement, digest))
     }
 
-    /// Reads none of its values, so its files' stamp stands for them in the digest. A table's scales stay on disk too.
-    pub fn add_on_disk(&mut self, tensor: &Tensor, is_table: bool) -> Result<Matrix, Error> {
-        let (origin, scales) =
-            (tensor.origin(), if is_table { None } else { PanelScales::of(tensor)? });
+    /// Reads none of its values or scales, so its files' stamp stands for them in the digest.
+    pub fn add_on_disk(&mut self, tensor: &Tensor) -> Matrix {
+        let origin = tensor.origin();
         let digest = xxh3_128(origin.stamp().as_bytes());
         let (dtype, on_disk) =
             (tensor.dtype(), Some(Box::new(OnDisk { tensor: tensor.clone(), origin })));
@@ -87,10 +86,10 @@ impl PackedWeights {
             dtype,
             panel_bytes: LANES * tensor.row_bytes(),
             parts: Parts::new(),
-            scales,
+            scales: None,
             on_disk,
         };
-        Ok(self.push(tensor, placement, digest))
+        self.push(tensor, placement, digest)
     }
 
     fn push(&mut self, tensor: &Tensor, placement: Placement, digest: u128) -> Matrix {
@@ -188,8 +187,13 @@ impl PackedWeights {
     }
 
     /// A matrix on disk, whose panels have been packed into these `bytes`.
-    pub fn matrix_in<'a>(&'a self, matrix: Matrix, bytes: &'a [u8]) -> Panels<'a> {
-        Panels { elsewhere: bytes, ..self.matrix(matrix) }
+    pub fn matrix_in<'a>(
+        &'a self,
+        matrix: Matrix,
+        bytes: &'a [u8],
+        scales: Option<&'a PanelScales>,
+    ) -> Panels<'a> {
+        Panels { elsewhere: bytes, scales, ..self.matrix(matrix) }
     }
 
     pub fn on_disk(&self, matrix: Matrix) -> &OnDisk {

@@ -49,6 +49,10 @@ pub enum Error {
     #[error("{path} has changed since the model was loaded; load the model again")]
     Changed { path: PathBuf },
     #[error(
+        "{path} has changed since the model was loaded, if only in its name, links or permissions; load the model again"
+    )]
+    StampChanged { path: PathBuf },
+    #[error(
         "{path} is not a draft head for the family {family}; give the model's own MTP file or assistant"
     )]
     NotADraftHead { path: PathBuf, family: &'static str },

@@ -120,16 +120,14 @@ impl ModelFile {
 
     /// Fails if it has been written to since it was opened. Moving or replacing it does not count.
     pub fn check_unchanged(&self) -> Result<(), Error> {
-        self.changed_unless(self.source.stamp().modified == self.stamp.modified)
+        let is_same = self.source.stamp().modified == self.stamp.modified;
+        if is_same { Ok(()) } else { Err(Error::Changed { path: self.path.clone() }) }
     }
 
     /// Fails after any change.
     pub fn check_stamp(&self) -> Result<(), Error> {
-        self.changed_unless(self.source.stamp() == self.stamp)
-    }
-
-    fn changed_unless(&self, is_same: bool) -> Result<(), Error> {
-        if is_same { Ok(()) } else { Err(Error::Changed { path: self.path.clone() }) }
+        let is_same = self.source.stamp() == self.stamp;
+        if is_same { Ok(()) } else { Err(Error::StampChanged { path: self.path.clone() }) }
     }
 
     /// Has the system start to read these bytes into its cache, where it can be asked to.

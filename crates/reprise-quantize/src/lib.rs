@@ -42,6 +42,9 @@ pub fn quantize(
         return Err(Error::AlreadyQuantized { path: source.into(), dtype });
     }
     let model = Export::open(source)?;
+    if let Some(problem) = model.draft_head_problem() {
+        tracing::warn!("the draft head is left out: {problem}");
+    }
     let types = mixture::types(&model, scheme);
     let header = model.header(&types, scheme.file_type());
     write_file(header, model.tensors(), &types, out, threads, progress)

@@ -243,7 +243,7 @@ impl<'a> Sizing<'a> {
         let own = footprint(self.model, limits).saturating_add(pictures);
         let draft = match &self.options.speculation {
             Speculation::Draft(draft) => footprint(draft, limits.for_draft(self.model, draft)),
-            Speculation::Context => HeadDrafter::footprint(self.model, limits),
+            Speculation::Context => HeadDrafter::footprint(self.model.network(), limits.context),
             Speculation::Off => 0,
         };
         match own.saturating_add(draft) {

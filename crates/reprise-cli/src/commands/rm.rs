@@ -4,8 +4,8 @@ use std::path::Path;
 
 use anyhow::{Result, anyhow, ensure};
 use indicatif::HumanBytes;
-use reprise_formats::{draft_head_candidates, is_model, mmproj_candidates};
-use reprise_hub::{Hub, OllamaStore, Store};
+use reprise_formats::{DraftHead, draft_head_candidates, is_model, mmproj_candidates};
+use reprise_hub::{Hub, OllamaStore, Query, Store};
 
 use super::list;
 use crate::output;
@@ -25,6 +25,12 @@ impl Rm {
     pub fn execute(self) -> Result<()> {
         super::for_each(&self.models, |model| {
             let freed = HumanBytes(remove(model)?);
+            let assistant = format!("{model}{}", DraftHead::ASSISTANT_SUFFIX);
+            if Hub::from_env().at_hand(Query::new(&assistant)).is_some() {
+                output::note(format!(
+                    "its assistant is kept; `reprise rm {assistant}` removes that"
+                ));
+            }
             Ok(output::print(&format!("removed {model}, which freed {freed}\n"))?)
         })
     }

@@ -180,6 +180,10 @@ impl Runtime {
         flags.into_iter().filter_map(|(name, was_set)| was_set.then_some(name)).collect()
     }
 
+    pub fn cache_size(&self) -> Option<u64> {
+        self.limits.cache_size
+    }
+
     pub fn clear_context_above(&mut self, most: usize) -> Option<usize> {
         self.limits.context.take_if(|context| *context > most)
     }

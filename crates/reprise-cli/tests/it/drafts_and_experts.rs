@@ -56,6 +56,7 @@ fn a_head_comes_and_goes_with_its_model() {
     online.run(RUN).ok();
     assert!(head().is_some());
     online.run(&format!("{RUN} --draft-head owner/repo:mtp-m-F16.gguf")).ok();
+    online.run(&format!("{RUN} --draft-head owner/repo")).ok();
 }
 
 #[test]

@@ -7,7 +7,7 @@ mod names;
 use std::collections::BTreeMap;
 
 pub use self::names::draft_head_candidates;
-use crate::{Config, Family, Tensor, Weights};
+use crate::{Config, Error, Family, Tensor, Weights};
 
 /// A head for multi-token prediction (MTP), or Gemma 4's assistant.
 ///
@@ -27,6 +27,16 @@ pub struct DraftHead {
 }
 
 impl DraftHead {
+    /// Reads all its values, and fails if one is not a finite number.
+    pub(crate) fn check_values(&self) -> Result<(), Error> {
+        self.tensors.values().try_for_each(|tensor| {
+            match tensor.to_f32()?.iter().all(|it| it.is_finite()) {
+                true => Ok(()),
+                false => Err(tensor.invalid("it holds NaN or infinity".into())),
+            }
+        })
+    }
+
     /// Its sizes and tensors.
     pub fn weights(&self) -> Weights<'_> {
         Weights { graph: self.family.graph, config: &self.config, tensors: &self.tensors }

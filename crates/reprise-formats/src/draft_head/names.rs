@@ -8,22 +8,21 @@ pub fn draft_head_candidates(model: &str, files: &[&str]) -> Vec<String> {
     let is_head = |file: &&&str| {
         **file != model
             && file.to_lowercase().ends_with(".gguf")
-            && is_marked(file)
-            && series(file) == series(model)
+            && words(file).any(|word| MARKS.contains(&&*word) && !words(model).any(|own| own == word))
+            // A variant of a model, such as one that was trained for its quantisation, may share its head.
+            && !series(file).is_empty()
+            && series(model).starts_with(&series(file))
     };
     let mut heads = Vec::from_iter(files.iter().filter(is_head).map(|file| file.to_string()));
     heads.sort_by_key(|file| {
-        (!words(file).any(|word| word.starts_with('q') && is_type(&word)), file.clone())
+        let is_quantised = words(file).any(|word| word.starts_with('q') && is_type(&word));
+        (series(file) != series(model), !is_quantised, file.clone())
     });
     heads
 }
 
 fn words(text: &str) -> impl Iterator<Item = String> {
     text.split(|c: char| !c.is_alphanumeric()).map(str::to_lowercase)
-}
-
-fn is_marked(file: &str) -> bool {
-    words(file).any(|word| MARKS.contains(&&*word))
 }
 
 fn is_type(word: &str) -> bool {
@@ -62,5 +61,10 @@ mod tests {
         );
         assert_eq!(draft_head_candidates("gemma-4-E2B-it-Q4_0.gguf", &files), [files[5], files[4]]);
         assert!(draft_head_candidates("gemma-4-E4B-it-Q4_0.gguf", &files).is_empty());
+        assert_eq!(draft_head_candidates("gemma-4-E2B-it-qat-Q4_0.gguf", &files).len(), 2);
+        assert!(
+            draft_head_candidates("Code-Assistant-Q4_0.gguf", &["Code-Assistant-Q8_0.gguf"])
+                .is_empty()
+        );
     }
 }

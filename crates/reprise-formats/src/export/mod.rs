@@ -38,6 +38,7 @@ pub struct Export {
     architecture: String,
     keys: Keys,
     tensors: Vec<ExportTensor>,
+    left_out: Option<String>,
 }
 
 impl Export {
@@ -56,7 +57,7 @@ impl Export {
         let first = split::first_part(path, ON_DISK)?;
         let architecture = first.metadata.require::<&str>("general.architecture")?.into();
         let (keys, tensors) = copied(&first)?;
-        Ok(Self { config, architecture, keys, tensors })
+        Ok(Self { config, architecture, keys, tensors, left_out: None })
     }
 
     fn of_folder(folder: &Path, mut checkpoint: Checkpoint) -> Result<Export, Error> {
@@ -69,9 +70,12 @@ impl Export {
             layouts.extend(checkpoint.tensors.remove(ours).map(|it| (name.into(), Layout::of(it))));
         }
 
-        // A head that cannot be read is left out, as it is when the folder is loaded.
-        let (head, head_layouts) =
-            mtp::of_folder(&shards, family, &settings, &config).and_then(Result::ok).unzip();
+        // The model runs without its head, so one that is damaged is left out.
+        let head = mtp::of_folder(&shards, family, &settings, &config).map(|head| {
+            head.and_then(|(head, layouts)| head.check_values().map(|()| (head, layouts)))
+        });
+        let left_out = head.as_ref().and_then(|head| Some(head.as_ref().err()?.to_string()));
+        let (head, head_layouts) = head.and_then(Result::ok).unzip();
         layouts.extend(head_layouts.into_iter().flatten());
 
         let mut keys = Keys::default();
@@ -95,7 +99,12 @@ impl Export {
 
         let tensors = layouts.into_iter().map(|(name, layout)| ExportTensor::new(name, layout));
         let tensors = tensors.collect::<Result<_, _>>()?;
-        Ok(Self { config, architecture: family.exported_as.into(), keys, tensors })
+        Ok(Self { config, architecture: family.exported_as.into(), keys, tensors, left_out })
+    }
+
+    /// Why the folder's draft head is left out, if it is.
+    pub fn draft_head_problem(&self) -> Option<&str> {
+        self.left_out.as_deref()
     }
 
     /// The network's sizes.

@@ -1,4 +1,4 @@
-//! DeepSeek-V3 and R1, Kimi K2 and GLM-4.7-Flash: GLM-4.5's experts, after latent attention.
+//! DeepSeek-V3 and R1, and GLM-4.7-Flash: GLM-4.5's experts, after latent attention.
 
 use serde_json::json;
 
@@ -17,9 +17,13 @@ use crate::{Attention, Config, Error, Latent, Layer, Rope};
 /// A tenth of transformers' `mscale_all_dim`.
 const YARN_WEIGHT: &str = "rope.scaling.yarn_log_multiplier";
 
+/// GGUF has one architecture for both generations, so their vocabularies tell them apart.
+const V2_VOCAB_SIZE: usize = 102_400;
+const V3_VOCAB_SIZE: usize = 129_280;
+
 pub(super) const DEEPSEEK_V3: Family = Family {
     name: "deepseek_v3",
-    model_types: &["deepseek_v3", "kimi_k2"],
+    model_types: &["deepseek_v3"],
     gguf_architectures: &["deepseek2"],
     exported_as: "deepseek2",
     defaults: r#"{"vocab_size": 129280, "hidden_size": 7168, "intermediate_size": 18432, "num_hidden_layers": 61,
@@ -28,6 +32,12 @@ pub(super) const DEEPSEEK_V3: Family = Family {
         "n_routed_experts": 256, "num_experts_per_tok": 8, "moe_intermediate_size": 2048, "n_shared_experts": 1,
         "first_k_dense_replace": 3, "norm_topk_prob": true, "routed_scaling_factor": 2.5, "n_group": 8, "topk_group": 4}"#,
     from_json,
+    // The converter left out the groups until late in 2025.
+    correct_gguf: |m| {
+        if m.keys.values.get("vocab_size").is_some_and(|size| size == V3_VOCAB_SIZE) {
+            m.keys.fill(r#"{"expert_group_count": 8, "expert_group_used_count": 4}"#);
+        }
+    },
     from_gguf,
     to_gguf,
     layer_tensors,
@@ -74,6 +84,9 @@ fn from_json(s: &Settings) -> Result<Config, Error> {
 
 fn from_gguf(m: &Metadata) -> Result<Config, Error> {
     let keys = &m.keys;
+    if keys.get("vocab_size")? == Some(V2_VOCAB_SIZE) {
+        return Err(Error::unsupported(&keys.path, "the softmax routing of DeepSeek-V2"));
+    }
     if keys.value("attention.key_length_mla").is_none() {
         return Err(Error::unsupported(
             &keys.path,
@@ -170,8 +183,12 @@ fn head_matrices(
     let (keys, values) = if map.is_gguf() {
         (map.take("attn_k_b.weight")?.unstack(heads)?, map.take("attn_v_b.weight")?.unstack(heads)?)
     } else {
-        let parts =
-            map.take("self_attn.kv_b_proj.weight")?.split(&[key_dim, value_dim].repeat(heads))?;
+        let both = map.take("self_attn.kv_b_proj.weight")?;
+        if both.scales().is_some() {
+            let problem = "latent attention cannot use it in FP8; use a GGUF file of this model, or its weights in bf16";
+            return Err(both.invalid(problem.into()));
+        }
+        let parts = both.split(&[key_dim, value_dim].repeat(heads))?;
         let keys = parts.iter().step_by(2).map(|it| it.transposed()).collect::<Result<_, _>>()?;
         (keys, parts.into_iter().skip(1).step_by(2).collect())
     };

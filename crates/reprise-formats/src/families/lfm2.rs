@@ -157,7 +157,8 @@ pub(super) fn layer_tensors(
         );
     };
     map.weight("router", "feed_forward.gate", "ffn_gate_inp")?;
-    if map.has(map.by_format("feed_forward.expert_bias", "exp_probs_b.bias")) {
+    let is_biased = map.setting("use_expert_bias")? != Some(false);
+    if is_biased && map.has(map.by_format("feed_forward.expert_bias", "exp_probs_b.bias")) {
         map.parameter("router_bias", "feed_forward.expert_bias", "exp_probs_b.bias")?;
     }
     blocks::experts(map, experts, "feed_forward.experts")

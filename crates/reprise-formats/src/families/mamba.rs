@@ -71,7 +71,9 @@ pub(super) fn tensors(
     map.linear("mamba.out", &format!("{module}.out_proj"), "ssm_out", bias)?;
     let convolution = map.take(&name(map, "conv1d.weight", "ssm_conv1d.weight"))?;
     map.put_weight("mamba.taps", "ssm_conv1d.weight", convolution.reshaped(&[channels, taps])?);
-    if map.has(&name(map, "conv1d.bias", "ssm_conv1d.bias")) {
+    let is_biased =
+        map.setting("use_conv_bias")?.or(map.setting("mamba_conv_bias")?) != Some(false);
+    if is_biased && map.has(&name(map, "conv1d.bias", "ssm_conv1d.bias")) {
         map.parameter("mamba.bias", &format!("{module}.conv1d.bias"), "ssm_conv1d.bias")?;
     }
     map.parameter("mamba.step", &format!("{module}.dt_bias"), "ssm_dt.bias")?;

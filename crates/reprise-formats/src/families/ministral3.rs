@@ -24,6 +24,16 @@ pub(super) const MINISTRAL3: Family = Family {
         "rope_parameters": {"type": "yarn", "rope_theta": 1e6, "factor": 16, "original_max_position_embeddings": 16384,
             "mscale": 1, "mscale_all_dim": 1, "llama_4_scaling_beta": 0.1}}"#,
     from_json,
+    // These are the names in Ollama's first files.
+    correct_gguf: |m| {
+        for (theirs, usual) in
+            [("rope.scaling_beta", SLOPE), ("rope.scaling.mscale_all_dim", YARN_WEIGHT)]
+        {
+            if let Some(value) = m.keys.values.remove(theirs) {
+                m.keys.values.entry(usual).or_insert(value);
+            }
+        }
+    },
     from_gguf,
     to_gguf,
     ..MISTRAL

@@ -4,9 +4,10 @@ use std::fs;
 use std::path::{Path, PathBuf};
 
 use super::folder::LanguageModel;
+use super::location::Location;
 use crate::draft_head::{assistant, mtp};
 use crate::families::gemma4::GEMMA4;
-use crate::file::Remote;
+use crate::file::{ON_DISK, Remote};
 use crate::gguf::read::metadata::Metadata;
 use crate::gguf::read::split;
 use crate::gguf::read::tensors::take;
@@ -24,6 +25,9 @@ impl DraftHead {
 
     /// The folders or GGUF files beside the model at `path` that are named as its head, best first.
     pub fn files_beside(path: &Path) -> Vec<PathBuf> {
+        let Ok(Location::Folder(path) | Location::Gguf(path)) = Location::of(path, ON_DISK) else {
+            return Vec::new();
+        };
         let Ok(path) = std::path::absolute(path) else { return Vec::new() };
         let (Some(folder), Some(name)) =
             (path.parent(), path.file_name().and_then(|it| it.to_str()))
@@ -54,7 +58,8 @@ impl DraftHead {
         let mut header = split::first_part(path, remote)?;
         let architecture = header.metadata.require::<&str>("general.architecture")?.to_owned();
         let mut stored = split::tensors_of_all_parts(&header, remote)?;
-        if model.family.gguf_architectures.contains(&&*architecture) {
+        let has_block = stored.keys().any(|name| name.contains(".nextn."));
+        if has_block && model.family.gguf_architectures.contains(&&*architecture) {
             return mtp::of_gguf(stored, path, model.family, &model.config);
         }
         if architecture != GGUF_ASSISTANT || !model.may_have_assistant() {

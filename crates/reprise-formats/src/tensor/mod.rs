@@ -276,7 +276,7 @@ impl Tensor {
         Ok(self)
     }
 
-    fn invalid(&self, problem: String) -> Error {
+    pub(crate) fn invalid(&self, problem: String) -> Error {
         Error::InvalidTensor { name: self.name.clone(), problem }
     }
 }

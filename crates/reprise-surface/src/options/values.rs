@@ -212,7 +212,7 @@ pub struct PathOrFalse(pub Option<PathBuf>);
 
 impl OptionValue for PathOrFalse {
     const JSON_TYPE: &str = "string | boolean";
-    const EXPECTED: &str = "a path, or false to read only text";
+    const EXPECTED: &str = "a path, or false to leave it out";
 
     fn from_json(json: Untyped<'_>) -> Option<Self> {
         match json.to() {

@@ -1,16 +1,11 @@
 //! Some models were trained to call tools in a form that their templates show only in part. For chats with tools, such a
 //! template gets a prologue that rewrites the messages, as its authors expect a client to.
 
-/// Writes the calls of each `message` into its content, as the macro `written` spells them.
-const CALLS_INTO_CONTENT: &str = r#"
-    {%- set amended = namespace(messages=[]) -%}
-    {%- for message in messages -%}
-        {%- if message.tool_calls and message.content is string -%}
-            {%- set message = dict(message, content=message.content + written(message.tool_calls)) -%}
-        {%- endif -%}
-        {%- set amended.messages = amended.messages + [message] -%}
-    {%- endfor -%}
-    {%- set messages = amended.messages -%}"#;
+use minijinja::{Error, State, Value, context};
+
+/// The name of [`with_calls_written`].
+pub(super) const FILTER: &str = "_with_calls_written";
+const CALLS_INTO_CONTENT: &str = "{%- set messages = messages | _with_calls_written(written) -%}";
 
 /// LFM2 and the first LFM2.5 write a list of Python's calls.
 const LFM2_CALLS: &str = r#"
@@ -61,4 +56,19 @@ pub(super) fn for_tools(source: &str) -> Option<String> {
     };
     // It takes no line of its own, so that errors give the template's line numbers.
     Some(parts.iter().flat_map(|part| part.lines()).map(str::trim).chain([source]).collect())
+}
+
+/// Adds each message's calls to its content, as the macro `written` spells them. In Jinja that would take quadratic time.
+pub(super) fn with_calls_written(
+    state: &mut State,
+    messages: Vec<Value>,
+    written: Value,
+) -> Result<Vec<Value>, Error> {
+    let amend = |message: Value| {
+        let (calls, content) = (message.get_attr("tool_calls")?, message.get_attr("content")?);
+        let Some(text) = content.as_str().filter(|_| calls.is_true()) else { return Ok(message) };
+        let content = format!("{text}{}", written.call(state, &[calls])?);
+        Ok(context! { content, ..message })
+    };
+    messages.into_iter().map(amend).collect()
 }

@@ -6,6 +6,7 @@ use minijinja::syntax::SyntaxConfig;
 use minijinja::value::{Kwargs, Rest, Tuple, ValueKind, ValueOrKwargs, from_args};
 use minijinja::{AutoEscape, Environment, Error, ErrorKind, State, Value};
 
+use super::amendments;
 use super::context::MAX_DEPTH;
 use super::json::{python_float, tojson};
 use crate::MAX_TEXT_BYTES;
@@ -33,6 +34,7 @@ pub(super) fn new() -> Environment<'static> {
     });
     environment.add_filter("tojson", tojson);
     environment.add_filter("indent", indent);
+    environment.add_filter(amendments::FILTER, amendments::with_calls_written);
     environment.add_filter(SNAPSHOT, |state: &State, value: &Value| snapshot(state, value, 0));
     environment.add_test("sequence", |value: &Value| {
         use ValueKind::{Map, Seq, String, Undefined};

@@ -25,6 +25,10 @@ const FULLEST_SHARE: f64 = 0.95;
 /// The share that the weights then get, with the cache of experts. The rest is for K and V, and for reading ahead.
 const STREAMING_SHARE: f64 = 0.8;
 
+/// About what a step takes, and what each token of the vocabulary adds in the tokenizer, the logits and the samplers.
+const STEP_BYTES: u64 = 64 << 20;
+const TOKEN_BYTES: u64 = 600;
+
 /// How much of a model's weights is in memory.
 #[derive(Clone, Copy, Default)]
 pub struct Residency {
@@ -32,8 +36,10 @@ pub struct Residency {
     pub bytes: u64,
     /// The size of that cache, if the experts stay on disk.
     pub expert_cache: Option<u64>,
-    /// The bytes that are left for a draft head.
+    /// The bytes that further weights may take.
     pub spare: u64,
+    /// About the memory that is left for K and V, after the weights, the tokenizer and a step.
+    pub for_contexts: u64,
 }
 
 impl Residency {
@@ -57,11 +63,15 @@ impl Residency {
         };
         let whole = WeightSize::of(checkpoint, false).stored as u64;
         let streaming = Self::streaming(checkpoint, 0);
+        let working = STEP_BYTES + TOKEN_BYTES * checkpoint.config.vocab_size as u64;
         if whole <= allowed(FULLEST_SHARE) || whole == streaming.bytes || !can_stream {
             return Ok(Self {
                 bytes: whole,
                 expert_cache: None,
                 spare: allowed(FULLEST_SHARE).saturating_sub(whole),
+                for_contexts: memory
+                    .unwrap_or(u64::MAX)
+                    .saturating_sub(whole + beside as u64 + working),
             });
         }
         let others = streaming.bytes - streaming.expert_cache.unwrap_or(0);
@@ -73,7 +83,7 @@ impl Residency {
         let one_expert = first_expert(checkpoint).map(Tensor::byte_len).sum::<usize>() as u64;
         let (others, cache) =
             (WeightSize::of(checkpoint, true).stored as u64 - one_expert, cache.max(one_expert));
-        Self { bytes: others + cache, expert_cache: Some(cache), spare: 0 }
+        Self { bytes: others + cache, expert_cache: Some(cache), ..Self::default() }
     }
 }
 

@@ -25,7 +25,7 @@ use reprise_models::{Body, Pooler};
 
 use self::adapters::Sources;
 use self::cancel::{Cancel, Cancellable};
-use self::draft_head::HeadChoice;
+use self::draft_head::{HeadChoice, Search};
 use self::files::Files;
 pub(crate) use self::files::Purpose;
 use self::fit::{Residency, WeightSize};
@@ -261,17 +261,18 @@ impl<'a> Loader<'a> {
         let adapters = self.adapters.fit(&checkpoint, &mut self.files)?;
         let residency = self.residency(&checkpoint, adapters.stored_bytes(), purpose)?;
         residency.expert_cache.inspect(|&bytes| backend.stream_experts(bytes as usize));
-        let draft_head = match self.files.open_draft_head(
+        let draft_head = match self.files.draft_head.search(
             &path,
             &checkpoint,
             residency,
             backend.runs_extras(),
         )? {
-            Some(Err(problem)) if purpose == Purpose::Load => {
+            Search::Fits(head) => Some(head),
+            Search::PassedOver(problem) if purpose == Purpose::Load => {
                 tracing::warn!("{} runs without its draft head: {problem}", self.files.name);
                 None
             }
-            found => found.and_then(Result::ok),
+            Search::PassedOver(_) | Search::Nothing => None,
         };
         // The tokenizer goes first, so that the weights take the place of its temporary memory.
         let tokenizer =

@@ -129,10 +129,10 @@ fn a_head_that_does_not_fit_is_skipped_unless_it_was_named() {
     }
 
     let bytes = without_head("heads/gemma4").info().resident_bytes;
-    let cramped = || Model::loader(fixture("heads/gemma4")).memory_budget(bytes * 11 / 10);
+    let cramped = || Model::loader(fixture("heads/gemma4")).memory_budget(bytes * 2);
     assert!(cramped().load().unwrap().info().draft_head.is_none());
     assert_refused(
-        cramped().draft_head(fixture("heads/gemma4-assistant")).load(),
+        cramped().memory_budget(bytes).draft_head(fixture("heads/gemma4-assistant")).load(),
         &["the draft head takes", "allow more memory"],
     );
 }
@@ -145,4 +145,32 @@ fn a_gpu_runs_without_the_head() {
         loader.draft_head(fixture("heads/gemma4-assistant")).load(),
         &["draft_head", "device cpu"],
     );
+}
+
+#[test]
+fn a_folder_with_one_gguf_model_has_the_head_beside_that() {
+    let folder = tempfile::tempdir().unwrap();
+    for (name, source) in
+        [("g-Q8_0.gguf", "model.gguf"), ("mtp-g-F16.gguf", "model-assistant.gguf")]
+    {
+        fs::copy(fixture("heads/gemma4").join(source), folder.path().join(name)).unwrap();
+    }
+    assert!(try_load(folder.path()).unwrap().info().draft_head.is_some());
+}
+
+#[test]
+fn a_head_is_quantised_with_its_model_unless_it_is_damaged() {
+    let folder = Folder::copy_of("heads/qwen3_5");
+    let has_head = || {
+        Model::loader(format!("{}:Q8_0", folder.path("").display()))
+            .save(folder.path("q.gguf"))
+            .unwrap();
+        try_load(folder.path("q.gguf")).unwrap().info().draft_head.is_some()
+    };
+    assert!(has_head());
+    // The head's tensors come last, and this is a NaN in bf16.
+    folder.edit_bytes("model.safetensors", |bytes| {
+        bytes.iter_mut().rev().take(2).for_each(|byte| *byte = 0xff)
+    });
+    assert!(!has_head());
 }

@@ -75,6 +75,29 @@ fn in_ollamas_dialect(file: &str) -> Model {
                 "gemma3.rope.scaling.type": null, "gemma3.rope.scaling.factor": null}),
             &[],
         ),
+        "glm4_moe_lite" => (
+            json!({"general.architecture": "glm4moelite", "glm4moelite.attention.key_length": 40,
+                "glm4moelite.attention.value_length": 16, "glm4moelite.attention.key_length_mla": 40,
+                "glm4moelite.attention.value_length_mla": 32}),
+            &[],
+        ),
+        "lfm2" => (
+            json!({"lfm2.feed_forward_length": 80}),
+            &[("token_embd_norm.weight", "output_norm.weight")],
+        ),
+        "ministral3" => (
+            json!({"mistral3.attention.temperature_scale": null, "mistral3.rope.scaling.yarn_log_multiplier": null,
+                "mistral3.rope.scaling_beta": 0.3, "mistral3.rope.scaling.mscale": 1.0, "mistral3.rope.scaling.mscale_all_dim": 1.0}),
+            &[],
+        ),
+        "nemotron_h_moe" => (
+            json!({"nemotron_h_moe.moe_latent_size": null}),
+            &[
+                ("ffn_latent_down.weight", "ffn_latent_in.weight"),
+                ("ffn_latent_up.weight", "ffn_latent_out.weight"),
+            ],
+        ),
+        "qwen3_next" => (json!({}), &[("ssm_dt.bias", "ssm_dt")]),
         "gemma4_moe" => (
             json!({"gemma4.expert_feed_forward_length": null}),
             &[("ffn_down_exps.scale", "ffn_gate_inp.per_expert_scale")],

@@ -4,6 +4,7 @@ use std::fs::{self, File};
 use std::path::Path;
 
 use reprise::{Context, Model};
+use serde_json::{Value, json};
 
 use crate::support::*;
 
@@ -126,4 +127,51 @@ fn experts_stream_only_if_the_model_exceeds_the_budget() {
         cramped.info().expert_cache_bytes.is_some()
             && cramped.info().resident_bytes <= whole * 4 / 5
     );
+}
+
+/// Makes up FP8 values for the experts of a bf16 file, with a scale for each block of 16 by 32.
+fn with_fp8_experts(file: &[u8]) -> Vec<u8> {
+    let end = 8 + u64::from_le_bytes(file[..8].try_into().unwrap()) as usize;
+    let (mut header, mut data) = (serde_json::Map::new(), Vec::new());
+    let mut add = |name: String, dtype: &Value, shape: &Value, bytes: Vec<u8>| {
+        header.insert(name, json!({ "dtype": dtype, "shape": shape, "data_offsets": [data.len(), data.len() + bytes.len()] }));
+        data.extend(bytes);
+    };
+    let entries: serde_json::Map<String, Value> = serde_json::from_slice(&file[8..end]).unwrap();
+    for (name, entry) in entries.into_iter().filter(|(name, _)| name != "__metadata__") {
+        let pair = |key: &str| [0, 1].map(|index| entry[key][index].as_u64().unwrap() as usize);
+        let bytes = &file[end..][pair("data_offsets")[0]..pair("data_offsets")[1]];
+        if !name.contains(".experts.") {
+            add(name, &entry["dtype"], &entry["shape"], bytes.into());
+            continue;
+        }
+        let blocks = [pair("shape")[0] / 16, pair("shape")[1] / 32];
+        let scales = bytes[..blocks[0] * blocks[1]]
+            .iter()
+            .flat_map(|&byte| (0.05 + f32::from(byte) / 1000.0).to_le_bytes());
+        add(format!("{name}_scale_inv"), &json!("F32"), &json!(blocks), scales.collect());
+        add(
+            name,
+            &json!("F8_E4M3"),
+            &entry["shape"],
+            bytes.iter().step_by(2).map(|byte| byte & 0xbf).collect(),
+        );
+    }
+    let header = serde_json::to_vec(&header).unwrap();
+    [&(header.len() as u64).to_le_bytes()[..], &header, &data].concat()
+}
+
+#[test]
+fn an_experts_scales_are_read_with_it() {
+    let folder = Folder::copy_of("mixtral");
+    folder.edit_bytes("model.safetensors", |file| *file = with_fp8_experts(file));
+    folder.set(
+        "config.json",
+        json!({ "quantization_config": { "quant_method": "fp8", "weight_block_size": [16, 32] } }),
+    );
+    let [resident, found] = [folder.load().unwrap(), streamed(folder.path(""), 2)].map(|model| {
+        assert!(model.info().tensor_bytes.contains_key(reprise_formats::DType::FP8.name()));
+        logits(&mut fresh(&model, &tokens(0, 70)))
+    });
+    assert!(found == resident);
 }

@@ -105,6 +105,7 @@ impl Serve {
         let budget = self.memory.or_else(|| (!is_one).then(usual_budget));
         let resources = Resources {
             budget,
+            memory_at_start: reprise::memory_at_hand(),
             disk_cache: self.disk_cache.place()?,
             needs_disk_cache: is_one && self.disk_cache.is_given(),
             is_shared: !is_one,

@@ -47,6 +47,8 @@ fn keep_alive(text: &str) -> Result<Duration, &'static str> {
 #[derive(Clone)]
 pub struct Resources {
     pub budget: Option<u64>,
+    /// A budget may be larger.
+    pub memory_at_start: u64,
     pub disk_cache: Option<(PathBuf, u64)>,
     /// Whether it is a mistake if a model has no use for the disk cache.
     pub needs_disk_cache: bool,
@@ -88,8 +90,11 @@ impl Configured {
         finish: impl Fn(Loader<'static>) -> reprise::Result<Model>,
     ) -> Result<(Model, ContextOptions)> {
         let Settings { hardware, runtime, lora, .. } = &*self.settings;
-        let within_budget =
-            |loader| finish(self.resources.budget.into_iter().fold(loader, Loader::memory_budget));
+        let Resources { budget, memory_at_start, .. } = self.resources;
+        let budget = budget.map(|bytes| {
+            bytes.min(memory_at_start).saturating_sub(runtime.cache_size().unwrap_or(0))
+        });
+        let within_budget = |loader| finish(budget.into_iter().fold(loader, Loader::memory_budget));
         Ok(runtime.open(hardware, &self.model, lora, within_budget)?)
     }
 

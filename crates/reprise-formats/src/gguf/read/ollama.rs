@@ -12,6 +12,7 @@ use crate::gguf::spec::text::CHARSMAP;
 use crate::settings::Settings;
 
 const ARCHITECTURE: &str = "general.architecture";
+const PRE: &str = "tokenizer.ggml.pre";
 const GEMMA_EMBEDDING: &str = "gemma-embedding";
 
 /// Ollama's name for a key, and llama.cpp's.
@@ -25,8 +26,11 @@ pub(super) const SPELLINGS: [(&str, &str); 6] = [
 ];
 
 /// The same for the ends of tensors' names, each in the architectures that begin so.
-const TENSOR_ENDINGS: [(&str, &str, &str); 6] = [
+const TENSOR_ENDINGS: [(&str, &str, &str); 9] = [
     ("qwen35", ".ssm_dt", ".ssm_dt.bias"),
+    ("qwen3next", ".ssm_dt", ".ssm_dt.bias"),
+    ("nemotron_h", ".ffn_latent_in.weight", ".ffn_latent_down.weight"),
+    ("nemotron_h", ".ffn_latent_out.weight", ".ffn_latent_up.weight"),
     ("gemma4", ".ffn_gate_inp.per_expert_scale", ".ffn_down_exps.scale"),
     ("gpt-oss", ".attn_out.weight", ".attn_output.weight"),
     ("gpt-oss", ".attn_out.bias", ".attn_output.bias"),
@@ -58,6 +62,8 @@ pub(super) fn translate_header(header: &mut Header) {
             rename_architecture(header, "gptoss", "gpt-oss");
             fill_original_context(&mut header.metadata);
         }
+        "glm4moelite" => translate_glm(header),
+        "lfm2" | "lfm2moe" => translate_lfm2(header),
         "gemma3" if is_embedder => {
             // Ollama's engine set these itself, whatever the file said.
             for key in ["gemma3.attention.causal", "gemma3.attention.sliding_window_pattern"] {
@@ -80,6 +86,34 @@ pub(super) fn translate_header(header: &mut Header) {
     }
     // A Phi-3 without LongRoPE gets empty factors.
     header.tensors.retain(|it| it.shape != [0] || ![LONG, SHORT].contains(&&*it.name));
+}
+
+/// The sizes of a head stand under the keys that llama.cpp has for the latent ones.
+fn translate_glm(header: &mut Header) {
+    rename_architecture(header, "glm4moelite", "deepseek2");
+    let values = &mut header.metadata.values;
+    for side in ["key", "value"] {
+        let key = format!("deepseek2.attention.{side}_length");
+        values.extend(values.get(&key).cloned().map(|size| (key + "_mla", size)));
+    }
+    values.insert(PRE.into(), "glm4".into());
+}
+
+/// The last norm has the usual name, and the MLP's size may be the config's, from before its adjustment.
+fn translate_lfm2(header: &mut Header) {
+    let size_key = format!("{}.feed_forward_length", architecture(header));
+    let Some(norm) = header.tensors.iter_mut().find(|it| it.name == "output_norm.weight") else {
+        return;
+    };
+    norm.name = "token_embd_norm.weight".into();
+    let gate = header.tensors.iter().find(|it| it.name == "blk.0.ffn_gate.weight");
+    let values = &mut header.metadata.values;
+    values.extend(gate.and_then(|gate| gate.shape.first()).map(|&rows| (size_key, rows.into())));
+    values.entry(PRE).and_modify(|name| {
+        if name == "default" {
+            *name = "lfm2".into();
+        }
+    });
 }
 
 fn architecture(header: &Header) -> &str {
@@ -146,6 +180,10 @@ pub(super) fn fill_from_shapes(
         };
     if let Some(size) = expert_size {
         keys.values.entry("expert_feed_forward_length").or_insert(size.into());
+    }
+    let narrowing = stored.iter().find(|(name, _)| name.ends_with(".ffn_latent_down.weight"));
+    if let Some((_, matrix)) = narrowing {
+        keys.values.entry("moe_latent_size").or_insert(matrix.rows().into());
     }
     // Ollama says that RoPE turns the whole head, even where a part of it has no factors, as in Phi-4-mini.
     let number = |key: &str| keys.values.get(key)?.as_u64();

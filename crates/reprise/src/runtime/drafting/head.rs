@@ -4,7 +4,7 @@ use std::time::Instant;
 
 use reprise_backend::{Batch, Buffer, Capacity, Chunk, Executor, PAGE_TOKENS, PageId, Plan};
 use reprise_formats::BothWays;
-use reprise_models::DraftHead;
+use reprise_models::{DraftHead, Network};
 
 use super::history::{CAPACITY, History};
 use super::lookup::look_up;
@@ -89,11 +89,11 @@ impl HeadDrafter {
         })
     }
 
-    /// The most memory that one for this model comes to touch, if it has a head.
-    pub fn footprint(model: &Model, limits: Limits) -> u64 {
-        let Some(plan) = model.network().draft_head().and_then(DraftHead::plan) else { return 0 };
-        let pages = OwnCache::capacity(plan).pages * limits.context.min(CAPACITY) / CAPACITY;
-        let histories = STREAMS * PROMPT_ROWS * 4 * model.network().draft_input().1;
+    /// The most memory that one comes to touch within this `context` limit, if the network has a head.
+    pub fn footprint(network: &Network, context: usize) -> u64 {
+        let Some(plan) = network.draft_head().and_then(DraftHead::plan) else { return 0 };
+        let pages = OwnCache::capacity(plan).pages * context.min(CAPACITY) / CAPACITY;
+        let histories = STREAMS * PROMPT_ROWS * 4 * network.draft_input().1;
         pages as u64 * memory::page_stride(plan)
             + memory::activations(plan, CHUNK_ROWS)
             + histories as u64

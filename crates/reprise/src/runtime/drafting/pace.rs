@@ -16,8 +16,12 @@ const FIRST_ROW_COST: f32 = 0.15;
 const MARGIN: f32 = 1.03;
 /// After so many steps, one runs without drafts to be timed, and costs that went unmeasured are doubted.
 const REMEASURE_STEPS: usize = 64;
-/// While drafts do not pay, one is made now and then, and is judged without being run. Each miss doubles the wait.
+/// While drafts do not pay, one is made now and then, and is judged without being run. The wait doubles each time.
 const PROBE_WAITS: [usize; 2] = [24, 512];
+/// A probe that hits is followed by another at once, up to so many, if right drafts would pay at all.
+const PROBES_IN_A_ROW: usize = 6;
+/// Drafts are held back for so many steps to get a plain one. Prompt lookup may keep that from coming.
+const PLAIN_TRIES: usize = 2;
 
 pub struct Pace {
     /// Of a run's first draft, and of a later one after an accepted one.
@@ -25,9 +29,10 @@ pub struct Pace {
     later: HitRate,
     costs: Option<Costs>,
     /// The drafts that the current step will show to be right or wrong.
-    awaited: Vec<(Slot, Drafts)>,
+    awaited: Vec<(Slot, Drafts, Quota)>,
     steps_without_drafts: usize,
     probe_wait: usize,
+    probes_in_a_row: usize,
 }
 
 /// What to draft for one stream.
@@ -49,10 +54,12 @@ impl HitRate {
     const FIRST: Self = Self { hits: 1.4, trials: 2.0 };
     /// The weight that earlier results keep with each new one.
     const MEMORY: f32 = 31.0 / 32.0;
+    /// The same with a probe's, since those are long past by then.
+    const MEMORY_IN_PROBE: f32 = 0.75;
 
-    fn note(&mut self, is_hit: bool) {
-        self.hits = self.hits * Self::MEMORY + f32::from(is_hit);
-        self.trials = self.trials * Self::MEMORY + 1.0;
+    fn note(&mut self, is_hit: bool, memory: f32) {
+        self.hits = self.hits * memory + f32::from(is_hit);
+        self.trials = self.trials * memory + 1.0;
     }
 
     fn chance(self) -> f32 {
@@ -65,8 +72,8 @@ struct Costs {
     /// The streams in the latest step without drafts, and its seconds.
     streams: usize,
     plain: f32,
-    /// Of running so many drafts in a step.
-    rows: [f32; MAX_DRAFTS + 1],
+    /// Of running so many drafts in a step, where that has been tried.
+    rows: [Option<f32>; MAX_DRAFTS + 1],
     /// Of making one draft.
     draft: Option<f32>,
     /// Steps since the costs were last doubted. At the limit, and in the beginning, a plain step is due.
@@ -81,14 +88,15 @@ fn settle(estimate: &mut f32, reading: f32) {
 
 impl Costs {
     fn new() -> Self {
-        let rows = std::array::from_fn(|count| count as f32 * FIRST_ROW_COST);
+        let rows = [None; MAX_DRAFTS + 1];
         Self { streams: 0, plain: 0.0, rows, draft: None, age: REMEASURE_STEPS }
     }
 
     fn note_step(&mut self, streams: usize, drafts: usize, seconds: f32) {
         self.age += 1;
         if drafts > 0 && streams == self.streams {
-            settle(&mut self.rows[drafts], seconds / self.plain - 1.0);
+            let (expected, reading) = (self.of_rows(drafts), seconds / self.plain - 1.0);
+            settle(self.rows[drafts].get_or_insert(expected.midpoint(reading.max(0.0))), reading);
         } else if drafts > 0 {
             self.age = self.age.max(REMEASURE_STEPS);
         } else {
@@ -96,17 +104,40 @@ impl Costs {
             self.plain = if is_stale { seconds } else { seconds.min(self.plain * 1.02) };
             self.streams = streams;
             if self.age > REMEASURE_STEPS {
-                self.rows.iter_mut().chain(&mut self.draft).for_each(|cost| *cost *= 0.9);
+                self.rows
+                    .iter_mut()
+                    .chain([&mut self.draft])
+                    .flatten()
+                    .for_each(|cost| *cost *= 0.9);
                 self.age = 0;
             }
         }
     }
 
-    /// The time of a step in which each stream has so many drafts. More drafts never cost less.
+    fn wants_plain_step(&self) -> bool {
+        self.age >= REMEASURE_STEPS && self.age % REMEASURE_STEPS < PLAIN_TRIES
+    }
+
+    /// Whether drafts would pay if all were right.
+    fn can_pay(&self) -> bool {
+        (1..=MAX_DRAFTS).any(|count| (1 + count) as f32 > self.of_step(count) * MARGIN)
+    }
+
+    /// A number of drafts that has not been tried is judged by the nearest that has.
+    fn of_rows(&self, drafts: usize) -> f32 {
+        let tried = self
+            .rows
+            .iter()
+            .zip(0..)
+            .filter_map(|(cost, count): (_, usize)| Some((count, (*cost)?)));
+        let nearest = tried.min_by_key(|(count, _)| count.abs_diff(drafts));
+        drafts as f32 * nearest.map_or(FIRST_ROW_COST, |(count, cost)| cost / count as f32)
+    }
+
+    /// The time of a step in which each stream has so many drafts.
     fn of_step(&self, count: usize) -> f32 {
-        let drafts = (count * self.streams).min(MAX_DRAFTS);
-        1.0 + self.rows[..=drafts].iter().copied().fold(0.0, f32::max)
-            + drafts as f32 * self.draft.unwrap_or(FIRST_ROW_COST)
+        let drafts = (count * self.streams.max(1)).min(MAX_DRAFTS);
+        1.0 + self.of_rows(drafts) + drafts as f32 * self.draft.unwrap_or(FIRST_ROW_COST)
     }
 }
 
@@ -123,6 +154,7 @@ impl Pace {
             awaited: Vec::with_capacity(MAX_DRAFTS + 1),
             steps_without_drafts: 0,
             probe_wait: PROBE_WAITS[0],
+            probes_in_a_row: 0,
         }
     }
 
@@ -134,7 +166,7 @@ impl Pace {
         });
         let run = match &self.costs {
             None => chances.take_while(|&chance| chance >= WORTHWHILE).count(),
-            Some(costs) if costs.age >= REMEASURE_STEPS => 0,
+            Some(costs) if costs.wants_plain_step() => 0,
             Some(costs) => {
                 let (mut tokens, mut best, mut best_speed) = (1.0, 0, 1.0);
                 for (chance, count) in chances.zip(1..) {
@@ -160,8 +192,8 @@ impl Pace {
 
     /// Notes the drafts that were made for a stream, and gives those that are to run.
     pub fn submit(&mut self, slot: Slot, mut drafts: Drafts, quota: Quota) -> Drafts {
-        self.awaited.retain(|(other, _)| *other != slot);
-        self.awaited.push((slot, drafts.clone()));
+        self.awaited.retain(|(other, ..)| *other != slot);
+        self.awaited.push((slot, drafts.clone(), quota));
         drafts.truncate(quota.run);
         drafts
     }
@@ -171,9 +203,9 @@ impl Pace {
         if entries.iter().any(|entry| entry.is_decode) {
             self.steps_without_drafts += 1;
         }
-        while let Some((slot, drafts)) = self.awaited.pop() {
+        while let Some((slot, drafts, quota)) = self.awaited.pop() {
             let job = jobs.iter().find(|job| job.slot == slot);
-            self.judge(&drafts, job.map_or(&[], |job| job.sampled()));
+            self.judge(&drafts, quota, job.map_or(&[], |job| job.sampled()));
         }
         let drafts: usize = entries.iter().map(|entry| cache[entry.slot].drafts().len()).sum();
         let rows: usize = entries.iter().map(|entry| entry.rows.len()).sum();
@@ -185,18 +217,16 @@ impl Pace {
         }
     }
 
-    fn judge(&mut self, drafts: &[u32], sampled: &[u32]) {
+    fn judge(&mut self, drafts: &[u32], quota: Quota, sampled: &[u32]) {
         let (Some(draft), Some(token)) = (drafts.first(), sampled.first()) else { return };
-        let was_probe = self.steps_without_drafts > self.probe_wait;
-        self.first.note(draft == token);
-        match (was_probe, draft == token) {
-            // The next probe follows at once.
-            (true, true) => self.probe_wait = (self.probe_wait / 2).max(PROBE_WAITS[0]),
-            (true, false) => {
-                (self.steps_without_drafts, self.probe_wait) =
-                    (0, (self.probe_wait * 2).min(PROBE_WAITS[1]))
-            }
-            (false, _) => self.steps_without_drafts = 0,
+        let (is_hit, is_probe) = (draft == token, quota.run == 0);
+        self.first.note(is_hit, if is_probe { HitRate::MEMORY_IN_PROBE } else { HitRate::MEMORY });
+        self.probes_in_a_row += 1;
+        let probes_again = is_probe && is_hit && self.probes_in_a_row < PROBES_IN_A_ROW;
+        if !(probes_again && self.costs.as_ref().is_none_or(Costs::can_pay)) {
+            (self.steps_without_drafts, self.probes_in_a_row) = (0, 0);
+            self.probe_wait =
+                if is_probe { (2 * self.probe_wait).min(PROBE_WAITS[1]) } else { PROBE_WAITS[0] };
         }
         let reached =
             drafts.iter().zip(sampled).take_while(|(draft, token)| draft == token).count() + 1;
@@ -205,7 +235,7 @@ impl Pace {
             .zip(sampled)
             .take(reached)
             .skip(1)
-            .for_each(|(draft, token)| self.later.note(draft == token));
+            .for_each(|(draft, token)| self.later.note(draft == token, HitRate::MEMORY));
     }
 }
 
@@ -224,7 +254,7 @@ mod tests {
         let (mut pace, mut random) = (Pace::with(Some(Costs::new())), Random(1));
         let (mut tokens, mut seconds) = (0, 0.0);
         for step in 0..steps {
-            let Quota { made, run } = pace.quota(MAX_DRAFTS);
+            let quota @ Quota { made, run } = pace.quota(MAX_DRAFTS);
             (0..made).for_each(|_| pace.note_draft(Duration::from_secs_f32(draft_cost)));
             let mut sampled = Vec::from_iter(
                 (0..=run).map(|_| u32::from(random.below(100) >= percent_right(step))),
@@ -233,7 +263,7 @@ mod tests {
                 sampled.iter().position(|&token| token != 0).map_or(run + 1, |miss| miss + 1),
             );
             pace.steps_without_drafts += 1;
-            pace.judge(&vec![0; made], &sampled);
+            pace.judge(&vec![0; made], quota, &sampled);
             let time = 1.0 + run as f32 * row_cost;
             pace.costs.as_mut().unwrap().note_step(1, run, time);
             (tokens, seconds) = (tokens + sampled.len(), seconds + time + made as f32 * draft_cost);
@@ -250,9 +280,14 @@ mod tests {
 
     #[test]
     fn drafts_that_miss_or_cost_too_much_are_given_up() {
-        for (percent_right, draft_cost, row_cost) in
-            [(0, 0.4, 0.15), (80, 1.0, 0.1), (60, 0.1, 0.9)]
-        {
+        for (percent_right, draft_cost, row_cost) in [
+            (0, 0.4, 0.15),
+            (80, 1.0, 0.1),
+            (60, 0.1, 0.9),
+            (100, 1.0, 0.1),
+            (97, 0.3, 0.9),
+            (85, 0.8, 0.1),
+        ] {
             let found = speed(256, |_| percent_right, draft_cost, row_cost);
             assert!(found > 0.96, "{found} at {percent_right}%, {draft_cost} and {row_cost}");
         }

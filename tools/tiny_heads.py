@@ -18,12 +18,11 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-import tiny_hybrid_recipes
 import torch
 import transformers as tf
 from safetensors.torch import load_file, save_file
-from tiny_models import SPECIAL, convert, convert_apart, random_model, randomise, respell, rewrite, tokenizer
-from tiny_recipes import FULL, SLIDING, VOCAB, Recipe, recipes
+from tiny_models import SPECIAL, convert, convert_apart, random_model, randomise, respell, rewrite, set_up, tokenizer
+from tiny_recipes import FULL, SLIDING, VOCAB, Recipe
 from transformers.modeling_layers import MtpModel
 
 POSITIONS = [1, 2, 15, 16, 17, 40, 66, 150]
@@ -175,12 +174,7 @@ def write_assistant(folder: Path, recipe: Recipe, tokens: torch.Tensor, llama_cp
 
 
 def main() -> None:
-    if len(sys.argv) < 3:
-        sys.exit(__doc__)
-    out, llama_cpp, seed = Path(sys.argv[1]), sys.argv[2], int(sys.argv[3]) if sys.argv[3:] else 0
-    torch.set_grad_enabled(False)
-    torch.set_num_threads(1)  # a pool of threads would not survive the fork
-    known = recipes(seed) | tiny_hybrid_recipes.recipes(seed)
+    out, llama_cpp, seed, known = set_up(__doc__)
     for name in sys.argv[4:] or ["qwen3_5", "qwen4_exp", "glm4_moe", "glm4_moe_lite", "gemma4"]:
         torch.manual_seed(seed)
         folder, recipe = out / name, replace(known[name], converter_flags=[])

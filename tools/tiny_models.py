@@ -201,13 +201,18 @@ def write(folder: Path, recipe: Recipe) -> None:
     save_file(expected, folder / "expected.safetensors")
 
 
-def main() -> None:
+def set_up(usage: str | None) -> tuple[Path, str, int, dict[str, Recipe]]:
+    """Prepares torch. Gives the arguments OUT, LLAMA_CPP_SOURCE and SEED, and the recipes for that seed."""
     if len(sys.argv) < 3:
-        sys.exit(__doc__)
+        sys.exit(usage)
     out, llama_cpp, seed = Path(sys.argv[1]), sys.argv[2], int(sys.argv[3]) if sys.argv[3:] else 0
     torch.set_grad_enabled(False)
     torch.set_num_threads(1)  # a pool of threads would not survive the fork
-    known = recipes(seed) | tiny_hybrid_recipes.recipes(seed)
+    return out, llama_cpp, seed, recipes(seed) | tiny_hybrid_recipes.recipes(seed)
+
+
+def main() -> None:
+    out, llama_cpp, seed, known = set_up(__doc__)
     for name in sys.argv[4:] or known:
         torch.manual_seed(seed)
         write(out / name, known[name])

@@ -121,7 +121,7 @@ fn put_projection(
 /// An encoder's queries, keys and values in one matrix, which a folder calls `module`.
 pub(super) fn fused_qkv(map: &mut TensorMap, module: &str, bias: Bias) -> Result<(), Error> {
     let width = map.config.hidden_size;
-    fused(map, &["attn.q", "attn.k", "attn.v"], width, [module, "attn_qkv"], bias)
+    fused(map, ["attn.q", "attn.k", "attn.v"], [width; 3], [module, "attn_qkv"], bias)
 }
 
 /// An MLP's gates and values in one matrix, which a folder calls `module`.
@@ -131,20 +131,20 @@ pub(super) fn fused_gate_and_up(
     module: &str,
     bias: Bias,
 ) -> Result<(), Error> {
-    fused(map, &["mlp.gate", "mlp.up"], layer.mlp_size, [module, "ffn_up"], bias)
+    fused(map, ["mlp.gate", "mlp.up"], [layer.mlp_size; 2], [module, "ffn_up"], bias)
 }
 
-/// Matrices of so many `rows` each, which both formats store as one.
-pub(super) fn fused(
+/// Matrices with these numbers of `rows`, which both formats store as one.
+pub(super) fn fused<const N: usize>(
     map: &mut TensorMap,
-    ours: &[&str],
-    rows: usize,
+    ours: [&str; N],
+    rows: [usize; N],
     [hf, gguf]: [&str; 2],
     bias: Bias,
 ) -> Result<(), Error> {
     for (part, whole) in map.take_linear(map.by_format(hf, gguf), bias)? {
         map.gguf_stores(&format!("{gguf}.{part}"), &whole);
-        for (tensor, ours) in whole.split(&vec![rows; ours.len()])?.into_iter().zip(ours) {
+        for (tensor, ours) in whole.split(&rows)?.into_iter().zip(ours) {
             map.put(&format!("{ours}.{part}"), tensor);
         }
     }

@@ -156,16 +156,8 @@ fn layer_tensors(map: &mut TensorMap, layer: &Layer) -> Result<(), Error> {
             map.weight("attn.q", "self_attn.q_proj", "attn_q")?;
         }
         let rank = head_dim - rope.dims;
-        for (part, whole) in
-            map.take_linear(map.by_format("self_attn.kv_a_proj_with_mqa", "attn_kv_a_mqa"), BIAS)?
-        {
-            map.gguf_stores(&format!("attn_kv_a_mqa.{part}"), &whole);
-            for (tensor, ours) in
-                whole.split(&[rank, rope.dims])?.into_iter().zip(["latent", "k_rotated"])
-            {
-                map.put(&format!("attn.{ours}.{part}"), tensor);
-            }
-        }
+        let stored = ["self_attn.kv_a_proj_with_mqa", "attn_kv_a_mqa"];
+        blocks::fused(map, ["attn.latent", "attn.k_rotated"], [rank, rope.dims], stored, BIAS)?;
         map.norm_of(rank, "attn.latent_norm", "self_attn.kv_a_layernorm", "attn_kv_a_norm")?;
         head_matrices(map, *heads, *latent)?;
         map.linear("attn.out", "self_attn.o_proj", "attn_output", BIAS)?;

@@ -172,8 +172,8 @@ fn convolution(map: &mut TensorMap, taps: usize) -> Result<(), Error> {
     let width = map.config.hidden_size;
     blocks::fused(
         map,
-        &["conv.b", "conv.c", "conv.x"],
-        width,
+        ["conv.b", "conv.c", "conv.x"],
+        [width; 3],
         ["conv.in_proj", "shortconv.in_proj"],
         BIAS,
     )?;

@@ -2,6 +2,7 @@
 
 use serde_json::Value;
 
+use super::blocks;
 use crate::gguf::read::metadata::Metadata;
 use crate::gguf::write::metadata::MetadataWriter;
 use crate::settings::Settings;
@@ -60,14 +61,8 @@ pub(super) fn tensors(
     let name = |map: &TensorMap, hf: &str, gguf: &str| {
         map.by_format(&format!("{module}.{hf}"), gguf).to_owned()
     };
-    for (part, whole) in map.take_linear(&name(map, "in_proj", "ssm_in"), bias)? {
-        map.gguf_stores(&format!("ssm_in.{part}"), &whole);
-        for (tensor, ours) in
-            whole.split(&[width, channels, heads])?.into_iter().zip(["z", "xbc", "dt"])
-        {
-            map.put(&format!("mamba.{ours}.{part}"), tensor);
-        }
-    }
+    let (ours, rows) = (["mamba.z", "mamba.xbc", "mamba.dt"], [width, channels, heads]);
+    blocks::fused(map, ours, rows, [&format!("{module}.in_proj"), "ssm_in"], bias)?;
     map.linear("mamba.out", &format!("{module}.out_proj"), "ssm_out", bias)?;
     let convolution = map.take(&name(map, "conv1d.weight", "ssm_conv1d.weight"))?;
     map.put_weight("mamba.taps", "ssm_conv1d.weight", convolution.reshaped(&[channels, taps])?);

@@ -70,7 +70,7 @@ impl Job {
 
     /// A job on tokens that were generated elsewhere, and that are likely to be taken back.
     pub fn decode(slot: Slot, output: Output) -> Self {
-        Self { slot, shared_prefixes: Vec::new(), phase: Phase::Decode, output }
+        Self { phase: Phase::Decode, ..Self::new(slot, output) }
     }
 
     pub fn generate(slot: Slot, mut stream: Stream, cache: &mut Cache) -> Self {
@@ -86,12 +86,7 @@ impl Job {
             sampled: Vec::with_capacity(MAX_DRAFTS + 1),
             ready: VecDeque::with_capacity(MAX_DRAFTS + 1),
         };
-        Self {
-            slot,
-            shared_prefixes: Vec::new(),
-            phase,
-            output: Output::Tokens(Box::new(generator)),
-        }
+        Self { phase, ..Self::new(slot, Output::Tokens(Box::new(generator))) }
     }
 
     pub fn is_done(&self) -> bool {

@@ -6,7 +6,7 @@ use std::time::Duration;
 use super::acceptance::WORTHWHILE;
 use super::{Drafts, MAX_DRAFTS, RanStep};
 use crate::Model;
-use crate::cache::Slot;
+use crate::cache::{Slot, common_prefix};
 
 /// A model that reads fewer bytes for a token is done too soon to be timed. It goes by acceptance alone.
 const LEAST_TIMED_BYTES: u64 = 4 << 20;
@@ -228,8 +228,7 @@ impl Pace {
             self.probe_wait =
                 if is_probe { (2 * self.probe_wait).min(PROBE_WAITS[1]) } else { PROBE_WAITS[0] };
         }
-        let reached =
-            drafts.iter().zip(sampled).take_while(|(draft, token)| draft == token).count() + 1;
+        let reached = common_prefix(drafts, sampled) + 1;
         drafts
             .iter()
             .zip(sampled)

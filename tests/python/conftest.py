@@ -29,6 +29,7 @@ signal.signal(signal.SIGINT, signal.default_int_handler)
 def no_ollama_store(tmp_path_factory):
     """Keeps every test, and every process that it starts, out of the developer's ~/.ollama and disk cache."""
     os.environ.pop("REPRISE_DISK_CACHE", None)
+    os.environ.pop("REPRISE_DISK_CACHE_DIR", None)
     os.environ["OLLAMA_MODELS"] = str(tmp_path_factory.mktemp("ollama"))
 
 

@@ -80,7 +80,7 @@ def run_inside(node):
     with tempfile.TemporaryDirectory() as folder:
         log, report = Path(folder, "log"), Path(folder, "report.xml")
         test = f"{node.path}::{node.nodeid.partition('::')[2]}"
-        command = in_namespace("-q", "-p", "no:cacheprovider", f"--junit-xml={report}", test)
+        command = in_namespace("-q", "-rP", "-p", "no:cacheprovider", f"--junit-xml={report}", test)
         # Not a pipe, which a process that the test left behind would hold open.
         with log.open("w") as out:
             process = subprocess.Popen(command, stdout=out, stderr=out, env=environment, start_new_session=True)

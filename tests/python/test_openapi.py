@@ -39,17 +39,19 @@ BODIES = {
     "/tokenize": {"model": "chat", "prompt": "Hi"},
     "/detokenize": {"model": "chat", "tokens": [40]},
     "/apply-template": {"model": "chat", "messages": MESSAGES},
+    "/verify": {"model": "chat", "receipt": json.loads((FIXTURES / "version-1.receipt.json").read_text())},
 }
 # What else changes the shape of a reply.
 FORCED = {"max_tokens": 200, "parallel_tool_calls": False, "tool_choice": "required", "return_token_ids": True}
+FORCED |= {"return_receipt": True}
 VARIANTS = {
     "/v1/chat/completions": FORCED | {"tools": [{"function": FUNCTION}], "stream_options": {"include_usage": True}},
-    "/v1/completions": {"logprobs": 1, "echo": True, "n": 2},
+    "/v1/completions": {"logprobs": 1, "echo": True, "n": 2, "return_receipt": True},
     "/v1/responses": FORCED | {"tools": [FUNCTION | {"type": "function"}]},
     "/v1/messages": FORCED | {"tools": [{"name": "f", "input_schema": SCHEMA}], "tool_choice": {"type": "any"}},
     "/v1/embeddings": {"encoding_format": "base64"},
     "/api/chat": {"messages": []},
-    "/api/generate": {"logprobs": True},
+    "/api/generate": {"logprobs": True, "return_receipt": True},
     "/tokenize": {"with_pieces": True, "return_token_strs": True},
 }
 

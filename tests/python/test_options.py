@@ -178,7 +178,10 @@ def test_a_wrong_value_gets_one_message_everywhere(surfaces, ask, rows):
 def test_the_tables_have_every_option():
     rows = [*CHANGES, *CHAT_CHANGES, *CHAT_NEUTRAL, *(options for _, options in NEUTRAL), BASE]
     # The shape of tools belongs to each protocol, and the server picks an adapter by the model's name.
-    assert set().union(*rows) == {"schema", *reprise.ChatOptions.__annotations__} - {"tools", "tool_choice", "adapter"}
+    own = {"tools", "tool_choice", "adapter"}
+    # These change no token. test_receipts.py compares them.
+    reports = {"post_sampling_probs", "return_receipt"}
+    assert set().union(*rows) == {"schema", *reprise.ChatOptions.__annotations__} - own - reports
 
 
 def test_only_the_server_lets_a_stage_be_tuned_without_its_switch(surfaces):

@@ -43,6 +43,7 @@ def test_a_chat_with_edit_and_regenerate(page):
         second = ask(page, "What is the capital of Italy?")
         reused, computed = usage(second)
         assert reused > prompt
+        expect(second.locator(".why")).to_have_text("(new text)")
         whole, part = (second.locator(name).bounding_box()["width"] for name in [".bar", ".bar span"])
         assert part / whole == pytest.approx(reused / (reused + computed), abs=0.01)
 
@@ -53,6 +54,8 @@ def test_a_chat_with_edit_and_regenerate(page):
         edit(page, 0, "What is the capital of Spain?")
         expect(finished(page, 1).locator(".answer")).to_contain_text("Madrid")
         assert sent[3]["messages"] == [{"role": "user", "content": "What is the capital of Spain?"}]
+        why = re.compile(r"\(differs from a cached prompt at token \d+, in message 1: “Spain\?”\)")
+        expect(finished(page, 1).locator(".why")).to_have_text(why)
 
         button(page, "New chat").click()
         expect(page.get_by_text("Ask something")).to_be_visible()

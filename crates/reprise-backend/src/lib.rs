@@ -176,6 +176,9 @@ pub trait Backend: WeightStore + Send + Sync {
         true
     }
 
+    /// Names all but the weights that decides its numbers, for a receipt.
+    fn arithmetic(&self) -> String;
+
     /// Identifies the loaded weights and the arithmetic: equal fingerprints give equal numbers.
     fn fingerprint(&self) -> u128;
 

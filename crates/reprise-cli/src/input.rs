@@ -9,6 +9,7 @@ use reprise_formats::decode_text;
 
 /// As much as a tokenizer takes.
 pub const MAX_BYTES: u64 = 16 << 20;
+const MAX_LINES_BYTES: u64 = 1 << 30;
 
 /// The text of a file, or of stdin for `-`.
 pub fn read_file(path: &Path) -> Result<String> {
@@ -25,6 +26,25 @@ pub fn read_all(source: impl Read) -> Result<String> {
     source.take(MAX_BYTES + 1).read_to_end(&mut bytes)?;
     ensure!(bytes.len() as u64 <= MAX_BYTES, "the text is over the limit of 16 MiB; shorten it");
     Ok(decode_text(&bytes)?)
+}
+
+/// A file of JSON Lines, or stdin for `-`. If it is empty, the error ends with the `remedy`.
+pub fn read_lines(path: &Path, remedy: &str) -> Result<Vec<u8>> {
+    let read = || {
+        let source: Box<dyn Read> = if path == Path::new("-") {
+            Box::new(io::stdin())
+        } else {
+            Box::new(File::open(path)?)
+        };
+        let mut bytes = Vec::new();
+        source.take(MAX_LINES_BYTES + 1).read_to_end(&mut bytes)?;
+        ensure!(bytes.len() as u64 <= MAX_LINES_BYTES, "it is over the limit of 1 GiB; split it");
+        // A byte that is not UTF-8 spoils only its own line.
+        let bytes = decode_text(&bytes).map_or(bytes, String::into_bytes);
+        ensure!(!bytes.trim_ascii().is_empty(), "it is empty; {remedy}");
+        Ok(bytes)
+    };
+    read().map_err(|cause| anyhow!("cannot read '{}': {cause}", path.display()))
 }
 
 /// Whether stdin has text, or is a pipe that may yet bring some. It reads nothing.

@@ -18,7 +18,7 @@ use clap::error::ErrorKind;
 
 use crate::commands::{
     batch, bench, chat, completions, embed, info, list, perplexity, pull, quantize, rm, run, serve,
-    tokenize,
+    tokenize, verify,
 };
 
 /// A local LLM engine that never computes a token twice
@@ -33,6 +33,8 @@ enum Command {
     Serve(serve::Serve),
     /// Answer a file of requests in OpenAI's batch format
     Batch(batch::Batch),
+    /// Check that a model gives the answers in a receipt or in a batch's results
+    Verify(verify::Verify),
     /// Write a vector for each line of a file
     Embed(embed::Embed),
     /// Show a model's sizes, number types and defaults, or without one the devices
@@ -74,6 +76,7 @@ pub fn run(arguments: impl IntoIterator<Item = OsString>) -> u8 {
         Command::Chat(command) => command.execute(),
         Command::Serve(command) => command.execute(),
         Command::Batch(command) => command.execute(),
+        Command::Verify(command) => command.execute(),
         Command::Embed(command) => command.execute(),
         Command::Info(command) => command.execute(),
         Command::Tokenize(command) => command.execute(),

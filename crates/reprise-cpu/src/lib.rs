@@ -148,6 +148,10 @@ impl Backend for Cpu {
         format!("CPU, {}, {threads} thread{}", self.isa.name(), if threads == 1 { "" } else { "s" })
     }
 
+    fn arithmetic(&self) -> String {
+        format!("cpu {NUMERICS_VERSION}")
+    }
+
     fn fingerprint(&self) -> u128 {
         self.weights.digest() ^ NUMERICS_VERSION
     }

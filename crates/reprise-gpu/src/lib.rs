@@ -98,15 +98,17 @@ impl Backend for Gpu {
     }
 
     /// Another driver may round differently.
-    fn fingerprint(&self) -> u128 {
+    fn arithmetic(&self) -> String {
         let wgpu::AdapterInfo { name, backend, driver, driver_info, .. } = &self.device.info;
         let lanes = self.device.traits.subgroup_lanes;
         // Metal's compiler comes with the system, and gives no version of its own.
         let system = sysinfo::System::os_version().filter(|_| *backend == wgpu::Backend::Metal);
         let (system, lanes) = (system.unwrap_or_default(), lanes.unwrap_or(0));
-        let arithmetic =
-            format!("{name} {backend} {driver} {driver_info} {system} {lanes} {NUMERICS_VERSION}");
-        self.weights.digest() ^ xxh3_128(arithmetic.as_bytes())
+        format!("{name} {backend} {driver} {driver_info} {system} {lanes} {NUMERICS_VERSION}")
+    }
+
+    fn fingerprint(&self) -> u128 {
+        self.weights.digest() ^ xxh3_128(self.arithmetic().as_bytes())
     }
 
     fn measure_bandwidth(&self) -> Result<f64, Error> {

@@ -4,9 +4,10 @@ use std::sync::Arc;
 
 use pyo3::prelude::*;
 use pyo3::types::PyByteArray;
-use reprise::Speculation;
+use reprise::{Receipt, Speculation};
 use reprise_surface::answer::Answer;
 use reprise_surface::bindings::{Keys, ranking_json, usage_json};
+use reprise_surface::receipt::verdict_json;
 use serde_json::json;
 
 use crate::context::to_bytes;
@@ -75,6 +76,12 @@ impl Engine {
         let engine = self.0.get()?;
         let task = Task::spawn(move |_| Ok(engine.rerank(&read(&request, Keys::reranking)?)?));
         Ok(ranking_json(&wait::result(py, task?.join(py)?)?).to_string())
+    }
+
+    fn verify(&self, py: Python<'_>, receipt: String) -> Result<String> {
+        let engine = self.0.get()?;
+        let task = Task::spawn(move |_| Ok(engine.verify(&Receipt::from_json(&receipt)?)?));
+        Ok(verdict_json(&wait::result(py, task?.join(py)?)?).to_string())
     }
 
     fn limit(&self) -> Result<usize> {

@@ -116,7 +116,7 @@ fn is_past_discarding(body: &Body) -> bool {
 /// Refuses a body that is over the limit for text even without its pictures. Parsing it would take too much memory, so a
 /// string counts as a picture by the keys that lead to it.
 pub fn check_text(json: &[u8]) -> Result<()> {
-    const FIELDS: [&[u8]; 3] = [b"messages", b"input", b"images"];
+    const FIELDS: [&[u8]; 4] = [b"messages", b"input", b"images", b"receipt"];
     const KEYS: [&[u8]; 4] = [b"url", b"image_url", b"data", b"images"];
     let (mut field, mut key) = (&json[..0], &json[..0]);
     let (mut rest, mut depth, mut text_bytes) = (json, 0_usize, json.len());

@@ -20,6 +20,10 @@ pub enum Error {
     WrongMethod(Method),
     #[error("{field} names a response that is not, or no longer, stored; send its items instead")]
     NotStored { field: &'static str },
+    #[error(
+        "the store of responses cannot be reached; try again shortly, or send the chat's items instead"
+    )]
+    StoreUnavailable,
     #[error("model '{name}' not found; {choices}")]
     UnknownModel { name: String, choices: String },
     #[error("the model {name} cannot be loaded: {cause}")]
@@ -92,7 +96,7 @@ impl Error {
     pub fn status(&self) -> StatusCode {
         use reprise::Error::{
             ContextFull, EmptyInput, EmptyPrompt, Grammar, InputTooLong, MessageLost, NoToken,
-            Picture, Setting, Stopped, Text, UnknownToken, WrongTask,
+            Picture, Receipt, Setting, Stopped, Text, UnknownToken, WrongTask,
         };
         match self {
             Self::UnknownRoute(_) | Self::UnknownModel { .. } | Self::NotStored { .. } => {
@@ -121,6 +125,7 @@ impl Error {
                 | MessageLost { .. }
                 | NoToken
                 | Picture { .. }
+                | Receipt(_)
                 | Setting { .. }
                 | Text(_)
                 | UnknownToken { .. }
@@ -128,7 +133,9 @@ impl Error {
             ) => StatusCode::BAD_REQUEST,
             Self::Unauthorized => StatusCode::UNAUTHORIZED,
             Self::Forbidden { .. } | Self::ManagementForbidden => StatusCode::FORBIDDEN,
-            Self::Draining | Self::Engine(Stopped) => StatusCode::SERVICE_UNAVAILABLE,
+            Self::Draining | Self::StoreUnavailable | Self::Engine(Stopped) => {
+                StatusCode::SERVICE_UNAVAILABLE
+            }
             Self::Panicked | Self::NoTurn | Self::Unloadable { .. } | Self::Engine(_) => {
                 StatusCode::INTERNAL_SERVER_ERROR
             }
@@ -167,6 +174,7 @@ impl Error {
             | Self::Unsupported { field, .. }
             | Self::NotStored { field } => Some(field),
             Self::UnknownModel { .. } => Some("model"),
+            Self::Engine(reprise::Error::Receipt(_)) => Some("receipt"),
             Self::Engine(reprise::Error::InputTooLong { list, .. }) => Some(list),
             Self::Engine(reprise::Error::EmptyInput { input, .. }) => {
                 ["input", "query", "documents"].into_iter().find(|field| input.starts_with(field))

@@ -27,7 +27,6 @@ const UNSUPPORTED: &[(&str, &str)] = &[
     ("n_indent", "0"),
     ("n_probs", "0"),
     ("no_repeat_ngram_size", "0"),
-    ("post_sampling_probs", "false"),
     ("prompt_logprobs", "null"),
     ("return_tokens_as_token_ids", "false"),
     ("samplers", "null"),

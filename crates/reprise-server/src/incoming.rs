@@ -17,8 +17,8 @@ use crate::error::{Error, Result};
 use crate::fields::Fields;
 use crate::log::Record;
 use crate::routes;
-use crate::scope::Scope;
-use crate::served::Served;
+use crate::scope::{Caching, Scope};
+use crate::served::{Client, Served};
 use crate::service::Service;
 
 /// Up to this size, a body of inputs is tokenised where it was read.
@@ -110,7 +110,11 @@ impl Incoming {
         purpose: Purpose,
         start: impl Fn(&Served, &mut Fields<'_>) -> Result<T> + Send + 'static,
     ) -> Result<T> {
-        let name = self.peek(|fields| Ok(fields.take::<String>("model").ok().flatten())).await?;
+        let key = self.scope;
+        let read = move |fields: &mut Fields<'_>| {
+            Ok((fields.take::<String>("model").ok().flatten(), Caching::read(key, fields)?))
+        };
+        let (name, caching) = self.peek(read).await?;
         let named = self.service.models.find(name.as_deref()).await?;
         let lease =
             self.record.wait_for(&named, self.service.models.residency.lease(&named.offer)).await?;
@@ -120,7 +124,14 @@ impl Incoming {
 
         let Self { service, reads_images, scope, record, bytes, room: _held_to_the_end } = self;
         let is_abandoned = SetOnDrop::default();
-        let served = Served::new(service, named, lease, scope, record, purpose, &is_abandoned.0);
+        let client = Client {
+            scope,
+            caching,
+            record,
+            body_bytes: bytes.len(),
+            is_abandoned: Arc::clone(&is_abandoned.0),
+        };
+        let served = Served::new(service, named, lease, client, purpose);
         let is_quick = purpose == Purpose::Inputs && bytes.len() <= QUERY_BYTES;
         let attempt = move |served: &Served| {
             if served.is_abandoned() {
@@ -130,7 +141,7 @@ impl Incoming {
             let mut fields = Fields::parse(&bytes)?;
             refuse_stray_pictures(&fields, reads_images)?;
             let started = start(served, &mut fields)?;
-            fields.skip(&["model"]);
+            fields.skip(&["model", "cache_prompt", "cache_salt"]);
             served.service.warn_once(fields.into_unknown());
             Ok(started)
         };

@@ -4,6 +4,7 @@
 //! requests, gives those to the `Served` model, and words the events and errors that come back. All else is shared between protocols.
 
 mod anthropic;
+mod any_chat;
 mod batch;
 mod body;
 mod chat;
@@ -16,6 +17,7 @@ mod incoming;
 mod infill;
 mod log;
 mod metrics;
+mod misses;
 mod models;
 mod ollama;
 mod openai;
@@ -23,7 +25,7 @@ mod openapi;
 mod page;
 mod prompt;
 mod props;
-mod receipt;
+mod report;
 mod rerank;
 mod retrieval;
 mod routes;
@@ -36,6 +38,7 @@ mod stream;
 mod structured;
 mod token_names;
 mod tokenizer;
+mod verify;
 
 use std::io;
 use std::sync::Arc;
@@ -46,6 +49,7 @@ use reprise::{Engine, Sampling};
 pub use crate::batch::{Batch, Tally};
 pub use crate::models::{Cause, Defaults, Description, Library, Loaded, Models, Offer, Source};
 pub use crate::ollama::parse_keep_alive;
+pub use crate::openai::SharedResponses;
 pub use crate::server::Server;
 
 /// Where to listen, whom to serve, and what to assume.
@@ -58,6 +62,10 @@ pub struct Options {
     pub name: String,
     /// Applies to that engine where a request says nothing.
     pub sampling: Sampling,
+    /// Whether that engine's answers get receipts where a request says nothing.
+    pub returns_receipts: bool,
+    /// Where responses are stored for other servers too.
+    pub shared_responses: Option<SharedResponses>,
     /// If there are any, a request must show one of them.
     pub api_keys: Vec<String>,
     /// Other origins whose pages may call the server, such as `https://example.org`, or `*`.
@@ -79,6 +87,8 @@ impl Default for Options {
             port: 8080,
             name: "reprise".into(),
             sampling: Sampling::default(),
+            returns_receipts: false,
+            shared_responses: None,
             api_keys: Vec::new(),
             allowed_origins: Vec::new(),
             allowed_hosts: Vec::new(),
@@ -94,6 +104,7 @@ impl Options {
     fn only(&self, engine: Arc<Engine>) -> Models {
         let mut generation = engine.model().options();
         generation.sampling = Some(self.sampling.clone());
+        generation.return_receipt = self.returns_receipts;
         let loaded = Loaded::new(engine, Defaults { generation, ..Defaults::default() }, None);
         Models::one(Offer::new(self.name.clone(), loaded.clone()), loaded)
     }

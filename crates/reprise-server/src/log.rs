@@ -10,6 +10,7 @@ use axum::middleware::Next;
 use axum::response::Response;
 
 use crate::metrics::Outcome;
+use crate::misses::Miss;
 use crate::models::Named;
 use crate::page;
 
@@ -35,6 +36,7 @@ struct Facts {
     reused: usize,
     computed: usize,
     generated: usize,
+    misses: Vec<Miss>,
 }
 
 impl Default for Record {
@@ -72,11 +74,17 @@ impl Record {
         result
     }
 
-    pub fn count_prompt(&self, tokens: usize, cached: usize) {
+    pub fn count_prompt(&self, tokens: usize, cached: usize, misses: Vec<Miss>) {
         let mut facts = self.facts();
+        facts.misses.extend(misses);
         facts.reused += cached;
         facts.computed += tokens.saturating_sub(cached);
         facts.prompt_time = Some(self.start.elapsed());
+    }
+
+    /// Why its prompts were not reused.
+    pub fn misses(&self) -> Vec<Miss> {
+        self.facts().misses.clone()
     }
 
     pub fn count_token(&self) {
@@ -98,8 +106,17 @@ impl Record {
     }
 
     fn line(&self) -> String {
-        let Facts { status, outcome, model, load_time, prompt_time, reused, computed, generated } =
-            &*self.facts();
+        let Facts {
+            status,
+            outcome,
+            model,
+            load_time,
+            prompt_time,
+            reused,
+            computed,
+            generated,
+            misses,
+        } = &*self.facts();
         let mut line = status.map_or("---".into(), |status| status.as_str().to_owned());
         let mut add = |part: std::fmt::Arguments<'_>| _ = write!(line, " {part}");
         if let Some(outcome) = outcome.or(status.is_none().then_some(Outcome::Cancelled)) {
@@ -118,6 +135,9 @@ impl Record {
             add(format_args!("prompt_ms={}", time.saturating_sub(*load_time).as_millis()));
         }
         add(format_args!("total_ms={}", self.age().as_millis()));
+        for miss in misses.iter().filter(|miss| miss.prompt.is_none_or(|index| index == 0)) {
+            add(format_args!("{}", miss.logged()));
+        }
         line
     }
 }

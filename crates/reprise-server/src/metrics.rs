@@ -13,6 +13,7 @@ use prometheus_client::metrics::gauge::ConstGauge;
 use prometheus_client::metrics::histogram::{Histogram, exponential_buckets};
 use prometheus_client::registry::Registry;
 
+use crate::misses::{CAUSES, Miss};
 use crate::models::Totals;
 use crate::service::Service;
 
@@ -23,6 +24,7 @@ type CounterBy<T> = Family<[(&'static str, T); 1], Counter>;
 pub struct Metrics {
     responses: CounterBy<u16>,
     requests: CounterBy<&'static str>,
+    recomputed: CounterBy<&'static str>,
     first_token: Histogram,
     per_token: Histogram,
     duration: Histogram,
@@ -31,7 +33,13 @@ pub struct Metrics {
 impl Default for Metrics {
     fn default() -> Self {
         let seconds_from = |least| Histogram::new(exponential_buckets(least, 2.0, 16));
+        // A series that is there from the start shows its first rise.
+        let recomputed = CounterBy::default();
+        CAUSES
+            .into_iter()
+            .for_each(|(_, cause, _)| _ = recomputed.get_or_create(&[("cause", cause)]));
         Self {
+            recomputed,
             responses: Family::default(),
             requests: Family::default(),
             first_token: seconds_from(0.01),
@@ -45,6 +53,12 @@ impl Metrics {
     pub fn timer(self: &Arc<Self>, choices: usize) -> Timer {
         let metrics = Arc::clone(self);
         Timer { metrics, start: Instant::now(), pace: None, open: choices, has_failed: false }
+    }
+
+    pub fn count_misses(&self, misses: &[Miss]) {
+        for miss in misses {
+            self.recomputed.get_or_create(&[("cause", miss.cause)]).inc_by(miss.tokens as u64);
+        }
     }
 
     fn registry(&self, Totals { stats, loaded, loads, reserved, budget }: Totals) -> Registry {
@@ -82,6 +96,8 @@ impl Metrics {
         ] {
             registry.register(name, help, ConstCounter::new(value));
         }
+        let help = "Tokens of prompts to continue that were not reused, by cause";
+        registry.register("recomputed_tokens", help, self.recomputed.clone());
         registry.register("http_responses", "Responses by status", self.responses.clone());
         registry.register("requests", "Requests to the engine by outcome", self.requests.clone());
         for (name, help, histogram) in [
@@ -97,7 +113,7 @@ impl Metrics {
 
 /// Follows one request's events, and counts it when it is dropped.
 pub struct Timer {
-    metrics: Arc<Metrics>,
+    pub metrics: Arc<Metrics>,
     start: Instant,
     pace: Option<Pace>,
     /// Choices that have not finished.

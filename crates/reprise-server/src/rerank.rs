@@ -15,7 +15,7 @@ use crate::error::{Error, Result};
 use crate::fields::{Fields, Untyped};
 use crate::incoming::Incoming;
 use crate::openai::Failure;
-use crate::receipt;
+use crate::report;
 use crate::retrieval::{self, Size, Started};
 use crate::service::Service;
 
@@ -47,7 +47,7 @@ async fn rerank(request: Incoming, returns_documents: bool) -> Result<Response, 
         let (query, documents) = (fields.require("query")?, documents(fields)?);
         let mut request = RerankOptions::read(fields)?.request(query, documents);
         request.truncate |= retrieval::asks_for_truncation(served, fields)?;
-        request.scope = served.scope.0;
+        request.scope = served.caching.scope;
 
         let repeated = request.query.len() + request.instruction.as_ref().map_or(0, String::len);
         let inputs = request.documents.len();
@@ -118,7 +118,7 @@ fn reply(
     };
     let warnings = usage.truncated.iter().map(|index| format!("documents[{index}] was truncated"));
     let reply = json!({
-        "id": receipt::new_id("rerank_"),
+        "id": report::new_id("rerank_"),
         "object": "list",
         "model": model,
         "results": Vec::from_iter(results.iter().map(result)),

@@ -7,7 +7,7 @@ use axum::http::header::CONTENT_ENCODING;
 use axum::http::{HeaderValue, Method, StatusCode, Uri};
 use axum::middleware::Next;
 use axum::response::{IntoResponse, Response};
-use axum::routing::get;
+use axum::routing::{get, post};
 use axum::{Router, middleware};
 use serde_json::json;
 use tower_http::decompression::RequestDecompressionLayer;
@@ -17,7 +17,7 @@ use crate::guard::{self, Guard};
 use crate::service::Service;
 use crate::{
     Options, anthropic, body, infill, metrics, ollama, openai, openapi, page, props, rerank,
-    tokenizer,
+    tokenizer, verify,
 };
 
 pub const HEALTH: &str = "/health";
@@ -31,6 +31,7 @@ pub fn all(service: Arc<Service>, options: &Options) -> Router {
         .route("/version", get(version))
         .route("/props", get(props::report))
         .route("/openapi.json", get(openapi::serve))
+        .route("/verify", post(verify::answer))
         .merge(page::routes())
         .merge(openai::routes())
         .merge(anthropic::routes())

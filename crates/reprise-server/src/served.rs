@@ -7,8 +7,8 @@ use std::time::Duration;
 use futures_util::future::BoxFuture;
 use futures_util::stream::{self, BoxStream, StreamExt};
 use reprise::{
-    ChatEvent, ChatRequest, Engine, Event, GenerateOptions, InputUsage, Message, Pending, Reply,
-    Request, Tokenizer,
+    ChatEvent, ChatRequest, Engine, Event, GenerateOptions, InputUsage, Message, Outline, Pending,
+    Receipt, Reply, Request, Tokenizer, Verdict,
 };
 use tokio::sync::OwnedSemaphorePermit;
 
@@ -16,21 +16,37 @@ use crate::error::{Error, Result};
 use crate::incoming::Purpose;
 use crate::log::Record;
 use crate::metrics::Timer;
+use crate::misses::{Explainer, Miss};
 use crate::models::{Defaults, Lease, Named};
-use crate::scope::Scope;
+use crate::scope::{Caching, Scope};
 use crate::service::Service;
 use crate::token_names::TokenNames;
 
 /// The most memory that resized pixels take, for a picture and for each of its tokens. Both are SmolVLM's.
 const PIXEL_BYTES_PER_PICTURE: usize = 13 << 20;
 const PIXEL_BYTES_PER_TOKEN: usize = 12 << 10;
+/// Each choice's receipt repeats the request, so this bounds the size of a reply that has them.
+const MAX_RECEIPT_BYTES: usize = 256 << 20;
+/// What an error or a miss calls the default system message.
+pub const OWN_SYSTEM_MESSAGE: &str = "the server's system message";
+
+/// What is known of a request before its fields are read.
+pub struct Client {
+    pub scope: Scope,
+    pub caching: Caching,
+    pub record: Arc<Record>,
+    pub body_bytes: usize,
+    pub is_abandoned: Arc<AtomicBool>,
+}
 
 pub struct Served {
     pub service: Arc<Service>,
     /// What a reply calls the model.
     pub name: String,
     pub scope: Scope,
+    pub caching: Caching,
     pub record: Arc<Record>,
+    body_bytes: usize,
     adapter: Option<String>,
     purpose: Purpose,
     tokenizer: Tokenizer,
@@ -79,6 +95,11 @@ struct Watch {
 }
 
 impl Watch {
+    fn prompt(&self, tokens: usize, cached: usize, misses: Vec<Miss>) {
+        self.timer.metrics.count_misses(&misses);
+        self.record.count_prompt(tokens, cached, misses);
+    }
+
     fn token(&mut self, choice: (usize, usize)) {
         self.timer.token(choice);
         self.record.count_token();
@@ -96,10 +117,8 @@ impl Served {
         service: Arc<Service>,
         named: Named,
         lease: Lease,
-        scope: Scope,
-        record: Arc<Record>,
+        Client { scope, caching, record, body_bytes, is_abandoned }: Client,
         purpose: Purpose,
-        is_abandoned: &Arc<AtomicBool>,
     ) -> Self {
         let limit = if purpose == Purpose::Count { usize::MAX } else { lease.engine.limit() };
         let tokenizer = lease.engine.model().tokenizer().within(limit);
@@ -108,10 +127,12 @@ impl Served {
             adapter: named.is_adapter.then(|| named.name.clone()),
             name: named.name,
             scope,
+            caching,
             record,
+            body_bytes,
             purpose,
-            tokenizer: tokenizer.cancel_on(Arc::clone(is_abandoned)),
-            is_abandoned: Arc::clone(is_abandoned),
+            tokenizer: tokenizer.cancel_on(Arc::clone(&is_abandoned)),
+            is_abandoned,
             lease: Arc::new(lease),
             decoding: OnceLock::new(),
             pictures: OnceLock::new(),
@@ -161,7 +182,7 @@ impl Served {
         let has_own = request.messages.first().is_some_and(|first| first.role() == "system");
         if let Some(system) = self.defaults().system.as_ref().filter(|_| !has_own) {
             request.messages.insert(0, Message::system(system));
-            request.origins.insert(0, "the server's system message".into());
+            request.origins.insert(0, OWN_SYSTEM_MESSAGE.into());
         }
     }
 
@@ -208,11 +229,14 @@ impl Served {
     /// Queues `request` once for each of the prompts, in place of its own: all of them, or none.
     pub fn submit(&self, request: &Request, prompts: &[&[u32]]) -> Result<Submitted> {
         let choices = prompts.len() * request.choices;
+        let longest = prompts.iter().map(|prompt| prompt.len()).max().unwrap_or(0);
+        self.check_receipts(&request.options, longest, choices)?;
         let places = self.service.reserve(choices)?;
         let submit = |prompt: &&[u32]| {
             let mut request = request.clone();
             request.prompt = prompt.to_vec();
-            (request.scope, request.adapter) = (self.scope.0, self.adapter.clone());
+            (request.scope, request.is_transient) = (self.caching.scope, self.caching.is_off);
+            request.adapter = self.adapter.clone();
             self.cap(&mut request.options);
             self.engine().submit(request)
         };
@@ -221,11 +245,15 @@ impl Served {
         let streams = replies.into_iter().enumerate().map(|(index, mut reply)| {
             stream::poll_fn(move |cx| reply.poll_next(cx)).map(move |event| Ok((index, event?)))
         });
-        let lengths: Vec<_> = prompts.iter().map(|prompt| prompt.len()).collect();
+        let explainers = Vec::from_iter(prompts.iter().map(|prompt| self.explainer(prompt, None)));
         let mut watch = self.watch(choices, places);
         let events = stream::select_all(streams).inspect(move |event| match event {
-            Ok((prompt, Event::Prompt { cached, .. })) => {
-                watch.record.count_prompt(lengths[*prompt], *cached);
+            Ok((prompt, Event::Prompt { cached, misses, .. })) => {
+                let mut misses = explainers[*prompt].explain(misses);
+                misses
+                    .iter_mut()
+                    .for_each(|it| it.prompt = (explainers.len() > 1).then_some(*prompt));
+                watch.prompt(explainers[*prompt].tokens.len(), *cached, misses);
             }
             Ok((prompt, Event::Token { choice, .. })) => watch.token((*prompt, *choice)),
             Ok((_, Event::Finished { .. })) => watch.timer.finish_choice(),
@@ -238,20 +266,25 @@ impl Served {
     pub fn chat(&self, mut request: ChatRequest) -> Result<Chatting> {
         let places = self.service.reserve(request.choices)?;
         request.cancel = Arc::clone(&self.is_abandoned);
-        (request.scope, request.adapter) = (self.scope.0, self.adapter.clone());
+        (request.scope, request.is_transient) = (self.caching.scope, self.caching.is_off);
+        request.adapter = self.adapter.clone();
         self.cap(&mut request.options);
         let mut reply = self.engine().chat(&request).map_err(|error| self.chat_error(error))?;
         let (seed, prompt) = (reply.seed(), reply.prompt().to_vec());
         // Only now is the prompt's length known. A refusal drops the reply, and with it the pixels.
         let pictures = self.pictures.get().copied().unwrap_or_default();
         let room = self.service.reserve_pictures(pictures.bytes(prompt.len()))?;
-        let (length, mut watch) = (prompt.len(), self.watch(request.choices, places));
+        self.check_receipts(&request.options, prompt.len(), request.choices)?;
+        let explainer = self.explainer(&prompt, Some(reply.outline().clone()));
+        let mut watch = self.watch(request.choices, places);
         let events = stream::poll_fn(move |cx| {
             let _held_to_the_end = &room;
             reply.poll_next(cx).map_err(Error::from)
         });
         let events = events.inspect(move |event| match event {
-            Ok(ChatEvent::Prompt { cached, .. }) => watch.record.count_prompt(length, *cached),
+            Ok(ChatEvent::Prompt { cached, misses, .. }) => {
+                watch.prompt(explainer.tokens.len(), *cached, explainer.explain(misses))
+            }
             Ok(ChatEvent::Token { choice, .. }) => watch.token((0, *choice)),
             Ok(ChatEvent::Finished { .. }) => watch.timer.finish_choice(),
             Ok(_) => {}
@@ -278,10 +311,50 @@ impl Served {
         Ok(Box::pin(async move {
             let mut watch = watch;
             let result = pending.await.inspect_err(|_| watch.timer.fail())?;
-            watch.record.count_prompt(usage(&result).tokens, usage(&result).cached);
+            watch.prompt(usage(&result).tokens, usage(&result).cached, Vec::new());
             watch.timer.finish_choice();
             Ok(result)
         }))
+    }
+
+    /// Queues the check of a receipt. An adapter is found by its contents, whichever of the model's names was used.
+    pub fn verify(&self, receipt: &Receipt) -> Result<BoxFuture<'static, Result<Verdict>>> {
+        let places = self.service.reserve(1)?;
+        self.admit_pictures(receipt.picture_count(), self.body_bytes)?;
+        let pictures = self.pictures.get().filter(|it| it.seen > 0);
+        let room = self
+            .service
+            .reserve_pictures(pictures.map_or(0, |it| it.bytes(receipt.prompt().len())))?;
+        let pending = self.engine().verify_in(receipt, self.caching.scope, self.caching.is_off)?;
+        let watch = self.watch(1, places);
+        Ok(Box::pin(async move {
+            let (mut watch, _held_to_the_end) = (watch, room);
+            let verdict = pending.await.inspect_err(|_| watch.timer.fail())?;
+            watch.timer.finish_choice();
+            Ok(verdict)
+        }))
+    }
+
+    fn explainer(&self, prompt: &[u32], outline: Option<Outline>) -> Explainer {
+        Explainer { tokens: prompt.into(), outline, tokenizer: self.tokenizer.within(usize::MAX) }
+    }
+
+    fn check_receipts(
+        &self,
+        options: &GenerateOptions,
+        prompt: usize,
+        choices: usize,
+    ) -> Result<()> {
+        const BYTES_PER_TOKEN: usize = 7;
+        let files = self.pictures.get().map_or(0, |pictures| pictures.file_bytes);
+        let bytes = choices * (self.body_bytes.max(files) + BYTES_PER_TOKEN * prompt);
+        if options.return_receipt && bytes > MAX_RECEIPT_BYTES {
+            let problem = format!(
+                "would come to about {bytes} bytes, over the limit of {MAX_RECEIPT_BYTES}; ask for fewer choices"
+            );
+            return Err(Error::invalid("return_receipt", problem));
+        }
+        Ok(())
     }
 
     fn cap(&self, options: &mut GenerateOptions) {

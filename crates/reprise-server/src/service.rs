@@ -1,4 +1,4 @@
-//! What all requests share: the models, the queue, and the turns that large bodies and pictures take.
+//! What all requests share: the models, stored responses, the queue, and the turns that large bodies and pictures take.
 
 use std::collections::HashSet;
 use std::sync::atomic::{AtomicBool, Ordering};
@@ -11,6 +11,7 @@ use crate::body::Bodies;
 use crate::error::{Error, Result};
 use crate::metrics::Metrics;
 use crate::models::Models;
+use crate::openai::responses;
 
 /// Choices that wait or run, in all requests together.
 const MAX_QUEUED: usize = 1024;
@@ -30,6 +31,7 @@ pub const PREPARING_THREADS: usize = LARGE_PROMPTS + LARGE_COUNTS + DECODING + 4
 
 pub struct Service {
     pub models: Models,
+    pub responses: Arc<responses::Store>,
     pub bodies: Bodies,
     pub metrics: Arc<Metrics>,
     pub large_prompts: Arc<Semaphore>,
@@ -46,6 +48,7 @@ impl Service {
     pub fn new(models: Models, options: &Options) -> Self {
         Self {
             models,
+            responses: Arc::new(responses::Store::new(options.shared_responses.clone())),
             bodies: Bodies::new(options.patience),
             metrics: Arc::default(),
             large_prompts: Arc::new(Semaphore::new(LARGE_PROMPTS)),

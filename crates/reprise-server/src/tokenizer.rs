@@ -9,16 +9,15 @@ use axum::response::Response;
 use axum::routing::{MethodRouter, get, post};
 use reprise::Tokenizer;
 use serde::Serialize;
-use serde::de::IgnoredAny;
 use serde_json::{Value, json};
 
-use crate::body;
 use crate::error::{Error, Result};
 use crate::fields::Fields;
 use crate::incoming::{Incoming, Purpose};
-use crate::openai::{self, Failure};
+use crate::openai::Failure;
 use crate::served::Served;
 use crate::service::Service;
+use crate::{any_chat, body};
 
 /// Tokens that are spelt out in one reply.
 const MAX_SPELT: usize = 1 << 18;
@@ -48,9 +47,9 @@ fn tokenize(served: &Served, fields: &mut Fields<'_>) -> Result<String> {
         token_strs: Option<Vec<String>>,
     }
     let tokenizer = served.tokenizer();
-    let tokens = match fields.peek::<IgnoredAny>("messages")? {
-        Some(_) => served.encode_chat(&mut openai::chat::read(served, fields)?)?,
-        None => encode_text(tokenizer, fields)?,
+    let tokens = match any_chat::is_given(fields) {
+        true => served.encode_chat(&mut any_chat::read(served, fields)?)?,
+        false => encode_text(tokenizer, fields)?,
     };
     let (count, max_model_len) = (tokens.len(), served.engine().limit());
     let mut wants = |field| match fields.take(field)? {
@@ -120,7 +119,7 @@ fn check_spelt(field: &'static str, count: usize) -> Result<()> {
 }
 
 fn apply_template(served: &Served, fields: &mut Fields<'_>) -> Result<String> {
-    let prompt = served.render_chat(&mut openai::chat::read(served, fields)?)?;
+    let prompt = served.render_chat(&mut any_chat::read(served, fields)?)?;
     Ok(json!({ "prompt": prompt }).to_string())
 }
 

@@ -106,7 +106,7 @@ impl RawUpdates<'_> {
                 Some(token) => Some(token.map(Update::Token)),
                 None => {
                     self.phase = Phase::Over;
-                    self.generation.finish().map(|reason| Ok(Update::Finished(reason)))
+                    Some(Ok(Update::Finished(self.generation.finish()?, self.generation.receipt())))
                 }
             },
             Phase::Over => None,

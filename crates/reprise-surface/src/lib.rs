@@ -4,6 +4,7 @@
 //! - [`answer`] collects the engine's events into one [`Answer`](answer::Answer).
 //! - [`picture`] reads a picture in any protocol's spelling.
 //! - [`prompt`] tokenises a raw prompt against a context's limit.
+//! - [`receipt`] writes receipts and verdicts as JSON.
 //! - [`context`] runs a prompt or a chat on a context, in the same way for both.
 //! - [`bindings`] is the JSON that Python and C exchange with their callers.
 //!
@@ -15,3 +16,4 @@ pub mod context;
 pub mod options;
 pub mod picture;
 pub mod prompt;
+pub mod receipt;

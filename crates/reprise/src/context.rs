@@ -9,11 +9,12 @@ use reprise_backend::Adapter;
 
 use crate::cache::{Input, Partition, Slot, cut_tile};
 use crate::generation::Stream;
+use crate::receipt::{self, Recorder};
 use crate::runtime::{Job, Output, Runtime};
 use crate::storage::{ContextDisk, DiskCache};
 use crate::{
-    ContextOptions, Error, Finish, GenerateOptions, Message, Model, Result, Sampler, Score,
-    Scratch, Token, storage,
+    ContextOptions, Error, Finish, GenerateOptions, Message, Model, Receipt, Result, Sampler,
+    Score, Scratch, Token, storage,
 };
 
 /// A sequence of tokens, and a cache of all that was computed for it and its forks.
@@ -218,11 +219,28 @@ impl Context {
     /// Generates tokens as they are asked for. The context holds exactly those that the iterator has
     /// given when it is dropped, which may be at any time.
     pub fn generate(&mut self, options: &GenerateOptions) -> Result<Generation<'_>> {
+        self.start(options, Vec::new())
+    }
+
+    /// The same for a chat, which has the files of its `pictures` for the receipt.
+    pub(crate) fn start(
+        &mut self,
+        options: &GenerateOptions,
+        pictures: Vec<receipt::Picture>,
+    ) -> Result<Generation<'_>> {
         let len = self.usage().recorded;
         let stream = Stream::choices(&self.model, options, len, self.limit, 1, 0)?.remove(0);
+        let receipt = options.return_receipt.then(|| {
+            let adapter = self.inspect().cache[self.slot].partition().adapter;
+            let prompt = self.input();
+            let fingerprint =
+                self.model.fingerprint_parts(self.limit, adapter, !prompt.spans.is_empty())?;
+            Receipt::begin(&stream, options, (&prompt, pictures), fingerprint)
+        });
+        let receipts = Recorder::new(receipt.transpose()?, 1);
         let mut job = Job::generate(self.slot, stream, &mut self.lock()?.cache);
         job.shared_prefixes.extend(self.shared_prefixes.iter().filter(|&&shared| shared <= len));
-        Ok(Generation { context: self, job, len })
+        Ok(Generation { context: self, job, len, receipts })
     }
 
     /// The log-probability that `continuation` comes next. The context's tokens stay as they are.
@@ -354,6 +372,7 @@ pub struct Generation<'a> {
     job: Job,
     /// The context's length with the tokens given so far. A step may have gone further.
     len: usize,
+    pub(crate) receipts: Recorder,
 }
 
 impl Generation<'_> {
@@ -365,6 +384,11 @@ impl Generation<'_> {
     /// The seed in use, which repeats this stream.
     pub fn seed(&self) -> u64 {
         self.job.stream().map_or(0, |stream| stream.sampler.seed())
+    }
+
+    /// The receipt for the tokens given so far, if [one was asked for](GenerateOptions::return_receipt).
+    pub fn receipt(&self) -> Option<Receipt> {
+        self.receipts.receipt(0, self.finish())
     }
 
     /// Collects the rest of the text.
@@ -398,6 +422,7 @@ impl Iterator for Generation<'_> {
         while !self.advance() {}
         if let Some(token) = self.job.take_token() {
             self.len += 1;
+            self.receipts.push(0, token.id());
             return Some(Ok(token));
         }
         self.job.take_failure().map(Err)

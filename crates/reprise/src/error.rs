@@ -158,6 +158,9 @@ pub enum Error {
         /// What is wrong with it, and what to do.
         problem: String,
     },
+    /// A receipt is malformed, or of a newer version.
+    #[error("{0}")]
+    Receipt(String),
     /// A sampling stage panicked. Only its own request ends.
     #[error("a sampling stage panicked; fix the stage")]
     StagePanicked,

@@ -27,6 +27,11 @@ pub struct GenerateOptions {
     pub ignore_eos: bool,
     /// Reports each token's log-probability, with so many of the likeliest alternatives (up to 20).
     pub logprobs: Option<usize>,
+    /// Those are then of the distribution that each token was drawn from, after the grammar and all stages of sampling. At
+    /// temperature 0 the stages that only remove tokens are left out.
+    pub post_sampling_probs: bool,
+    /// Gives each answer a [`Receipt`](crate::Receipt) when it ends.
+    pub return_receipt: bool,
     /// The stream begins a text, as a chat answer does: SentencePiece's leading space is left out.
     pub new_text: bool,
     /// Steers away from a negative prompt.
@@ -83,6 +88,7 @@ pub struct Token {
     id: u32,
     text: CompactString,
     logprobs: Option<Logprobs>,
+    is_post_sampling: bool,
     /// Bytes of text that are held back after it.
     pub(crate) held: usize,
     /// The stop string that it completed.
@@ -101,7 +107,7 @@ pub struct DraftCounts {
 /// Drafts decide only how soon a token comes, so they do not count.
 impl PartialEq for Token {
     fn eq(&self, other: &Self) -> bool {
-        let Self { id, text, logprobs, held, stop, drafts: _ } = self;
+        let Self { id, text, logprobs, held, stop, is_post_sampling: _, drafts: _ } = self;
         (id, text, logprobs, held, stop)
             == (&other.id, &other.text, &other.logprobs, &other.held, &other.stop)
     }
@@ -117,6 +123,12 @@ impl Token {
         self.drafts
     }
 
+    /// Whether its log-probabilities are [those that it was drawn with](GenerateOptions::post_sampling_probs).
+    #[doc(hidden)]
+    pub fn is_post_sampling(&self) -> bool {
+        self.is_post_sampling
+    }
+
     /// Its id.
     pub fn id(&self) -> u32 {
         self.id
@@ -128,7 +140,7 @@ impl Token {
         &self.text
     }
 
-    /// The model's own log-probability for it, if that was asked for.
+    /// Its log-probability, if that was asked for. It is the model's own, but for [`GenerateOptions::post_sampling_probs`].
     pub fn logprob(&self) -> Option<f32> {
         self.logprobs.as_ref().map(|logprobs| logprobs.own)
     }
@@ -149,6 +161,7 @@ pub(crate) struct Stream {
     model: Model,
     end_tokens: Vec<u32>,
     logprobs: Option<usize>,
+    is_post_sampling: bool,
     skips_space: bool,
     text: TextStream,
     constraint: Option<Constraint>,
@@ -167,6 +180,13 @@ impl Stream {
         let vocab_size = model.info().vocab_size;
         let alternatives = options.logprobs.unwrap_or(0);
         Error::check("logprobs", alternatives, alternatives <= MAX_ALTERNATIVES, "20 at most")?;
+        let is_reported = options.logprobs.is_some() || !options.post_sampling_probs;
+        Error::check(
+            "post_sampling_probs",
+            true,
+            is_reported,
+            "left out unless logprobs are asked for",
+        )?;
         let stops = options.stop.len();
         Error::check("the number of stop strings", stops, stops <= MAX_STOP_STRINGS, "64 at most")?;
         for len in options.stop.iter().map(String::len) {
@@ -211,6 +231,7 @@ impl Stream {
             model: model.clone(),
             end_tokens: [own_ends, &options.stop_tokens].concat(),
             logprobs: options.logprobs,
+            is_post_sampling: options.post_sampling_probs,
             skips_space: options.new_text
                 && constraint.is_none()
                 && model.tokenizer().strips_leading_space(),
@@ -222,7 +243,7 @@ impl Stream {
 
     /// How a device chooses the token at `position`, if that needs no logits on the host.
     pub fn draw(&self, position: usize) -> Option<Draw> {
-        self.sampler.draw(position).filter(|_| self.constraint.is_none())
+        self.sampler.draw(position).filter(|_| self.constraint.is_none() && !self.is_post_sampling)
     }
 
     pub fn reports_logprobs(&self) -> bool {
@@ -238,11 +259,25 @@ impl Stream {
     ) -> Result<u32> {
         if let Some(constraint) = &mut self.constraint {
             match constraint.forced().filter(|&id| !self.sampler.suppresses(id, history.len())) {
-                Some(token) => return Ok(token),
+                Some(token) => {
+                    if self.is_post_sampling {
+                        scratch.keep_certainty(token);
+                    }
+                    return Ok(token);
+                }
                 None => constraint.mask(scratch.logits())?,
             }
         }
-        self.sampler.sample_loaded(device, history, scratch)
+        self.sampler.edit(history, scratch)?;
+        if self.is_post_sampling {
+            self.sampler.keep_distribution(history.len(), scratch);
+        }
+        self.sampler.pick(device, history.len(), scratch)
+    }
+
+    /// What its log-probabilities are made from, after [`Self::choose`]: the `model`'s logits, or those that it chose from.
+    pub fn reported<'a>(&self, model: &'a [f32], scratch: &'a Scratch) -> &'a [f32] {
+        if self.is_post_sampling { scratch.distribution() } else { model }
     }
 
     /// The next token, if it needs no logits. It is never the stream's first.
@@ -279,6 +314,7 @@ impl Stream {
             id,
             text,
             logprobs: self.logprobs.map(|count| Logprobs::new(logits, id, count)),
+            is_post_sampling: self.is_post_sampling,
             held: self.text.held(),
             stop: self.text.stop(),
             drafts: DraftCounts::default(),

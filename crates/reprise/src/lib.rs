@@ -29,6 +29,7 @@ mod loader;
 mod memory;
 mod model;
 mod options;
+mod receipt;
 mod retrieval;
 mod runtime;
 mod sampling;
@@ -37,11 +38,15 @@ mod storage;
 mod vision;
 
 #[doc(hidden)]
-pub use crate::chat::may_hold_text;
+pub use crate::cache::{Miss, MissCause};
+#[doc(hidden)]
+pub use crate::chat::{Outline, Place, Section, may_hold_text};
 #[doc(hidden)]
 pub use crate::memory::{Size, at_hand as memory_at_hand};
 #[doc(hidden)]
 pub use crate::options::Share;
+#[doc(hidden)]
+pub use crate::receipt::BuiltInStage;
 pub use reprise_backend::KvType;
 #[doc(hidden)]
 pub use reprise_text::replace_lone_surrogates;
@@ -60,6 +65,7 @@ pub use crate::grammar::Grammar;
 pub use crate::loader::{Activity, Loader, Progress};
 pub use crate::model::{Model, ModelInfo};
 pub use crate::options::{ContextOptions, Speculation};
+pub use crate::receipt::{Receipt, Verdict};
 pub use crate::retrieval::{
     EmbedRequest, Embeddings, Input, InputUsage, Pending, Ranked, Ranking, RerankRequest,
 };

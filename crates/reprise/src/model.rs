@@ -16,7 +16,7 @@ use xxhash_rust::xxh3::Xxh3;
 
 pub(crate) use self::adapters::Adapters;
 use self::fingerprint::fingerprint;
-pub(crate) use self::fingerprint::vision_fingerprint;
+pub(crate) use self::fingerprint::{FingerprintParts, vision_fingerprint};
 use crate::cache::Geometry;
 use crate::chat::{Demands, Dialect};
 use crate::grammar::{Compiler, Constraint};
@@ -48,6 +48,10 @@ struct Loaded {
     sampling: Sampling,
     info: ModelInfo,
     fingerprint: u128,
+    /// What the fingerprint is made of: a hash of the family and its settings, the back end's own, and the type of K and V.
+    architecture: u128,
+    weights: u128,
+    kv: KvType,
     vocabulary_digest: OnceLock<u128>,
     delimiters: Vec<u32>,
 }
@@ -101,6 +105,9 @@ impl Model {
                 loading.kv,
                 loading.weights,
             ),
+            architecture: fingerprint(checkpoint.family.name, &checkpoint.config, KvType::F16, 0),
+            weights: loading.weights,
+            kv: loading.kv,
             info: ModelInfo {
                 vision_encoder: sight.as_ref().ok().map(|sight| sight.files.path.clone()),
                 ..ModelInfo::new(loading, checkpoint, &body, pooler.as_ref(), &adapters, &*backend)

@@ -1,18 +1,13 @@
 //! `reprise batch`: a file of requests, in OpenAI's batch format.
 
-use std::fs::File;
-use std::io::Read;
 use std::path::{Path, PathBuf};
 
-use anyhow::{Result, anyhow, ensure};
+use anyhow::{Result, ensure};
 use reprise::{Engine, EngineOptions};
-use reprise_formats::decode_text;
 use reprise_server::{Options, Tally};
 
 use crate::flags::{DiskCache, ModelFlags, Runtime, SamplingFlags, parse};
-use crate::{output, progress};
-
-const MAX_BYTES: u64 = 1 << 30;
+use crate::{input, output, progress};
 
 #[derive(clap::Args)]
 #[command(allow_negative_numbers = true)]
@@ -26,6 +21,9 @@ pub struct Batch {
     /// Requests that run together. The answers stay the same
     #[arg(long, value_name = "N", default_value_t = 32, value_parser = parse::count(1..=512))]
     parallel: usize,
+    /// Give each answer a receipt, which `reprise verify` checks, unless its request says otherwise
+    #[arg(long)]
+    receipts: bool,
     #[command(flatten)]
     runtime: Runtime,
     #[command(flatten)]
@@ -38,8 +36,7 @@ impl Batch {
     pub fn execute(self) -> Result<()> {
         let is_named = [&self.requests, &self.results].iter().all(|&path| path != Path::new("-"));
         ensure!(is_named, "a batch resumes from its files, so it takes no -; name two files");
-        let input = read(&self.requests)
-            .map_err(|cause| anyhow!("cannot read '{}': {cause}", self.requests.display()))?;
+        let input = input::read_lines(&self.requests, "write one request on each line")?;
         let name = self.model.model.to_string_lossy().into_owned();
         let batch = reprise_server::Batch::open(&input, &self.results, &name)?;
         drop(input);
@@ -53,7 +50,8 @@ impl Batch {
             options.disk_cache.take_if(|_| !model.info().generates && !self.disk_cache.is_given());
             let engine = Engine::new(&model, &options)?;
             let sampling = self.sampling.over(&model)?;
-            let options = Options { name, sampling, ..Options::default() };
+            let options =
+                Options { name, sampling, returns_receipts: self.receipts, ..Options::default() };
             let bar = progress::items(earlier, tally.total, "requests");
             let show = |tally: Tally| bar.set_position((tally.answered + tally.failed) as u64);
             tally = batch.run(engine, &options, self.parallel, show)?;
@@ -67,14 +65,4 @@ impl Batch {
         output::note(format_args!("[requests: {answered}, of which answered earlier: {earlier}]"));
         Ok(())
     }
-}
-
-fn read(path: &Path) -> Result<Vec<u8>> {
-    let mut bytes = Vec::new();
-    File::open(path)?.take(MAX_BYTES + 1).read_to_end(&mut bytes)?;
-    ensure!(bytes.len() as u64 <= MAX_BYTES, "it is over the limit of 1 GiB; split it");
-    // A byte that is not UTF-8 spoils only its own line.
-    let bytes = decode_text(&bytes).map_or(bytes, String::into_bytes);
-    ensure!(!bytes.trim_ascii().is_empty(), "it is empty; write one request on each line");
-    Ok(bytes)
 }

@@ -14,6 +14,7 @@ pub mod rm;
 pub mod run;
 pub mod serve;
 pub mod tokenize;
+pub mod verify;
 
 use reprise::{Chat, Message, TextError, Tokenizer};
 

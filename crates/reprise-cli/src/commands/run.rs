@@ -1,11 +1,12 @@
 //! `reprise run`: one prompt, one answer.
 
+use std::fs::{self, File};
 use std::io::{self, IsTerminal};
 use std::path::{Path, PathBuf};
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::{Duration, Instant};
 
-use anyhow::{Result, ensure};
+use anyhow::{Result, anyhow, ensure};
 use reprise::{Thinking, Token, Tokenizer};
 use reprise_surface::context::ContextRequest;
 use reprise_surface::options::{GuidanceOptions, LogprobOptions};
@@ -45,6 +46,12 @@ pub struct Run {
     /// Print one JSON object at the end: text, reasoning, token ids, finish reason, seed, usage and timings
     #[arg(long, conflicts_with = "hide_thinking")]
     json: bool,
+    /// Write all that decided the answer to this file, which `reprise verify` checks
+    #[arg(long, value_name = "FILE")]
+    receipt: Option<PathBuf>,
+    /// Make the log-probabilities those that each token was drawn with, after the grammar and the sampling settings
+    #[arg(long, requires = "logprobs")]
+    post_sampling_probs: bool,
     #[command(flatten)]
     logprobs: Flags<LogprobOptions>,
     #[command(flatten)]
@@ -72,6 +79,7 @@ impl Run {
         }
         // A plain question leaves it open, so that a new model comes whole.
         self.runtime.vision.has_pictures = (self.raw || !pictures.is_empty()).then_some(!self.raw);
+        self.receipt.as_deref().map(check_writable).transpose()?;
         let start = Instant::now();
         let mut context = self.runtime.context(&self.model, &self.lora, &self.disk_cache)?;
         let (model, load) = (context.model().clone(), start.elapsed());
@@ -97,6 +105,8 @@ impl Run {
         };
         let mut options = blank.options.clone();
         options.logprobs = self.logprobs.0.alternatives();
+        (options.post_sampling_probs, options.return_receipt) =
+            (self.post_sampling_probs, self.receipt.is_some());
         let limit = context.limit();
         let encode_raw = |text: &str| reprise_surface::prompt::encode(&model, text, 0, limit);
         // The negative prompt takes the prompt's place, so it goes through the same template. It is only
@@ -139,6 +149,9 @@ impl Run {
             drop(context);
             std::process::exit(output::INTERRUPTED);
         }
+        if let (Some(path), Some(receipt)) = (&self.receipt, &turn.choice().receipt) {
+            fs::write(path, receipt.to_json() + "\n").map_err(|cause| unwritable(path, &cause))?;
+        }
         if self.json {
             let mut report = report(&turn, load);
             if has_logprobs {
@@ -152,6 +165,25 @@ impl Run {
         }
         Ok(())
     }
+}
+
+/// Finds a mistake in the receipt's path before the answer is computed, and leaves the file as it is.
+fn check_writable(path: &Path) -> Result<()> {
+    ensure!(
+        path != Path::new("-"),
+        "the answer goes to stdout, so --receipt takes no -; name a file"
+    );
+    let probe = match File::create_new(path) {
+        Ok(_) => fs::remove_file(path),
+        // Opening a pipe would wait for its reader, and closing it would end that.
+        Err(_) if path.exists() && !path.is_file() && !path.is_dir() => Ok(()),
+        Err(_) => File::options().append(true).open(path).map(drop),
+    };
+    probe.map_err(|cause| unwritable(path, &cause))
+}
+
+fn unwritable(path: &Path, cause: &io::Error) -> anyhow::Error {
+    anyhow!("cannot write the receipt to '{}': {cause}; choose another path", path.display())
 }
 
 /// The text and the pictures. Beside a picture, the text may be left out.

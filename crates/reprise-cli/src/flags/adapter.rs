@@ -20,7 +20,7 @@ impl Adapter {
     }
 
     /// The same for a command that runs one adapter, which then needs no name.
-    fn sole(text: &str) -> Result<Self, &'static str> {
+    pub fn sole(text: &str) -> Result<Self, &'static str> {
         match text.contains('=') && !Path::new(text).exists() {
             true => Self::named(text),
             false => Ok(Self { name: text.into(), source: text.into() }),

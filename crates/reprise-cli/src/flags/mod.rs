@@ -23,4 +23,4 @@ pub use self::model::{Hardware, Limits, ModelFlags, Runtime, Template, Threads};
 pub use self::prompt::{Prompt, PromptFlags};
 pub use self::sampling::SamplingFlags;
 pub use self::schema::{Flags, flag_name, with_flags};
-pub use self::vision::Encoder;
+pub use self::vision::{Encoder, Vision};

@@ -104,8 +104,9 @@ fn damaged_files_and_a_small_cache_cost_only_time() {
     let line = format!("run MODEL {ANSWER} -f notes Why? --disk-cache 64M");
     let fresh = sandbox.run(&line).json();
     let small = sandbox.run(&format!("{line} --context 1200 --cache-size 2M")).json();
-    for file in fs::read_dir(sandbox.path("home/kv")).unwrap().step_by(9) {
-        fs::write(file.unwrap().path(), "spoilt").unwrap();
+    let paths = fs::read_dir(sandbox.path("home/kv")).unwrap().map(|file| file.unwrap().path());
+    for file in paths.filter(|path| path.is_file()).step_by(9) {
+        fs::write(file, "spoilt").unwrap();
     }
     assert_eq!(
         [&small["logprobs"], &sandbox.run(&line).json()["logprobs"]],

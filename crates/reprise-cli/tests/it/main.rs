@@ -26,3 +26,4 @@ mod serve;
 mod several;
 mod suffix;
 mod support;
+mod verify;

@@ -146,7 +146,8 @@ fn the_disk_caches_size_is_for_all_models_together() {
     assert_eq!(server.log_until("unloaded", 2).len(), 2);
     let bytes: u64 = fs::read_dir(sandbox.path("home/kv"))
         .unwrap()
-        .map(|it| it.unwrap().metadata().unwrap().len())
+        .map(|it| it.unwrap().metadata().unwrap())
+        .filter_map(|it| it.is_file().then_some(it.len()))
         .sum();
     assert!((128 << 10..=256 << 10).contains(&bytes), "{bytes}");
 }

@@ -40,7 +40,8 @@ impl Sandbox {
         command
             .env_remove("REPRISE_API_KEY")
             .env_remove("REPRISE_DEVICE")
-            .env_remove("REPRISE_DISK_CACHE");
+            .env_remove("REPRISE_DISK_CACHE")
+            .env_remove("REPRISE_DISK_CACHE_DIR");
         // Without it, Mesa's drivers write to stderr.
         command.env("XDG_RUNTIME_DIR", self.0.path());
         command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped());

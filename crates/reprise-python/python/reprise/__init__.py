@@ -5,7 +5,7 @@
 """
 
 from . import _native
-from ._answer import Answer, Chunk, Logprob, ToolCall, Usage
+from ._answer import Answer, Chunk, Logprob, ToolCall, Usage, Verdict
 from ._context import Context
 from ._engine import Engine, Stats
 from ._errors import (
@@ -71,6 +71,7 @@ __all__ = [
     "Tokenizer",
     "ToolCall",
     "Usage",
+    "Verdict",
 ]
 
 # Tracebacks and pickles should name the public module. Dataclasses and TypedDicts resolve their annotations

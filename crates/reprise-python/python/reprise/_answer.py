@@ -74,6 +74,8 @@ class Answer(Generic[T]):
     """Empty unless they were asked for."""
     message: dict[str, Any] = field(repr=False)
     """The assistant's turn, to append to the messages."""
+    receipt: dict[str, Any] | None = field(default=None, repr=False, compare=False)
+    """All that decided it, for `verify`, if `return_receipt` asked for that and it has ended."""
     _schema: object = field(repr=False, compare=False)
     _other_choices: "tuple[Answer[T], ...]" = field(default=(), repr=False)
 
@@ -89,6 +91,33 @@ class Answer(Generic[T]):
 
     def __str__(self) -> str:
         return self.text
+
+
+@dataclass(frozen=True, kw_only=True)
+class Verdict:
+    """What `verify` found. It is true if the model chooses each of the receipt's tokens."""
+
+    verified: bool
+    message: str
+    text: str | None = None
+    """If it is verified, the tokens' text, with any reasoning and calls as the model wrote them."""
+    complete: bool = False
+    """Whether the model also ends the answer there."""
+    index: int | None = None
+    """The first token of the answer that the model does not choose."""
+    part: str | None = None
+    """The part of the fingerprint that differs."""
+
+    def __bool__(self) -> bool:
+        return self.verified
+
+    def __str__(self) -> str:
+        return self.message
+
+
+def read_verdict(text: str) -> Verdict:
+    verdict = json.loads(text)
+    return Verdict(**{wanted.name: verdict[wanted.name] for wanted in fields(Verdict) if wanted.name in verdict})
 
 
 def record(kind: type[R], values: dict[str, Any]) -> R:
@@ -111,6 +140,7 @@ def _read_choice(answer: dict[str, Any], schema: object) -> Answer[Any]:
         logprobs=[record(Logprob, it | {"alternatives": dict(it["alternatives"])}) for it in answer["logprobs"]],
         finish_reason=answer["finish_reason"] or "cancelled",
         usage=record(Usage, answer["usage"]),
+        receipt=answer.get("receipt"),
         _schema=schema,
         _other_choices=tuple(_read_choice(other, schema) for other in answer.get("choices", [])[1:]),
     )

@@ -59,6 +59,8 @@ class GenerateOptions(TypedDict, total=False):
     ignore_eos: bool | None
     n: int | None
     logprobs: int | None
+    post_sampling_probs: bool | None
+    return_receipt: bool | None
     regex: str | None
     grammar: str | None
     seed: int | None

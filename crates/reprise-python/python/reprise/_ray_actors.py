@@ -89,6 +89,7 @@ class ChatActor(Actor):
             "logprobs": pa.list_(LOGPROB),
             "finish_reason": pa.string(),
             "seed": pa.int64(),
+            "receipt": pa.large_string(),
             "prompt_tokens": pa.int64(),
             "cached_tokens": pa.int64(),
             "completion_tokens": pa.int64(),
@@ -174,6 +175,7 @@ def _answer_columns(answer: Answer[Any]) -> dict[str, Any]:
         "tool_calls": [asdict(call) for call in answer.tool_calls],
         "logprobs": [vars(it) | {"alternatives": list(it.alternatives.items())} for it in answer.logprobs],
         "finish_reason": answer.finish_reason,
+        "receipt": answer.receipt and json.dumps(answer.receipt),
         # Signed, since Ray and many file formats cannot carry a larger integer. The engine takes either spelling.
         "seed": (answer.seed + 2**63) % 2**64 - 2**63,
     }

@@ -4,7 +4,7 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Any, TypeAlias, Unpack, overload
 
 from . import _native
-from ._answer import Answer
+from ._answer import Answer, Verdict, read_verdict
 from ._options import Chat, ChatOptions, GenerateOptions, chat_request, checked, dumps
 from ._retrieval import Retrieval
 from ._schemas import Schema, T
@@ -84,6 +84,11 @@ class Requests(Retrieval):
     def stream(self, prompt: Prompt, *, schema: Schema[T] = None, **options: Unpack[GenerateOptions]) -> Stream[T]:
         """`generate`, piece by piece."""
         return self._prompts("stream", schema, options)(prompt)
+
+    def verify(self, receipt: Mapping[str, Any] | str) -> Verdict:
+        """Checks in one pass that the model chooses the tokens of a receipt, which is an object or its JSON."""
+        text = well_formed(receipt) if isinstance(receipt, str) else dumps(receipt)
+        return read_verdict(self._engine().verify(text))
 
     def _chats(self, function: str, schema: Schema[T], options: ChatOptions) -> Callable[[Chat], Stream[T]]:
         fields = checked(function, options, ChatOptions, schema)

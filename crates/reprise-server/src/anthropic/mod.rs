@@ -2,7 +2,7 @@
 
 mod messages;
 mod reply;
-mod request;
+pub mod request;
 
 use std::sync::Arc;
 

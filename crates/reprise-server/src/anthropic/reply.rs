@@ -7,7 +7,7 @@ use serde_json::{Map, Value, json};
 use super::Failure;
 use crate::chat::{RunningChat, Step, Wording};
 use crate::fields::joined;
-use crate::receipt::new_id;
+use crate::report::new_id;
 use crate::sse::{self, Event};
 
 /// Clients send back only thinking that is signed. Thinking that is not displayed follows this, so that it
@@ -57,7 +57,7 @@ impl Wording for MessageWording {
         let mut message = joined(self.opening(chat), stop(chat));
         message["content"] =
             chat.answer.choices[0].blocks.iter().map(|block| self.block(block)).collect();
-        joined(message, chat.receipt()).to_string()
+        joined(message, chat.report()).to_string()
     }
 
     fn events(&mut self, chat: &RunningChat, step: Step) -> Vec<Event> {
@@ -103,7 +103,7 @@ impl Wording for MessageWording {
             }
             Step::End => {
                 let delta = json!({ "delta": stop(chat), "usage": usage(chat) });
-                let delta = sse::typed("message_delta", joined(delta, chat.receipt()));
+                let delta = sse::typed("message_delta", joined(delta, chat.report()));
                 vec![delta, sse::typed("message_stop", json!({}))]
             }
             Step::Fail(error) => vec![sse::typed("error", Failure(error).report())],

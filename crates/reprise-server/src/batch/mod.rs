@@ -22,7 +22,7 @@ use self::results::Results;
 use self::task::{Call, Task};
 use crate::body::Bodies;
 use crate::service::Service;
-use crate::{Options, receipt, routes, server};
+use crate::{Options, report, routes, server};
 
 /// How long a request leaves the others to make room in the queue.
 const QUEUE_PAUSE: Duration = Duration::from_millis(20);
@@ -103,7 +103,7 @@ async fn answer(task: Task, routes: &Router, running: &Cell<usize>) -> Value {
                 let code = said("code").or(said("type")).unwrap_or("server_error");
                 failure(code, said("message").unwrap_or("the request failed"))
             });
-            let (status, request_id) = (status.as_u16(), receipt::new_id("req_"));
+            let (status, request_id) = (status.as_u16(), report::new_id("req_"));
             (json!({ "status_code": status, "request_id": request_id, "body": body }), json!(error))
         }
     };

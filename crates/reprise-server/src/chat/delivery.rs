@@ -2,6 +2,7 @@
 
 use axum::http::StatusCode;
 use axum::response::Response;
+use futures_util::future::{BoxFuture, OptionFuture};
 use reprise_surface::answer::Change;
 
 use super::{RunningChat, Step};
@@ -18,22 +19,29 @@ pub trait Wording: Send + 'static {
         None
     }
 
+    /// What must have happened before the client gets the answer's end, once that has been worded.
+    fn take_condition(&mut self) -> Option<BoxFuture<'static, ()>> {
+        None
+    }
+
     /// The JSON of a finished answer.
     fn whole(&mut self, chat: &RunningChat) -> String;
 
     fn events(&mut self, chat: &RunningChat, step: Step) -> Vec<Self::Frame>;
 }
 
-pub struct Delivery<W> {
+pub struct Delivery<W: Wording> {
     chat: RunningChat,
     wording: W,
     is_streamed: bool,
-    phase: Phase,
+    phase: Phase<W::Frame>,
 }
 
-enum Phase {
+enum Phase<F> {
     New,
     Open,
+    /// The last frames wait for the wording's condition.
+    Closing(BoxFuture<'static, ()>, Vec<F>),
     Over,
 }
 
@@ -49,7 +57,9 @@ impl<W: Wording> Delivery<W> {
         loop {
             match self.advance().await.pop() {
                 Some(Step::End) => {
-                    return Ok(body::json(StatusCode::OK, self.wording.whole(&self.chat)));
+                    let json = self.wording.whole(&self.chat);
+                    OptionFuture::from(self.wording.take_condition()).await;
+                    return Ok(body::json(StatusCode::OK, json));
                 }
                 Some(Step::Fail(error)) => return Err(error),
                 _ => {}
@@ -73,17 +83,31 @@ impl<W: Wording> Source for Delivery<W> {
     type Frame = W::Frame;
 
     async fn next(&mut self) -> Option<Vec<W::Frame>> {
-        let steps = match self.phase {
+        let steps = match &mut self.phase {
             Phase::New => vec![Step::Begin],
             Phase::Open => self.advance().await,
+            Phase::Closing(condition, frames) => {
+                condition.await;
+                let frames = std::mem::take(frames);
+                self.phase = Phase::Over;
+                return Some(frames);
+            }
             Phase::Over => return None,
         };
         let is_over = matches!(steps.last(), Some(Step::End | Step::Fail(_)));
         self.phase = if is_over { Phase::Over } else { Phase::Open };
-        Some(steps.into_iter().flat_map(|step| self.wording.events(&self.chat, step)).collect())
+        let frames =
+            steps.into_iter().flat_map(|step| self.wording.events(&self.chat, step)).collect();
+        let Some(condition) = self.wording.take_condition() else { return Some(frames) };
+        self.phase = Phase::Closing(condition, frames);
+        Some(Vec::new())
     }
 
     fn keep_alive(&mut self) -> Vec<W::Frame> {
-        self.wording.events(&self.chat, Step::Idle)
+        match self.phase {
+            // It would come before frames that were worded earlier.
+            Phase::Closing(..) => Vec::new(),
+            _ => self.wording.events(&self.chat, Step::Idle),
+        }
     }
 }

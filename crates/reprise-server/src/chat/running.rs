@@ -1,13 +1,17 @@
 //! A chat that the engine is answering.
 
+use std::sync::Arc;
+
 use futures_util::stream::{self, BoxStream, StreamExt, TryStreamExt};
 use reprise::{ChatRequest, Finish, GenerateOptions, Request};
 use reprise_surface::answer::{Answer, Change, Update};
+use reprise_surface::receipt;
 use serde_json::{Value, json};
 
 use crate::error::{Error, Result};
-use crate::fields::Fields;
-use crate::receipt;
+use crate::fields::{Fields, joined};
+use crate::log::Record;
+use crate::report;
 use crate::served::Served;
 
 /// The answer so far, what its reply says about it, and the events that are still to come.
@@ -17,6 +21,7 @@ pub struct RunningChat {
     pub fingerprint: String,
     /// The prompt, if token ids were asked for.
     pub prompt_ids: Option<Vec<u32>>,
+    pub record: Arc<Record>,
     events: BoxStream<'static, Result<Update>>,
 }
 
@@ -65,12 +70,13 @@ impl RunningChat {
 
     fn new(served: &Served, choices: usize) -> Self {
         let mut answer = Answer::new(0, choices, 0);
-        answer.new_call_id = Some(|| receipt::new_id("call_"));
+        answer.new_call_id = Some(|| report::new_id("call_"));
         Self {
             answer,
             model: served.name.clone(),
-            fingerprint: receipt::fingerprint(served),
+            fingerprint: report::fingerprint(served),
             prompt_ids: None,
+            record: Arc::clone(&served.record),
             events: stream::empty().boxed(),
         }
     }
@@ -80,18 +86,28 @@ impl RunningChat {
         self.answer.seed.cast_signed()
     }
 
+    pub fn timings(&self) -> Value {
+        report::timings(&self.answer.meter, &self.record)
+    }
+
+    /// The receipt of the one choice, as a field, if it has one.
+    pub fn receipt_field(&self) -> Value {
+        let receipt = self.answer.choices[0].receipt.as_ref();
+        receipt.map_or(json!({}), |receipt| json!({ "receipt": receipt::to_value(receipt) }))
+    }
+
     /// For the protocols that have one choice.
-    pub fn receipt(&self) -> Value {
-        let mut receipt = json!({
+    pub fn report(&self) -> Value {
+        let mut report = json!({
             "seed": self.seed(),
             "system_fingerprint": self.fingerprint,
-            "timings": receipt::timings(&self.answer.meter),
+            "timings": self.timings(),
         });
         if let Some(prompt) = &self.prompt_ids {
-            receipt["prompt_token_ids"] = json!(prompt);
-            receipt["token_ids"] = json!(self.answer.choices[0].ids);
+            report["prompt_token_ids"] = json!(prompt);
+            report["token_ids"] = json!(self.answer.choices[0].ids);
         }
-        receipt
+        joined(report, self.receipt_field())
     }
 
     /// Ends the one choice as a limit would, without its last so many bytes.
@@ -99,7 +115,7 @@ impl RunningChat {
         if let Some(block) = self.answer.choices[0].blocks.last_mut() {
             block.text.truncate(block.text.len() - bytes);
         }
-        self.events = stream::iter([Ok(Update::Finished(Finish::Length))]).boxed();
+        self.events = stream::iter([Ok(Update::Finished(Finish::Length, None))]).boxed();
     }
 
     /// Waits for an event, and records it.

@@ -1,5 +1,9 @@
 //! What a turn says: words, pictures, and what no model here can read.
 
+use std::borrow::Cow;
+use std::sync::Arc;
+
+use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
 use super::{Content, Part, Picture};
@@ -8,15 +12,32 @@ use super::{Content, Part, Picture};
 const CIPHER_PREFIX: &str = "gAAAAA";
 
 /// Words that follow each other are one piece, with a new line between them.
-#[derive(Clone, Default)]
+#[derive(Clone, Default, Serialize, Deserialize)]
 pub struct Text(Vec<Piece>);
 
 /// A question is refused for a piece that its model cannot read, unless that piece is optional.
-#[derive(Clone)]
+#[derive(Clone, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
 enum Piece {
     Words(String),
-    Picture { picture: Picture, is_optional: bool },
-    Unreadable { what: &'static str, is_optional: bool },
+    Picture {
+        #[serde(with = "StoredPicture")]
+        picture: Picture,
+        is_optional: bool,
+    },
+    Unreadable {
+        what: Cow<'static, str>,
+        is_optional: bool,
+    },
+}
+
+/// A picture field by field, where its own reading would take any of a client's spellings.
+#[derive(Serialize, Deserialize)]
+#[serde(remote = "Picture")]
+struct StoredPicture {
+    url: Option<Arc<String>>,
+    detail: Option<String>,
+    forbids_resizing: bool,
 }
 
 impl Text {
@@ -53,9 +74,9 @@ impl Text {
     }
 
     /// What keeps it from being a question. The library decides that for pictures.
-    pub fn unreadable(&self) -> Option<&'static str> {
+    pub fn unreadable(&self) -> Option<&str> {
         self.0.iter().find_map(|piece| match piece {
-            Piece::Unreadable { what, is_optional: false } => Some(*what),
+            Piece::Unreadable { what, is_optional: false } => Some(&**what),
             _ => None,
         })
     }
@@ -113,7 +134,7 @@ impl Piece {
     fn into_string(self, sees: bool) -> String {
         let what = match self {
             Self::Words(words) => return words,
-            Self::Picture { .. } => "an image",
+            Self::Picture { .. } => "an image".into(),
             Self::Unreadable { what, .. } => what,
         };
         format!("[{what} was left out: this model reads {}]", readable(sees))
@@ -139,7 +160,9 @@ impl From<Picture> for Text {
 
 impl From<Part> for Text {
     fn from(part: Part) -> Self {
-        let unreadable = |what| Self(vec![Piece::Unreadable { what, is_optional: false }]);
+        let unreadable = |what: &'static str| {
+            Self(vec![Piece::Unreadable { what: what.into(), is_optional: false }])
+        };
         match part {
             Part::EncryptedContent { encrypted_content: text }
                 if text.starts_with(CIPHER_PREFIX) =>

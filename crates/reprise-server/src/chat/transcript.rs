@@ -4,7 +4,7 @@ use std::fmt;
 use std::sync::Arc;
 
 use reprise::{ChatRequest, Message};
-use serde::Deserialize;
+use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
 use super::text::{Text, readable};
@@ -18,7 +18,7 @@ const MAX_PICTURES: usize = 10_000;
 /// Claude Code opens its system text with such a line. It changes each time, and would defeat the cache.
 const BILLING_HEADER: &str = "x-anthropic-billing-header:";
 
-#[derive(Clone, Copy, PartialEq, Deserialize)]
+#[derive(Clone, Copy, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Role {
     #[serde(alias = "developer")]
@@ -28,10 +28,13 @@ pub enum Role {
     Tool,
 }
 
-#[derive(Clone, Default)]
+/// Its serialised form, and that of its parts, is a stored format.
+#[derive(Clone, Default, Serialize, Deserialize)]
+#[serde(transparent)]
 pub struct Transcript {
     turns: Vec<Turn>,
     /// Where the client wrote what is being read.
+    #[serde(skip)]
     pub origin: Origin,
 }
 
@@ -48,10 +51,14 @@ pub enum Origin {
     Block(usize, usize),
 }
 
+impl Origin {
+    pub const STORED: &str = "a message behind previous_response_id";
+}
+
 impl fmt::Display for Origin {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
-            Self::Stored => f.write_str("a message behind previous_response_id"),
+            Self::Stored => f.write_str(Self::STORED),
             Self::Field(name) => f.write_str(name),
             Self::Item(list, index) => write!(f, "{list}[{index}]"),
             Self::Block(message, block) => write!(f, "messages[{message}].content[{block}]"),
@@ -59,10 +66,11 @@ impl fmt::Display for Origin {
     }
 }
 
-#[derive(Clone)]
+#[derive(Clone, Serialize, Deserialize)]
 pub struct Turn {
     role: Role,
     /// Of the first and the last of the items that it is made of.
+    #[serde(skip)]
     origins: [Origin; 2],
     pub text: Text,
     pub name: Option<String>,
@@ -72,7 +80,7 @@ pub struct Turn {
     calls: Vec<Call>,
 }
 
-#[derive(Clone)]
+#[derive(Clone, Serialize, Deserialize)]
 struct Call {
     id: Option<String>,
     name: String,

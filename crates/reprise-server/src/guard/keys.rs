@@ -27,7 +27,7 @@ impl Keys {
             scheme.eq_ignore_ascii_case("bearer").then_some(key.trim())
         });
         let mut offered = bearer.into_iter().chain(text("x-api-key")).map(hash);
-        offered.find(|offer| self.has(offer)).as_ref().map(scope_of).ok_or(Error::Unauthorized)
+        offered.find(|offer| self.has(offer)).as_ref().map(Scope::of).ok_or(Error::Unauthorized)
     }
 
     fn has(&self, offer: &Digest) -> bool {
@@ -40,18 +40,12 @@ fn hash(key: &str) -> Digest {
     digest(&SHA256, key.as_bytes())
 }
 
-/// The disk cache depends on this staying the same. 0 is the scope of a server without keys.
-fn scope_of(key: &Digest) -> Scope {
-    let first = key.as_ref().first_chunk().expect("a digest has 32 bytes");
-    Scope(u64::from_be_bytes(*first).max(1))
-}
-
 #[cfg(test)]
 mod tests {
     use super::*;
 
     #[test]
     fn a_scope_is_the_start_of_the_keys_sha256() {
-        assert_eq!(scope_of(&hash("abc")), Scope(0xba78_16bf_8f01_cfea));
+        assert_eq!(Scope::of(&hash("abc")), Scope(0xba78_16bf_8f01_cfea));
     }
 }

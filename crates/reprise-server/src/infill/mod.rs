@@ -2,7 +2,6 @@
 
 mod cut;
 mod reply;
-mod sampler;
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -10,7 +9,7 @@ use std::time::Duration;
 use axum::Router;
 use axum::response::Response;
 use axum::routing::post;
-use reprise::{GenerateOptions, Sampling};
+use reprise::{BuiltInStage, GenerateOptions, Sampling};
 use serde::Deserialize;
 
 use self::cut::Cut;
@@ -56,7 +55,7 @@ async fn answer(request: Incoming) -> Result<Response, Failure> {
 
 fn start(served: &Served, fields: &mut Fields<'_>) -> Result<Delivery<InfillWording>> {
     // These choose a slot, or are no longer read by llama.cpp itself.
-    fields.skip(&["cache_prompt", "id_slot", "t_max_prompt_ms"]);
+    fields.skip(&["id_slot", "t_max_prompt_ms"]);
     fields.refuse(&[("n", "1"), ("n_cmpl", "1")])?;
     let mut prefix: String = fields.require("input_prefix")?;
     // Editors send the current line apart from those above it.
@@ -68,11 +67,18 @@ fn start(served: &Served, fields: &mut Fields<'_>) -> Result<Delivery<InfillWord
 
     let time = fields.take::<i64>("t_max_predict_ms")?.filter(|&time| time > 0);
     let time = time.map(|time| Duration::from_millis(time.cast_unsigned()));
-    let cut = Cut::new(fields.take("n_indent")?.unwrap_or(0), time);
-    let wording = InfillWording::new(cut, fields.take("response_fields")?.unwrap_or_default());
+    let indent = fields.take("n_indent")?.unwrap_or(0);
+    let wording = InfillWording::new(
+        Cut::new(indent, time),
+        fields.take("response_fields")?.unwrap_or_default(),
+    );
     let is_streamed = fields.take("stream")?.unwrap_or(false);
     let stages: Option<Vec<String>> = fields.take("samplers")?;
     let mut options = generation::read(served, fields, None)?;
+    if options.return_receipt && (indent > 0 || time.is_some()) {
+        let remedy = "no receipt covers an answer that n_indent or t_max_predict_ms cuts, so leave those out";
+        return Err(Error::Unsupported { field: "return_receipt", remedy });
+    }
     options.stop_tokens.extend(served.tokenizer().infill_end_tokens());
     if let Some(stages) = stages {
         keep_stages(served, &mut options, &stages)?;
@@ -96,9 +102,9 @@ fn keep_stages(served: &Served, options: &mut GenerateOptions, stages: &[String]
     let top_k = if has("top_k") { given.top_k } else { 0 };
     let top_p = if has("top_p") { given.top_p } else { 1.0 };
     if has("infill") {
-        let tokenizer = served.engine().model().tokenizer();
-        let ends = [tokenizer.end_tokens(), &options.stop_tokens].concat();
-        sampling.stages.push(Arc::new(sampler::stage(tokenizer, ends, top_k, top_p)?));
+        let model = served.engine().model();
+        let ends = [model.tokenizer().end_tokens(), &options.stop_tokens].concat();
+        sampling.stages.push(BuiltInStage::Infill { ends, top_k, top_p }.build(model, 0)?);
     } else {
         (sampling.top_k, sampling.top_p) = (top_k, top_p);
     }

@@ -33,7 +33,7 @@ impl InfillWording {
             "tokens_cached": meter.cached,
             "truncated": false,
         });
-        let reply = joined(reply, chat.receipt());
+        let reply = joined(reply, chat.report());
         if self.wanted.is_empty() {
             return reply.to_string();
         }

@@ -1,7 +1,7 @@
 //! `POST /api/chat`.
 
 use axum::response::Response;
-use reprise::{Tool, ToolChoice};
+use reprise::{ChatRequest, Tool, ToolChoice};
 use serde::Deserialize;
 
 use super::Failure;
@@ -40,11 +40,23 @@ pub async fn answer(request: Incoming) -> Result<Response, Failure> {
 }
 
 fn start(served: &Served, fields: &mut Fields<'_>, settings: Settings) -> Result<RunningChat> {
+    settings.chat(served, read_messages(served, fields)?, false)
+}
+
+/// The chat that a body asks for, as far as its prompt goes.
+pub fn read(served: &Served, fields: &mut Fields<'_>) -> Result<ChatRequest> {
+    fields.skip(&["keep_alive"]);
+    let (settings, mut request) = (Settings::read(served, fields)?, read_messages(served, fields)?);
+    settings.shape_prompt(served, &mut request);
+    Ok(request)
+}
+
+fn read_messages(served: &Served, fields: &mut Fields<'_>) -> Result<ChatRequest> {
     let mut request = transcript(fields.require("messages")?)?.into_request(served, "messages")?;
     let definitions: Vec<Definition> = fields.take("tools")?.unwrap_or_default();
     let offered = definitions.into_iter().map(|tool| Tool::from(tool.function)).collect();
     tools::offer(&mut request, offered, ToolChoice::Auto)?;
-    settings.chat(served, request, false)
+    Ok(request)
 }
 
 fn transcript(messages: Vec<Message>) -> Result<Transcript> {

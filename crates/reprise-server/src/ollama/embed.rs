@@ -99,7 +99,8 @@ fn start(
     let bytes = texts.iter().map(String::len).sum();
     let places = Size { field: "input", inputs: texts.len(), bytes }.places()?;
     let mut request = EmbedRequest::new(texts);
-    (request.truncate, request.dimensions, request.scope) = (truncates, dimensions, served.scope.0);
+    (request.truncate, request.dimensions, request.scope) =
+        (truncates, dimensions, served.caching.scope);
     request.limit = context;
     let result = served.queue(places, |engine| engine.embed(&request), |it| &it.usage)?;
     Ok(result.map(|result| result.map(Some)).boxed())

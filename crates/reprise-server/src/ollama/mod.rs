@@ -1,6 +1,6 @@
 //! Ollama's routes.
 
-mod chat;
+pub mod chat;
 mod embed;
 mod generate;
 mod listing;

@@ -12,9 +12,7 @@ use serde_json::{Map, Value, json};
 use super::{Failure, time};
 use crate::chat::{RunningChat, Step, Wording};
 use crate::fields::joined;
-use crate::log::Record;
 use crate::openai::Scores;
-use crate::served::Served;
 use crate::stream::Line;
 use crate::token_names::TokenNames;
 
@@ -78,17 +76,11 @@ pub struct OllamaWording {
     model: String,
     /// Is there if log-probabilities were asked for.
     names: Option<Arc<TokenNames>>,
-    record: Arc<Record>,
 }
 
 impl OllamaWording {
-    pub fn new(
-        served: &Served,
-        route: Route,
-        model: String,
-        names: Option<Arc<TokenNames>>,
-    ) -> Self {
-        Self { route, model, names, record: Arc::clone(&served.record) }
+    pub fn new(route: Route, model: String, names: Option<Arc<TokenNames>>) -> Self {
+        Self { route, model, names }
     }
 
     fn piece(&self, chat: &RunningChat, said: Said, scored: Range<usize>) -> Value {
@@ -104,8 +96,8 @@ impl OllamaWording {
         let mut end = json!({
             "done": true,
             "done_reason": if choice.finish == Some(ChatFinish::Length) { "length" } else { "stop" },
-            "total_duration": nanoseconds(self.record.age()),
-            "load_duration": nanoseconds(self.record.load_time()),
+            "total_duration": nanoseconds(chat.record.age()),
+            "load_duration": nanoseconds(chat.record.load_time()),
             "prompt_eval_count": meter.prompt,
             "prompt_cached_count": meter.cached,
             "prompt_eval_duration": nanoseconds(meter.prompt_time),
@@ -113,11 +105,12 @@ impl OllamaWording {
             "eval_duration": nanoseconds(meter.decode_time()),
             "seed": chat.seed(),
             "system_fingerprint": chat.fingerprint,
+            "timings": chat.timings(),
         });
         if let Some(prompt) = &chat.prompt_ids {
             end["context"] = json!([&prompt[..], &choice.ids].concat());
         }
-        joined(self.piece(chat, said, scored), end).to_string()
+        joined(joined(self.piece(chat, said, scored), end), chat.receipt_field()).to_string()
     }
 }
 

@@ -5,7 +5,7 @@ use std::time::Duration;
 use axum::response::Response;
 use jiff::SignedDuration;
 use reprise::{ChatRequest, GenerateOptions, Grammar};
-use reprise_surface::options::{JsonSchema, set_format};
+use reprise_surface::options::{Group, JsonSchema, ReportOptions, set_format};
 use serde::de::IgnoredAny;
 use serde_json::Value;
 
@@ -82,7 +82,7 @@ pub async fn answer(
         let settings = Settings::read(served, fields)?;
         let names = settings.options.logprobs.map(|_| served.token_names());
         let chat = start(served, fields, settings)?;
-        Ok(Delivery::new(chat, OllamaWording::new(served, route, name, names), is_streamed))
+        Ok(Delivery::new(chat, OllamaWording::new(route, name, names), is_streamed))
     });
     delivery.await?.respond().await
 }
@@ -102,11 +102,12 @@ pub struct Settings {
 }
 
 impl Settings {
-    fn read(served: &Served, fields: &mut Fields<'_>) -> Result<Self> {
+    pub fn read(served: &Served, fields: &mut Fields<'_>) -> Result<Self> {
         fields.refuse(UNSUPPORTED)?;
         let (mut options, context) =
             fields.take_object("options", |fields| read_options(served, fields))?;
         set_format(&mut options.grammar, "format", read_format(fields)?)?;
+        ReportOptions::read(fields)?.apply(&mut options);
         let alternatives = fields.take("top_logprobs")?.unwrap_or(0);
         options.logprobs = fields.take("logprobs")?.unwrap_or(false).then_some(alternatives);
         if alternatives > 0 && options.logprobs.is_none() {
@@ -132,6 +133,12 @@ impl Settings {
         Ok(Self { options, context, think, effort })
     }
 
+    /// Adds what changes a chat's prompt.
+    pub fn shape_prompt(&self, served: &Served, request: &mut ChatRequest) {
+        served.add_system(request);
+        (request.thinking.enabled, request.thinking.effort) = (self.think, self.effort.clone());
+    }
+
     /// Starts a chat.
     pub fn chat(
         mut self,
@@ -139,8 +146,7 @@ impl Settings {
         mut request: ChatRequest,
         has_ids: bool,
     ) -> Result<RunningChat> {
-        served.add_system(&mut request);
-        (request.thinking.enabled, request.thinking.effort) = (self.think, self.effort.take());
+        self.shape_prompt(served, &mut request);
         if self.context.is_some() {
             self.fit(served.encode_chat(&mut request)?.len())?;
         }

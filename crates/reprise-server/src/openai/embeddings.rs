@@ -56,7 +56,7 @@ pub async fn create(request: Incoming) -> Result<Response, Failure> {
                 }
             }));
         request.truncate |= retrieval::asks_for_truncation(served, fields)?;
-        request.scope = served.scope.0;
+        request.scope = served.caching.scope;
         let places = Size { field: "input", inputs, bytes }.places()?;
         let result = served
             .queue(places, |engine| engine.embed(&request), |it| &it.usage)

@@ -4,7 +4,7 @@ pub mod chat;
 mod completions;
 mod embeddings;
 mod models;
-mod responses;
+pub mod responses;
 mod scores;
 mod tool_choice;
 
@@ -19,6 +19,7 @@ use reprise_surface::options::{ChoiceOptions, Group};
 use serde::Deserialize;
 use serde_json::{Value, json};
 
+pub use self::responses::SharedResponses;
 pub use self::scores::Scores;
 use crate::error::{Error, Result};
 use crate::fields::Fields;

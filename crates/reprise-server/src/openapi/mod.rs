@@ -10,7 +10,7 @@ use axum::http::StatusCode;
 use axum::response::Response;
 use reprise_surface::options::{
     ChatOptions, ChoiceOptions, Declaration, EmbedOptions, FormatOptions, Group, GuidanceOptions,
-    LogprobOptions, RerankOptions, SamplingOptions, StopOptions,
+    LogprobOptions, ReportOptions, RerankOptions, SamplingOptions, StopOptions,
 };
 use serde::Deserialize;
 use serde_json::{Map, Value, json};
@@ -19,13 +19,14 @@ use self::schema::expand;
 use crate::routes::HEALTH;
 use crate::{anthropic, body, ollama, page};
 
-const GROUPS: [(&str, &[Declaration]); 9] = [
+const GROUPS: [(&str, &[Declaration]); 10] = [
     ("SamplingOptions", SamplingOptions::OPTIONS),
     ("StopOptions", StopOptions::OPTIONS),
     ("GuidanceOptions", GuidanceOptions::OPTIONS),
     ("FormatOptions", FormatOptions::OPTIONS),
     ("ChoiceOptions", ChoiceOptions::OPTIONS),
     ("LogprobOptions", LogprobOptions::OPTIONS),
+    ("ReportOptions", ReportOptions::OPTIONS),
     ("ChatOptions", ChatOptions::OPTIONS),
     ("EmbedOptions", EmbedOptions::OPTIONS),
     ("RerankOptions", RerankOptions::OPTIONS),

@@ -13,7 +13,7 @@ const MARKERS: [&str; 3] = ["<|fim_prefix|>", "<|fim_suffix|>", "<|fim_middle|>"
 const MIDDLE: u32 = 319;
 
 /// The tiny model, with markers in place of its last three tokens.
-fn code_model() -> Model {
+pub fn code_model() -> Model {
     let folder = tempfile::tempdir().unwrap();
     for name in ["config.json", "model.safetensors", "tokenizer_config.json", "chat_template.jinja"]
     {
@@ -31,12 +31,6 @@ fn code_model() -> Model {
     Model::loader(folder.path()).threads(1).load().unwrap()
 }
 
-fn post(server: &Running, route: &str, body: &Value) -> Value {
-    let response = server.send("POST", route, body.to_string().as_bytes());
-    assert_eq!(response.status(), 200, "{}", response.body());
-    json_of(&response)
-}
-
 #[test]
 fn each_route_continues_the_same_prompt() {
     let server = Running::with_model(&code_model(), Options::default());
@@ -47,12 +41,12 @@ fn each_route_continues_the_same_prompt() {
     let parts = json!({ "prompt": "if a:\n  b", "suffix": "\nc" });
     assert_eq!(server.complete(&merged(&options, &parts))["choices"][0]["text"], expected);
     let generate = merged(&parts, &json!({ "options": options, "stream": false }));
-    assert_eq!(post(&server, "/api/generate", &generate)["response"], expected);
+    assert_eq!(server.call("/api/generate", &generate)["response"], expected);
     let infill = json!({ "input_prefix": "if a:\n", "prompt": "  b", "input_suffix": "\nc" });
-    let reply = post(&server, "/infill", &merged(&options, &infill));
+    let reply = server.call("/infill", &merged(&options, &infill));
     assert_eq!((&reply["content"], &reply["timings"]["prompt_n"]), (&expected, &json!(0)));
 
-    let shown = post(&server, "/api/show", &json!({ "model": "tiny" }));
+    let shown = server.call("/api/show", &json!({ "model": "tiny" }));
     assert!(shown["template"].as_str().unwrap().contains(".Suffix"));
     assert!(shown["capabilities"].as_array().unwrap().contains(&json!("insert")));
 }
@@ -67,14 +61,14 @@ fn a_suggestion_ends_at_a_marker_or_at_a_shallow_line() {
     }));
     let server = Running::with_model(&model, Options { sampling, ..Options::default() });
     let body = json!({ "input_prefix": "a", "input_suffix": "b" });
-    let reply = post(&server, "/infill", &body);
+    let reply = server.call("/infill", &body);
     assert_eq!([&reply["content"], &reply["stop_type"]], ["x\n    y\n  z\n", "eos"]);
 
     let body = merged(
         &body,
         &json!({ "n_indent": 4, "response_fields": ["content", "stop_type", "timings/cache_n", "no"] }),
     );
-    let reply = post(&server, "/infill", &body);
+    let reply = server.call("/infill", &body);
     assert_eq!(
         reply,
         json!({ "content": "x\n    y\n  ", "stop_type": "limit", "timings/cache_n": 5 })
@@ -100,12 +94,12 @@ fn both_requests_of_llama_vim_are_answered() {
         "input_prefix": "", "input_suffix": "", "prompt": "", "n_predict": 0, "temperature": 0.0, "samplers": [],
         "t_max_predict_ms": 1, "response_fields": [""],
     });
-    assert_eq!(post(&server, "/infill", &merged(&shared, &warm_up)), json!({}));
+    assert_eq!(server.call("/infill", &merged(&shared, &warm_up)), json!({}));
     let suggest = json!({
         "input_prefix": "a", "input_suffix": "b", "prompt": "c", "n_predict": 128, "stop": [], "n_indent": 0, "top_k": 40,
         "top_p": 0.9, "samplers": ["top_k", "top_p", "infill"], "t_max_predict_ms": 0,
     });
-    let reply = post(&server, "/infill", &merged(&shared, &suggest));
+    let reply = server.call("/infill", &merged(&shared, &suggest));
     // A model with random weights is soon unsure.
     assert_eq!(reply["stop_type"], "eos");
     assert!(reply["tokens_cached"].as_u64() > Some(10), "{reply}");

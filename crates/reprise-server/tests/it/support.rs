@@ -101,6 +101,14 @@ impl Running {
         response.unwrap().map(|mut body| body.read_to_string().unwrap())
     }
 
+    /// The reply of a route that must succeed.
+    #[track_caller]
+    pub fn call(&self, route: &str, body: &Value) -> Value {
+        let response = self.send("POST", route, body.to_string().as_bytes());
+        assert_eq!(response.status(), 200, "{route} {body}: {}", response.body());
+        json_of(&response)
+    }
+
     pub fn post(&self, body: &Value) -> Response<String> {
         self.send("POST", ROUTE, body.to_string().as_bytes())
     }

@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use reprise::{ChatFinish, Token};
+use reprise::{ChatFinish, Receipt, Token};
 use serde_json::{Value, json};
 
 use super::Change;
@@ -20,6 +20,8 @@ pub struct Choice {
     pub reasoning_tokens: usize,
     /// `None` until it has ended.
     pub finish: Option<ChatFinish>,
+    /// Once it has ended, if one was asked for.
+    pub receipt: Option<Receipt>,
 }
 
 /// A stretch of reasoning or text, or one call.

@@ -6,7 +6,7 @@ mod meter;
 
 use std::ops::Range;
 
-use reprise::{ChatEvent, ChatFinish, Delta, Event, Finish, Token};
+use reprise::{ChatEvent, ChatFinish, Delta, Event, Finish, Receipt, Token};
 
 pub use self::choice::{Block, Choice, Kind};
 pub use self::meter::Meter;
@@ -39,7 +39,7 @@ pub enum Update {
     /// A context has continued its raw prompt.
     Token(Token),
     /// That continuation has ended.
-    Finished(Finish),
+    Finished(Finish, Option<Receipt>),
 }
 
 impl Update {
@@ -98,17 +98,18 @@ impl Answer {
             Update::Chat(ChatEvent::Delta { choice, delta, .. }) => {
                 self.add(choice, delta, &mut changes);
             }
-            Update::Chat(ChatEvent::Finished { choice, reason, .. }) => {
+            Update::Chat(ChatEvent::Finished { choice, reason, receipt, .. }) => {
+                self.choices[choice].receipt = receipt;
                 self.choices[choice].end(choice, reason, &mut changes);
             }
             Update::Engine(Event::Token { choice, token, .. }) => {
                 self.add_raw(choice, token, &mut changes);
             }
-            Update::Engine(Event::Finished { choice, reason, .. }) => {
-                self.end_raw(choice, reason, &mut changes);
+            Update::Engine(Event::Finished { choice, reason, receipt, .. }) => {
+                self.end_raw(choice, reason, receipt, &mut changes);
             }
             Update::Token(token) => self.add_raw(0, token, &mut changes),
-            Update::Finished(reason) => self.end_raw(0, reason, &mut changes),
+            Update::Finished(reason, receipt) => self.end_raw(0, reason, receipt, &mut changes),
             Update::Chat(_) | Update::Engine(_) => {}
         }
         changes
@@ -148,7 +149,14 @@ impl Answer {
     }
 
     /// The engine does not say which stop string a raw continuation reached, so that counts as its end.
-    fn end_raw(&mut self, choice: usize, reason: Finish, changes: &mut Vec<Change>) {
+    fn end_raw(
+        &mut self,
+        choice: usize,
+        reason: Finish,
+        receipt: Option<Receipt>,
+        changes: &mut Vec<Change>,
+    ) {
+        self.choices[choice].receipt = receipt;
         let reason =
             if reason == Finish::Length { ChatFinish::Length } else { ChatFinish::EndOfTurn };
         self.choices[choice].end(choice, reason, changes);

@@ -62,7 +62,7 @@ pub fn answer_json(answer: &Answer) -> Value {
 }
 
 fn choice_json(answer: &Answer, choice: &Choice) -> Value {
-    json!({
+    let mut json = json!({
         "text": choice.text(),
         "reasoning": choice.reasoning(),
         "tool_calls": Vec::from_iter(choice.blocks.iter().filter_map(call_json)),
@@ -77,7 +77,11 @@ fn choice_json(answer: &Answer, choice: &Choice) -> Value {
         "tokens": choice.ids,
         "logprobs": Vec::from_iter(choice.scored.iter().map(token_json)),
         "message": choice.message(),
-    })
+    });
+    if let Some(receipt) = &choice.receipt {
+        json["receipt"] = crate::receipt::to_value(receipt);
+    }
+    json
 }
 
 fn call_json(Block { kind, text, .. }: &Block) -> Option<Value> {

@@ -11,7 +11,7 @@ use super::schema::*;
 use super::values::*;
 use super::{Group, Invalid, Source};
 
-/// Reads the sampling settings, when to stop, guidance and a format. What is not given stays as in `defaults`.
+/// Reads the sampling settings, when to stop, guidance, a format and what to report. What is not given stays as in `defaults`.
 /// `encode` gives the tokens of a negative prompt's text.
 pub fn read_generation<E: From<Invalid>>(
     source: &mut impl Source,
@@ -24,6 +24,7 @@ pub fn read_generation<E: From<Invalid>>(
     StopOptions::read(source)?.apply(&mut options);
     options.guidance = GuidanceOptions::read(source)?.guidance(encode)?;
     FormatOptions::read(source)?.apply(&mut options.grammar)?;
+    ReportOptions::read(source)?.apply(&mut options);
     Ok(options)
 }
 
@@ -211,6 +212,14 @@ impl LogprobOptions {
     /// The number of alternatives, if log-probabilities were asked for.
     pub fn alternatives(self) -> Option<usize> {
         self.logprobs.map(|AlternativeCount(count)| count)
+    }
+}
+
+impl ReportOptions {
+    /// Writes what was given into `options`.
+    pub fn apply(self, options: &mut GenerateOptions) {
+        set(&mut options.post_sampling_probs, self.post_sampling_probs);
+        set(&mut options.return_receipt, self.return_receipt);
     }
 }
 

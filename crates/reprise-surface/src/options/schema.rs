@@ -102,6 +102,14 @@ declare! {
         logprobs: AlternativeCount;
     }
 
+    /// What else is reported about an answer.
+    ReportOptions {
+        /// Makes the log-probabilities those that each token was drawn with, after the grammar and the sampling settings.
+        post_sampling_probs: bool;
+        /// Adds a receipt with all that decided the answer, which `reprise verify` checks.
+        return_receipt: bool;
+    }
+
     /// What a chat takes beside its messages and tools, whose shape depends on the protocol.
     ChatOptions {
         /// Allows several calls in one answer.

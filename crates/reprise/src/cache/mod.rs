@@ -6,6 +6,7 @@
 //! | --- | --- |
 //! | this one | open, fork, append, rewind, publish, preempt and close; a step's propose, launch and commit |
 //! | `reuse` | take over what the prefix tree holds |
+//! | `miss` | note why the rest has to be computed |
 //! | `allocation` | reserve pages, evicting cached ones |
 //! | `transfer` | fill pages from a file, and find those to write to one |
 
@@ -14,6 +15,7 @@ mod allocation;
 mod audit;
 mod geometry;
 mod input;
+mod miss;
 mod pages;
 mod partition;
 mod reuse;
@@ -30,6 +32,7 @@ use reprise_backend::{Adapter, PAGE_TOKENS};
 pub use self::allocation::PageCopy;
 pub use self::geometry::{Geometry, SnapshotPart};
 pub use self::input::{Input, Span, by_tile, cut_tile};
+pub use self::miss::{Miss, MissCause};
 use self::pages::PageTable;
 pub use self::partition::Partition;
 pub use self::reuse::Need;

@@ -9,12 +9,14 @@ pub struct Partition {
     pub scope: u64,
     /// Each gives other numbers for the same tokens.
     pub adapter: Option<Adapter>,
+    /// Its work is dropped with its last sequence, and never reaches the disk.
+    pub is_transient: bool,
 }
 
 impl Partition {
     /// That of the base model in a scope.
     pub fn base(scope: u64) -> Self {
-        Self { scope, adapter: None }
+        Self { scope, ..Self::default() }
     }
 
     /// Makes hashes of the same text differ between partitions.

@@ -6,6 +6,7 @@ use reprise_backend::{NO_PAGE, PAGE_TOKENS, PageId};
 
 use super::geometry::{Geometry, SnapshotPart};
 use super::input::{self, Input, Span};
+use super::miss::Misses;
 use super::pages::{Holder, PageTable};
 use super::partition::Partition;
 use super::snapshot::{self, MessageEnds};
@@ -34,6 +35,8 @@ pub struct Sequence {
     pub(super) scores: Scores,
     pub(super) computed: u64,
     pub(super) fresh: usize,
+    /// As they stood when its first row ran.
+    pub(super) misses: Misses,
     /// The final hidden vector after `hidden_len` tokens.
     hidden: Vec<f32>,
     pub(super) hidden_len: Option<usize>,
@@ -288,6 +291,7 @@ impl SequenceTable {
     pub fn close(&mut self, slot: Slot) {
         self[slot].computed = 0;
         self[slot].fresh = 0;
+        self[slot].misses.clear();
         self.vacant.push(slot);
     }
 

@@ -2,26 +2,26 @@
 
 use super::dialect::Dialect;
 use super::dialect::markup::{common_prefix, first_atom, is_tag};
-use crate::{Model, Result, Stage};
+use crate::{BuiltInStage, Model, Result, Stage};
 
 /// Room for an opening marker spelt byte by byte, and whitespace before it.
 const OPENING_TOKENS: usize = 48;
 
 pub struct Budget {
-    model: Model,
-    prompt: usize,
-    tokens: usize,
+    pub model: Model,
+    pub prompt: usize,
+    pub tokens: usize,
     /// What begins the reasoning. Empty if the prompt has done so.
-    open: String,
+    pub open: String,
     /// What shows that the model ended it by itself.
-    close: String,
-    forced: Vec<u32>,
+    pub close: String,
+    pub forced: Vec<u32>,
     /// The token that would reopen it after those.
-    banned: Option<u32>,
+    pub banned: Option<u32>,
 }
 
 impl Budget {
-    pub fn new(
+    pub(super) fn new(
         model: &Model,
         dialect: &Dialect,
         prompt: usize,
@@ -73,6 +73,17 @@ impl Budget {
 }
 
 impl Stage for Budget {
+    fn built_in(&self) -> Option<BuiltInStage> {
+        let (open, close, forced) = (self.open.clone(), self.close.clone(), self.forced.clone());
+        Some(BuiltInStage::ReasoningBudget {
+            tokens: self.tokens,
+            open,
+            close,
+            forced,
+            banned: self.banned,
+        })
+    }
+
     fn apply(&self, logits: &mut [f32], history: &[u32]) {
         let Some(late) = history.get(self.prompt..).and_then(|answer| self.overdue(answer)) else {
             return;

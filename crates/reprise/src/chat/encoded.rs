@@ -7,13 +7,15 @@ use std::sync::atomic::Ordering;
 
 use reprise_formats::Part;
 
+use super::Outline;
 use super::picture::Picture;
 use super::prompt::Prompt;
 use crate::cache::{Input, Span};
-use crate::{ChatRequest, Error, Model, Result, TextError, Tokenizer};
+use crate::{ChatRequest, Error, Model, Result, TextError, Tokenizer, receipt};
 
 pub struct Encoded {
     pub tokens: Vec<u32>,
+    pub outline: Outline,
     pictures: Vec<Picture>,
     gaps: Vec<Gap>,
 }
@@ -34,8 +36,13 @@ impl Encoded {
         tokenizer: &Tokenizer,
         preceding: &[u32],
     ) -> Result<Self> {
-        let Prompt { rendered, pictures, places, .. } = prompt;
-        let mut encoded = Self { tokens: preceding.into(), pictures, gaps: Vec::new() };
+        let Prompt { rendered, pictures, places, sections, .. } = prompt;
+        let mut encoded = Self {
+            tokens: preceding.into(),
+            outline: Outline::default(),
+            pictures,
+            gaps: Vec::new(),
+        };
         // The text up to each span is encoded together with the markup around it, whose new lines may join its own.
         let (mut before, mut text_start) = (String::new(), 0);
         for (place, picture) in places {
@@ -62,6 +69,8 @@ impl Encoded {
                 tokenizer,
             )?,
         }
+        let (tokens, pictures) = ((&encoded.tokens[..], preceding.len()), encoded.pictures.len());
+        encoded.outline = Outline::new(sections, rendered.text(), tokens, pictures, tokenizer);
         Ok(encoded)
     }
 
@@ -81,6 +90,17 @@ impl Encoded {
 
     pub fn has_pictures(&self) -> bool {
         !self.gaps.is_empty()
+    }
+
+    /// Its pictures as a receipt has them, if the request asks for one.
+    pub fn for_receipt(&self, request: &ChatRequest) -> Vec<receipt::Picture> {
+        let gaps = if request.options.return_receipt { &self.gaps[..] } else { &[] };
+        let recorded = |gaps: &[Gap]| {
+            let Picture { file, cap, .. } = &self.pictures[gaps[0].picture];
+            let spans = gaps.iter().map(|gap| (gap.positions.start, gap.positions.end));
+            receipt::Picture::new(file, *cap, spans.collect())
+        };
+        gaps.chunk_by(|a, b| a.picture == b.picture).map(recorded).collect()
     }
 
     /// Decodes and resizes the new pictures, one at a time, on the caller's thread.

@@ -3,7 +3,8 @@
 use std::collections::VecDeque;
 
 use super::parse::Parser;
-use crate::{ChatRequest, Finish, Token};
+use crate::receipt::Recorder;
+use crate::{ChatRequest, Finish, Miss, Receipt, Token};
 
 /// What happens in a chat's answer, in order. The pieces of one kind join to the whole, and none is empty.
 #[derive(Clone, Debug, PartialEq)]
@@ -18,6 +19,9 @@ pub enum ChatEvent {
     Prompt {
         /// Tokens of the prompt that did not have to be computed.
         cached: usize,
+        /// On an engine, why the others had to be.
+        #[doc(hidden)]
+        misses: Vec<Miss>,
     },
     /// A choice has a new token. What it adds to the answer follows, at once or later.
     #[non_exhaustive]
@@ -44,6 +48,8 @@ pub enum ChatEvent {
         choice: usize,
         /// Why.
         reason: ChatFinish,
+        /// If [one was asked for](crate::GenerateOptions::return_receipt).
+        receipt: Option<Receipt>,
     },
 }
 
@@ -81,6 +87,7 @@ pub(super) struct EventQueue {
     /// `None` for a choice that has ended.
     choices: Vec<Option<Choice>>,
     stop_strings: Vec<String>,
+    receipts: Recorder,
     ready: VecDeque<ChatEvent>,
 }
 
@@ -90,14 +97,20 @@ struct Choice {
     calls_left: usize,
     /// Which stop string it reached.
     stop: Option<usize>,
+    /// Why its tokens ended, once they have.
+    finish: Option<Finish>,
 }
 
 impl EventQueue {
-    pub fn new(parser: Parser, request: &ChatRequest) -> Self {
+    pub fn new(parser: Parser, request: &ChatRequest, receipts: Recorder) -> Self {
         let calls_left = if request.parallel_tool_calls { usize::MAX } else { 1 };
         Self {
-            choices: vec![Some(Choice { parser, calls_left, stop: None }); request.choices],
+            choices: vec![
+                Some(Choice { parser, calls_left, stop: None, finish: None });
+                request.choices
+            ],
             stop_strings: request.options.stop.clone(),
+            receipts,
             ready: VecDeque::new(),
         }
     }
@@ -116,20 +129,22 @@ impl EventQueue {
         self.choices.iter().all(Option::is_none)
     }
 
-    pub fn push_prompt(&mut self, cached: usize) {
-        self.ready.push_back(ChatEvent::Prompt { cached });
+    pub fn push_prompt(&mut self, cached: usize, misses: Vec<Miss>) {
+        self.ready.push_back(ChatEvent::Prompt { cached, misses });
     }
 
     pub fn push_token(&mut self, choice: usize, token: Token) {
         let Some(state) = &mut self.choices[choice] else { return };
         let (deltas, is_reasoning) = state.parser.push(&token);
         state.stop = token.stop;
+        self.receipts.push(choice, token.id());
         self.ready.push_back(ChatEvent::Token { choice, token, is_reasoning });
         self.push_deltas(choice, deltas);
     }
 
     pub fn push_finish(&mut self, choice: usize, reason: Finish) {
         let Some(state) = &mut self.choices[choice] else { return };
+        state.finish = Some(reason);
         let mut reason = match state.stop {
             Some(index) => ChatFinish::StopString(self.stop_strings[index].clone()),
             None if reason == Finish::Length => ChatFinish::Length,
@@ -157,8 +172,9 @@ impl EventQueue {
     }
 
     fn end(&mut self, choice: usize, reason: ChatFinish) {
-        if self.choices[choice].take().is_some() {
-            self.ready.push_back(ChatEvent::Finished { choice, reason });
+        if let Some(Choice { finish, .. }) = self.choices[choice].take() {
+            let receipt = self.receipts.receipt(choice, finish);
+            self.ready.push_back(ChatEvent::Finished { choice, reason, receipt });
         }
     }
 }

@@ -16,18 +16,21 @@ impl Context {
         Error::check("scope", scope, scope == 0, "0 on a context; give each scope its own")?;
         let adapter = self.model().adapter(request.adapter.as_deref())?.or(self.adapter);
         let (prompt, options, parser) = self.model().plan(request, self.limit())?;
+        let pictures = prompt.for_receipt(request);
         let prompt = prompt.with_pictures(self.model(), request)?;
 
         // Options are checked when a generation starts, and a call that fails must leave the tokens as
         // they were. So a trial comes first, which computes nothing.
         let earlier = self.input();
-        let trial = self.replace(&prompt).and_then(|()| self.generate(&options).map(drop));
+        let trial =
+            self.replace(&prompt).and_then(|()| self.start(&options, pictures.clone()).map(drop));
         if let Err(error) = trial {
             self.replace(&earlier)?;
             return Err(error);
         }
         self.run_with(adapter)?;
-        let (generation, events) = (self.generate(&options)?, EventQueue::new(parser, request));
+        let mut generation = self.start(&options, pictures)?;
+        let events = EventQueue::new(parser, request, std::mem::take(&mut generation.receipts));
         Ok(ChatGeneration { generation, prompt: prompt.tokens, events, has_begun: false })
     }
 }
@@ -73,7 +76,7 @@ impl Iterator for ChatGeneration<'_> {
     fn next(&mut self) -> Option<Result<ChatEvent>> {
         while !self.advance() {}
         if !std::mem::replace(&mut self.has_begun, true) {
-            self.events.push_prompt(self.usage().reused.min(self.prompt.len()));
+            self.events.push_prompt(self.usage().reused.min(self.prompt.len()), Vec::new());
         } else if self.events.needs_tokens() {
             match self.generation.next() {
                 Some(Ok(token)) => self.events.push_token(0, token),

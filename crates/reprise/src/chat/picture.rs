@@ -12,9 +12,9 @@ use serde_json::{Value, json};
 use crate::vision::Sight;
 use crate::{ChatRequest, Error, Message, Result};
 
-const MAX_PICTURES: usize = 500;
+pub const MAX_PICTURES: usize = 500;
 /// In all of a chat's pictures, which bounds the time to decode them.
-const MAX_PIXELS: usize = 1 << 30;
+pub const MAX_PIXELS: usize = 1 << 30;
 const NUMBER_DIGITS: usize = 4;
 const LEFT_OUT: &str = "[an image was left out: this model reads only text]";
 const NOT_SENT: &str = "[an image was left out: only its address was sent]";
@@ -22,6 +22,8 @@ const NOT_SENT: &str = "[an image was left out: only its address was sent]";
 /// A file whose header has been checked.
 pub struct Picture {
     pub file: Vec<u8>,
+    /// The most tokens that it may come to.
+    pub cap: usize,
     pub tiling: Tiling,
     /// What an error calls it.
     name: String,
@@ -114,7 +116,7 @@ impl Pictures {
                 "takes the chat past {most} megapixels; scale some down, or remove them"
             )));
         }
-        self.all.push(Picture { file, tiling: sight.config().tiling(size, cap), name });
+        self.all.push(Picture { file, cap, tiling: sight.config().tiling(size, cap), name });
         Ok(format!("{}{:0NUMBER_DIGITS$}", self.stem, self.all.len() - 1))
     }
 

@@ -102,16 +102,20 @@ impl Engine {
     /// Encodes a chat and queues it.
     pub fn chat(&self, request: &ChatRequest) -> Result<ChatReply> {
         self.model().check_chats()?;
-        let (prompt, options, parser) = self.model().plan(request, self.limit())?;
+        let (mut prompt, options, parser) = self.model().plan(request, self.limit())?;
+        let (outline, pictures) =
+            (std::mem::take(&mut prompt.outline), prompt.for_receipt(request));
         let Input { tokens: prompt, spans } = prompt.with_pictures(self.model(), request)?;
         let (choices, scope, adapter) = (request.choices, request.scope, request.adapter.clone());
         let reply = self.submit(Request {
             choices,
             scope,
+            is_transient: request.is_transient,
             adapter,
             spans,
+            pictures,
             ..Request::new(prompt.clone(), options)
         })?;
-        Ok(ChatReply::new(reply, prompt, parser, request))
+        Ok(ChatReply::new(reply, prompt, outline, parser, request))
     }
 }

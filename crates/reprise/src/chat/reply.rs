@@ -4,7 +4,7 @@ use std::task::{Poll, ready};
 
 use super::events::EventQueue;
 use super::parse::Parser;
-use crate::{ChatEvent, ChatRequest, Event, Reply, Result};
+use crate::{ChatEvent, ChatRequest, Event, Outline, Reply, Result};
 
 /// A chat's events, as a blocking iterator or through [`poll_next`](Self::poll_next). Dropping it cancels
 /// the request.
@@ -14,18 +14,21 @@ pub struct ChatReply {
     reply: Option<Reply>,
     seed: u64,
     prompt: Vec<u32>,
+    outline: Outline,
     events: EventQueue,
 }
 
 impl ChatReply {
     pub(super) fn new(
-        reply: Reply,
+        mut reply: Reply,
         prompt: Vec<u32>,
+        outline: Outline,
         parser: Parser,
         request: &ChatRequest,
     ) -> Self {
-        let events = EventQueue::new(parser, request);
-        Self { seed: reply.seed(), reply: Some(reply), prompt, events }
+        // A chat may end before its tokens do, so it writes the receipts itself.
+        let events = EventQueue::new(parser, request, std::mem::take(&mut reply.receipts));
+        Self { seed: reply.seed(), reply: Some(reply), prompt, outline, events }
     }
 
     /// The seed in use, which repeats this reply.
@@ -36,6 +39,12 @@ impl ChatReply {
     /// The tokens that the chat was encoded as.
     pub fn prompt(&self) -> &[u32] {
         &self.prompt
+    }
+
+    /// Where its messages and tools lie among those.
+    #[doc(hidden)]
+    pub fn outline(&self) -> &Outline {
+        &self.outline
     }
 
     /// The next event, for any async runtime.
@@ -54,9 +63,9 @@ impl ChatReply {
 
     fn take(&mut self, event: Event) {
         match event {
-            Event::Prompt { cached, .. } => self.events.push_prompt(cached),
+            Event::Prompt { cached, misses, .. } => self.events.push_prompt(cached, misses),
             Event::Token { choice, token } => self.events.push_token(choice, token),
-            Event::Finished { choice, reason } => self.events.push_finish(choice, reason),
+            Event::Finished { choice, reason, .. } => self.events.push_finish(choice, reason),
         }
         if self.events.has_ended() {
             self.reply = None;

@@ -40,6 +40,9 @@ pub struct ChatRequest {
     pub choices: usize,
     /// See [`Request::scope`](crate::Request::scope).
     pub scope: u64,
+    /// See [`Request::is_transient`](crate::Request::is_transient). Only an engine reads it.
+    #[doc(hidden)]
+    pub is_transient: bool,
     /// The name of one of the model's [adapters](crate::Loader::adapter). Without one, an engine runs the base
     /// model, and a context what [`Context::set_adapter`](crate::Context::set_adapter) gave it.
     pub adapter: Option<String>,
@@ -68,6 +71,7 @@ impl ChatRequest {
             options: GenerateOptions::default(),
             choices: 1,
             scope: 0,
+            is_transient: false,
             adapter: None,
             cancel: Arc::default(),
             origins: Vec::new(),

@@ -3,13 +3,16 @@
 use std::collections::VecDeque;
 use std::sync::Arc;
 
+use reprise_backend::PAGE_TOKENS;
+
 use super::reply::{self, Reply, Sender};
 use super::{MAX_CHOICES, Request};
-use crate::cache::{Input, Partition, Slot};
+use crate::cache::{Cache, Input, Partition, Slot};
 use crate::generation::Stream;
+use crate::receipt::Recorder;
 use crate::runtime::Runtime;
-use crate::storage::{DiskCache, Restore};
-use crate::{Error, Model, Result};
+use crate::storage::{CatchUp, DiskCache, Restore};
+use crate::{Error, Model, Receipt, Result};
 
 /// A request is admitted while fewer choices than this are running or being restored.
 const MAX_RUNNING: usize = MAX_CHOICES;
@@ -23,23 +26,70 @@ pub struct Submission {
     pub is_scored: bool,
     /// One for each choice.
     pub streams: Vec<Stream>,
+    /// The tokens of a receipt, which its one stream checks in place of generating.
+    pub claimed: Option<Vec<u32>>,
+    /// If there is a disk cache, which other processes may have added its prompt to.
+    pub catch_up: Option<CatchUp>,
+    /// Whether memory has been searched for its prompt, to see if that is worth waiting for.
+    is_looked_up: bool,
     pub sender: Arc<Sender>,
 }
 
 impl Submission {
     pub fn new(model: &Model, limit: usize, request: Request) -> Result<(Self, Reply)> {
         model.check_generates()?;
-        let Request { prompt, options, choices, score_prompt, scope, adapter, spans } = request;
-        let partition = Partition { scope, adapter: model.adapter(adapter.as_deref())? };
+        let Request {
+            prompt,
+            options,
+            choices,
+            score_prompt,
+            scope,
+            is_transient,
+            adapter,
+            spans,
+            pictures,
+        } = request;
+        let adapter = model.adapter(adapter.as_deref())?;
+        let partition = Partition { scope, adapter, is_transient };
         Error::check("n", choices, (1..=MAX_CHOICES).contains(&choices), "from 1 to 64")?;
         let streams = Stream::choices(model, &options, prompt.len(), limit, choices, scope)?;
         Error::check_tokens(&prompt, model.info().vocab_size)?;
-        let (sender, reply) = reply::channel(choices, streams[0].sampler.seed());
         let prompt = Input { tokens: prompt, spans };
+        let receipt = options.return_receipt.then(|| {
+            let fingerprint = model.fingerprint_parts(limit, adapter, !prompt.spans.is_empty())?;
+            Receipt::begin(&streams[0], &options, (&prompt, pictures), fingerprint)
+        });
+        let (sender, reply) = reply::channel(
+            choices,
+            streams[0].sampler.seed(),
+            Recorder::new(receipt.transpose()?, choices),
+        );
         Ok((
-            Self { partition, prompt, is_scored: score_prompt, streams, sender: sender.into() },
+            Self {
+                partition,
+                prompt,
+                is_scored: score_prompt,
+                streams,
+                claimed: None,
+                catch_up: None,
+                is_looked_up: false,
+                sender: sender.into(),
+            },
             reply,
         ))
+    }
+
+    /// Whether it should wait to hear of other processes' files. It does not for less than a page.
+    fn awaits_catch_up(&mut self, cache: &mut Cache) -> bool {
+        self.catch_up.take_if(|catch_up| catch_up.is_over());
+        if self.catch_up.is_some() && !std::mem::replace(&mut self.is_looked_up, true) {
+            let slot = cache.open_input(self.partition, &self.prompt);
+            let cached = cache.cached_len(slot);
+            let usable = cache.resume_point(slot, cached).map_or(0, |point| point.len);
+            cache.close(slot);
+            self.catch_up.take_if(|_| self.prompt.tokens.len() - usable < PAGE_TOKENS);
+        }
+        self.catch_up.is_some()
     }
 
     fn negative_prompt(&self) -> Option<&[u32]> {
@@ -81,8 +131,9 @@ impl Admission {
         self.waiting.len() + self.restoring.len()
     }
 
+    /// Whether a request waits for the disk cache.
     pub fn is_restoring(&self) -> bool {
-        !self.restoring.is_empty()
+        !self.restoring.is_empty() || self.waiting.front().is_some_and(|it| it.catch_up.is_some())
     }
 
     /// The next request that can start beside so many `running` choices.
@@ -97,13 +148,18 @@ impl Admission {
             return Some(Admitted { submission, slot });
         }
         while self.has_place(running) && !disk.is_some_and(DiskCache::is_behind) {
+            if self.waiting.front_mut()?.awaits_catch_up(&mut runtime.cache) {
+                return None;
+            }
             let submission = self.pop_if_it_fits(runtime)?;
             if submission.sender.is_closed() {
                 continue;
             }
             let (cache, partition) = (&mut runtime.cache, submission.partition);
             let slot = cache.open_input(partition, &submission.prompt);
-            let Some(disk) = disk else { return Some(Admitted { submission, slot }) };
+            let Some(disk) = disk.filter(|_| !partition.is_transient) else {
+                return Some(Admitted { submission, slot });
+            };
 
             let mut restores = VecDeque::new();
             if let Some(tokens) = submission.negative_prompt() {

@@ -102,7 +102,13 @@ impl EngineCore {
         while let Some(Admitted { submission, slot }) =
             self.admission.next(running, self.disk.as_ref(), runtime)
         {
-            let Submission { is_scored, streams, sender, .. } = submission;
+            let Submission { is_scored, mut streams, claimed, sender, .. } = submission;
+            running += streams.len();
+            if let Some(claimed) = claimed {
+                self.jobs.push(Job::replay(slot, streams.remove(0), claimed, &mut runtime.cache));
+                self.clients.insert(slot, Client { sender, role: Role::Choice(0) });
+                continue;
+            }
             let output = if is_scored {
                 runtime.cache.start_scores(slot, 1);
                 Output::Scores
@@ -114,7 +120,6 @@ impl EngineCore {
             let job = Job::new(slot, output);
             // Once the sequence holds its pages, they are safe from the next prompt that is read back.
             runtime.cache.reuse(slot, job.need());
-            running += streams.len();
             self.jobs.push(job);
             self.clients.insert(slot, Client { sender, role: Role::Prompt { streams } });
         }
@@ -153,13 +158,13 @@ impl EngineCore {
         let sequence = &runtime.cache[slot];
         let len = sequence.tokens().len();
         let cached = len.saturating_sub(sequence.computed() as usize);
-        let scores = sequence.scores().to_vec();
+        let (scores, misses) = (sequence.scores().to_vec(), runtime.cache.misses(slot));
         self.stats.prompt_tokens += len as u64;
         self.stats.cached_tokens += cached as u64;
         if let Some(disk) = &mut self.disk {
             disk.remember(&mut runtime.cache, slot, &[cached]);
         }
-        Event::Prompt { cached, scores }
+        Event::Prompt { cached, scores, misses }
     }
 
     /// Sends each choice's new tokens, and its end.
@@ -170,13 +175,13 @@ impl EngineCore {
                 continue;
             };
             while let Some(token) = job.take_token() {
-                self.stats.generated_tokens += 1;
+                self.stats.generated_tokens += u64::from(matches!(job.output(), Output::Tokens(_)));
                 sender.send(Ok(Event::Token { choice: *choice, token }));
             }
             if let Some(error) = job.take_failure() {
                 sender.send(Err(error));
             } else if let Some(reason) = job.stream().and_then(|stream| stream.finish) {
-                sender.send(Ok(Event::Finished { choice: *choice, reason }));
+                sender.send(Ok(Event::Finished { choice: *choice, reason, receipt: None }));
             }
         }
     }

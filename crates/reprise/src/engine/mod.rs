@@ -13,6 +13,8 @@ mod seeing;
 #[cfg(test)]
 mod simulation;
 #[cfg(test)]
+mod slow_store;
+#[cfg(test)]
 mod tests;
 mod vector_cache;
 
@@ -38,8 +40,8 @@ use crate::cache::Span;
 use crate::error::DeviceError;
 use crate::options::EncoderLimits;
 use crate::runtime::Runtime;
-use crate::storage::{DISK_PAUSE, DiskCache};
-use crate::{ContextOptions, Error, GenerateOptions, Model, Result};
+use crate::storage::{DISK_PAUSE, DiskCache, Link};
+use crate::{ContextOptions, Error, GenerateOptions, Model, Result, receipt};
 
 const MAX_CHOICES: usize = 64;
 
@@ -49,7 +51,8 @@ const MAX_CHOICES: usize = 64;
 pub struct EngineOptions {
     /// The limits of each sequence, and of the cache that all share.
     pub context: ContextOptions,
-    /// A folder that keeps prefixes across restarts, and the most bytes to keep there.
+    /// A folder that keeps prefixes across restarts, and the most bytes to keep there. Processes that name the same one find
+    /// each other's. With the Cargo feature `s3`, it may be `s3://BUCKET/PREFIX`.
     pub disk_cache: Option<(PathBuf, u64)>,
 }
 
@@ -67,10 +70,15 @@ pub struct Request {
     pub score_prompt: bool,
     /// Requests share cached work only within a scope, so none can learn from its speed what another scope sent.
     pub scope: u64,
+    /// Nothing of it is kept once its scope has no request left. With a scope of its own, it has no cache at all.
+    #[doc(hidden)]
+    pub is_transient: bool,
     /// The name of one of the model's [adapters](crate::Loader::adapter), or `None` for the base model.
     pub adapter: Option<String>,
     /// The pictures among a chat's tokens.
     pub(crate) spans: Vec<Span>,
+    /// Their files, if a receipt was asked for.
+    pub(crate) pictures: Vec<receipt::Picture>,
 }
 
 impl Request {
@@ -82,8 +90,10 @@ impl Request {
             choices: 1,
             score_prompt: false,
             scope: 0,
+            is_transient: false,
             adapter: None,
             spans: Vec::new(),
+            pictures: Vec::new(),
         }
     }
 }
@@ -129,6 +139,7 @@ pub struct Engine {
     fingerprint: u128,
     stats: Arc<Mutex<Stats>>,
     has_failed: Arc<AtomicBool>,
+    disk: Option<Arc<Link>>,
     worker: Option<(Sender<Work>, JoinHandle<()>)>,
 }
 
@@ -158,19 +169,28 @@ impl Engine {
             core.disk = Some(DiskCache::open(folder, *budget, model)?);
         }
         core.step(&mut runtime);
-        let engine = Self::unstarted(
+        let mut engine = Self::unstarted(
             model,
             runtime.limits.context,
             runtime.runner.fingerprint(None),
             core.stats,
         );
+        engine.disk = core.disk.as_ref().map(|disk| Arc::clone(&disk.link));
         core.has_failed = Arc::clone(&engine.has_failed);
         engine.start(move |inbox, stats| serve(runtime, core, inbox, stats))
     }
 
     fn unstarted(model: &Model, limit: usize, fingerprint: u128, stats: Stats) -> Self {
         let (stats, has_failed) = (Arc::new(Mutex::new(stats)), Arc::default());
-        Self { model: model.clone(), limit, fingerprint, stats, has_failed, worker: None }
+        Self {
+            model: model.clone(),
+            limit,
+            fingerprint,
+            stats,
+            has_failed,
+            disk: None,
+            worker: None,
+        }
     }
 
     fn start(
@@ -186,7 +206,23 @@ impl Engine {
 
     /// Checks a request and queues it.
     pub fn submit(&self, request: Request) -> Result<Reply> {
-        let (submission, reply) = Submission::new(&self.model, self.limit, request)?;
+        let (mut submission, reply) = Submission::new(&self.model, self.limit, request)?;
+        // Asked for here, it is mostly over by the time that the engine's thread looks.
+        let disk = self.disk.as_ref().filter(|_| !submission.partition.is_transient);
+        submission.catch_up = disk.map(|link| link.catch_up());
+        self.send(Work::Generate(submission)).map(|()| reply)
+    }
+
+    /// Queues a request that gives the tokens which this `choice` would get along the `claimed` ones, up to the first that differs.
+    pub(crate) fn replay(
+        &self,
+        request: Request,
+        choice: usize,
+        claimed: Vec<u32>,
+    ) -> Result<Reply> {
+        let (mut submission, reply) = Submission::new(&self.model, self.limit, request)?;
+        submission.streams[0].sampler = submission.streams[0].sampler.for_choice(choice);
+        submission.claimed = Some(claimed);
         self.send(Work::Generate(submission)).map(|()| reply)
     }
 

@@ -4,7 +4,8 @@ use std::collections::VecDeque;
 use std::sync::{Arc, Condvar, Mutex, MutexGuard, PoisonError};
 use std::task::{Poll, Waker};
 
-use crate::{Error, Finish, Result, Score, Token};
+use crate::receipt::Recorder;
+use crate::{Error, Finish, Miss, Receipt, Result, Score, Token};
 
 /// Events that can wait for their reader before the queue has to grow.
 const QUEUED_EVENTS: usize = 128;
@@ -24,6 +25,9 @@ pub enum Event {
         cached: usize,
         /// If they were asked for, the scores of all the prompt's tokens but the first.
         scores: Vec<Score>,
+        /// Why the others had to be.
+        #[doc(hidden)]
+        misses: Vec<Miss>,
     },
     /// A choice has a new token.
     #[non_exhaustive]
@@ -40,6 +44,8 @@ pub enum Event {
         choice: usize,
         /// Why.
         reason: Finish,
+        /// If [one was asked for](crate::GenerateOptions::return_receipt).
+        receipt: Option<Receipt>,
     },
 }
 
@@ -61,11 +67,11 @@ impl Mailbox {
     }
 }
 
-pub(super) fn channel(choices: usize, seed: u64) -> (Sender, Reply) {
+pub(super) fn channel(choices: usize, seed: u64, receipts: Recorder) -> (Sender, Reply) {
     let queue =
         Queue { events: VecDeque::with_capacity(QUEUED_EVENTS), open: choices, waker: None };
     let mailbox = Arc::new(Mailbox { queue: Mutex::new(queue), arrival: Condvar::new() });
-    (Sender(Arc::clone(&mailbox)), Reply { mailbox, seed })
+    (Sender(Arc::clone(&mailbox)), Reply { mailbox, seed, receipts })
 }
 
 /// The engine's end. If it is dropped early, the reader learns that the engine has stopped.
@@ -107,6 +113,7 @@ impl Drop for Sender {
 pub struct Reply {
     mailbox: Arc<Mailbox>,
     seed: u64,
+    pub(crate) receipts: Recorder,
 }
 
 impl Reply {
@@ -122,8 +129,20 @@ impl Reply {
             queue.waker = Some(cx.waker().clone());
             return Poll::Pending;
         }
-        Poll::Ready(queue.events.pop_front())
+        Poll::Ready(recorded(queue.events.pop_front(), &mut self.receipts))
     }
+}
+
+/// Receipts are written on the reader's side, so that a step allocates nothing.
+fn recorded(mut event: Option<Result<Event>>, receipts: &mut Recorder) -> Option<Result<Event>> {
+    match &mut event {
+        Some(Ok(Event::Token { choice, token })) => receipts.push(*choice, token.id()),
+        Some(Ok(Event::Finished { choice, reason, receipt })) => {
+            *receipt = receipts.receipt(*choice, Some(*reason));
+        }
+        _ => {}
+    }
+    event
 }
 
 impl Iterator for Reply {
@@ -132,7 +151,8 @@ impl Iterator for Reply {
     fn next(&mut self) -> Option<Result<Event>> {
         let is_waiting = |queue: &mut Queue| queue.events.is_empty() && queue.open > 0;
         let queue = self.mailbox.arrival.wait_while(self.mailbox.queue(), is_waiting);
-        queue.unwrap_or_else(PoisonError::into_inner).events.pop_front()
+        let event = queue.unwrap_or_else(PoisonError::into_inner).events.pop_front();
+        recorded(event, &mut self.receipts)
     }
 }
 

@@ -29,7 +29,7 @@ impl Bench {
         Self { model: model.clone(), runtime, core: EngineCore::default() }
     }
 
-    fn send(&mut self, request: Request) -> Reply {
+    pub fn send(&mut self, request: Request) -> Reply {
         let limit = self.runtime.limits.context;
         let (submission, reply) = Submission::new(&self.model, limit, request).unwrap();
         self.core.submit(submission);
@@ -53,12 +53,12 @@ impl Bench {
     }
 
     /// What [`Self::submit`] must give.
-    fn alone(&self, prompt: &[u32], count: usize) -> Vec<Token> {
+    pub fn alone(&self, prompt: &[u32], count: usize) -> Vec<Token> {
         generate(&mut fresh(&self.model, prompt), &exactly(count, seeded(1)))
     }
 }
 
-fn bench(tokens: usize) -> Bench {
+pub fn bench(tokens: usize) -> Bench {
     let model = load("llama");
     Bench::new(&model, &pool(&model, tokens))
 }
@@ -359,7 +359,9 @@ fn a_prompt_that_is_evicted_and_computed_again_before_its_turn_is_saved() {
     bench.core.disk = Some(disk);
     bench.finish();
     drop(bench);
-    assert_eq!(folder.path().read_dir().unwrap().count(), 4);
+    let files =
+        folder.path().read_dir().unwrap().filter(|it| it.as_ref().unwrap().path().is_file());
+    assert_eq!(files.count(), 4);
 }
 
 #[test]

@@ -26,7 +26,7 @@ const STACK_BYTES: usize = 512 << 20;
 pub struct Grammar(Source);
 
 #[derive(Clone, Debug, PartialEq)]
-enum Source {
+pub(crate) enum Source {
     Schema(Value),
     Regex(String),
     Lark(String),
@@ -57,6 +57,10 @@ impl Grammar {
     /// A grammar in llama.cpp's GBNF, from the rule `root`.
     pub fn gbnf(grammar: impl Into<String>) -> Self {
         Self(Source::Gbnf(grammar.into()))
+    }
+
+    pub(crate) fn source(&self) -> &Source {
+        &self.0
     }
 
     /// The grammar as the body of a Lark rule.

@@ -65,6 +65,10 @@ impl Backend for Weightless {
         "no device".into()
     }
 
+    fn arithmetic(&self) -> String {
+        String::new()
+    }
+
     fn fingerprint(&self) -> u128 {
         0
     }

@@ -22,6 +22,10 @@ use crate::{Engine, Error, Result, TextError};
 pub struct Pending<T>(Pin<Box<dyn Future<Output = Result<T>> + Send>>);
 
 impl<T> Pending<T> {
+    pub(crate) fn new(result: impl Future<Output = Result<T>> + Send + 'static) -> Self {
+        Self(Box::pin(result))
+    }
+
     /// Blocks until the result is there.
     pub fn wait(self) -> Result<T> {
         pollster::block_on(self)
@@ -105,7 +109,7 @@ impl Inputs {
     ) -> Result<Pending<T>> {
         let Self { list, texts, usage, .. } = self;
         let reply = engine.pool(texts)?;
-        Ok(Pending(Box::pin(async move {
+        Ok(Pending::new(async move {
             let Pooled { vectors, cached } = reply.await.map_err(|_| Error::Stopped)??;
             if let Some(index) = vectors.iter().position(|it| !it.iter().all(|x| x.is_finite())) {
                 let problem = format!(
@@ -114,7 +118,7 @@ impl Inputs {
                 return Err(Error::Model(problem.into()));
             }
             Ok(finish(vectors.iter().map(|it| &it[..]).collect(), InputUsage { cached, ..usage }))
-        })))
+        }))
     }
 }
 

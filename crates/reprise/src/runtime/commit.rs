@@ -19,6 +19,13 @@ pub fn commit(
     }
     let mut first_output = 0;
     for entry in &schedule.entries {
+        let replay = entry.job.and_then(|job| jobs[job].as_replay());
+        if let (Some(replay), Ok(outcome)) =
+            (replay.filter(|it| it.guide_slot() == Some(entry.slot)), &outcome)
+        {
+            let outputs = first_output..first_output + entry.outputs().len();
+            outputs.for_each(|output| replay.keep_guide(outcome.hidden(output)));
+        }
         let job = entry.job.map(|job| &jobs[job]);
         let kept = kept_rows(entry, &cache[entry.slot], jobs);
         let accepted = job.map_or(0, |job| job.accepted(&cache[entry.slot]));

@@ -5,9 +5,9 @@ use std::sync::{Mutex, OnceLock, PoisonError};
 use arrayvec::ArrayVec;
 use reprise_backend::{Backend, Buffer, Draw, Executor, LOGIT_ROWS};
 
-use super::Job;
 use super::plan::{LogitRow, Purpose};
 use super::runner::Outcome;
+use super::{Job, Output};
 use crate::cache::{Cache, Slot};
 use crate::sampling::{Score, Scratch};
 use crate::{Error, Model, Result};
@@ -63,10 +63,12 @@ impl Head {
             rows = rest;
             self.hidden.clear();
             for row in block {
-                self.hidden.extend_from_slice(match row.output {
-                    Some(output) => outcome.hidden(output),
-                    None => cache[row.slot].last_hidden().expect("the plan found it"),
-                });
+                let hidden = match (row.output, jobs[row.job].output()) {
+                    (Some(output), _) => Some(outcome.hidden(output)),
+                    (None, Output::Replay(replay)) => replay.guide_for(row.position),
+                    (None, _) => cache[row.slot].last_hidden(),
+                };
+                self.hidden.extend_from_slice(hidden.expect("the plan found it"));
             }
             let block =
                 Block { rows: block, logits: model.network().logits(ops, &self.hidden), cache };

@@ -5,6 +5,7 @@ use std::collections::VecDeque;
 use reprise_backend::{Draw, Pipeline};
 
 use super::drafting::{Acceptance, DraftRequest, MAX_DRAFTS};
+use super::replay::Replay;
 use crate::cache::{Cache, Need, Sequence, Slot, common_prefix};
 use crate::generation::{DraftCounts, Stream};
 use crate::sampling::Scratch;
@@ -44,6 +45,8 @@ pub enum Output {
     AllLogits { position: usize, rows: Vec<f32> },
     /// New tokens.
     Tokens(Box<Generator>),
+    /// The tokens that a stream would choose, along some that it is claimed to have chosen.
+    Replay(Box<Replay>),
 }
 
 pub struct Generator {
@@ -89,6 +92,13 @@ impl Job {
         Self { phase, ..Self::new(slot, Output::Tokens(Box::new(generator))) }
     }
 
+    /// A job that checks the `claimed` continuation of the prompt in `slot`.
+    pub fn replay(slot: Slot, stream: Stream, claimed: Vec<u32>, cache: &mut Cache) -> Self {
+        let phase = if stream.finish.is_some() { Phase::Finished } else { Phase::Prefill };
+        let replay = Replay::new(slot, stream, claimed, cache);
+        Self { phase, ..Self::new(slot, Output::Replay(Box::new(replay))) }
+    }
+
     pub fn is_done(&self) -> bool {
         matches!(self.phase, Phase::Finished | Phase::Failed(_))
     }
@@ -99,7 +109,11 @@ impl Job {
 
     /// Its stream, if it generates tokens.
     pub fn stream(&self) -> Option<&Stream> {
-        self.generator().map(|generator| &generator.stream)
+        match &self.output {
+            Output::Tokens(generator) => Some(&generator.stream),
+            Output::Replay(replay) => Some(&replay.stream),
+            _ => None,
+        }
     }
 
     pub fn has_token(&self) -> bool {
@@ -107,7 +121,11 @@ impl Job {
     }
 
     pub fn take_token(&mut self) -> Option<Token> {
-        self.generator_mut()?.ready.pop_front()
+        match &mut self.output {
+            Output::Tokens(generator) => generator.ready.pop_front(),
+            Output::Replay(replay) => replay.ready.pop_front(),
+            _ => None,
+        }
     }
 
     /// The error that ended it. It is given once.
@@ -133,10 +151,29 @@ impl Job {
 
     pub fn need(&self) -> Need {
         match self.output {
+            Output::Replay(ref replay) => replay.need(),
             Output::Pages => Need::Pages,
             Output::Scores => Need::Scores,
             Output::AllLogits { position, .. } => Need::HiddenFrom(position),
             Output::Hidden | Output::NextLogits(_) | Output::Tokens(_) => Need::LastHidden,
+        }
+    }
+
+    /// The sequences that it works on in the next step, each with what it must compute.
+    pub(super) fn sequences(&self) -> impl Iterator<Item = (Slot, Need)> + use<> {
+        let own = (self.slot, self.need());
+        let (first, second) = match &self.output {
+            Output::Replay(replay) => (replay.unfinished_guide().unwrap_or(own), None),
+            _ => (own, self.negative_slot().map(|slot| (slot, own.1))),
+        };
+        [first].into_iter().chain(second)
+    }
+
+    /// Its state, if it is a replay.
+    pub(super) fn as_replay(&mut self) -> Option<&mut Replay> {
+        match &mut self.output {
+            Output::Replay(replay) => Some(replay),
+            _ => None,
         }
     }
 
@@ -166,7 +203,10 @@ impl Job {
     }
 
     pub(super) fn negative_slot(&self) -> Option<Slot> {
-        Some(self.generator()?.negative?.slot)
+        match &self.output {
+            Output::Replay(replay) => replay.guide_slot(),
+            _ => Some(self.generator()?.negative?.slot),
+        }
     }
 
     /// Asks for up to `room` drafts, if it is a stream that can use any. A guided one cannot.
@@ -207,11 +247,12 @@ impl Job {
 
     /// Whether it has a use for the logits after `position`. Those after a rejected draft have none.
     pub(super) fn awaits(&self, position: usize, sequence: &Sequence) -> bool {
-        let Some(Generator { stream, sampled, .. }) = self.generator() else { return true };
-        !self.is_done()
-            && stream.finish.is_none()
-            && sequence.drafts().starts_with(sampled)
-            && position + 1 == sequence.confirmed_len() + sampled.len()
+        let is_next = |Generator { sampled, .. }: &Generator| {
+            sequence.drafts().starts_with(sampled)
+                && position + 1 == sequence.confirmed_len() + sampled.len()
+        };
+        let is_open = |stream: &Stream| !self.is_done() && stream.finish.is_none();
+        self.stream().is_none_or(is_open) && self.generator().is_none_or(is_next)
     }
 
     /// Takes the logits after `position`: samples from them, or keeps them.
@@ -231,7 +272,14 @@ impl Job {
                 }
                 let history = &sequence.tokens()[..=position];
                 let token = generator.stream.choose(device, history, scratch);
-                self.push(token, logits, sequence);
+                let reported = generator.stream.reported(logits, scratch);
+                self.push(token, reported, sequence);
+            }
+            Output::Replay(replay) => {
+                let history = &sequence.tokens()[..=position];
+                if let Err(error) = replay.consume(logits, history, device, scratch) {
+                    self.fail(error);
+                }
             }
             Output::NextLogits(rows) => rows.extend_from_slice(logits),
             Output::AllLogits { position: next, rows } => {
@@ -259,6 +307,7 @@ impl Job {
                 generator.sampled.clear();
                 generator.stream.finish.is_some()
             }
+            Output::Replay(replay) => replay.stream.finish.is_some(),
             Output::NextLogits(rows) => !rows.is_empty(),
             _ => self.need().is_met(sequence),
         };

@@ -14,6 +14,7 @@ mod job;
 mod pictures;
 mod pipelining;
 mod plan;
+mod replay;
 mod runner;
 mod schedule;
 
@@ -138,6 +139,10 @@ impl Runtime {
     fn launch(&mut self, schedule: Schedule, jobs: &[Job]) -> Launched {
         self.plan.fill(&schedule, &self.cache, &self.pictures, jobs);
         for entry in &schedule.entries {
+            if !entry.is_decode && !entry.rows.is_empty() && self.cache[entry.slot].computed() == 0
+            {
+                self.cache.explain(entry.slot, entry.need);
+            }
             self.cache.launch(entry.slot, entry.rows.len());
         }
         self.runner.launch(schedule, &self.plan)

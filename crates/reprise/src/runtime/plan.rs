@@ -36,7 +36,7 @@ pub struct LogitRow {
     pub job: usize,
     pub slot: Slot,
     pub position: usize,
-    /// The batch's output row that has the hidden vector. Without one, the sequence has kept it.
+    /// The batch's output row that has the hidden vector. Without one, the sequence or a replay has kept it.
     pub output: Option<usize>,
     pub purpose: Purpose,
 }
@@ -176,6 +176,15 @@ impl StepPlan {
                 let computed =
                     rows(entry, first, Purpose::Consume).filter(|row| row.output.is_some());
                 self.logit_rows.extend(computed);
+            }
+            // Its negative prompt gives only hidden vectors.
+            (Output::Replay(replay), _) if replay.guide_slot() == Some(entry.slot) => {}
+            (Output::Replay(replay), _) => {
+                for row in rows(entry, first, Purpose::Consume).filter(|row| row.output.is_some()) {
+                    let guide = LogitRow { output: None, purpose: Purpose::Guide, ..row };
+                    self.logit_rows
+                        .extend(replay.guide_slot().map(|_| guide).into_iter().chain([row]));
+                }
             }
             (Output::NextLogits(_) | Output::Tokens(_), None) => {
                 self.logit_rows.extend(last_rows(entry, first, Purpose::Consume));

@@ -15,11 +15,10 @@ impl Runtime {
         let cache = &mut self.cache;
         let observed = self.drafter.as_ref().map_or(0, |drafter| drafter.observed_rows());
         for (index, job) in jobs.iter().enumerate().filter(|(_, job)| !job.is_done()) {
-            if let Some(negative) = job.negative_slot() {
+            if let Some((negative, _)) = job.sequences().nth(1) {
                 warn_if_cramped([job.slot, negative], cache);
             }
-            for slot in [job.slot].into_iter().chain(job.negative_slot()) {
-                let need = job.need();
+            for (slot, need) in job.sequences() {
                 let (cached, processed) = (cache.reuse(slot, need), cache[slot].processed());
                 let divergences = job.shared_prefixes.iter().copied().chain([cached]);
                 let divergence = divergences.filter(|&len| len > processed).min().unwrap_or(0);

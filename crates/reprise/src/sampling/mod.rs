@@ -1,6 +1,7 @@
 //! Choosing the next token: a pipeline of stages over scratch memory that the caller owns.
 
 mod candidates;
+pub(crate) mod infill;
 mod logprobs;
 mod math;
 mod penalties;
@@ -30,13 +31,15 @@ pub struct Scratch {
     logits: Vec<f32>,
     counts: Vec<u32>,
     candidates: Candidates,
+    /// The logits that a token was drawn from, if those are reported.
+    distribution: Vec<f32>,
 }
 
 impl Scratch {
     /// Scratch that will not grow. Its memory is touched as it is used.
     pub(crate) fn reserved(vocab_size: usize) -> Self {
         let (logits, counts) = (Vec::with_capacity(vocab_size), vec![0; vocab_size]);
-        Self { logits, counts, candidates: Candidates::reserved(vocab_size) }
+        Self { logits, counts, candidates: Candidates::reserved(vocab_size), ..Self::default() }
     }
 
     /// Classifier-free guidance, first half: remembers the negative prompt's log-probabilities.
@@ -61,6 +64,18 @@ impl Scratch {
 
     pub(crate) fn logits(&mut self) -> &mut [f32] {
         &mut self.logits
+    }
+
+    /// What [`Sampler::keep_distribution`] or [`Self::keep_certainty`] has kept.
+    pub(crate) fn distribution(&self) -> &[f32] {
+        &self.distribution
+    }
+
+    /// Keeps a distribution in which only `token` is possible.
+    pub(crate) fn keep_certainty(&mut self, token: u32) {
+        self.distribution.clear();
+        self.distribution.resize(self.logits.len(), f32::NEG_INFINITY);
+        self.distribution[token as usize] = 0.0;
     }
 
     /// Loads the logits of a smaller vocabulary, and bans the tokens beyond it.
@@ -158,6 +173,10 @@ impl Sampler {
         self.sample_loaded(device, history, scratch)
     }
 
+    pub(crate) fn settings(&self) -> &Sampling {
+        &self.settings
+    }
+
     /// Whether it calls the user's code.
     pub(crate) fn has_stages(&self) -> bool {
         !self.settings.stages.is_empty()
@@ -194,11 +213,31 @@ impl Sampler {
         scratch: &mut Scratch,
     ) -> Result<u32> {
         self.begin(history.len());
-        let draw @ Draw { key, temperature, .. } = self.plain_draw(history.len());
+        self.edit(history, scratch)?;
+        self.pick(device, history.len(), scratch)
+    }
+
+    /// Keeps what [`Self::pick`] will draw from. A greedy choice would leave one token, so for that it is the edited logits.
+    pub(crate) fn keep_distribution(&self, position: usize, scratch: &mut Scratch) {
+        scratch.distribution.clone_from(&scratch.logits);
+        let highest = math::highest(&scratch.logits);
+        if self.settings.temperature > 0.0 && highest.is_finite() {
+            self.narrow(self.plain_draw(position).key, highest, scratch);
+            scratch.candidates.write(&mut scratch.distribution);
+        }
+    }
+
+    /// The stages after [`Self::edit`].
+    pub(crate) fn pick(
+        &mut self,
+        device: Option<&mut dyn Pipeline>,
+        position: usize,
+        scratch: &mut Scratch,
+    ) -> Result<u32> {
+        let draw @ Draw { key, temperature, .. } = self.plain_draw(position);
         let draw_on = |device: &mut dyn Pipeline, logits: &[f32], draw| {
             device.draw_from(logits, draw).map_err(Error::backend)?.ok_or(Error::NoToken)
         };
-        self.edit(history, scratch)?;
         let device = match device {
             Some(device) if self.settings.narrows_plainly() => {
                 return draw_on(device, &scratch.logits, draw);
@@ -215,13 +254,6 @@ impl Sampler {
         self.narrow(key, highest, scratch);
 
         let Scratch { logits, candidates, .. } = scratch;
-        let mirostat = self.settings.mirostat.as_ref().filter(|_| temperature > 0.0);
-        if temperature > 0.0 {
-            candidates.heat(temperature);
-        }
-        if mirostat.is_some() {
-            candidates.limit_surprise(self.surprise_limit);
-        }
         let token = match device {
             Some(device) => {
                 candidates.write(logits);
@@ -231,14 +263,18 @@ impl Sampler {
             None if temperature > 0.0 => candidates.draw(key),
             None => candidates.likeliest(),
         };
-        if let Some(mirostat) = mirostat {
+        if let Some(mirostat) = self.settings.mirostat.as_ref().filter(|_| temperature > 0.0) {
             self.surprise_limit -= mirostat.eta * (candidates.surprise(token) - mirostat.tau);
         }
         Ok(token)
     }
 
     /// The stages that change logits.
-    fn edit(&self, history: &[u32], Scratch { logits, counts, .. }: &mut Scratch) -> Result<()> {
+    pub(crate) fn edit(
+        &self,
+        history: &[u32],
+        Scratch { logits, counts, .. }: &mut Scratch,
+    ) -> Result<()> {
         let settings = &*self.settings;
         counts.resize(logits.len(), 0);
         let is_first = history.len() == self.first_sampled;
@@ -258,7 +294,7 @@ impl Sampler {
         Ok(())
     }
 
-    /// The stages that remove tokens.
+    /// The stages that remove tokens, and the temperature.
     fn narrow(&self, key: u64, highest: f32, Scratch { logits, candidates, .. }: &mut Scratch) {
         let settings = &*self.settings;
         let xtc = settings.xtc.as_ref();
@@ -294,6 +330,12 @@ impl Sampler {
         }
         if let Some(xtc) = xtc {
             candidates.exclude_top_choices(xtc.threshold);
+        }
+        if settings.temperature > 0.0 {
+            candidates.heat(settings.temperature);
+            if settings.mirostat.is_some() {
+                candidates.limit_surprise(self.surprise_limit);
+            }
         }
     }
 }

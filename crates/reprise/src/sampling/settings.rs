@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use reprise_formats::SamplingDefaults;
 
-use crate::{Error, Result};
+use crate::{BuiltInStage, Error, Result};
 
 /// The most sequence breakers that [`Dry`] takes. Each is looked for in the whole vocabulary.
 const MAX_BREAKERS: usize = 32;
@@ -186,6 +186,12 @@ impl Sampling {
 pub trait Stage: Send + Sync {
     /// Edits the logits of the token that follows `history`.
     fn apply(&self, logits: &mut [f32], history: &[u32]);
+
+    /// How a receipt records it.
+    #[doc(hidden)]
+    fn built_in(&self) -> Option<BuiltInStage> {
+        None
+    }
 }
 
 impl<F: Fn(&mut [f32], &[u32]) + Send + Sync> Stage for F {

@@ -42,7 +42,7 @@ pub fn save(path: &Path, runtime: &mut Runtime, slot: Slot, messages: &[Message]
     let messages = serde_json::to_vec(messages).map_err(io::Error::from);
     let sections = [messages].into_iter().chain(pictures::sections(sequence.spans()));
     let sections = sections.chain(page_sections).chain(ending.into_iter().map(Ok));
-    record::write(path, &head, sections, true).map_err(|cause| {
+    record::write(path, &head, sections).map_err(|cause| {
         failure(path, format!("cannot be saved ({cause}); free space or choose another place"))
     })
 }

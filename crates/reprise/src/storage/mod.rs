@@ -10,7 +10,9 @@ mod record;
 use std::path::Path;
 
 pub use self::context_file::{load, messages, save};
-pub use self::disk_cache::{ContextDisk, DiskCache, PAUSE as DISK_PAUSE, Restore};
+#[cfg(test)]
+pub use self::disk_cache::test_store::TestStore;
+pub use self::disk_cache::{CatchUp, ContextDisk, DiskCache, Link, PAUSE as DISK_PAUSE, Restore};
 use crate::Error;
 
 fn failure(path: &Path, problem: String) -> Error {

@@ -1,7 +1,7 @@
 //! The file format of saved contexts and of the disk cache, as docs/state-files.md describes it.
 
 use std::fs::File;
-use std::io::{self, BufReader, BufWriter, ErrorKind, Read, Write};
+use std::io::{self, BufReader, Cursor, ErrorKind, Read, Write};
 use std::path::Path;
 
 use xxhash_rust::xxh3::xxh3_64_with_seed;
@@ -10,8 +10,6 @@ const MAGIC: [u8; 8] = *b"REPRISE\0";
 /// A file without pictures keeps the first version, which every release reads.
 const VERSION: u32 = 1;
 const VERSION_WITH_PICTURES: u32 = 2;
-/// Starts the names of files that are still being written.
-pub const PARTIAL_PREFIX: &str = ".reprise-partial-";
 
 /// The first section of a file.
 #[derive(Debug, PartialEq)]
@@ -50,22 +48,21 @@ impl Head {
     }
 }
 
-/// Writes a private file beside `path`, and moves it there once it is whole. `sections` follow the head.
+/// Writes a private file, which takes the place of any at `path` once it is whole and flushed. `sections` follow the head.
 pub fn write(
     path: &Path,
     head: &Head,
     sections: impl Iterator<Item = io::Result<impl AsRef<[u8]>>>,
-    is_durable: bool,
 ) -> io::Result<()> {
-    // Moving would replace a device or a pipe.
-    if path.metadata().is_ok_and(|metadata| !metadata.is_file()) {
-        return Err(not_a_file());
-    }
-    let folder = path.parent().filter(|folder| !folder.as_os_str().is_empty());
-    let partial = tempfile::Builder::new()
-        .prefix(PARTIAL_PREFIX)
-        .tempfile_in(folder.unwrap_or(".".as_ref()))?;
-    let mut out = BufWriter::new(partial.as_file());
+    reprise_store::write_whole(path, true, |out| encode(out, head, sections))
+}
+
+/// The same file's bytes.
+pub fn encode(
+    out: &mut dyn Write,
+    head: &Head,
+    sections: impl Iterator<Item = io::Result<impl AsRef<[u8]>>>,
+) -> io::Result<()> {
     out.write_all(&MAGIC)?;
     let version = if head.has_pictures { VERSION_WITH_PICTURES } else { VERSION };
     out.write_all(&version.to_le_bytes())?;
@@ -80,16 +77,11 @@ pub fn write(
     for section in sections {
         write_section(section?.as_ref())?;
     }
-    let file = out.into_inner()?;
-    if is_durable {
-        file.sync_all()?;
-    }
-    partial.persist(path)?;
     Ok(())
 }
 
 pub struct Reader {
-    file: BufReader<File>,
+    file: Box<dyn Read>,
     unread: u64,
     checksum: u64,
 }
@@ -98,10 +90,19 @@ impl Reader {
     pub fn open(path: &Path) -> io::Result<(Self, Head)> {
         let metadata = path.metadata()?;
         if !metadata.is_file() {
-            return Err(not_a_file());
+            return Err(io::Error::other("it is not a regular file"));
         }
-        let mut reader =
-            Self { file: BufReader::new(File::open(path)?), unread: metadata.len(), checksum: 0 };
+        Self::new(Box::new(BufReader::new(File::open(path)?)), metadata.len())
+    }
+
+    /// For a file that is in memory.
+    pub fn of_bytes(bytes: Vec<u8>) -> io::Result<(Self, Head)> {
+        let len = bytes.len() as u64;
+        Self::new(Box::new(Cursor::new(bytes)), len)
+    }
+
+    fn new(file: Box<dyn Read>, len: u64) -> io::Result<(Self, Head)> {
+        let mut reader = Self { file, unread: len, checksum: 0 };
         if reader.unread < MAGIC.len() as u64 || reader.array()? != MAGIC {
             return Err(io::Error::new(ErrorKind::InvalidData, "it is not a reprise state file"));
         }
@@ -142,10 +143,6 @@ impl Reader {
         self.file.read_exact(&mut bytes)?;
         Ok(bytes)
     }
-}
-
-fn not_a_file() -> io::Error {
-    io::Error::other("it is not a regular file")
 }
 
 /// Errors of this kind, and no others, mean that a file's contents are bad.

@@ -75,6 +75,11 @@ impl Catalogue {
         Self { encoder, names: Mutex::new(Names { files, keys, next_key: FIRST_KEY }) }
     }
 
+    /// The encoder's.
+    pub fn fingerprint(&self) -> u128 {
+        self.encoder
+    }
+
     /// `pixels` have a size that the encoder takes.
     pub fn tile(&self, pixels: Pixels) -> Result<Arc<Tile>> {
         let digest = Sha256::new()

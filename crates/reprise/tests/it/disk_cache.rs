@@ -9,11 +9,11 @@ use tempfile::TempDir;
 
 use crate::support::*;
 
-const ROOMY: u64 = 1 << 24;
+pub const ROOMY: u64 = 1 << 24;
 /// Room for ten of the tiny model's pages.
-const TEN_PAGES: u64 = 130_000;
+pub const TEN_PAGES: u64 = 130_000;
 
-fn start(model: &Model, folder: &Path, budget: u64) -> Result<Engine> {
+pub fn start(model: &Model, folder: &Path, budget: u64) -> Result<Engine> {
     let disk_cache = Some((folder.into(), budget));
     Engine::new(model, &with(EngineOptions::default(), |options| options.disk_cache = disk_cache))
 }
@@ -27,11 +27,12 @@ fn visit(model: &Model, folder: &TempDir, budget: u64, prompt: &[u32]) -> usize 
     answer.cached
 }
 
-fn files(folder: impl AsRef<Path>) -> Vec<PathBuf> {
-    fs::read_dir(folder).unwrap().map(|entry| entry.unwrap().path()).collect()
+pub fn files(folder: impl AsRef<Path>) -> Vec<PathBuf> {
+    let paths = fs::read_dir(folder).unwrap().map(|entry| entry.unwrap().path());
+    paths.filter(|path| !path.ends_with(".journal")).collect()
 }
 
-fn bytes(folder: &TempDir) -> u64 {
+pub fn bytes(folder: &TempDir) -> u64 {
     files(folder).iter().map(|file| file.metadata().unwrap().len()).sum()
 }
 

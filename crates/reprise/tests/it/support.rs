@@ -6,8 +6,8 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use reprise::{
-    Context, ContextOptions, Device, Engine, EngineOptions, Event, Finish, GenerateOptions, Model,
-    Reply, Request, Result, Sampling, Score, Speculation, Token,
+    Context, ContextOptions, Device, Engine, EngineOptions, Event, Finish, GenerateOptions, Miss,
+    Model, Receipt, Reply, Request, Result, Sampling, Score, Speculation, Token,
 };
 use serde_json::Value;
 use tempfile::TempDir;
@@ -201,19 +201,26 @@ pub struct Answer {
     pub scores: Vec<Score>,
     pub choices: Vec<Vec<Token>>,
     pub reasons: Vec<Finish>,
+    pub misses: Vec<Miss>,
+    pub receipts: Vec<Receipt>,
 }
 
 pub fn collect(reply: Reply) -> Answer {
     let mut events = reply.map(Result::unwrap);
-    let Some(Event::Prompt { cached, scores, .. }) = events.next() else { panic!("no prompt") };
-    let mut answer = Answer { cached, scores, ..Answer::default() };
+    let Some(Event::Prompt { cached, scores, misses, .. }) = events.next() else {
+        panic!("no prompt")
+    };
+    let mut answer = Answer { cached, scores, misses, ..Answer::default() };
     for event in events {
         match event {
             Event::Token { choice, token, .. } => {
                 answer.choices.resize(answer.choices.len().max(choice + 1), Vec::new());
                 answer.choices[choice].push(token);
             }
-            Event::Finished { reason, .. } => answer.reasons.push(reason),
+            Event::Finished { reason, receipt, .. } => {
+                answer.reasons.push(reason);
+                answer.receipts.extend(receipt);
+            }
             other => panic!("{other:?} came late"),
         }
     }

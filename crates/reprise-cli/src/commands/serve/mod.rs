@@ -11,7 +11,7 @@ use std::time::Duration;
 
 use anyhow::{Result, anyhow, bail, ensure};
 use clap::builder::NonEmptyStringValueParser;
-use reprise_server::{Models, Offer, Options};
+use reprise_server::{Models, Offer, Options, SharedResponses};
 
 use self::config::Entry;
 use self::library::LocalLibrary;
@@ -54,6 +54,9 @@ pub struct Serve {
     pub verbose: bool,
     #[command(flatten)]
     disk_cache: DiskCache,
+    /// Keep up to this size of /v1/responses in the --disk-cache-dir too, so that they outlive this server and others find them
+    #[arg(long, value_name = "SIZE", value_parser = parse::size, help_heading = "Resources")]
+    store_responses: Option<u64>,
     #[command(flatten)]
     settings: Settings,
     #[command(flatten)]
@@ -69,6 +72,10 @@ impl Serve {
             allowed_origins: self.access.allow_origin.clone(),
             allowed_hosts: self.access.allow_host.clone(),
             allows_management: self.access.allow_management,
+            shared_responses: self
+                .store_responses
+                .map(|size| self.shared_responses(size))
+                .transpose()?,
             drain_time: Duration::from_secs(self.drain_time),
             ..Options::default()
         };
@@ -84,6 +91,16 @@ impl Serve {
             );
         }
         Ok(reprise_server::serve(self.models()?, options)?)
+    }
+
+    fn shared_responses(&self, size: u64) -> Result<SharedResponses> {
+        let location = self.disk_cache.location()?;
+        SharedResponses::open(&location, size).map_err(|cause| {
+            anyhow!(
+                "{}: cannot hold responses ({cause}); choose another --disk-cache-dir",
+                location.display()
+            )
+        })
     }
 
     fn models(mut self) -> Result<Models> {

@@ -3,6 +3,7 @@
 use std::ops::Range;
 use std::sync::Arc;
 
+use reprise::Receipt;
 use reprise_surface::answer::{Block, Change, Choice, Kind};
 use serde::Serialize;
 use serde_json::{Value, json};
@@ -11,7 +12,7 @@ use crate::body;
 use crate::chat::{RunningChat, Step, Wording};
 use crate::openai::scores::Scores;
 use crate::openai::{Failure, done, usage};
-use crate::receipt::{new_id, timings, unix_time};
+use crate::report::{new_id, unix_time};
 use crate::sse::{self, Event};
 use crate::token_names::TokenNames;
 
@@ -50,6 +51,8 @@ struct Entry<'a> {
     finish_reason: Option<&'static str>,
     #[serde(skip_serializing_if = "Option::is_none")]
     token_ids: Option<&'a [u32]>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    receipt: Option<&'a Receipt>,
 }
 
 #[derive(Serialize)]
@@ -81,10 +84,10 @@ impl CompletionWording {
             content: Scores(names, &chat.answer.choices[index].scored[scored]),
             refusal: (),
         });
-        Entry { index, said, logprobs, finish_reason: None, token_ids: None }
+        Entry { index, said, logprobs, finish_reason: None, token_ids: None, receipt: None }
     }
 
-    /// A reply with no receipt.
+    /// A reply with no report.
     fn chunk<'a>(&'a self, chat: &'a RunningChat, choices: Vec<Entry<'a>>) -> CompletionBody<'a> {
         CompletionBody {
             id: &self.id,
@@ -105,15 +108,20 @@ impl<'a> Entry<'a> {
     fn finished(self, chat: &'a RunningChat) -> Self {
         let choice = &chat.answer.choices[self.index];
         let token_ids = chat.prompt_ids.as_ref().map(|_| &choice.ids[..]);
-        Self { finish_reason: choice.finish_reason(), token_ids, ..self }
+        Self {
+            finish_reason: choice.finish_reason(),
+            token_ids,
+            receipt: choice.receipt.as_ref(),
+            ..self
+        }
     }
 }
 
 impl<'a> CompletionBody<'a> {
-    fn with_receipt(self, chat: &'a RunningChat, has_usage: bool) -> Self {
+    fn with_report(self, chat: &'a RunningChat, has_usage: bool) -> Self {
         Self {
             usage: has_usage.then(|| usage(&chat.answer.meter)),
-            timings: Some(timings(&chat.answer.meter)),
+            timings: Some(chat.timings()),
             prompt_token_ids: chat.prompt_ids.as_deref(),
             ..self
         }
@@ -128,7 +136,7 @@ impl Wording for CompletionWording {
             let said = Said::Message(message(choice));
             self.entry(chat, index, said, Some(0..choice.scored.len())).finished(chat)
         });
-        let reply = self.chunk(chat, choices.collect()).with_receipt(chat, true);
+        let reply = self.chunk(chat, choices.collect()).with_report(chat, true);
         body::json_text(&CompletionBody { object: "chat.completion", ..reply })
     }
 
@@ -165,14 +173,14 @@ impl Wording for CompletionWording {
                 let entry = self.entry(chat, choice, Said::Delta(json!({})), Some(scored));
                 let chunk = self.chunk(chat, vec![entry.finished(chat)]);
                 let is_last = chat.answer.is_finished() && !self.has_usage;
-                vec![send(if is_last { chunk.with_receipt(chat, false) } else { chunk })]
+                vec![send(if is_last { chunk.with_report(chat, false) } else { chunk })]
             }
             Step::Idle => {
                 let open = chat.answer.choices.iter().position(|choice| choice.finish.is_none());
                 open.map(|choice| delta(choice, json!({}), None)).into_iter().collect()
             }
             Step::End if self.has_usage => {
-                vec![send(self.chunk(chat, Vec::new()).with_receipt(chat, true)), done()]
+                vec![send(self.chunk(chat, Vec::new()).with_report(chat, true)), done()]
             }
             Step::End => vec![done()],
             Step::Fail(error) => Failure(error).events(),

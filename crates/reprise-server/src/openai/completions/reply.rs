@@ -1,15 +1,18 @@
 //! From the engine's events to a reply. A whole reply is its stream's pieces joined, so the two agree.
 
+use std::sync::Arc;
+
 use futures_util::stream::{BoxStream, TryStreamExt};
-use reprise::{Event, Finish, Score, Token};
+use reprise::{Event, Finish, Receipt, Score, Token};
 use reprise_surface::answer::Meter;
 use serde::Serialize;
 use serde_json::Value;
 
 use super::logprobs::{Logprobs, Recorder};
 use crate::error::Result;
+use crate::log::Record;
 use crate::openai::{Failure, Streaming, done, usage};
-use crate::receipt::{fingerprint, new_id, timings, unix_time};
+use crate::report::{fingerprint, new_id, timings, unix_time};
 use crate::served::{Served, Submitted};
 use crate::{body, sse, stream};
 
@@ -38,6 +41,7 @@ pub struct Completion {
     /// The tokens of each choice that has not ended.
     open: Vec<Option<Vec<u32>>>,
     meter: Meter,
+    record: Arc<Record>,
     is_over: bool,
 }
 
@@ -66,6 +70,8 @@ struct Choice {
     prompt_token_ids: Option<Vec<u32>>,
     #[serde(skip_serializing_if = "Option::is_none")]
     token_ids: Option<Vec<u32>>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    receipt: Option<Receipt>,
 }
 
 /// A whole reply, or a chunk of one.
@@ -102,7 +108,18 @@ impl Completion {
         });
         let meter = Meter::start(sources.iter().map(|source| source.tokens.len()).sum(), choices);
         let open = vec![Some(Vec::new()); choices];
-        Self { head, events, sources, seeds, shape, recorders, open, meter, is_over: false }
+        Self {
+            head,
+            events,
+            sources,
+            seeds,
+            shape,
+            recorders,
+            open,
+            meter,
+            record: Arc::clone(&served.record),
+            is_over: false,
+        }
     }
 
     pub fn is_streamed(&self) -> bool {
@@ -123,6 +140,7 @@ impl Completion {
                 choice.finish_reason = piece.finish_reason;
                 choice.prompt_token_ids = piece.prompt_token_ids;
                 choice.token_ids = piece.token_ids;
+                choice.receipt = piece.receipt;
                 if let Some((logprobs, more)) = choice.logprobs.as_mut().zip(piece.logprobs) {
                     logprobs.extend(more);
                 }
@@ -147,7 +165,8 @@ impl Completion {
                 self.open[first + choice].get_or_insert_default().push(token.id());
                 self.token(first + choice, &token).into_iter().collect()
             }
-            Event::Finished { choice, reason, .. } => vec![Choice {
+            Event::Finished { choice, reason, receipt, .. } => vec![Choice {
+                receipt,
                 finish_reason: Some(if reason == Finish::Length { "length" } else { "stop" }),
                 prompt_token_ids: self.shape.has_ids.then(|| self.sources[prompt].tokens.clone()),
                 token_ids: self.open[first + choice].take().filter(|_| self.shape.has_ids),
@@ -178,7 +197,7 @@ impl Completion {
     fn json(&self, choices: &[Choice], is_last: bool) -> String {
         let Streaming { is_on, has_usage } = self.shape.streaming;
         let usage = (is_last && (has_usage || !is_on)).then(|| usage(&self.meter));
-        let timings = is_last.then(|| timings(&self.meter));
+        let timings = is_last.then(|| timings(&self.meter, &self.record));
         body::json_text(&CompletionBody { head: &self.head, choices, usage, timings })
     }
 }

@@ -43,6 +43,12 @@ pub fn start(served: &Served, fields: &mut Fields<'_>) -> Result<Completion> {
         let problem = "must be 0 or 1 with echo, since a prompt token has one alternative";
         return Err(Error::invalid("logprobs", problem));
     }
+    if is_echoed && options.post_sampling_probs {
+        return Err(Error::invalid(
+            "post_sampling_probs",
+            "must be false with echo, since a prompt is not sampled",
+        ));
+    }
 
     let suffix = fields.take::<String>("suffix")?.filter(|suffix| !suffix.is_empty());
     if suffix.is_some() {

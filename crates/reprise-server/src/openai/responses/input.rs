@@ -87,7 +87,7 @@ pub fn read(values: Vec<Value>, store: &Store, scope: Scope) -> Result<Vec<(Orig
         }
         let kind = value["type"].as_str().unwrap_or("item_reference");
         if let Some(id) = value["id"].as_str().filter(|_| kind == "item_reference") {
-            value = look_up(id, store, scope, &mut outputs)
+            value = look_up(id, store, scope, &mut outputs)?
                 .ok_or(Error::NotStored { field: "input" })?;
             referenced += value.to_string().len();
             if referenced > MAX_REFERENCED_BYTES {
@@ -138,13 +138,14 @@ fn look_up(
     store: &Store,
     scope: Scope,
     outputs: &mut HashMap<String, Value>,
-) -> Option<Value> {
-    let (response, index) = item::locate(id)?;
+) -> Result<Option<Value>> {
+    let Some((response, index)) = item::locate(id) else { return Ok(None) };
     if !outputs.contains_key(&response) {
-        let mut json: Value = serde_json::from_str(&store.get(scope, &response)?.json).ok()?;
-        outputs.insert(response.clone(), json["output"].take());
+        let Some(stored) = store.wait_for(scope, &response)? else { return Ok(None) };
+        let json: Value = serde_json::from_str(&stored.json).unwrap_or_default();
+        outputs.insert(response.clone(), json["output"].clone());
     }
-    outputs[&response].get(index).cloned()
+    Ok(outputs[&response].get(index).cloned())
 }
 
 /// The reasoning, text and calls that follow each other are one turn of the assistant's.

@@ -4,19 +4,24 @@ mod built_in;
 mod catalog;
 mod input;
 mod item;
+mod memory;
 mod reply;
 mod request;
+mod shared;
 mod store;
 
 use std::sync::Arc;
 
+use axum::Router;
+use axum::extract::State;
 use axum::http::{StatusCode, Uri};
 use axum::response::Response;
 use axum::routing::{get, post};
-use axum::{Extension, Router};
 use serde_json::json;
 
-use self::store::Store;
+pub use self::request::read;
+pub use self::shared::SharedResponses;
+pub use self::store::Store;
 use super::Failure;
 use crate::body;
 use crate::error::Error;
@@ -28,21 +33,14 @@ pub fn routes() -> Router<Arc<Service>> {
     Router::new()
         .route("/v1/responses", post(create))
         .route("/v1/responses/{id}", get(retrieve).delete(delete))
-        .layer(Extension(Arc::new(Store::default())))
 }
 
-async fn create(
-    Extension(store): Extension<Arc<Store>>,
-    request: Incoming,
-) -> Result<Response, Failure> {
-    let delivery = request.prepare(Purpose::Prompt, move |served, fields| {
-        request::start(served, fields, Arc::clone(&store))
-    });
-    Ok(delivery.await?.respond().await?)
+async fn create(request: Incoming) -> Result<Response, Failure> {
+    Ok(request.prepare(Purpose::Prompt, request::start).await?.respond().await?)
 }
 
 async fn retrieve(
-    Extension(store): Extension<Arc<Store>>,
+    State(service): State<Arc<Service>>,
     scope: Scope,
     uri: Uri,
 ) -> Result<Response, Failure> {
@@ -50,16 +48,24 @@ async fn retrieve(
         let remedy = "a stored response comes whole";
         return Err(Error::Unsupported { field: "stream", remedy }.into());
     }
-    let stored = store.get(scope, id(&uri)).ok_or(Error::NotStored { field: "response_id" })?;
+    let stored = service
+        .responses
+        .get(scope, id(&uri))
+        .await?
+        .ok_or(Error::NotStored { field: "response_id" })?;
     Ok(body::json(StatusCode::OK, stored.json.clone()))
 }
 
 async fn delete(
-    Extension(store): Extension<Arc<Store>>,
+    State(service): State<Arc<Service>>,
     scope: Scope,
     uri: Uri,
 ) -> Result<Response, Failure> {
-    store.remove(scope, id(&uri)).ok_or(Error::NotStored { field: "response_id" })?;
+    service
+        .responses
+        .remove(scope, id(&uri))
+        .await?
+        .ok_or(Error::NotStored { field: "response_id" })?;
     let deleted = json!({ "id": id(&uri), "object": "response", "deleted": true });
     Ok(body::json(StatusCode::OK, deleted.to_string()))
 }

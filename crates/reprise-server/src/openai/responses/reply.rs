@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use futures_util::future::BoxFuture;
 use reprise::ChatFinish;
 use reprise_surface::answer::Change;
 use serde_json::{Value, json};
@@ -13,7 +14,7 @@ use super::store::{Store, Stored};
 use crate::chat::{Origin, RunningChat, Step, Transcript, Wording};
 use crate::fields::joined;
 use crate::openai::Failure;
-use crate::receipt::unix_time;
+use crate::report::unix_time;
 use crate::scope::Scope;
 use crate::sse::{self, Event};
 use crate::token_names::TokenNames;
@@ -28,6 +29,8 @@ pub struct ResponseWording {
     pub names: Option<Arc<TokenNames>>,
     /// Where to keep the response, and the turns that lead to it.
     pub keeping: Option<(Arc<Store>, Scope, Transcript)>,
+    /// Ends once other servers can find it.
+    pub storing: Option<BoxFuture<'static, ()>>,
     pub events_sent: usize,
 }
 
@@ -53,7 +56,7 @@ impl ResponseWording {
     /// The final response. It is stored before the client can learn that it is finished.
     fn finish(&mut self, chat: &RunningChat) -> Value {
         let (output, meter) = (self.output(chat), &chat.answer.meter);
-        let mut response = joined(self.response("completed", &output), chat.receipt());
+        let mut response = joined(self.response("completed", &output), chat.report());
         if chat.answer.choices[0].finish == Some(ChatFinish::Length) {
             response["status"] = "incomplete".into();
             response["incomplete_details"] = json!({ "reason": "max_output_tokens" });
@@ -72,7 +75,8 @@ impl ResponseWording {
             let items = output.into_iter().filter_map(|item| serde_json::from_value(item).ok());
             let items = items.map(|item| (Origin::Stored, item));
             input::append(&mut transcript, items.collect(), &self.catalog);
-            store.insert(scope, self.id.clone(), Stored { json: response.to_string(), transcript });
+            self.storing =
+                store.insert(scope, &self.id, Stored { json: response.to_string(), transcript });
         }
         response
     }
@@ -80,6 +84,10 @@ impl ResponseWording {
 
 impl Wording for ResponseWording {
     type Frame = Event;
+
+    fn take_condition(&mut self) -> Option<BoxFuture<'static, ()>> {
+        self.storing.take()
+    }
 
     fn whole(&mut self, chat: &RunningChat) -> String {
         self.finish(chat).to_string()

@@ -9,12 +9,11 @@ use serde_json::{Value, json};
 use super::catalog::{Catalog, Definition};
 use super::input::{self, Item};
 use super::reply::ResponseWording;
-use super::store::Store;
 use crate::chat::{self, Content, Delivery, RunningChat, Text, Transcript, tools};
 use crate::error::{Error, Result};
 use crate::fields::Fields;
 use crate::openai::tool_choice;
-use crate::receipt::{new_id, unix_time};
+use crate::report::{new_id, unix_time};
 use crate::served::Served;
 use crate::structured::{Format, Slot};
 
@@ -27,25 +26,52 @@ const UNSUPPORTED: &[(&str, &str)] = &[
     ("truncation", r#""disabled""#),
 ];
 
-pub fn start(
-    served: &Served,
-    fields: &mut Fields<'_>,
-    store: Arc<Store>,
-) -> Result<Delivery<ResponseWording>> {
+/// What a body asks for.
+struct Asked {
+    request: ChatRequest,
+    catalog: Catalog,
+    /// The turns to store with the response, unless it is not to be stored.
+    turns: Option<Transcript>,
+}
+
+pub fn start(served: &Served, fields: &mut Fields<'_>) -> Result<Delivery<ResponseWording>> {
+    let head = read_head(served, fields)?;
+    let is_streamed = fields.take("stream")?.unwrap_or(false);
+    let Asked { request, catalog, turns } = read_all(served, fields)?;
+    let keeping = turns.map(|turns| (Arc::clone(&served.service.responses), served.scope, turns));
+    let names = request.options.logprobs.map(|_| served.token_names());
+    let chat = match RunningChat::start(served, fields, request) {
+        // Agents look for this error in the stream, and then shorten their history.
+        Err(error) if is_streamed && error.overflow().is_some() => {
+            RunningChat::failing(served, error)
+        }
+        chat => chat?,
+    };
+    let id = new_id("resp_");
+    let wording =
+        ResponseWording { id, head, catalog, names, keeping, storing: None, events_sent: 0 };
+    Ok(Delivery::new(chat, wording, is_streamed))
+}
+
+/// The chat alone.
+pub fn read(served: &Served, fields: &mut Fields<'_>) -> Result<ChatRequest> {
+    Ok(read_all(served, fields)?.request)
+}
+
+fn read_all(served: &Served, fields: &mut Fields<'_>) -> Result<Asked> {
     // These concern hosted tools, and padding against eavesdroppers.
     fields.skip(&["max_tool_calls", "stream_options"]);
     fields.refuse(UNSUPPORTED)?;
-    let (head, scope) = (read_head(served, fields)?, served.scope);
-    let is_streamed = fields.take("stream")?.unwrap_or(false);
+    let (store, scope) = (&served.service.responses, served.scope);
 
     let mut transcript = Transcript::default();
     if let Some(id) = fields.take::<String>("previous_response_id")? {
-        let previous = store.get(scope, &id);
+        let previous = store.wait_for(scope, &id)?;
         let previous = previous.ok_or(Error::NotStored { field: "previous_response_id" })?;
         transcript = previous.transcript.clone();
     }
     let values = fields.take::<Content<Value>>("input")?.map_or(Vec::new(), |input| input.0);
-    let mut items = input::read(values, &store, scope)?;
+    let mut items = input::read(values, store, scope)?;
     let mut definitions: Vec<Definition> = fields.take("tools")?.unwrap_or_default();
     let mut updated_effort = None;
     for (_, item) in &mut items {
@@ -59,8 +85,7 @@ pub fn start(
     }
     let (catalog, mut tools) = Catalog::new(definitions)?;
     input::append(&mut transcript, items, &catalog);
-    let keeping =
-        fields.take("store")?.unwrap_or(true).then(|| (store, scope, transcript.stored()));
+    let turns = fields.take("store")?.unwrap_or(true).then(|| transcript.stored());
     let instructions: String = fields.take("instructions")?.unwrap_or_default();
     transcript.instruct("instructions", Text::from(instructions));
 
@@ -73,18 +98,7 @@ pub fn start(
         tool_choice::read(fields, &mut tools, |namespace, name| catalog.known_as(namespace, name))?;
     tools::offer(&mut request, tools, choice)?;
     read_output(fields, &mut request)?;
-
-    let names = request.options.logprobs.map(|_| served.token_names());
-    let chat = match RunningChat::start(served, fields, request) {
-        // Agents look for this error in the stream, and then shorten their history.
-        Err(error) if is_streamed && error.overflow().is_some() => {
-            RunningChat::failing(served, error)
-        }
-        chat => chat?,
-    };
-    let wording =
-        ResponseWording { id: new_id("resp_"), head, catalog, names, keeping, events_sent: 0 };
-    Ok(Delivery::new(chat, wording, is_streamed))
+    Ok(Asked { request, catalog, turns })
 }
 
 /// What a response repeats of its request, with the defaults.

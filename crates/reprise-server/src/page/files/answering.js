@@ -96,7 +96,15 @@ function take(reply, { choices, usage, timings }, limit) {
   if (!usage) return;
   if (reply.ending === "capped" && usage.total_tokens >= limit) reply.ending = "full";
   const reused = usage.prompt_tokens_details?.cached_tokens ?? 0;
-  reply.usage = { reused, computed: usage.prompt_tokens - reused, speed: timings?.predicted_per_second ?? 0 };
+  const [speed, why] = [timings?.predicted_per_second ?? 0, timings?.cache_misses?.map(explainMiss).join("; ")];
+  reply.usage = { reused, computed: usage.prompt_tokens - reused, speed, why };
+}
+
+/** The server counts messages from 0, and a reader from 1. */
+function explainMiss({ cause, reason, after }) {
+  if (cause === "new") return "new text";
+  const words = reason.replace(/messages\[(\d+)\]/g, (_, index) => `message ${Number(index) + 1}`);
+  return after?.trim() ? `${words}: “${after.trim()}”` : words;
 }
 
 /** Says what is too long: the chat, the system prompt or the question. */

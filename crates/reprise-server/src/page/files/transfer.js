@@ -60,7 +60,8 @@ function checkedMessage(given) {
     };
   }
   const texts = { reasoning: "string?", ending: "string?", error: "string?", detail: "string?", model: "string?" };
-  const usage = given.usage ? pick(given.usage, { reused: "number", computed: "number", speed: "number" }) : undefined;
+  const counts = { reused: "number", computed: "number", speed: "number", why: "string?" };
+  const usage = given.usage ? pick(given.usage, counts) : undefined;
   return { ...message, reasoning: "", ending: "done", ...pick(given, texts), usage };
 }
 

@@ -131,11 +131,12 @@ export class Turn {
   #showUsage(usage, model) {
     this.#part(".usage").hidden = !usage;
     if (!usage) return;
-    const { reused, computed, speed } = usage;
+    const { reused, computed, speed, why } = usage;
     this.#part(".usage").title = model ?? "";
     this.#part(".bar span").style.width = `${(100 * reused) / (reused + computed)}%`;
     say(this.#part(".reused"), `${reused.toLocaleString()} reused`);
     say(this.#part(".computed"), `${computed.toLocaleString()} computed`);
+    say(this.#part(".why"), why ? `(${why})` : "");
     say(this.#part(".speed"), speed ? `${speed.toFixed(1)} tokens/s` : "");
   }
 

@@ -68,6 +68,9 @@ impl PrefixTree {
     pub fn detach(&mut self, cursor: &mut Cursor, table: &mut PageTable) {
         let root = cursor.path.pop().expect("the cursor is attached");
         self.unpin(root);
+        if self[root].partition.is_transient && self[root].pins == 0 {
+            self.remove_descendants(root, table);
+        }
         self.prune(root, table);
     }
 

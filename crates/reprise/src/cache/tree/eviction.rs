@@ -3,7 +3,32 @@
 use super::{Node, NodeId, PrefixTree};
 use crate::cache::pages::{Holder, PageTable};
 
+/// The size of the table of removed nodes, in which a later one takes an earlier one's place. It tells an evicted
+/// prompt from a new one, for about the last million tokens.
+pub const REMEMBERED: usize = 1 << 16;
+
+/// A content key's place in that table, and what stands there for it.
+fn record_of(key: u128) -> (usize, u64) {
+    (key as usize % REMEMBERED, (key >> 64) as u64)
+}
+
 impl PrefixTree {
+    /// Whether a prefix with this content key is known to have been dropped.
+    pub fn was_evicted(&self, key: u128) -> bool {
+        let (place, record) = record_of(key);
+        self.evicted[place] == record
+    }
+
+    /// Removes all the nodes below one that no cursor has passed.
+    pub(super) fn remove_descendants(&mut self, node: NodeId, table: &mut PageTable) {
+        let (mut listed, mut visited) = (vec![node], 0);
+        while let Some(&parent) = listed.get(visited) {
+            listed.extend(self[parent].children.values());
+            visited += 1;
+        }
+        listed[1..].iter().rev().for_each(|&leaf| _ = self.remove_leaf(leaf, table));
+    }
+
     /// Drops the least recently used leaf that no cursor has passed. Says whether there was one.
     pub fn evict_leaf(&mut self, table: &mut PageTable) -> bool {
         self.unpinned.oldest().map(|leaf| self.remove_leaf(leaf, table)).is_some()
@@ -44,6 +69,10 @@ impl PrefixTree {
             self.roots.remove(&leaf.partition);
             return None;
         };
+        if !leaf.partition.is_transient {
+            let (place, record) = record_of(leaf.key);
+            self.evicted[place] = record;
+        }
         let parent = &mut self[parent];
         parent.children.remove(&leaf.tokens[0]);
         if parent.children.is_empty() && !parent.ends_page() {

@@ -89,6 +89,8 @@ pub struct PrefixTree {
     snapshots: BTreeSet<SnapshotRank>,
     /// For drafts: see `phrases`.
     hints: Vec<u32>,
+    /// The keys of nodes that were removed: see `eviction`.
+    evicted: Vec<u64>,
     fingerprints: HashMap<Option<Adapter>, u128>,
     /// Counts insertions, which gives snapshots their age.
     clock: u64,
@@ -106,6 +108,7 @@ impl PrefixTree {
             unpinned: Lru::default(),
             snapshots: BTreeSet::new(),
             hints: vec![0; hints],
+            evicted: vec![0; eviction::REMEMBERED],
             fingerprints,
             clock: 0,
             last_serial: 0,
@@ -118,6 +121,19 @@ impl PrefixTree {
     pub fn find(&self, cursor: &Cursor, tokens: &[u32]) -> Match {
         let start = cursor.node_before(tokens.len());
         self.descend(start, tokens).last().expect("the start is a match")
+    }
+
+    /// The longest match that `tokens` would have in their scope with another adapter.
+    pub fn longest_with_other_adapter(&self, own: Partition, tokens: &[u32]) -> usize {
+        let others = self.fingerprints.keys().filter(|&&adapter| adapter != own.adapter);
+        let roots = others.filter_map(|&adapter| self.roots.get(&Partition { adapter, ..own }));
+        let matches = roots.filter_map(|&root| self.descend(root, tokens).last());
+        matches.map(|found| found.len).max().unwrap_or(0)
+    }
+
+    /// Whether any cached tokens follow a match.
+    pub fn goes_on(&self, place: Match) -> bool {
+        place.len < self[place.node].end || !self[place.node].children.is_empty()
     }
 
     /// The full groups' pages at `index` of a sequence whose match reaches into that page.

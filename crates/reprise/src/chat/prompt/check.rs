@@ -4,6 +4,7 @@
 
 use std::borrow::Cow;
 use std::cmp::Reverse;
+use std::ops::Range;
 
 use serde_json::{Value, json};
 
@@ -52,20 +53,43 @@ impl Markers {
 }
 
 impl Check<'_> {
-    /// The origin of the first turn that is not all there.
-    pub fn first_lost(&self, turns: &[Turn]) -> Option<Origin> {
-        let mut start = 0;
+    /// Where each turn lies, or else the origin of the first that is not all there.
+    pub fn find_turns(&self, turns: &[Turn]) -> Result<Vec<Range<usize>>, Origin> {
+        let (mut start, mut ranges) = (0, Vec::with_capacity(turns.len()));
         for (index, turn) in turns.iter().enumerate() {
-            let text = self.find(self.markers.without_reasoning(turn), start);
+            let text = self.span(self.markers.without_reasoning(turn), start);
             let calls =
                 turn.calls.iter().try_fold(start, |start, call| self.find_call(call, start));
-            let Some((text, calls)) = text.zip(calls) else { return Some(turn.origin) };
+            let (text, calls) = text.zip(calls).ok_or(turn.origin)?;
+            ranges.push(text.start..text.end.max(calls));
             // The first system text may stand anywhere.
             if index > 0 || turn.kind() != Kind::System {
-                start = text.max(calls);
+                start = text.end.max(calls);
             }
         }
-        None
+        Ok(ranges)
+    }
+
+    /// Where each tool's definition lies, if all of them lie within `region`. Each reaches to the next one's name.
+    pub fn find_tools(&self, tools: &[Value], region: Range<usize>) -> Option<Vec<Range<usize>>> {
+        let within = Check { prompt: &self.prompt[..region.end], ..*self };
+        let (mut starts, mut at, mut may_be_json) = (Vec::new(), region.start, true);
+        for function in tools.iter().map(|tool| &tool["function"]) {
+            // In JSON a name has quotes, which tell it from a mention in another tool's description.
+            let (name, rest) = (function["name"].as_str()?, &within.prompt[at..]);
+            let quoted = may_be_json.then(|| rest.find(&format!("\"{name}\""))).flatten();
+            may_be_json = quoted.is_some();
+            starts.push(
+                quoted.map(|offset| at + offset).or_else(|| Some(within.span(name, at)?.start))?,
+            );
+            at = within.find(name, starts[starts.len() - 1])?;
+            if !may_be_json {
+                at = within.find(function["description"].as_str().unwrap_or(""), at).unwrap_or(at);
+            }
+        }
+        let last = longest_strings(tools.last()?).into_iter().filter_map(|it| within.find(it, at));
+        let ends = starts[1..].iter().copied().chain([last.max().unwrap_or(at)]);
+        Some(starts.iter().zip(ends).map(|(&start, end)| start..end).collect())
     }
 
     pub fn has_tools(&self, tools: &[Value]) -> bool {
@@ -96,9 +120,13 @@ impl Check<'_> {
         texts.try_fold(start, |end, text| Some(end.max(self.find(text, start)?)))
     }
 
-    /// Where `text` ends, if it comes after `start`. Templates trim and escape, so this looks for the
-    /// pieces between the characters that they may change.
+    /// Where `text` ends, if it comes after `start`.
     fn find(&self, text: &str, start: usize) -> Option<usize> {
+        Some(self.span(text, start)?.end)
+    }
+
+    /// Where it lies. Templates trim and escape, so this looks for the pieces between the characters that they may change.
+    fn span(&self, text: &str, start: usize) -> Option<Range<usize>> {
         let may_change = |letter: char| match letter {
             '"' | '\'' | '\\' | '<' | '>' | '&' => true,
             ' '..='~' => false,
@@ -109,7 +137,11 @@ impl Check<'_> {
             text = text.replace(switch, "\n").into();
         }
         let mut pieces = text.split(may_change).map(str::trim).filter(|piece| !piece.is_empty());
-        pieces.try_fold(start, |at, piece| Some(at + self.prompt[at..].find(piece)? + piece.len()))
+        let end_of =
+            |at: usize, piece: &str| Some(at + self.prompt[at..].find(piece)? + piece.len());
+        let first = pieces.next().unwrap_or_default();
+        let first_end = end_of(start, first)?;
+        Some(first_end - first.len()..pieces.try_fold(first_end, end_of)?)
     }
 }
 

@@ -4,6 +4,9 @@ use serde_json::Value;
 
 use super::turn::{Kind, Origin, Turn, append};
 
+/// Comes before the tools in the system text.
+pub const HEADING: &str = "You can call these tools:\n";
+
 /// Writes calls and results as text, from the client's message `start` on.
 pub fn flatten(turns: Vec<Turn>, start: usize) -> Vec<Turn> {
     let (mut flat, mut follows_result) = (Vec::<Turn>::new(), false);
@@ -44,7 +47,7 @@ pub fn as_user_text(result: Turn) -> Turn {
 
 /// The system text that lists the tools.
 pub fn list(tools: &[Value]) -> String {
-    format!("You can call these tools:\n{}", Vec::from_iter(tools.iter().map(spaced)).join("\n"))
+    format!("{HEADING}{}", Vec::from_iter(tools.iter().map(spaced)).join("\n"))
 }
 
 /// The system text that lists the tools, and teaches the generic form.

@@ -23,8 +23,9 @@ use reprise_text::Prompt as Rendered;
 pub use self::check::may_hold_text;
 use self::check::{Check, Markers};
 pub use self::demands::Demands;
-use self::render::Renderer;
+use self::render::{Renderer, Rendering};
 use self::turn::{Kind, Turn};
+use super::Section;
 use super::dialect::Dialect;
 use super::picture::{Picture, Pictures};
 use crate::vision::Sight;
@@ -50,6 +51,7 @@ pub struct Prompt {
     pub pictures: Vec<Picture>,
     /// The text that stands for each picture, in order, and that picture's number.
     pub places: Vec<(Range<usize>, usize)>,
+    pub sections: Vec<Section>,
 }
 
 impl Prompt {
@@ -90,7 +92,7 @@ impl Prompt {
         let last = last.map(|(index, message)| Turn::read(message, index)).transpose()?;
         let unfinished = last.filter(|last| last.kind() == Kind::Answer);
         let finished = messages.len() - usize::from(unfinished.is_some());
-        let (chat, mut rendered, listed) = renderer.render(finished)?;
+        let Rendering { chat, mut rendered, listed, mut sections } = renderer.render(finished)?;
         let check = Check { prompt: rendered.text(), demands, markers: &renderer.markers };
         for (index, message) in messages.iter().enumerate() {
             if let Some(field) = check.unread_field(message) {
@@ -104,10 +106,13 @@ impl Prompt {
         {
             let (chat, continued) =
                 Self::continuing(dialect.opening(rendered.text()), chat, turn, dialect);
+            let start = rendered.text().len();
             (rendered, opening) = (tokenizer.prompt(&chat)?, Some(continued));
+            let place = super::Place::Message(renderer.request.name_of(finished));
+            sections.push(Section { place, range: start..rendered.text().len() });
         }
         let places = renderer.places(&rendered, listed)?;
-        Ok(Self { rendered, opening, pictures: Vec::new(), places })
+        Ok(Self { rendered, opening, pictures: Vec::new(), places, sections })
     }
 
     /// Writes the start of an answer after the generation prompt, as the model would have.

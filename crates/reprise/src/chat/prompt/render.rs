@@ -12,6 +12,7 @@ use super::check::{Check, Markers};
 use super::turn::{Kind, Origin, Turn};
 use super::{Demands, arrange, generic, results, tools, write};
 use crate::chat::picture::Pictures;
+use crate::chat::{Place, Section};
 use crate::{Chat, ChatRequest, Error, Message, Result, TextError, Tokenizer};
 
 pub struct Renderer<'a> {
@@ -29,8 +30,14 @@ pub struct Renderer<'a> {
     pub tools: Vec<Value>,
 }
 
-/// A chat as the template got it, what that wrote, and the numbers of the pictures that it got as parts.
-type Rendering = (Chat, Rendered, Vec<usize>);
+pub struct Rendering {
+    /// As the template got it.
+    pub chat: Chat,
+    pub rendered: Rendered,
+    /// The numbers of the pictures that it got as parts.
+    pub listed: Vec<usize>,
+    pub sections: Vec<Section>,
+}
 
 /// The mends that only a failure calls for.
 #[derive(Clone, Copy, Default)]
@@ -104,15 +111,51 @@ impl Renderer<'_> {
             listed.extend(self.pictures.marks(&turn.content).map(|(_, number)| number));
             turn.content = self.pictures.split(&turn.content).join("\n");
         }
-        Ok(if self.demands.ignores_messages {
-            Ok((chat, rendered, listed))
-        } else if let Some(origin) = check.first_lost(&turns) {
-            Err(Failure::LostTurn(origin))
-        } else if !self.is_generic && !mends.lists_tools && !check.has_tools(&self.tools) {
-            Err(Failure::LostTools)
+        let mut sections = Vec::new();
+        if !self.demands.ignores_messages {
+            let ranges = match check.find_turns(&turns) {
+                Ok(ranges) => ranges,
+                Err(origin) => return Ok(Err(Failure::LostTurn(origin))),
+            };
+            let is_listed = self.is_generic || mends.lists_tools;
+            if !is_listed && !check.has_tools(&self.tools) {
+                return Ok(Err(Failure::LostTools));
+            }
+            sections = self.tool_sections(&check, &ranges, is_listed);
+            sections.extend(turns.iter().zip(ranges).map(|(turn, range)| Section {
+                place: Place::Message(self.name_of(turn.origin)),
+                range,
+            }));
+        }
+        Ok(Ok(Rendering { chat, rendered, listed, sections }))
+    }
+
+    /// The tools stand between the `turns`, or in one of them if the system text lists them.
+    fn tool_sections(
+        &self,
+        check: &Check<'_>,
+        turns: &[Range<usize>],
+        is_listed: bool,
+    ) -> Vec<Section> {
+        if self.tools.is_empty() {
+            return Vec::new();
+        }
+        let found = if is_listed {
+            let heading = check.prompt.find(generic::HEADING);
+            let turn =
+                heading.and_then(|at| Some(at..turns.iter().find(|it| it.contains(&at))?.end));
+            turn.and_then(|region| check.find_tools(&self.tools, region))
         } else {
-            Ok((chat, rendered, listed))
-        })
+            let mut edges = Vec::from_iter(turns.iter().flat_map(|it| [it.start, it.end]));
+            edges.extend([0, check.prompt.len()]);
+            edges.sort_unstable();
+            edges.chunks(2).find_map(|gap| check.find_tools(&self.tools, gap[0]..gap[1]))
+        };
+        let places = self.request.tools.iter().map(|tool| Place::Tool(tool.name.clone()));
+        places
+            .zip(found.unwrap_or_default())
+            .map(|(place, range)| Section { place, range })
+            .collect()
     }
 
     /// Whether the template gets a turn as a list of texts and pictures.
@@ -214,9 +257,13 @@ impl Renderer<'_> {
         Ok(Origin { first: works, last: works })
     }
 
-    fn error(&self, origin: Origin, refusal: Option<TextError>) -> Error {
+    fn name_of(&self, origin: Origin) -> String {
         let [first, last] = [origin.first, origin.last].map(|index| self.request.name_of(index));
-        let message = if first == last { first } else { format!("{first} to {last}") };
+        if first == last { first } else { format!("{first} to {last}") }
+    }
+
+    fn error(&self, origin: Origin, refusal: Option<TextError>) -> Error {
+        let message = self.name_of(origin);
         match refusal {
             None => Error::MessageLost { message },
             Some(TextError::ChatRefused(why)) => {

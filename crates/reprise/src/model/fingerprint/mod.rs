@@ -6,6 +6,7 @@
 //! - Every struct is taken apart without `..`, so a new field does not compile until it is listed or left out here.
 //! - A field at its default adds nothing, so a new one leaves the fingerprints of existing models as they are.
 
+mod parts;
 #[cfg(test)]
 mod tests;
 
@@ -18,6 +19,8 @@ use reprise_formats::{
 };
 use serde_json::json;
 use xxhash_rust::xxh3::xxh3_128;
+
+pub use self::parts::FingerprintParts;
 
 /// Raise this when the same list comes to mean other numbers, as after a change to a graph in `reprise-models`.
 /// A change to a kernel raises its back end's `NUMERICS_VERSION` instead.

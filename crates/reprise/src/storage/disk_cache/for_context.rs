@@ -27,6 +27,10 @@ impl ContextDisk {
     /// Takes the place of a step: reads some of the prompt back, or else runs the step and saves some of its work.
     pub fn step(&mut self, runtime: &mut Runtime, job: &mut Job) -> Result<()> {
         if let Phase::Idle = self.phase {
+            let catch_up = self.disk.link.catch_up();
+            while !catch_up.is_over() {
+                std::thread::sleep(PAUSE);
+            }
             let cache = &mut runtime.cache;
             let copy = cache.open_input(cache[job.slot].partition(), &cache[job.slot].input());
             self.phase = Phase::Restoring(Restore::new(copy));

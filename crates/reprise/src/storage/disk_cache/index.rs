@@ -14,7 +14,7 @@ struct File {
     /// Its size. A file that is only expected has none yet, so nothing is deleted to make room for it.
     bytes: Option<u64>,
     used: SystemTime,
-    /// The page before it. That is not known for a file from an earlier process until it is used.
+    /// The page before it. That may not be known for a file from an earlier process until it is used.
     parent: Option<u128>,
     /// The count of losses when all its ancestors were last seen to be there.
     whole_at: Option<u64>,
@@ -37,6 +37,23 @@ pub struct Evicted {
     pub was_written: bool,
 }
 
+/// What one process tells the others of a file that is there.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Listed {
+    pub name: u128,
+    pub bytes: u64,
+    pub used: SystemTime,
+    pub parent: Option<u128>,
+}
+
+/// What a process has done to the files.
+#[derive(Debug, Default, PartialEq, Eq)]
+pub struct Changes {
+    /// Those that it has written or used.
+    pub present: Vec<Listed>,
+    pub deleted: Vec<u128>,
+}
+
 #[derive(Default)]
 pub struct Index {
     files: HashMap<u128, File>,
@@ -46,6 +63,8 @@ pub struct Index {
     leaves: BTreeSet<(SystemTime, u128)>,
     /// The files that have been used since their times were last stored.
     used_since_flush: HashSet<u128>,
+    /// The files that have been written, used or deleted since the other processes were last told.
+    untold: HashSet<u128>,
     bytes: u64,
     /// Counts the files that went while others depended on them.
     losses: u64,
@@ -68,9 +87,42 @@ impl Index {
         self.get(name).filter(|file| file.bytes.is_none()).map(|file| file.used)
     }
 
-    /// Adds a file that an earlier process left.
-    pub fn add_found(&mut self, name: u128, bytes: u64, used: SystemTime) {
-        self.insert(name, File { bytes: Some(bytes), used, parent: None, whole_at: None });
+    /// Notes a file that another process has written or used.
+    pub fn learn(&mut self, Listed { name, bytes, used, parent }: Listed) {
+        let known = self.remove(name);
+        self.insert(
+            name,
+            File {
+                bytes: Some(bytes),
+                used: known.map_or(used, |known| known.used.max(used)),
+                parent: known.and_then(|known| known.parent).or(parent),
+                whole_at: known.and_then(|known| known.whole_at),
+            },
+        );
+    }
+
+    /// All the files that have been written.
+    pub fn listing(&self) -> Vec<Listed> {
+        self.files.keys().filter_map(|&name| self.listed(name)).collect()
+    }
+
+    /// Notes that the other processes have yet to hear what has become of these files.
+    pub fn mark_untold(&mut self, names: impl IntoIterator<Item = u128>) {
+        self.untold.extend(names);
+    }
+
+    pub fn has_untold(&self) -> bool {
+        !self.untold.is_empty()
+    }
+
+    /// What they have yet to hear. It then counts as told.
+    pub fn take_changes(&mut self) -> Changes {
+        let mut changes = Changes::default();
+        for name in std::mem::take(&mut self.untold) {
+            changes.present.extend(self.listed(name));
+            changes.deleted.extend(Some(name).filter(|name| !self.files.contains_key(name)));
+        }
+        changes
     }
 
     /// Notes a use of a file. Unless the answer is [`Claim::Whole`], the caller claims its parent next.
@@ -80,6 +132,7 @@ impl Index {
         let file = known.unwrap_or(File { bytes: None, used, parent, whole_at });
         self.insert(name, File { used: used.max(file.used), parent, whole_at, ..file });
         self.used_since_flush.insert(name);
+        self.untold.extend(file.bytes.map(|_| name));
         match known {
             None => Claim::Missing,
             Some(known) if known.whole_at == whole_at => Claim::Whole,
@@ -91,6 +144,7 @@ impl Index {
     pub fn set_written(&mut self, name: u128, bytes: u64) -> bool {
         let Some(file) = self.remove(name) else { return false };
         self.insert(name, File { bytes: Some(bytes), ..file });
+        self.untold.insert(name);
         true
     }
 
@@ -110,9 +164,7 @@ impl Index {
 
     /// Forgets all the files that were written, because their folder is gone.
     pub fn forget_written(&mut self) {
-        let written = self.files.iter().filter(|(_, file)| file.bytes.is_some());
-        let names: Vec<_> = written.map(|(&name, _)| name).collect();
-        names.into_iter().for_each(|name| self.forget(name));
+        self.listing().into_iter().for_each(|file| self.forget(file.name));
     }
 
     /// Forgets the least recently used leaf.
@@ -120,6 +172,7 @@ impl Index {
         let &(_, name) = self.leaves.first()?;
         let was_written = self.is_written(name);
         self.forget(name);
+        self.untold.extend(was_written.then_some(name));
         Some(Evicted { name, was_written })
     }
 
@@ -132,8 +185,10 @@ impl Index {
         // With the latest first, ancestors that are shared are changed once.
         starts.sort_unstable_by(|a, b| b.cmp(a));
         for (_, start) in starts {
-            let mut child = self.files[&start];
+            let (mut child, mut steps) = (self.files[&start], 0..self.files.len());
+            // Parents that others have named could form a circle.
             while let Some(name) = child.parent
+                && steps.next().is_some()
                 && self.get(name).is_some_and(|parent| parent.used <= child.used)
             {
                 self.set_used(name, child.used + TICK);
@@ -143,6 +198,11 @@ impl Index {
         }
         let written = changed.into_iter().filter(|&name| self.is_written(name));
         written.map(|name| (name, self.files[&name].used)).collect()
+    }
+
+    fn listed(&self, name: u128) -> Option<Listed> {
+        let &File { bytes, used, parent, .. } = self.files.get(&name)?;
+        Some(Listed { name, bytes: bytes?, used, parent })
     }
 
     fn get(&self, name: u128) -> Option<&File> {

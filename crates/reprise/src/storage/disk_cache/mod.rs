@@ -1,31 +1,42 @@
 //! Prefixes that outlive the process: a file for each page and snapshot, named by a hash of all that it
 //! depends on.
 //!
-//! The engine's thread only copies pages to and from the device, a bounded amount between two steps. Other
-//! threads read, write and delete the files.
+//! The engine's thread only copies pages to and from the device, a bounded amount between two steps, and asks the index. Other
+//! threads call the store, which other processes may share.
+//!
+//! | file | its job |
+//! | --- | --- |
+//! | `save`, `restore`, `for_context` | move pages between the cache and files |
+//! | `index`, `files` | know which files there are, and keep to the budget |
+//! | `journal` | tells other processes of them |
+//! | `link`, `writer` | run the threads, and see when the store is slow |
 
-mod folder;
+mod files;
 mod for_context;
 mod index;
+mod journal;
+mod link;
 mod restore;
 mod save;
+#[cfg(test)]
+pub mod test_store;
+mod writer;
 
 use std::collections::{HashMap, VecDeque};
 use std::io;
 use std::ops::Range;
 use std::path::Path;
 use std::sync::Arc;
-use std::sync::mpsc::{self, Sender};
-use std::thread::JoinHandle;
 use std::time::Duration;
 
 use arrayvec::ArrayVec;
 use reprise_backend::PAGE_TOKENS;
 
-use self::folder::{Folder, NewFile};
 pub use self::for_context::ContextDisk;
+pub use self::link::{CatchUp, Link};
 pub use self::restore::Restore;
 use self::save::Unsaved;
+use self::writer::Order;
 use super::pages::Layout;
 use crate::cache::{Sequence, page_key};
 use crate::{Error, Model, Result};
@@ -39,7 +50,7 @@ pub const PAUSE: Duration = Duration::from_millis(1);
 const FILE_OVERHEAD: usize = 256;
 
 pub struct DiskCache {
-    folder: Arc<Folder>,
+    pub link: Arc<Link>,
     layout: Layout,
     vocabulary: u128,
     /// About the most bytes in a page's file, and in a snapshot's.
@@ -49,13 +60,7 @@ pub struct DiskCache {
     queue: VecDeque<Vec<u128>>,
     /// Those files, by name.
     unsaved: HashMap<u128, Unsaved>,
-    writer: Option<Writer>,
     has_warned_of_budget: bool,
-}
-
-struct Writer {
-    files: Sender<NewFile>,
-    thread: JoinHandle<()>,
 }
 
 /// Says what a file holds: the page of `tokens` after the prefix whose key is `previous`, or the snapshot
@@ -91,7 +96,21 @@ impl FileKey {
 }
 
 impl DiskCache {
-    pub fn open(path: &Path, budget: u64, model: &Model) -> Result<Self> {
+    /// `location` is a folder, or a bucket's URL.
+    pub fn open(location: &Path, budget: u64, model: &Model) -> Result<Self> {
+        Self::with(model, budget, || {
+            Link::shared(location, budget).map_err(|cause: io::Error| {
+                let problem = format!("cannot hold a disk cache ({cause}); choose another folder");
+                super::failure(location, problem)
+            })
+        })
+    }
+
+    pub fn with(
+        model: &Model,
+        budget: u64,
+        link: impl FnOnce() -> Result<Arc<Link>>,
+    ) -> Result<Self> {
         let info = model.info();
         let hidden_bytes = size_of::<f32>() * info.hidden_size;
         let page_bytes = info.cache_bytes_per_token * PAGE_TOKENS;
@@ -102,30 +121,15 @@ impl DiskCache {
         let expected = format_args!("at least {least} bytes, or left out");
         Error::check("the disk cache's size", budget, budget >= least, expected)?;
 
-        let start = || -> io::Result<Self> {
-            let folder = Folder::shared(path, budget)?;
-            let (files, inbox) = mpsc::channel();
-            let writers_folder = Arc::clone(&folder);
-            let thread = std::thread::Builder::new()
-                .name("reprise-disk".into())
-                .spawn(move || writers_folder.write_all(&inbox))?;
-            Ok(Self {
-                folder,
-                layout: Layout::of(model),
-                vocabulary: model.vocabulary_digest(),
-                page_file_bytes,
-                snapshot_file_bytes,
-                queue: VecDeque::new(),
-                unsaved: HashMap::new(),
-                writer: Some(Writer { files, thread }),
-                has_warned_of_budget: false,
-            })
-        };
-        start().map_err(|cause| {
-            super::failure(
-                path,
-                format!("cannot hold a disk cache ({cause}); choose another folder"),
-            )
+        Ok(Self {
+            link: link()?,
+            layout: Layout::of(model),
+            vocabulary: model.vocabulary_digest(),
+            page_file_bytes,
+            snapshot_file_bytes,
+            queue: VecDeque::new(),
+            unsaved: HashMap::new(),
+            has_warned_of_budget: false,
         })
     }
 
@@ -133,18 +137,22 @@ impl DiskCache {
     /// for the writer.
     #[cfg(test)]
     pub fn lookups(&self) -> usize {
-        while self.folder.queued_bytes.load(std::sync::atomic::Ordering::Relaxed) > 0 {
+        while self.link.shared.queued_bytes.load(std::sync::atomic::Ordering::Relaxed) > 0 {
             std::thread::yield_now();
         }
-        self.folder.index().lookups.get()
+        self.link.files().index().lookups.get()
     }
 }
 
 impl Drop for DiskCache {
     fn drop(&mut self) {
-        if let Some(Writer { files, thread }) = self.writer.take() {
-            drop(files);
-            let _ = thread.join();
+        // Another engine may have to write them.
+        for &name in self.unsaved.keys() {
+            let mut index = self.link.files().index();
+            if index.expected(name).is_some() {
+                index.forget(name);
+            }
         }
+        self.link.wait_for(Order::Settle);
     }
 }

@@ -3,15 +3,24 @@
 use std::io;
 use std::sync::Arc;
 use std::sync::mpsc::{self, Receiver, TryRecvError};
+use std::time::{Duration, Instant};
 
 use reprise_backend::PAGE_TOKENS;
+use reprise_store::in_parallel;
 
-use super::folder::Folder;
+use super::files::Files;
 use super::{DiskCache, FileKey, SLICE_BYTES};
 use crate::cache::{Cache, Slot};
 use crate::runtime::Runtime;
 use crate::storage::pages::{self, Layout};
 use crate::storage::record::{self, Reader};
+
+/// How long a restore waits for a store that sends nothing.
+const PATIENCE: Duration = Duration::from_secs(3);
+/// Each file that comes buys so much more waiting, and more for its size at this many bytes a second. Slower than that, it
+/// is likely to be quicker to compute the tokens.
+const TIME_PER_FILE: Duration = Duration::from_millis(100);
+const LEAST_RATE: f64 = 10e6;
 
 /// The reading back of one prompt, which takes any number of steps. It owns the sequence in its slot.
 pub struct Restore {
@@ -25,8 +34,15 @@ pub struct Restore {
 enum Stage {
     Lookup,
     WaitingForRoom(Missing),
-    Reading(Receiver<Message>),
+    Reading(Reading),
     Finished,
+}
+
+struct Reading {
+    messages: Receiver<Message>,
+    /// How much longer it may wait for files.
+    patience: Duration,
+    last_look: Instant,
 }
 
 /// What the disk has of a prompt, and memory has not.
@@ -77,8 +93,8 @@ impl Restore {
         if let Stage::WaitingForRoom(missing) = stage {
             stage = self.start_reading(missing, disk, &runtime.cache, can_wait);
         }
-        if let Stage::Reading(messages) = stage {
-            stage = self.import(messages, disk, runtime, can_wait);
+        if let Stage::Reading(reading) = stage {
+            stage = self.import(reading, disk, runtime, can_wait);
         }
         self.stage = stage;
         self.imported = runtime.cache[self.slot].processed();
@@ -113,21 +129,31 @@ impl Restore {
         }
         let (sender, messages) =
             mpsc::sync_channel(disk.files_per_slice().min(missing.files.len()));
-        let (folder, layout) = (Arc::clone(&disk.folder), disk.layout.clone());
+        let (shared, layout) = (Arc::clone(&disk.link.shared), disk.layout.clone());
+        let limit = 2 * (disk.page_file_bytes + disk.snapshot_file_bytes);
         let read_all = move || {
-            for key in &missing.files {
-                match read(&folder, &layout, key, missing.len) {
-                    Ok(message) => sender.send(message).ok()?,
-                    Err(cause) if folder.read_failed(key.name(), &cause) => {
-                        return sender.send(Message::Lost).ok();
+            let files = &shared.files;
+            for keys in missing.files.chunks(files.store.parallelism()) {
+                let results =
+                    in_parallel(keys, |key| read(files, &layout, key, missing.len, limit));
+                for (key, result) in keys.iter().zip(results) {
+                    match result {
+                        Ok(message) => sender.send(message).ok()?,
+                        Err(cause) if files.read_failed(key.name(), &cause) => {
+                            return sender.send(Message::Lost).ok();
+                        }
+                        Err(_) => return None,
                     }
-                    Err(_) => break,
                 }
             }
             Some(())
         };
         match std::thread::Builder::new().name("reprise-restore".into()).spawn(read_all) {
-            Ok(_) => Stage::Reading(messages),
+            Ok(_) => Stage::Reading(Reading {
+                messages,
+                patience: disk.patience(),
+                last_look: Instant::now(),
+            }),
             Err(cause) => {
                 tracing::warn!(
                     "no thread can read the disk cache ({cause}), so the state is computed again"
@@ -139,18 +165,29 @@ impl Restore {
 
     fn import(
         &mut self,
-        messages: Receiver<Message>,
+        mut reading: Reading,
         disk: &DiskCache,
         runtime: &mut Runtime,
         can_wait: bool,
     ) -> Stage {
-        for _ in 0..disk.files_per_slice() {
-            let (contents, hidden) = match messages.try_recv() {
+        let waited = std::mem::replace(&mut reading.last_look, Instant::now()).elapsed();
+        for taken in 0..disk.files_per_slice() {
+            let (contents, hidden) = match reading.messages.try_recv() {
                 Ok(Message::Read { contents, hidden }) => (contents, hidden),
                 Ok(Message::Lost) => return Stage::Lookup,
-                Err(TryRecvError::Empty) => break,
+                Err(TryRecvError::Empty) if taken > 0 => break,
+                Err(TryRecvError::Empty) if waited < reading.patience => {
+                    reading.patience -= waited;
+                    break;
+                }
+                Err(TryRecvError::Empty) => {
+                    disk.link.note_too_slow();
+                    return Stage::Finished;
+                }
                 Err(TryRecvError::Disconnected) => return Stage::Finished,
             };
+            let bought = TIME_PER_FILE + time_to_read(disk.page_file_bytes);
+            reading.patience = disk.patience().min(reading.patience + bought);
             let has_room = match contents {
                 Contents::Page { tokens, section } => {
                     pages::import_page(runtime, self.slot, tokens, &section)
@@ -167,8 +204,12 @@ impl Restore {
                 runtime.cache.import_hidden(self.slot, &hidden);
             }
         }
-        Stage::Reading(messages)
+        Stage::Reading(reading)
     }
+}
+
+fn time_to_read(bytes: u64) -> Duration {
+    Duration::from_secs_f64(bytes as f64 / LEAST_RATE)
 }
 
 impl DiskCache {
@@ -177,16 +218,24 @@ impl DiskCache {
         self.missing(cache, slot).is_some()
     }
 
+    fn patience(&self) -> Duration {
+        let pages = self.link.files().store.parallelism() as u64;
+        PATIENCE + time_to_read(pages * self.page_file_bytes + self.snapshot_file_bytes)
+    }
+
     fn files_per_slice(&self) -> usize {
         SLICE_BYTES.div_ceil(self.page_file_bytes) as usize
     }
 
     /// The files for the longest prefix that the disk can serve. The search starts where memory ends.
     fn missing(&self, cache: &mut Cache, slot: Slot) -> Option<Missing> {
+        if !self.link.is_worth_reading() {
+            return None;
+        }
         let cached = cache.cached_len(slot);
         let usable = cache.resume_point(slot, cached).map_or(0, |point| point.len);
         let (sequence, first_page) = (&cache[slot], usable / PAGE_TOKENS);
-        let index = self.folder.index();
+        let index = self.link.files().index();
 
         // The keys of the prefixes before each page, as far as all their pages are in memory or on disk.
         let mut keys = vec![cache.key_after(slot, first_page)];
@@ -220,8 +269,14 @@ impl DiskCache {
 }
 
 /// Reads and checks one file of a prefix of `len` tokens.
-fn read(folder: &Folder, layout: &Layout, key: &FileKey, len: usize) -> io::Result<Message> {
-    let (mut reader, head) = Reader::open(&folder.file_path(key.name()))?;
+fn read(
+    files: &Files,
+    layout: &Layout,
+    key: &FileKey,
+    len: usize,
+    limit: u64,
+) -> io::Result<Message> {
+    let (mut reader, head) = Reader::of_bytes(files.read(key.name(), limit)?)?;
     if head.key != key.head_key() || head.tokens != key.tokens[..] {
         return Err(record::damaged());
     }

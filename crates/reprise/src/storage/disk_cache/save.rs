@@ -5,15 +5,16 @@ use std::time::SystemTime;
 
 use reprise_backend::PAGE_TOKENS;
 
-use super::folder::NewFile;
 use super::index::{Claim, TICK};
+use super::writer::NewFile;
 use super::{DiskCache, FileKey, SLICE_BYTES};
 use crate::cache::{Bookmark, Cache, ResumePoint, Slot};
 use crate::runtime::Runtime;
 use crate::storage::pages;
 use crate::storage::record::Head;
 
-/// Sequences that may wait to be copied out. Beyond that, new requests wait for the disk.
+/// Sequences that may wait to be copied out. Beyond that, new requests wait for a store that is quick. For a
+/// slow one they do not, and beyond twice as many, sequences are not saved.
 const MAX_UNSAVED: usize = 256;
 /// The messages whose ends are saved: the first two and the last.
 const SAVED_MESSAGE_ENDS: usize = 3;
@@ -40,6 +41,9 @@ impl DiskCache {
     /// Asks for a sequence's work to be saved, with the snapshots that later prompts are likeliest to need: those
     /// at the ends of some messages and of the last picture, and those at lengths that other prompts have `shared` or will.
     pub fn remember(&mut self, cache: &mut Cache, slot: Slot, shared: &[usize]) {
+        if cache[slot].partition().is_transient || self.queue.len() >= 2 * MAX_UNSAVED {
+            return;
+        }
         cache.publish(slot);
         // Without a file that ends with the last picture, another question would encode it again for its last few tokens.
         let mut lengths = Vec::from_iter(cache[slot].spans().last().map(|span| span.positions.end));
@@ -54,33 +58,33 @@ impl DiskCache {
         }
     }
 
+    /// Whether files wait for a writer that is getting on.
     pub fn has_unsaved(&self) -> bool {
-        !self.queue.is_empty()
+        !self.queue.is_empty() && !self.link.shared.writing.is_stalled()
     }
 
     /// Whether the disk is so far behind that new requests should wait for it.
     pub fn is_behind(&self) -> bool {
-        self.queue.len() >= MAX_UNSAVED
+        self.queue.len() >= MAX_UNSAVED && self.link.shared.writing.is_prompt()
     }
 
     /// Hands the writer up to a slice of files, as far as it has room for them, without waiting.
     pub fn save_some(&mut self, runtime: &mut Runtime) {
-        let mut queued = self.folder.queued_bytes.load(Ordering::Relaxed);
+        let mut queued = self.link.shared.queued_bytes.load(Ordering::Relaxed);
         while queued < SLICE_BYTES
             && let Some(name) = self.queue.front_mut().and_then(Vec::pop)
         {
             self.queue.pop_front_if(|names| names.is_empty());
-            let is_expected = self.folder.index().expected(name).is_some();
+            let is_expected = self.link.files().index().expected(name).is_some();
             let Some(unsaved) = self.unsaved.remove(&name).filter(|_| is_expected) else {
                 continue;
             };
-            match (self.export(&unsaved, runtime), &self.writer) {
-                (Some(file), Some(writer)) => {
+            match self.export(&unsaved, runtime) {
+                Some(file) => {
                     queued += file.bytes();
-                    self.folder.queued_bytes.fetch_add(file.bytes(), Ordering::Relaxed);
-                    let _ = writer.files.send(file);
+                    self.link.write(file);
                 }
-                _ => self.folder.index().forget(name),
+                None => self.link.files().index().forget(name),
             }
         }
     }
@@ -89,7 +93,7 @@ impl DiskCache {
     /// as far as a file whose ancestors are known to be there, so its cost follows the new pages.
     fn claim(&mut self, cache: &Cache, slot: Slot, point: ResumePoint) -> Vec<u128> {
         // A prefix beyond the budget keeps its start, if that can serve alone.
-        let fitting = (self.folder.budget - self.snapshot_file_bytes) / self.page_file_bytes;
+        let fitting = (self.link.files().budget - self.snapshot_file_bytes) / self.page_file_bytes;
         let len = point.len.min((fitting as usize).saturating_mul(PAGE_TOKENS));
         if point.snapshot.is_some() && len < point.len {
             if !std::mem::replace(&mut self.has_warned_of_budget, true) {
@@ -117,7 +121,7 @@ impl DiskCache {
         });
         let mut files = snapshot.into_iter().chain((0..pages).rev().map(page)).peekable();
 
-        let (mut index, mut missing) = (self.folder.index(), Vec::new());
+        let (mut index, mut missing) = (self.link.files().index(), Vec::new());
         // Each file counts as older than the one before it.
         let mut used = SystemTime::now() - TICK * pages as u32;
         while let Some(file) = files.next() {

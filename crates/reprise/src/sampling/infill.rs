@@ -1,8 +1,8 @@
 //! The stage of sampling that llama.cpp calls `infill`. It ends a suggestion as soon as the model is unsure.
 
-use reprise::Tokenizer;
+use indexmap::IndexSet;
 
-use crate::error::{Error, Result};
+use crate::{BuiltInStage, Error, Model, Result, Stage};
 
 /// Each pair of candidates is compared.
 const MAX_CANDIDATES: usize = 256;
@@ -14,30 +14,41 @@ struct Candidate {
     probability: f32,
 }
 
-/// The stage, which first applies `top_k` and `top_p` itself. `ends` are the tokens that end a suggestion.
-pub fn stage(
-    tokenizer: &Tokenizer,
+/// It first applies `top_k` and `top_p` itself.
+pub struct Infill {
+    model: Model,
+    /// The tokens that end a suggestion.
     ends: Vec<u32>,
     top_k: usize,
     top_p: f32,
-) -> Result<impl Fn(&mut [f32], &[u32]) + Send + Sync + use<>> {
-    if !(1..=MAX_CANDIDATES).contains(&top_k) {
-        let problem = format!(
-            "must be from 1 to {MAX_CANDIDATES}, and among the samplers, for the infill sampler"
+}
+
+impl Infill {
+    pub fn new(model: &Model, ends: Vec<u32>, top_k: usize, top_p: f32) -> Result<Self> {
+        let expected = format_args!(
+            "from 1 to {MAX_CANDIDATES}, and among the samplers, for the infill sampler"
         );
-        return Err(Error::invalid("top_k", problem));
+        Error::check("top_k", top_k, (1..=MAX_CANDIDATES).contains(&top_k), expected)?;
+        Error::check_tokens(&ends, model.info().vocab_size)?;
+        // Each candidate is looked for among them.
+        let ends = IndexSet::<_>::from_iter(ends).into_iter().collect();
+        Ok(Self { model: model.clone(), ends, top_k, top_p })
     }
-    let tokenizer = tokenizer.within(usize::MAX);
-    Ok(move |logits: &mut [f32], _: &[u32]| {
-        let kept =
-            sure(likeliest(logits, top_k, top_p), &ends, |token| tokenizer.token_bytes(token));
+}
+
+impl Stage for Infill {
+    fn apply(&self, logits: &mut [f32], _: &[u32]) {
+        let bytes = |token| self.model.tokenizer().token_bytes(token);
+        let kept = sure(likeliest(logits, self.top_k, self.top_p), &self.ends, bytes);
         logits.fill(f32::NEG_INFINITY);
         for Candidate { token, probability } in kept {
-            if let Some(logit) = logits.get_mut(token as usize) {
-                *logit = libm::logf(probability);
-            }
+            logits[token as usize] = libm::logf(probability);
         }
-    })
+    }
+
+    fn built_in(&self) -> Option<BuiltInStage> {
+        Some(BuiltInStage::Infill { ends: self.ends.clone(), top_k: self.top_k, top_p: self.top_p })
+    }
 }
 
 /// The best first, with probabilities that add up to 1.

@@ -6,10 +6,11 @@ use std::time::{Duration, SystemTime};
 use reprise_surface::answer::Meter;
 use serde_json::{Value, json};
 
+use crate::log::Record;
 use crate::served::Served;
 
-/// The counts and times, in llama.cpp's spelling.
-pub fn timings(meter: &Meter) -> Value {
+/// The counts and times, in llama.cpp's spelling, and why the prompt was not reused.
+pub fn timings(meter: &Meter, record: &Record) -> Value {
     let milliseconds = |time: Duration| time.as_micros() as f64 / 1e3;
     json!({
         "cache_n": meter.cached,
@@ -21,6 +22,7 @@ pub fn timings(meter: &Meter) -> Value {
         "predicted_per_second": meter.decode_rate().unwrap_or(0.0),
         "draft_n": meter.drafted,
         "draft_n_accepted": meter.accepted,
+        "cache_misses": record.misses(),
     })
 }
 

@@ -50,10 +50,11 @@ def seaweed(path):
         wait_until(lambda: "Start Seaweed S3 API Server" in (path / "weed.log").read_text())
         shell = ["weed", "shell", f"-master={MASTER}"]
         subprocess.run(shell, input=f"s3.bucket.create -name {BUCKET}\n", text=True, check=True, timeout=60)
-        # Its first write waits some ten seconds for a volume.
-        with connect(FILER) as connection:
-            connection.request("PUT", f"/buckets/{BUCKET}/ready", b"ready" * 1000)
-            assert connection.getresponse().status == 201
+        # It holds up writes for its first seconds, while it makes the bucket's volumes.
+        for _ in range(8):
+            with connect(FILER) as connection:
+                connection.request("PUT", f"/buckets/{BUCKET}/ready", b"ready" * 1000)
+                assert connection.getresponse().status == 201
         os.environ.update(
             AWS_ACCESS_KEY_ID=KEY, AWS_SECRET_ACCESS_KEY=SECRET, AWS_ENDPOINT=ENDPOINT, AWS_ALLOW_HTTP="true"
         )

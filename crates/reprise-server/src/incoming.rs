@@ -32,7 +32,7 @@ pub struct Incoming {
     pub service: Arc<Service>,
     /// Whether its route has a field `images`.
     pub reads_images: bool,
-    scope: Scope,
+    pub scope: Scope,
     record: Arc<Record>,
     bytes: Bytes,
     room: Room,

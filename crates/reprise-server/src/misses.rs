@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use reprise::{MissCause, Outline, Place, Tokenizer};
+use reprise::{MissCause, Outline, Place, Section, Tokenizer};
 use serde::Serialize;
 
 use crate::chat::Origin;
@@ -76,7 +76,10 @@ impl Explainer {
             return miss;
         }
         let Some(outline) = &self.outline else {
-            return Miss { quote: Some(self.quote(start, 0..self.tokens.len())), ..miss };
+            return Miss {
+                quote: Some(self.quote(start, around(start, 0..self.tokens.len()))),
+                ..miss
+            };
         };
         let inside = outline.at(start);
         let Some(section) = inside.or_else(|| outline.after(start)) else {
@@ -86,27 +89,40 @@ impl Explainer {
         let relation = if inside.is_some() { "in" } else { "in the template's text before" };
         miss.reason += &format!(", {relation} {}", section.place);
         miss.place = Some(section.place.to_string());
-        let (logged_place, is_the_requests) = match &section.place {
-            Place::Tool(_) => ("tools", true),
-            Place::Message(name) => {
-                (&**name, !name.contains(OWN_SYSTEM_MESSAGE) && !name.contains(Origin::STORED))
-            }
-        };
-        miss.logged_place = Some(logged_place.into());
-        miss.quote =
-            inside.filter(|_| is_the_requests).map(|it| self.quote(start, it.range.clone()));
+        miss.logged_place = Some(match &section.place {
+            Place::Tool(_) => "tools".into(),
+            other => other.to_string(),
+        });
+        let quoted = inside.map(|section| around(start, section.range.clone()));
+        let is_the_requests =
+            |quoted: &Range<usize>| outline.overlapping(quoted.clone()).all(may_be_quoted);
+        miss.quote = quoted.filter(is_the_requests).map(|quoted| self.quote(start, quoted));
         miss
     }
 
-    fn quote(&self, position: usize, within: Range<usize>) -> Quote {
+    fn quote(&self, position: usize, quoted: Range<usize>) -> Quote {
         let text = |range: Range<usize>| {
             let bytes = self.tokens[range].iter().flat_map(|&id| self.tokenizer.token_bytes(id));
-            String::from_utf8_lossy(&Vec::from_iter(bytes.copied())).into_owned()
+            // A token may hold a part of a character.
+            let bytes = Vec::from_iter(bytes.copied());
+            bytes.utf8_chunks().map(|chunk| chunk.valid()).collect()
         };
-        Quote {
-            before: text(within.start.max(position.saturating_sub(QUOTED_TOKENS))..position),
-            after: text(position..within.end.min(position + QUOTED_TOKENS)),
+        Quote { before: text(quoted.start..position), after: text(position..quoted.end) }
+    }
+}
+
+fn around(position: usize, within: Range<usize>) -> Range<usize> {
+    within.start.max(position.saturating_sub(QUOTED_TOKENS))
+        ..within.end.min(position + QUOTED_TOKENS)
+}
+
+fn may_be_quoted(section: &Section) -> bool {
+    match &section.place {
+        Place::Message(name) => {
+            !name.contains(OWN_SYSTEM_MESSAGE) && !name.contains(Origin::STORED)
         }
+        Place::Tool(_) => true,
+        Place::Picture(_) => false,
     }
 }
 

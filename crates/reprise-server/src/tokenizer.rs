@@ -14,7 +14,7 @@ use serde_json::{Value, json};
 use crate::error::{Error, Result};
 use crate::fields::Fields;
 use crate::incoming::{Incoming, Purpose};
-use crate::openai::Failure;
+use crate::openai::{Failure, responses};
 use crate::served::Served;
 use crate::service::Service;
 use crate::{any_chat, body};
@@ -34,6 +34,7 @@ fn answer_with(
     reply: fn(&Served, &mut Fields<'_>) -> Result<String>,
 ) -> MethodRouter<Arc<Service>> {
     post(async move |request: Incoming| {
+        responses::recall(&request).await?;
         Ok::<_, Failure>(body::json(StatusCode::OK, request.prepare(Purpose::Count, reply).await?))
     })
 }

@@ -4,7 +4,7 @@ use std::fmt;
 use std::io::{self, ErrorKind};
 use std::time::Duration;
 
-use object_store::aws::{AmazonS3, AmazonS3Builder};
+use object_store::aws::{AmazonS3, AmazonS3Builder, AmazonS3ConfigKey};
 use object_store::path::Path;
 use object_store::{ObjectStore, ObjectStoreExt, RetryConfig};
 use tokio::runtime::{self, Runtime};
@@ -47,6 +47,13 @@ impl Bucket {
             ..RetryConfig::default()
         };
         let builder = AmazonS3Builder::from_env().with_bucket_name(name).with_retry(retry);
+        // Every error would repeat them.
+        if builder.get_config_value(&AmazonS3ConfigKey::Endpoint).is_some_and(|it| it.contains('@'))
+        {
+            return Err(io::Error::other(
+                "credentials go in AWS_* variables of their own, not in the endpoint",
+            ));
+        }
         let mut runtime = runtime::Builder::new_multi_thread();
         Ok(Self {
             client: builder.build().map_err(to_io)?,

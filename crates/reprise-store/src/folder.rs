@@ -4,6 +4,7 @@ use std::fmt;
 use std::fs::{self, File};
 use std::io::{self, BufWriter, ErrorKind, Write};
 use std::path::{Path, PathBuf};
+use std::sync::mpsc;
 use std::time::{Duration, SystemTime};
 
 use crate::{Entry, Store, check_size};
@@ -12,12 +13,16 @@ use crate::{Entry, Store, check_size};
 const PARTIAL_PREFIX: &str = ".reprise-partial-";
 /// A partial file of this age was left by a process that died.
 const ABANDONED: Duration = Duration::from_secs(60);
+/// A folder that does not answer within this time is opened all the same, since it may come back.
+const OPENING_TIME: Duration = Duration::from_secs(10);
 
 pub struct Folder(PathBuf);
 
 impl Folder {
     pub fn open(path: &Path) -> io::Result<Self> {
-        private_folder().recursive(true).create(path)?;
+        let (own, (report, result)) = (path.to_owned(), mpsc::channel());
+        std::thread::Builder::new().spawn(move || report.send(make(&own)))?;
+        result.recv_timeout(OPENING_TIME).unwrap_or(Ok(()))?;
         Ok(Self(path.into()))
     }
 }
@@ -96,7 +101,7 @@ impl Store for Folder {
     }
 
     fn remake(&self) -> bool {
-        self.0.try_exists().is_ok_and(|exists| !exists) && Self::open(&self.0).is_ok()
+        self.0.try_exists().is_ok_and(|exists| !exists) && make(&self.0).is_ok()
     }
 }
 
@@ -122,6 +127,10 @@ pub fn write_whole(
     }
     partial.persist(path)?;
     Ok(())
+}
+
+fn make(path: &Path) -> io::Result<()> {
+    private_folder().recursive(true).create(path)
 }
 
 fn private_folder() -> fs::DirBuilder {

@@ -8,7 +8,8 @@ mod folder;
 
 use std::fmt::Display;
 use std::io;
-use std::path::Path;
+use std::path::{Path, PathBuf};
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::SystemTime;
 
 pub use self::folder::write_whole;
@@ -69,6 +70,27 @@ pub fn open(location: &Path) -> io::Result<Box<dyn Store>> {
             Err(io::Error::other("this build of reprise lacks the Cargo feature `s3`"))
         }
         Some(_) => Err(io::Error::other("of all URLs, only s3://BUCKET/PREFIX is known")),
+    }
+}
+
+/// A location as a message may show it: without any credentials that were put in its URL.
+pub fn shown(location: &Path) -> PathBuf {
+    let url = location.to_str().and_then(|text| text.split_once("://"));
+    match url.and_then(|(scheme, rest)| Some((scheme, rest.rsplit_once('@')?.1))) {
+        Some((scheme, rest)) => format!("{scheme}://...@{rest}").into(),
+        None => location.into(),
+    }
+}
+
+/// Tells the first failure in a row from the later ones, so that a store that stays broken is logged once.
+#[derive(Default)]
+pub struct Outage(AtomicBool);
+
+impl Outage {
+    /// Takes the result of a call, and gives its error if that begins an outage.
+    pub fn begun_by<'a, T>(&self, result: &'a io::Result<T>) -> Option<&'a io::Error> {
+        let was_failing = self.0.swap(result.is_err(), Ordering::Relaxed);
+        result.as_ref().err().filter(|_| !was_failing)
     }
 }
 

@@ -38,7 +38,7 @@ mod storage;
 mod vision;
 
 #[doc(hidden)]
-pub use crate::cache::{Miss, MissCause};
+pub use crate::cache::{Miss, MissCause, Misses};
 #[doc(hidden)]
 pub use crate::chat::{Outline, Place, Section, may_hold_text};
 #[doc(hidden)]

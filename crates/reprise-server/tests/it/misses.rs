@@ -76,6 +76,51 @@ fn a_difference_is_placed_in_its_message_or_tool_and_only_the_request_is_quoted(
 }
 
 #[test]
+fn a_text_that_also_stands_elsewhere_is_placed_in_its_own_message() {
+    let described_first = TEMPLATE.replace(
+        "{{ t | tojson }}",
+        "// {{ t.function.description }}\ntype {{ t.function.name }};",
+    );
+    for template in [TEMPLATE, &described_first] {
+        let model = Model::loader(FIXTURE).threads(1).chat_template(template).load().unwrap();
+        let server = Running::with_model(&model, Options::default());
+        let place = |question: &str, description: &str| {
+            let system = json!({ "role": "system", "content": "Heed each <reminder>. Say hello" });
+            let tools = [tool("Read", "Reads a file"), tool("Write", description)];
+            let body = json!({ "messages": [system, { "role": "user", "content": question }], "tools": tools });
+            misses(&server, CHAT, &body)[0]["place"].clone()
+        };
+        place("<reminder>\nBe quick", "Keeps it");
+        assert_eq!(place("<reminder>\nBe quick", "Saves it"), "the tool Write");
+        for question in ["Say hello", "e", "s", "a file", "Write"] {
+            assert_eq!(place(question, "Saves it"), "messages[1]", "{question}");
+        }
+    }
+}
+
+#[test]
+fn another_picture_is_named() {
+    use base64::Engine;
+    let model = Model::loader(format!("{FIXTURE}/../vision/gemma3")).threads(1).load().unwrap();
+    let server = Running::with_model(&model, Options::default());
+    let [_, miss] = ["wide", "tall"].map(|name| {
+        let file = base64::prelude::BASE64_STANDARD
+            .encode(std::fs::read(format!("{FIXTURE}/../vision/{name}.png")).unwrap());
+        misses(
+            &server,
+            CHAT,
+            &json!({ "messages": [{ "role": "user", "content": "What?", "images": [file] }] }),
+        )
+        .pop()
+        .unwrap()
+    });
+    assert_eq!(
+        [&miss["place"], &miss["after"]],
+        [&json!("picture 1 of messages[0]"), &Value::Null]
+    );
+}
+
+#[test]
 fn each_protocol_names_its_own_fields_and_no_stored_text_is_quoted() {
     let server = with_tools();
     let question = json!([{ "role": "user", "content": "Why?" }]);

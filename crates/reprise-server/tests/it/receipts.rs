@@ -69,9 +69,9 @@ fn every_route_gives_receipts_that_a_server_with_other_defaults_verifies() {
 #[test]
 fn a_verdict_gives_the_text_or_the_part_that_differs_and_a_bad_receipt_is_an_error() {
     let server = Running::new();
-    let choice =
-        server.complete(&json!({ "prompt": "a", "return_receipt": true, "seed": -2 }))["choices"]
-            [0]
+    let choice = server.complete(
+        &json!({ "prompt": "a", "return_receipt": true, "seed": -2, "logit_bias": { "1": -99 } }),
+    )["choices"][0]
         .take();
     assert_eq!(choice["receipt"]["seed"], -2);
     assert_eq!(server.call("/verify", &choice)["text"], choice["text"]);

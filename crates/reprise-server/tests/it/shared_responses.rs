@@ -169,22 +169,22 @@ fn keys_stay_apart_and_an_id_is_never_a_path() {
 fn the_budget_holds_and_a_broken_store_costs_only_the_sharing() {
     let folder = TempDir::new().unwrap();
     let servers = [(); 2].map(|()| Running::with_options(options(folder.path(), 5 * 4096)));
+    let deleted = ask(&servers[0], json!({ "input": "a" }))["id"].take();
+    assert_eq!(status(&servers[1], "DELETE", deleted.as_str().unwrap()), 200);
     let ids = Vec::from_iter(
         (0..12).map(|turn| ask(&servers[turn % 2], json!({ "input": "a" }))["id"].take()),
     );
-    assert!((0..10_000).any(|_| files(&folder).len() == 5 || {
+    assert!((0..10_000).any(|_| files(&folder).len() == 5 + 1 || {
         std::thread::sleep(std::time::Duration::from_millis(1));
         false
     }));
     let known =
         |server: usize, turn: usize| status(&servers[server], "GET", ids[turn].as_str().unwrap());
     assert_eq!([known(1, 0), known(0, 0), known(0, 11)], [404, 200, 200]);
+    assert_eq!(status(&servers[0], "GET", deleted.as_str().unwrap()), 404);
 
     fs::remove_dir_all(folder.path().join("responses")).unwrap();
     fs::write(folder.path().join("responses"), "no folder").unwrap();
     let next = ask(&servers[0], json!({ "previous_response_id": ids[10], "input": "b" }));
-    assert_eq!(
-        [status(&servers[0], "GET", next["id"].as_str().unwrap()), known(0, 11)],
-        [200, 503]
-    );
+    assert_eq!([status(&servers[0], "GET", next["id"].as_str().unwrap()), known(0, 9)], [200, 503]);
 }

@@ -1,5 +1,7 @@
 //! Why a prompt's tokens have to be computed. Only its own scope is looked at, so no client learns of another's.
 
+use std::ops::Deref;
+
 use arrayvec::ArrayVec;
 use reprise_backend::PAGE_TOKENS;
 
@@ -35,8 +37,26 @@ pub enum MissCause {
     Disabled,
 }
 
-/// In order, end to end.
-pub type Misses = ArrayVec<Miss, 5>;
+/// A prompt's misses in order, end to end. Only an engine reports them, so they do not count when events are compared.
+#[derive(Clone, Debug, Default)]
+pub struct Misses(Vec<Miss>);
+
+impl PartialEq for Misses {
+    fn eq(&self, _: &Self) -> bool {
+        true
+    }
+}
+
+impl Deref for Misses {
+    type Target = [Miss];
+
+    fn deref(&self) -> &[Miss] {
+        &self.0
+    }
+}
+
+/// There is one at most for each stage of [`Cache::explain`].
+pub type Noted = ArrayVec<Miss, 5>;
 
 impl Cache {
     /// Notes why a sequence has to compute the tokens that [`Cache::reuse`] has left it.
@@ -58,7 +78,7 @@ impl Cache {
             (MissCause::Adapter, adapted),
             (if differs { MissCause::Differs } else { MissCause::New }, len),
         ];
-        let (mut misses, mut start) = (Misses::new(), sequence.processed);
+        let (mut misses, mut start) = (Noted::new(), sequence.processed);
         for (cause, end) in ends {
             if end > start {
                 misses.push(Miss { cause, start, tokens: end - start });
@@ -69,7 +89,7 @@ impl Cache {
     }
 
     /// The misses of a prompt that has been processed. They add up to the tokens that it did not reuse.
-    pub fn misses(&self, slot: Slot) -> Vec<Miss> {
+    pub fn misses(&self, slot: Slot) -> Misses {
         let sequence = &self[slot];
         let mut unexplained = sequence.tokens.len().min(sequence.computed as usize);
         let mut misses = sequence.misses.to_vec();
@@ -84,7 +104,7 @@ impl Cache {
             let start = first.start.saturating_sub(unexplained);
             misses.insert(0, Miss { cause: MissCause::Evicted, start, tokens: unexplained });
         }
-        misses
+        Misses(misses)
     }
 
     /// The longest prefix that the tree remembers having dropped, beyond so many cached `pages`.

@@ -32,7 +32,7 @@ use reprise_backend::{Adapter, PAGE_TOKENS};
 pub use self::allocation::PageCopy;
 pub use self::geometry::{Geometry, SnapshotPart};
 pub use self::input::{Input, Span, by_tile, cut_tile};
-pub use self::miss::{Miss, MissCause};
+pub use self::miss::{Miss, MissCause, Misses};
 use self::pages::PageTable;
 pub use self::partition::Partition;
 pub use self::reuse::Need;

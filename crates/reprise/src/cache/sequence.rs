@@ -6,7 +6,7 @@ use reprise_backend::{NO_PAGE, PAGE_TOKENS, PageId};
 
 use super::geometry::{Geometry, SnapshotPart};
 use super::input::{self, Input, Span};
-use super::miss::Misses;
+use super::miss::Noted;
 use super::pages::{Holder, PageTable};
 use super::partition::Partition;
 use super::snapshot::{self, MessageEnds};
@@ -36,7 +36,7 @@ pub struct Sequence {
     pub(super) computed: u64,
     pub(super) fresh: usize,
     /// As they stood when its first row ran.
-    pub(super) misses: Misses,
+    pub(super) misses: Noted,
     /// The final hidden vector after `hidden_len` tokens.
     hidden: Vec<f32>,
     pub(super) hidden_len: Option<usize>,

@@ -8,20 +8,20 @@ use crate::{BuiltInStage, Model, Result, Stage};
 const OPENING_TOKENS: usize = 48;
 
 pub struct Budget {
-    pub model: Model,
-    pub prompt: usize,
-    pub tokens: usize,
+    model: Model,
+    prompt: usize,
+    tokens: usize,
     /// What begins the reasoning. Empty if the prompt has done so.
-    pub open: String,
+    open: String,
     /// What shows that the model ended it by itself.
-    pub close: String,
-    pub forced: Vec<u32>,
+    close: String,
+    forced: Vec<u32>,
     /// The token that would reopen it after those.
-    pub banned: Option<u32>,
+    banned: Option<u32>,
 }
 
 impl Budget {
-    pub(super) fn new(
+    pub fn new(
         model: &Model,
         dialect: &Dialect,
         prompt: usize,

@@ -7,9 +7,9 @@ use std::sync::atomic::Ordering;
 
 use reprise_formats::Part;
 
-use super::Outline;
 use super::picture::Picture;
 use super::prompt::Prompt;
+use super::{Outline, Place, Section};
 use crate::cache::{Input, Span};
 use crate::{ChatRequest, Error, Model, Result, TextError, Tokenizer, receipt};
 
@@ -71,6 +71,13 @@ impl Encoded {
         }
         let (tokens, pictures) = ((&encoded.tokens[..], preceding.len()), encoded.pictures.len());
         encoded.outline = Outline::new(sections, rendered.text(), tokens, pictures, tokenizer);
+        let of_picture = |gaps: &[Gap]| Section {
+            place: Place::Picture(encoded.pictures[gaps[0].picture].name.clone()),
+            range: gaps[0].positions.start..gaps[gaps.len() - 1].positions.end,
+        };
+        encoded
+            .outline
+            .add_first(encoded.gaps.chunk_by(|a, b| a.picture == b.picture).map(of_picture));
         Ok(encoded)
     }
 

@@ -4,7 +4,7 @@ use std::collections::VecDeque;
 
 use super::parse::Parser;
 use crate::receipt::Recorder;
-use crate::{ChatRequest, Finish, Miss, Receipt, Token};
+use crate::{ChatRequest, Finish, Misses, Receipt, Token};
 
 /// What happens in a chat's answer, in order. The pieces of one kind join to the whole, and none is empty.
 #[derive(Clone, Debug, PartialEq)]
@@ -21,7 +21,7 @@ pub enum ChatEvent {
         cached: usize,
         /// On an engine, why the others had to be.
         #[doc(hidden)]
-        misses: Vec<Miss>,
+        misses: Misses,
     },
     /// A choice has a new token. What it adds to the answer follows, at once or later.
     #[non_exhaustive]
@@ -129,7 +129,7 @@ impl EventQueue {
         self.choices.iter().all(Option::is_none)
     }
 
-    pub fn push_prompt(&mut self, cached: usize, misses: Vec<Miss>) {
+    pub fn push_prompt(&mut self, cached: usize, misses: Misses) {
         self.ready.push_back(ChatEvent::Prompt { cached, misses });
     }
 

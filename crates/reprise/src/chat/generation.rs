@@ -1,7 +1,7 @@
 //! A chat on a context.
 
 use super::events::EventQueue;
-use crate::{ChatEvent, ChatRequest, Context, Error, Generation, Result, Usage};
+use crate::{ChatEvent, ChatRequest, Context, Error, Generation, Misses, Result, Usage};
 
 impl Context {
     /// Replaces the tokens with a chat's prompt, and answers it with the events that
@@ -76,7 +76,7 @@ impl Iterator for ChatGeneration<'_> {
     fn next(&mut self) -> Option<Result<ChatEvent>> {
         while !self.advance() {}
         if !std::mem::replace(&mut self.has_begun, true) {
-            self.events.push_prompt(self.usage().reused.min(self.prompt.len()), Vec::new());
+            self.events.push_prompt(self.usage().reused.min(self.prompt.len()), Misses::default());
         } else if self.events.needs_tokens() {
             match self.generation.next() {
                 Some(Ok(token)) => self.events.push_token(0, token),

@@ -16,12 +16,14 @@ pub enum Place {
     Message(String),
     /// A tool, by its name.
     Tool(String),
+    /// What the request calls a picture, such as `picture 2 of messages[3]`.
+    Picture(String),
 }
 
 impl fmt::Display for Place {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
-            Self::Message(name) => f.write_str(name),
+            Self::Message(name) | Self::Picture(name) => f.write_str(name),
             Self::Tool(name) => write!(f, "the tool {name}"),
         }
     }
@@ -36,7 +38,7 @@ pub struct Section {
     pub range: Range<usize>,
 }
 
-/// A prompt's sections. Tools may lie within a message, and are listed first.
+/// A prompt's sections. Pictures and tools may lie within a message, and are listed first.
 #[derive(Clone, Debug, Default)]
 pub struct Outline(Vec<Section>);
 
@@ -57,6 +59,16 @@ impl Outline {
             *range = token_with(range.start)..tokens.len().min(last + 1);
         }
         Self(sections)
+    }
+
+    /// Adds sections that are given in tokens already.
+    pub(super) fn add_first(&mut self, sections: impl Iterator<Item = Section>) {
+        self.0.splice(..0, sections);
+    }
+
+    /// The sections that have some of these tokens.
+    pub fn overlapping(&self, tokens: Range<usize>) -> impl Iterator<Item = &Section> {
+        self.0.iter().filter(move |it| it.range.start < tokens.end && tokens.start < it.range.end)
     }
 
     /// The section that has the token at `position`, or that ends right before it.

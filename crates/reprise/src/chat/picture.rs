@@ -26,7 +26,7 @@ pub struct Picture {
     pub cap: usize,
     pub tiling: Tiling,
     /// What an error calls it.
-    name: String,
+    pub name: String,
 }
 
 /// A chat's pictures, in the order of its messages.

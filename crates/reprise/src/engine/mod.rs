@@ -24,7 +24,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::mpsc::{self, Receiver, RecvTimeoutError, Sender};
 use std::sync::{Arc, Mutex, PoisonError};
 use std::thread::JoinHandle;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use futures_channel::oneshot;
 
@@ -300,7 +300,10 @@ fn serve(mut runtime: Runtime, mut core: EngineCore, inbox: &Receiver<Work>, sta
         *stats.lock().unwrap_or_else(PoisonError::into_inner) = core.stats;
     }
     core.stop(&mut runtime);
-    while core.is_waiting_for_disk() {
+    let start = Instant::now();
+    while core.is_waiting_for_disk()
+        && core.disk.as_ref().is_some_and(|it| it.link.is_worth_waiting_for(start))
+    {
         core.step(&mut runtime);
         std::thread::sleep(DISK_PAUSE);
     }

@@ -5,7 +5,7 @@ use std::sync::{Arc, Condvar, Mutex, MutexGuard, PoisonError};
 use std::task::{Poll, Waker};
 
 use crate::receipt::Recorder;
-use crate::{Error, Finish, Miss, Receipt, Result, Score, Token};
+use crate::{Error, Finish, Misses, Receipt, Result, Score, Token};
 
 /// Events that can wait for their reader before the queue has to grow.
 const QUEUED_EVENTS: usize = 128;
@@ -27,7 +27,7 @@ pub enum Event {
         scores: Vec<Score>,
         /// Why the others had to be.
         #[doc(hidden)]
-        misses: Vec<Miss>,
+        misses: Misses,
     },
     /// A choice has a new token.
     #[non_exhaustive]

@@ -87,3 +87,20 @@ fn a_store_that_fails_or_is_full_costs_only_the_reuse_and_is_used_again_when_it_
         assert_eq!(visit(&mut replica(&store, ROOMY), &during), 64, "{failure}");
     }
 }
+
+#[test]
+fn a_full_disk_keeps_room_for_the_notes() {
+    let store = TestStore::default();
+    store.state().room = Some(40);
+    let mut first = replica(&store, ROOMY);
+    for seed in 0..12 {
+        visit(&mut first, &tokens(seed, 64));
+        first.finish();
+    }
+    first.core.disk.as_ref().unwrap().lookups();
+    let has_untold = || first.core.disk.as_ref().unwrap().link.files().index().has_untold();
+    assert!((0..6000).any(|_| !has_untold() || {
+        std::thread::sleep(std::time::Duration::from_millis(10));
+        false
+    }));
+}

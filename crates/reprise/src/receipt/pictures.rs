@@ -55,7 +55,7 @@ pub fn spans(pictures: &[Picture], prompt: &[u32], model: &Model, scope: u64) ->
         if pixels > MAX_PIXELS {
             return Err(unusable("has more pixels than a chat may have"));
         }
-        let tiling = sight.config().tiling(size, picture.max_tokens);
+        let tiling = sight.config().tiling(size, picture.max_tokens.min(sight.cap));
         let runs =
             Vec::from_iter(sight.files.layout(&tiling).into_iter().filter_map(|part| match part {
                 Part::Tokens { tile, tokens } => Some((tile, tokens)),

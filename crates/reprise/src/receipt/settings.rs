@@ -95,18 +95,17 @@ impl BuiltInStage {
     /// Checks it, and makes the stage for an answer that follows `prompt` tokens.
     pub fn build(self, model: &Model, prompt: usize) -> Result<Arc<dyn Stage>> {
         Ok(match self {
-            Self::ReasoningBudget { tokens, open, close, forced, banned } => {
-                let named = [&forced[..], banned.as_slice()].concat();
-                Error::check_tokens(&named, model.info().vocab_size)?;
-                Arc::new(Budget {
-                    model: model.clone(),
-                    prompt,
-                    tokens,
-                    open,
-                    close,
-                    forced,
-                    banned,
-                })
+            // A receipt's own `forced` could be any text, so the stage is made again from the model's template.
+            Self::ReasoningBudget { tokens, ref open, .. } => {
+                let budget = |has_tools| {
+                    Budget::new(model, model.dialect(has_tools), prompt, tokens, open.is_empty())
+                };
+                let mut own =
+                    [false, true].into_iter().filter_map(|has_tools| budget(has_tools).ok());
+                Arc::new(own.find(|budget| budget.built_in().as_ref() == Some(&self)).ok_or_else(|| {
+                    let problem = "the receipt closes reasoning in another way than this model's chat template; use the template that made it";
+                    Error::Receipt(problem.into())
+                })?)
             }
             Self::Infill { ends, top_k, top_p } => {
                 Arc::new(infill::Infill::new(model, ends, top_k, top_p)?)

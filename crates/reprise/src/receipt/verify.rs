@@ -4,7 +4,7 @@
 use std::future::poll_fn;
 
 use super::{Contents, Ending, Receipt, Verdict, pictures, unusable};
-use crate::{Engine, Error, Event, Finish, Pending, Reply, Request, Result};
+use crate::{Engine, Error, Event, Finish, Model, Pending, Reply, Request, Result};
 
 impl Engine {
     /// Checks in one pass, with no decoding, that the model chooses a receipt's tokens. An adapter is found by its contents.
@@ -36,6 +36,9 @@ impl Engine {
         }
 
         let Contents { prompt, tokens, settings, .. } = claimed;
+        if tokens.is_empty() && settings.max_tokens > 0 {
+            return Err(unusable("has no tokens to check"));
+        }
         Error::check_tokens(tokens, model.info().vocab_size)?;
         let mut options =
             (**settings).clone().options(model, prompt.len(), claimed.seed.cast_unsigned())?;
@@ -51,21 +54,23 @@ impl Engine {
             ..Request::new(prompt.to_vec(), options)
         };
         let reply = self.replay(request, claimed.choice as usize, tokens.clone())?;
-        Ok(Pending::new(compare(reply, tokens.clone(), settings.max_tokens, claimed.finish)))
+        Ok(Pending::new(compare(reply, model.clone(), receipt.clone())))
     }
 }
 
-/// Compares what the model chooses at each position with the `tokens`, and how it ends with the `claimed` way.
-async fn compare(
-    mut reply: Reply,
-    tokens: Vec<u32>,
-    max_tokens: usize,
-    claimed: Option<Ending>,
-) -> Result<Verdict> {
+/// Compares what the model chooses at each position with the receipt, and then how it ends.
+async fn compare(mut reply: Reply, model: Model, receipt: Receipt) -> Result<Verdict> {
+    let Contents { tokens, settings, finish: claimed, .. } = *receipt.0;
+    let (tokenizer, max_tokens) = (model.tokenizer(), settings.max_tokens);
     let (mut index, mut text) = (0, String::new());
     let finish = loop {
         match poll_fn(|cx| reply.poll_next(cx)).await.ok_or(Error::Stopped)?? {
             Event::Token { token, .. } if token.id() == tokens[index] => {
+                // Special tokens may be all that sets reasoning or a call apart from the answer.
+                if tokenizer.is_special(token.id()) && !tokenizer.end_tokens().contains(&token.id())
+                {
+                    text.push_str(&tokenizer.decode(&[token.id()]));
+                }
                 text.push_str(token.text());
                 index += 1;
             }

@@ -212,7 +212,9 @@ fn each_choice_has_its_own_and_the_defaults_in_effect_are_recorded() {
         assert_eq!(receipt.tokens(), ids(tokens));
         assert_eq!(json!(receipt)["settings"]["temperature"], json!(model.sampling().temperature));
         let verdict = verify(&usual(&model), &json!(receipt));
-        assert!(matches!(verdict, Verdict::Verified { text: found, .. } if found == text(tokens)));
+        assert!(
+            matches!(verdict, Verdict::Verified { text: found, .. } if found.replace("<|im_start|>", "") == text(tokens))
+        );
     }
 }
 
@@ -278,6 +280,9 @@ fn grammars_tools_and_a_budget_for_reasoning_are_verified() {
     });
     check(&usual(&model), &short);
     check_swapped(&usual(&model), &short, &long);
+    let forged =
+        with(short, |it| it["settings"]["stages"][0]["reasoning_budget"]["forced"] = json!([5, 6]));
+    assert_refused(try_verify(&usual(&model), &forged), &["closes reasoning in another way"]);
 }
 
 #[test]
@@ -338,6 +343,28 @@ fn the_part_of_the_fingerprint_that_differs_is_named() {
     // A receipt that lies about its fingerprint is caught by its tokens.
     let forged = with(with_adapter, |it| it["fingerprint"] = own["fingerprint"].clone());
     difference(&usual(&model), &forged);
+}
+
+#[test]
+fn a_verdict_shows_special_tokens_and_a_picture_keeps_to_the_models_cap() {
+    let model = load("llama");
+    let special = receipt(&model, &options(|it| it.logit_bias = vec![(1, 99.0)]).max_tokens(2));
+    let verdict = verify(&usual(&model), &special);
+    assert!(
+        matches!(verdict, Verdict::Verified { text, .. } if text == "<|im_start|><|im_start|>")
+    );
+
+    let question =
+        Message::user("What?").with_picture(fs::read(fixture("vision/wide.png")).unwrap());
+    let large = chat_receipt(
+        &load("vision/qwen3_vl"),
+        &with(ChatRequest::new([question]), |it| it.options = options(|_| {})),
+    );
+    let capped = Model::loader(fixture("vision/qwen3_vl")).image_tokens(8).load().unwrap();
+    assert_refused(
+        try_verify(&usual(&capped), &large),
+        &["picture 1 of the receipt", "--image-tokens"],
+    );
 }
 
 #[test]
@@ -406,6 +433,7 @@ fn what_is_no_receipt_is_refused_in_words() {
         (unknown, "unknown field `top_a`"),
         (edit("/settings/top_p", 7.into()), "top_p is 7"),
         (edit("/tokens/3", 9999.into()), "token 9999 is not in the vocabulary"),
+        (edit("/tokens", json!([])), "has no tokens to check"),
         (edit("/prompt", json!([])), "the prompt is empty"),
         (edit("/tokens", json!(vec![5; 5000])), "do not fit the context"),
     ] {

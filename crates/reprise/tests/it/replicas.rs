@@ -79,5 +79,63 @@ fn a_url_that_is_no_bucket_is_refused() {
         start(&model, "gs://bucket".as_ref(), ROOMY).map(drop),
         &["gs://bucket", "s3://BUCKET"],
     );
+    assert_refused(
+        start(&model, "s3://key:se/cret@bucket".as_ref(), ROOMY).map(drop),
+        &["s3://...@bucket: cannot"],
+    );
     assert_refused(start(&model, "s3://".as_ref(), ROOMY).map(drop), &["cannot hold a disk cache"]);
+}
+
+#[test]
+fn an_engine_that_starts_later_does_not_evict_the_start_of_a_chat_that_goes_on() {
+    let (model, folder, options) = (load("llama"), TempDir::new().unwrap(), exactly(1, seeded(1)));
+    let (chat, budget) = (tokens(0, 192), 2 * TEN_PAGES);
+    let first = start(&model, folder.path(), budget).unwrap();
+    ask(&first, &chat[..160], &options);
+    let notes = || {
+        files(folder.path().join(".journal"))
+            .into_iter()
+            .filter(|it| it.extension().is_some_and(|it| it == "json"))
+    };
+    let tells =
+        |words: &str| notes().any(|note| std::fs::read_to_string(note).unwrap().contains(words));
+    wait_until(|| {
+        files(&folder)
+            .iter()
+            .filter(|file| tells(file.file_stem().unwrap().to_str().unwrap()))
+            .count()
+            == 10
+    });
+    // As if their time had run out.
+    notes().for_each(|note| std::fs::remove_file(note).unwrap());
+
+    let second = start(&model, folder.path(), budget + 1).unwrap();
+    wait_until(|| tells(r#""is_newcomer":true"#));
+    ask(&second, &tokens(1, 128), &options);
+    wait_until(|| files(&folder).len() == 18);
+    ask(&first, &chat, &options);
+    wait_until(|| {
+        files(&folder)
+            .iter()
+            .filter(|file| tells(file.file_stem().unwrap().to_str().unwrap()))
+            .count()
+            == 20
+    });
+    ask(&second, &tokens(2, 96), &options);
+    drop([second, first]);
+    assert_eq!(ask(&start(&model, folder.path(), ROOMY).unwrap(), &chat, &options).cached, 192);
+}
+
+#[test]
+fn a_folder_that_another_process_has_made_again_is_known_to_be_empty() {
+    let (model, parent, options) = (load("llama"), TempDir::new().unwrap(), exactly(1, seeded(1)));
+    let (chat, folder) = (tokens(0, 160), parent.path().join("kv"));
+    ask(&start(&model, &folder, ROOMY).unwrap(), &chat[..96], &options);
+    let engine = start(&model, &folder, ROOMY).unwrap();
+    ask(&engine, &chat[..96], &options);
+    std::fs::rename(&folder, parent.path().join("gone")).unwrap();
+    std::fs::create_dir(&folder).unwrap();
+    ask(&engine, &chat, &options);
+    drop(engine);
+    assert_eq!(ask(&start(&model, &folder, ROOMY).unwrap(), &chat, &options).cached, 160);
 }

@@ -210,7 +210,7 @@ pub fn collect(reply: Reply) -> Answer {
     let Some(Event::Prompt { cached, scores, misses, .. }) = events.next() else {
         panic!("no prompt")
     };
-    let mut answer = Answer { cached, scores, misses, ..Answer::default() };
+    let mut answer = Answer { cached, scores, misses: misses.to_vec(), ..Answer::default() };
     for event in events {
         match event {
             Event::Token { choice, token, .. } => {

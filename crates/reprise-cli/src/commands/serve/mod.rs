@@ -98,7 +98,7 @@ impl Serve {
         SharedResponses::open(&location, size).map_err(|cause| {
             anyhow!(
                 "{}: cannot hold responses ({cause}); choose another --disk-cache-dir",
-                location.display()
+                reprise_store::shown(&location).display()
             )
         })
     }

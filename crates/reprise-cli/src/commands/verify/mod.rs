@@ -54,13 +54,16 @@ impl Verify {
         let (start, bar) = (Instant::now(), progress::items(0, all.len(), "receipts"));
         let mut waiting = all.iter().map(|found| (found, submit(&engine, found)));
         let mut running: VecDeque<_> = waiting.by_ref().take(PARALLEL).collect();
-        let (mut failed, mut tokens) = (0, 0);
+        let (mut failed, mut unfinished, mut tokens) = (0, 0, 0);
         while let Some((found, pending)) = running.pop_front() {
             running.extend(waiting.next());
             let verdict =
                 pending.and_then(|pending| pending.wait().map_err(|error| error.to_string()));
             match &verdict {
-                Ok(Verdict::Verified { tokens: own, .. }) => tokens += own,
+                Ok(Verdict::Verified { tokens: own, is_complete, .. }) => {
+                    tokens += own;
+                    unfinished += usize::from(!is_complete);
+                }
                 _ => failed += 1,
             }
             bar.suspend(|| self.show(&engine, found, verdict, all.len() == 1))?;
@@ -69,8 +72,13 @@ impl Verify {
         drop(bar);
         ensure!(failed == 0, "{failed} of {} answers could not be verified", all.len());
         let (count, seconds) = (all.len(), start.elapsed().as_secs_f64());
+        let unfinished = if unfinished > 0 {
+            format!(", of which unfinished: {unfinished}")
+        } else {
+            String::new()
+        };
         output::note(format_args!(
-            "[answers verified: {count}, with {tokens} tokens, in {seconds:.2} s]"
+            "[answers verified: {count}{unfinished}, with {tokens} tokens, in {seconds:.2} s]"
         ));
         Ok(())
     }

@@ -1,8 +1,10 @@
 //! Input items, and the turns that they make.
 
-use std::collections::HashMap;
+use std::collections::{BTreeSet, HashMap};
 
 use serde::Deserialize;
+use serde::de::IgnoredAny;
+use serde_json::value::RawValue;
 use serde_json::{Value, json};
 
 use super::catalog::{Catalog, Definition, INPUT};
@@ -10,11 +12,13 @@ use super::store::Store;
 use super::{built_in, item};
 use crate::chat::{Content, Origin, Part, Role, Text, Transcript, UnknownFields, tools};
 use crate::error::{Error, Result};
-use crate::fields;
+use crate::fields::{self, Fields};
 use crate::scope::Scope;
 
 /// Ids are short, so the size of a body does not bound what they stand for.
 const MAX_REFERENCED_BYTES: usize = 8 << 20;
+/// Memory holds no more responses than this.
+const MAX_RECALLED: usize = 1024;
 
 #[derive(Deserialize)]
 #[serde(tag = "type", rename_all = "snake_case")]
@@ -74,6 +78,29 @@ pub struct Configuration {
     pub effort: Option<String>,
 }
 
+/// The ids of the responses that a request refers to. What cannot be read is left to be refused later.
+pub fn references(fields: &Fields<'_>) -> BTreeSet<String> {
+    #[derive(Deserialize)]
+    struct Reference {
+        id: String,
+        r#type: Option<String>,
+        role: Option<IgnoredAny>,
+    }
+    let items = fields.peek::<Vec<Box<RawValue>>>("input").ok().flatten().into_iter().flatten();
+    let references = items.filter_map(|json| serde_json::from_str::<Reference>(json.get()).ok());
+    let references = references
+        .filter(|it| it.r#type.as_ref().map_or(it.role.is_none(), |kind| kind == "item_reference"));
+    let responses = references.filter_map(|it| Some(item::locate(&it.id)?.0));
+    fields
+        .peek("previous_response_id")
+        .ok()
+        .flatten()
+        .into_iter()
+        .chain(responses)
+        .take(MAX_RECALLED)
+        .collect()
+}
+
 /// Looks up references, and gives each item with its place in the request.
 pub fn read(values: Vec<Value>, store: &Store, scope: Scope) -> Result<Vec<(Origin, Item)>> {
     let (mut items, mut outputs, mut referenced) = (Vec::new(), HashMap::new(), 0);
@@ -87,7 +114,7 @@ pub fn read(values: Vec<Value>, store: &Store, scope: Scope) -> Result<Vec<(Orig
         }
         let kind = value["type"].as_str().unwrap_or("item_reference");
         if let Some(id) = value["id"].as_str().filter(|_| kind == "item_reference") {
-            value = look_up(id, store, scope, &mut outputs)?
+            value = look_up(id, store, scope, &mut outputs)
                 .ok_or(Error::NotStored { field: "input" })?;
             referenced += value.to_string().len();
             if referenced > MAX_REFERENCED_BYTES {
@@ -138,14 +165,13 @@ fn look_up(
     store: &Store,
     scope: Scope,
     outputs: &mut HashMap<String, Value>,
-) -> Result<Option<Value>> {
-    let Some((response, index)) = item::locate(id) else { return Ok(None) };
+) -> Option<Value> {
+    let (response, index) = item::locate(id)?;
     if !outputs.contains_key(&response) {
-        let Some(stored) = store.wait_for(scope, &response)? else { return Ok(None) };
-        let json: Value = serde_json::from_str(&stored.json).unwrap_or_default();
-        outputs.insert(response.clone(), json["output"].clone());
+        let mut json: Value = serde_json::from_str(&store.get(scope, &response)?.json).ok()?;
+        outputs.insert(response.clone(), json["output"].take());
     }
-    Ok(outputs[&response].get(index).cloned())
+    outputs[&response].get(index).cloned()
 }
 
 /// The reasoning, text and calls that follow each other are one turn of the assistant's.

@@ -36,7 +36,17 @@ pub fn routes() -> Router<Arc<Service>> {
 }
 
 async fn create(request: Incoming) -> Result<Response, Failure> {
+    recall(&request).await?;
     Ok(request.prepare(Purpose::Prompt, request::start).await?.respond().await?)
+}
+
+/// Fetches the responses that a request refers to from the shared store, so that no thread has to wait for that.
+pub async fn recall(request: &Incoming) -> Result<(), Error> {
+    let store = &request.service.responses;
+    if !store.is_shared() {
+        return Ok(());
+    }
+    store.recall(request.scope, request.peek(|fields| Ok(input::references(fields))).await?).await
 }
 
 async fn retrieve(
@@ -48,11 +58,9 @@ async fn retrieve(
         let remedy = "a stored response comes whole";
         return Err(Error::Unsupported { field: "stream", remedy }.into());
     }
-    let stored = service
-        .responses
-        .get(scope, id(&uri))
-        .await?
-        .ok_or(Error::NotStored { field: "response_id" })?;
+    service.responses.recall(scope, [id(&uri).to_owned()]).await?;
+    let stored =
+        service.responses.get(scope, id(&uri)).ok_or(Error::NotStored { field: "response_id" })?;
     Ok(body::json(StatusCode::OK, stored.json.clone()))
 }
 
@@ -61,11 +69,9 @@ async fn delete(
     scope: Scope,
     uri: Uri,
 ) -> Result<Response, Failure> {
-    service
-        .responses
-        .remove(scope, id(&uri))
-        .await?
-        .ok_or(Error::NotStored { field: "response_id" })?;
+    if !service.responses.remove(scope, id(&uri)).await? {
+        return Err(Error::NotStored { field: "response_id" }.into());
+    }
     let deleted = json!({ "id": id(&uri), "object": "response", "deleted": true });
     Ok(body::json(StatusCode::OK, deleted.to_string()))
 }

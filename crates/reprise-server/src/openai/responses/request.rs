@@ -66,7 +66,7 @@ fn read_all(served: &Served, fields: &mut Fields<'_>) -> Result<Asked> {
 
     let mut transcript = Transcript::default();
     if let Some(id) = fields.take::<String>("previous_response_id")? {
-        let previous = store.wait_for(scope, &id)?;
+        let previous = store.get(scope, &id);
         let previous = previous.ok_or(Error::NotStored { field: "previous_response_id" })?;
         transcript = previous.transcript.clone();
     }

@@ -3,16 +3,17 @@
 use std::borrow::Cow;
 use std::io::{self, ErrorKind};
 use std::path::Path;
-use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
+use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Arc, Mutex, PoisonError};
 use std::time::{Duration, Instant};
 
 use futures_util::future::BoxFuture;
-use reprise_store::in_parallel;
+use reprise_store::{Outage, in_parallel};
 use ring::digest::{SHA256, digest};
 use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
 use tokio::sync::{Semaphore, oneshot};
+use tokio::time::timeout;
 
 use super::memory::MAX_BYTES;
 use super::store::Stored;
@@ -23,15 +24,19 @@ use crate::scope::Scope;
 const VERSION: u32 = 1;
 const FOLDER: &str = "responses";
 /// How long a request waits for the store.
-const PATIENCE: Duration = Duration::from_secs(3);
+pub const PATIENCE: Duration = Duration::from_secs(3);
+/// The same for a response that is in memory, and has most likely not been deleted.
+const SHORT_PATIENCE: Duration = Duration::from_millis(500);
 /// After it has waited in vain, others do not for so long.
 const AVOIDED_FOR: Duration = Duration::from_secs(10);
 /// Each call has a thread, which a store that hangs keeps.
 const MAX_CALLS: usize = 128;
 /// The files are counted each time that this share of the budget has been written.
 const TRIM_SHARE: u64 = 16;
-/// What a file counts as at least, so that the marks of deleted responses go in their turn.
+/// What a response counts as at least.
 const LEAST_BYTES: u64 = 4096;
+/// How long the empty file of a deleted response stays, for the servers that have it in memory.
+const MARK_LIFETIME: Duration = Duration::from_secs(30 * 86_400);
 
 /// A store of responses that several servers share, within a budget.
 #[derive(Clone)]
@@ -43,7 +48,8 @@ struct Shared {
     written_since_trim: AtomicU64,
     calls: Arc<Semaphore>,
     timed_out_at: Mutex<Option<Instant>>,
-    is_failing: AtomicBool,
+    outage: Outage,
+    trimming: Outage,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -70,7 +76,8 @@ impl SharedResponses {
             written_since_trim: budget.into(),
             calls: Arc::new(Semaphore::new(MAX_CALLS)),
             timed_out_at: Mutex::default(),
-            is_failing: false.into(),
+            outage: Outage::default(),
+            trimming: Outage::default(),
         })))
     }
 
@@ -123,13 +130,19 @@ impl SharedResponses {
             }
             other => other.map(|_| true),
         };
-        !self.0.is_avoided() && self.call(is_empty).await.unwrap_or(false)
+        !self.0.is_avoided()
+            && matches!(timeout(SHORT_PATIENCE, self.call(is_empty)).await, Ok(Ok(true)))
     }
 
     /// An empty file takes its place, which tells the servers that have it in memory.
     pub(super) async fn delete(&self, scope: Scope, id: &str) -> Result<()> {
         let name = file_name(scope, id);
         self.call(move |shared| shared.write(&name, Vec::new())).await
+    }
+
+    /// Keeps requests away from the store for a while.
+    pub(super) fn note_too_slow(&self) {
+        self.0.note_too_slow();
     }
 
     /// Starts a call on a thread of its own, and waits for it within bounds.
@@ -143,7 +156,7 @@ impl SharedResponses {
             // Without a thread the sender is dropped, and the call has failed.
             _ = std::thread::Builder::new().name("reprise-responses".into()).spawn(move || {
                 let (_held_to_the_end, result) = (permit, call(&shared));
-                shared.note(result.as_ref().err());
+                shared.note(&result);
                 _ = report.send(result);
                 shared.trim_if_due();
             });
@@ -152,11 +165,7 @@ impl SharedResponses {
             if shared.is_avoided() {
                 return Err(Error::StoreUnavailable);
             }
-            let result = tokio::time::timeout(PATIENCE, result).await.inspect_err(|_| {
-                *shared.timed_out_at.lock().unwrap_or_else(PoisonError::into_inner) =
-                    Some(Instant::now());
-                shared.note(Some(&ErrorKind::TimedOut.into()));
-            });
+            let result = timeout(PATIENCE, result).await.inspect_err(|_| shared.note_too_slow());
             result.ok().and_then(|sent| sent.ok()?.ok()).ok_or(Error::StoreUnavailable)
         }
     }
@@ -190,12 +199,29 @@ impl Shared {
         files.sort_by_key(|file| std::cmp::Reverse(file.modified));
         let mut bytes = 0;
         files.retain(|file| {
+            if file.bytes == 0 {
+                return file.modified.elapsed().is_ok_and(|age| age > MARK_LIFETIME);
+            }
             bytes += file.bytes.max(LEAST_BYTES);
             bytes > self.budget
         });
         for files in files.chunks(self.store.parallelism()) {
-            in_parallel(files, |file| self.store.delete(&format!("{FOLDER}/{}", file.name)));
+            let deleted =
+                in_parallel(files, |file| self.store.delete(&format!("{FOLDER}/{}", file.name)));
+            if let Some(cause) =
+                self.trimming.begun_by(&deleted.into_iter().collect::<io::Result<()>>())
+            {
+                tracing::warn!(
+                    "responses in {} cannot be deleted ({cause}), so they outgrow their size",
+                    self.store
+                );
+            }
         }
+    }
+
+    fn note_too_slow(&self) {
+        *self.timed_out_at.lock().unwrap_or_else(PoisonError::into_inner) = Some(Instant::now());
+        self.note::<()>(&Err(ErrorKind::TimedOut.into()));
     }
 
     fn is_avoided(&self) -> bool {
@@ -203,11 +229,8 @@ impl Shared {
         timed_out_at.is_some_and(|at| at.elapsed() < AVOIDED_FOR)
     }
 
-    /// Logs the first of the failures in a row.
-    fn note(&self, failure: Option<&io::Error>) {
-        if let (false, Some(cause)) =
-            (self.is_failing.swap(failure.is_some(), Ordering::Relaxed), failure)
-        {
+    fn note<T>(&self, result: &io::Result<T>) {
+        if let Some(cause) = self.outage.begun_by(result) {
             tracing::warn!(
                 "the responses in {} cannot be used ({cause}); until they can, each server knows only its own",
                 self.store

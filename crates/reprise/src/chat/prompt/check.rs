@@ -53,43 +53,20 @@ impl Markers {
 }
 
 impl Check<'_> {
-    /// Where each turn lies, or else the origin of the first that is not all there.
-    pub fn find_turns(&self, turns: &[Turn]) -> Result<Vec<Range<usize>>, Origin> {
-        let (mut start, mut ranges) = (0, Vec::with_capacity(turns.len()));
+    /// The origin of the first turn that is not all there.
+    pub fn first_lost(&self, turns: &[Turn]) -> Option<Origin> {
+        let mut start = 0;
         for (index, turn) in turns.iter().enumerate() {
-            let text = self.span(self.markers.without_reasoning(turn), start);
-            let calls =
-                turn.calls.iter().try_fold(start, |start, call| self.find_call(call, start));
-            let (text, calls) = text.zip(calls).ok_or(turn.origin)?;
-            ranges.push(text.start..text.end.max(calls));
+            let text = self.find(self.markers.without_reasoning(turn), start);
+            let Some((text, calls)) = text.zip(self.find_calls(turn, start)) else {
+                return Some(turn.origin);
+            };
             // The first system text may stand anywhere.
             if index > 0 || turn.kind() != Kind::System {
-                start = text.end.max(calls);
+                start = text.max(calls);
             }
         }
-        Ok(ranges)
-    }
-
-    /// Where each tool's definition lies, if all of them lie within `region`. Each reaches to the next one's name.
-    pub fn find_tools(&self, tools: &[Value], region: Range<usize>) -> Option<Vec<Range<usize>>> {
-        let within = Check { prompt: &self.prompt[..region.end], ..*self };
-        let (mut starts, mut at, mut may_be_json) = (Vec::new(), region.start, true);
-        for function in tools.iter().map(|tool| &tool["function"]) {
-            // In JSON a name has quotes, which tell it from a mention in another tool's description.
-            let (name, rest) = (function["name"].as_str()?, &within.prompt[at..]);
-            let quoted = may_be_json.then(|| rest.find(&format!("\"{name}\""))).flatten();
-            may_be_json = quoted.is_some();
-            starts.push(
-                quoted.map(|offset| at + offset).or_else(|| Some(within.span(name, at)?.start))?,
-            );
-            at = within.find(name, starts[starts.len() - 1])?;
-            if !may_be_json {
-                at = within.find(function["description"].as_str().unwrap_or(""), at).unwrap_or(at);
-            }
-        }
-        let last = longest_strings(tools.last()?).into_iter().filter_map(|it| within.find(it, at));
-        let ends = starts[1..].iter().copied().chain([last.max().unwrap_or(at)]);
-        Some(starts.iter().zip(ends).map(|(&start, end)| start..end).collect())
+        None
     }
 
     pub fn has_tools(&self, tools: &[Value]) -> bool {
@@ -114,6 +91,11 @@ impl Check<'_> {
         fields.into_iter().find(is_unread).map(|(name, _)| name)
     }
 
+    /// Where a turn's calls end, if they come after `start`.
+    pub fn find_calls(&self, turn: &Turn, start: usize) -> Option<usize> {
+        turn.calls.iter().try_fold(start, |start, call| self.find_call(call, start))
+    }
+
     fn find_call(&self, call: &Call, start: usize) -> Option<usize> {
         let arguments = call.object();
         let mut texts = longest_strings(&arguments).into_iter().chain([call.name.as_str()]);
@@ -121,27 +103,34 @@ impl Check<'_> {
     }
 
     /// Where `text` ends, if it comes after `start`.
-    fn find(&self, text: &str, start: usize) -> Option<usize> {
-        Some(self.span(text, start)?.end)
+    pub fn find(&self, text: &str, start: usize) -> Option<usize> {
+        let text = self.without_switches(text);
+        self.pieces(&text)
+            .try_fold(start, |at, piece| Some(at + self.prompt[at..].find(piece)? + piece.len()))
     }
 
-    /// Where it lies. Templates trim and escape, so this looks for the pieces between the characters that they may change.
-    fn span(&self, text: &str, start: usize) -> Option<Range<usize>> {
-        let may_change = |letter: char| match letter {
+    /// The shortest stretch that ends there and holds it.
+    pub fn span(&self, text: &str, start: usize) -> Option<Range<usize>> {
+        let (end, text) = (self.find(text, start)?, self.without_switches(text));
+        Some(self.pieces(&text).try_rfold(end, |at, piece| self.prompt[..at].rfind(piece))?..end)
+    }
+
+    fn without_switches<'t>(&self, text: &'t str) -> Cow<'t, str> {
+        self.demands
+            .switches
+            .iter()
+            .fold(text.into(), |text, switch| text.replace(switch, "\n").into())
+    }
+
+    /// Templates trim and escape, so a text is looked for as the pieces between the characters that they may change.
+    fn pieces<'t>(&self, text: &'t str) -> impl DoubleEndedIterator<Item = &'t str> + use<'t> {
+        let escapes_non_ascii = self.demands.escapes_non_ascii;
+        let may_change = move |letter: char| match letter {
             '"' | '\'' | '\\' | '<' | '>' | '&' => true,
             ' '..='~' => false,
-            _ => self.demands.escapes_non_ascii || letter.escape_debug().len() > 1,
+            _ => escapes_non_ascii || letter.escape_debug().len() > 1,
         };
-        let mut text = Cow::from(text);
-        for switch in &self.demands.switches {
-            text = text.replace(switch, "\n").into();
-        }
-        let mut pieces = text.split(may_change).map(str::trim).filter(|piece| !piece.is_empty());
-        let end_of =
-            |at: usize, piece: &str| Some(at + self.prompt[at..].find(piece)? + piece.len());
-        let first = pieces.next().unwrap_or_default();
-        let first_end = end_of(start, first)?;
-        Some(first_end - first.len()..pieces.try_fold(first_end, end_of)?)
+        text.split(may_change).map(str::trim).filter(|piece| !piece.is_empty())
     }
 }
 
@@ -155,7 +144,7 @@ pub fn may_hold_text(field: &str, is_text_missing: bool) -> bool {
     }
 }
 
-fn longest_strings(value: &Value) -> Vec<&str> {
+pub fn longest_strings(value: &Value) -> Vec<&str> {
     let mut texts = Vec::new();
     gather_strings(value, &mut texts);
     texts.sort_by_key(|text| Reverse(text.len()));

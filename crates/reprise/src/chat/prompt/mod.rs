@@ -1,14 +1,15 @@
 //! From a request to its prompt. Agents trim, cancel and reorder, and templates were written for tidy chats.
 //!
 //! `demands` probes the template once. For each request, `results` and `arrange` mend the turns to suit it,
-//! `write` gives them to the template, and `check` finds every text in what comes out. `render` runs
-//! these steps, and tries stronger mends if they fail.
+//! `write` gives them to the template, and `check` finds every text in what comes out, and `locate` where.
+//! `render` runs these steps, and tries stronger mends if they fail.
 
 mod arrange;
 mod check;
 mod demands;
 mod effort;
 mod generic;
+mod locate;
 mod render;
 mod results;
 mod sample;

@@ -10,7 +10,7 @@ use serde_json::Value;
 
 use super::check::{Check, Markers};
 use super::turn::{Kind, Origin, Turn};
-use super::{Demands, arrange, generic, results, tools, write};
+use super::{Demands, arrange, generic, locate, results, tools, write};
 use crate::chat::picture::Pictures;
 use crate::chat::{Place, Section};
 use crate::{Chat, ChatRequest, Error, Message, Result, TextError, Tokenizer};
@@ -113,49 +113,25 @@ impl Renderer<'_> {
         }
         let mut sections = Vec::new();
         if !self.demands.ignores_messages {
-            let ranges = match check.find_turns(&turns) {
-                Ok(ranges) => ranges,
-                Err(origin) => return Ok(Err(Failure::LostTurn(origin))),
-            };
+            if let Some(origin) = check.first_lost(&turns) {
+                return Ok(Err(Failure::LostTurn(origin)));
+            }
             let is_listed = self.is_generic || mends.lists_tools;
             if !is_listed && !check.has_tools(&self.tools) {
                 return Ok(Err(Failure::LostTools));
             }
-            sections = self.tool_sections(&check, &ranges, is_listed);
-            sections.extend(turns.iter().zip(ranges).map(|(turn, range)| Section {
-                place: Place::Message(self.name_of(turn.origin)),
-                range,
-            }));
+            sections = self.sections(&check, &turns, is_listed);
         }
         Ok(Ok(Rendering { chat, rendered, listed, sections }))
     }
 
-    /// The tools stand between the `turns`, or in one of them if the system text lists them.
-    fn tool_sections(
-        &self,
-        check: &Check<'_>,
-        turns: &[Range<usize>],
-        is_listed: bool,
-    ) -> Vec<Section> {
-        if self.tools.is_empty() {
-            return Vec::new();
-        }
-        let found = if is_listed {
-            let heading = check.prompt.find(generic::HEADING);
-            let turn =
-                heading.and_then(|at| Some(at..turns.iter().find(|it| it.contains(&at))?.end));
-            turn.and_then(|region| check.find_tools(&self.tools, region))
-        } else {
-            let mut edges = Vec::from_iter(turns.iter().flat_map(|it| [it.start, it.end]));
-            edges.extend([0, check.prompt.len()]);
-            edges.sort_unstable();
-            edges.chunks(2).find_map(|gap| check.find_tools(&self.tools, gap[0]..gap[1]))
-        };
-        let places = self.request.tools.iter().map(|tool| Place::Tool(tool.name.clone()));
-        places
-            .zip(found.unwrap_or_default())
-            .map(|(place, range)| Section { place, range })
-            .collect()
+    fn sections(&self, check: &Check<'_>, turns: &[Turn], is_listed: bool) -> Vec<Section> {
+        let ranges = locate::turns(check, turns);
+        let tools = self.request.tools.iter().map(|tool| Place::Tool(tool.name.clone()));
+        let tools = tools.zip(locate::tools(check, &self.tools, &ranges, is_listed));
+        let messages =
+            turns.iter().map(|turn| Place::Message(self.name_of(turn.origin))).zip(ranges);
+        tools.chain(messages).map(|(place, range)| Section { place, range }).collect()
     }
 
     /// Whether the template gets a turn as a list of texts and pictures.

@@ -3,10 +3,11 @@
 
 use std::collections::HashSet;
 use std::io::{self, ErrorKind};
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Mutex, MutexGuard, PoisonError};
 use std::time::SystemTime;
 
-use reprise_store::{Store, in_parallel};
+use reprise_store::{Outage, Store, in_parallel};
 
 use super::index::{Index, Listed};
 
@@ -16,6 +17,8 @@ const LEARNT_AT_A_TIME: usize = 1024;
 pub struct Files {
     pub store: Box<dyn Store>,
     pub budget: u64,
+    was_full: AtomicBool,
+    deleting: Outage,
     index: Mutex<Index>,
 }
 
@@ -31,7 +34,8 @@ fn parse_name(file_name: &str) -> Option<u128> {
 impl Files {
     /// It knows of no file until [`Self::scan`].
     pub fn new(store: Box<dyn Store>, budget: u64) -> Self {
-        Self { store, budget, index: Mutex::default() }
+        let (was_full, deleting, index) = Default::default();
+        Self { store, budget, was_full, deleting, index }
     }
 
     pub fn index(&self) -> MutexGuard<'_, Index> {
@@ -44,7 +48,9 @@ impl Files {
         let mut unseen: HashSet<_> = known.into_iter().map(|file| file.name).collect();
         let mut found = Vec::new();
         for entry in self.store.list("")? {
-            let name = parse_name(&entry.name).filter(|name| !unseen.remove(name));
+            // A known file is entered again if its time says when it was last used.
+            let name = parse_name(&entry.name)
+                .filter(|name| !unseen.remove(name) || self.store.keeps_times());
             found.extend(name.map(|name| Listed {
                 name,
                 bytes: entry.bytes,
@@ -119,9 +125,7 @@ impl Files {
                     is_remade = true;
                 }
                 Err(cause) => {
-                    let is_full =
-                        matches!(cause.kind(), ErrorKind::StorageFull | ErrorKind::QuotaExceeded);
-                    if !(is_full && self.delete_oldest(name)) {
+                    if !(self.notes_full(&cause) && self.delete_oldest(name)) {
                         self.index().forget(name);
                         return Err(cause);
                     }
@@ -129,6 +133,21 @@ impl Files {
             }
         }
         Ok(())
+    }
+
+    /// Says whether a write failed because the disk is full.
+    pub fn notes_full(&self, cause: &io::Error) -> bool {
+        let is_full = matches!(cause.kind(), ErrorKind::StorageFull | ErrorKind::QuotaExceeded);
+        self.was_full.fetch_or(is_full, Ordering::Relaxed);
+        is_full
+    }
+
+    /// If the disk has been full, deletes a tenth of the files. Notes and stored responses need room too, and cannot make any.
+    pub fn leave_room(&self) {
+        if self.was_full.swap(false, Ordering::Relaxed) {
+            let bytes = self.index().bytes();
+            self.trim_to(bytes - bytes / 10);
+        }
     }
 
     /// Evicts until a file has been deleted, and says whether that came before the turn of file `wanted`.
@@ -140,10 +159,11 @@ impl Files {
 
     /// Deletes the least recently used files that are beyond the budget.
     pub fn trim(&self) {
-        let excess = || {
-            let mut index = self.index();
-            (index.bytes() > self.budget).then(|| index.evict()).flatten()
-        };
+        self.trim_to(self.budget);
+    }
+
+    fn trim_to(&self, bytes: u64) {
+        let excess = || Some(self.index()).filter(|index| index.bytes() > bytes)?.evict();
         let mut written = std::iter::from_fn(excess).filter(|file| file.was_written).peekable();
         while written.peek().is_some() {
             let some = Vec::from_iter(written.by_ref().take(self.store.parallelism()));
@@ -153,7 +173,12 @@ impl Files {
 
     /// A file that cannot be deleted is found again by the next scan.
     fn delete(&self, name: u128) {
-        let _ = self.store.delete(&file_name(name));
+        if let Some(cause) = self.deleting.begun_by(&self.store.delete(&file_name(name))) {
+            tracing::warn!(
+                "files in {} cannot be deleted ({cause}), so the disk cache outgrows its size",
+                self.store
+            );
+        }
     }
 
     /// Stores the times of use as the files' modification times, for the next process.

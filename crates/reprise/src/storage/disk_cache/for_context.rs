@@ -1,6 +1,7 @@
 //! The disk cache of a context. No other request has to be kept moving, so the caller's thread waits for the files.
 
 use std::slice;
+use std::time::Instant;
 
 use super::{DiskCache, PAUSE, Restore};
 use crate::Result;
@@ -64,7 +65,8 @@ impl ContextDisk {
         }
         self.leave_phase(runtime);
         self.disk.save_some(runtime);
-        while self.disk.has_unsaved() {
+        let start = Instant::now();
+        while self.disk.has_unsaved() && self.disk.link.is_worth_waiting_for(start) {
             std::thread::sleep(PAUSE);
             self.disk.save_some(runtime);
         }

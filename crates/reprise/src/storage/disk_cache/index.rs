@@ -52,6 +52,8 @@ pub struct Changes {
     /// Those that it has written or used.
     pub present: Vec<Listed>,
     pub deleted: Vec<u128>,
+    /// It has just started, and so knows of few files which one comes before them.
+    pub is_newcomer: bool,
 }
 
 #[derive(Default)]
@@ -66,7 +68,7 @@ pub struct Index {
     /// The files that have been written, used or deleted since the other processes were last told.
     untold: HashSet<u128>,
     bytes: u64,
-    /// Counts the files that went while others depended on them.
+    /// Counts the files that went while others depended on them, and the times that chains were to be told again.
     losses: u64,
     #[cfg(test)]
     pub lookups: std::cell::Cell<usize>,
@@ -104,6 +106,11 @@ impl Index {
     /// All the files that have been written.
     pub fn listing(&self) -> Vec<Listed> {
         self.files.keys().filter_map(|&name| self.listed(name)).collect()
+    }
+
+    /// Has each chain's next use go through all its files again, which tells the other processes of their order.
+    pub fn retell_chains(&mut self) {
+        self.losses += 1;
     }
 
     /// Notes that the other processes have yet to hear what has become of these files.

@@ -7,6 +7,7 @@
 use std::collections::HashMap;
 use std::hash::{BuildHasher, RandomState};
 use std::io::{self, ErrorKind};
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Mutex, MutexGuard, PoisonError};
 use std::time::{Duration, Instant, SystemTime};
 
@@ -20,18 +21,28 @@ const VERSION: u32 = 1;
 const FOLDER: &str = ".journal";
 /// A note of all the files, for a store that cannot keep their times of use.
 const SUMMARY: &str = "all.json";
+/// How the name of the store's mark ends.
+const MARK: &str = ".mark";
 /// A note is deleted by any process that has known of it for so long.
 const LIFETIME: Duration = Duration::from_secs(40);
 /// A short process goes by the note's own time instead, which leaves room for clocks that differ.
 const LIFETIME_BY_CLOCK: Duration = Duration::from_secs(300);
 const MAX_NOTE_BYTES: u64 = 1 << 30;
 
-#[derive(Default)]
 pub struct Journal {
-    /// When the last reading that succeeded began. Readings take turns through this lock.
-    last_read: Mutex<Option<Instant>>,
+    /// Readings take turns through this lock.
+    reader: Mutex<Reader>,
     /// The notes that have been read or written, and when each is to be deleted.
     known: Mutex<HashMap<String, Instant>>,
+    is_newcomer: AtomicBool,
+}
+
+#[derive(Default)]
+struct Reader {
+    /// When the last reading that succeeded began.
+    last_read: Option<Instant>,
+    /// An empty file that is never deleted. If it is gone, so are the others, whoever has made the folder again since.
+    mark: Option<String>,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -40,50 +51,67 @@ struct Note {
     /// Each file's name, its bytes, its last use in nanoseconds since 1970, and the page before it.
     present: Vec<(String, u64, u64, Option<String>)>,
     deleted: Vec<String>,
+    #[serde(default)]
+    is_newcomer: bool,
 }
 
 impl Journal {
+    pub fn new() -> Self {
+        Self { reader: Mutex::default(), known: Mutex::default(), is_newcomer: true.into() }
+    }
+
     /// Takes in the notes that are new. If some may have been missed, it scans the store too.
     pub fn catch_up(&self, files: &Files) -> io::Result<()> {
-        let mut last_read = self.last_read.lock().unwrap_or_else(PoisonError::into_inner);
-        let (start, is_first) = (Instant::now(), last_read.is_none());
-        let mut notes = files.store.list(FOLDER)?;
-        let must_scan = last_read.is_none_or(|last| last.elapsed() > LIFETIME / 2);
-        {
-            let known = self.known();
-            notes.retain(|note| {
-                if note.name == SUMMARY { is_first } else { !known.contains_key(&note.name) }
-            });
-        }
+        let Reader { last_read, mark } =
+            &mut *self.reader.lock().unwrap_or_else(PoisonError::into_inner);
+        let start = Instant::now();
+        let (marks, mut notes): (Vec<_>, Vec<_>) =
+            files.store.list(FOLDER)?.into_iter().partition(|entry| entry.name.ends_with(MARK));
+        let was_emptied = mark.as_ref().is_some_and(|mark| marks.iter().all(|it| it.name != *mark));
+        let must_scan = was_emptied || last_read.is_none_or(|last| last.elapsed() > LIFETIME / 2);
+
+        notes.retain(|note| match &*note.name {
+            SUMMARY => last_read.is_none(),
+            name => !self.known().contains_key(name),
+        });
         notes.sort_by_key(|note| (note.name != SUMMARY, note.modified));
         for notes in notes.chunks(files.store.parallelism()) {
-            // At the start, the files' own times say all that the notes do.
-            if !(is_first && files.store.keeps_times()) {
-                let read = in_parallel(notes, |note| read(files, &note.name));
-                read.into_iter().try_for_each(|changes| changes.map(|it| apply(it, files)))?;
-            }
-            for note in notes.iter().filter(|note| note.name != SUMMARY) {
-                let is_old = note.modified.elapsed().is_ok_and(|age| age > LIFETIME_BY_CLOCK);
-                self.known()
-                    .insert(note.name.clone(), if is_old { start } else { start + LIFETIME });
+            for (note, changes) in
+                notes.iter().zip(in_parallel(notes, |note| read(files, &note.name)))
+            {
+                apply(changes?, files);
+                if note.name != SUMMARY {
+                    let is_old = note.modified.elapsed().is_ok_and(|age| age > LIFETIME_BY_CLOCK);
+                    self.known()
+                        .insert(note.name.clone(), if is_old { start } else { start + LIFETIME });
+                }
             }
         }
         if must_scan {
             files.scan()?;
+        }
+        *mark = marks.into_iter().map(|entry| entry.name).next();
+        if mark.is_none() && must_scan {
+            let name = random_name(MARK);
+            *mark = files.store.write(&format!("{FOLDER}/{name}"), Vec::new()).ok().map(|()| name);
         }
         // A scan may take longer than notes live. What was missed then is left to the next one.
         *last_read = Some(if must_scan { Instant::now() } else { start });
         Ok(())
     }
 
+    pub fn has_news(&self, files: &Files) -> bool {
+        self.is_newcomer.load(Ordering::Relaxed) || files.index().has_untold()
+    }
+
     /// Tells the others what this process has changed, if it has.
     pub fn publish(&self, files: &Files) -> io::Result<()> {
-        let changes = files.index().take_changes();
+        let is_newcomer = self.is_newcomer.swap(false, Ordering::Relaxed);
+        let changes = Changes { is_newcomer, ..files.index().take_changes() };
         if changes == Changes::default() {
             return Ok(());
         }
-        let random = RandomState::new();
-        let name = format!("{:016x}{:016x}.json", random.hash_one(0), random.hash_one(1));
+        let name = random_name(".json");
         self.known().insert(name.clone(), Instant::now() + LIFETIME);
         write(files, &name, &changes).inspect_err(|_| {
             let present = changes.present.iter().map(|file| file.name);
@@ -97,7 +125,7 @@ impl Journal {
             return Ok(());
         }
         let present = files.index().listing();
-        write(files, SUMMARY, &Changes { present, deleted: Vec::new() })
+        write(files, SUMMARY, &Changes { present, ..Changes::default() })
     }
 
     pub fn has_old(&self) -> bool {
@@ -124,7 +152,16 @@ impl Journal {
     }
 }
 
-fn apply(Changes { present, deleted }: Changes, files: &Files) {
+fn random_name(ending: &str) -> String {
+    let random = RandomState::new();
+    format!("{:016x}{:016x}{ending}", random.hash_one(0), random.hash_one(1))
+}
+
+fn apply(Changes { present, deleted, is_newcomer }: Changes, files: &Files) {
+    // Or it would take the start of a chain that is in use for an old leaf.
+    if is_newcomer {
+        files.index().retell_chains();
+    }
     files.learn(present);
     for name in deleted {
         let mut index = files.index();
@@ -162,6 +199,7 @@ fn decode(json: &[u8]) -> Option<Changes> {
     Some(Changes {
         present: note.present.into_iter().map(listed).collect::<Option<_>>()?,
         deleted: note.deleted.into_iter().map(name).collect::<Option<_>>()?,
+        is_newcomer: note.is_newcomer,
     })
 }
 
@@ -175,6 +213,7 @@ fn write(files: &Files, name: &str, changes: &Changes) -> io::Result<()> {
         version: VERSION,
         present: changes.present.iter().map(listed).collect(),
         deleted: changes.deleted.iter().copied().map(hex).collect(),
+        is_newcomer: changes.is_newcomer,
     };
     files.store.write(&format!("{FOLDER}/{name}"), serde_json::to_vec(&note)?)
 }
@@ -192,7 +231,10 @@ mod tests {
             Listed { name: 0xa1, bytes: 12_400, used, parent: None },
             Listed { name: 0xb2, bytes: 12_656, used, parent: Some(0xa1) },
         ];
-        assert_eq!(decode(json.as_bytes()), Some(Changes { present, deleted: vec![0xc3] }));
+        assert_eq!(
+            decode(json.as_bytes()),
+            Some(Changes { present, deleted: vec![0xc3], is_newcomer: true })
+        );
         assert_eq!(decode(json.replace("\"version\":1", "\"version\":2").as_bytes()), None);
         assert_eq!(decode(&json.as_bytes()[..60]), None);
     }

@@ -9,7 +9,7 @@ use std::sync::mpsc::{self, Receiver, RecvTimeoutError, Sender, SyncSender};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError, Weak};
 use std::time::{Duration, Instant};
 
-use reprise_store::Store;
+use reprise_store::{Outage, Store};
 
 use super::PAUSE;
 use super::files::Files;
@@ -75,6 +75,14 @@ impl Pulse {
         result
     }
 
+    /// Leaves a call's time out of the record unless it stalls, since it says nothing of the next ones.
+    pub fn watch<T>(&self, call: impl FnOnce() -> T) -> T {
+        let last_call = lock(&self.0).last_call;
+        let result = self.time(call);
+        lock(&self.0).last_call = last_call;
+        result
+    }
+
     /// Whether its last call was quick, and any that is under way has been so far.
     pub fn is_prompt(&self) -> bool {
         let Beat { busy_since, last_call } = *lock(&self.0);
@@ -105,7 +113,7 @@ impl Link {
     pub fn new(store: Box<dyn Store>, budget: u64) -> io::Result<Self> {
         let shared = Arc::new(Shared {
             files: Files::new(store, budget),
-            journal: Journal::default(),
+            journal: Journal::new(),
             queued_bytes: 0.into(),
             writing: Pulse::default(),
             listening: Pulse::default(),
@@ -137,13 +145,20 @@ impl Link {
         let _ = self.orders.send(Order::Write(file));
     }
 
-    /// Gives the writer an order, and waits until it has dealt with all up to that one, or has stalled.
+    /// Gives the writer an order, and waits until it has dealt with all up to that one, or is not worth waiting for.
     pub fn wait_for(&self, order: fn(Sender<()>) -> Order) {
         let (done, is_done) = mpsc::channel();
         let _ = self.orders.send(order(done));
+        let start = Instant::now();
         while is_done.recv_timeout(PROMPT) == Err(RecvTimeoutError::Timeout)
-            && !self.shared.writing.is_stalled()
+            && self.is_worth_waiting_for(start)
         {}
+    }
+
+    /// Whether to go on with a wait for the writer that began at `start`. A quick store gets all the time that it needs.
+    pub fn is_worth_waiting_for(&self, start: Instant) -> bool {
+        let writing = &self.shared.writing;
+        !writing.is_stalled() && (writing.is_prompt() || start.elapsed() < STALLED)
     }
 
     /// Has the notes read, without waiting for that.
@@ -172,18 +187,17 @@ impl Link {
 impl Shared {
     /// The listener's thread.
     fn listen(&self, alarm: &Receiver<()>) {
-        let mut was_failing = false;
+        let outage = Outage::default();
         loop {
             let number = self.asked.load(Ordering::Acquire);
             let result = self.listening.time(|| self.journal.catch_up(&self.files));
-            if let (Err(cause), false) = (&result, was_failing) {
+            if let Some(cause) = outage.begun_by(&result) {
                 tracing::warn!(
                     "the disk cache in {} cannot be listed ({cause}); until it can, other processes' prefixes are not found",
                     self.files.store
                 );
             }
-            was_failing = result.is_err();
-            if was_failing {
+            if result.is_err() {
                 lock(&self.listening.0).last_call = Duration::MAX;
             }
             self.answered.store(number, Ordering::Release);

@@ -101,7 +101,7 @@ impl DiskCache {
         Self::with(model, budget, || {
             Link::shared(location, budget).map_err(|cause: io::Error| {
                 let problem = format!("cannot hold a disk cache ({cause}); choose another folder");
-                super::failure(location, problem)
+                super::failure(&reprise_store::shown(location), problem)
             })
         })
     }

@@ -6,7 +6,7 @@ use std::sync::atomic::Ordering;
 use std::sync::mpsc::{Receiver, RecvTimeoutError, Sender};
 use std::time::{Duration, Instant};
 
-use reprise_store::in_parallel;
+use reprise_store::{Outage, in_parallel};
 
 use super::link::Shared;
 use crate::storage::record::{self, Head};
@@ -17,12 +17,13 @@ const NOTE_INTERVAL: Duration = Duration::from_millis(50);
 const IDLE_INTERVAL: Duration = Duration::from_secs(1);
 /// How often the files' times of use are stored. Storing them for each use would cost a long chat a system call
 /// for every page in every turn.
-const FLUSH_INTERVAL: Duration = Duration::from_secs(60);
+const FLUSH_INTERVAL: Duration = Duration::from_secs(30);
 /// How often all files are listed, which finds those of a process that died before it had told of them.
 const SCAN_INTERVAL: Duration = Duration::from_secs(600);
 /// After a failure, files are dropped for so many times as long as it took. So an absent store is tried now and then, and a
 /// disk that refuses at once is tried again with the next file.
 const BACK_OFF: u32 = 4;
+const LONGEST_BACK_OFF: Duration = Duration::from_secs(10);
 
 pub struct NewFile {
     pub name: u128,
@@ -41,11 +42,15 @@ pub enum Order {
 
 pub struct Writer {
     shared: Arc<Shared>,
+    /// The earliest time for the next note, and that while files are waiting too.
     next_note: Instant,
+    next_note_among_files: Instant,
     last_flush: Instant,
     last_scan: Instant,
-    /// If the last write failed, when to try the next.
-    failed_until: Option<Instant>,
+    /// Until then, files are dropped.
+    back_off_until: Instant,
+    files_outage: Outage,
+    notes_outage: Outage,
 }
 
 impl NewFile {
@@ -73,17 +78,27 @@ fn is_due(last: &mut Instant, interval: Duration) -> bool {
 impl Writer {
     pub fn new(shared: Arc<Shared>) -> Self {
         let now = Instant::now();
-        Self { shared, next_note: now, last_flush: now, last_scan: now, failed_until: None }
+        Self {
+            shared,
+            next_note: now,
+            next_note_among_files: now,
+            last_flush: now,
+            last_scan: now,
+            back_off_until: now,
+            files_outage: Outage::default(),
+            notes_outage: Outage::default(),
+        }
     }
 
     /// Works until the sender of the `orders` is gone.
     pub fn run(mut self, orders: &Receiver<Order>) {
         loop {
-            let has_news = self.shared.files.index().has_untold() && !self.is_backing_off();
-            let patience = if has_news {
-                self.next_note.saturating_duration_since(Instant::now())
-            } else {
-                IDLE_INTERVAL
+            let patience = match self.shared.journal.has_news(&self.shared.files) {
+                true => self
+                    .next_note
+                    .max(self.back_off_until)
+                    .saturating_duration_since(Instant::now()),
+                false => IDLE_INTERVAL,
             };
             let first = match orders.recv_timeout(patience) {
                 Err(RecvTimeoutError::Disconnected) => return,
@@ -110,54 +125,46 @@ impl Writer {
     }
 
     fn call<T>(&self, call: impl FnOnce(&Shared) -> T) -> T {
-        self.shared.writing.time(|| call(&self.shared))
+        self.shared.writing.watch(|| call(&self.shared))
     }
 
     fn write(&mut self, new_files: Vec<NewFile>) {
-        if new_files.is_empty() {
-            return;
-        }
-        if self.is_backing_off() {
-            new_files.iter().for_each(|file| self.shared.files.index().forget(file.name));
-        } else {
-            self.attempt(|Shared { files, .. }| {
-                let written =
-                    in_parallel(&new_files, |file| files.write(file.name, || file.contents()));
-                written.into_iter().collect()
+        let (Shared { files, writing, queued_bytes, .. }, start) = (&*self.shared, Instant::now());
+        if start < self.back_off_until {
+            new_files.iter().for_each(|file| files.index().forget(file.name));
+        } else if !new_files.is_empty() {
+            let written = writing.time(|| {
+                in_parallel(&new_files, |file| files.write(file.name, || file.contents()))
             });
+            let result = written.into_iter().collect::<io::Result<()>>();
+            if let Some(cause) = self.files_outage.begun_by(&result) {
+                tracing::warn!(
+                    "the disk cache in {} cannot be written ({cause}); until it can, new prefixes will not outlive this process",
+                    files.store
+                );
+            }
+            if result.is_err() && start.elapsed() > NOTE_INTERVAL {
+                self.back_off_until =
+                    Instant::now() + (start.elapsed() * BACK_OFF).min(LONGEST_BACK_OFF);
+            }
         }
-        let bytes = new_files.iter().map(NewFile::bytes).sum();
-        self.shared.queued_bytes.fetch_sub(bytes, Ordering::Relaxed);
-    }
-
-    fn is_backing_off(&self) -> bool {
-        self.failed_until.is_some_and(|until| Instant::now() < until)
-    }
-
-    /// Makes a call that writes. Of failures in a row, it logs the first.
-    fn attempt(&mut self, call: impl FnOnce(&Shared) -> io::Result<()>) {
-        let (start, result) = (Instant::now(), self.call(call));
-        if let (Err(cause), None) = (&result, self.failed_until) {
-            tracing::warn!(
-                "the disk cache in {} cannot be written ({cause}); until it can, new prefixes will not outlive this process",
-                self.shared.files.store
-            );
-        }
-        let pause = Some(start.elapsed()).filter(|&time| time > NOTE_INTERVAL).unwrap_or_default();
-        self.failed_until = result.err().map(|_| Instant::now() + pause * BACK_OFF);
+        queued_bytes.fetch_sub(new_files.iter().map(NewFile::bytes).sum(), Ordering::Relaxed);
     }
 
     /// What fails here is done again later.
     fn keep_house(&mut self) {
-        if self.is_backing_off() {
+        let (Shared { files, journal, queued_bytes, .. }, now) =
+            (&*Arc::clone(&self.shared), Instant::now());
+        if now < self.back_off_until {
             return;
         }
-        let Shared { files, journal, .. } = &*Arc::clone(&self.shared);
+        self.call(|_| files.leave_room());
         // The others' files count too.
-        if files.index().bytes() > files.budget {
-            self.call(|_| files.trim());
-        }
-        if files.index().has_untold() && self.next_note <= Instant::now() {
+        self.call(|_| files.trim());
+        let has_files = queued_bytes.load(Ordering::Relaxed) > 0;
+        if journal.has_news(files)
+            && now >= if has_files { self.next_note_among_files } else { self.next_note }
+        {
             self.publish();
         }
         if is_due(&mut self.last_flush, FLUSH_INTERVAL) {
@@ -173,8 +180,19 @@ impl Writer {
 
     /// A note that cannot be written is tried again, and the files that it tells of serve this process meanwhile.
     fn publish(&mut self) {
-        let failed = self.call(|Shared { files, journal, .. }| journal.publish(files)).is_err();
-        self.next_note = Instant::now() + if failed { IDLE_INTERVAL } else { NOTE_INTERVAL };
+        let (Shared { files, journal, .. }, start) = (&*self.shared, Instant::now());
+        let result =
+            self.call(|_| journal.publish(files)).inspect_err(|cause| _ = files.notes_full(cause));
+        if let Some(cause) = self.notes_outage.begun_by(&result) {
+            tracing::warn!(
+                "no note can be written in {} ({cause}); until one can, other processes find this one's prefixes late",
+                files.store
+            );
+        }
+        self.next_note =
+            Instant::now() + if result.is_err() { IDLE_INTERVAL } else { NOTE_INTERVAL };
+        // Notes take a fifth of the time at most while there are files to write.
+        self.next_note_among_files = self.next_note.max(Instant::now() + 4 * start.elapsed());
     }
 
     /// Of two processes that end together, at least one sees the other's files, and so keeps to the budget.

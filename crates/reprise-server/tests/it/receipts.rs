@@ -55,7 +55,8 @@ fn every_route_gives_receipts_that_a_server_with_other_defaults_verifies() {
                     [true, true],
                     "{route}: {verdict}"
                 );
-                let own = std::mem::replace(&mut receipt["tokens"][0], 2.into());
+                let wrong = if receipt["tokens"][0] == 70 { 71 } else { 70 };
+                let own = std::mem::replace(&mut receipt["tokens"][0], wrong.into());
                 let verdict = other.call("/verify", &json!({ "receipt": receipt }));
                 assert_eq!(
                     json!([verdict["verified"], verdict["index"], verdict["expected"]]),

@@ -71,7 +71,7 @@ fn a_batchs_results_are_verified_and_each_line_that_is_not_is_named() {
     let sandbox = Sandbox::new();
     let messages = json!([{ "role": "user", "content": "Hi" }]);
     let requests = [
-        json!({ "custom_id": "chat", "url": "/v1/chat/completions", "body": { "messages": messages, "n": 2, "max_tokens": 9 } }),
+        json!({ "custom_id": "chat", "url": "/v1/chat/completions", "body": { "messages": messages, "n": 2, "max_tokens": 9, "seed": 1 } }),
         json!({ "custom_id": "response", "url": "/v1/responses", "body": { "input": "Hi", "max_tokens": 9 } }),
     ];
     fs::write(sandbox.path("in"), format!("{}\n{}", requests[0], requests[1])).unwrap();

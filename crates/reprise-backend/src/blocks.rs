@@ -1,6 +1,6 @@
 //! The weights and settings that operations take.
 
-use crate::Buffer;
+use crate::{Buffer, Executor};
 
 /// A loaded matrix, `[outputs, inputs]`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -80,6 +80,33 @@ pub struct KvLayer {
     pub cap: Option<f32>,
     /// For each query head, a score that joins the softmax and has no value.
     pub sinks: Option<Vector>,
+}
+
+/// Queries, keys or values, and what becomes of them before they attend or are stored.
+#[derive(Clone, Copy, Debug)]
+pub struct Heads {
+    /// Their buffer.
+    pub x: Buffer,
+    /// Values in each.
+    pub head_dim: usize,
+    /// First each is normalised, from the buffer that is given with the norm. That may be `x`.
+    pub norm: Option<(Buffer, Norm)>,
+    /// Then it is [rotated](Executor::rotate).
+    pub rotations: Option<Buffer>,
+}
+
+impl Heads {
+    /// Those that need no preparation.
+    pub fn plain(x: Buffer, head_dim: usize) -> Self {
+        Self { x, head_dim, norm: None, rotations: None }
+    }
+
+    /// Normalises and rotates them, and gives their buffer.
+    pub fn prepare(self, ops: &mut (impl Executor + ?Sized)) -> Buffer {
+        self.norm.inspect(|&(from, norm)| ops.rms_norm(from, norm, self.x));
+        self.rotations.inspect(|&rotations| ops.rotate(self.x, self.head_dim, rotations));
+        self.x
+    }
 }
 
 /// Feed-forward blocks, of which each token takes a few.

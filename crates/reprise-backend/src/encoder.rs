@@ -1,4 +1,4 @@
-//! What a back end adds to run encoders: networks that take each text whole, and keep nothing of it.
+//! The operations of encoders: networks that take each text whole, and keep nothing of it.
 
 use crate::{Activation, Batch, Buffer, KvLayer, Linear, Vector};
 

@@ -1,12 +1,11 @@
-//! The operations that only some families need, and that a back end may lack.
+//! The operations that only some families need.
 
 use crate::{
     Batch, Blocks, Buffer, Convolution, HeadProducts, KvLayer, Matrix, Rows, ScanInputs, ScanLayer,
     Vector,
 };
 
-/// A back end that has these also honours [`KvLayer::cap`](crate::KvLayer::cap), [`Experts::sigmoid`](crate::Experts::sigmoid),
-/// a [`Glu`](crate::Glu) without a gate, a gate for each head, and the identity and the squared ReLU as activations.
+/// Operations beside those of [`crate::Executor`], on the same terms.
 pub trait ExtraOps {
     /// Multiplies each of the batch's rows by `1 + slope * ln(1 + floor(position / period))`.
     fn scale_by_position(&mut self, batch: &Batch, x: Buffer, slope: f32, period: usize);

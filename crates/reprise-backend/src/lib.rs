@@ -6,6 +6,7 @@
 mod batch;
 mod blocks;
 pub mod conformance;
+mod driver;
 mod encoder;
 mod extras;
 mod pipeline;
@@ -17,8 +18,9 @@ use std::sync::Arc;
 pub use batch::{Batch, Chunk, Embeddings, PageList, PictureRows, Placed, Rows};
 pub use blocks::{
     Activation, Adapter, Blocks, Convolution, DeltaInputs, DeltaLayer, Experts, Glu, HeadProducts,
-    KvLayer, Linear, Matrix, Norm, ScanInputs, ScanLayer, SigmoidRouting, Vector,
+    Heads, KvLayer, Linear, Matrix, Norm, ScanInputs, ScanLayer, SigmoidRouting, Vector,
 };
+pub use driver::{DriverChecks, Steps, Trial};
 pub use encoder::{EncoderOps, LayerNorm, Lookup};
 pub use extras::ExtraOps;
 pub use pipeline::{Draw, Drawn, LAUNCHED, Pipeline};
@@ -26,7 +28,7 @@ pub use plan::{
     Buffer, BufferShape, Capacity, Height, KvGroup, KvType, Pieces, Plan, Recurrent,
     SideConvolution,
 };
-use reprise_formats::{DType, LowRank, Tensor};
+use reprise_formats::{LowRank, Tensor};
 
 /// Positions in one KV page.
 pub const PAGE_TOKENS: usize = 16;
@@ -39,6 +41,9 @@ pub const PIPELINED_ROWS: usize = 32;
 
 /// The most drafted tokens in a step.
 pub const DRAFT_ROWS: usize = 7;
+
+/// The most experts in a layer, as a config is checked for.
+pub const MAX_EXPERTS: usize = 1024;
 
 /// A page: K and V for [`PAGE_TOKENS`] positions of one group of layers, or part of a recurrent state.
 pub type PageId = u32;
@@ -112,35 +117,18 @@ pub trait WeightStore {
     /// Loads a vector.
     fn load_vector(&mut self, values: &[f32]) -> Vector;
 
-    /// Whether it has [`Self::load_update`].
-    fn runs_adapters(&self) -> bool {
-        false
-    }
-
     /// Loads what an adapter adds to the products of `target`, which is not an expert's. It is no part of
     /// [`Backend::fingerprint`].
     fn load_update(
         &mut self,
-        _target: Matrix,
-        _adapter: Adapter,
-        _update: &LowRank,
-    ) -> Result<(), Error> {
-        Err(Error::Unsupported("this device cannot run adapters; choose the device cpu".into()))
-    }
+        target: Matrix,
+        adapter: Adapter,
+        update: &LowRank,
+    ) -> Result<(), Error>;
 
     /// The rows of logits to plan for: [`LOGIT_ROWS`] or [`PIPELINED_ROWS`].
     fn logit_rows(&self) -> usize {
         LOGIT_ROWS
-    }
-
-    /// Whether its executors have [`EncoderOps`], and honour a batch's coordinates and horizons. Pictures need both.
-    fn runs_encoders(&self) -> bool {
-        true
-    }
-
-    /// Whether its executors have [`ExtraOps`].
-    fn runs_extras(&self) -> bool {
-        true
     }
 
     /// Says that nothing more comes.
@@ -171,9 +159,14 @@ pub trait Backend: WeightStore + Send + Sync {
     /// The device and its kernels, for people to read.
     fn describe(&self) -> String;
 
-    /// Whether it takes matrices of this type. Any other is refused when it is loaded.
-    fn has_type(&self, _dtype: DType) -> bool {
-        true
+    /// Present if a driver compiles its kernels.
+    fn driver_checks(&self) -> Option<&dyn DriverChecks> {
+        None
+    }
+
+    /// The kernels that its executors have handed to a device so far, if it has a queue.
+    fn dispatches(&self) -> Option<u64> {
+        None
     }
 
     /// Names all but the weights that decides its numbers, for a receipt.
@@ -208,11 +201,9 @@ pub trait Backend: WeightStore + Send + Sync {
         (0..count).for_each(|_| work(0));
     }
 
-    /// Another back end on the same device and threads, with no weights yet, if this one
-    /// [runs encoders](WeightStore::runs_encoders). A vision encoder is loaded onto it when the first picture comes.
-    fn sibling(&self) -> Option<Box<dyn Backend>> {
-        None
-    }
+    /// Another back end on the same device and threads, with no weights yet. A vision encoder is loaded onto it when the
+    /// first picture comes.
+    fn sibling(&self) -> Box<dyn Backend>;
 
     /// The largest pool, if pages lie in the device's own memory, which they take at once.
     fn most_pages(&self, _plan: &Plan) -> Option<usize> {
@@ -231,16 +222,28 @@ pub trait Backend: WeightStore + Send + Sync {
 ///
 /// An operation gives its output as many rows as its input has, and each output row depends on its own
 /// input row (and on what is stored for its sequence) alone.
-pub trait Executor: Send + Sync {
+pub trait Executor: EncoderOps + ExtraOps + Send + Sync {
     /// Looks up each token's row of `table`.
     fn embed(&mut self, batch: &Batch, table: Matrix, out: Buffer);
 
     /// Normalises `x` into `out`, which may be `x`.
     fn rms_norm(&mut self, x: Buffer, norm: Norm, out: Buffer);
 
+    /// The same into another buffer, which only products read, and only while `x` stays as it is. So a device may leave
+    /// the work to them.
+    fn norm_for_products(&mut self, x: Buffer, norm: Norm, out: Buffer) {
+        self.rms_norm(x, norm, out);
+    }
+
+    /// `out += norm(x)`. It may overwrite `x`.
+    fn add_normed(&mut self, x: Buffer, norm: Norm, out: Buffer) {
+        self.rms_norm(x, norm, x);
+        self.add(x, out);
+    }
+
     /// Says that the inputs of the next projections are these `rows` of the batch. Each row's adapter then adds its
-    /// update to the result, after the bias. A back end that loads no update has nothing to do.
-    fn set_adapters(&mut self, _batch: &Batch, _rows: Rows) {}
+    /// update to the result, after the bias.
+    fn set_adapters(&mut self, batch: &Batch, rows: Rows);
 
     /// Applies each projection to the same input.
     fn linear(&mut self, x: Buffer, projections: &[(Linear, Buffer)]);
@@ -257,8 +260,7 @@ pub trait Executor: Send + Sync {
     /// `out += x`.
     fn add(&mut self, x: Buffer, out: Buffer);
 
-    /// `x = activation(gates, x)`. A row of one gate serves all the values. With [`ExtraOps`], one gate may
-    /// serve each head of a multiple of 16 values.
+    /// `x = activation(gates, x)`. One gate may also serve a whole row, or a head of a multiple of 16 values.
     fn gate(&mut self, x: Buffer, activation: Activation, gates: Buffer);
 
     /// `x *= factor`.
@@ -278,6 +280,19 @@ pub trait Executor: Send + Sync {
 
     /// Attention of the queries, which are the batch's `rows`, over the stored K and V up to their [horizons](Batch::horizon).
     fn attend(&mut self, batch: &Batch, rows: Rows, layer: KvLayer, q: Buffer, out: Buffer);
+
+    /// Like [`Self::store_kv`], for heads that are yet to be prepared. It may overwrite their buffers.
+    fn store_heads(&mut self, batch: &Batch, layer: KvLayer, [k, v]: [Heads; 2]) {
+        // V may be made from K's projection, so it goes first.
+        let [v, k] = [v, k].map(|heads| heads.prepare(self));
+        self.store_kv(batch, layer, k, v);
+    }
+
+    /// Like [`Self::attend`], on the same terms.
+    fn attend_heads(&mut self, batch: &Batch, rows: Rows, layer: KvLayer, q: Heads, out: Buffer) {
+        let q = q.prepare(self);
+        self.attend(batch, rows, layer, q, out);
+    }
 
     /// Takes the batch's rows into their sequences' recurrent states, and writes what each row's queries read
     /// from the state after it. Tentative rows work on a copy, or without `out` are skipped.
@@ -304,18 +319,8 @@ pub trait Executor: Send + Sync {
     /// One row of a buffer that was wanted.
     fn row(&self, x: Buffer, row: usize) -> &[f32];
 
-    /// The device's sampler, if it has one. Then every token is drawn there.
+    /// The device's sampler, if it has one. Then every token that needs no stage of the host's is drawn there.
     fn pipeline(&mut self) -> Option<&mut dyn Pipeline> {
-        None
-    }
-
-    /// The further operations of encoders, if the back end [runs them](WeightStore::runs_encoders).
-    fn encoder_ops(&mut self) -> Option<&mut dyn EncoderOps> {
-        None
-    }
-
-    /// The operations of some further families, if the back end [runs them](WeightStore::runs_extras).
-    fn extra_ops(&mut self) -> Option<&mut dyn ExtraOps> {
         None
     }
 

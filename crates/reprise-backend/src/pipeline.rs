@@ -36,7 +36,7 @@ pub trait Pipeline {
     /// Draws from each row of `logits`, and waits.
     fn draw(&mut self, logits: Buffer, draws: &[Draw], wanted: &[Buffer]) -> Result<Drawn, Error>;
 
-    /// The same for logits that the host has edited.
+    /// The same for one row of logits from the host.
     fn draw_from(&mut self, logits: &[f32], draw: Draw) -> Result<Option<u32>, Error>;
 
     /// Submits the operations so far with these draws as one step, and does not wait.

@@ -163,7 +163,7 @@ impl Pieces {
 }
 
 /// How K and V are stored.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub enum KvType {
     /// Half precision.
@@ -196,6 +196,8 @@ pub struct Plan {
     pub kv: KvType,
     /// Whether K and V last only for their layer. Then the groups give nothing but the shapes of attention.
     pub is_encoder: bool,
+    /// Whether the host reads each step's tokens for a [look-up](crate::ExtraOps::look_up), so that a device cannot feed it one.
+    pub reads_tokens: bool,
     /// The most rows of a picture that must share a step, since they see each other.
     pub longest_span: usize,
 }

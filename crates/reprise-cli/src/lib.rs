@@ -17,8 +17,8 @@ use clap::Parser;
 use clap::error::ErrorKind;
 
 use crate::commands::{
-    batch, bench, chat, completions, embed, info, list, perplexity, pull, quantize, rm, run, serve,
-    tokenize, verify,
+    batch, bench, chat, check, completions, embed, info, list, perplexity, pull, quantize, rm, run,
+    serve, tokenize, verify,
 };
 
 /// A local LLM engine that never computes a token twice
@@ -43,6 +43,8 @@ enum Command {
     Tokenize(tokenize::Tokenize),
     /// Measure prefill and decode speed
     Bench(bench::Bench),
+    /// Check and time a device's kernels, with no model, and print a report
+    Check(check::Check),
     /// Measure how well a model predicts a text, and what a quantisation costs
     Perplexity(perplexity::Perplexity),
     /// Download and quantise models ahead of time
@@ -81,6 +83,7 @@ pub fn run(arguments: impl IntoIterator<Item = OsString>) -> u8 {
         Command::Info(command) => command.execute(),
         Command::Tokenize(command) => command.execute(),
         Command::Bench(command) => command.execute(),
+        Command::Check(command) => command.execute(),
         Command::Perplexity(command) => command.execute(),
         Command::Pull(command) => command.execute(),
         Command::List(command) => command.execute(),

@@ -95,7 +95,7 @@ pub fn equals_scalar(isa: Isa) -> bool {
     let attention = KvGroup { layers: 1, heads: 2, kv_heads: 1, head_dim: 16, window: Some(120) };
     [1, 11].into_iter().all(|tokens| {
         let case = Case { seed: 1, tokens, depth: 130, outputs: 16, inputs: 1, attention };
-        let results = |isa| conformance::run(&|| Cpu::new(isa, 1), case).ok();
+        let results = |isa| Cpu::new(isa, 1).and_then(|cpu| conformance::run(&cpu, case)).ok();
         results(isa).is_some_and(|found| Some(found) == results(Isa::SCALAR))
     })
 }
@@ -126,10 +126,6 @@ impl WeightStore for Cpu {
 
     fn load_vector(&mut self, values: &[f32]) -> Vector {
         self.weights.add_vector(values)
-    }
-
-    fn runs_adapters(&self) -> bool {
-        true
     }
 
     fn load_update(
@@ -192,8 +188,8 @@ impl Backend for Cpu {
         self.pool.run(count, &|items, thread| items.for_each(|_| work(thread)));
     }
 
-    fn sibling(&self) -> Option<Box<dyn Backend>> {
-        Some(Box::new(Self::on(self.isa, Arc::clone(&self.pool))))
+    fn sibling(&self) -> Box<dyn Backend> {
+        Box::new(Self::on(self.isa, Arc::clone(&self.pool)))
     }
 
     fn executor(

@@ -3,7 +3,7 @@
 use std::ops::Range;
 
 use bytemuck::cast_slice_mut;
-use reprise_formats::{DType, Error as FileError, Tensor};
+use reprise_formats::{Error as FileError, Tensor};
 
 use crate::kernels::blocks::{self, Block};
 use crate::kernels::dense::{self, Column};
@@ -21,8 +21,8 @@ macro_rules! with_packed {
     };
     (@ $packed:ident, $dtype:expr, $dense:expr, [$($d:ident)*], $quantised:expr, [$($q:ident)*]) => {
         match $dtype {
-            $(DType::$d => { #[allow(unused)] type $packed = dense::$d; $dense })*
-            $(DType::$q => { type $packed = blocks::$q; $quantised })*
+            $(reprise_formats::DType::$d => { #[allow(unused)] type $packed = dense::$d; $dense })*
+            $(reprise_formats::DType::$q => { type $packed = blocks::$q; $quantised })*
         }
     };
 }
@@ -63,8 +63,7 @@ impl Piece<'_> {
         panels: impl Iterator<Item = &'p mut [u8]>,
     ) -> Result<(), FileError> {
         buffer.resize(self.rows.len() * self.tensor.row_bytes(), 0);
-        self.tensor.read_rows(self.rows.clone(), buffer)?;
-        refuse_damage(self.tensor, buffer)?;
+        self.tensor.read_sound_rows(self.rows.clone(), buffer)?;
         for (file, panel) in buffer.chunks(self.panel_bytes()).zip(panels) {
             // Memory that held another matrix must not show in the rows that a last panel lacks.
             if file.len() < panel.len() {
@@ -78,18 +77,4 @@ impl Piece<'_> {
         }
         Ok(())
     }
-}
-
-/// The kernels would take FP8's NaN for a number, and an MXFP4 scale above 2^104 overflows in some of them only.
-fn refuse_damage(tensor: &Tensor, bytes: &[u8]) -> Result<(), FileError> {
-    let flaw = match tensor.dtype() {
-        // A loop that never leaves early is vectorised.
-        DType::FP8 if bytes.iter().fold(false, |any, byte| any | (byte & 0x7f == 0x7f)) => "a NaN",
-        DType::MXFP4 if bytes.chunks(DType::MXFP4.block_bytes()).any(|block| block[0] > 232) => {
-            "a scale above 10^31"
-        }
-        _ => return Ok(()),
-    };
-    let problem = format!("it holds {flaw}; download or convert the model again");
-    Err(FileError::InvalidTensor { name: tensor.name().into(), problem })
 }

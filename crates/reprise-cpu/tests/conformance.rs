@@ -33,7 +33,7 @@ fn every_set_conforms_and_equals_the_scalar_kernels() {
         let (tokens, depth, outputs, inputs, heads, kv_heads, head_dim) = shape;
         let attention = KvGroup { layers: 2, heads, kv_heads, head_dim, window };
         let case = Case { seed, tokens, depth, outputs, inputs, attention };
-        let run = |isa, threads| conformance::run(&|| Cpu::new(isa, threads), case).unwrap();
+        let run = |isa, threads| conformance::run(&Cpu::new(isa, threads).unwrap(), case).unwrap();
         let expected = run(Isa::SCALAR, 1);
         for isa in Isa::available() {
             assert!(run(isa, 3) == expected, "{} differs on {case:?}", isa.name());
@@ -47,15 +47,14 @@ fn weights_on_several_nodes_give_the_same_numbers_and_fingerprint() {
     let attention = KvGroup { layers: 1, heads: 2, kv_heads: 1, head_dim: 16, window: None };
     for isa in Isa::available().into_iter().take(2) {
         let (whole, split) =
-            (|| Cpu::new(isa, 1), || Ok(Cpu::on_nodes(isa, nodes.to_vec()).unwrap()));
+            (Cpu::new(isa, 1).unwrap(), Cpu::on_nodes(isa, nodes.to_vec()).unwrap());
         for (tokens, outputs) in [(1, 210), (5, 40)] {
             let case = Case { seed: 1, tokens, depth: 0, outputs, inputs: 1, attention };
             assert!(
                 conformance::run(&split, case).unwrap() == conformance::run(&whole, case).unwrap()
             );
         }
-        let fingerprints = [whole(), split()].map(|cpu| {
-            let mut cpu = cpu.unwrap();
+        let fingerprints = [whole, split].map(|mut cpu| {
             cpu.load_matrix(&Random(1).matrix(DType::Q8_0, 500, 1024).unwrap()).unwrap();
             cpu.fingerprint()
         });

@@ -22,3 +22,7 @@ fn reduce(own: vec4<f32>, thread: u32, is_max: bool) -> vec4<f32> {
     }
     return value;
 }
+
+fn total(own: f32, thread: u32) -> f32 {
+    return reduce(vec4(own), thread, false).x;
+}

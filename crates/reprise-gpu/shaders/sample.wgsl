@@ -1,25 +1,9 @@
 // Draws a token from a row of logits: top-k, top-p, min-p, temperature, and the host sampler's Gumbel noise.
 // A workgroup takes a row. All that its threads share are integers, so their order changes nothing.
 
-alias Cell = vec4<u32>;
-
 const BINS = 64u;
 const BANNED = 0x007fffffu;
 const INFINITE = 0xff800000u;
-
-struct Params {
-    logits: u32,
-    stride: u32,
-    vocab_size: u32,
-    draws: u32,
-    out: u32,
-    // In `inputs`, a bit for each suppressed token: so many words, the first of which is for the tokens from 32 times
-    // `mask_start` on.
-    mask: u32,
-    mask_start: u32,
-    mask_words: u32,
-}
-var<immediate> p: Params;
 
 // Where a cut falls: the range of ranks, and the weight of all that precede it.
 struct Cut {
@@ -46,8 +30,8 @@ fn unordered(bits: u32) -> f32 {
 
 fn is_suppressed(token: u32) -> bool {
     // For a token before the mask's first, this wraps round.
-    let word = token / 32u - p.mask_start;
-    return word < p.mask_words && ((inputs[p.mask + word] >> (token % 32u)) & 1u) == 1u;
+    let index = token / 32u - p.mask_start;
+    return index < p.mask_words && ((input(p.mask + index) >> (token % 32u)) & 1u) == 1u;
 }
 
 // Ordered bits, with NaN, padding and suppressed tokens as banned ones.
@@ -178,13 +162,8 @@ var<workgroup> likeliest: vec2<u32>;
 @compute @workgroup_size(THREADS)
 fn main(@builtin(workgroup_id) group: vec3<u32>, @builtin(local_invocation_index) index: u32) {
     thread = index;
-    row = p.logits + group.y * p.stride;
-    let draw = p.draws + 6u * group.y;
-    let coldness = bitcast<f32>(inputs[draw]);
-    let top_k = inputs[draw + 1u];
-    let top_p = bitcast<f32>(inputs[draw + 2u]);
-    let farthest = bitcast<f32>(inputs[draw + 3u]);
-    let key = vec2(inputs[draw + 4u], inputs[draw + 5u]);
+    row = p.logits + (p.first + group.y) * stride(p.vocab_size);
+    let draw = read_draw(p.draws + DRAW_WORDS * (p.first + group.y));
 
     var own = vec2(0u, NONE);
     for (var first = 4u * thread; first < p.vocab_size; first += 4u * THREADS) {
@@ -201,14 +180,14 @@ fn main(@builtin(workgroup_id) group: vec3<u32>, @builtin(local_invocation_index
     var found = workgroupUniformLoad(&likeliest);
     if found.x == BANNED || found.x == INFINITE {
         found.y = NONE;
-    } else if coldness > 0.0 {
+    } else if draw.coldness > 0.0 {
         highest = unordered(found.x);
         var limit = vec2(NONE);
-        if top_k > 0u {
-            limit = cut(limit, f32(top_k), false);
+        if draw.top_k > 0u {
+            limit = cut(limit, f32(draw.top_k), false);
         }
-        if top_p < 1.0 {
-            limit = cut(limit, top_p, true);
+        if draw.top_p < 1.0 {
+            limit = cut(limit, draw.top_p, true);
         }
         own = vec2(0u, NONE);
         for (var first = 4u * thread; first < p.vocab_size; first += 4u * THREADS) {
@@ -216,8 +195,8 @@ fn main(@builtin(workgroup_id) group: vec3<u32>, @builtin(local_invocation_index
             for (var i = 0u; i < 4u; i++) {
                 let bits = logit(cell, first, i);
                 let distance = highest - unordered(bits);
-                if bits != BANNED && distance <= farthest && is_within(rank(distance, first + i), limit) {
-                    let score = ordered(bitcast<u32>(noise(key, first + i) - distance * coldness));
+                if bits != BANNED && distance <= draw.farthest && is_within(rank(distance, first + i), limit) {
+                    let score = ordered(bitcast<u32>(noise(vec2(draw.key_low, draw.key_high), first + i) - distance * draw.coldness));
                     own = select(own, vec2(score, first + i), score > own.x);
                 }
             }
@@ -225,6 +204,6 @@ fn main(@builtin(workgroup_id) group: vec3<u32>, @builtin(local_invocation_index
         found = best(own);
     }
     if thread == 0u {
-        arena[p.out / 4u + 8u * group.y] = vec4(found.y);
+        arena[(p.out + (p.first + group.y) * stride(1u)) / 4u] = vec4(found.y);
     }
 }

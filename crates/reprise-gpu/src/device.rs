@@ -1,10 +1,12 @@
 //! Finding a GPU, and turning whatever goes wrong with it into an error.
 
 use std::panic::{AssertUnwindSafe, catch_unwind};
-use std::sync::{Arc, Mutex, OnceLock, PoisonError};
+use std::sync::atomic::{AtomicU32, AtomicU64, Ordering};
+use std::sync::{Arc, Mutex, OnceLock, PoisonError, mpsc};
 
 use pollster::block_on;
 use reprise_backend::Error;
+use reprise_backend::conformance::{Case, Part};
 use wgpu::{AdapterInfo, BufferUsages, DeviceType, Features};
 
 use crate::kernels::{Kernels, PARAM_WORDS};
@@ -13,6 +15,10 @@ use crate::kernels::{Kernels, PARAM_WORDS};
 const MAX_BINDING_BYTES: u64 = (1 << 31) - 256;
 /// The most buffers that the pool of pages is spread over.
 const MAX_BANKS: u32 = 12;
+/// The memory that a workgroup must have.
+pub const WORKGROUP_BYTES: u32 = 32 << 10;
+/// Drivers reset a GPU after a submission of some seconds. llama.cpp has found this much arithmetic safe.
+const SUBMISSION_WORK: u64 = 200_000_000_000;
 
 /// The GPUs at hand, likely fastest first. Without a driver there are none.
 pub fn adapters() -> Vec<String> {
@@ -43,14 +49,30 @@ fn find() -> Vec<wgpu::Adapter> {
     adapters
 }
 
-/// What the kernels and the layout of memory depend on.
+/// What the kernels, the submissions and the layout of memory depend on.
 #[derive(Clone, Copy)]
 pub struct Traits {
     /// The most that one buffer of weights or pages holds.
     pub binding_bytes: u64,
+    /// The most buffers of pages.
     pub banks: u32,
     /// So many neighbouring threads are sure to share a subgroup.
     pub subgroup_lanes: Option<u32>,
+    /// The most threads that a workgroup is given.
+    pub widest_workgroup: usize,
+    /// The most arithmetic operations in a submission.
+    pub submission_work: u64,
+    /// Each shader's source passes through this. Tests stand in for a faulty compiler with it.
+    pub rewrite_shader: fn(String) -> String,
+}
+
+/// A submission that has not been waited for. Its results are the first `bytes` of a buffer, and end in its serial number.
+pub struct Pending {
+    submission: Option<wgpu::SubmissionIndex>,
+    results: wgpu::Buffer,
+    bytes: u64,
+    serial: u32,
+    is_mapped: Mutex<mpsc::Receiver<bool>>,
 }
 
 pub struct Device {
@@ -59,6 +81,12 @@ pub struct Device {
     pub info: AdapterInfo,
     pub traits: Traits,
     pub kernels: Kernels,
+    /// What it has been checked for.
+    pub passed: Mutex<Vec<(Part, Case)>>,
+    serials: AtomicU32,
+    /// Those so far, and the number of one that a test has asked to drop.
+    pub submissions: AtomicU64,
+    pub dropped: AtomicU64,
     /// The first failure that no call has claimed. Nothing runs after it.
     failure: Arc<OnceLock<String>>,
 }
@@ -73,7 +101,7 @@ impl Device {
             return Ok(Arc::clone(device));
         }
         let device = Arc::new(Self::open(index, |traits| traits)?);
-        if device.info.device_type == DeviceType::Cpu {
+        if device.is_software() {
             tracing::warn!("gpu:{index} is a software driver, and much slower than the device cpu");
         }
         open.push((index, Arc::clone(&device)));
@@ -91,7 +119,7 @@ impl Device {
             ))
         };
         if limits.max_immediate_size < 4 * PARAM_WORDS as u32
-            || limits.max_compute_workgroup_storage_size < 32 << 10
+            || limits.max_compute_workgroup_storage_size < WORKGROUP_BYTES
             || limits.max_compute_invocations_per_workgroup < 256
             || limits.max_storage_buffers_per_shader_stage < 5
         {
@@ -105,6 +133,11 @@ impl Device {
             binding_bytes: binding_limit(&limits),
             banks: MAX_BANKS.min(limits.max_storage_buffers_per_shader_stage - 3),
             subgroup_lanes: has_subgroups.then_some(lanes),
+            widest_workgroup: (limits.max_compute_invocations_per_workgroup)
+                .min(limits.max_compute_workgroup_size_x)
+                .min(1024) as usize,
+            submission_work: SUBMISSION_WORK,
+            rewrite_shader: |source| source,
         });
         let subgroups = traits.subgroup_lanes.map_or(Features::empty(), |_| Features::SUBGROUP);
         let request = wgpu::DeviceDescriptor {
@@ -120,10 +153,27 @@ impl Device {
         let (on_error, on_loss) = (Arc::clone(&failure), Arc::clone(&failure));
         raw.on_uncaptured_error(Arc::new(move |error| _ = on_error.set(explain(&error))));
         raw.set_device_lost_callback(move |_, cause| _ = on_loss.set(lost(&cause)));
-        Ok(Self { kernels: Kernels::new(&raw, traits), raw, queue, info, traits, failure })
+        let (kernels, dropped) = (Kernels::new(&raw, traits), u64::MAX.into());
+        let (passed, serials, submissions) = Default::default();
+        Ok(Self {
+            raw,
+            queue,
+            info,
+            traits,
+            kernels,
+            passed,
+            serials,
+            submissions,
+            dropped,
+            failure,
+        })
     }
 
-    /// The most bytes of activations.
+    pub fn is_software(&self) -> bool {
+        self.info.device_type == DeviceType::Cpu
+    }
+
+    /// The most bytes of activations, or of any other buffer.
     pub fn arena_limit(&self) -> u64 {
         binding_limit(&self.raw.limits())
     }
@@ -139,6 +189,12 @@ impl Device {
             false => BufferUsages::STORAGE | BufferUsages::COPY_DST | BufferUsages::COPY_SRC,
         };
         let size = bytes.max(16).next_multiple_of(16);
+        if size > self.arena_limit() {
+            let (size, name) = (size.div_ceil(1 << 20), &self.info.name);
+            return Err(Error::TooLarge(format!(
+                "{name} takes no buffer of {size} MiB; {SMALLER}"
+            )));
+        }
         let shape = wgpu::BufferDescriptor { label: None, size, usage, mapped_at_creation: false };
         let scope = self.raw.push_error_scope(wgpu::ErrorFilter::OutOfMemory);
         let buffer = self.raw.create_buffer(&shape);
@@ -158,24 +214,78 @@ impl Device {
         const PART: usize = 32 << 20;
         for (start, part) in (offset..).step_by(PART).zip(bytes.chunks(PART)) {
             self.queue.write_buffer(buffer, start, part);
-            self.wait(self.queue.submit([]))?;
+            self.run(self.encoder())?;
         }
         Ok(())
     }
 
-    pub fn wait(&self, submission_index: Option<wgpu::SubmissionIndex>) -> Result<(), Error> {
+    pub fn encoder(&self) -> wgpu::CommandEncoder {
+        self.raw.create_command_encoder(&Default::default())
+    }
+
+    /// No two that are in use at once are equal, and none is the 0 of a new buffer.
+    pub fn next_serial(&self) -> u32 {
+        self.serials.fetch_add(2, Ordering::Relaxed) + 1
+    }
+
+    /// Submits the writes so far and these commands, with a serial number after each, and waits.
+    pub fn run(&self, mut encoder: wgpu::CommandEncoder) -> Result<(), Error> {
+        let (serial, written, results) =
+            (self.next_serial(), self.buffer(4, false)?, self.buffer(4, true)?);
+        self.queue.write_buffer(&written, 0, &serial.to_le_bytes());
+        encoder.copy_buffer_to_buffer(&written, 0, &results, 0, 4);
+        self.wait_for(self.submit_for(encoder, &results, 4, serial), |_| ())
+    }
+
+    pub fn submit(&self, encoder: wgpu::CommandEncoder) -> Option<wgpu::SubmissionIndex> {
+        let is_kept = self.submissions.fetch_add(1, Ordering::Relaxed)
+            != self.dropped.load(Ordering::Relaxed);
+        self.queue.submit(is_kept.then(|| encoder.finish()))
+    }
+
+    /// For commands that fill so many `bytes` of `results`, the last four with `serial`.
+    pub fn submit_for(
+        &self,
+        encoder: wgpu::CommandEncoder,
+        results: &wgpu::Buffer,
+        bytes: u64,
+        serial: u32,
+    ) -> Pending {
+        let (submission, (sender, is_mapped)) = (self.submit(encoder), mpsc::sync_channel(1));
+        let report = move |result: Result<(), _>| _ = sender.send(result.is_ok());
+        results.map_async(wgpu::MapMode::Read, ..bytes, report);
+        Pending { submission, results: results.clone(), bytes, serial, is_mapped: is_mapped.into() }
+    }
+
+    /// Hands over the results before the serial number. If that is not there, the device counts as lost.
+    pub fn wait_for(&self, pending: Pending, take: impl FnOnce(&[u8])) -> Result<(), Error> {
+        let Pending { submission, results, bytes, serial, is_mapped } = pending;
+        self.wait(submission)?;
+        // Another thread's wait may be the one that reports it.
+        if !is_mapped.lock().is_ok_and(|is_mapped| is_mapped.recv() == Ok(true)) {
+            return Err(self.fail(""));
+        }
+        let view = results.get_mapped_range(..bytes).map_err(|_| self.fail(""))?;
+        let data = view.strip_suffix(&serial.to_le_bytes());
+        take(data.ok_or_else(|| self.fail("its driver dropped some work"))?);
+        drop(view);
+        results.unmap();
+        Ok(())
+    }
+
+    fn wait(&self, submission_index: Option<wgpu::SubmissionIndex>) -> Result<(), Error> {
         self.check()?;
         // wgpu panics if the device is lost while it waits.
         let poll = || self.raw.poll(wgpu::PollType::Wait { submission_index, timeout: None });
         if !matches!(catch_unwind(AssertUnwindSafe(poll)), Ok(Ok(_))) {
-            self.fail();
+            self.fail("");
         }
         self.check()
     }
 
     /// Notes that the device gave no result.
-    pub fn fail(&self) -> Error {
-        Error::Lost(self.failure.get_or_init(|| lost("")).clone())
+    fn fail(&self, cause: &str) -> Error {
+        Error::Lost(self.failure.get_or_init(|| lost(cause)).clone())
     }
 }
 

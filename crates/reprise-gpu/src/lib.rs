@@ -1,32 +1,41 @@
 //! Internal to reprise: the GPU back end, on wgpu.
 //!
 //! On one device, a token's results depend on the weights and the tokens before it alone. `ops` records a
-//! step's dispatches and submits them together, `kernels` builds them from the shaders, and `weights` lays
-//! matrices out for them.
+//! step's dispatches and submits them, `kernels` builds them from the shaders, `weights` lays matrices out
+//! for them, and `checks` makes sure of what a driver has made of them.
 
 mod bandwidth;
+mod checks;
 mod device;
 mod kernels;
 mod ops;
 mod weights;
 
-use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::{Arc, Mutex};
 
-use reprise_backend::{Backend, Capacity, Error, Executor, Matrix, Plan, Vector, WeightStore};
-use reprise_formats::{DType, Tensor};
+use reprise_backend::{
+    Adapter, Backend, Capacity, DriverChecks, Error, Executor, Matrix, Plan, Vector, WeightStore,
+};
+use reprise_formats::{LowRank, Tensor};
 use xxhash_rust::xxh3::xxh3_128;
 
-pub use crate::device::adapters;
-use crate::device::{Device, Traits};
+pub use crate::checks::Exactness;
+use crate::checks::Shapes;
+use crate::device::Device;
+pub use crate::device::{Traits, adapters};
 use crate::weights::DeviceWeights;
 
 /// Raised whenever a change to the kernels changes any number or the layout of a page.
-const NUMERICS_VERSION: u32 = 1;
+const NUMERICS_VERSION: u32 = 2;
 
 /// A GPU, with the weights loaded so far.
 pub struct Gpu {
     device: Arc<Device>,
     weights: DeviceWeights,
+    /// What its executors are made with, and why.
+    chosen: Mutex<(Shapes, Exactness)>,
+    dispatches: AtomicU64,
 }
 
 impl Gpu {
@@ -35,16 +44,30 @@ impl Gpu {
         Ok(Self::on(Device::shared(index)?, threads))
     }
 
-    /// The same as a device of its own that has no subgroups, and binds at most `binding_bytes` of weights or
-    /// pages. Tests reach the paths for smaller GPUs with it.
-    pub fn open_restricted(index: usize, binding_bytes: u64) -> Result<Self, Error> {
-        let restrict = |traits| Traits { binding_bytes, subgroup_lanes: None, ..traits };
-        Ok(Self::on(Arc::new(Device::open(index, restrict)?), 1))
+    /// The same as a device of its own, with other traits. Tests reach the paths for other GPUs with it.
+    pub fn open_adjusted(
+        index: usize,
+        adjust: impl FnOnce(Traits) -> Traits,
+    ) -> Result<Self, Error> {
+        Ok(Self::on(Arc::new(Device::open(index, adjust)?), 1))
     }
 
-    /// Another back end on the same device, with no weights.
-    pub fn sibling(&self) -> Self {
-        Self::on(Arc::clone(&self.device), 1)
+    /// Like [`Backend::sibling`].
+    pub fn twin(&self) -> Self {
+        Self::on(Arc::clone(&self.device), self.weights.threads())
+    }
+
+    /// Its driver and limits, for a report.
+    pub fn details(&self) -> String {
+        let wgpu::AdapterInfo { driver, driver_info, device_type, .. } = &self.device.info;
+        let Traits { binding_bytes, banks, subgroup_lanes, widest_workgroup, .. } =
+            self.device.traits;
+        let lanes =
+            subgroup_lanes.map_or("no subgroups".into(), |it| format!("subgroups of {it} or more"));
+        format!(
+            "{device_type:?}, {driver} {driver_info}, {lanes}, workgroups of {widest_workgroup}, {banks} buffers of {} MiB for pages",
+            binding_bytes >> 20
+        )
     }
 
     /// Whether its memory is apart from the host's.
@@ -57,8 +80,19 @@ impl Gpu {
         self.device.raw.destroy();
     }
 
+    /// Those that the device has had.
+    pub fn submissions(&self) -> u64 {
+        self.device.submissions.load(Ordering::Relaxed)
+    }
+
+    /// Drops the submission that follows so many more, as a driver's watchdog would, and reports nothing.
+    pub fn drop_submission(&self, after: u64) {
+        self.device.dropped.store(self.submissions() + after, Ordering::Relaxed);
+    }
+
     fn on(device: Arc<Device>, threads: usize) -> Self {
-        Self { weights: DeviceWeights::new(Arc::clone(&device), threads), device }
+        let weights = DeviceWeights::new(Arc::clone(&device), threads);
+        Self { device, weights, chosen: checks::unchecked().into(), dispatches: 0.into() }
     }
 }
 
@@ -71,12 +105,17 @@ impl WeightStore for Gpu {
         self.weights.add_vector(values)
     }
 
-    fn runs_encoders(&self) -> bool {
-        false
+    fn load_table(&mut self, tensor: &Tensor) -> Result<Matrix, Error> {
+        Ok(self.weights.add_table(tensor))
     }
 
-    fn runs_extras(&self) -> bool {
-        false
+    fn load_update(
+        &mut self,
+        target: Matrix,
+        adapter: Adapter,
+        update: &LowRank,
+    ) -> Result<(), Error> {
+        self.weights.add_update(target, adapter, update)
     }
 
     fn logit_rows(&self) -> usize {
@@ -90,11 +129,19 @@ impl WeightStore for Gpu {
 
 impl Backend for Gpu {
     fn describe(&self) -> String {
-        format!("GPU, {}", device::describe(&self.device.info))
+        format!("GPU, {}{}", device::describe(&self.device.info), self.exactness().note())
     }
 
-    fn has_type(&self, dtype: DType) -> bool {
-        weights::Layout::find(dtype).is_some()
+    fn driver_checks(&self) -> Option<&dyn DriverChecks> {
+        Some(self)
+    }
+
+    fn dispatches(&self) -> Option<u64> {
+        Some(self.dispatches.load(Ordering::Relaxed))
+    }
+
+    fn sibling(&self) -> Box<dyn Backend> {
+        Box::new(self.twin())
     }
 
     /// Another driver may round differently.

@@ -1,85 +1,92 @@
 //! These need a GPU, or Mesa's software driver (on Debian, mesa-vulkan-drivers).
 
-use std::sync::Arc;
-
-use reprise_backend::conformance::{self, Case};
-use reprise_backend::random::Random;
-use reprise_backend::{Backend, Capacity, Height, KvGroup, Linear, Plan, WeightStore};
-use reprise_formats::DType;
-use reprise_gpu::Gpu;
+use reprise_backend::conformance::{Case, Part};
+use reprise_backend::{Backend, KvGroup, KvType};
+use reprise_formats::{BothWays, DType};
+use reprise_gpu::{Gpu, Traits};
 
 /// Tokens, depth, outputs, inputs, heads, KV heads, head size and window.
 type Shape = (usize, usize, usize, usize, usize, usize, usize, Option<usize>);
 
-fn conform(gpu: &Gpu, shapes: &[Shape]) {
+fn conform<I: Iterator<Item = Part>>(gpu: &Gpu, parts: impl Fn(Case) -> I, shapes: &[Shape]) {
+    let mut failures = Vec::new();
     for (seed, &(tokens, depth, outputs, inputs, heads, kv_heads, head_dim, window)) in
         (0..).zip(shapes)
     {
         let attention = KvGroup { layers: 2, heads, kv_heads, head_dim, window };
         let case = Case { seed, tokens, depth, outputs, inputs, attention };
-        conformance::run(&|| Ok(gpu.sibling()), case)
-            .unwrap_or_else(|error| panic!("{error} in {case:?}"));
+        for part in parts(case) {
+            let failure = part.run(gpu.sibling(), case).err();
+            failures.extend(failure.map(|error| format!("{part:?}: {error} in {case:?}")));
+        }
     }
+    assert!(failures.is_empty(), "{}", failures.join("\n"));
 }
 
 #[test]
 fn every_operation_conforms() {
     let shapes = [
         (1, 0, 1, 1, 1, 1, 2, None),
-        (1, 1400, 50, 5, 9, 3, 64, None),
+        (1, 1100, 50, 5, 3, 1, 24, None),
         (3, 126, 33, 1, 5, 1, 24, Some(5)),
         (10, 250, 20, 9, 4, 4, 64, Some(129)),
-        (83, 200, 40, 1, 12, 6, 24, Some(33)),
+        (83, 200, 140, 1, 12, 6, 24, Some(33)),
     ];
-    conform(&Gpu::open(0, 1).unwrap(), &shapes);
+    conform(&Gpu::open(0, 1).unwrap(), Part::all, &shapes);
 }
 
-/// Matrices, experts and pages each take several buffers.
+/// Matrices, experts and pages each take several buffers, and dispatches are cut between many submissions.
 #[test]
-fn so_it_does_without_subgroups_and_with_small_bindings() {
-    conform(&Gpu::open_restricted(0, 12 << 10).unwrap(), &[(5, 40, 90, 1, 2, 1, 24, Some(20))]);
+fn so_it_does_without_subgroups_and_with_small_bindings_and_submissions() {
+    let small = |traits| Traits {
+        binding_bytes: 12 << 10,
+        subgroup_lanes: None,
+        submission_work: 100_000,
+        ..traits
+    };
+    let some = |case| {
+        Part::all(case).filter(|it| !matches!(it, Part::Products(dtype) if *dtype != DType::Q4K))
+    };
+    conform(
+        &Gpu::open_adjusted(0, small).unwrap(),
+        some,
+        &[(5, 40, 90, 1, 2, 1, 24, Some(20)), (70, 100, 90, 1, 2, 1, 24, None)],
+    );
 }
 
 #[test]
-fn a_products_shapes_give_the_same_bits() {
-    const ROWS: usize = 60;
-    for dtype in DType::ALL {
-        let (mut gpu, mut random, width) = (Gpu::open(0, 1).unwrap(), Random(1), 9 * 256);
-        let weight = gpu.load_matrix(&random.matrix(dtype, 20, width).unwrap());
-        if !gpu.has_type(dtype) {
-            let message = weight.unwrap_err().to_string();
-            assert!(message.contains(dtype.name()) && message.contains("cpu"), "{message}");
-            continue;
-        }
-        let weight = weight.unwrap();
-        let linear = Linear { weight, bias: Some(gpu.load_vector(&random.values(20))) };
-        let mut plan = Plan::default();
-        let [x, out] = [width, 20].map(|width| plan.buffer(Height::Tokens, width));
-        let mut ops = Arc::new(gpu).executor(&plan, Capacity { tokens: ROWS, pages: 0 }).unwrap();
-        let inputs = random.values(ROWS * width);
-        let mut in_steps_of = |rows: usize| {
-            let mut all = Vec::new();
-            for inputs in inputs.chunks(rows * width) {
-                ops.write(x, inputs);
-                ops.linear(x, &[(linear, out)]);
-                ops.finish(&[out]).unwrap();
-                all.extend((0..rows).flat_map(|row| ops.row(out, row).to_vec()));
-            }
-            all
-        };
-        let whole = in_steps_of(ROWS);
-        assert!(whole == in_steps_of(1) && whole == in_steps_of(6), "{dtype}");
-    }
+fn attention_conforms_at_real_head_sizes() {
+    let parts = |_| {
+        let stored = [KvType::F16, KvType::Q8_0].map(|kv| Part::Attention(kv, BothWays::Never));
+        stored.into_iter().chain([Part::PreparedAttention])
+    };
+    let shapes = [
+        (2, 1100, 1, 1, 8, 2, 128, None),
+        (12, 140, 1, 1, 7, 1, 128, None),
+        (9, 130, 1, 1, 2, 2, 72, None),
+        (9, 300, 1, 1, 4, 2, 256, Some(200)),
+        (2, 260, 1, 1, 8, 1, 512, None),
+        (9, 130, 1, 1, 20, 1, 576, None),
+    ];
+    conform(&Gpu::open(0, 1).unwrap(), parts, &shapes);
 }
 
-/// A real head size, with more rows than one dispatch takes.
+/// 300 tokens are more than one dispatch takes into a state.
 #[test]
-fn the_delta_rule_conforms_over_a_long_chunk() {
-    let attention = KvGroup { layers: 1, heads: 1, kv_heads: 1, head_dim: 2, window: None };
-    for tokens in [256, 300] {
-        let case = Case { seed: 1, tokens, depth: 0, outputs: 1, inputs: 1, attention };
-        conformance::delta_rule(Gpu::open(0, 1).unwrap(), case, 128).unwrap();
-    }
+fn real_numbers_of_experts_and_real_states_conform() {
+    let shapes = [1, 300, 256].map(|tokens| (tokens, 0, 1, 1, 1, 1, 2, None));
+    conform(&Gpu::open(0, 1).unwrap(), |_| Part::LARGE.into_iter(), &shapes);
+}
+
+/// The narrow shapes take these in several stages.
+#[test]
+fn products_conform_with_long_rows() {
+    let shapes = [1, 3, 30].map(|tokens| (tokens, 0, 9, 56, 1, 1, 2, None));
+    conform(
+        &Gpu::open(0, 1).unwrap(),
+        |_| [DType::Q4K, DType::F16].map(Part::Products).into_iter(),
+        &shapes,
+    );
 }
 
 #[test]

@@ -6,7 +6,7 @@ use reprise_backend::{
 use reprise_formats::{self as formats, Config};
 
 use crate::blocks::GroupNorm;
-use crate::layer::{Step, extra_ops};
+use crate::layer::Step;
 use crate::loader::Loader;
 use crate::stack::Stack;
 use crate::{Error, Network, graphs, layout};
@@ -53,7 +53,6 @@ impl DraftHead {
             }
             false => Loader::new(head.weights(), backend, plan.kv),
         };
-        loader.need_extras("a draft head")?;
         let layers = graphs::load(head.weights().graph, &mut loader)?;
         let (stack, own_size) = (Stack::load(&mut loader, layers)?, loader.config.hidden_size);
         let [embedded, hidden] =
@@ -95,13 +94,13 @@ impl DraftHead {
         }
         match &self.join {
             &Join::Whole(both, projection) => {
-                extra_ops(ops).join([self.embedded, self.hidden], both);
+                ops.join([self.embedded, self.hidden], both);
                 ops.linear(both, &[(projection, self.stack.x)]);
                 self.stack.run(ops, batch, |_, _| ());
             }
             Join::Streams(projection, each, projected) => {
                 ops.linear(self.embedded, &[(*projection, self.stack.x)]);
-                extra_ops(ops).per_head(self.hidden, each, *projected);
+                ops.per_head(self.hidden, each, *projected);
                 // It has one layer.
                 self.stack.run(ops, batch, |step: &mut Step<'_>, _| {
                     step.ops.add(*projected, self.stack.draft_input())
@@ -111,6 +110,11 @@ impl DraftHead {
         let Kind::Assistant { back, .. } = self.kind else { return self.stack.draft_input() };
         ops.linear(self.stack.normed, &[(back, self.hidden)]);
         self.hidden
+    }
+
+    /// The buffer that [`Self::logits`] reads of the head's own executor, which must have been wanted.
+    pub fn output(&self) -> Buffer {
+        self.stack.normed
     }
 
     /// Gives the logits after the last row of [`Self::forward`], as a buffer of the model's executor. `own` is the

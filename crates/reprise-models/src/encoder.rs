@@ -29,13 +29,6 @@ impl Encoder {
         checkpoint: &Checkpoint,
         backend: &mut dyn WeightStore,
     ) -> Result<Self, Error> {
-        if !backend.runs_encoders() {
-            let problem = format!(
-                "{} is an encoder, which a GPU cannot run yet; choose the device cpu",
-                checkpoint.family.name
-            );
-            return Err(reprise_backend::Error::Unsupported(problem).into());
-        }
         let Config { vocab_size, hidden_size, .. } = checkpoint.config;
         let mut loader = Loader::new(checkpoint.weights(), backend, KvType::default());
         Ok(Self {

@@ -1,20 +1,10 @@
 //! What a layer is, and the step that it acts on.
 
-use reprise_backend::{
-    Activation, Batch, Buffer, EncoderOps, Executor, ExtraOps, LayerNorm, Linear, Norm, Rows,
-};
+use reprise_backend::{Activation, Batch, Buffer, Executor, LayerNorm, Linear, Norm, Rows};
 use reprise_formats as formats;
 
 use crate::Error;
 use crate::rope::Rope;
-
-pub fn encoder_ops(ops: &mut dyn Executor) -> &mut dyn EncoderOps {
-    ops.encoder_ops().expect("encoders and pictures reach only a back end that runs them")
-}
-
-pub fn extra_ops(ops: &mut dyn Executor) -> &mut dyn ExtraOps {
-    ops.extra_ops().expect("a block that needs them is refused by a back end without them")
-}
 
 /// The back end's name for the activation of an encoder's MLPs.
 pub fn activation(activation: formats::Activation) -> Result<Activation, Error> {
@@ -65,29 +55,20 @@ pub struct Step<'a> {
 }
 
 impl Step<'_> {
-    /// `normed = norm(x)`.
+    /// `normed = norm(x)`, for the products that come before `x` changes.
     pub fn norm(&mut self, norm: Norm) {
-        self.ops.rms_norm(self.x, norm, self.normed);
+        self.ops.norm_for_products(self.x, norm, self.normed);
     }
 
     /// `out = norm(x)`.
     pub fn layer_norm(&mut self, norm: LayerNorm, out: Buffer) {
-        let x = self.x;
-        self.encoder_ops().layer_norm(x, norm, out);
+        self.ops.layer_norm(self.x, norm, out);
     }
 
     /// The same step, in which a block's input is the stream itself.
     pub fn without_norm(&mut self) -> Step<'_> {
         let Self { batch, rows, x, branch, ropes, carried, .. } = *self;
         Step { ops: self.ops, batch, rows, x, normed: x, branch, ropes, carried }
-    }
-
-    pub fn encoder_ops(&mut self) -> &mut dyn EncoderOps {
-        encoder_ops(self.ops)
-    }
-
-    pub fn extra_ops(&mut self) -> &mut dyn ExtraOps {
-        extra_ops(self.ops)
     }
 
     /// `x += projection(values)`.
@@ -102,8 +83,10 @@ impl Step<'_> {
 
     /// `x += norm(branch)`, or without the norm.
     pub fn add_branch(&mut self, norm: Option<Norm>) {
-        norm.inspect(|&norm| self.ops.rms_norm(self.branch, norm, self.branch));
-        self.ops.add(self.branch, self.x);
+        match norm {
+            Some(norm) => self.ops.add_normed(self.branch, norm, self.x),
+            None => self.ops.add(self.branch, self.x),
+        }
     }
 
     /// All state is written, so only the output rows go on: in the stream, and in a block's `own` buffers.

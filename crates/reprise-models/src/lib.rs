@@ -4,6 +4,7 @@
 //! One graph in `vision` serves all encoders of pictures.
 
 mod blocks;
+mod checks;
 mod draft_head;
 mod encoder;
 mod graphs;
@@ -16,8 +17,8 @@ mod rope;
 mod stack;
 mod vision;
 
-use reprise_backend::{KvType, Matrix, Plan, Vector, WeightStore};
-use reprise_formats::{Checkpoint, Config, Tensor};
+use reprise_backend::{KvType, Matrix, Plan, WeightStore};
+use reprise_formats::{Checkpoint, Config};
 
 pub use crate::draft_head::DraftHead;
 pub use crate::encoder::Encoder;
@@ -63,11 +64,6 @@ impl Body {
         }
     }
 
-    /// Finds all that [`Body::load`] would refuse, and reads no matrix.
-    pub fn check(checkpoint: &Checkpoint) -> Result<(), Error> {
-        Self::load(checkpoint, &mut NullStore, KvType::default()).map(drop)
-    }
-
     /// Loads a draft head for this decoder, whose sizes are `config`.
     pub fn load_draft_head(
         &mut self,
@@ -93,18 +89,5 @@ impl Body {
             Self::Decoder(network) => network.plan(),
             Self::Encoder(encoder) => encoder.plan(),
         }
-    }
-}
-
-/// Takes any weights, and reads none.
-struct NullStore;
-
-impl WeightStore for NullStore {
-    fn load_matrix(&mut self, _: &Tensor) -> Result<Matrix, reprise_backend::Error> {
-        Ok(Matrix(0))
-    }
-
-    fn load_vector(&mut self, _: &[f32]) -> Vector {
-        Vector(0)
     }
 }

@@ -117,16 +117,6 @@ impl<'a> Loader<'a> {
         !self.plan.is_encoder && self.config.layers.iter().rposition(writes) == self.index
     }
 
-    /// Refuses a back end without [`reprise_backend::ExtraOps`], which `part` of the model needs.
-    pub fn need_extras(&self, part: &str) -> Result<(), Error> {
-        let refusal =
-            || format!("the model has {part}, which this device cannot run; choose the device cpu");
-        match self.backend.runs_extras() {
-            true => Ok(()),
-            false => Err(reprise_backend::Error::Unsupported(refusal()).into()),
-        }
-    }
-
     /// That of an encoder's MLPs.
     pub fn encoder_activation(&self) -> Result<Activation, Error> {
         layer::activation(self.config.encoder.ok_or(Error::Layers)?.activation)
@@ -251,6 +241,7 @@ impl<'a> Loader<'a> {
     /// A table that stays on disk. Its shape has been checked.
     pub fn table_on_disk(&mut self, name: &str) -> Result<Matrix, Error> {
         let tensor = self.weights.find_tensor(&format!("{name}.weight")).ok_or(Error::Layers)?;
+        self.plan.reads_tokens = true;
         Ok(self.backend.load_table(tensor)?)
     }
 

@@ -124,7 +124,7 @@ impl Network {
         for PictureRows { rows, embeddings, first } in batch.pictures() {
             if let Some(values) = embeddings.get(level) {
                 let values = &values[first * width..][..rows.len() * width];
-                step.encoder_ops().patch(self.stack.x, rows.start, values, level > 0);
+                step.ops.patch(self.stack.x, rows.start, values, level > 0);
             }
         }
     }

@@ -3,8 +3,6 @@
 use reprise_backend::{Batch, Buffer, Executor, Height, Plan, Vector, WeightStore};
 use reprise_formats::RopeFrequencies;
 
-use crate::layer::extra_ops;
-
 /// A step computes its own angles, so no table grows with the context limit.
 #[derive(Clone, Copy)]
 pub struct Rope {
@@ -52,12 +50,6 @@ impl Rope {
         len: usize,
         out: Buffer,
     ) {
-        extra_ops(ops).block_rotations(
-            batch,
-            len,
-            self.frequencies(batch),
-            self.attention_factor,
-            out,
-        );
+        ops.block_rotations(batch, len, self.frequencies(batch), self.attention_factor, out);
     }
 }

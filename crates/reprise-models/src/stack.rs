@@ -4,7 +4,7 @@ use reprise_backend::{Batch, Buffer, Executor, Norm, Rows};
 
 use crate::Error;
 use crate::blocks::Mixture;
-use crate::layer::{Layer, Step, extra_ops};
+use crate::layer::{Layer, Step};
 use crate::loader::Loader;
 use crate::rope::Rope;
 
@@ -62,14 +62,14 @@ impl Stack {
     ) {
         let Self { x, normed, branch, ref ropes, ref carried, .. } = *self;
         ropes.iter().for_each(|rope| rope.prepare(ops, batch));
-        self.streams().inspect(|&streams| extra_ops(ops).repeat(x, streams));
+        self.streams().inspect(|&streams| ops.repeat(x, streams));
         let mut step = Step { ops, batch, rows: Rows::All, x, normed, branch, ropes, carried };
         for (level, layer) in self.layers.iter().enumerate() {
             before(&mut step, level);
             layer.apply(&mut step);
         }
         match &self.end {
-            End::Norm(norm) => step.norm(*norm),
+            End::Norm(norm) => step.ops.rms_norm(x, *norm, normed),
             End::Streams(mixture, _) => mixture.apply(&mut step),
         }
     }

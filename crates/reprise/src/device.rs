@@ -26,7 +26,9 @@ impl Device {
         (0..).map(Self::Gpu).zip(adapters()).collect()
     }
 
-    pub(crate) fn from_environment() -> Result<Self> {
+    /// The one that `REPRISE_DEVICE` names, or the CPU.
+    #[doc(hidden)]
+    pub fn from_environment() -> Result<Self> {
         let name = std::env::var_os(VARIABLE).filter(|name| !name.is_empty());
         name.map_or(Ok(Self::Cpu), |name| Self::parse(VARIABLE, &name.to_string_lossy()))
     }
@@ -56,38 +58,5 @@ impl fmt::Display for Device {
             Self::Cpu => f.write_str("cpu"),
             Self::Gpu(index) => write!(f, "gpu:{index}"),
         }
-    }
-}
-
-#[cfg(all(test, feature = "gpu"))]
-mod tests {
-    use reprise_gpu::Gpu;
-
-    use crate::loader::Purpose;
-    use crate::support::*;
-    use crate::{Model, Request};
-
-    #[test]
-    fn a_lost_gpu_is_an_error_everywhere_and_spoils_no_file() {
-        let gpu = Gpu::open_restricted(0, 1 << 20).unwrap();
-        let (switch, loader) = (gpu.sibling(), Model::loader(fixture("llama")));
-        let model = loader.load_onto(gpu, Purpose::Keep).unwrap();
-        let (engine, folder) = (engine(&model, pool(&model, 64)), tempfile::tempdir().unwrap());
-        let [mut context, mut idle] =
-            [(); 2].map(|()| context_with(&model, &pool(&model, 64), &tokens(0, 5)));
-        idle.process().unwrap();
-        let mut generation = context.generate(&exactly(20, seeded(1))).unwrap();
-        generation.by_ref().take(3).for_each(|token| _ = token.unwrap());
-
-        switch.lose();
-        let words = ["the GPU was lost", "load the model again"];
-        assert_refused(generation.text(), &words);
-        assert_refused(context.logits(), &words);
-        assert_refused(idle.save(folder.path().join("state")), &words);
-        assert_eq!(folder.path().read_dir().unwrap().count(), 0);
-        let mut reply = engine.submit(Request::new(tokens(0, 5), exactly(5, seeded(1)))).unwrap();
-        assert_refused(reply.next().unwrap(), &words);
-        assert!(!engine.is_running());
-        assert_refused(model.context(), &words);
     }
 }

@@ -272,6 +272,7 @@ impl Stream {
         if self.is_post_sampling {
             self.sampler.keep_distribution(history.len(), scratch);
         }
+        let device = device.filter(|_| self.draw(history.len()).is_some());
         self.sampler.pick(device, history.len(), scratch)
     }
 

@@ -168,6 +168,12 @@ impl Model {
         self.0.backend.measure_bandwidth().map_err(Error::backend)
     }
 
+    /// On a GPU, the kernels that have been dispatched for it so far.
+    #[doc(hidden)]
+    pub fn dispatches(&self) -> Option<u64> {
+        self.0.backend.dispatches()
+    }
+
     /// If its experts stream from disk, the share of those needed so far that were in memory.
     #[doc(hidden)]
     pub fn expert_hit_rate(&self) -> Option<f64> {

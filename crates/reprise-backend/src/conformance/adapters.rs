@@ -1,10 +1,8 @@
 //! Products whose rows have different adapters.
 
-use std::sync::Arc;
-
 use reprise_formats::{DType, LowRank, Tensor};
 
-use super::{Case, Suite, dot, gated};
+use super::{Case, Suite, dot, executor, gated};
 use crate::random::Random;
 use crate::{
     Activation, Adapter, Backend, Batch, Capacity, Chunk, Error, Glu, Height, Linear, Plan, Rows,
@@ -27,7 +25,7 @@ fn eight_bit(random: &mut Random, rows: usize, columns: usize) -> Result<Tensor,
 }
 
 impl Suite {
-    pub(super) fn adapters(&mut self, mut backend: impl Backend + 'static) -> Result<(), Error> {
+    pub(super) fn adapters(&mut self, mut backend: Box<dyn Backend>) -> Result<(), Error> {
         let Case { tokens, outputs, .. } = self.case;
         let input = self.random.bytes_times_scales(tokens, INPUTS);
         let mut batch = Batch::with_capacity(tokens, 0, 0);
@@ -73,7 +71,7 @@ impl Suite {
 
         let mut plan = Plan::default();
         let [x, a, b] = [INPUTS, outputs, outputs].map(|width| plan.buffer(Height::Tokens, width));
-        let mut ops = Arc::new(backend).executor(&plan, Capacity { tokens, pages: 0 })?;
+        let mut ops = executor(backend, &plan, Capacity { tokens, pages: 0 })?;
         ops.write(x, &input);
         ops.set_adapters(&batch, Rows::All);
         ops.linear(x, &[(up, b), (gate, a)]);

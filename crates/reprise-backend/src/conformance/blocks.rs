@@ -1,9 +1,6 @@
 //! Attention over the blocks of positions that an indexer chooses.
 
-use std::sync::Arc;
-
-use super::extras::extras;
-use super::{Suite, batch};
+use super::{Suite, batch, executor};
 use crate::{Backend, Blocks, Capacity, Error, Height, KvGroup, KvLayer, PAGE_TOKENS, Plan, Rows};
 
 const HEADS: usize = 3;
@@ -11,10 +8,7 @@ const DIM: usize = 24;
 
 impl Suite {
     /// One layer serves as the indexer too. Its values are eighths, so that no rounding decides a choice.
-    pub(super) fn chosen_blocks(
-        &mut self,
-        mut backend: impl Backend + 'static,
-    ) -> Result<(), Error> {
+    pub(super) fn chosen_blocks(&mut self, mut backend: Box<dyn Backend>) -> Result<(), Error> {
         let (tokens, length) = (self.case.tokens, self.case.depth + self.case.tokens);
         let (len, count) = if self.case.seed % 2 == 1 { (4, 3) } else { (2, 70) };
         let (frequencies, mut plan) = (backend.load_vector(&[0.25]), Plan::default());
@@ -30,8 +24,7 @@ impl Suite {
             [DIM, DIM, HEADS * DIM, HEADS * DIM, 2, Blocks::width(count)]
                 .map(|width| plan.buffer(Height::Tokens, width));
         let pages = [Vec::from_iter((0..length.div_ceil(PAGE_TOKENS) as u32).rev())];
-        let mut ops = Arc::new(backend)
-            .executor(&plan, Capacity { tokens: length, pages: pages[0].len() })?;
+        let mut ops = executor(backend, &plan, Capacity { tokens: length, pages: pages[0].len() })?;
         let [keys, values, queries] =
             [length * DIM, length * DIM, tokens * HEADS * DIM].map(|len| {
                 Vec::from_iter(
@@ -44,13 +37,13 @@ impl Suite {
         ops.write(q, &queries);
         ops.store_kv(&batch, layer, k, v);
 
-        extras(&mut ops).block_rotations(&batch, len, frequencies, 2.0, angles);
+        ops.block_rotations(&batch, len, frequencies, 2.0, angles);
         let turned = (0..length)
             .map(|at| 0.25 * (at / len * len) as f64)
             .flat_map(|it| [2.0 * it.cos(), 2.0 * it.sin()]);
         self.expect("block_rotations", &mut *ops, angles, &Vec::from_iter(turned))?;
 
-        extras(&mut ops).block_means(&batch, layer, len, v);
+        ops.block_means(&batch, layer, len, v);
         let mean = |at: usize, i: usize| {
             (at / len * len..=at).map(|it| f64::from(values[it * DIM + i])).sum::<f64>()
                 / (at % len + 1) as f64
@@ -63,8 +56,8 @@ impl Suite {
         )?;
 
         let blocks = Blocks { len, count, chosen };
-        extras(&mut ops).choose_blocks(&batch, Rows::Outputs, layer, q, blocks);
-        extras(&mut ops).attend_blocks(&batch, Rows::Outputs, layer, q, blocks, out);
+        ops.choose_blocks(&batch, Rows::Outputs, layer, q, blocks);
+        ops.attend_blocks(&batch, Rows::Outputs, layer, q, blocks, out);
         let rows = queries.chunks(HEADS * DIM).zip(length - tokens + 1..);
         let expected =
             rows.flat_map(|(row, end)| attended(row, [&keys[..end * DIM], &values], blocks));

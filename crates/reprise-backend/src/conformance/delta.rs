@@ -1,8 +1,6 @@
 //! Gated DeltaNet, with its state in pages.
 
-use std::sync::Arc;
-
-use super::{Suite, gated};
+use super::{Suite, executor, gated};
 use crate::{
     Activation, Backend, Batch, Capacity, Chunk, DeltaInputs, DeltaLayer, Error, Height, Plan,
     Recurrent,
@@ -20,7 +18,7 @@ struct Problem {
 impl Suite {
     pub(super) fn delta_rule(
         &mut self,
-        mut backend: impl Backend + 'static,
+        mut backend: Box<dyn Backend>,
         key_dim: usize,
     ) -> Result<(), Error> {
         let (tokens, is_odd) = (self.case.tokens, self.case.seed % 2 == 1);
@@ -51,8 +49,7 @@ impl Suite {
         let mut plan = Plan { recurrent: Some(shape), ..Plan::default() };
         let [qkv, a, b] = widths.map(|width| plan.buffer(Height::Tokens, width));
         let (out, pages) = (plan.buffer(Height::Tokens, 4 * value_dim), plan.state_pages());
-        let mut ops =
-            Arc::new(backend).executor(&plan, Capacity { tokens: length, pages: 2 * pages })?;
+        let mut ops = executor(backend, &plan, Capacity { tokens: length, pages: 2 * pages })?;
         let mut state: Vec<_> = (0..pages as u32).rev().map(|page| 2 * page).collect();
         let mut bytes = vec![0xff; plan.page_bytes()];
         state.iter().for_each(|&page| ops.import_page(page, &bytes));

@@ -1,18 +1,12 @@
-//! The operations of encoders, if the back end has them.
-
-use std::sync::Arc;
+//! The operations of encoders.
 
 use reprise_formats::DType;
 
-use super::{Case, Suite, dot, gated};
+use super::{Case, Suite, dot, executor, gated};
 use crate::{
-    Activation, Backend, Batch, Capacity, Chunk, EncoderOps, Error, Executor, Height, KvGroup,
-    KvLayer, LayerNorm, Linear, Lookup, PAGE_TOKENS, Plan,
+    Activation, Backend, Batch, Capacity, Chunk, Error, Height, KvGroup, KvLayer, LayerNorm,
+    Linear, Lookup, PAGE_TOKENS, Plan,
 };
-
-fn encoder(ops: &mut Box<dyn Executor>) -> &mut dyn EncoderOps {
-    ops.encoder_ops().expect("the back end says that it runs encoders")
-}
 
 impl Suite {
     /// Three texts in one batch. The last half of each is the second text of a pair.
@@ -25,10 +19,7 @@ impl Suite {
         (batch, lengths)
     }
 
-    pub(super) fn encoder_rows(
-        &mut self,
-        mut backend: impl Backend + 'static,
-    ) -> Result<(), Error> {
+    pub(super) fn encoder_rows(&mut self, mut backend: Box<dyn Backend>) -> Result<(), Error> {
         let ((batch, lengths), width, outputs) = (self.texts(), 37, self.case.outputs);
         let tokens = batch.tokens().len();
         let [weight, bias] = [(); 2].map(|()| self.random.values(width));
@@ -40,7 +31,7 @@ impl Suite {
         let linear = Linear { weight: backend.load_matrix(&matrix)?, bias: None };
         let mut plan = Plan { is_encoder: true, ..Plan::default() };
         let [x, y, z] = [width, width, outputs].map(|width| plan.buffer(Height::Tokens, width));
-        let mut ops = Arc::new(backend).executor(&plan, Capacity { tokens, pages: 0 })?;
+        let mut ops = executor(backend, &plan, Capacity { tokens, pages: 0 })?;
 
         let places =
             lengths.into_iter().flat_map(|len| (0..len).map(move |position| (position, len)));
@@ -53,8 +44,8 @@ impl Suite {
             );
         }
         ops.write(x, &input);
-        encoder(&mut ops).add_rows(&batch, Lookup::Position, rows, x);
-        encoder(&mut ops).add_rows(&batch, Lookup::TokenType, rows, x);
+        ops.add_rows(&batch, Lookup::Position, rows, x);
+        ops.add_rows(&batch, Lookup::TokenType, rows, x);
         self.expect("add_rows", &mut *ops, x, &sums)?;
 
         let mut normed = Vec::new();
@@ -67,7 +58,7 @@ impl Suite {
         }
         for out in [y, x] {
             let norm = LayerNorm { weight: own_weight, bias: own_bias, eps: 0.25 };
-            encoder(&mut ops).layer_norm(x, norm, out);
+            ops.layer_norm(x, norm, out);
             self.expect("layer_norm", &mut *ops, out, &normed)?;
         }
 
@@ -79,16 +70,13 @@ impl Suite {
         ops.write(x, &large);
         for activation in [Activation::Silu, Activation::ExactGelu] {
             let expected: Vec<_> = products.clone().map(|it| gated(activation, it, 1.0)).collect();
-            encoder(&mut ops).linear_activate(x, linear, activation, z);
+            ops.linear_activate(x, linear, activation, z);
             self.expect("linear_activate", &mut *ops, z, &expected)?;
         }
         Ok(())
     }
 
-    pub(super) fn encoder_attention(
-        &mut self,
-        backend: impl Backend + 'static,
-    ) -> Result<(), Error> {
+    pub(super) fn encoder_attention(&mut self, backend: Box<dyn Backend>) -> Result<(), Error> {
         let Case { attention, .. } = self.case;
         let KvGroup { heads, kv_heads, head_dim, window, .. } = attention;
         let ((batch, lengths), width, kv_width) =
@@ -100,7 +88,7 @@ impl Suite {
         let [q, k, v, out] =
             [width, kv_width, kv_width, width].map(|width| plan.buffer(Height::Tokens, width));
         let pages = lengths.iter().map(|len| len.div_ceil(PAGE_TOKENS)).sum();
-        let mut ops = Arc::new(backend).executor(&plan, Capacity { tokens, pages })?;
+        let mut ops = executor(backend, &plan, Capacity { tokens, pages })?;
         let [queries, keys, values] =
             [width, kv_width, kv_width].map(|it| self.random.values(tokens * it));
 
@@ -124,7 +112,7 @@ impl Suite {
         for (buffer, values) in [(q, &queries), (k, &keys), (v, &values)] {
             ops.write(buffer, values);
         }
-        encoder(&mut ops).attend_both_ways(&batch, layer, [q, k, v], out);
+        ops.attend_both_ways(&batch, layer, [q, k, v], out);
         self.expect("attend_both_ways", &mut *ops, out, &expected)
     }
 }

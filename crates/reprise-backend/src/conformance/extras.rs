@@ -1,28 +1,22 @@
 //! The extra operations that keep no state.
 
-use std::sync::Arc;
-
 use reprise_formats::DType;
 
-use super::{Suite, batch, dot, gated};
+use super::{Suite, batch, dot, executor, gated};
 use crate::{
-    Activation, Backend, Capacity, Error, Executor, Experts, ExtraOps, Glu, HeadProducts, Height,
-    Linear, Plan, SigmoidRouting,
+    Activation, Backend, Capacity, Error, Experts, Glu, HeadProducts, Height, Linear, Plan,
+    SigmoidRouting,
 };
 
-pub(super) fn extras(ops: &mut Box<dyn Executor>) -> &mut dyn ExtraOps {
-    ops.extra_ops().expect("the back end says that it runs them")
-}
-
 impl Suite {
-    pub(super) fn extra_rows(&mut self, mut backend: impl Backend + 'static) -> Result<(), Error> {
+    pub(super) fn extra_rows(&mut self, mut backend: Box<dyn Backend>) -> Result<(), Error> {
         const WIDTH: usize = 96;
         let (tokens, depth) = (self.case.tokens, self.case.depth);
         let factors = self.random.values(WIDTH);
         let (loaded, mut plan) = (backend.load_vector(&factors), Plan::default());
         let [x, gates, rotations, joined] =
             [WIDTH, 3, 8, WIDTH + 3].map(|width| plan.buffer(Height::Tokens, width));
-        let mut ops = Arc::new(backend).executor(&plan, Capacity { tokens, pages: 0 })?;
+        let mut ops = executor(backend, &plan, Capacity { tokens, pages: 0 })?;
         let [input, by_head, angles] =
             [WIDTH, 3, 8].map(|width| self.random.values(tokens * width));
         let at = |row: usize, column: usize| f64::from(input[row * WIDTH + column]);
@@ -33,12 +27,12 @@ impl Suite {
         ops.write(rotations, &angles);
 
         ops.write(x, &input);
-        extras(&mut ops).join([gates, x], joined);
+        ops.join([gates, x], joined);
         let both = |row: usize, column: usize| {
             column.checked_sub(3).map_or_else(|| by_head[3 * row + column].into(), |it| at(row, it))
         };
         self.expect("join", &mut *ops, joined, &each(WIDTH + 3, &both))?;
-        extras(&mut ops).weigh(x, loaded);
+        ops.weigh(x, loaded);
         self.expect(
             "weigh",
             &mut *ops,
@@ -47,7 +41,7 @@ impl Suite {
         )?;
 
         ops.write(x, &input);
-        extras(&mut ops).scale_by_position(&batch(&vec![0; tokens], depth, 0, &[]), x, 0.3, 4);
+        ops.scale_by_position(&batch(&vec![0; tokens], depth, 0, &[]), x, 0.3, 4);
         let factor = |row: usize| 1.0 + 0.3 * (1.0 + ((depth + row) / 4) as f64).ln();
         self.expect(
             "scale_by_position",
@@ -57,7 +51,7 @@ impl Suite {
         )?;
 
         ops.write(x, &input);
-        extras(&mut ops).rotate_neighbours(x, 24, rotations);
+        ops.rotate_neighbours(x, 24, rotations);
         let rotated = |row: usize, column: usize| {
             let [cos, sin] = [0, 4].map(|half| f64::from(angles[8 * row + half + column % 8 / 2]));
             match (column % 24 < 8, column % 2) {
@@ -79,10 +73,7 @@ impl Suite {
         Ok(())
     }
 
-    pub(super) fn head_products(
-        &mut self,
-        mut backend: impl Backend + 'static,
-    ) -> Result<(), Error> {
+    pub(super) fn head_products(&mut self, mut backend: Box<dyn Backend>) -> Result<(), Error> {
         let (tokens, heads, [skipped, inputs, carried, outputs]) =
             (self.case.tokens, 3, [5, 40, 6, 20]);
         let (mut matrices, mut plain) = (Vec::new(), Vec::new());
@@ -95,7 +86,7 @@ impl Suite {
         let [x, out] =
             [head_dim, carried + outputs].map(|size| plan.buffer(Height::Tokens, heads * size));
         let scratch = [inputs, outputs].map(|width| plan.buffer(Height::PerToken(heads), width));
-        let mut ops = Arc::new(backend).executor(&plan, Capacity { tokens, pages: 0 })?;
+        let mut ops = executor(backend, &plan, Capacity { tokens, pages: 0 })?;
         let (input, mut expected) = (self.random.values(tokens * heads * head_dim), Vec::new());
         for (head, matrix) in input.chunks(head_dim).zip(plain.iter().cycle()) {
             let (multiplied, rest) = head[skipped..].split_at(inputs);
@@ -103,16 +94,18 @@ impl Suite {
             expected.extend(matrix.chunks(inputs).map(|row| dot(row, multiplied)));
         }
         ops.write(x, &input);
-        extras(&mut ops).per_head(x, &HeadProducts { matrices, skipped, scratch }, out);
+        ops.per_head(x, &HeadProducts { matrices, skipped, scratch }, out);
         self.expect("per_head", &mut *ops, out, &expected)
     }
 
-    /// Experts without gates, in three groups of which two are used.
+    /// Experts without gates, in groups of which the better half is used.
     pub(super) fn sigmoid_experts(
         &mut self,
-        mut backend: impl Backend + 'static,
+        mut backend: Box<dyn Backend>,
+        [count, used, groups]: [usize; 3],
     ) -> Result<(), Error> {
-        let (tokens, [count, used, width, inner]) = (self.case.tokens, [9, 3, 24, 20]);
+        let (tokens, [width, inner]) = (self.case.tokens, [24, 20]);
+        let (size, used_groups) = (count / groups, groups.div_ceil(2));
         let (mut all, mut plain) = (Vec::new(), Vec::new());
         for _ in 0..count {
             let [up, down] = [
@@ -128,17 +121,14 @@ impl Suite {
             plain.push([up.to_f32()?, down.to_f32()?]);
         }
         let (bias, mut plan) = (self.random.values(count), Plan::default());
-        let sigmoid = Some(SigmoidRouting {
-            bias: Some(backend.load_vector(&bias)),
-            groups: 3,
-            used_groups: 2,
-        });
+        let sigmoid =
+            Some(SigmoidRouting { bias: Some(backend.load_vector(&bias)), groups, used_groups });
         let [x, scores, out] =
             [width, count, width].map(|width| plan.buffer(Height::Tokens, width));
         let scratch = [width, inner].map(|width| plan.buffer(Height::PerToken(used), width));
         let normalise = self.case.seed % 2 == 1;
         let experts = Experts { all, used, normalise, sigmoid, scales: None, scratch };
-        let mut ops = Arc::new(backend).executor(&plan, Capacity { tokens, pages: 0 })?;
+        let mut ops = executor(backend, &plan, Capacity { tokens, pages: 0 })?;
         let [input, all_scores] = [width, count].map(|width| self.random.values(tokens * width));
 
         let mut expected = Vec::new();
@@ -149,11 +139,12 @@ impl Suite {
                 experts.sort_by(|a, b| rank(b).total_cmp(&rank(a)));
                 experts
             };
-            let mut groups = [0, 3, 6].map(|first| best_first(Vec::from_iter(first..first + 3)));
+            let group = |first| best_first(Vec::from_iter(first..first + size));
+            let mut groups = Vec::from_iter((0..count).step_by(size).map(group));
             groups.sort_by(|a, b| {
                 (rank(&b[0]) + rank(&b[1])).total_cmp(&(rank(&a[0]) + rank(&a[1])))
             });
-            let chosen = &best_first(groups[..2].concat())[..used];
+            let chosen = &best_first(groups[..used_groups].concat())[..used];
             let total: f64 =
                 if normalise { chosen.iter().map(|&it| weight(it)).sum() } else { 1.0 };
             let mut sums = vec![0.0; width];

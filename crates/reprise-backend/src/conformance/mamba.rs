@@ -1,9 +1,6 @@
 //! Convolutions and Mamba2's scan, with their state in pages.
 
-use std::sync::Arc;
-
-use super::extras::extras;
-use super::{Suite, gated};
+use super::{Suite, executor, gated};
 use crate::{
     Activation, Backend, Batch, Capacity, Chunk, Convolution, Error, Height, Plan, Recurrent,
     ScanInputs, ScanLayer,
@@ -12,10 +9,13 @@ use crate::{
 const HEADS: usize = 4;
 
 impl Suite {
-    pub(super) fn mamba(&mut self, mut backend: impl Backend + 'static) -> Result<(), Error> {
+    pub(super) fn mamba(
+        &mut self,
+        mut backend: Box<dyn Backend>,
+        key_dim: usize,
+    ) -> Result<(), Error> {
         let (tokens, has_silu) = (self.case.tokens, self.case.seed % 2 == 1);
-        let (key_dim, value_dim, taps) =
-            if has_silu { (32, 16, 4) } else { (16, 48, 1 + tokens % 8) };
+        let (value_dim, taps) = if has_silu { (48, 4) } else { (16, 1 + tokens % 8) };
         let shape = Recurrent {
             layers: 2,
             key_heads: 2,
@@ -42,8 +42,7 @@ impl Suite {
         let [xbc, steps, kept, out] =
             [channels, HEADS, HEADS, width].map(|width| plan.buffer(Height::Tokens, width));
         let state = Vec::from_iter((0..plan.state_pages() as u32).rev());
-        let mut ops =
-            Arc::new(backend).executor(&plan, Capacity { tokens: length, pages: state.len() })?;
+        let mut ops = executor(backend, &plan, Capacity { tokens: length, pages: state.len() })?;
         state.iter().for_each(|&page| ops.import_page(page, &vec![0xff; plan.page_bytes()]));
 
         // Three tentative rows, of which one is then replayed.
@@ -63,10 +62,10 @@ impl Suite {
             });
             ops.write(xbc, &input[part(channels)]);
             ops.write(steps, &input_steps[part(HEADS)]);
-            extras(&mut ops).convolve(&batch, convolution, xbc, is_replay);
+            ops.convolve(&batch, convolution, xbc, is_replay);
             let (layer, inputs) =
                 (ScanLayer { index: 1, decay, step, skip }, ScanInputs { xbc, steps, kept });
-            extras(&mut ops).scan(&batch, layer, inputs, (!is_replay).then_some(out));
+            ops.scan(&batch, layer, inputs, (!is_replay).then_some(out));
             if !is_replay {
                 self.expect("convolve", &mut *ops, xbc, &convolved[part(channels)])?;
                 self.expect("scan", &mut *ops, out, &scanned[part(width)])?;

@@ -12,13 +12,17 @@ mod products;
 mod rows;
 mod streams;
 
+use std::sync::Arc;
+
 use reprise_formats::{BothWays, DType};
 
 use crate::random::Random;
-use crate::{Activation, Backend, Batch, Buffer, Chunk, Error, Executor, KvGroup, KvType};
+use crate::{
+    Activation, Backend, Batch, Buffer, Capacity, Chunk, Error, Executor, KvGroup, KvType, Plan,
+};
 
 /// The sizes of one run of the suite.
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Case {
     /// Decides every input.
     pub seed: u64,
@@ -34,55 +38,130 @@ pub struct Case {
     pub attention: KvGroup,
 }
 
-/// Checks the back ends that `create` makes. Returns all their results, so that two can be compared.
-pub fn run<B: Backend + 'static>(
-    create: &dyn Fn() -> Result<B, Error>,
-    case: Case,
-) -> Result<Vec<f32>, Error> {
-    let mut suite = Suite { case, random: Random(case.seed), results: Vec::new() };
-    let backend = create()?;
-    for dtype in DType::ALL.into_iter().filter(|&dtype| backend.has_type(dtype)) {
-        suite.products(create()?, dtype)?;
-    }
-    suite.experts(create()?)?;
-    suite.norm_and_rotation(create()?)?;
-    suite.elementwise(create()?)?;
-    suite.delta_rule(create()?, if case.seed % 2 == 1 { 16 } else { 48 })?;
-    suite.attention(create()?, KvType::F16, BothWays::Never)?;
-    suite.attention(create()?, KvType::Q8_0, BothWays::Never)?;
-    if backend.runs_adapters() {
-        suite.adapters(create()?)?;
-    }
-    if backend.runs_extras() {
-        suite.extra_rows(create()?)?;
-        suite.head_products(create()?)?;
-        suite.sigmoid_experts(create()?)?;
-        suite.mamba(create()?)?;
-        suite.streams(create()?)?;
-        suite.chosen_blocks(create()?)?;
-    }
-    if backend.runs_encoders() {
-        suite.encoder_rows(create()?)?;
-        suite.encoder_attention(create()?)?;
-        suite.picture_rows(create()?)?;
-        suite.attention(create()?, KvType::F16, BothWays::Always)?;
-        suite.attention(create()?, KvType::Q8_0, BothWays::InWindows)?;
-    }
-    Ok(suite.results)
+/// Some operations that are checked together, with the sizes that no [`Case`] gives.
+#[derive(Clone, Copy, Debug, PartialEq)]
+#[allow(missing_docs, reason = "each is named after its operations")]
+pub enum Part {
+    Products(DType),
+    /// Of several types, on one input.
+    MixedProducts,
+    Adapters,
+    HeadProducts,
+    Experts {
+        count: usize,
+        used: usize,
+    },
+    SigmoidExperts {
+        count: usize,
+        used: usize,
+        groups: usize,
+    },
+    NormAndRotation,
+    Elementwise,
+    ExtraRows,
+    Streams,
+    EncoderRows,
+    PictureRows,
+    Attention(KvType, BothWays),
+    /// Of heads that are normalised and rotated on the way.
+    PreparedAttention,
+    EncoderAttention,
+    ChosenBlocks,
+    DeltaRule {
+        key_dim: usize,
+    },
+    Mamba {
+        key_dim: usize,
+    },
 }
 
-/// Checks the delta rule alone, with keys of any size.
-pub fn delta_rule(
-    backend: impl Backend + 'static,
-    case: Case,
-    key_dim: usize,
-) -> Result<(), Error> {
-    Suite { case, random: Random(case.seed), results: Vec::new() }.delta_rule(backend, key_dim)
+impl Part {
+    /// Those at the sizes of published models.
+    pub const LARGE: [Self; 5] = [
+        Self::Experts { count: 128, used: 8 },
+        Self::Experts { count: 512, used: 10 },
+        Self::SigmoidExperts { count: 256, used: 8, groups: 8 },
+        Self::DeltaRule { key_dim: 128 },
+        Self::Mamba { key_dim: 128 },
+    ];
+
+    /// Every operation, at small sizes that go with the `case`.
+    pub fn all(case: Case) -> impl Iterator<Item = Self> {
+        let key_dim = if case.seed % 2 == 1 { 16 } else { 48 };
+        DType::ALL.map(Self::Products).into_iter().chain([
+            Self::MixedProducts,
+            Self::Adapters,
+            Self::HeadProducts,
+            Self::Experts { count: 5, used: 2 },
+            Self::SigmoidExperts { count: 9, used: 3, groups: 3 },
+            Self::NormAndRotation,
+            Self::Elementwise,
+            Self::ExtraRows,
+            Self::Streams,
+            Self::EncoderRows,
+            Self::PictureRows,
+            Self::Attention(KvType::F16, BothWays::Never),
+            Self::Attention(KvType::Q8_0, BothWays::Never),
+            Self::Attention(KvType::F16, BothWays::Always),
+            Self::Attention(KvType::Q8_0, BothWays::InWindows),
+            Self::PreparedAttention,
+            Self::EncoderAttention,
+            Self::ChosenBlocks,
+            Self::DeltaRule { key_dim },
+            Self::Mamba { key_dim },
+        ])
+    }
+
+    /// Checks a back end that has no weights yet. Returns all its results, so that two can be compared.
+    pub fn run(self, backend: Box<dyn Backend>, case: Case) -> Result<Vec<f32>, Error> {
+        let mut suite =
+            Suite { case, random: Random(case.seed), tolerance: 1e-4, results: Vec::new() };
+        match self {
+            Self::Products(dtype) => suite.products(backend, dtype),
+            Self::MixedProducts => suite.mixed_products(backend),
+            Self::Adapters => suite.adapters(backend),
+            Self::HeadProducts => suite.head_products(backend),
+            Self::Experts { count, used } => suite.experts(backend, count, used),
+            Self::SigmoidExperts { count, used, groups } => {
+                suite.sigmoid_experts(backend, [count, used, groups])
+            }
+            Self::NormAndRotation => suite.norm_and_rotation(backend),
+            Self::Elementwise => suite.elementwise(backend),
+            Self::ExtraRows => suite.extra_rows(backend),
+            Self::Streams => suite.streams(backend),
+            Self::EncoderRows => suite.encoder_rows(backend),
+            Self::PictureRows => suite.picture_rows(backend),
+            Self::Attention(kv, both_ways) => suite.attention(backend, kv, both_ways),
+            Self::PreparedAttention => suite.prepared_attention(backend),
+            Self::EncoderAttention => suite.encoder_attention(backend),
+            Self::ChosenBlocks => suite.chosen_blocks(backend),
+            Self::DeltaRule { key_dim } => suite.delta_rule(backend, key_dim),
+            Self::Mamba { key_dim } => suite.mamba(backend, key_dim),
+        }?;
+        Ok(suite.results)
+    }
+}
+
+/// Runs [`Part::all`] on siblings of `backend`.
+pub fn run(backend: &dyn Backend, case: Case) -> Result<Vec<f32>, Error> {
+    let results = Part::all(case).map(|part| part.run(backend.sibling(), case));
+    Ok(results.collect::<Result<Vec<_>, _>>()?.concat())
+}
+
+/// Ends the loading.
+fn executor(
+    backend: Box<dyn Backend>,
+    plan: &Plan,
+    capacity: Capacity,
+) -> Result<Box<dyn Executor>, Error> {
+    Arc::<dyn Backend>::from(backend).executor(plan, capacity)
 }
 
 struct Suite {
     case: Case,
     random: Random,
+    /// As a share of the largest expected value.
+    tolerance: f64,
     results: Vec<f32>,
 }
 
@@ -95,7 +174,7 @@ impl Suite {
         expected: &[f64],
     ) -> Result<(), Error> {
         ops.finish(&[buffer])?;
-        let tolerance = 1e-4 * expected.iter().fold(1.0_f64, |most, x| most.max(x.abs()));
+        let tolerance = self.tolerance * expected.iter().fold(1.0_f64, |most, x| most.max(x.abs()));
         for (row, expected) in expected.chunks(ops.row(buffer, 0).len()).enumerate() {
             let found = ops.row(buffer, row);
             for (column, (&found, expected)) in found.iter().zip(expected).enumerate() {

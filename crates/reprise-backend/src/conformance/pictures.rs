@@ -1,10 +1,8 @@
 //! The operations on single rows that only pictures need.
 
-use std::sync::Arc;
-
 use reprise_formats::Axes;
 
-use super::{Suite, batch};
+use super::{Suite, batch, executor};
 use crate::{Backend, Capacity, Error, Height, Plan};
 
 const PAIRS: usize = 10;
@@ -17,22 +15,18 @@ const SHARES: [(Axes, [usize; PAIRS]); 2] = [
 ];
 
 impl Suite {
-    pub(super) fn picture_rows(
-        &mut self,
-        mut backend: impl Backend + 'static,
-    ) -> Result<(), Error> {
+    pub(super) fn picture_rows(&mut self, mut backend: Box<dyn Backend>) -> Result<(), Error> {
         let (tokens, frequencies) = (self.case.tokens, self.random.values(PAIRS));
         let loaded = backend.load_vector(&frequencies);
         let mut plan = Plan::default();
         let [x, y] = [(); 2].map(|()| plan.buffer(Height::Tokens, WIDTH));
-        let mut ops = Arc::new(backend).executor(&plan, Capacity { tokens, pages: 0 })?;
-        let no_ops = || Error::Unsupported("the back end says that it runs encoders".into());
+        let mut ops = executor(backend, &plan, Capacity { tokens, pages: 0 })?;
 
         let input = self.random.values(tokens * WIDTH);
         let mut expected: Vec<_> = input.iter().map(|&x| f64::from(x.clamp(-0.25, 0.5))).collect();
         ops.write(x, &input);
         for out in [y, x] {
-            ops.encoder_ops().ok_or_else(no_ops)?.clamp(x, [-0.25, 0.5], out);
+            ops.clamp(x, [-0.25, 0.5], out);
             self.expect("clamp", &mut *ops, out, &expected)?;
         }
         for add in [false, true] {
@@ -40,7 +34,7 @@ impl Suite {
             for (sum, &value) in expected[first * WIDTH..].iter_mut().zip(&values) {
                 *sum = f64::from(value) + if add { *sum } else { 0.0 };
             }
-            ops.encoder_ops().ok_or_else(no_ops)?.patch(x, first, &values, add);
+            ops.patch(x, first, &values, add);
             self.expect("patch", &mut *ops, x, &expected)?;
         }
 

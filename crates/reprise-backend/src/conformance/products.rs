@@ -1,16 +1,14 @@
 //! Matrix products, and the experts that are made of them.
 
-use std::sync::Arc;
-
 use reprise_formats::DType;
 
-use super::{Case, Suite, batch, dot, gated};
-use crate::{Activation, Backend, Capacity, Error, Experts, Glu, Height, Linear, Plan};
+use super::{Case, Suite, batch, dot, executor, gated};
+use crate::{Activation, Backend, Capacity, Error, Experts, Glu, Height, Linear, Norm, Plan};
 
 impl Suite {
     pub(super) fn products(
         &mut self,
-        mut backend: impl Backend + 'static,
+        mut backend: Box<dyn Backend>,
         dtype: DType,
     ) -> Result<(), Error> {
         let Case { tokens, outputs, .. } = self.case;
@@ -27,9 +25,13 @@ impl Suite {
         let bias = self.random.values(outputs);
         let plain = Linear { weight: backend.load_matrix(&tensor)?, bias: None };
         let biased = Linear { bias: Some(backend.load_vector(&bias)), ..plain };
-        let mut plan = Plan::default();
-        let [x, a, b] = [inputs, outputs, outputs].map(|width| plan.buffer(Height::Tokens, width));
-        let mut ops = Arc::new(backend).executor(&plan, Capacity { tokens, pages: 0 })?;
+        // Powers of two, so that the weighted inputs survive rounding too.
+        let factors = Vec::from_iter((0..inputs).map(|_| [0.5, -1.0, 4.0][self.random.below(3)]));
+        let (norm, mut plan) =
+            (Norm { weight: backend.load_vector(&factors), eps: 0.25 }, Plan::default());
+        let [x, normed, a, b] =
+            [inputs, inputs, outputs, outputs].map(|width| plan.buffer(Height::Tokens, width));
+        let mut ops = executor(backend, &plan, Capacity { tokens, pages: 0 })?;
 
         let input = self.random.bytes_times_scales(tokens, inputs);
         let product: Vec<f64> =
@@ -49,6 +51,18 @@ impl Suite {
         let expected = combined(|gate, up| gated(Activation::Silu, gate, up));
         self.expect(&format!("{dtype} glu"), &mut *ops, a, &expected)?;
 
+        let raw = Vec::from_iter(input.iter().zip(factors.iter().cycle()).map(|(x, by)| x / by));
+        let rms =
+            Vec::from_iter(raw.chunks(inputs).map(|x| (dot(x, x) / inputs as f64 + 0.25).sqrt()));
+        let expected = (0..product.len()).map(|index| {
+            let gate = product[index] / rms[index / outputs];
+            gated(Activation::Gelu, gate, gate + f64::from(bias[index % outputs]))
+        });
+        ops.write(x, &raw);
+        ops.norm_for_products(x, norm, normed);
+        ops.glu(normed, Glu { gate: Some(plain), up: biased, activation: Activation::Gelu }, a);
+        self.expect(&format!("{dtype} glu after a norm"), &mut *ops, a, &Vec::from_iter(expected))?;
+
         let ids: Vec<u32> = (0..tokens).map(|_| self.random.below(outputs) as u32).collect();
         let rows = ids.iter().flat_map(|&id| &weights[id as usize * inputs..][..inputs]);
         let rows: Vec<f64> = rows.map(|&w| w.into()).collect();
@@ -56,8 +70,39 @@ impl Suite {
         self.expect(&format!("{dtype} embed"), &mut *ops, x, &rows)
     }
 
-    pub(super) fn experts(&mut self, mut backend: impl Backend + 'static) -> Result<(), Error> {
-        let (tokens, width, inner, count, used) = (self.case.tokens, 64, 24, 5, 2);
+    pub(super) fn mixed_products(&mut self, mut backend: Box<dyn Backend>) -> Result<(), Error> {
+        let (Case { tokens, outputs, .. }, inputs) = (self.case, self.case.inputs * 256);
+        let (input, mut plan) = (self.random.bytes_times_scales(tokens, inputs), Plan::default());
+        let (mut projections, mut expected) = (Vec::new(), Vec::new());
+        let dtypes = [DType::Q4K, DType::IQ3S, DType::F16, DType::Q4K, DType::FP8, DType::Q6K];
+        for (rows, dtype) in (outputs..).step_by(5).zip(dtypes) {
+            let mut matrix = self.random.matrix(dtype, rows, inputs)?;
+            if dtype == DType::FP8 {
+                let columns = [16, 32, 64][self.case.seed as usize % 3];
+                matrix = matrix.scaled(&self.random.matrix(DType::F32, 1, inputs / columns)?)?;
+            }
+            let (weight, weights) = (backend.load_matrix(&matrix)?, matrix.to_f32()?);
+            projections.push((Linear { weight, bias: None }, plan.buffer(Height::Tokens, rows)));
+            let product = |x| weights.chunks(inputs).map(move |w| dot(x, w));
+            expected.push(Vec::from_iter(input.chunks(inputs).flat_map(product)));
+        }
+        let x = plan.buffer(Height::Tokens, inputs);
+        let mut ops = executor(backend, &plan, Capacity { tokens, pages: 0 })?;
+        ops.write(x, &input);
+        ops.linear(x, &projections);
+        for ((_, out), expected) in projections.into_iter().zip(expected) {
+            self.expect("linear of mixed types", &mut *ops, out, &expected)?;
+        }
+        Ok(())
+    }
+
+    pub(super) fn experts(
+        &mut self,
+        mut backend: Box<dyn Backend>,
+        count: usize,
+        used: usize,
+    ) -> Result<(), Error> {
+        let (tokens, width, inner) = (self.case.tokens, 64, 24);
         let activation = Activation::Clamped { limit: 0.2, alpha: 1.7 };
         let (mut all, mut plain) = (Vec::new(), Vec::new());
         for _ in 0..count {
@@ -87,7 +132,7 @@ impl Suite {
             scales: Some(backend.load_vector(&scales)),
             scratch,
         };
-        let mut ops = Arc::new(backend).executor(&plan, Capacity { tokens, pages: 0 })?;
+        let mut ops = executor(backend, &plan, Capacity { tokens, pages: 0 })?;
         let input = self.random.bytes_times_scales(tokens, width);
         // So few values that scores tie. Every token takes expert 3.
         let score = |index| if index % count == 3 { 4.0 } else { self.random.below(4) as f32 };

@@ -1,22 +1,17 @@
 //! Operations on single rows.
 
-use std::sync::Arc;
-
-use super::{Case, Suite, batch, dot, gated};
+use super::{Case, Suite, batch, dot, executor, gated};
 use crate::{Activation, Backend, Capacity, Error, Height, KvGroup, Norm, Plan, Rows};
 
 impl Suite {
-    pub(super) fn norm_and_rotation(
-        &mut self,
-        mut backend: impl Backend + 'static,
-    ) -> Result<(), Error> {
+    pub(super) fn norm_and_rotation(&mut self, mut backend: Box<dyn Backend>) -> Result<(), Error> {
         let Case { tokens, depth, attention: KvGroup { heads, head_dim, .. }, .. } = self.case;
         let (width, pairs) = (heads * head_dim, (head_dim / 2).max(2) - 1);
         let (weight, frequencies) = (self.random.values(head_dim), self.random.values(pairs));
         let vectors = [&weight, &frequencies].map(|values| backend.load_vector(values));
         let mut plan = Plan::default();
         let [x, y, turns] = [width, width, 2 * pairs].map(|w| plan.buffer(Height::Tokens, w));
-        let mut ops = Arc::new(backend).executor(&plan, Capacity { tokens, pages: 0 })?;
+        let mut ops = executor(backend, &plan, Capacity { tokens, pages: 0 })?;
         let input = self.random.values(tokens * width);
         ops.write(x, &input);
 
@@ -31,6 +26,9 @@ impl Suite {
         ops.write(y, &input);
         ops.rms_norm(y, norm, y);
         self.expect("rms_norm in place", &mut *ops, y, &normed)?;
+        ops.add_normed(x, norm, y);
+        self.expect("add_normed", &mut *ops, y, &Vec::from_iter(normed.iter().map(|x| 2.0 * x)))?;
+        ops.write(x, &input);
 
         let mut turned: Vec<f64> = input.iter().map(|&x| x.into()).collect();
         for (index, head) in turned.chunks_mut(head_dim).enumerate() {
@@ -48,10 +46,10 @@ impl Suite {
         self.expect("keep_outputs", &mut *ops, x, &turned[tokens / 2 * width..])
     }
 
-    pub(super) fn elementwise(&mut self, backend: impl Backend + 'static) -> Result<(), Error> {
+    pub(super) fn elementwise(&mut self, backend: Box<dyn Backend>) -> Result<(), Error> {
         let (tokens, width, mut plan) = (self.case.tokens, 21, Plan::default());
         let [x, y, one] = [width, width, 1].map(|width| plan.buffer(Height::Tokens, width));
-        let mut ops = Arc::new(backend).executor(&plan, Capacity { tokens, pages: 0 })?;
+        let mut ops = executor(backend, &plan, Capacity { tokens, pages: 0 })?;
         let [xs, ys] = [(); 2].map(|()| self.random.values(tokens * width));
         let ys: Vec<_> = ys.iter().map(|y| 9.0 * y).collect();
         let each = |f: &dyn Fn(usize, f64, f64) -> f64| -> Vec<f64> {

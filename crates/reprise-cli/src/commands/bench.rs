@@ -60,7 +60,10 @@ impl Bench {
         if !self.json {
             let memory = bandwidth.map(|rate| format!("; memory reads at {:.1} GB/s", rate / 1e9));
             output::print(&format!("{name} on {device}{}\n\n", memory.unwrap_or_default()))?;
-            output::print("test     tokens   depth       tok/s        ±    GB/s  of memory\n")?;
+            let dispatches = model.dispatches().map_or("", |_| "  dispatches/token");
+            output::print(&format!(
+                "test     tokens   depth       tok/s        ±    GB/s  of memory{dispatches}\n"
+            ))?;
         }
 
         // Untimed, to touch the weights and buffers and wake the threads.
@@ -133,15 +136,17 @@ impl Runner {
         Ok(self.context.append(&tokens)?)
     }
 
-    /// Runs a test once after the first `depth` tokens. Gives the tokens computed, and the seconds.
-    fn time(&mut self, test: &Test, depth: usize) -> Result<(u64, f64)> {
+    /// Runs a test once after the first `depth` tokens.
+    fn time(&mut self, test: &Test, depth: usize) -> Result<Run> {
         let kept = self.context.usage().recorded.min(depth);
         self.context.rewind(kept)?;
         self.append_fresh(depth - kept)?;
         self.context.process()?;
         self.append_fresh(if test.kind == Kind::Prefill { test.tokens } else { 1 })?;
 
-        let (before, start) = (self.context.usage().computed, Instant::now());
+        let (computed, dispatches) =
+            (self.context.usage().computed, self.context.model().dispatches());
+        let start = Instant::now();
         if test.kind == Kind::Prefill {
             self.context.logits()?;
         } else {
@@ -149,7 +154,16 @@ impl Runner {
             options.ignore_eos = true;
             self.context.generate(&options)?.try_for_each(|token| token.map(drop))?;
         }
-        Ok((self.context.usage().computed - before, start.elapsed().as_secs_f64()))
+        Ok(Run {
+            seconds: start.elapsed().as_secs_f64(),
+            computed: self.context.usage().computed - computed,
+            dispatches: self
+                .context
+                .model()
+                .dispatches()
+                .zip(dispatches)
+                .map(|(now, before)| now - before),
+        })
     }
 
     fn measure(
@@ -161,7 +175,7 @@ impl Runner {
     ) -> Result<Row> {
         let runs: Vec<_> =
             (0..repetitions).map(|_| self.time(test, depth)).collect::<Result<_>>()?;
-        let rates = runs.iter().map(|&(computed, seconds)| computed as f64 / seconds);
+        let rates = runs.iter().map(|run| run.computed as f64 / run.seconds);
         let rate = rates.clone().sum::<f64>() / repetitions as f64;
         let squares: f64 = rates.map(|other| (other - rate).powi(2)).sum();
         let deviation = (squares / (repetitions - 1).max(1) as f64).sqrt();
@@ -178,10 +192,17 @@ impl Runner {
     }
 }
 
+struct Run {
+    computed: u64,
+    seconds: f64,
+    /// On a GPU.
+    dispatches: Option<u64>,
+}
+
 struct Row {
     test: Test,
     depth: usize,
-    runs: Vec<(u64, f64)>,
+    runs: Vec<Run>,
     rate: f64,
     deviation: f64,
     traffic: Option<Traffic>,
@@ -195,17 +216,25 @@ struct Traffic {
 }
 
 impl Row {
+    fn dispatches_per_token(&self) -> Option<f64> {
+        let dispatches: u64 = self.runs.iter().map(|run| run.dispatches).sum::<Option<_>>()?;
+        Some(dispatches as f64 / self.runs.iter().map(|run| run.computed).sum::<u64>() as f64)
+    }
+
     fn line(&self) -> String {
         let Self { test, depth, rate, deviation, .. } = self;
         let traffic = self.traffic.map_or(String::new(), |traffic| {
             format!("{:>8.1}{:>10.0}%", traffic.bytes_per_second / 1e9, traffic.share * 100.0)
         });
+        let rest = self
+            .dispatches_per_token()
+            .map_or(traffic.clone(), |count| format!("{traffic:19}{count:>18.1}"));
         let (name, tokens) = (test.name(), test.tokens);
-        format!("{name:<7}{tokens:>8}{depth:>8}{rate:>12.2}{deviation:>9.2}{traffic}\n")
+        format!("{name:<7}{tokens:>8}{depth:>8}{rate:>12.2}{deviation:>9.2}{rest}\n")
     }
 
     fn json(&self) -> Value {
-        let run = |&(computed, seconds)| json!({ "computed": computed, "seconds": seconds });
+        let run = |run: &Run| json!({ "computed": run.computed, "seconds": run.seconds });
         json!({
             "test": self.test.name(),
             "tokens": self.test.tokens,
@@ -214,6 +243,7 @@ impl Row {
             "deviation": self.deviation,
             "bytes_per_second": self.traffic.map(|traffic| traffic.bytes_per_second),
             "bandwidth_share": self.traffic.map(|traffic| traffic.share),
+            "dispatches_per_token": self.dispatches_per_token(),
             "runs": self.runs.iter().map(run).collect::<Vec<_>>(),
         })
     }

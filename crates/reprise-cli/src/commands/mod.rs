@@ -3,6 +3,7 @@
 pub mod batch;
 pub mod bench;
 pub mod chat;
+pub mod check;
 pub mod completions;
 pub mod embed;
 pub mod info;

@@ -16,7 +16,7 @@ pub struct Threads {
     /// Threads that compute [default: one for each physical core; on Linux, each performance core]
     #[arg(short, long, value_name = "N", value_parser = parse::count(1..=1024))]
     #[arg(help_heading = "Resources")]
-    threads: Option<usize>,
+    pub threads: Option<usize>,
 }
 
 impl Threads {

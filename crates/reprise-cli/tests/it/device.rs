@@ -58,3 +58,38 @@ fn without_a_driver_all_but_the_gpu_works() {
     assert_eq!(run("run MODEL Hi -n 3 --ignore-eos --json").json()["finish_reason"], "length");
     run("run MODEL Hi --device gpu").refuses("no GPU was found; install");
 }
+
+#[test]
+fn bench_counts_dispatches_only_on_a_gpu() {
+    let line = "bench MODEL --prefill 0 --decode 8 --repetitions 1";
+    let count = |flags| {
+        Sandbox::new().run(&format!("{line} --json {flags}")).json()["results"][0]["dispatches_per_token"].take()
+    };
+    assert!(count("").is_null());
+    let on_gpu = count("--device gpu").as_f64().unwrap();
+    assert!((10.0..30.0).contains(&on_gpu), "{on_gpu}");
+}
+
+#[test]
+fn check_reports_on_each_instruction_set_or_on_the_gpu() {
+    let report = Sandbox::new().run("check --types q4_0").ok().stdout;
+    let sections = Vec::from_iter(report.split("\n## CPU, ").skip(1));
+    assert!(
+        report.starts_with("# reprise ") && sections.last().unwrap().starts_with("scalar"),
+        "{report}"
+    );
+    for section in sections {
+        assert!(
+            section.contains("Equal bits in any batch: 1 of 1 pass")
+                && section.contains("| down in Q4_0 | "),
+            "{section}"
+        );
+    }
+    let report = run_with("REPRISE_DEVICE", "gpu", "check --types Q4_K --no-benchmark").ok().stdout;
+    assert!(
+        report.contains("\n## GPU, ") && report.contains("1 of 1 pass") && !report.contains('|'),
+        "{report}"
+    );
+    Sandbox::new().run("check --types Q9").refuses("must be one of F32, F16");
+    Sandbox::new().run("check --device gpu:99").refuses("there is no gpu:99");
+}

@@ -21,8 +21,9 @@ fn fails_with(outcome: Outcome, words: &str) {
 fn an_answer_is_verified_on_other_threads_and_kernels_in_any_form_of_its_file() {
     let sandbox = Sandbox::new();
     for flags in ["--raw --mirostat 2", "--top-k 5 --negative-prompt No --guidance-scale 2"] {
-        let answer =
-            sandbox.run(&format!("{RUN} --json --threads 2 --logit-bias 1=-99 {flags}")).json();
+        let answer = sandbox
+            .run(&format!("{RUN} --json --threads 2 --seed 1 --logit-bias 1=-99 {flags}"))
+            .json();
         let mut command = sandbox.command("verify MODEL receipt.json --threads 1 --json");
         let verdict = Outcome::of(command.env("REPRISE_ISA", "scalar").spawn().unwrap()).json();
         assert_eq!([&verdict["verified"], &verdict["text"]], [&json!(true), &answer["text"]]);

@@ -17,8 +17,8 @@ mod routing;
 use std::sync::{Arc, OnceLock};
 
 use reprise_backend::{
-    Activation, Batch, Buffer, Capacity, DeltaInputs, DeltaLayer, EncoderOps, Error, Executor,
-    Experts, ExtraOps, Glu, KvLayer, Linear, Matrix, Norm, PageId, Plan, Rows, Vector,
+    Activation, Batch, Buffer, Capacity, DeltaInputs, DeltaLayer, Error, Executor, Experts, Glu,
+    KvLayer, Linear, Matrix, Norm, PageId, Plan, Rows, Vector,
 };
 
 use self::activations::Activations;
@@ -254,14 +254,6 @@ impl Executor for CpuExecutor {
 
     fn row(&self, x: Buffer, row: usize) -> &[f32] {
         self.buffers[x.0].row(row)
-    }
-
-    fn encoder_ops(&mut self) -> Option<&mut dyn EncoderOps> {
-        Some(self)
-    }
-
-    fn extra_ops(&mut self) -> Option<&mut dyn ExtraOps> {
-        Some(self)
     }
 
     fn copy_page(&mut self, from: PageId, to: PageId) {

@@ -1,11 +1,8 @@
 //! Which experts a token takes, and with what weights.
 
-use reprise_backend::{Experts, SigmoidRouting};
+use reprise_backend::{Experts, MAX_EXPERTS, SigmoidRouting};
 
 use crate::Cpu;
-
-/// The most experts in a layer, as the config is checked for.
-const MAX_EXPERTS: usize = 1024;
 
 /// One token's use of one expert.
 #[derive(Clone, Copy, Default)]

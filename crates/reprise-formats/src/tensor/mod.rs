@@ -225,6 +225,23 @@ impl Tensor {
         Ok(())
     }
 
+    /// Like [`Self::read_rows`], for kernels. They would take FP8's NaN for a number, and an MXFP4 scale above 2^104
+    /// overflows in some of them only, so those are refused.
+    pub fn read_sound_rows(&self, rows: Range<usize>, out: &mut [u8]) -> Result<(), Error> {
+        self.read_rows(rows, out)?;
+        let flaw = match self.dtype {
+            // A loop that never leaves early is vectorised.
+            DType::FP8 if out.iter().fold(false, |any, byte| any | (byte & 0x7f == 0x7f)) => {
+                "a NaN"
+            }
+            DType::MXFP4 if out.chunks(DType::MXFP4.block_bytes()).any(|block| block[0] > 232) => {
+                "a scale above 10^31"
+            }
+            _ => return Ok(()),
+        };
+        Err(self.invalid(format!("it holds {flaw}; download or convert the model again")))
+    }
+
     /// Every value, decoded and scaled.
     pub fn to_f32(&self) -> Result<Vec<f32>, Error> {
         let mut bytes = vec![0; self.byte_len];

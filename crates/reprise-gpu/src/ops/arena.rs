@@ -1,21 +1,18 @@
 //! All activations, in one buffer of the device.
 
-use reprise_backend::{Buffer, BufferShape, Capacity, Error, Height, PIPELINED_ROWS, Plan};
+use reprise_backend::{Buffer, BufferShape, Capacity, Error, Height, Norm, PIPELINED_ROWS, Plan};
 
-use super::attention::PARTS;
+use super::attention::records_words;
 use crate::device::Device;
-use crate::weights::RUN;
+use crate::kernels::Record;
+use crate::kernels::shared::{PAGE_TOKENS, RUN, Tile};
 
-/// Words for a run of inputs that are rounded to 8 bits.
-const ROUNDED_RUN_WORDS: usize = 12;
-/// Words in a record of shaders/experts.wgsl.
-const ROUTE_WORDS: usize = 8;
-/// One thread walks all routes to experts, and Mesa's software driver ends its loops after 65,535 turns.
-const MAX_ROWS: usize = 16_384;
 /// Keeps the sampler's sums within 32 bits.
 const MAX_WIDTH: usize = 1 << 19;
+/// The most projections of one input that run together.
+pub const MAX_PROJECTIONS: usize = 4;
 
-/// Rows of f32 in the arena, each padded to whole runs.
+/// Rows of f32, each padded to whole runs. The padding may hold anything.
 #[derive(Clone, Copy)]
 pub struct Place {
     /// The first word.
@@ -31,32 +28,62 @@ impl Place {
     }
 }
 
+/// What a product reads.
+#[derive(Clone, Copy)]
+pub struct Input {
+    pub x: Place,
+    /// The product applies it.
+    pub norm: Option<Norm>,
+}
+
+/// A norm that has been left to the products.
+#[derive(Clone, Copy)]
+struct LeftNorm {
+    x: Buffer,
+    norm: Norm,
+    out: Buffer,
+}
+
+/// Where each buffer lies. The other fields are addresses of scratch memory.
 pub struct Arena {
-    pub memory: wgpu::Buffer,
     places: Vec<Place>,
+    left_norm: Option<LeftNorm>,
+    /// All of it.
+    pub words: usize,
     /// The words of the largest buffer.
     pub largest: usize,
     /// Scratch within one operation, which can hold any buffer.
     pub spare: usize,
-    /// One buffer's rows as quantised products take them, and whose they are.
-    pub rounded: usize,
-    pub rounded_from: Option<Buffer>,
-    /// The records of each token's experts, and of the tiles that are made from them.
-    pub routes: [usize; 2],
+    pub spare_words: usize,
+    /// For each of an input's projections, its product with an adapter's A.
+    pub low_rank: [usize; MAX_PROJECTIONS],
+    /// For each route to an expert: a tile of it alone, and room for one of the gathered tiles.
+    pub route_tiles: [usize; 2],
+    /// Also its weight, and a place in the tiles' lists of rows.
+    pub route_words: [usize; 2],
+    /// The serial number of the last submission that has run.
+    pub serial: usize,
     /// The tokens that a pipelined step draws for the next, and those that are waited for.
     pub fed: Buffer,
     pub drawn: Buffer,
     /// One row of logits from the host.
-    pub edited: Buffer,
+    pub given: Buffer,
 }
 
 impl Arena {
+    /// Refuses sizes that the device cannot take.
     pub fn new(
         device: &Device,
         plan: &Plan,
-        Capacity { tokens, .. }: Capacity,
+        Capacity { tokens, pages }: Capacity,
+        max_rank: usize,
     ) -> Result<Self, Error> {
         let widest = plan.buffers.iter().map(|shape| shape.width).max().unwrap_or(0);
+        if widest > MAX_WIDTH {
+            return Err(Error::Unsupported(format!(
+                "the model has rows of {widest} values, and the GPU takes {MAX_WIDTH}; use the device cpu"
+            )));
+        }
         let own = [(PIPELINED_ROWS, 1), (PIPELINED_ROWS, 1), (1, widest)]
             .map(|(rows, width)| BufferShape { height: Height::Fixed(rows), width });
         let mut end = 0;
@@ -70,35 +97,36 @@ impl Arena {
             places.push(Place { at: take(rows * place.stride()), ..place });
             (largest, tallest) = (largest.max(rows * place.stride()), tallest.max(rows));
         }
-        let records = plan.groups.iter().map(|group| group.heads * PARTS * (group.head_dim + 2));
-        let spare = take(largest.max(tokens * records.max().unwrap_or(0)));
-        let rounded = take(largest / RUN * ROUNDED_RUN_WORDS);
-        let routes = [(); 2].map(|()| take(tallest * ROUTE_WORDS));
-
-        if widest > MAX_WIDTH {
-            return Err(Error::Unsupported(format!(
-                "the model has rows of {widest} values, and the GPU takes {MAX_WIDTH}; use the device cpu"
-            )));
-        }
-        if tallest > MAX_ROWS || 4 * end as u64 > device.arena_limit() {
-            return Err(Error::TooLarge(format!(
-                "a step of {tokens} tokens is too large for this GPU; lower the batch size"
-            )));
-        }
-        let [fed, drawn, edited] = [0, 1, 2].map(|index| Buffer(plan.buffers.len() + index));
-        let (memory, rounded_from) = (device.buffer(4 * end as u64, false)?, None);
-        Ok(Self {
-            memory,
+        // It also holds the records of attention, or the scores of one row's blocks.
+        let records = plan.groups.iter().map(|group| records_words(group.head_dim));
+        let spare_words = records.chain([largest, pages * PAGE_TOKENS]).max().unwrap_or(0);
+        let [fed, drawn, given] = [0, 1, 2].map(|index| Buffer(plan.buffers.len() + index));
+        let arena = Self {
             places,
+            left_norm: None,
             largest,
-            spare,
-            rounded,
-            rounded_from,
-            routes,
+            spare: take(spare_words),
+            spare_words,
+            low_rank: std::array::from_fn(|_| take(tokens * max_rank.next_multiple_of(RUN))),
+            route_tiles: [(); 2].map(|()| take(tallest * Tile::FIELDS.len())),
+            route_words: [(); 2].map(|()| take(tallest)),
+            serial: take(1),
             fed,
             drawn,
-            edited,
-        })
+            given,
+            words: end,
+        };
+        if 4 * end as u64 > device.arena_limit() {
+            let remedy = match tokens {
+                1 => "use the device cpu",
+                _ if plan.is_encoder => "lower the context limit or the batch size",
+                _ => "lower the batch size",
+            };
+            return Err(Error::TooLarge(format!(
+                "a step of {tokens} tokens is too large for this GPU; {remedy}"
+            )));
+        }
+        Ok(arena)
     }
 
     pub fn buffers(&self) -> usize {
@@ -111,9 +139,27 @@ impl Arena {
 
     /// A buffer that is about to get so many new rows.
     pub fn write(&mut self, out: Buffer, rows: usize) -> Place {
-        self.rounded_from.take_if(|from| *from == out);
+        self.left_norm.take_if(|left| left.x == out || left.out == out);
         self.places[out.0].rows = rows;
         self.read(out)
+    }
+
+    /// The same, with as many rows as `x` has.
+    pub fn write_like(&mut self, x: Buffer, out: Buffer) -> Place {
+        self.write(out, self.read(x).rows)
+    }
+
+    /// Lets `out` stand for the norm of `x`, but only as an [`Input`].
+    pub fn leave_norm(&mut self, x: Buffer, norm: Norm, out: Buffer) {
+        self.write(out, 0);
+        self.left_norm = Some(LeftNorm { x, norm, out });
+    }
+
+    pub fn input(&self, x: Buffer) -> Input {
+        match self.left_norm.filter(|left| left.out == x) {
+            Some(left) => Input { x: self.read(left.x), norm: Some(left.norm) },
+            None => Input { x: self.read(x), norm: None },
+        }
     }
 
     /// The spare memory, in the shape of a buffer.
@@ -122,8 +168,8 @@ impl Arena {
     }
 
     /// The same as [`Self::write`], for the logits of a vocabulary of any size.
-    pub fn write_edited(&mut self, width: usize) -> Place {
-        self.places[self.edited.0].width = width;
-        self.write(self.edited, 1)
+    pub fn write_given(&mut self, width: usize) -> Place {
+        self.places[self.given.0].width = width;
+        self.write(self.given, 1)
     }
 }

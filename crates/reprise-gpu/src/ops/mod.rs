@@ -1,82 +1,90 @@
 //! The back end's operations. Each records dispatches, and nothing runs until a step is submitted.
 
+mod adapters;
 mod arena;
 mod attention;
-mod delta;
+mod blocks;
+mod encoder;
+mod experts;
+mod extras;
 mod inputs;
 mod pages;
 mod pipeline;
 mod products;
 mod queue;
+mod recording;
+mod recurrent;
 mod rows;
 
-use std::collections::VecDeque;
+use std::collections::{HashMap, VecDeque};
 use std::sync::Arc;
 
 use arrayvec::ArrayVec;
 use reprise_backend::{
     Activation, Batch, Buffer, Capacity, DeltaInputs, DeltaLayer, Error, Executor, Experts, Glu,
-    KvLayer, Linear, Matrix, Norm, PageId, Pipeline, Plan, Rows, Vector,
+    Heads, KvLayer, Linear, Matrix, Norm, PageId, Pipeline, Plan, Rows, Vector,
 };
 
-use self::arena::{Arena, Place};
-use self::attention::Turn;
-use self::inputs::NONE;
+use self::adapters::AdaptedRows;
+use self::arena::{Arena, MAX_PROJECTIONS, Place};
+use self::attention::{Seen, Store};
+#[cfg(test)]
+pub use self::pages::MAX_HEAD_DIM;
 use self::pages::Pool;
 pub use self::pages::most_pages;
 use self::pipeline::Suppressed;
 use self::products::Series;
-use self::queue::{Queue, Read, Ticket};
-use self::rows::Map;
+use self::queue::{Grid, Queue, Read, Ticket};
 use crate::Gpu;
-use crate::kernels::Kernel;
+use crate::checks::Shapes;
+use crate::device::Device;
+use crate::kernels::Record;
+use crate::kernels::params::{MapParams, NormParams};
+use crate::kernels::shared::{End, Map};
 
-const ALWAYS_GATED: &str = "an MLP without a gate is refused as it loads";
+/// The most words that a frame starts with. It grows if a step needs more.
+const FRAME_WORDS: usize = 1 << 22;
 
 pub struct GpuExecutor {
     gpu: Arc<Gpu>,
     plan: Plan,
+    shapes: Shapes,
     arena: Arena,
     pool: Pool,
     queue: Queue,
-    has_quantised: bool,
-    widest_workgroup: u32,
-    /// Within a product.
-    planned: Vec<Series>,
-    turns: ArrayVec<Turn, 2>,
+    waiting_store: Option<Store>,
+    adapted: AdaptedRows,
+    expert_series: HashMap<usize, Arc<[Series]>>,
     launched: VecDeque<Result<Ticket, Error>>,
     suppressed: Suppressed,
     /// Each buffer as it was last read back.
     copies: Vec<Vec<f32>>,
 }
 
-/// A float among a dispatch's parameters.
-fn bits(value: f32) -> usize {
-    value.to_bits() as usize
+/// Refuses a plan of which the device could not run the smallest step.
+pub fn check_sizes(device: &Device, plan: &Plan) -> Result<(), Error> {
+    let capacity = Capacity { tokens: 1, pages: plan.groups.len() + plan.state_pages() };
+    pages::check_sizes(&device.traits, plan, capacity.pages)?;
+    Arena::new(device, plan, capacity, 0).map(drop)
 }
 
 impl GpuExecutor {
     pub fn new(gpu: Arc<Gpu>, plan: &Plan, capacity: Capacity) -> Result<Self, Error> {
         let device = &gpu.device;
-        let arena = Arena::new(device, plan, capacity)?;
+        pages::check_sizes(&device.traits, plan, capacity.pages)?;
+        let arena = Arena::new(device, plan, capacity, gpu.weights.max_rank())?;
         let pool = Pool::new(device, plan, capacity.pages)?;
+        let memory = (device.buffer(4 * arena.words as u64, false)?, arena.serial);
         let inputs = arena.largest.min(1 << 20) + 32 * capacity.tokens + 2 * capacity.pages;
-        let results = (arena.largest + arena.largest / 4).max(plan.page_bytes() / 4);
-        let limits = device.raw.limits();
-        let threads =
-            limits.max_compute_invocations_per_workgroup.min(limits.max_compute_workgroup_size_x);
+        let results = (arena.largest + arena.largest / 4).max(plan.page_bytes() / 4 + 1);
+        let frame_words = [inputs, results].map(|words| words.min(FRAME_WORDS));
         Ok(Self {
             plan: plan.clone(),
-            queue: Queue::new(
-                Arc::clone(&gpu),
-                &arena.memory,
-                pool.bind(device),
-                [inputs, results],
-            )?,
-            has_quantised: gpu.weights.has_quantised(),
-            widest_workgroup: threads.min(1024),
-            planned: Vec::new(),
-            turns: ArrayVec::new(),
+            shapes: gpu.shapes(),
+            queue: Queue::new(Arc::clone(&gpu), memory, pool.bind(device), frame_words)?,
+            waiting_store: None,
+            adapted: AdaptedRows::new(),
+            expert_series: HashMap::new(),
             launched: VecDeque::new(),
             suppressed: Suppressed::default(),
             copies: vec![Vec::new(); arena.buffers()],
@@ -86,19 +94,23 @@ impl GpuExecutor {
         })
     }
 
-    fn dispatch(&mut self, kernel: Kernel, groups: [usize; 3], params: &[usize]) {
-        self.dispatch_on(0, kernel, groups, params);
+    /// For a kernel that does little with each value, so that memory bounds it.
+    fn dispatch(&mut self, grid: Grid, params: impl Record) {
+        let work = 256 * (grid.groups[0] * grid.groups[2] * grid.kernel.threads()) as u64;
+        self.dispatch_heavy(grid, params, |_| work);
     }
 
-    fn dispatch_on(&mut self, slab: usize, kernel: Kernel, groups: [usize; 3], params: &[usize]) {
-        self.turn();
-        self.queue.push(kernel, slab, groups, params);
+    /// `work` gives about the arithmetic operations in one row of the workgroups.
+    fn dispatch_heavy(&mut self, grid: Grid, params: impl Record, work: impl Fn(usize) -> u64) {
+        self.store_now();
+        self.queue.push(grid, params, work);
     }
 
     fn submit(&mut self, wanted: &[Buffer]) -> Result<Ticket, Error> {
-        self.turn();
+        self.store_now();
+        let from = &self.queue.arena.clone();
         let read = |&x: &Buffer| {
-            let (place, from) = (self.arena.read(x), &self.arena.memory);
+            let place = self.arena.read(x);
             Read { index: x.0, from, start: place.at, len: place.rows * place.stride() }
         };
         self.queue.submit(&wanted.iter().map(read).collect::<ArrayVec<_, 4>>())
@@ -111,44 +123,46 @@ impl GpuExecutor {
         })
     }
 
-    fn read_back(&mut self, wanted: &[Buffer]) -> Result<(), Error> {
-        let ticket = self.submit(wanted)?;
-        self.collect(ticket)
+    fn address(&self, vector: Vector) -> usize {
+        self.gpu.weights.address(vector)
     }
 
-    /// `out`, with as many rows as `x`.
-    fn output(&mut self, x: Buffer, out: Buffer) -> Place {
-        self.arena.write(out, self.arena.read(x).rows)
+    fn head_dim(&self, layer: KvLayer) -> usize {
+        self.plan.groups[layer.group].head_dim
     }
 }
 
 impl Executor for GpuExecutor {
     fn embed(&mut self, batch: &Batch, table: Matrix, out: Buffer) {
-        self.look_up(batch, table, out);
+        self.look_up_tokens(batch, table, out);
     }
 
-    fn rms_norm(&mut self, x: Buffer, norm: Norm, out: Buffer) {
-        self.normalise(x, norm, out);
+    fn rms_norm(&mut self, x: Buffer, Norm { weight, eps }: Norm, out: Buffer) {
+        self.normalise(x, weight, NormParams { eps, ..NormParams::default() }, out);
+    }
+
+    fn norm_for_products(&mut self, x: Buffer, norm: Norm, out: Buffer) {
+        self.arena.leave_norm(x, norm, out);
+    }
+
+    fn add_normed(&mut self, x: Buffer, Norm { weight, eps }: Norm, out: Buffer) {
+        self.normalise(x, weight, NormParams { eps, adds: true, ..NormParams::default() }, out);
+    }
+
+    fn set_adapters(&mut self, batch: &Batch, rows: Rows) {
+        self.adapted = adapters::adapted_rows(batch, rows);
     }
 
     fn linear(&mut self, x: Buffer, projections: &[(Linear, Buffer)]) {
-        for projections in projections.chunks(4) {
-            let target = |&(linear, out): &(Linear, Buffer)| (linear, self.output(x, out));
-            let targets: ArrayVec<_, 4> = projections.iter().map(target).collect();
-            self.project(x, targets, false);
-        }
+        projections.chunks(MAX_PROJECTIONS).for_each(|some| self.project(x, some, End::Set));
     }
 
     fn linear_add(&mut self, x: Buffer, projection: Linear, out: Buffer) {
-        let out = self.output(x, out);
-        self.project(x, [(projection, out)], true);
+        self.project(x, &[(projection, out)], End::Add);
     }
 
     fn glu(&mut self, x: Buffer, Glu { gate, up, activation }: Glu, out: Buffer) {
-        let values = self.output(x, out);
-        let gates = self.arena.spare_like(values);
-        self.project(x, [(gate.expect(ALWAYS_GATED), gates), (up, values)], false);
-        self.update(Map::Gate(activation), gates, out);
+        self.project_gated(x, gate, up, activation, out);
     }
 
     fn experts(&mut self, x: Buffer, scores: Buffer, experts: &Experts, out: Buffer) {
@@ -156,47 +170,46 @@ impl Executor for GpuExecutor {
     }
 
     fn add(&mut self, x: Buffer, out: Buffer) {
-        self.output(x, out);
-        self.update(Map::Add, self.arena.read(x), out);
+        self.update(Map::Add, x, [0.0; 2], out);
     }
 
     fn gate(&mut self, x: Buffer, activation: Activation, gates: Buffer) {
-        self.update(Map::Gate(activation), self.arena.read(gates), x);
+        let (gates, x) = (self.arena.read(gates), self.arena.write_like(x, x));
+        self.apply_gates(gates, activation, x);
     }
 
     fn scale(&mut self, x: Buffer, factor: f32) {
-        self.update(Map::Scale(factor), self.arena.read(x), x);
+        self.update(Map::Scale, x, [factor, 0.0], x);
     }
 
     fn soft_cap(&mut self, x: Buffer, cap: f32) {
-        self.update(Map::SoftCap(cap), self.arena.read(x), x);
+        self.update(Map::SoftCap, x, [cap, 0.0], x);
     }
 
-    /// On the host, since a GPU's sines are coarse for large angles.
     fn rotations(&mut self, batch: &Batch, frequencies: Vector, factor: f32, out: Buffer) {
-        let (gpu, out) = (Arc::clone(&self.gpu), self.arena.write(out, batch.tokens().len()));
-        let row = |row| {
-            let position = batch.position(row) as f32;
-            let angles = gpu.weights.values(frequencies).iter().map(move |each| position * each);
-            angles.clone().map(libm::cosf).chain(angles.map(libm::sinf))
-        };
-        self.load(out, (0..out.rows).flat_map(row).map(|value| value * factor));
+        let out = self.arena.write(out, batch.count(Rows::All));
+        let coordinate = |row, index, count| batch.coordinate(row, index, count);
+        self.write_rotations((frequencies, factor), coordinate, out);
     }
 
     fn rotate(&mut self, x: Buffer, head_dim: usize, rotations: Buffer) {
-        if self.turns.is_full() {
-            self.turn();
-        }
-        let (x, rotations) = (self.output(x, x), self.arena.read(rotations));
-        self.turns.push(Turn { x, head_dim, rotations });
+        self.rotate_pairs(x, head_dim, rotations, false);
     }
 
     fn store_kv(&mut self, batch: &Batch, layer: KvLayer, k: Buffer, v: Buffer) {
-        self.store(batch, layer, k, v);
+        self.store_later(batch, layer, [k, v].map(|x| Heads::plain(x, self.head_dim(layer))));
     }
 
     fn attend(&mut self, batch: &Batch, rows: Rows, layer: KvLayer, q: Buffer, out: Buffer) {
-        self.attention(batch, rows, layer, q, out);
+        self.attend_heads(batch, rows, layer, Heads::plain(q, self.head_dim(layer)), out);
+    }
+
+    fn store_heads(&mut self, batch: &Batch, layer: KvLayer, kv: [Heads; 2]) {
+        self.store_later(batch, layer, kv);
+    }
+
+    fn attend_heads(&mut self, batch: &Batch, rows: Rows, layer: KvLayer, q: Heads, out: Buffer) {
+        self.attention(batch, rows, layer, (q, Seen::Pages), out);
     }
 
     fn delta_rule(
@@ -206,32 +219,32 @@ impl Executor for GpuExecutor {
         inputs: DeltaInputs,
         out: Option<Buffer>,
     ) {
-        self.recur(batch, layer, inputs, out);
+        self.apply_delta_rule(batch, layer, inputs, out);
     }
 
     fn select(&mut self, batch: &Batch, rows: Rows, x: Buffer, column: usize, out: Buffer) {
         let (x, out) = (self.arena.read(x), self.arena.write(out, batch.count(rows)));
-        let list = self.queue.inputs.list(batch, rows);
-        self.map(Map::Copy(list), Place { at: x.at + column, ..x }, out, NONE);
+        let (x, list) = (Place { at: x.at + column, ..x }, self.queue.inputs.list(batch, rows));
+        self.map(out.rows, MapParams { list, ..MapParams::new(Map::Copy, x, out) });
     }
 
     fn keep_outputs(&mut self, batch: &Batch, x: Buffer) {
-        let list = self.queue.inputs.list(batch, Rows::Outputs);
-        if list != NONE {
+        if let list @ Some(_) = self.queue.inputs.list(batch, Rows::Outputs) {
             let kept = self.arena.write(x, batch.count(Rows::Outputs));
             let spare = self.arena.spare_like(kept);
-            self.map(Map::Copy(list), kept, spare, NONE);
-            self.map(Map::Copy(NONE), spare, kept, NONE);
+            self.map(kept.rows, MapParams { list, ..MapParams::new(Map::Copy, kept, spare) });
+            self.map(kept.rows, MapParams::new(Map::Copy, spare, kept));
         }
     }
 
     fn write(&mut self, out: Buffer, values: &[f32]) {
         let out = self.arena.write(out, values.len() / self.arena.read(out).width);
-        self.load(out, values.iter().copied());
+        self.load(Map::Copy, values.iter().copied(), out);
     }
 
     fn finish(&mut self, wanted: &[Buffer]) -> Result<(), Error> {
-        self.read_back(wanted)
+        let ticket = self.submit(wanted)?;
+        self.collect(ticket)
     }
 
     fn row(&self, x: Buffer, row: usize) -> &[f32] {

@@ -1,15 +1,16 @@
 //! The pool of pages, spread over as many buffers (*banks*) as the device's binding limit asks for.
 
-use reprise_backend::{Error, KvGroup, KvType, PAGE_TOKENS, PageId, Plan};
+use reprise_backend::{Error, Executor, KvGroup, KvType, PAGE_TOKENS, PageId, Plan};
 
 use super::GpuExecutor;
-use super::queue::Read;
+use super::queue::{Grid, Read};
 use crate::device::{Device, Traits};
+use crate::kernels::params::CopyPageParams;
+use crate::kernels::shared::CHUNK;
 use crate::kernels::{Binds, Kernel};
 
-/// Values of a head that lie together.
-pub const CHUNK: usize = 8;
-const MAX_HEAD_DIM: usize = 512;
+/// Attention keeps a tile of queries in workgroup memory.
+pub const MAX_HEAD_DIM: usize = 640;
 
 pub struct Pool {
     banks: Vec<wgpu::Buffer>,
@@ -21,23 +22,32 @@ pub fn most_pages(traits: &Traits, plan: &Plan) -> usize {
     traits.binding_bytes as usize / plan.page_bytes().max(1) * traits.banks as usize
 }
 
+pub fn check_sizes(traits: &Traits, plan: &Plan, pages: usize) -> Result<(), Error> {
+    let is_unfit = |&&KvGroup { head_dim: dim, .. }: &&KvGroup| {
+        let fits_page = 2 * dim.next_multiple_of(CHUNK) <= dim + dim.next_multiple_of(16);
+        dim > MAX_HEAD_DIM || !(fits_page || plan.is_encoder)
+    };
+    if let Some(KvGroup { head_dim, .. }) = plan.groups.iter().find(is_unfit) {
+        return Err(Error::Unsupported(format!(
+            "the GPU has no kernel for heads of {head_dim} values; use the device cpu"
+        )));
+    }
+    let most = most_pages(traits, plan);
+    if pages > most && !plan.is_encoder {
+        let size = (most * plan.page_bytes()) >> 20;
+        return Err(Error::TooLarge(format!(
+            "this GPU takes a cache of {size} MiB at most; lower the cache size"
+        )));
+    }
+    Ok(())
+}
+
 impl Pool {
+    /// For sizes that have passed [`check_sizes`].
     pub fn new(device: &Device, plan: &Plan, pages: usize) -> Result<Self, Error> {
-        let is_unfit = |&&KvGroup { head_dim: dim, .. }: &&KvGroup| {
-            dim > MAX_HEAD_DIM || 2 * dim.next_multiple_of(CHUNK) > dim + dim.next_multiple_of(16)
-        };
-        if let Some(KvGroup { head_dim, .. }) = plan.groups.iter().find(is_unfit) {
-            return Err(Error::Unsupported(format!(
-                "the GPU has no kernel for heads of {head_dim} values; use the device cpu"
-            )));
-        }
-        let most = most_pages(&device.traits, plan);
-        if pages > most {
-            let size = (most * plan.page_bytes()) >> 20;
-            return Err(Error::TooLarge(format!(
-                "this GPU takes a cache of {size} MiB at most; lower the cache size"
-            )));
-        }
+        // An encoder's K and V stay in the arena.
+        let (pages, most) =
+            (if plan.is_encoder { 0 } else { pages }, most_pages(&device.traits, plan));
         let bank_pages = (most / device.traits.banks as usize).max(1);
         let bank = |first: usize| {
             device.buffer((bank_pages.min(pages - first) * plan.page_bytes()) as u64, false)
@@ -68,10 +78,13 @@ impl Pool {
 
 impl GpuExecutor {
     pub(super) fn copy(&mut self, from: PageId, to: PageId) {
-        let [words, bank_pages] = self.pool.params();
-        let kernel = Kernel::CopyPage { banks: self.pool.banks() };
-        let params = [words, bank_pages, from as usize, to as usize];
-        self.dispatch(kernel, [words.div_ceil(1024).min(4096), 1, 1], &params);
+        let ([page_words, bank_pages], banks) = (self.pool.params(), self.pool.banks());
+        let params =
+            CopyPageParams { page_words, bank_pages, source: from as usize, copy: to as usize };
+        self.dispatch(
+            Grid::by_value(Kernel::CopyPage { banks }, (page_words / 4).min(1 << 20), 1),
+            params,
+        );
     }
 
     /// Gives a page's first `used` bytes, and then zeros.
@@ -81,6 +94,7 @@ impl GpuExecutor {
         used: usize,
         out: &mut [u8],
     ) -> Result<(), Error> {
+        self.store_now();
         let (from, start) = self.pool.place(page);
         let ticket = self.queue.submit(&[Read { index: 0, from, start, len: used / 4 }])?;
         out[used..].fill(0);
@@ -89,15 +103,16 @@ impl GpuExecutor {
 
     pub(super) fn import(&mut self, page: PageId, bytes: &[u8]) -> Result<(), Error> {
         // What is recorded may still read the page.
+        self.store_now();
         if !self.queue.is_empty() {
-            self.read_back(&[])?;
+            self.finish(&[])?;
         }
         let (bank, start) = self.pool.place(page);
         self.gpu.device.upload(bank, 4 * start as u64, bytes)
     }
 }
 
-/// Zeroes what a head holds beyond its first `tokens` positions. shaders/store.wgsl has the layout.
+/// Zeroes what a head holds beyond its first `tokens` positions. shaders/attention/kv_pages.wgsl has the layout.
 pub fn clear_from(head: &mut [u8], kv: KvType, head_dim: usize, tokens: usize) {
     let (chunks, is_q8) = (head_dim.div_ceil(CHUNK), kv == KvType::Q8_0);
     let chunk_bytes = if is_q8 { CHUNK } else { 2 * CHUNK };

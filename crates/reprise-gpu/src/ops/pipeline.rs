@@ -1,10 +1,13 @@
 //! Sampling on the device, and steps that are submitted before the last one's token is read.
 
-use reprise_backend::{Buffer, Draw, Drawn, Error, Pipeline};
+use reprise_backend::{Buffer, Draw, Drawn, Error, Executor, Pipeline};
 
 use super::GpuExecutor;
 use super::arena::Place;
-use crate::kernels::Kernel;
+use super::queue::Grid;
+use crate::kernels::params::SampleParams;
+use crate::kernels::shared::Map;
+use crate::kernels::{Kernel, shared};
 
 /// A bit for each token that is never drawn. The words of zeros at both ends are left out.
 #[derive(Default)]
@@ -15,32 +18,30 @@ pub struct Suppressed {
 
 impl GpuExecutor {
     fn sample(&mut self, logits: Place, draws: &[Draw], out: Buffer) {
-        let table = self.queue.inputs.append(draws.iter().flat_map(|draw| {
-            let coldness = if draw.temperature > 0.0 {
+        let draws_at = self.queue.inputs.records(draws.iter().map(|draw| shared::Draw {
+            coldness: if draw.temperature > 0.0 {
                 draw.temperature.recip().clamp(1e-37, 3e38)
             } else {
                 0.0
-            };
-            let farthest = (-libm::logf(draw.min_p)).min(f32::MAX);
-            let [coldness, top_p, farthest] = [coldness, draw.top_p, farthest].map(f32::to_bits);
-            let top_k = if draw.top_k < logits.width { draw.top_k as u32 } else { 0 };
-            [coldness, top_k, top_p, farthest, draw.key as u32, (draw.key >> 32) as u32]
+            },
+            top_k: if draw.top_k < logits.width { draw.top_k } else { 0 },
+            top_p: draw.top_p,
+            farthest: (-libm::logf(draw.min_p)).min(f32::MAX),
+            key_low: draw.key as u32 as usize,
+            key_high: (draw.key >> 32) as usize,
         }));
-        let threads = if logits.width > 4096 { self.widest_workgroup } else { 256 };
-        let out = self.arena.write(out, draws.len());
-        let Suppressed { first_word, ref words } = self.suppressed;
-        let mask = self.queue.inputs.append(words.iter().copied());
-        let params = [
-            logits.at,
-            logits.stride(),
-            logits.width,
-            table,
-            out.at,
-            mask,
-            first_word,
-            words.len(),
-        ];
-        self.dispatch(Kernel::Sample { threads }, [1, draws.len(), 1], &params);
+        let params = SampleParams {
+            logits: logits.at,
+            vocab_size: logits.width,
+            draws: draws_at,
+            out: self.arena.write(out, draws.len()).at,
+            mask: self.queue.inputs.append(self.suppressed.words.iter().copied()),
+            mask_start: self.suppressed.first_word,
+            mask_words: self.suppressed.words.len(),
+        };
+        let threads =
+            if logits.width > 4096 { self.gpu.device.traits.widest_workgroup } else { 256 };
+        self.dispatch(Grid::new(Kernel::Sample { threads }, [1, draws.len(), 1]), params);
     }
 
     fn tokens(&self, buffer: Buffer) -> Drawn {
@@ -65,14 +66,14 @@ impl Pipeline for GpuExecutor {
     fn draw(&mut self, logits: Buffer, draws: &[Draw], wanted: &[Buffer]) -> Result<Drawn, Error> {
         let drawn = self.arena.drawn;
         self.sample(self.arena.read(logits), draws, drawn);
-        self.read_back(&with(wanted, drawn))?;
+        self.finish(&with(wanted, drawn))?;
         Ok(self.tokens(drawn))
     }
 
     fn draw_from(&mut self, logits: &[f32], draw: Draw) -> Result<Option<u32>, Error> {
-        let edited = self.arena.write_edited(logits.len());
-        self.load(edited, logits.iter().copied());
-        Ok(self.draw(self.arena.edited, &[draw], &[])?[0])
+        let given = self.arena.write_given(logits.len());
+        self.load(Map::Copy, logits.iter().copied(), given);
+        Ok(self.draw(self.arena.given, &[draw], &[])?[0])
     }
 
     fn launch(&mut self, logits: Buffer, draws: &[Draw], wanted: &[Buffer]) {

@@ -1,44 +1,38 @@
-//! Matrix products, and the experts that are made of them.
-
-use std::sync::Arc;
+//! Matrix products: which pieces share a dispatch, and in what shape.
 
 use arrayvec::ArrayVec;
-use reprise_backend::{Batch, Buffer, Experts, Linear, Matrix};
-use reprise_formats::DType;
+use reprise_backend::{Activation, Batch, Buffer, Linear, Matrix};
 
 use super::GpuExecutor;
-use super::arena::Place;
-use super::inputs::NONE;
-use super::rows::{GROUP_COLUMNS, Map};
-use crate::kernels::{Kernel, PARAM_WORDS, Shape};
-use crate::weights::{Layout, PANEL_ROWS, Piece, RUN};
+use super::arena::{Input, Place};
+use super::queue::Grid;
+use crate::kernels::params::{EmbedParams, MapParams, ProductParams};
+use crate::kernels::shared::{End, Ending, MAX_SLICES, Map, RUN, WIDE_ROWS};
+use crate::kernels::{Kernel, Shape};
+use crate::weights::{Layout, Piece, Placement};
 
-/// The most slices of a row: with a panel's rows, a whole workgroup of the narrow shapes.
-const MAX_SLICES: usize = 32;
-/// From so many tokens on, arithmetic is the limit.
-const MANY: usize = 48;
-/// Pieces that one dispatch takes.
-const PIECES: usize = 3;
+/// From so many tokens for each matrix on, arithmetic is the limit.
+const MANY: usize = 24;
+/// Those that one dispatch takes.
+const PIECES: usize = 4;
 
 /// The rows that a product computes.
 #[derive(Clone, Copy)]
-struct Work {
-    x: Buffer,
-    shape: Shape,
-    /// Tokens, or tiles if those are listed.
-    count: usize,
-    tiles: usize,
-    /// Output rows for each row of `x`.
-    fan_out: usize,
-    adds: bool,
+pub struct Work {
+    pub input: Input,
+    pub shape: Shape,
+    /// The address of a list of tiles. Without one, the tiles take the input's rows in order.
+    pub tiles: Option<usize>,
+    pub tile_count: usize,
+    /// Output rows for each row of the input.
+    pub fan_out: usize,
 }
 
 /// One piece of a matrix, or of each of some experts that lie evenly spaced.
 #[derive(Clone, Copy)]
 pub struct Series {
-    dtype: DType,
+    layout: Layout,
     piece: Piece,
-    out: Place,
     bias: Option<usize>,
     first_expert: usize,
     experts: usize,
@@ -46,7 +40,31 @@ pub struct Series {
     steps: [usize; 2],
 }
 
+/// What a product multiplies by, and where the results go.
+pub type Target<'a> = (&'a [Series], Place);
+
 impl Series {
+    /// Those of some experts, each of which may have a bias at an address.
+    pub fn of<'a>(experts: impl IntoIterator<Item = (&'a Placement, Option<usize>)>) -> Vec<Self> {
+        let mut all: Vec<Self> = Vec::new();
+        for (first_expert, (matrix, bias)) in experts.into_iter().enumerate() {
+            for &piece in &matrix.pieces {
+                let next = Self {
+                    layout: matrix.layout,
+                    piece,
+                    bias,
+                    first_expert,
+                    experts: 1,
+                    steps: [0; 2],
+                };
+                if !all.iter_mut().rev().any(|series| series.extend(&next)) {
+                    all.push(next);
+                }
+            }
+        }
+        all
+    }
+
     /// Takes in the next expert, if it lies where that would.
     fn extend(&mut self, next: &Self) -> bool {
         let distances =
@@ -54,7 +72,7 @@ impl Series {
                 .map(|(own, theirs)| theirs.wrapping_sub(own));
         let steps = if self.experts == 1 { distances } else { self.steps };
         let fits = Piece { base: self.piece.base, ..next.piece } == self.piece
-            && (next.dtype, next.out.at) == (self.dtype, self.out.at)
+            && next.layout == self.layout
             && next.bias.is_some() == self.bias.is_some()
             && next.first_expert == self.first_expert + self.experts
             && distances == steps.map(|step| step.wrapping_mul(self.experts));
@@ -64,135 +82,201 @@ impl Series {
         fits
     }
 
-    fn params(&self) -> [usize; 8] {
-        let Self { piece, out, steps: [step, bias_step], .. } = *self;
-        let bias = self.bias.map_or(NONE, |at| at + piece.first_row);
-        let experts = self.first_expert | self.experts << 16;
-        [
-            piece.base,
-            piece.rows,
-            out.at + piece.first_row,
-            out.stride(),
-            bias,
-            experts,
-            step,
-            bias_step,
-        ]
+    /// What those in one dispatch have in common.
+    fn kind(&self) -> impl Ord + use<> {
+        (self.piece.slab, self.layout.is_float(), self.first_expert, self.experts, self.steps)
+    }
+
+    /// Whether one dispatch can gate `values` with it.
+    fn can_gate(&self, values: &Self) -> bool {
+        let rows = |series: &Self| (series.piece.first_row, series.piece.rows);
+        self.kind() == values.kind() && rows(self) == rows(values)
     }
 }
 
 impl GpuExecutor {
-    pub(super) fn look_up(&mut self, batch: &Batch, table: Matrix, out: Buffer) {
-        let (gpu, out) = (Arc::clone(&self.gpu), self.arena.write(out, batch.tokens().len()));
-        let (matrix, rows) = (gpu.weights.matrix(table), self.queue.inputs.batch(batch));
-        let fed = self.arena.read(self.arena.fed).at;
-        for piece in &matrix.pieces {
-            let params = [out.at, matrix.runs, rows, piece.base, piece.first_row, piece.rows, fed];
-            let groups = [matrix.runs.div_ceil(64), out.rows, 1];
-            self.dispatch_on(piece.slab, Kernel::Embed(matrix.dtype), groups, &params);
+    pub(super) fn look_up_tokens(&mut self, batch: &Batch, table: Matrix, out: Buffer) {
+        let (gpu, out) = (self.gpu.clone(), self.arena.write(out, batch.tokens().len()));
+        let (matrix, runs) = (gpu.weights.matrix(table), out.stride() / RUN);
+        let tokens = self.queue.inputs.append(batch.tokens().iter().copied());
+        let drawn = self.arena.read(self.arena.fed).at;
+        for &Piece { slab, base, first_row, rows } in &matrix.pieces {
+            let grid =
+                Grid { slab, ..Grid::by_value(Kernel::Embed(matrix.layout), runs, out.rows) };
+            self.dispatch(
+                grid,
+                EmbedParams { tokens, drawn, base, first_row, rows, runs, out: out.at },
+            );
         }
     }
 
-    pub(super) fn project(
+    /// The shape in which each of some matrices meets about so many `tokens`.
+    pub(super) fn shape_for(&self, tokens: usize) -> Shape {
+        self.shapes.product.unwrap_or(match tokens {
+            ..=1 => Shape::Single,
+            2..MANY => Shape::Few,
+            _ => Shape::Many,
+        })
+    }
+
+    pub(super) fn series(&self, linears: impl IntoIterator<Item = Linear>) -> Vec<Series> {
+        let placed = |Linear { weight, bias }| {
+            (self.gpu.weights.matrix(weight), bias.map(|it| self.address(it)))
+        };
+        Series::of(linears.into_iter().map(placed))
+    }
+
+    fn all_rows(&self, input: Input) -> Work {
+        let shape = self.shape_for(input.x.rows);
+        Work {
+            input,
+            shape,
+            tiles: None,
+            tile_count: input.x.rows.div_ceil(shape.tokens()),
+            fan_out: 1,
+        }
+    }
+
+    /// Sets or adds a few projections of `x`.
+    pub(super) fn project(&mut self, x: Buffer, projections: &[(Linear, Buffer)], end: End) {
+        let input = self.arena.input(x);
+        let place =
+            |&(linear, out): &(Linear, Buffer)| (linear, self.arena.write(out, input.x.rows));
+        let placed = Vec::from_iter(projections.iter().map(place));
+        let series = Vec::from_iter(placed.iter().map(|&(linear, _)| self.series([linear])));
+        let targets =
+            Vec::from_iter(series.iter().zip(&placed).map(|(series, it)| (&series[..], it.1)));
+        self.multiply(self.all_rows(input), &targets, end);
+        self.add_updates(input, &placed);
+    }
+
+    /// `out = activation(gate(x), up(x))`, or without a gate `activation(up(x), 1)`.
+    pub(super) fn project_gated(
         &mut self,
         x: Buffer,
-        targets: impl IntoIterator<Item = (Linear, Place)>,
-        adds: bool,
+        gate: Option<Linear>,
+        up: Linear,
+        activation: Activation,
+        out: Buffer,
     ) {
-        let count = self.arena.read(x).rows;
-        let shape = match count {
-            1 => Shape::Single,
-            ..MANY => Shape::Few,
-            _ => Shape::Many,
-        };
-        targets.into_iter().for_each(|(linear, out)| self.plan_product(linear, 0, out));
-        self.multiply(Work { x, shape, count, tiles: NONE, fan_out: 1, adds });
+        let input = self.arena.input(x);
+        let (work, out) = (self.all_rows(input), self.arena.write(out, input.x.rows));
+        let (gates, values) = (gate.map(|gate| self.series([gate])), self.series([up]));
+        let placed = Vec::from_iter(
+            gate.map(|gate| (gate, self.arena.spare_like(out))).into_iter().chain([(up, out)]),
+        );
+        self.multiply_gated(work, gates.as_deref(), (&values, out), activation, &placed);
     }
 
-    pub(super) fn route(&mut self, x: Buffer, scores: Buffer, experts: &Experts, out: Buffer) {
-        let Experts { ref all, used, normalise, scales, sigmoid: _, scratch: [outputs, inside] } =
-            *experts;
-        let (scores, [routes, gathered]) = (self.arena.read(scores), self.arena.routes);
-        let (tokens, route_count) = (scores.rows, scores.rows * used);
-        let (shape, tiles, count) = match route_count / 4 + all.len() {
-            _ if tokens == 1 => (Shape::Single, routes, route_count),
-            most if route_count < MANY / 4 * all.len() => {
-                (Shape::Few, gathered, most.min(route_count))
+    /// The same for any work. `adaptable` has the projections that adapters may add to, with their places before the activation.
+    pub(super) fn multiply_gated(
+        &mut self,
+        work: Work,
+        gates: Option<&[Series]>,
+        (values, out): Target<'_>,
+        activation: Activation,
+        adaptable: &[(Linear, Place)],
+    ) {
+        let pair_up = |gates: &[Series]| {
+            gates.len() == values.len()
+                && gates.iter().zip(values).all(|(gate, up)| gate.can_gate(up))
+        };
+        let gating = Some(self.gating(activation));
+        if self.shapes.fuses && !self.has_updates(adaptable) && gates.is_none_or(pair_up) {
+            for (index, &up) in values.iter().enumerate() {
+                match gates {
+                    Some(gates) => self.multiply_pieces(
+                        work,
+                        &[(gates[index], out), (up, out)],
+                        End::Gate,
+                        gating,
+                    ),
+                    None => self.multiply_pieces(work, &[(up, out)], End::Activate, gating),
+                }
             }
-            most => (Shape::Many, gathered, most),
-        };
-        let scales = scales.map_or(NONE, |scales| self.gpu.weights.address(scales));
-        let params = |out: Place, x: Place| {
-            let (experts, normalises) = (all.len(), usize::from(normalise));
-            [
-                out.at, NONE, out.width, x.at, routes, tiles, count, tokens, experts, used,
-                normalises, scales,
-            ]
-        };
-        self.dispatch(Kernel::Experts("choose"), [1, tokens, 1], &params(scores, scores));
-        if tokens > 1 {
-            self.dispatch(Kernel::Experts("gather"), [1, 1, 1], &params(scores, scores));
+            return;
         }
-
-        let work = Work { x, shape, count, tiles, fan_out: used, adds: false };
-        let values = self.arena.write(inside, route_count);
-        let gates = self.arena.spare_like(values);
-        for (expert, (glu, _)) in all.iter().enumerate() {
-            self.plan_product(glu.gate.expect(super::ALWAYS_GATED), expert, gates);
-            self.plan_product(glu.up, expert, values);
-        }
-        self.multiply(work);
-        self.update(Map::Gate(all[0].0.activation), gates, inside);
-        let outputs = self.arena.write(outputs, route_count);
-        for (expert, &(_, down)) in all.iter().enumerate() {
-            self.plan_product(down, expert, outputs);
-        }
-        self.multiply(Work { x: inside, fan_out: 1, ..work });
-        let out = self.arena.write(out, tokens);
-        let groups = [out.width.div_ceil(GROUP_COLUMNS), tokens, 1];
-        self.dispatch(Kernel::Experts("combine"), groups, &params(out, outputs));
+        let spare = self.arena.spare_like(out);
+        self.multiply(work, &[(gates.unwrap_or_default(), spare), (values, out)], End::Set);
+        self.add_updates(work.input, adaptable);
+        let (kind, x) = if gates.is_some() { (Map::Gate, spare) } else { (Map::Activate, out) };
+        self.map(out.rows, MapParams { gating, ..MapParams::new(kind, x, out) });
     }
 
-    fn plan_product(&mut self, Linear { weight, bias }: Linear, expert: usize, out: Place) {
-        let (matrix, bias) =
-            (self.gpu.weights.matrix(weight), bias.map(|b| self.gpu.weights.address(b)));
-        for &piece in &matrix.pieces {
-            let (dtype, first_expert) = (matrix.dtype, expert);
-            let next = Series { dtype, piece, out, bias, first_expert, experts: 1, steps: [0; 2] };
-            if !self.planned.iter_mut().rev().any(|series| series.extend(&next)) {
-                self.planned.push(next);
+    /// Pieces of one kind share a dispatch, as long as they have no more than two layouts.
+    pub(super) fn multiply(&mut self, work: Work, targets: &[Target<'_>], end: End) {
+        let each =
+            targets.iter().flat_map(|&(all, out)| all.iter().map(move |&series| (series, out)));
+        let mut pieces = Vec::from_iter(each);
+        pieces.sort_by_key(|(series, _)| series.kind());
+        for mut rest in pieces.chunk_by(|a, b| a.0.kind() == b.0.kind()) {
+            while !rest.is_empty() {
+                let layouts = layouts(rest);
+                let len = rest
+                    .iter()
+                    .take(PIECES)
+                    .take_while(|it| layouts.contains(&it.0.layout))
+                    .count();
+                self.multiply_pieces(work, &rest[..len], end, None);
+                rest = &rest[len..];
             }
         }
     }
 
-    /// Runs what is planned. Pieces of one type in one slab share a dispatch.
-    fn multiply(&mut self, work: Work) {
-        let mut planned = std::mem::take(&mut self.planned);
-        let key = |series: &Series| (series.piece.slab, series.dtype as u8);
-        planned.sort_unstable_by_key(key);
-        for pieces in planned.chunk_by(|a, b| key(a) == key(b)).flat_map(|all| all.chunks(PIECES)) {
-            self.multiply_pieces(work, pieces);
-        }
-        planned.clear();
-        self.planned = planned;
-    }
-
-    fn multiply_pieces(&mut self, work: Work, pieces: &[Series]) {
-        let (Series { dtype, piece, .. }, x) = (pieces[0], self.arena.read(work.x));
-        let at = if Layout::of(dtype).is_dense() { x.at } else { self.rounded(work.x) };
-        let runs = x.width.div_ceil(RUN);
-        // The order of summation depends on this alone.
-        let slices = (1 << runs.ilog2()).min(MAX_SLICES);
-        let rows = pieces.iter().map(|series| series.piece.rows).max().unwrap_or(0);
-        let tiles = if work.tiles == NONE { work.count.div_ceil(4) } else { work.count };
-        let groups = match work.shape {
-            Shape::Many => [rows.div_ceil(32), tiles.div_ceil(16), pieces.len()],
-            _ => [rows.div_ceil(PANEL_ROWS * MAX_SLICES / slices), tiles, pieces.len()],
+    fn multiply_pieces(
+        &mut self,
+        work: Work,
+        pieces: &[(Series, Place)],
+        kind: End,
+        gating: Option<usize>,
+    ) {
+        let (Work { input: Input { x, norm }, shape, tiles, tile_count, fan_out }, layouts) =
+            (work, layouts(pieces));
+        let Series { piece, first_expert, experts, steps: [step, bias_step], .. } = pieces[0].0;
+        let ending = Ending { kind, gating, eps: norm.map_or(0.0, |norm| norm.eps) };
+        let mut params = ProductParams {
+            x: x.at,
+            width: x.width,
+            norm: norm.map(|norm| self.address(norm.weight)),
+            tiles,
+            count: x.rows,
+            fan_out,
+            ending: self.queue.inputs.records([ending]),
+            experts: first_expert | experts << 16,
+            step,
+            bias_step,
+            ..ProductParams::default()
         };
-        let (slice_bits, adds) = (slices.ilog2() as usize, usize::from(work.adds));
-        let common = [at, runs, slice_bits, work.count, work.tiles, work.fan_out, adds, 0];
-        let params: ArrayVec<_, PARAM_WORDS> =
-            common.into_iter().chain(pieces.iter().flat_map(Series::params)).collect();
-        self.dispatch_on(piece.slab, Kernel::Product(dtype, work.shape), groups, &params);
+        for (index, (Series { layout, piece, bias, .. }, out)) in pieces.iter().enumerate() {
+            (params.bases[index], params.rows[index]) = (piece.base, piece.rows);
+            params.biases[index] = bias.map(|at| at + piece.first_row);
+            (params.outs[index], params.out_strides[index]) =
+                (out.at + piece.first_row, out.stride());
+            params.seconds |= usize::from(*layout != layouts[0]) << index;
+        }
+
+        let kernel = Kernel::Product(layouts, shape);
+        let side_rows = match shape {
+            Shape::Many => WIDE_ROWS,
+            _ => kernel.threads() / (1 << (x.stride() / RUN).ilog2()).min(MAX_SLICES),
+        };
+        let rows = params.rows.into_iter().max().unwrap_or(0);
+        let groups = match kind {
+            End::Gate => [rows.div_ceil(side_rows), tile_count, 1],
+            _ => [rows.div_ceil(2 * side_rows), tile_count, pieces.len()],
+        };
+        let tile_work = 2 * (params.rows.iter().sum::<usize>() * x.width * shape.tokens()) as u64;
+        self.dispatch_heavy(Grid { kernel, groups, slab: piece.slab }, params, |_| tile_work);
     }
+}
+
+/// The first two of the pieces' layouts, or the only one twice.
+fn layouts(pieces: &[(Series, Place)]) -> [Layout; 2] {
+    let mut found = ArrayVec::<_, 2>::new();
+    for (series, _) in pieces.iter().take(PIECES) {
+        if !found.is_full() && !found.contains(&series.layout) {
+            found.push(series.layout);
+        }
+    }
+    [found[0], found[found.len() - 1]]
 }

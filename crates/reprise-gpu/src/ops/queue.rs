@@ -1,28 +1,47 @@
-//! Records dispatches, submits them as one command buffer, and brings results back.
+//! Records dispatches, submits them, and brings results back.
+//!
+//! A driver may drop a submission and still report it as done, as wgpu does for one that Metal has killed. So each ends by writing
+//! a serial number, if the one before it has, and no result counts without the last of those.
 
 use std::collections::VecDeque;
-use std::sync::{Arc, Mutex, mpsc};
+use std::sync::Arc;
+use std::sync::atomic::Ordering;
 
 use arrayvec::ArrayVec;
 use bytemuck::cast_slice;
 use reprise_backend::Error;
-use wgpu::BindGroup;
+use wgpu::{BindGroup, ComputePipeline};
 
 use super::inputs::Inputs;
+use super::recording::{Dispatch, Recording};
 use crate::Gpu;
-use crate::kernels::{Binds, Kernel, PARAM_WORDS};
+use crate::device::Pending;
+use crate::kernels::params::StampParams;
+use crate::kernels::{Binds, Kernel, PARAM_WORDS, Record};
 
 /// Two pipelined steps, and one that is waited for.
 const FRAMES: usize = 3;
 
-struct Dispatch {
-    kernel: Kernel,
-    slab: usize,
-    groups: [u32; 3],
-    params: [u32; PARAM_WORDS],
+/// A kernel, its workgroups, and for one that reads weights their slab.
+#[derive(Clone, Copy)]
+pub struct Grid {
+    pub kernel: Kernel,
+    pub groups: [usize; 3],
+    pub slab: usize,
 }
 
-/// What the host writes and reads for one submission. No two that are under way share a frame.
+impl Grid {
+    pub fn new(kernel: Kernel, groups: [usize; 3]) -> Self {
+        Self { kernel, groups, slab: 0 }
+    }
+
+    /// With a thread for each of so many `columns` in each row.
+    pub fn by_value(kernel: Kernel, columns: usize, rows: usize) -> Self {
+        Self::new(kernel, [columns.div_ceil(kernel.threads()), rows, 1])
+    }
+}
+
+/// What the host writes and reads for one step. No two that are under way share a frame.
 struct Frame {
     inputs: wgpu::Buffer,
     group: BindGroup,
@@ -37,71 +56,92 @@ pub struct Read<'a> {
     pub len: usize,
 }
 
-/// A submission whose results have not been taken.
+/// A step whose results have not been taken.
 pub struct Ticket {
     frame: Frame,
-    submission: Option<wgpu::SubmissionIndex>,
+    pending: Pending,
     /// The index and length of each read.
     reads: ArrayVec<(usize, usize), 4>,
-    mapped: Mutex<mpsc::Receiver<bool>>,
 }
 
 pub struct Queue {
     gpu: Arc<Gpu>,
-    arena: wgpu::Buffer,
+    pub arena: wgpu::Buffer,
     pages: BindGroup,
+    /// Those that it has used, each looked up once.
+    pipelines: Vec<(Kernel, ComputePipeline)>,
     idle: VecDeque<Frame>,
-    dispatches: Vec<Dispatch>,
+    recording: Recording,
     pub inputs: Inputs,
+    /// The place of the serial number in the arena, and the last that was submitted.
+    serial_at: usize,
+    serial: u32,
     /// Why some work was dropped. No page can be trusted after that.
     failure: Option<String>,
 }
 
 impl Queue {
-    /// Frames start with room for so many words of inputs and of results.
+    /// Frames start with room for so many `words` of inputs and of results.
     pub fn new(
         gpu: Arc<Gpu>,
-        arena: &wgpu::Buffer,
+        (arena, serial_at): (wgpu::Buffer, usize),
         pages: BindGroup,
         words: [usize; 2],
     ) -> Result<Self, Error> {
-        let (idle, dispatches, inputs, failure) = Default::default();
-        let mut queue =
-            Self { gpu, arena: arena.clone(), pages, idle, dispatches, inputs, failure };
+        let (recording, inputs) =
+            (Recording::new(gpu.device.traits.submission_work), Inputs::new());
+        let (pipelines, idle, serial, failure) = Default::default();
+        let mut queue = Self {
+            gpu,
+            arena,
+            pages,
+            pipelines,
+            idle,
+            recording,
+            inputs,
+            serial_at,
+            serial,
+            failure,
+        };
         queue.idle = (0..FRAMES).map(|_| queue.frame(words)).collect::<Result<_, _>>()?;
         Ok(queue)
     }
 
     fn frame(&self, [inputs, results]: [usize; 2]) -> Result<Frame, Error> {
-        let Gpu { device, weights } = &*self.gpu;
+        let Gpu { device, weights, .. } = &*self.gpu;
         let inputs = device.buffer(4 * inputs as u64, false)?;
         let buffers = [&self.arena, &inputs, &weights.uploaded()?.vectors];
         let group = device.kernels.bind(Binds::Nothing, &buffers);
         Ok(Frame { inputs, group, results: device.buffer(4 * results as u64, true)? })
     }
 
-    /// `slab` counts only for kernels that read weights.
-    pub fn push(&mut self, kernel: Kernel, slab: usize, groups: [usize; 3], words: &[usize]) {
-        if !groups.contains(&0) {
-            let mut params = [0; PARAM_WORDS];
-            params.iter_mut().zip(words).for_each(|(param, &word)| *param = word as u32);
-            self.dispatches.push(Dispatch {
-                kernel,
-                slab,
-                groups: groups.map(|n| n as u32),
-                params,
+    /// `work` gives about the arithmetic operations in one row of the workgroups.
+    pub fn push(&mut self, grid: Grid, params: impl Record, work: impl Fn(usize) -> u64) {
+        let Grid { kernel, groups: [x, y, z], slab } = grid;
+        if x * y * z > 0 {
+            let pipeline = self.pipeline(kernel);
+            self.recording.push(y, work, |rows| {
+                let groups = [x, rows.len(), z].map(|count| count as u32);
+                Dispatch { pipeline, slab, groups, params: immediates(params, rows.start) }
             });
         }
     }
 
+    fn pipeline(&mut self, kernel: Kernel) -> usize {
+        self.pipelines.iter().position(|known| known.0 == kernel).unwrap_or_else(|| {
+            self.pipelines.push((kernel, self.gpu.device.kernels.pipeline(kernel)));
+            self.pipelines.len() - 1
+        })
+    }
+
     pub fn is_empty(&self) -> bool {
-        self.dispatches.is_empty()
+        self.recording.is_empty()
     }
 
     /// Submits all that was recorded, and then the reads.
     pub fn submit(&mut self, reads: &[Read<'_>]) -> Result<Ticket, Error> {
         let ticket = self.send(reads);
-        self.dispatches.clear();
+        self.recording.clear();
         self.inputs.clear();
         ticket.inspect_err(|error| self.fail(error))
     }
@@ -115,44 +155,74 @@ impl Queue {
         self.failure.clone().map_or(self.gpu.device.check(), |cause| Err(Error::Lost(cause)))
     }
 
+    /// One that has room for so many words of inputs and of results.
+    fn take_frame(&mut self, needed: [usize; 2]) -> Result<Frame, Error> {
+        let room = |frame: &Frame| [&frame.inputs, &frame.results].map(|b| b.size() as usize / 4);
+        match self.idle.pop_front().map(|frame| (room(&frame), frame)) {
+            Some((room, frame)) if needed[0] <= room[0] && needed[1] <= room[1] => Ok(frame),
+            // Many long sequences outgrow the first guess.
+            Some((room, _)) => self.frame([0, 1].map(|i| room[i].max(needed[i] * 5 / 4))),
+            None => self.frame(needed),
+        }
+    }
+
     fn send(&mut self, reads: &[Read<'_>]) -> Result<Ticket, Error> {
         self.check()?;
-        let needed = [self.inputs.words.len(), reads.iter().map(|read| read.len).sum()];
-        let room = |frame: &Frame| [&frame.inputs, &frame.results].map(|b| b.size() as usize / 4);
-        let frame = match self.idle.pop_front().map(|frame| (room(&frame), frame)) {
-            Some((room, frame)) if needed[0] <= room[0] && needed[1] <= room[1] => frame,
-            // Many long sequences outgrow the first guess.
-            Some((room, _)) => self.frame([0, 1].map(|i| room[i].max(needed[i] * 3 / 2)))?,
-            None => self.frame(needed)?,
-        };
+        let words: usize = reads.iter().map(|read| read.len).sum();
+        let (frame, stamp) =
+            (self.take_frame([self.inputs.words.len(), words + 1])?, self.pipeline(Kernel::Stamp));
         let device = &self.gpu.device;
-        if needed[0] > 0 {
-            device.queue.write_buffer(&frame.inputs, 0, cast_slice(&self.inputs.words));
+        self.inputs.words[0] = device.next_serial();
+        device.queue.write_buffer(&frame.inputs, 0, cast_slice(&self.inputs.words));
+
+        let mut encoder = None;
+        for dispatches in self.recording.submissions() {
+            if let Some(earlier) = encoder.take() {
+                device.submit(earlier);
+            }
+            let previous = std::mem::replace(&mut self.serial, device.next_serial());
+            let [previous, serial, of_inputs] =
+                [previous, self.serial, self.inputs.words[0]].map(|it| it as usize);
+            let params =
+                immediates(StampParams { at: self.serial_at, previous, serial, of_inputs }, 0);
+            // On Metal a pass is a command buffer of its own, so the stamp must be inside it.
+            let stamp = Dispatch { pipeline: stamp, slab: 0, groups: [1; 3], params };
+            let pass =
+                &mut encoder.insert(device.encoder()).begin_compute_pass(&Default::default());
+            self.encode(&frame, dispatches.iter().chain([&stamp]), pass);
+            self.gpu.dispatches.fetch_add(dispatches.len() as u64 + 1, Ordering::Relaxed);
         }
-        let mut encoder = device.raw.create_command_encoder(&Default::default());
-        self.encode(&frame, &mut encoder.begin_compute_pass(&Default::default()));
-        let mut end = 0;
-        for Read { from, start, len, .. } in reads.iter().filter(|read| read.len > 0) {
+
+        let (mut encoder, mut end) = (encoder.expect("a recording has a submission"), 0);
+        let serial = Read { index: 0, from: &self.arena, start: self.serial_at, len: 1 };
+        for Read { from, start, len, .. } in
+            reads.iter().chain([&serial]).filter(|read| read.len > 0)
+        {
             let [start, len] = [start, len].map(|words| 4 * *words as u64);
             encoder.copy_buffer_to_buffer(from, start, &frame.results, end, len);
             end += len;
         }
-        let submission = device.queue.submit([encoder.finish()]);
-        let (sender, mapped) = mpsc::sync_channel(1);
-        let report = move |result: Result<(), _>| _ = sender.send(result.is_ok());
-        frame.results.map_async(wgpu::MapMode::Read, ..end.max(4), report);
-        let reads = reads.iter().map(|read| (read.index, read.len)).collect();
-        Ok(Ticket { frame, submission, reads, mapped: mapped.into() })
+        let pending = device.submit_for(encoder, &frame.results, end, self.serial);
+        Ok(Ticket {
+            frame,
+            pending,
+            reads: reads.iter().map(|read| (read.index, read.len)).collect(),
+        })
     }
 
-    fn encode(&self, frame: &Frame, pass: &mut wgpu::ComputePass<'_>) {
-        let Gpu { device, weights } = &*self.gpu;
+    fn encode<'a>(
+        &self,
+        frame: &Frame,
+        dispatches: impl Iterator<Item = &'a Dispatch>,
+        pass: &mut wgpu::ComputePass<'_>,
+    ) {
         pass.set_bind_group(0, &frame.group, &[]);
-        for &Dispatch { kernel, slab, groups: [x, y, z], ref params } in &self.dispatches {
-            pass.set_pipeline(&device.kernels.pipeline(kernel));
+        for &Dispatch { pipeline, slab, groups: [x, y, z], ref params } in dispatches {
+            let (kernel, pipeline) = &self.pipelines[pipeline];
+            pass.set_pipeline(pipeline);
             match kernel.binds() {
                 Binds::Nothing => {}
-                Binds::Weights => pass.set_bind_group(1, weights.slab(slab), &[]),
+                Binds::Weights => pass.set_bind_group(1, self.gpu.weights.slab(slab), &[]),
                 Binds::Pages(_) => pass.set_bind_group(1, &self.pages, &[]),
             }
             pass.set_immediates(0, cast_slice(params));
@@ -160,29 +230,27 @@ impl Queue {
         }
     }
 
-    /// Waits for a submission, and hands over each of its reads.
+    /// Waits for a step, and hands over each of its reads.
     pub fn collect(
         &mut self,
-        ticket: Ticket,
+        Ticket { frame, pending, reads }: Ticket,
         mut take: impl FnMut(usize, &[u8]),
     ) -> Result<(), Error> {
         self.check()?;
-        let (device, Ticket { frame, submission, reads, mapped }) = (&self.gpu.device, ticket);
-        device.wait(submission)?;
-        // Another thread's wait may be the one that reports it.
-        if !mapped.lock().is_ok_and(|mapped| mapped.recv() == Ok(true)) {
-            return Err(device.fail());
-        }
-        let words: usize = reads.iter().map(|read| read.1).sum();
-        let view = frame.results.get_mapped_range(..4 * words.max(1) as u64);
-        let view = view.map_err(|_| device.fail())?;
-        let mut rest = &view[..];
-        for (index, len) in reads {
-            take(index, rest.split_off(..4 * len).expect("the reads lie end to end"));
-        }
-        drop(view);
-        frame.results.unmap();
+        self.gpu.device.wait_for(pending, |mut rest| {
+            for (index, len) in reads {
+                take(index, rest.split_off(..4 * len).expect("the reads lie end to end"));
+            }
+        })?;
         self.idle.push_back(frame);
         Ok(())
     }
+}
+
+/// For a dispatch whose rows of workgroups count from `first`.
+fn immediates(params: impl Record, first: usize) -> [u32; PARAM_WORDS] {
+    let (mut all, mut words) = ([0; PARAM_WORDS], params.words());
+    words.push(first as u32);
+    all[..words.len()].copy_from_slice(&words);
+    all
 }

@@ -1,37 +1,45 @@
 //! Matrices and vectors on the device. Matrices share large buffers, the *slabs*, and one that is larger than
 //! a slab is split by rows.
 
+mod codebooks;
 mod layout;
+mod packing;
+mod planes;
 
+use std::collections::HashMap;
 use std::sync::{Arc, Mutex, OnceLock, PoisonError};
 
 use bytemuck::cast_slice;
-use reprise_backend::{Error, Matrix, Vector, matrix_identity};
-use reprise_formats::{DType, Tensor};
+use reprise_backend::{Adapter, Error, Matrix, Vector, matrix_identity};
+use reprise_formats::{LowRank, Origin, Tensor};
 use wgpu::BindGroup;
-use xxhash_rust::xxh3::{Xxh3, xxh3_128_with_seed};
+use xxhash_rust::xxh3::{Xxh3, xxh3_128};
 
-pub use self::layout::{Layout, PANEL_ROWS, RUN};
+pub use self::layout::{Layout, Packing};
+use self::packing::Source;
 use crate::device::Device;
 use crate::kernels::Binds;
+use crate::kernels::shared::{IN_VECTORS, PANEL_ROWS, RUN};
 
 /// The host holds a slab while it fills.
 const SLAB_BYTES: u64 = 512 << 20;
-/// A dispatch has a workgroup for each panel, and 65,535 at most.
+/// A dispatch may have a workgroup for each panel, and 65,535 at most.
 const MAX_PIECE_PANELS: usize = 1 << 15;
-/// Bytes that a thread reads and packs at a time.
-const READ_BYTES: usize = 256 << 10;
 
 pub struct DeviceWeights {
     device: Arc<Device>,
     threads: usize,
     matrices: Vec<Placement>,
+    /// An update's A and B, by its adapter and the matrix that it adds to.
+    updates: HashMap<(Adapter, usize), [Placement; 2]>,
+    /// Those that stay on disk. They are numbered apart from the other matrices.
+    tables: Vec<(Tensor, Origin)>,
     slabs: Vec<BindGroup>,
     /// The slab after those.
     open: Mutex<Vec<u32>>,
-    /// Each vector's start in `values`, and its length.
+    /// Each vector's start in `vector_words`, and its length.
     vectors: Vec<(usize, usize)>,
-    values: Vec<f32>,
+    vector_words: Vec<u32>,
     rest: OnceLock<Result<Rest, String>>,
     digest: Xxh3,
 }
@@ -43,8 +51,8 @@ pub struct Rest {
 }
 
 pub struct Placement {
-    pub dtype: DType,
-    pub runs: usize,
+    pub layout: Layout,
+    pub columns: usize,
     pub pieces: Vec<Piece>,
 }
 
@@ -60,20 +68,58 @@ pub struct Piece {
 
 impl DeviceWeights {
     pub fn new(device: Arc<Device>, threads: usize) -> Self {
-        let (matrices, slabs, open, vectors, values, rest, digest) = Default::default();
-        Self { device, threads, matrices, slabs, open, vectors, values, rest, digest }
+        let (matrices, updates, tables, slabs, open, vectors, rest, digest) = Default::default();
+        let vector_words = codebooks::words().collect();
+        Self {
+            device,
+            threads,
+            matrices,
+            updates,
+            tables,
+            slabs,
+            open,
+            vectors,
+            vector_words,
+            rest,
+            digest,
+        }
+    }
+
+    pub fn threads(&self) -> usize {
+        self.threads
     }
 
     pub fn add_matrix(&mut self, tensor: &Tensor) -> Result<Matrix, Error> {
-        let (dtype, runs) = (tensor.dtype(), tensor.cols().div_ceil(RUN));
-        let Some(layout) = Layout::find(dtype).filter(|_| tensor.scales().is_none()) else {
-            let (name, scaled) =
-                (tensor.name(), if tensor.scales().is_some() { " with scales" } else { "" });
-            return Err(Error::Unsupported(format!(
-                "{name} is {dtype}{scaled}, which does not run on a GPU; use the device cpu"
-            )));
-        };
-        let panel_words = layout.panel_words(runs);
+        let (placement, digest) = self.place(tensor, 1.0)?;
+        self.digest.update(matrix_identity(tensor, digest).as_bytes());
+        self.matrices.push(placement);
+        Ok(Matrix(self.matrices.len() - 1))
+    }
+
+    /// Reads none of its values, so its files' stamp stands for them in the digest.
+    pub fn add_table(&mut self, tensor: &Tensor) -> Matrix {
+        let origin = tensor.origin();
+        self.digest.update(matrix_identity(tensor, xxh3_128(origin.stamp().as_bytes())).as_bytes());
+        self.tables.push((tensor.clone(), origin));
+        Matrix(self.tables.len() - 1)
+    }
+
+    /// It leaves the digest as it is.
+    pub fn add_update(
+        &mut self,
+        target: Matrix,
+        adapter: Adapter,
+        update: &LowRank,
+    ) -> Result<(), Error> {
+        let placed = [self.place(&update.a, 1.0)?.0, self.place(&update.b, update.scale)?.0];
+        self.updates.insert((adapter, target.0), placed);
+        Ok(())
+    }
+
+    /// Packs a tensor times `scale` into the slabs, and also gives the hash of its bytes.
+    fn place(&mut self, tensor: &Tensor, scale: f32) -> Result<(Placement, u128), Error> {
+        let source = Source::new(tensor, scale)?;
+        let panel_words = source.layout.panel_words(tensor.cols());
         let slab_words = (self.device.traits.binding_bytes.min(SLAB_BYTES) / 4) as usize;
         let most_rows = (slab_words / panel_words).min(MAX_PIECE_PANELS) * PANEL_ROWS;
         if most_rows == 0 {
@@ -83,7 +129,7 @@ impl DeviceWeights {
             )));
         }
         let open = self.open.get_mut().unwrap_or_else(PoisonError::into_inner);
-        let (mut pieces, mut digest) = (Vec::new(), 0);
+        let (mut pieces, mut digest) = (Vec::new(), source.factors_digest());
         for first_row in (0..tensor.rows()).step_by(most_rows) {
             let rows = most_rows.min(tensor.rows() - first_row);
             let words = rows.div_ceil(PANEL_ROWS) * panel_words;
@@ -93,19 +139,19 @@ impl DeviceWeights {
             }
             let piece = Piece { slab: self.slabs.len(), base: open.len(), first_row, rows };
             open.resize(piece.base + words, 0);
-            digest ^= pack(tensor, piece, &mut open[piece.base..], self.threads)?;
+            digest ^=
+                source.pack(first_row..first_row + rows, &mut open[piece.base..], self.threads)?;
             pieces.push(piece);
         }
-        self.digest.update(matrix_identity(tensor, digest).as_bytes());
-        self.matrices.push(Placement { dtype, runs, pieces });
-        Ok(Matrix(self.matrices.len() - 1))
+        Ok((Placement { layout: source.layout, columns: tensor.cols(), pieces }, digest))
     }
 
     pub fn add_vector(&mut self, values: &[f32]) -> Vector {
         self.digest.update(cast_slice(values));
-        self.vectors.push((self.values.len(), values.len()));
-        // Kernels read four values at a time.
-        self.values.extend(values.iter().chain(&[0.0; 4]));
+        self.vectors.push((self.vector_words.len(), values.len()));
+        self.vector_words.extend_from_slice(cast_slice(values));
+        // Products read whole runs.
+        self.vector_words.resize(self.vector_words.len().next_multiple_of(RUN), 0);
         Vector(self.vectors.len() - 1)
     }
 
@@ -115,7 +161,7 @@ impl DeviceWeights {
             let open =
                 std::mem::take(&mut *self.open.lock().unwrap_or_else(PoisonError::into_inner));
             let slab = upload_slab(&self.device, &open)?;
-            Ok(Rest { slab, vectors: upload(&self.device, cast_slice(&self.values))? })
+            Ok(Rest { slab, vectors: upload(&self.device, &self.vector_words)? })
         };
         let rest = self.rest.get_or_init(|| upload().map_err(|error: Error| error.to_string()));
         // An upload fails because the device is lost, or else because it has no room.
@@ -138,62 +184,35 @@ impl DeviceWeights {
         &self.matrices[matrix.0]
     }
 
-    /// Whether any product takes rounded inputs.
-    pub fn has_quantised(&self) -> bool {
-        self.matrices.iter().any(|matrix| !Layout::of(matrix.dtype).is_dense())
+    pub fn table(&self, table: Matrix) -> &(Tensor, Origin) {
+        &self.tables[table.0]
     }
 
-    /// A vector's first word on the device.
+    pub fn update(&self, target: Matrix, adapter: Adapter) -> Option<&[Placement; 2]> {
+        self.updates.get(&(adapter, target.0))
+    }
+
+    /// Of all the updates.
+    pub fn max_rank(&self) -> usize {
+        self.updates.values().map(|[_, b]| b.columns).max().unwrap_or(0)
+    }
+
     pub fn address(&self, vector: Vector) -> usize {
-        self.vectors[vector.0].0
+        IN_VECTORS + self.vectors[vector.0].0
     }
 
     pub fn values(&self, vector: Vector) -> &[f32] {
         let (start, len) = self.vectors[vector.0];
-        &self.values[start..][..len]
+        cast_slice(&self.vector_words[start..][..len])
     }
 }
 
-fn upload(device: &Device, bytes: &[u8]) -> Result<wgpu::Buffer, Error> {
-    let buffer = device.buffer(bytes.len() as u64, false)?;
-    device.upload(&buffer, 0, bytes).map(|()| buffer)
+fn upload(device: &Device, words: &[u32]) -> Result<wgpu::Buffer, Error> {
+    let buffer = device.buffer(size_of_val(words) as u64, false)?;
+    device.upload(&buffer, 0, cast_slice(words)).map(|()| buffer)
 }
 
 fn upload_slab(device: &Device, words: &[u32]) -> Result<BindGroup, Error> {
-    let slab = upload(device, cast_slice(words))?;
+    let slab = upload(device, words)?;
     Ok(device.kernels.bind(Binds::Weights, &[&slab, &slab]))
-}
-
-/// Packs on several threads, straight from the file, and hashes the bytes on the way.
-fn pack(tensor: &Tensor, piece: Piece, out: &mut [u32], threads: usize) -> Result<u128, Error> {
-    let (layout, row_bytes) = (Layout::of(tensor.dtype()), tensor.row_bytes());
-    let panel_words = out.len() / piece.rows.div_ceil(PANEL_ROWS);
-    let panels = (READ_BYTES / (PANEL_ROWS * row_bytes)).max(1);
-    let (rows, end) = (panels * PANEL_ROWS, piece.first_row + piece.rows);
-    let helpers = threads.min(piece.rows.div_ceil(4 * rows)) - 1;
-    let parts =
-        Mutex::new((piece.first_row..).step_by(rows).zip(out.chunks_mut(panels * panel_words)));
-    let next = || parts.lock().unwrap_or_else(PoisonError::into_inner).next();
-    let work = || -> Result<u128, Error> {
-        let (mut buffer, mut digest) = (vec![0; rows.min(piece.rows) * row_bytes], 0);
-        while let Some((first, out)) = next() {
-            let file = &mut buffer[..rows.min(end - first) * row_bytes];
-            tensor.read_rows(first..end.min(first + rows), file)?;
-            digest ^= xxh3_128_with_seed(file, first as u64);
-            for (index, row) in file.chunks(row_bytes).enumerate() {
-                let panel = &mut out[index / PANEL_ROWS * panel_words..][..panel_words];
-                layout.pack(row, index % PANEL_ROWS, panel);
-            }
-        }
-        Ok(digest)
-    };
-    std::thread::scope(|scope| {
-        // The work of a thread that cannot start falls to the others.
-        let spawn = |_| std::thread::Builder::new().spawn_scoped(scope, work).ok();
-        let helpers: Vec<_> = (0..helpers).filter_map(spawn).collect();
-        let own = work();
-        let theirs =
-            helpers.into_iter().map(|helper| helper.join().expect("packing does not panic"));
-        theirs.chain([own]).try_fold(0, |all, digest| Ok(all ^ digest?))
-    })
 }

@@ -3,7 +3,7 @@
 use reprise_backend::{Activation, Batch, Buffer, Convolution, Executor, Linear, Rows};
 
 use crate::Error;
-use crate::layer::{Output, Step, extra_ops};
+use crate::layer::{Output, Step};
 use crate::loader::Loader;
 
 pub struct ShortConvolution {
@@ -17,7 +17,6 @@ pub struct ShortConvolution {
 
 impl ShortConvolution {
     pub fn load(loader: &mut Loader<'_>) -> Result<Self, Error> {
-        loader.need_extras("short convolutions")?;
         let ((shape, index), width) = (loader.recurrent()?, loader.config.hidden_size);
         let projections = [
             loader.projection("conv.b", width)?,
@@ -46,7 +45,7 @@ impl ShortConvolution {
         step.ops.linear(step.normed, &self.projections);
         step.ops.gate(x, Activation::Identity, before);
         step.ops.select(batch, Rows::Tentative, x, 0, self.tentative);
-        step.extra_ops().convolve(batch, self.convolution, x, false);
+        step.ops.convolve(batch, self.convolution, x, false);
         if self.is_last_writer {
             step.keep_output_rows([x, after]);
         }
@@ -56,6 +55,6 @@ impl ShortConvolution {
 
     /// See [`crate::Network::replay`].
     pub fn replay(&self, ops: &mut dyn Executor, batch: &Batch) {
-        extra_ops(ops).convolve(batch, self.convolution, self.tentative, true);
+        ops.convolve(batch, self.convolution, self.tentative, true);
     }
 }

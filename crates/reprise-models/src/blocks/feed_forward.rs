@@ -40,9 +40,7 @@ impl Mlp {
         let (x, out) = (step.normed, self.output.values);
         match self.inner {
             Inner::Gated(glu) => step.ops.glu(x, glu, out),
-            Inner::Plain(up, activation) => {
-                step.encoder_ops().linear_activate(x, up, activation, out)
-            }
+            Inner::Plain(up, activation) => step.ops.linear_activate(x, up, activation, out),
         }
         self.output
     }
@@ -73,7 +71,6 @@ impl Moe {
         let (mut scales, mut sigmoid, mut narrowing) =
             (loader.optional_vector("expert_scale", count)?, None, None);
         if let Some(Sigmoid { groups, used_groups, scale }) = shape.sigmoid {
-            loader.need_extras("sigmoid routing")?;
             sigmoid = Some(SigmoidRouting {
                 bias: loader.optional_vector("router_bias", count)?,
                 groups,
@@ -142,9 +139,6 @@ fn load_glu(
     activation: Activation,
 ) -> Result<(Glu, Linear), Error> {
     let has_gate = !matches!(activation, Activation::SquaredRelu);
-    if !has_gate {
-        loader.need_extras("a squared ReLU")?;
-    }
     let mut linear =
         |part, outputs, inputs| loader.linear(&format!("{name}.{part}"), outputs, inputs);
     let (gate, up) =

@@ -3,7 +3,6 @@
 use reprise_backend::{Buffer, Executor, Norm, Vector};
 
 use crate::Error;
-use crate::layer::extra_ops;
 use crate::loader::Loader;
 
 #[derive(Clone, Copy)]
@@ -36,6 +35,6 @@ impl GroupNorm {
 
     pub fn apply(self, ops: &mut dyn Executor, x: Buffer, out: Buffer) {
         ops.rms_norm(x, self.norm, out);
-        extra_ops(ops).weigh(out, self.weights);
+        ops.weigh(out, self.weights);
     }
 }

@@ -24,7 +24,6 @@ pub struct Indexer {
 
 impl Indexer {
     pub fn load(loader: &mut Loader<'_>, shape: formats::Indexer) -> Result<Self, Error> {
-        loader.need_extras("an indexer")?;
         let formats::Indexer { heads, head_dim, block, blocks } = shape;
         let (rope, Place { group, index }) =
             (loader.attention()?.rope.as_ref().ok_or(Error::Layers)?, loader.indexer_place());
@@ -61,7 +60,7 @@ impl Indexer {
 
         // The mean is taken of stored keys alone, so it is the same however a block's rows are cut into steps.
         step.ops.store_kv(batch, layer, key, key);
-        step.extra_ops().block_means(batch, layer, len, block_key);
+        step.ops.block_means(batch, layer, len, block_key);
         step.ops.rms_norm(block_key, self.norms[1], block_key);
         self.rope.prepare_for_blocks(step.ops, batch, len, self.block_rotations);
         step.ops.rotate(block_key, head_dim, self.block_rotations);
@@ -72,7 +71,7 @@ impl Indexer {
     /// Attends in `layer` over the blocks that each row's queries choose.
     pub fn attend(&self, step: &mut Step<'_>, layer: KvLayer, q: Buffer, out: Buffer) {
         let (batch, rows) = (step.batch, step.rows);
-        step.extra_ops().choose_blocks(batch, rows, self.layer, self.projections[0].1, self.blocks);
-        step.extra_ops().attend_blocks(batch, rows, layer, q, self.blocks, out);
+        step.ops.choose_blocks(batch, rows, self.layer, self.projections[0].1, self.blocks);
+        step.ops.attend_blocks(batch, rows, layer, q, self.blocks, out);
     }
 }

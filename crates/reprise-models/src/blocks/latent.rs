@@ -36,7 +36,6 @@ pub struct LatentAttention {
 
 impl LatentAttention {
     pub fn load(loader: &mut Loader<'_>) -> Result<Self, Error> {
-        loader.need_extras("latent attention")?;
         let shape = loader.attention()?;
         let (Latent { query_rank, key_dim, value_dim, is_interleaved }, rope) =
             shape.latent.zip(shape.rope.as_ref()).ok_or(Error::Layers)?;
@@ -91,7 +90,7 @@ impl LatentAttention {
         let [query, rotated, latent] = self.projections.map(|projection| projection.1);
         step.ops.linear(step.normed, &self.projections);
         step.ops.rms_norm(latent, self.latent_norm, latent);
-        step.extra_ops().join([rotated, latent], self.key);
+        step.ops.join([rotated, latent], self.key);
         self.rotate(step, self.key);
         // The kernels read K and V in two layouts, so it is stored as both.
         step.ops.store_kv(step.batch, self.layer, self.key, self.key);
@@ -103,16 +102,16 @@ impl LatentAttention {
             step.ops.rms_norm(query, norm, query);
             step.ops.linear(query, &[(up, self.queries)]);
         }
-        step.extra_ops().per_head(self.queries, &self.into_latent, self.latent_queries);
+        step.ops.per_head(self.queries, &self.into_latent, self.latent_queries);
         self.rotate(step, self.latent_queries);
         step.ops.attend(step.batch, step.rows, self.layer, self.latent_queries, self.attended);
-        step.extra_ops().per_head(self.attended, &self.out_of_latent, self.output.values);
+        step.ops.per_head(self.attended, &self.out_of_latent, self.output.values);
         self.output
     }
 
     fn rotate(&self, step: &mut Step<'_>, x: Buffer) {
         match self.is_interleaved {
-            true => step.extra_ops().rotate_neighbours(x, self.head_dim, self.rotations),
+            true => step.ops.rotate_neighbours(x, self.head_dim, self.rotations),
             false => step.ops.rotate(x, self.head_dim, self.rotations),
         }
     }

@@ -6,7 +6,7 @@ use reprise_backend::{
 
 use super::GroupNorm;
 use crate::Error;
-use crate::layer::{Output, Step, extra_ops};
+use crate::layer::{Output, Step};
 use crate::loader::Loader;
 
 pub struct Mamba {
@@ -23,7 +23,6 @@ pub struct Mamba {
 
 impl Mamba {
     pub fn load(loader: &mut Loader<'_>) -> Result<Self, Error> {
-        loader.need_extras("Mamba2 layers")?;
         let (shape, index) = loader.recurrent()?;
         let (heads, channels, width) =
             (shape.value_heads, shape.channels(), shape.value_heads * shape.value_dim);
@@ -94,7 +93,7 @@ impl Mamba {
         inputs: ScanInputs,
         out: Option<Buffer>,
     ) {
-        extra_ops(ops).convolve(batch, self.convolution, inputs.xbc, out.is_none());
-        extra_ops(ops).scan(batch, self.layer, inputs, out);
+        ops.convolve(batch, self.convolution, inputs.xbc, out.is_none());
+        ops.scan(batch, self.layer, inputs, out);
     }
 }

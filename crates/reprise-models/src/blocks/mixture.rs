@@ -46,7 +46,7 @@ impl Mixture {
         step.ops.linear(self.down.1, &[self.up]);
         step.ops.gate(self.normed, Activation::Sigmoid, self.up.1);
         let out = step.normed;
-        step.extra_ops().sum_parts(self.normed, out);
+        step.ops.sum_parts(self.normed, out);
     }
 }
 
@@ -81,7 +81,7 @@ impl Connection {
     pub fn write(&self, step: &mut Step<'_>) {
         let (branch, wide) = (step.branch, self.mixture.up.1);
         step.ops.scale(branch, 2.0);
-        step.extra_ops().repeat(branch, wide);
+        step.ops.repeat(branch, wide);
         step.ops.gate(wide, Activation::Sigmoid, self.shares.1);
         step.ops.add(wide, self.mixture.streams);
     }

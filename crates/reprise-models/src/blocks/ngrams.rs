@@ -5,7 +5,7 @@ use reprise_formats::Ngrams;
 
 use super::GroupNorm;
 use crate::Error;
-use crate::layer::{Layer, Step, extra_ops};
+use crate::layer::{Layer, Step};
 use crate::loader::Loader;
 
 pub struct NgramEmbedding {
@@ -69,28 +69,23 @@ impl Layer for NgramEmbedding {
         let ([keys, value], [key_norm, query_norm, conv_norm]) =
             (self.projections.map(|it| it.1), self.norms);
         let (table, looked_up) = self.table;
-        extra_ops(ops).look_up(
-            table,
-            batch.tokens().len(),
-            &|row, head| self.id(batch, row, head),
-            looked_up,
-        );
+        ops.look_up(table, batch.tokens().len(), &|row, head| self.id(batch, row, head), looked_up);
         ops.linear(looked_up, &self.projections);
         key_norm.apply(ops, keys, keys);
         query_norm.apply(ops, *streams, *scratch);
-        extra_ops(ops).match_parts([keys, *scratch], *matches);
+        ops.match_parts([keys, *scratch], *matches);
 
         let gated = keys;
-        extra_ops(ops).repeat(value, gated);
+        ops.repeat(value, gated);
         ops.gate(gated, Activation::Sigmoid, *matches);
         conv_norm.apply(ops, gated, *scratch);
         ops.select(batch, Rows::Tentative, *scratch, 0, self.tentative);
-        extra_ops(ops).convolve(batch, self.convolution, *scratch, false);
+        ops.convolve(batch, self.convolution, *scratch, false);
         ops.add(*scratch, gated);
         ops.add(gated, *streams);
     }
 
     fn replay(&self, ops: &mut dyn Executor, batch: &Batch) {
-        extra_ops(ops).convolve(batch, self.convolution, self.tentative, true);
+        ops.convolve(batch, self.convolution, self.tentative, true);
     }
 }

@@ -60,6 +60,6 @@ impl Layer for Bert {
 impl Layer for Table {
     fn apply(&self, step: &mut Step<'_>) {
         let Step { batch, x, .. } = *step;
-        step.encoder_ops().add_rows(batch, self.0, self.1, x);
+        step.ops.add_rows(batch, self.0, self.1, x);
     }
 }

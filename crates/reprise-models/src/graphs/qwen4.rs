@@ -17,7 +17,6 @@ struct Qwen4 {
 }
 
 pub fn load(loader: &mut Loader<'_>) -> Result<Vec<Box<dyn Layer>>, Error> {
-    loader.need_extras("several residual streams")?;
     let config = loader.config;
     let shares = loader.own_buffer(config.streams.ok_or(Error::Layers)?.count);
     loader.carried.push(shares);

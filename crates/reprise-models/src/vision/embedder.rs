@@ -8,7 +8,6 @@ use reprise_image::{Pixels, Size};
 
 use super::loader::{Loader, Norm, Projection};
 use crate::Error;
-use crate::layer::encoder_ops;
 
 /// A tile's patches, numbered so that those of one token follow each other. Attention does not mind their order.
 #[derive(Clone, Copy)]
@@ -122,7 +121,7 @@ impl Embedder {
         places.for_each(|place| {
             self.places.embed(place, patches.grid, config.hidden_size, &mut values)
         });
-        encoder_ops(ops).patch(x, 0, &values, true);
+        ops.patch(x, 0, &values, true);
         self.norm.inspect(|norm| norm.apply(ops, x, x));
     }
 }

@@ -7,7 +7,6 @@ use reprise_formats::{Tensor, Vision, VisionConfig};
 use xxhash_rust::xxh3::Xxh3;
 
 use crate::Error;
-use crate::layer::encoder_ops;
 
 /// Names leave out `.weight`.
 pub struct Loader<'a> {
@@ -138,7 +137,7 @@ impl Norm {
     pub fn apply(self, ops: &mut dyn Executor, x: Buffer, out: Buffer) {
         match self {
             Self::Rms(norm) => ops.rms_norm(x, norm, out),
-            Self::Layer(norm) => encoder_ops(ops).layer_norm(x, norm, out),
+            Self::Layer(norm) => ops.layer_norm(x, norm, out),
         }
     }
 }
@@ -148,9 +147,9 @@ impl Projection {
         let Self { linear, out, clipping } = self;
         match clipping {
             Some(Clipping { input, output, clipped }) => {
-                encoder_ops(ops).clamp(x, input, clipped);
+                ops.clamp(x, input, clipped);
                 ops.linear(clipped, &[(linear, out)]);
-                encoder_ops(ops).clamp(out, output, out);
+                ops.clamp(out, output, out);
             }
             None => ops.linear(x, &[(linear, out)]),
         }
@@ -164,7 +163,7 @@ impl Projection {
 
     /// The results after an activation. No family clips this one either.
     pub fn apply_activated(self, ops: &mut dyn Executor, x: Buffer, with: Activation) -> Buffer {
-        encoder_ops(ops).linear_activate(x, self.linear, with, self.out);
+        ops.linear_activate(x, self.linear, with, self.out);
         self.out
     }
 }

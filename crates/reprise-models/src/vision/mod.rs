@@ -8,7 +8,7 @@ mod layer;
 mod loader;
 mod projector;
 
-use reprise_backend::{Buffer, KvGroup, Plan, WeightStore};
+use reprise_backend::{Backend, Buffer, KvGroup, Plan, WeightStore};
 use reprise_formats::{Vision, VisionConfig};
 
 use self::embedder::Embedder;
@@ -17,6 +17,7 @@ use self::layer::Layer;
 use self::loader::Loader;
 use self::projector::Projector;
 use crate::Error;
+use crate::checks::admit;
 use crate::rope::Rope;
 
 /// A vision encoder whose weights are on a back end.
@@ -34,8 +35,13 @@ pub struct VisionEncoder {
 }
 
 impl VisionEncoder {
-    /// Loads the encoder's weights onto `backend`, which must run encoders.
-    pub fn load(vision: &Vision, backend: &mut dyn WeightStore) -> Result<Self, Error> {
+    /// Loads the encoder's weights onto `backend`.
+    pub fn load(vision: &Vision, backend: &mut dyn Backend) -> Result<Self, Error> {
+        admit(backend, |store| Ok(Self::load_onto(vision, store)?.plan))?;
+        Self::load_onto(vision, backend)
+    }
+
+    fn load_onto(vision: &Vision, backend: &mut dyn WeightStore) -> Result<Self, Error> {
         let (config, mut loader) = (&vision.config, Loader::new(vision, backend));
         if config.layers > 0 {
             // A piece stores the next layer's K and V while other pieces still need this one's.

@@ -110,7 +110,8 @@ impl Lane {
         self.parts_done = parts.end;
         let hidden = encoder.forward(&mut *self.ops, &self.batch, parts);
         if self.parts_done < encoder.depth() {
-            return Ok(0);
+            // Or else a device with a queue would run all the parts in one turn.
+            return self.ops.finish(&[]).map(|()| 0).map_err(Error::backend);
         }
         self.ops.finish(&[hidden]).map_err(Error::backend)?;
         for (text, chunk) in self.texts.drain(..).zip(self.batch.chunks()) {

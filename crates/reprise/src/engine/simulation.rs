@@ -502,10 +502,13 @@ fn so_it_does_with_pictures() {
 /// A software driver is slow, so it gets fewer and shorter worlds: first without a draft, which stops pipelining.
 #[test]
 fn so_it_does_on_a_gpu() {
-    let models = ["llama-linear/model.gguf", "gpt_oss", "qwen3_5"].map(on_gpu);
+    let names = ["llama-linear/model.gguf", "gpt_oss", "qwen3_5", "nemotron_h_moe", "qwen4_exp"];
+    let others =
+        [adapted_on(crate::Device::Gpu(0), "llama", 1), on_gpu("vision/qwen3_5"), on_gpu(HEADS[4])];
+    let models = Vec::from_iter(names.map(on_gpu).into_iter().chain(others));
     simulate_worlds(
         &models,
-        [1, 4, 9].into_iter().chain(10..),
+        [1, 4, 9, 13].into_iter().chain(14..),
         [ops() / 16, OPS_PER_WORLD / 2],
         false,
     );

@@ -4,8 +4,10 @@ use std::io::{self, Write};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 
-use reprise_backend::{Error as BackendError, Experts, Linear, Matrix, Vector, WeightStore};
-use reprise_formats::Tensor;
+use reprise_backend::{
+    Adapter, Error as BackendError, Experts, Linear, Matrix, Vector, WeightStore,
+};
+use reprise_formats::{LowRank, Tensor};
 
 use crate::{Error, Result};
 
@@ -60,12 +62,13 @@ impl<S: WeightStore + ?Sized> WeightStore for Cancellable<'_, &mut S> {
         self.inner.load_vector(values)
     }
 
-    fn runs_encoders(&self) -> bool {
-        self.inner.runs_encoders()
-    }
-
-    fn runs_extras(&self) -> bool {
-        self.inner.runs_extras()
+    fn load_update(
+        &mut self,
+        target: Matrix,
+        adapter: Adapter,
+        update: &LowRank,
+    ) -> Result<(), BackendError> {
+        self.inner.load_update(target, adapter, update)
     }
 
     fn logit_rows(&self) -> usize {

@@ -8,6 +8,8 @@ mod encoder;
 mod files;
 mod fit;
 mod gpu;
+#[cfg(all(test, feature = "gpu"))]
+mod gpu_faults;
 mod name;
 mod new_file;
 mod preview;
@@ -185,7 +187,6 @@ impl<'a> Loader<'a> {
             // The variable may be meant for other models, but not be wrong.
             isa.as_deref().map(Isa::named).transpose().map_err(Error::backend)?;
             Error::check("isa", isa.unwrap_or_default(), self.isa.is_none(), "left out on a GPU")?;
-            self.adapters.check(false, "left out on a GPU; choose the device cpu")?;
             return self.load_onto_gpu(index, threads);
         }
         let cpu = Cpu::checked(isa.as_deref(), threads).map_err(Error::backend)?;
@@ -261,12 +262,7 @@ impl<'a> Loader<'a> {
         let adapters = self.adapters.fit(&checkpoint, &mut self.files)?;
         let residency = self.residency(&checkpoint, adapters.stored_bytes(), purpose)?;
         residency.expert_cache.inspect(|&bytes| backend.stream_experts(bytes as usize));
-        let draft_head = match self.files.draft_head.search(
-            &path,
-            &checkpoint,
-            residency,
-            backend.runs_extras(),
-        )? {
+        let draft_head = match self.files.draft_head.search(&path, &checkpoint, residency)? {
             Search::Fits(head) => Some(head),
             Search::PassedOver(problem) if purpose == Purpose::Load => {
                 tracing::warn!("{} runs without its draft head: {problem}", self.files.name);
@@ -277,16 +273,14 @@ impl<'a> Loader<'a> {
         // The tokenizer goes first, so that the weights take the place of its temporary memory.
         let tokenizer =
             self.tokenizer(checkpoint.text.clone(), Some(checkpoint.config.vocab_size))?;
-        let (runs_encoders, problem) =
-            (backend.runs_encoders(), self.files.encoder_problem.as_deref());
         let model = LanguageModel {
             path: &path,
             checkpoint: &checkpoint,
             tokenizer: &tokenizer,
-            runs_encoders,
-            problem,
+            problem: self.files.encoder_problem.as_deref(),
         };
         let sight = Sight::open(&model, &self.files.encoder, self.image_tokens)?;
+        Body::admit(&checkpoint, &backend, self.kv).map_err(Error::network)?;
         let cancel = &self.files.cancel;
         let mut loading = Cancellable { inner: &mut backend, cancel };
         let body = Body::load(&checkpoint, &mut loading, self.kv);
@@ -305,6 +299,8 @@ impl<'a> Loader<'a> {
             cancel.check().and(loaded)?;
         }
         backend.complete().map_err(Error::backend)?;
+        let backend: Arc<dyn Backend> = Arc::new(backend);
+        body.try_out(&backend, checkpoint.config.vocab_size).map_err(Error::network)?;
         let loading = Loading {
             path,
             kv: self.kv,
@@ -314,7 +310,7 @@ impl<'a> Loader<'a> {
             draft_head: draft_head.map(|head| head.path),
         };
         let parts = Parts { body, pooler, adapters, sight };
-        Ok(Model::new(loading, &checkpoint, tokenizer, parts, Arc::new(backend)))
+        Ok(Model::new(loading, &checkpoint, tokenizer, parts, backend))
     }
 
     /// Decides what stays on disk, and refuses a model of which the rest does not fit.

@@ -43,20 +43,8 @@ impl WeightStore for Weightless {
         Vector(0)
     }
 
-    fn runs_adapters(&self) -> bool {
-        !self.is_gpu
-    }
-
     fn load_update(&mut self, _: Matrix, _: Adapter, _: &LowRank) -> BackendResult<()> {
         Ok(())
-    }
-
-    fn runs_extras(&self) -> bool {
-        !self.is_gpu
-    }
-
-    fn runs_encoders(&self) -> bool {
-        !self.is_gpu
     }
 }
 
@@ -83,6 +71,10 @@ impl Backend for Weightless {
 
     fn threads(&self) -> usize {
         self.threads
+    }
+
+    fn sibling(&self) -> Box<dyn Backend> {
+        Box::new(Self { matrices: 0, ..*self })
     }
 
     fn most_pages(&self, _: &Plan) -> Option<usize> {

@@ -45,6 +45,11 @@ impl Head {
         }
     }
 
+    /// One for the calling thread.
+    pub fn scratch(&mut self) -> &mut Scratch {
+        self.scratches[0].get_mut().unwrap_or_else(PoisonError::into_inner)
+    }
+
     /// Computes each row's logits, and hands them to its job or adds its score to the `outcome`.
     pub fn run(
         &mut self,
@@ -118,7 +123,7 @@ impl Head {
         });
     }
 
-    /// The device draws in the head's own submission. Rows that need the host go back to it one by one.
+    /// The device draws in the head's own submission. The host samples the rows that need it.
     fn run_on_device(
         &mut self,
         ops: &mut dyn Executor,

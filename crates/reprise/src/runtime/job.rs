@@ -240,6 +240,11 @@ impl Job {
         self.generator().filter(|generator| generator.negative.is_none())?.stream.draw(position + 1)
     }
 
+    /// Whether it generates tokens.
+    pub(super) fn is_stream(&self) -> bool {
+        self.generator().is_some()
+    }
+
     /// Whether it reads logits even if a device samples.
     pub(super) fn reports_logprobs(&self) -> bool {
         self.stream().is_some_and(Stream::reports_logprobs)
@@ -255,7 +260,8 @@ impl Job {
         self.stream().is_none_or(is_open) && self.generator().is_none_or(is_next)
     }
 
-    /// Takes the logits after `position`: samples from them, or keeps them.
+    /// Takes the logits after `position`: samples from them, or keeps them. Only a replay uses the `device`, to draw as its
+    /// stream would have.
     pub(super) fn consume(
         &mut self,
         logits: &[f32],
@@ -271,7 +277,7 @@ impl Job {
                     None => scratch.load(logits),
                 }
                 let history = &sequence.tokens()[..=position];
-                let token = generator.stream.choose(device, history, scratch);
+                let token = generator.stream.choose(None, history, scratch);
                 let reported = generator.stream.reported(logits, scratch);
                 self.push(token, reported, sequence);
             }

@@ -128,6 +128,7 @@ impl Runtime {
         self.cache.roll_back(job.slot);
         self.pictures.release(job.slot);
         if let Some(negative) = job.negative_slot() {
+            self.cache.roll_back(negative);
             self.cache.close(negative);
         }
         if let Some(drafter) = &mut self.drafter {

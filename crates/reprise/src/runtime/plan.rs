@@ -22,7 +22,7 @@ pub struct StepPlan {
     pub batch: Batch,
     /// In the order of the jobs, and of each job's positions.
     pub logit_rows: Vec<LogitRow>,
-    /// In their place, a pipelined step has a draw for each entry.
+    /// In their place, a pipelined step has a draw for each entry. That of a stream which needs the host goes unused.
     pub draws: ArrayVec<Draw, PIPELINED_ROWS>,
     /// Whether a pipelined step's logits come back to the host all the same.
     pub reads_logits: bool,
@@ -89,8 +89,9 @@ impl StepPlan {
         for entries in schedule.entries.chunk_by(|a, b| a.job == b.job) {
             let job = entries[0].job.expect("a step is planned with its jobs");
             if schedule.is_pipelined {
-                self.draws.extend(jobs[job].draw(entries[0].rows.start));
-                self.reads_logits |= jobs[job].reports_logprobs();
+                let draw = jobs[job].draw(entries[0].rows.start);
+                self.draws.extend(entries.iter().map(|_| draw.unwrap_or(Draw::GREEDY)));
+                self.reads_logits |= draw.is_none() || jobs[job].reports_logprobs();
             } else {
                 self.add_logit_rows(job, jobs[job].output(), entries, outputs, cache);
             }

@@ -83,7 +83,8 @@ impl Replay {
             Some(guide) => scratch.guide(logits, guide.scale),
             None => scratch.load(logits),
         }
-        let token = self.stream.choose(device, history, scratch)?;
+        let token =
+            self.stream.choose(device.filter(|_| self.guide.is_none()), history, scratch)?;
         self.ready.push_back(self.stream.push(token, logits)?);
         if token != self.claimed[self.chosen] {
             self.stream.finish = Some(Finish::Length);

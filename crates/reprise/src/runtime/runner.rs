@@ -2,6 +2,7 @@
 
 use std::time::Instant;
 
+use arrayvec::ArrayVec;
 use reprise_backend::{Adapter, Batch, Buffer, Capacity, Chunk, Executor, PIPELINED_ROWS, Rows};
 
 use super::Job;
@@ -80,7 +81,7 @@ impl ModelRunner {
     }
 
     pub(super) fn can_pipeline(&mut self) -> bool {
-        self.ops.pipeline().is_some()
+        self.ops.pipeline().is_some() && !self.model.network().plan().reads_tokens
     }
 
     pub(super) fn copy_pages(&mut self, copies: &[PageCopy]) {
@@ -126,7 +127,11 @@ impl ModelRunner {
             return self.finish_pipelined(step, cache, jobs);
         }
         if let Some(hidden) = step.hidden {
-            self.ops.finish(&[hidden]).map_err(Error::backend)?;
+            let network = self.model.network();
+            let for_head =
+                network.draft_head().map(|_| network.draft_input().0).filter(|&it| it != hidden);
+            let wanted: ArrayVec<_, 2> = [hidden].into_iter().chain(for_head).collect();
+            self.ops.finish(&wanted).map_err(Error::backend)?;
         }
         self.read_hidden(step);
         let Self { model, ops, head, outcome, .. } = self;
@@ -146,12 +151,29 @@ impl ModelRunner {
         let device = self.ops.pipeline().expect("the device samples");
         let drawn = device.wait().map_err(Error::backend)?;
         self.read_hidden(step);
-        for (row, entry) in step.schedule.entries.iter().enumerate() {
-            let sequence = &cache[entry.slot];
-            if let Some(job) = entry.job.filter(|_| sequence.in_flight() > 0) {
-                let logits = step.logits.map_or(&[][..], |logits| self.ops.row(logits, row));
-                jobs[job].push(drawn[row].ok_or(Error::NoToken), logits, sequence);
+        let logits = |row| step.logits.map_or(&[][..], |logits| self.ops.row(logits, row));
+        let entries = &step.schedule.entries;
+        let is_kept = |entry: &&Entry| cache[entry.slot].in_flight() > 0;
+        for (row, entry) in entries.iter().enumerate().filter(|(_, entry)| is_kept(entry)) {
+            let Some(job) =
+                entry.job.map(|job| &mut jobs[job]).filter(|job| job.slot == entry.slot)
+            else {
+                continue;
+            };
+            let (sequence, position) = (&cache[entry.slot], entry.rows.start);
+            if job.draw(position).is_some() {
+                job.push(drawn[row].ok_or(Error::NoToken), logits(row), sequence);
+                continue;
             }
+            let scratch = self.head.scratch();
+            if let Some(negative) = job.negative_slot() {
+                // If its row was rolled back, a later step runs that again.
+                if !entries.get(row + 1).is_some_and(|it| it.slot == negative && is_kept(&it)) {
+                    continue;
+                }
+                scratch.keep_negative(logits(row + 1));
+            }
+            job.consume(logits(row), position, sequence, None, scratch);
         }
         Ok(())
     }

@@ -205,7 +205,7 @@ impl Sampler {
         Draw { top_k, top_p, min_p, temperature, key }
     }
 
-    /// Chooses from the logits in `scratch`. A `device` runs the stages that it has, and always the last.
+    /// Chooses from the logits in `scratch`. A `device` draws if no stage needs the host.
     pub(crate) fn sample_loaded(
         &mut self,
         device: Option<&mut dyn Pipeline>,
@@ -234,16 +234,13 @@ impl Sampler {
         position: usize,
         scratch: &mut Scratch,
     ) -> Result<u32> {
-        let draw @ Draw { key, temperature, .. } = self.plain_draw(position);
-        let draw_on = |device: &mut dyn Pipeline, logits: &[f32], draw| {
-            device.draw_from(logits, draw).map_err(Error::backend)?.ok_or(Error::NoToken)
-        };
-        let device = match device {
-            Some(device) if self.settings.narrows_plainly() => {
-                return draw_on(device, &scratch.logits, draw);
-            }
-            other => other,
-        };
+        if let Some((device, draw)) = device.zip(self.draw(position)) {
+            return device
+                .draw_from(&scratch.logits, draw)
+                .map_err(Error::backend)?
+                .ok_or(Error::NoToken);
+        }
+        let Draw { key, temperature, .. } = self.plain_draw(position);
         let highest = math::highest(&scratch.logits);
         if !highest.is_finite() {
             return Err(Error::NoToken);
@@ -253,16 +250,8 @@ impl Sampler {
         }
         self.narrow(key, highest, scratch);
 
-        let Scratch { logits, candidates, .. } = scratch;
-        let token = match device {
-            Some(device) => {
-                candidates.write(logits);
-                let temperature = f32::from(temperature > 0.0);
-                draw_on(device, logits, Draw { temperature, key, ..Draw::GREEDY })?
-            }
-            None if temperature > 0.0 => candidates.draw(key),
-            None => candidates.likeliest(),
-        };
+        let candidates = &scratch.candidates;
+        let token = if temperature > 0.0 { candidates.draw(key) } else { candidates.likeliest() };
         if let Some(mirostat) = self.settings.mirostat.as_ref().filter(|_| temperature > 0.0) {
             self.surprise_limit -= mirostat.eta * (candidates.surprise(token) - mirostat.tau);
         }

@@ -254,3 +254,37 @@ fn extreme_settings_and_logits_give_a_token_or_an_error() {
     }
     assert!(tokens > 5000);
 }
+
+#[cfg(feature = "gpu")]
+#[test]
+fn a_gpu_breaks_ties_and_passes_over_banned_tokens_as_the_host_does() {
+    use reprise_backend::{Backend, Capacity, Height, Plan};
+
+    use crate::support::{Random, load, seeded, with};
+
+    let (model, mut random, mut plan) = (load("llama"), Random(5), Plan::default());
+    let vocab_size = model.info().vocab_size;
+    plan.buffer(Height::Tokens, vocab_size);
+    let gpu = std::sync::Arc::new(reprise_gpu::Gpu::open(0, 1).unwrap());
+    let mut ops = gpu.executor(&plan, Capacity { tokens: 1, pages: 0 }).unwrap();
+    let device = ops.pipeline().unwrap();
+    for round in 0..120 {
+        let levels = [0.0, 0.0, -0.5, -2.0, -40.0, -1e30, f32::NEG_INFINITY, f32::NAN];
+        let first = random.below(6);
+        let row: Vec<_> =
+            (0..vocab_size).map(|_| levels[first + random.below(8 - first)]).collect();
+        let sampling = with(seeded(round), |s| {
+            s.top_k = [0, 1, 7, 150, 9999][random.below(5)];
+            s.top_p = [1.0, 0.0, 0.313, 0.937][random.below(4)];
+            s.temperature = [0.0, 0.7, 50.0][random.below(3)];
+        });
+        let mut sampler = Sampler::new(&model, &sampling).unwrap();
+        let expected = sampler.sample(&row, &[3], &mut Scratch::default()).unwrap();
+        assert_eq!(
+            device.draw_from(&row, sampler.draw(1).unwrap()).unwrap(),
+            Some(expected),
+            "{sampling:?}"
+        );
+    }
+    assert_eq!(device.draw_from(&vec![f32::NEG_INFINITY; vocab_size], Draw::GREEDY).unwrap(), None);
+}

@@ -54,7 +54,6 @@ pub struct LanguageModel<'a> {
     pub path: &'a Path,
     pub checkpoint: &'a Checkpoint,
     pub tokenizer: &'a Tokenizer,
-    pub runs_encoders: bool,
     /// Why no encoder will be found, if the loader knows.
     pub problem: Option<&'a str>,
 }
@@ -103,9 +102,6 @@ impl Sight {
                        for a model from the hub, `reprise pull` of its name, and of its source if it was quantised, gets that file".into(),
             _ => "reads only text".into(),
         })?;
-        if !model.runs_encoders {
-            return Err("cannot read pictures on a GPU yet; choose the device cpu".into());
-        }
         // A GGUF file of Gemma 3 ends its vocabulary before the placeholder.
         let token = |spelling| match model.tokenizer.encode_fragment(spelling).as_deref() {
             Ok(&[token]) => Some(token),
@@ -147,7 +143,7 @@ impl Sight {
             let [needed, at_hand] = [self.files.bytes(), at_hand].map(|it| Size(it as f64));
             return Err(DeviceError::EncoderTooLarge { needed, at_hand }.into());
         }
-        let mut backend = backend.sibling().ok_or(Error::Stopped)?;
+        let mut backend = backend.sibling();
         let network = VisionEncoder::load(&self.files, &mut *backend);
         self.files.check_unchanged().map_err(Error::model)?;
         let network = network.map_err(Error::network)?;

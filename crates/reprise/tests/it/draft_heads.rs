@@ -2,7 +2,7 @@
 
 use std::fs;
 
-use reprise::{Device, Model, Request, Sampling, Speculation, Token};
+use reprise::{Model, Request, Sampling, Speculation, Token};
 
 use crate::support::*;
 
@@ -138,13 +138,14 @@ fn a_head_that_does_not_fit_is_skipped_unless_it_was_named() {
 }
 
 #[test]
-fn a_gpu_runs_without_the_head() {
-    assert!(on_gpu("heads/gemma4").info().draft_head.is_none());
-    let loader = Model::loader(fixture("heads/gemma4")).device(Device::Gpu(0));
-    assert_refused(
-        loader.draft_head(fixture("heads/gemma4-assistant")).load(),
-        &["draft_head", "device cpu"],
-    );
+fn a_head_drafts_on_a_gpu_too() {
+    let model = on_gpu("heads/qwen3_5");
+    let [drafted, plain] = [Speculation::Context, Speculation::Off].map(|speculation| {
+        let mut context = context_with(&model, &speculating(speculation), &tokens(3, 20));
+        generate(&mut context, &exactly(60, seeded(1)))
+    });
+    assert_eq!(drafted, plain);
+    assert!(drafted.iter().any(|token| token.drafts().is_accepted));
 }
 
 #[test]

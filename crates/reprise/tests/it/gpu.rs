@@ -22,31 +22,42 @@ fn llamas_give_transformers_logits() {
 /// A back end does not see the file's format, and a software driver is slow.
 #[test]
 fn every_family_gives_transformers_logits() {
-    let runs = |name: &&str| CPU_ONLY.iter().all(|(other, _)| other != name);
-    check_families(on_gpu, &Vec::from_iter(FAMILIES.into_iter().filter(runs)), &["model.gguf"]);
+    check_families(on_gpu, &FAMILIES, &["model.gguf"]);
 }
 
-/// The families that need an operation which the GPU lacks, and how the error names that.
-const CPU_ONLY: [(&str, &str); 12] = [
-    ("deepseek_v3", "latent attention"),
-    ("gemma2", "a cap on attention scores"),
-    ("glm4_moe", "sigmoid routing"),
-    ("glm4_moe_lite", "latent attention"),
-    ("granite_hybrid", "Mamba2"),
-    ("lfm2", "short convolutions"),
-    ("lfm2_moe", "short convolutions"),
-    ("lfm3", "short convolutions"),
-    ("ministral3", "an attention temperature"),
-    ("nemotron_h", "Mamba2"),
-    ("nemotron_h_moe", "Mamba2"),
-    ("qwen4_exp", "several residual streams"),
-];
+/// Those that have other operations than the tests below reach.
+#[test]
+fn hybrids_and_latent_attention_give_equal_logits_in_any_steps() {
+    for name in ["deepseek_v3", "granite_hybrid", "lfm2_moe", "qwen4_exp"] {
+        let (model, text) = (on_gpu(&format!("{name}/model.gguf")), tokens(0, 140));
+        let options = with(pool(&model, 1024), |it| it.batch_size = Some(7));
+        let mut context = context_with(&model, &options, &text);
+        let answer = ids(&generate(&mut context, &exactly(4, seeded(1))));
+        assert!(
+            logits(&mut context) == logits(&mut fresh(&model, &[text, answer].concat())),
+            "{name}"
+        );
+    }
+}
 
 #[test]
-fn a_family_that_needs_other_operations_is_refused() {
-    for (name, part) in CPU_ONLY {
-        let loader = Model::loader(fixture(name)).device(Device::Gpu(0));
-        assert_refused(loader.load(), &[part, "choose the device cpu"]);
+fn a_dense_layer_takes_six_dispatches_at_most() {
+    // The embedding, the rotations, the final norm, the output head, the sampler and the serial number.
+    const BESIDE_LAYERS: u64 = 6;
+    for name in ["llama", "llama-linear/model.gguf", "qwen2", "qwen3"] {
+        let model = on_gpu(name);
+        let (layers, count) = (model.info().layers as u64, || model.dispatches().unwrap());
+        let (mut context, before) =
+            (context_with(&model, &pool(&model, 512), &tokens(0, 200)), count());
+        context.process().unwrap();
+        // A prompt needs no head and no sampler. Its last layer drops the rows of three buffers, in two dispatches each,
+        // and then attends as in decode.
+        assert_eq!(count() - before, 6 * layers + BESIDE_LAYERS - 2 + 7, "{name}");
+        let mut generation = context.generate(&exactly(20, seeded(1))).unwrap();
+        generation.nth(3).unwrap().unwrap();
+        let before = count();
+        generation.nth(9).unwrap().unwrap();
+        assert_eq!(count() - before, 10 * (6 * layers + BESIDE_LAYERS), "{name}");
     }
 }
 
@@ -151,33 +162,6 @@ fn pipelined_batched_and_waited_steps_draw_the_same_as_the_hosts_sampler() {
             context.append(&[token]).unwrap();
         }
     }
-}
-
-#[test]
-fn the_device_breaks_ties_and_passes_over_banned_tokens_as_the_host_does() {
-    let model = on_gpu("llama");
-    let (mut context, mut random) = (fresh(&model, &[3]), Random(5));
-    for round in 0..120 {
-        let levels = [0.0, 0.0, -0.5, -2.0, -40.0, -1e30, f32::NEG_INFINITY, f32::NAN];
-        let first = random.below(6);
-        let row: Vec<_> =
-            (0..model.info().vocab_size).map(|_| levels[first + random.below(8 - first)]).collect();
-        let sampling = with(seeded(round), |s| {
-            s.top_k = [0, 1, 7, 150, 9999][random.below(5)];
-            s.top_p = [1.0, 0.0, 0.313, 0.937][random.below(4)];
-            s.temperature = [0.0, 0.7, 50.0][random.below(3)];
-            s.stages
-                .push(Arc::new(move |logits: &mut [f32], _: &[u32]| logits.copy_from_slice(&row)));
-        });
-        let mut sampler = Sampler::new(&model, &sampling).unwrap();
-        let expected = sampler.sample(&logits(&mut context), &[3], &mut Scratch::default());
-        assert_eq!(context.sample(&mut sampler).unwrap(), expected.unwrap(), "{sampling:?}");
-        context.rewind(1).unwrap();
-    }
-    let ban = |logits: &mut [f32], _: &[u32]| logits.fill(f32::NEG_INFINITY);
-    let mut sampler =
-        Sampler::new(&model, &with(seeded(0), |s| s.stages.push(Arc::new(ban)))).unwrap();
-    assert_refused(context.sample(&mut sampler), &["no token can be chosen"]);
 }
 
 #[test]

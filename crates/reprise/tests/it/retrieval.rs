@@ -4,7 +4,7 @@ use std::fs;
 use std::path::Path;
 
 use reprise::{
-    ChatRequest, ContextOptions, Device, EmbedRequest, Embeddings, Engine, EngineOptions, Error,
+    ChatRequest, ContextOptions, EmbedRequest, Embeddings, Engine, EngineOptions, Error,
     GenerateOptions, KvType, Message, Model, Ranking, Request, RerankRequest, Speculation,
 };
 use serde::Deserialize;
@@ -398,9 +398,23 @@ fn each_model_refuses_the_tasks_of_the_others() {
 fn options_that_an_encoder_has_no_use_for_are_refused() {
     let loader = || Model::loader(fixture("retrieval/bert")).threads(1);
     assert_refused(loader().kv(KvType::Q8_0).load(), &["kv", "encoder"]);
-    assert_refused(loader().device(Device::Gpu(0)).load(), &["encoder", "cpu"]);
     let options = with(EngineOptions::default(), |it| it.disk_cache = Some(("kv".into(), 1 << 20)));
     assert_refused(Engine::new(&tiny("bert"), &options), &["disk_cache"]);
+}
+
+#[test]
+fn encoders_run_on_a_gpu_with_the_same_bits_in_any_batch() {
+    for name in ["bert-ranker", "roberta", "nomic_bert", "modernbert", "embeddinggemma"] {
+        let model = on_gpu(&format!("retrieval/{name}"));
+        let error = error(&model, &read(&format!("{name}/expected.json")));
+        assert!(error < 1e-4, "{name} is off by {error}");
+        let small = engine(&model, with(ContextOptions::default(), |it| it.batch_size = Some(16)));
+        assert!(
+            results(&small, &inputs().texts, false)
+                == results(&start(&model), &inputs().texts, false),
+            "{name}"
+        );
+    }
 }
 
 #[test]

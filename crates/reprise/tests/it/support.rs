@@ -69,10 +69,14 @@ pub fn load(name: &str) -> Model {
 
 /// A tiny model with its family's adapter as `one`, and the same with another alpha as `other`.
 pub fn adapted(name: &str, threads: usize) -> Model {
+    adapted_on(Device::Cpu, name, threads)
+}
+
+pub fn adapted_on(device: Device, name: &str, threads: usize) -> Model {
     let own = format!("adapters/{}", name.split('/').next().unwrap());
     let other = Folder::copy_of(&own);
     other.set("adapter_config.json", serde_json::json!({"lora_alpha": 9}));
-    let loader = Model::loader(fixture(name)).threads(threads);
+    let loader = Model::loader(fixture(name)).device(device).threads(threads);
     loader.adapter("one", fixture(&own)).adapter("other", other.path("")).load().unwrap()
 }
 

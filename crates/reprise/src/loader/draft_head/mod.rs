@@ -53,14 +53,8 @@ pub struct FittingHead {
 }
 
 impl HeadFiles {
-    /// The head to load with the `model` at `path`, on a device that `runs_heads` or not.
-    pub fn search(
-        &self,
-        path: &Path,
-        model: &Checkpoint,
-        residency: Residency,
-        runs_heads: bool,
-    ) -> Result<Search> {
+    /// The head to load with the `model` at `path`.
+    pub fn search(&self, path: &Path, model: &Checkpoint, residency: Residency) -> Result<Search> {
         let open = |file: &Path| {
             FittingHead::new(
                 DraftHead::open(file, model, ON_DISK).map_err(Error::model)?,
@@ -74,12 +68,6 @@ impl HeadFiles {
                 Error::check(
                     "draft_head",
                     name.display(),
-                    runs_heads,
-                    "left out on a GPU; choose the device cpu",
-                )?;
-                Error::check(
-                    "draft_head",
-                    name.display(),
                     generates,
                     "left out for a model that generates no text",
                 )?;
@@ -87,7 +75,7 @@ impl HeadFiles {
                 check_room(head.bytes, residency.spare, residency)?;
                 Ok(Search::Fits(head.into()))
             }
-            HeadChoice::Found if runs_heads && generates => {
+            HeadChoice::Found if generates => {
                 let own = model.draft_head.clone().map(|head| {
                     FittingHead::new(
                         head.map_err(|problem| Error::Model(problem.into()))?,

@@ -157,7 +157,7 @@ impl HeadDrafter {
             }
         };
         let next_hidden = head.forward(network, runs_on, &self.batch, &self.hidden);
-        runs_on.finish(&[next_hidden]).map_err(Error::backend)?;
+        runs_on.finish(&[next_hidden, head.output()]).map_err(Error::backend)?;
         self.hidden.copy_from_slice(runs_on.row(next_hidden, 0));
         let logits = head.logits(network, ops, self.own.as_ref().map(|own| &*own.ops));
         ops.finish(&[logits]).map_err(Error::backend)?;

@@ -2,7 +2,7 @@
 
 use std::fs;
 
-use reprise::{Device, Model, Result};
+use reprise::{Model, Result};
 use serde_json::json;
 
 use super::{fresh_with, load_with};
@@ -176,7 +176,6 @@ fn the_loader_refuses_what_it_cannot_honour() {
         loader().adapter("a", &own).adapter("a", &own).load(),
         &["\"a\"", "another adapter's"],
     );
-    assert_refused(loader().adapter("a", &own).device(Device::Gpu(0)).load(), &["adapter", "GPU"]);
     assert_refused(loader().adapter("a", &own).save("never.gguf"), &["adapter", "never merged"]);
     assert_refused(loader().adapter("a", fixture("adapters/phi3")).fetch(), &["does not fit"]);
     assert_refused(load_with("retrieval/bert", &own), &["adapter", "embeds"]);

@@ -5,7 +5,7 @@ mod sharing;
 
 use std::path::Path;
 
-use reprise::{Context, ContextOptions, Model, Result};
+use reprise::{Context, ContextOptions, Device, Model, Result};
 
 use crate::support::*;
 
@@ -74,6 +74,20 @@ fn either_format_gives_pefts_logits_on_either_kind_of_model() {
         }
     }
     assert_eq!(checked, 48);
+}
+
+#[test]
+fn so_does_a_gpu() {
+    for name in ["llama.patterns", "gemma4", "qwen3_5"] {
+        let (family, folder) = (name.split('.').next().unwrap(), format!("adapters/{name}"));
+        let loader = Model::loader(fixture(family)).device(Device::Gpu(0));
+        let own = errors(
+            &loader.adapter("one", fixture(&folder)).load().unwrap(),
+            Some("one"),
+            &expected(&folder),
+        );
+        assert!(own[own.len() - 1] < 0.02, "{name}: {own:?}");
+    }
 }
 
 #[test]

@@ -1,8 +1,8 @@
 //! Adapters share a batch, and nothing that was computed.
 
 use reprise::{
-    ChatEvent, ChatRequest, Engine, EngineOptions, Guidance, Message, Model, Reply, Request,
-    Speculation,
+    ChatEvent, ChatRequest, Device, Engine, EngineOptions, Guidance, Message, Model, Reply,
+    Request, Speculation,
 };
 use tempfile::TempDir;
 
@@ -35,8 +35,8 @@ fn the_base_model_keeps_its_numbers_and_its_fingerprint() {
 
 #[test]
 fn a_batch_gives_each_request_what_it_gets_alone() {
-    for name in ["llama", "gemma4", "qwen3_5_moe/model.gguf"] {
-        let model = adapted(name, 3);
+    let on_cpu = ["llama", "gemma4", "qwen3_5_moe/model.gguf"].map(|name| adapted(name, 3));
+    for model in on_cpu.into_iter().chain([adapted_on(Device::Gpu(0), "llama", 1)]) {
         let engine = engine(&model, speculating(Speculation::Draft(load("llama"))));
         let prompt = |index: usize| tokens(index as u64 / 3, 5 + 40 * (index / 3));
         let replies: Vec<_> =

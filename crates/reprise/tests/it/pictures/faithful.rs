@@ -53,6 +53,23 @@ fn every_family_gives_transformers_tokens_and_logits_in_both_formats() {
 }
 
 #[test]
+fn so_does_each_on_a_gpu_and_in_any_batch() {
+    for name in SEEING {
+        let model = on_gpu(&format!("vision/{name}/model.gguf"));
+        let error = error(&model, name);
+        assert!(error < 0.02, "{name} is off by {error}");
+        if ["qwen3_vl", "gemma3"].contains(&name) {
+            let [whole, cut] =
+                [288, 7].map(|batch| with(pool(&model, 2048), |it| it.batch_size = Some(batch)));
+            assert!(
+                all_logits(&model, &whole, &[5, 6]) == all_logits(&model, &cut, &[5, 6]),
+                "{name}"
+            );
+        }
+    }
+}
+
+#[test]
 fn the_numbers_are_the_same_for_any_batch_threads_and_instruction_set() {
     for name in ["idefics3", "qwen3_vl", "qwen3_5", "gemma3", "gemma4_both_ways", "mistral3"] {
         let run = |loader: Loader<'_>, batch| {

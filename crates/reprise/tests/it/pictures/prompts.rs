@@ -130,7 +130,6 @@ fn a_model_that_cannot_see_refuses_a_question_with_a_picture_but_goes_on_from_an
         &["picture 1 of messages[0]", "reads only text"],
     );
     assert_refused(load("llama/model.gguf").encode_chat(&asked), &["mmproj"]);
-    assert_refused(on_gpu("vision/gemma3").encode_chat(&asked), &["on a GPU", "cpu"]);
     let later =
         with(asked, |it| it.messages.extend([Message::assistant("A cat."), Message::user("Why?")]));
     assert!(load("llama").render_chat(&later).unwrap().contains("[an image was left out"));

@@ -65,3 +65,14 @@ fn every_head_gives_transformers_logits_in_both_formats() {
         }
     }
 }
+
+#[test]
+fn so_it_does_on_a_gpu() {
+    for name in HEADS {
+        let errors = errors(&on_gpu(&format!("{name}/model.gguf")), &expected(name));
+        assert!(
+            errors.len() == 16 && errors.iter().all(|&error| error < 0.02),
+            "{name}: {errors:?}"
+        );
+    }
+}

@@ -28,6 +28,7 @@ pub use plan::{
     Buffer, BufferShape, Capacity, Height, KvGroup, KvType, Pieces, Plan, Recurrent,
     SideConvolution,
 };
+pub use reprise_formats::MAX_EXPERTS;
 use reprise_formats::{LowRank, Tensor};
 
 /// Positions in one KV page.
@@ -41,9 +42,6 @@ pub const PIPELINED_ROWS: usize = 32;
 
 /// The most drafted tokens in a step.
 pub const DRAFT_ROWS: usize = 7;
-
-/// The most experts in a layer, as a config is checked for.
-pub const MAX_EXPERTS: usize = 1024;
 
 /// A page: K and V for [`PAGE_TOKENS`] positions of one group of layers, or part of a recurrent state.
 pub type PageId = u32;
@@ -158,6 +156,11 @@ pub struct ExpertCounts {
 pub trait Backend: WeightStore + Send + Sync {
     /// The device and its kernels, for people to read.
     fn describe(&self) -> String;
+
+    /// Whether its memory is apart from the host's.
+    fn has_own_memory(&self) -> bool {
+        false
+    }
 
     /// Present if a driver compiles its kernels.
     fn driver_checks(&self) -> Option<&dyn DriverChecks> {

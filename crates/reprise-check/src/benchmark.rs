@@ -1,6 +1,5 @@
 //! The time of each kernel, at the sizes of a model of about a billion parameters.
 
-use std::fmt::Write;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
@@ -12,8 +11,8 @@ use reprise_backend::{
 };
 use reprise_formats::DType;
 
-use crate::Progress;
 use crate::layer::{HEAD_DIM, Layers, Stage, batch};
+use crate::{Print, Progress};
 
 const HIDDEN: usize = 2048;
 const INSIDE: usize = 5632;
@@ -31,8 +30,8 @@ struct Table<'a> {
     /// The tokens in a step of decode, and of prefill.
     steps: [usize; 2],
     bandwidth: f64,
-    text: String,
     progress: Progress<'a>,
+    print: Print<'a>,
 }
 
 /// The bytes that an operation reads for one token, and its arithmetic for each.
@@ -42,20 +41,22 @@ struct Cost {
     operations: usize,
 }
 
-pub fn table(
+/// Prints a table, row by row.
+pub fn run(
     backend: &dyn Backend,
     dtypes: &[DType],
     progress: Progress<'_>,
-) -> Result<String, Error> {
+    print: Print<'_>,
+) -> Result<(), Error> {
     progress("the memory's bandwidth");
     let bandwidth = backend.measure_bandwidth()?;
     let prefill = if bandwidth > FAST_BYTES_PER_SECOND { 512 } else { 32 };
-    let text = format!(
-        "Memory reads at {:.1} GB/s. A layer is {HIDDEN} by {INSIDE}, at depth {DEPTH}.\n\n\
+    let table = Table { steps: [1, prefill], bandwidth, progress, print };
+    table.add(&format!(
+        "\nMemory reads at {:.1} GB/s. A layer is {HIDDEN} by {INSIDE}, at depth {DEPTH}.\n\n\
          | kernel | 1 token, µs | of bandwidth | {prefill} tokens, µs | GFLOP/s |\n| --- | ---: | ---: | ---: | ---: |\n",
         bandwidth / 1e9
-    );
-    let mut table = Table { steps: [1, prefill], bandwidth, text, progress };
+    ))?;
     for (index, &dtype) in USUAL.iter().filter(|it| dtypes.contains(it)).enumerate() {
         table.layer(backend.sibling(), dtype, index == 0)?;
     }
@@ -64,11 +65,15 @@ pub fn table(
     }
     table.experts(backend.sibling())?;
     table.recurrent(backend.sibling())?;
-    table.rows(backend.sibling())?;
-    Ok(table.text)
+    table.rows(backend.sibling())
 }
 
 impl Table<'_> {
+    /// Gives up once nobody reads the report.
+    fn add(&self, lines: &str) -> Result<(), Error> {
+        (self.print)(lines).map_err(|_| Error::Cancelled)
+    }
+
     fn executor(&self, backend: Box<dyn Backend>, plan: &Plan) -> Result<Box<dyn Executor>, Error> {
         let (tokens, state) = (self.steps[1], plan.state_pages());
         let pages = plan.groups.len() * (DEPTH + tokens).div_ceil(PAGE_TOKENS) + state;
@@ -77,7 +82,7 @@ impl Table<'_> {
 
     /// Adds a row. `prepare` is given the step's tokens, and `run` its result and the number of the repetition.
     fn time<T>(
-        &mut self,
+        &self,
         (name, cost): (&str, Option<Cost>),
         ops: &mut dyn Executor,
         prepare: impl Fn(&mut dyn Executor, usize) -> T,
@@ -95,12 +100,11 @@ impl Table<'_> {
             .map(|it| format!("{:.1}", (it.operations * self.steps[1]) as f64 / seconds[1] / 1e9));
         let ([one, many], [share, rate]) =
             (seconds.map(|it| 1e6 * it), [share, rate].map(Option::unwrap_or_default));
-        _ = writeln!(self.text, "| {name} | {one:.1} | {share} | {many:.1} | {rate} |");
-        Ok(())
+        self.add(&format!("| {name} | {one:.1} | {share} | {many:.1} | {rate} |\n"))
     }
 
     fn layer(
-        &mut self,
+        &self,
         mut backend: Box<dyn Backend>,
         dtype: DType,
         has_attention: bool,
@@ -135,7 +139,7 @@ impl Table<'_> {
     }
 
     /// One matrix, which a cache may hold.
-    fn product(&mut self, mut backend: Box<dyn Backend>, dtype: DType) -> Result<(), Error> {
+    fn product(&self, mut backend: Box<dyn Backend>, dtype: DType) -> Result<(), Error> {
         let (matrix, mut plan) = (Random(1).matrix(dtype, HIDDEN, HIDDEN)?, Plan::default());
         let linear = Linear { weight: backend.load_matrix(&matrix)?, bias: None };
         let [x, out] = [(); 2].map(|()| plan.buffer(Height::Tokens, HIDDEN));
@@ -146,7 +150,7 @@ impl Table<'_> {
         })
     }
 
-    fn experts(&mut self, mut backend: Box<dyn Backend>) -> Result<(), Error> {
+    fn experts(&self, mut backend: Box<dyn Backend>) -> Result<(), Error> {
         let ([count, used, size], mut random, mut plan) =
             ([32, 4, 768], Random(1), Plan::default());
         let [up, down] =
@@ -172,7 +176,7 @@ impl Table<'_> {
         })
     }
 
-    fn recurrent(&mut self, mut backend: Box<dyn Backend>) -> Result<(), Error> {
+    fn recurrent(&self, mut backend: Box<dyn Backend>) -> Result<(), Error> {
         let (heads, dim, taps) = (16, 128, 4);
         let shape = Recurrent {
             layers: 1,
@@ -214,7 +218,7 @@ impl Table<'_> {
         })
     }
 
-    fn rows(&mut self, mut backend: Box<dyn Backend>) -> Result<(), Error> {
+    fn rows(&self, mut backend: Box<dyn Backend>) -> Result<(), Error> {
         const VOCAB_SIZE: usize = 1 << 17;
         let (mut random, mut plan) = (Random(1), Plan::default());
         let norm = Norm { weight: backend.load_vector(&random.values(HIDDEN)), eps: 1e-6 };
@@ -241,11 +245,10 @@ impl Table<'_> {
             // A failure shows in the wait that follows.
             let seconds =
                 time(ops, |ops, _| _ = ops.pipeline().map(|it| it.draw(logits, &[draw], &[])))?;
-            _ = writeln!(
-                self.text,
-                "| sampling from {VOCAB_SIZE} logits, and waiting | {:.1} | | | |",
+            self.add(&format!(
+                "| sampling from {VOCAB_SIZE} logits, and waiting | {:.1} | | | |\n",
                 1e6 * seconds
-            );
+            ))?;
         }
         Ok(())
     }

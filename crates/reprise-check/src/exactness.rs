@@ -10,7 +10,7 @@ use crate::layer::{HEAD_DIM, Layers, Stage, batch};
 
 const HIDDEN: usize = 256;
 /// Attention has several segments in one part.
-const DEPTH: usize = 1140;
+const DEPTH: usize = 2164;
 const TOKENS: usize = 30;
 
 /// Runs the same rows through a layer in one step, and in steps of a few and of one.

@@ -30,7 +30,7 @@ pub struct Scope {
 }
 
 /// Is told of each check before it runs, so that a driver which hangs shows where.
-pub type Progress<'a> = &'a mut dyn FnMut(&str);
+pub type Progress<'a> = &'a dyn Fn(&str);
 
 /// Takes the next lines of a report.
 pub type Print<'a> = &'a dyn Fn(&str) -> io::Result<()>;
@@ -83,20 +83,18 @@ impl Subject {
             progress(&name);
             self.conform(part, case).map_err(|error| format!("{name}: {error}"))
         });
-        let mut failures = summarise("Conformance to the formulas", conformance.collect(), print)?;
+        let mut failures = summarise("Conformance to the formulas", conformance, print)?;
         let exactness = scope.dtypes.iter().map(|&dtype| {
             progress(&format!("a layer of {dtype} in steps of several sizes"));
             exactness::check(self.backend.sibling(), dtype)
                 .map_err(|error| format!("{dtype}: {error}"))
         });
-        failures += summarise("Equal bits in any batch", exactness.collect(), print)?;
-        if scope.has_benchmark {
-            match benchmark::table(&*self.backend, &scope.dtypes, progress) {
-                Ok(table) => print(&format!("\n{table}"))?,
-                Err(error) => {
-                    failures += summarise("Benchmark", vec![Err(error.to_string())], print)?
-                }
-            }
+        failures += summarise("Equal bits in any batch", exactness, print)?;
+        if scope.has_benchmark
+            && let Err(error) = benchmark::run(&*self.backend, &scope.dtypes, progress, print)
+        {
+            print(&format!("\n- **Failed:** the benchmark: {error}\n"))?;
+            failures += 1;
         }
         Ok(failures)
     }
@@ -137,20 +135,26 @@ fn parts(scope: &Scope) -> impl Iterator<Item = (Part, Case)> {
         .chain([128, 256, 576].map(|head_dim| (attention, case(0, 10, head_dim, None))))
 }
 
-/// Gives the number of failures.
+/// Prints the failures as they come, and then a summary. Gives their number.
 fn summarise(
     title: &str,
-    outcomes: Vec<Result<(), String>>,
+    outcomes: impl Iterator<Item = Result<(), String>>,
     print: Print<'_>,
 ) -> io::Result<usize> {
-    let failures = Vec::from_iter(outcomes.iter().filter_map(|outcome| outcome.as_ref().err()));
-    print(&format!("- {title}: {} of {} pass\n", outcomes.len() - failures.len(), outcomes.len()))?;
     // A lost device fails all that follows in the same words.
-    for failure in failures.iter().take(20) {
-        print(&format!("  - **Failed:** {failure}\n"))?;
+    const SHOWN: usize = 20;
+    let (mut all, mut failures) = (0, 0);
+    for outcome in outcomes {
+        (all, failures) = (all + 1, failures + usize::from(outcome.is_err()));
+        if let (Err(failure), ..=SHOWN) = (outcome, failures) {
+            print(&format!("- **Failed:** {failure}\n"))?;
+        }
     }
-    if let Some(more @ 1..) = failures.len().checked_sub(20) {
-        print(&format!("  - and {more} more\n"))?;
-    }
-    Ok(failures.len())
+    let more = if failures > SHOWN {
+        format!("; only the first {SHOWN} failures are shown")
+    } else {
+        String::new()
+    };
+    print(&format!("- {title}: {} of {all} pass{more}\n", all - failures))?;
+    Ok(failures)
 }

@@ -19,7 +19,7 @@ fn a_report_names_what_a_faulty_driver_gets_wrong() {
         report.borrow_mut().push_str(text);
         Ok(())
     };
-    let failures = Subject::from(gpu).report(&scope, &mut |_| (), &print).unwrap();
+    let failures = Subject::from(gpu).report(&scope, &|_| (), &print).unwrap();
     let report = report.into_inner();
     assert_eq!(
         (failures, report.matches("**Failed:** Elementwise with").count()),
@@ -27,7 +27,7 @@ fn a_report_names_what_a_faulty_driver_gets_wrong() {
         "{report}"
     );
     assert!(
-        report.contains("Equal bits in any batch: 0 of 1 pass\n  - **Failed:** Q4_K: "),
+        report.contains("steps of 6 and of 30 tokens\n- Equal bits in any batch: 0 of 1 pass"),
         "{report}"
     );
 }

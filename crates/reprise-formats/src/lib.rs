@@ -49,8 +49,8 @@ pub use adapter::{AdapterFiles, LowRank, Update};
 pub use assets::{GgufVocabulary, SuppressedTokens, TextAssets, TokenKind, Vocabulary};
 pub use checkpoint::Checkpoint;
 pub use config::{
-    Attention, Clamp, Config, Delta, Encoder, Experts, Indexer, Latent, Layer, Mamba, Mixer,
-    Multipliers, Ngrams, Sigmoid, Streams, Temperature,
+    Attention, Clamp, Config, Delta, Encoder, Experts, Indexer, Latent, Layer, MAX_EXPERTS, Mamba,
+    Mixer, Multipliers, Ngrams, Sigmoid, Streams, Temperature,
 };
 pub use draft_head::{DraftHead, draft_head_candidates};
 pub use dtype::{DType, IQ4_VALUES, MXFP4_VALUES, codebooks};

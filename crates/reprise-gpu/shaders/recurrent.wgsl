@@ -118,7 +118,7 @@ fn take_row(row: u32, head: u32, i: u32, is_delta: bool) -> f32 {
     let key_head = select(head / (p.value_heads / p.key_heads), head % p.key_heads, p.is_tiled != 0u);
     let keys_len = p.key_heads * KEY_DIM;
     let gate = row * stride(p.value_heads) + head;
-    let interval = softplus(load(p.steps + gate) + vector(p.step + head));
+    let interval = softplus(load(p.intervals + gate) + vector(p.step + head));
     let kept = exp(vector(p.decay + head) * interval);
     if !is_delta {
         let key = x + p.value_heads * p.value_dim + key_head * KEY_DIM;

@@ -7,7 +7,7 @@ fn main(@builtin(workgroup_id) group: vec3<u32>, @builtin(local_invocation_index
         sum += arena[STREAMED_CELLS * group.x + i + thread];
     }
     // Never true, but the compiler cannot know.
-    if all(sum == vec4(p.first, 1u, 2u, 3u)) {
+    if all(sum == vec4(p.impossible, 1u, 2u, 3u)) {
         arena[0] = sum;
     }
 }

@@ -17,6 +17,8 @@ const MAX_BINDING_BYTES: u64 = (1 << 31) - 256;
 const MAX_BANKS: u32 = 12;
 /// The memory that a workgroup must have.
 pub const WORKGROUP_BYTES: u32 = 32 << 10;
+/// What is written waits in memory of its own until it is submitted, so no more than this may wait.
+pub const UPLOAD_BYTES: usize = 32 << 20;
 /// Drivers reset a GPU after a submission of some seconds. llama.cpp has found this much arithmetic safe.
 const SUBMISSION_WORK: u64 = 200_000_000_000;
 
@@ -58,6 +60,8 @@ pub struct Traits {
     pub banks: u32,
     /// So many neighbouring threads are sure to share a subgroup.
     pub subgroup_lanes: Option<u32>,
+    /// Vulkan shows one thread's writes to another of its workgroup only in buffers that are declared coherent.
+    pub needs_coherent: bool,
     /// The most threads that a workgroup is given.
     pub widest_workgroup: usize,
     /// The most arithmetic operations in a submission.
@@ -118,12 +122,19 @@ impl Device {
                 "cannot use {name}: {cause}; update its driver, or use the device cpu"
             ))
         };
-        if limits.max_immediate_size < 4 * PARAM_WORDS as u32
-            || limits.max_compute_workgroup_storage_size < WORKGROUP_BYTES
-            || limits.max_compute_invocations_per_workgroup < 256
-            || limits.max_storage_buffers_per_shader_stage < 5
-        {
-            return Err(unfit(&"its workgroups are too small"));
+        for (what, has, needed) in [
+            ("bytes of immediates", limits.max_immediate_size, 4 * PARAM_WORDS as u32),
+            (
+                "bytes of workgroup memory",
+                limits.max_compute_workgroup_storage_size,
+                WORKGROUP_BYTES,
+            ),
+            ("threads in a workgroup", limits.max_compute_invocations_per_workgroup, 256),
+            ("storage buffers", limits.max_storage_buffers_per_shader_stage, 5),
+        ] {
+            if has < needed {
+                return Err(unfit(&format_args!("it has {has} {what}, and {needed} are needed")));
+            }
         }
         // wgpu reports a guess for Metal. Apple's own GPUs have 32.
         let is_apple = info.backend == wgpu::Backend::Metal && info.name.starts_with("Apple M");
@@ -136,12 +147,15 @@ impl Device {
             widest_workgroup: (limits.max_compute_invocations_per_workgroup)
                 .min(limits.max_compute_workgroup_size_x)
                 .min(1024) as usize,
+            needs_coherent: info.backend == wgpu::Backend::Vulkan,
             submission_work: SUBMISSION_WORK,
             rewrite_shader: |source| source,
         });
-        let subgroups = traits.subgroup_lanes.map_or(Features::empty(), |_| Features::SUBGROUP);
+        let mut required_features = Features::IMMEDIATES;
+        required_features.set(Features::SUBGROUP, traits.subgroup_lanes.is_some());
+        required_features.set(Features::MEMORY_DECORATION_COHERENT, traits.needs_coherent);
         let request = wgpu::DeviceDescriptor {
-            required_features: Features::IMMEDIATES | subgroups,
+            required_features,
             required_limits: limits,
             memory_hints: wgpu::MemoryHints::MemoryUsage,
             ..Default::default()
@@ -210,11 +224,9 @@ impl Device {
 
     /// Writes before all that is submitted from now on, and after all that has been.
     pub fn upload(&self, buffer: &wgpu::Buffer, offset: u64, bytes: &[u8]) -> Result<(), Error> {
-        // Each part waits in memory of its own until it is copied.
-        const PART: usize = 32 << 20;
-        for (start, part) in (offset..).step_by(PART).zip(bytes.chunks(PART)) {
-            self.queue.write_buffer(buffer, start, part);
-            self.run(self.encoder())?;
+        for (start, part) in (0..).step_by(UPLOAD_BYTES).zip(bytes.chunks(UPLOAD_BYTES)) {
+            self.queue.write_buffer(buffer, offset + start, part);
+            self.flush()?;
         }
         Ok(())
     }
@@ -228,8 +240,9 @@ impl Device {
         self.serials.fetch_add(2, Ordering::Relaxed) + 1
     }
 
-    /// Submits the writes so far and these commands, with a serial number after each, and waits.
-    pub fn run(&self, mut encoder: wgpu::CommandEncoder) -> Result<(), Error> {
+    /// Submits the writes so far, with a serial number after them, and waits.
+    pub fn flush(&self) -> Result<(), Error> {
+        let mut encoder = self.encoder();
         let (serial, written, results) =
             (self.next_serial(), self.buffer(4, false)?, self.buffer(4, true)?);
         self.queue.write_buffer(&written, 0, &serial.to_le_bytes());

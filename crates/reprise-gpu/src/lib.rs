@@ -20,8 +20,7 @@ use reprise_backend::{
 use reprise_formats::{LowRank, Tensor};
 use xxhash_rust::xxh3::xxh3_128;
 
-pub use crate::checks::Exactness;
-use crate::checks::Shapes;
+use crate::checks::Choice;
 use crate::device::Device;
 pub use crate::device::{Traits, adapters};
 use crate::weights::DeviceWeights;
@@ -33,8 +32,7 @@ const NUMERICS_VERSION: u32 = 2;
 pub struct Gpu {
     device: Arc<Device>,
     weights: DeviceWeights,
-    /// What its executors are made with, and why.
-    chosen: Mutex<(Shapes, Exactness)>,
+    choice: Mutex<Choice>,
     dispatches: AtomicU64,
 }
 
@@ -70,11 +68,6 @@ impl Gpu {
         )
     }
 
-    /// Whether its memory is apart from the host's.
-    pub fn has_own_memory(&self) -> bool {
-        self.device.info.device_type == wgpu::DeviceType::DiscreteGpu
-    }
-
     /// Loses the device, as a driver's reset would.
     pub fn lose(&self) {
         self.device.raw.destroy();
@@ -92,7 +85,7 @@ impl Gpu {
 
     fn on(device: Arc<Device>, threads: usize) -> Self {
         let weights = DeviceWeights::new(Arc::clone(&device), threads);
-        Self { device, weights, chosen: checks::unchecked().into(), dispatches: 0.into() }
+        Self { device, weights, choice: Choice::UNCHECKED.into(), dispatches: 0.into() }
     }
 }
 
@@ -129,7 +122,11 @@ impl WeightStore for Gpu {
 
 impl Backend for Gpu {
     fn describe(&self) -> String {
-        format!("GPU, {}{}", device::describe(&self.device.info), self.exactness().note())
+        format!("GPU, {}{}", device::describe(&self.device.info), self.choice().note())
+    }
+
+    fn has_own_memory(&self) -> bool {
+        self.device.info.device_type == wgpu::DeviceType::DiscreteGpu
     }
 
     fn driver_checks(&self) -> Option<&dyn DriverChecks> {

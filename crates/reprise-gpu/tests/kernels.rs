@@ -61,7 +61,7 @@ fn attention_conforms_at_real_head_sizes() {
         stored.into_iter().chain([Part::PreparedAttention])
     };
     let shapes = [
-        (2, 1100, 1, 1, 8, 2, 128, None),
+        (2, 2200, 1, 1, 8, 2, 128, None),
         (12, 140, 1, 1, 7, 1, 128, None),
         (9, 130, 1, 1, 2, 2, 72, None),
         (9, 300, 1, 1, 4, 2, 256, Some(200)),

@@ -14,7 +14,7 @@ use crate::{Body, Encoder, Error, Network};
 /// The tokens in a trial, or for an encoder the texts.
 const TRIAL_LEN: usize = 3;
 /// They follow so many stretches of random K and V, which a device shares out among its threads.
-const STRETCHES: usize = 9;
+const STRETCHES: usize = 17;
 /// A stretch is one page, listed so many times.
 const STRETCH_PAGES: usize = 8;
 
@@ -29,15 +29,21 @@ impl Body {
         admit(backend, |store| Ok(Self::load(checkpoint, store, kv)?.plan().clone()))
     }
 
-    /// Lets the `backend` that has its weights choose kernels whose results do not depend on the batch.
-    pub fn try_out(&self, backend: &Arc<dyn Backend>, vocab_size: usize) -> Result<(), Error> {
+    /// Lets the `backend` that has its weights choose kernels whose results do not depend on the batch, with
+    /// or without any of so many `adapters`.
+    pub fn try_out(
+        &self,
+        backend: &Arc<dyn Backend>,
+        vocab_size: usize,
+        adapters: usize,
+    ) -> Result<(), Error> {
         let Some(checks) = backend.driver_checks() else { return Ok(()) };
         let tokens = std::array::from_fn(|index| (vocab_size / (index + 2)) as u32);
         Ok(checks.choose_shapes(&|steps| {
             let (backend, len) =
                 (Arc::clone(backend), if steps == Steps::Together { TRIAL_LEN } else { 1 });
             let results = match self {
-                Self::Decoder(network) => decode(network, backend, tokens, len),
+                Self::Decoder(network) => decode(network, backend, tokens, len, adapters),
                 Self::Encoder(encoder) => encode(encoder, backend, tokens, len),
             };
             Ok(results?.into_iter().map(f32::to_bits).collect())
@@ -56,12 +62,13 @@ pub(crate) fn admit(
     Ok(checks.admit(&plan, &store.dtypes)?)
 }
 
-/// The logits after each of the tokens, which run in steps of `step_len`.
+/// The logits after each of the tokens, which run in steps of `step_len`: in the base model, and then with each adapter.
 fn decode(
     network: &Network,
     backend: Arc<dyn Backend>,
     tokens: [u32; TRIAL_LEN],
     step_len: usize,
+    adapters: usize,
 ) -> Result<Vec<f32>, BackendError> {
     let (plan, mut random) = (network.plan(), Random(1));
     let own = STRETCHES..STRETCHES + plan.groups.len();
@@ -74,12 +81,17 @@ fn decode(
     for (page, bytes) in (0..STRETCHES).zip(bytes.windows(plan.page_bytes())) {
         ops.import_page(page as PageId, bytes);
     }
-    state.iter().for_each(|&page| ops.copy_page(0, page));
     let earlier = (0..STRETCHES * STRETCH_PAGES).map(|index| index / STRETCH_PAGES);
     let list = |own| earlier.clone().chain([own]).map(|it| it as PageId).collect();
     let (pages, mut results) = (Vec::from_iter(own.map(list)), Vec::new());
 
-    for first in (0..TRIAL_LEN).step_by(step_len) {
+    let variants = [None].into_iter().chain((0..adapters).map(Adapter).map(Some));
+    for (adapter, first) in
+        variants.flat_map(|it| (0..TRIAL_LEN).step_by(step_len).map(move |first| (it, first)))
+    {
+        if first == 0 {
+            state.iter().for_each(|&page| ops.copy_page(0, page));
+        }
         let batch = Batch::of(Chunk {
             tokens: &tokens[first..first + step_len],
             start: earlier.len() * PAGE_TOKENS + first,
@@ -87,6 +99,7 @@ fn decode(
             outputs: step_len,
             pages: &pages,
             state: &state,
+            adapter,
             ..Chunk::default()
         });
         let hidden = network.forward(&mut *ops, &batch);

@@ -243,7 +243,7 @@ impl Stream {
 
     /// How a device chooses the token at `position`, if that needs no logits on the host.
     pub fn draw(&self, position: usize) -> Option<Draw> {
-        self.sampler.draw(position).filter(|_| self.constraint.is_none() && !self.is_post_sampling)
+        self.sampler.draw(position).filter(|_| self.constraint.is_none())
     }
 
     pub fn reports_logprobs(&self) -> bool {
@@ -274,6 +274,16 @@ impl Stream {
         }
         let device = device.filter(|_| self.draw(history.len()).is_some());
         self.sampler.pick(device, history.len(), scratch)
+    }
+
+    /// Takes the place of [`Self::choose`] where a device has drawn the token from these `logits`.
+    pub fn note_draw(&self, logits: &[f32], history: &[u32], scratch: &mut Scratch) -> Result<()> {
+        if self.is_post_sampling {
+            scratch.load(logits);
+            self.sampler.edit(history, scratch)?;
+            self.sampler.keep_distribution(history.len(), scratch);
+        }
+        Ok(())
     }
 
     /// What its log-probabilities are made from, after [`Self::choose`]: the `model`'s logits, or those that it chose from.

@@ -235,16 +235,23 @@ impl<'a> Sizing<'a> {
 
     /// All that the process may come to need within `limits`, beside what it has now.
     fn footprint(&self, limits: Limits) -> u64 {
+        let is_on_host =
+            |model: &Model| model.backend().most_pages(model.network().plan()).is_none();
         let footprint = |model: &Model, limits| {
-            let is_on_host = model.backend().most_pages(model.network().plan()).is_none();
-            if is_on_host || self.is_reserved { memory::footprint(model, limits) } else { 0 }
+            if is_on_host(model) || self.is_reserved { memory::footprint(model, limits) } else { 0 }
         };
         let pictures = if self.is_reserved { limits.embedding_bytes(self.model) } else { 0 };
         let own = footprint(self.model, limits).saturating_add(pictures);
         let draft = match &self.options.speculation {
             Speculation::Draft(draft) => footprint(draft, limits.for_draft(self.model, draft)),
-            Speculation::Context => HeadDrafter::footprint(self.model.network(), limits.context),
-            Speculation::Off => 0,
+            Speculation::Context if is_on_host(self.model) => {
+                HeadDrafter::footprint(self.model.network(), limits.context)
+            }
+            // A GPU takes all of the head's pages at once.
+            Speculation::Context if self.is_reserved => {
+                HeadDrafter::footprint(self.model.network(), usize::MAX)
+            }
+            Speculation::Context | Speculation::Off => 0,
         };
         match own.saturating_add(draft) {
             // All of it is on a GPU.

@@ -10,6 +10,7 @@ mod mamba;
 mod pictures;
 mod products;
 mod rows;
+mod sampling;
 mod streams;
 
 use std::sync::Arc;
@@ -73,16 +74,21 @@ pub enum Part {
     Mamba {
         key_dim: usize,
     },
+    /// Of a device that samples.
+    Sampling {
+        vocab_size: usize,
+    },
 }
 
 impl Part {
     /// Those at the sizes of published models.
-    pub const LARGE: [Self; 5] = [
+    pub const LARGE: [Self; 6] = [
         Self::Experts { count: 128, used: 8 },
         Self::Experts { count: 512, used: 10 },
         Self::SigmoidExperts { count: 256, used: 8, groups: 8 },
         Self::DeltaRule { key_dim: 128 },
         Self::Mamba { key_dim: 128 },
+        Self::Sampling { vocab_size: 49_152 },
     ];
 
     /// Every operation, at small sizes that go with the `case`.
@@ -109,6 +115,7 @@ impl Part {
             Self::ChosenBlocks,
             Self::DeltaRule { key_dim },
             Self::Mamba { key_dim },
+            Self::Sampling { vocab_size: 300 },
         ])
     }
 
@@ -137,6 +144,7 @@ impl Part {
             Self::ChosenBlocks => suite.chosen_blocks(backend),
             Self::DeltaRule { key_dim } => suite.delta_rule(backend, key_dim),
             Self::Mamba { key_dim } => suite.mamba(backend, key_dim),
+            Self::Sampling { vocab_size } => suite.sampling(backend, vocab_size),
         }?;
         Ok(suite.results)
     }

@@ -39,10 +39,13 @@ impl Check {
         let (scope, mut failures) = (Scope { dtypes, has_benchmark: !self.no_benchmark }, 0);
         let bar = progress::waiting("");
         let print = |text: &str| bar.suspend(|| output::print(text));
+        let show = |name: &str| match bar.is_hidden() {
+            true => output::note(name),
+            false => bar.set_message(name.to_owned()),
+        };
         print(&reprise_check::heading())?;
         for subject in subjects {
-            failures +=
-                subject.report(&scope, &mut |name| bar.set_message(name.to_owned()), &print)?;
+            failures += subject.report(&scope, &show, &print)?;
         }
         ensure!(
             failures == 0,

@@ -10,7 +10,9 @@ use crate::Error;
 
 const MAX_LAYERS: usize = 4096;
 /// In all layers together: each is a few tensors, however small the file.
-const MAX_EXPERTS: usize = 1 << 16;
+const MAX_EXPERTS_IN_ALL: usize = 1 << 16;
+/// The most experts in a layer.
+pub const MAX_EXPERTS: usize = 1024;
 
 /// What is wrong with a config, if anything.
 pub(crate) type Check = Result<(), String>;
@@ -62,7 +64,7 @@ impl Config {
             layer.check(&self.layers[..n], self.hidden_size, may_lack_mlp)?;
         }
         let experts = self.layers.iter().flat_map(|layer| &layer.experts).map(|e| e.count);
-        within("number of experts in all layers", experts.sum::<usize>().max(1), MAX_EXPERTS)
+        within("number of experts in all layers", experts.sum::<usize>().max(1), MAX_EXPERTS_IN_ALL)
     }
 }
 
@@ -192,7 +194,7 @@ fn check_recurrent([key_heads, value_heads]: [usize; 2], sizes: [usize; 2], taps
 
 impl Experts {
     fn check(&self) -> Check {
-        within("number of experts", self.count, 1024)?;
+        within("number of experts", self.count, MAX_EXPERTS)?;
         within("number of experts for each token", self.used, self.count.min(32))?;
         within("expert size", self.size, 1 << 20)?;
         within("size of the experts' input", self.narrow_size.unwrap_or(1), 1 << 17)?;

@@ -5,6 +5,7 @@ mod check;
 use std::ops::Range;
 use std::path::Path;
 
+pub use self::check::MAX_EXPERTS;
 pub(crate) use self::check::{Check, ensure, layer_count, positive, within};
 use crate::{Activation, Error, Rope};
 

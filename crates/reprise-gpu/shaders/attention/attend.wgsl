@@ -4,6 +4,8 @@
 // part has a workgroup, and `merge_parts` follows. In prefill one workgroup takes them all. A position that a query does
 // not see leaves its sums as they are, so neither that choice nor the other queries change any number.
 
+const_assert THREADS == SEGMENT && QUERIES == 4u;
+
 // Threads that share the positions of a chunk of V.
 const V_LANES = THREADS / CHUNK_SLOTS;
 // A thread has so many of a head's values.
@@ -12,7 +14,7 @@ const TURNS = (CHUNK * CHUNKS + THREADS - 1u) / THREADS;
 var<workgroup> weights: array<vec4<f32>, THREADS>;
 var<workgroup> partial: array<vec4<f32>, CHUNK * THREADS>;
 
-struct Tiled {
+struct QueryTile {
     count: u32,
     kv_head: u32,
     // A short tile repeats its last query.
@@ -27,10 +29,10 @@ struct Sums {
     value: vec4<f32>,
 }
 
-fn load_tile(group: vec3<u32>) -> Tiled {
+fn load_tile(group: vec3<u32>) -> QueryTile {
     let queries = read_queries(p.tiles + QUERIES_WORDS * (p.first + group.y));
     let each = queries.start + min(vec4(0u, 1u, 2u, 3u), vec4(queries.count - 1u));
-    return Tiled(queries.count, group.x, each / p.sharing, each % p.sharing + group.x * p.sharing);
+    return QueryTile(queries.count, group.x, each / p.sharing, each % p.sharing + group.x * p.sharing);
 }
 
 // With chosen blocks, a row's span counts their positions, and then those after the last whole block.
@@ -63,7 +65,7 @@ fn shrinkage(highest: vec4<f32>, higher: vec4<f32>) -> vec4<f32> {
 }
 
 // Gives a part's highest score and total weight, and leaves its weighted values in `partial`.
-fn attend_part(tile: Tiled, spans: array<Span, 4>, part: u32, thread: u32) -> Sums {
+fn attend_part(tile: QueryTile, spans: array<Span, 4>, part: u32, thread: u32) -> Sums {
     let starts = vec4(spans[0].start, spans[1].start, spans[2].start, spans[3].start);
     let ends = vec4(spans[0].end, spans[1].end, spans[2].end, spans[3].end);
     // Neither bound falls from one row of a chunk to the next.
@@ -123,7 +125,7 @@ fn weighted_value(i: u32) -> vec4<f32> {
     return sum;
 }
 
-fn before_any_part(tile: Tiled) -> Sums {
+fn before_any_part(tile: QueryTile) -> Sums {
     if p.sinks == NONE {
         return Sums(vec4(LOWEST), vec4(0.0), vec4(0.0));
     }
@@ -137,7 +139,7 @@ fn merge(so_far: Sums, part: Sums) -> Sums {
     return Sums(higher, fma(weight, part.total, so_far.total * kept), fma(weight, part.value, so_far.value * kept));
 }
 
-fn save_results(tile: Tiled, i: u32, sums: Sums) {
+fn save_results(tile: QueryTile, i: u32, sums: Sums) {
     let at = p.out + tile.rows * p.out_stride + tile.heads * p.dim + i;
     let results = sums.value / sums.total;
     for (var query = 0u; query < tile.count; query++) {

@@ -20,7 +20,7 @@ fn whole_blocks(row: u32) -> u32 {
 }
 
 fn scores_of(row: u32) -> u32 {
-    return p.scratch + row * p.out_stride;
+    return p.scratch + row * p.scores_stride;
 }
 
 // A thread takes one block for one row.

@@ -4,6 +4,7 @@
 const STAGED_RUNS = STAGED / TOKENS;
 // A token has a sum for each side, and one of its squares.
 const SUMS = 3u * TOKENS;
+const_assert STAGED <= THREADS && STAGED_RUNS % MAX_SLICES == 0u;
 
 var<workgroup> staged: array<Inputs, STAGED>;
 var<workgroup> staged_squares: array<f32, STAGED>;
@@ -15,8 +16,8 @@ fn four_rows(at: u32) -> vec4<f32> {
 
 @compute @workgroup_size(THREADS)
 fn main(@builtin(workgroup_id) group: vec3<u32>, @builtin(local_invocation_index) thread: u32) {
-    let slices = slice_count();
-    let task = load_task(group, THREADS / slices);
+    let task = load_task(group);
+    let slices = task.method.slices;
     if task.tile.count == 0u || !has_row(task.sides[0], 0u) {
         return;
     }

@@ -16,15 +16,11 @@ struct Task {
     // Its expert counts from the first that the pieces have.
     tile: Tile,
     sides: array<Side, 2>,
-    ending: Ending,
+    method: Method,
     runs: u32,
 }
 
-fn slice_count() -> u32 {
-    return min(1u << firstLeadingBit(stride(p.width) / RUN), MAX_SLICES);
-}
-
-fn load_task(group: vec3<u32>, side_rows: u32) -> Task {
+fn load_task(group: vec3<u32>) -> Task {
     let index = p.first + group.y;
     var tile = Tile(0u, TOKENS * index, min(TOKENS, p.count - TOKENS * index));
     if p.tiles != NONE {
@@ -32,12 +28,13 @@ fn load_task(group: vec3<u32>, side_rows: u32) -> Task {
         let expert = word(at + TILE_EXPERT) - (p.experts & 0xffffu);
         tile = Tile(expert, word(at + TILE_ROWS), select(0u, word(at + TILE_COUNT), expert < (p.experts >> 16u)));
     }
-    let ending = read_ending(p.ending);
+    let method = read_method(p.method);
+    let side_rows = method.side_rows;
     var sides = array(Side(group.z, 2u * group.x * side_rows), Side(group.z, (2u * group.x + 1u) * side_rows));
-    if ending.kind == END_GATE {
+    if method.end == END_GATE {
         sides = array(Side(0u, group.x * side_rows), Side(1u, group.x * side_rows));
     }
-    return Task(tile, sides, ending, stride(p.width) / RUN);
+    return Task(tile, sides, method, stride(p.width) / RUN);
 }
 
 fn has_row(side: Side, offset: u32) -> bool {
@@ -87,17 +84,17 @@ fn complete(task: Task, side: Side, offset: u32, sums: vec4<f32>, factor: f32) -
 
 // Takes one token's sums for four rows of each side, from `offset` on.
 fn save_sums(task: Task, offset: u32, token: u32, sums: mat2x4<f32>, squares: f32) {
-    let factor = select(inverseSqrt(squares / f32(p.width) + task.ending.eps), 1.0, p.norm == NONE);
+    let factor = select(inverseSqrt(squares / f32(p.width) + task.method.eps), 1.0, p.norm == NONE);
     let second = complete(task, task.sides[1], offset, sums[1], factor);
     var results = complete(task, task.sides[0], offset, sums[0], factor);
     var side = task.sides[0];
-    let is_gated = task.ending.kind == END_GATE;
+    let is_gated = task.method.end == END_GATE;
     for (var left = select(2u, 1u, is_gated); left > 0u && has_row(side, offset); left--) {
         let at = p.outs[side.piece] + output_row(task.tile, token) * p.out_strides[side.piece] + side.first_row + offset;
-        if task.ending.kind == END_ADD {
+        if task.method.end == END_ADD {
             results += load_quad(at);
-        } else if task.ending.kind != END_SET {
-            results = activate(read_gating(task.ending.gating), results, select(vec4(1.0), second, is_gated));
+        } else if task.method.end != END_SET {
+            results = activate(read_gating(task.method.gating), results, select(vec4(1.0), second, is_gated));
         }
         save_quad(at, results);
         side = task.sides[1];

@@ -3,6 +3,7 @@
 
 // Threads across a side's rows.
 const ACROSS = WIDE_ROWS / 4u;
+const_assert THREADS == ACROSS * TOKENS / 4u && THREADS >= 2u * WIDE_ROWS + TOKENS;
 
 // As [step][side][row % 4][row / 4], so that neighbouring threads read neighbours.
 var<workgroup> staged_weights: array<array<WeightStep, 2u * WIDE_ROWS>, RUN_STEPS>;
@@ -40,7 +41,7 @@ fn without_first(sums: mat4x4<f32>) -> mat4x4<f32> {
 
 @compute @workgroup_size(THREADS)
 fn main(@builtin(workgroup_id) group: vec3<u32>, @builtin(local_invocation_index) thread: u32) {
-    var task = load_task(group, WIDE_ROWS);
+    var task = load_task(group);
     if task.tile.count == 0u || !has_row(task.sides[0], 0u) {
         return;
     }
@@ -52,7 +53,7 @@ fn main(@builtin(workgroup_id) group: vec3<u32>, @builtin(local_invocation_index
     let first_token = thread / ACROSS * 4u;
     let is_busy = first_token < task.tile.count && has_row(task.sides[0], 4u * place);
 
-    let slices = slice_count();
+    let slices = task.method.slices;
     var totals: array<mat4x4<f32>, 2>;
     var total_squares = 0.0;
     for (var slice = 0u; slice < slices; slice++) {

@@ -61,6 +61,14 @@ pub trait Record: Copy {
 
     fn words(self) -> Words;
 
+    /// As the parameters of a dispatch whose rows of workgroups count from `first`.
+    fn immediates(self, first: usize) -> [u32; PARAM_WORDS] {
+        let (mut all, mut words) = ([0; PARAM_WORDS], self.words());
+        words.push(first as u32);
+        all[..words.len()].copy_from_slice(&words);
+        all
+    }
+
     /// The struct, with `more` members at its end.
     fn declare_struct(name: &str, more: &str) -> String {
         let members = Self::FIELDS.iter().map(|(field, wgsl, _)| format!("{field}: {wgsl}, "));

@@ -87,7 +87,9 @@ impl Kernels {
     #[allow(unsafe_code)]
     fn compile(&self, kernel: Kernel) -> ComputePipeline {
         let name = format!("{kernel:?}");
-        let source = (self.traits.rewrite_shader)(kernel.source(self.traits.subgroup_lanes));
+        let source = (self.traits.rewrite_shader)(
+            kernel.source(self.traits.subgroup_lanes, self.traits.needs_coherent),
+        );
         let label = Some(&*name);
         let shader =
             wgpu::ShaderModuleDescriptor { label, source: wgpu::ShaderSource::Wgsl(source.into()) };

@@ -78,7 +78,7 @@ records! {
         count: usize,
         /// Output rows for each input row.
         fan_out: usize,
-        ending: usize,
+        method: usize,
         /// The first, and their number times 65,536.
         experts: usize,
         /// From one expert to the next.
@@ -134,6 +134,7 @@ records! {
         parts: usize,
         out: usize,
         out_stride: usize,
+        scores_stride: usize,
         chosen: Option<usize>,
         chosen_stride: usize,
         block_len: usize,
@@ -160,7 +161,7 @@ records! {
         bias: Option<usize>,
         has_silu: bool,
         /// For each row and head: what sets the interval, and the logit of how much the delta rule learns.
-        steps: usize,
+        intervals: usize,
         rates: usize,
         decay: usize,
         step: usize,
@@ -184,6 +185,10 @@ records! {
         mask: usize,
         mask_start: usize,
         mask_words: usize,
+    }
+    StreamParams {
+        /// A value that no sum comes to.
+        impossible: usize,
     }
     StampParams {
         at: usize,

@@ -23,7 +23,7 @@ constants! {
     /// Positions that attention takes at a time, a thread each.
     SEGMENT = 128;
     /// Segments are dealt out to so many parts.
-    PARTS = 8;
+    PARTS = 16;
     /// Queries in a tile.
     QUERIES = 4;
     /// Values in a strip of recurrent state.
@@ -94,8 +94,12 @@ records! {
         limit: f32,
         alpha: f32,
     }
-    Ending {
-        kind: End,
+    /// What a product's parameters have no room for.
+    Method {
+        /// The order of summation depends on this alone.
+        slices: usize,
+        side_rows: usize,
+        end: End,
         gating: Option<usize>,
         /// That of the input's norm.
         eps: f32,

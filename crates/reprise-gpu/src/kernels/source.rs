@@ -104,7 +104,7 @@ impl Kernel {
         }
     }
 
-    pub(super) fn source(self, subgroup_lanes: Option<u32>) -> String {
+    pub(super) fn source(self, subgroup_lanes: Option<u32>, needs_coherent: bool) -> String {
         let scalars = shaders!("scalars");
         let team = match subgroup_lanes {
             Some(lanes) => format!("const LANES = {lanes}u;\n{}", shaders!("subgroups", "reduce")),
@@ -124,7 +124,7 @@ impl Kernel {
                     Shape::Many => shaders!("products/product", "products/wide"),
                     Shape::Single | Shape::Few => shaders!("products/product", "products/narrow"),
                 };
-                let tables = Tile::declare_entry() + &Ending::declare_entry() + &gating;
+                let tables = Tile::declare_entry() + &Method::declare_entry() + &gating;
                 let tokens = format!("const TOKENS = {}u;\n", shape.tokens());
                 ProductParams::declare_params() + &tables + &tokens + &matrices(layouts) + own
             }
@@ -134,16 +134,19 @@ impl Kernel {
                     + &team
                     + shaders!("experts")
             }
-            Self::Attention(keys, _) => keys.source() + &team + shaders!("attention/attend"),
-            Self::Blocks(keys, _) => keys.source() + &team + shaders!("attention/blocks"),
+            // It reads what other threads have just stored.
+            Self::Attention(keys, _) => {
+                keys.source(needs_coherent) + &team + shaders!("attention/attend")
+            }
+            Self::Blocks(keys, _) => keys.source(false) + &team + shaders!("attention/blocks"),
             Self::Recurrent { banks, key_dim, .. } => {
                 let tables = Chunk::declare_entry() + &Pieces::declare_entry();
-                let sizes = format!("const KEY_DIM = {key_dim}u;\n") + &pages(banks, 1);
+                let sizes = format!("const KEY_DIM = {key_dim}u;\n") + &pages(banks, 1, false);
                 RecurrentParams::declare_params() + &tables + &sizes + &team + shaders!("recurrent")
             }
             Self::CopyPage { banks } => {
                 CopyPageParams::declare_params()
-                    + &pages(banks, 4)
+                    + &pages(banks, 4, false)
                     + scalars
                     + shaders!("copy_page")
             }
@@ -153,7 +156,7 @@ impl Kernel {
                     + shaders!("quads", "sample")
             }
             Self::Stamp => StampParams::declare_params() + scalars + shaders!("stamp"),
-            Self::Stream => StampParams::declare_params() + shaders!("quads", "stream"),
+            Self::Stream => StreamParams::declare_params() + shaders!("quads", "stream"),
         };
         let threads = format!("const THREADS = {}u;\n", self.threads());
         threads + &declare_constants() + &declare_choices() + shaders!("common") + &own
@@ -161,13 +164,15 @@ impl Kernel {
 }
 
 impl Keys {
-    fn source(self) -> String {
+    fn source(self, is_coherent: bool) -> String {
         let (chunks, slots) = (self.chunks, self.chunks.next_power_of_two());
         let storage = match self.pages {
             Some((KvType::F16, banks)) => {
-                pages(banks, 4) + shaders!("attention/kv_pages", "attention/kv_f16")
+                pages(banks, 4, is_coherent) + shaders!("attention/kv_pages", "attention/kv_f16")
             }
-            Some((_, banks)) => pages(banks, 1) + shaders!("attention/kv_pages", "attention/kv_q8"),
+            Some((_, banks)) => {
+                pages(banks, 1, is_coherent) + shaders!("attention/kv_pages", "attention/kv_q8")
+            }
             None => shaders!("attention/kv_rows").into(),
         };
         [Heads::declare_entry(), Span::declare_entry(), Queries::declare_entry()].concat()
@@ -211,13 +216,14 @@ fn matrices(layouts @ [first, second]: [Layout; 2]) -> String {
 }
 
 /// `page_load` and `page_save`, of so many words at a time, over a pool that is spread over `banks`.
-fn pages(banks: u32, words: u32) -> String {
+fn pages(banks: u32, words: u32, is_coherent: bool) -> String {
+    let coherent = if is_coherent { "@coherent" } else { "" };
     let cell = if words == 1 { "u32".into() } else { format!("vec{words}<u32>") };
     let page = if banks == 1 { "page" } else { "page % p.bank_pages" };
     let [mut source, mut load, mut save] = [const { String::new() }; 3];
     for bank in 0..banks {
         source += &format!(
-            "@group(1) @binding({bank}) var<storage, read_write> bank{bank}: array<{cell}>;\n"
+            "@group(1) @binding({bank}) {coherent} var<storage, read_write> bank{bank}: array<{cell}>;\n"
         );
         let place = format!("bank{bank}[({page} * p.page_words + at) / {words}u]");
         let test = match bank + 1 < banks {
@@ -259,7 +265,7 @@ mod tests {
         }
         for (kernel, subgroup_lanes) in kernels.iter().flat_map(|k| [(k, None), (k, Some(32))]) {
             println!("{kernel:?}");
-            let source = kernel.source(subgroup_lanes);
+            let source = kernel.source(subgroup_lanes, false);
             let module = naga::front::wgsl::parse_str(&source)
                 .unwrap_or_else(|error| panic!("{}", error.emit_to_string(&source)));
             let shared = msl::supported_capabilities() & hlsl::supported_capabilities();

@@ -37,8 +37,7 @@ impl GpuExecutor {
         }
         let (gpu, adapted) = (self.gpu.clone(), std::mem::take(&mut self.adapted));
         for (&adapter, rows) in &adapted {
-            // An update is small, so one shape serves for any number of rows.
-            let work = self.listed(input, Shape::Few, &[rows]);
+            let work = self.listed(input, self.shape_for(rows.len()), &[rows]);
             let updates =
                 projections.iter().zip(self.arena.low_rank).filter_map(|(&(linear, out), at)| {
                     let [a, b] = gpu.weights.update(linear.weight, adapter)?;
@@ -76,6 +75,7 @@ impl GpuExecutor {
             tile_count: tiles.len(),
             tiles: Some(inputs.records(tiles)),
             fan_out: 1,
+            experts: lists.len(),
         }
     }
 }

@@ -42,6 +42,8 @@ struct LeftNorm {
     x: Buffer,
     norm: Norm,
     out: Buffer,
+    /// Whether `x` has been written since, so that no product may read `out`.
+    is_stale: bool,
 }
 
 /// Where each buffer lies. The other fields are addresses of scratch memory.
@@ -139,7 +141,8 @@ impl Arena {
 
     /// A buffer that is about to get so many new rows.
     pub fn write(&mut self, out: Buffer, rows: usize) -> Place {
-        self.left_norm.take_if(|left| left.x == out || left.out == out);
+        self.left_norm.take_if(|left| left.out == out);
+        self.left_norm.iter_mut().for_each(|left| left.is_stale |= left.x == out);
         self.places[out.0].rows = rows;
         self.read(out)
     }
@@ -152,12 +155,15 @@ impl Arena {
     /// Lets `out` stand for the norm of `x`, but only as an [`Input`].
     pub fn leave_norm(&mut self, x: Buffer, norm: Norm, out: Buffer) {
         self.write(out, 0);
-        self.left_norm = Some(LeftNorm { x, norm, out });
+        self.left_norm = Some(LeftNorm { x, norm, out, is_stale: false });
     }
 
     pub fn input(&self, x: Buffer) -> Input {
         match self.left_norm.filter(|left| left.out == x) {
-            Some(left) => Input { x: self.read(left.x), norm: Some(left.norm) },
+            Some(left) => {
+                debug_assert!(!left.is_stale, "a graph reads a norm after its input has changed");
+                Input { x: self.read(left.x), norm: Some(left.norm) }
+            }
             None => Input { x: self.read(x), norm: None },
         }
     }
@@ -167,8 +173,9 @@ impl Arena {
         Place { at: self.spare, ..place }
     }
 
-    /// The same as [`Self::write`], for the logits of a vocabulary of any size.
+    /// The same as [`Self::write`], for a row that is no wider than the plan's widest.
     pub fn write_given(&mut self, width: usize) -> Place {
+        assert!(self.read(self.given).at + width <= self.spare, "the plan has the logits");
         self.places[self.given.0].width = width;
         self.write(self.given, 1)
     }

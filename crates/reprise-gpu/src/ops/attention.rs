@@ -11,7 +11,7 @@ use crate::kernels::{Kernel, Keys};
 /// Attention stores the K and V of chunks up to this length itself, once for each of their tiles.
 const SHORT_CHUNK: usize = backend::DRAFT_ROWS + 1;
 /// With more workgroups than this a GPU is busy enough, so each takes all the parts.
-const FEW_WORKGROUPS: usize = 256;
+const FEW_WORKGROUPS: usize = 128;
 /// Mesa's software driver silently ends a thread's loops after 65,535 turns in all.
 const SOFTWARE_TURNS: usize = 60_000;
 
@@ -91,12 +91,12 @@ impl GpuExecutor {
                 && spans.iter().all(is_short)
         };
         if let Some(store) =
-            self.waiting_store.take_if(|store| self.shapes.fuses && can_store(store))
+            self.waiting_store.take_if(|store| self.shapes.splits_attention && can_store(store))
         {
             (params.stores, params.k, params.v) = (true, store.params.k, store.params.v);
         }
         let segments = spans.iter().map(|span| span.end.div_ceil(SEGMENT)).max().unwrap_or(0);
-        let is_split = self.shapes.fuses
+        let is_split = self.shapes.splits_attention
             && self.waiting_store.is_none()
             && segments > 1
             && tiles.len() * params.kv_heads <= FEW_WORKGROUPS;
@@ -110,9 +110,14 @@ impl GpuExecutor {
             tiles.iter().copied().map(seen_by).max().unwrap_or(0) / params.parts,
             keys,
         );
-        let work = |tile: usize| {
-            4 * (params.kv_heads * QUERIES * params.dim) as u64 * seen_by(tiles[tile]) as u64
+        // Each tile of a long chunk reads K and V again, so memory bounds it well below a product's speed.
+        let slowness = match seen {
+            Seen::Text(_) => 16,
+            _ if spans.iter().all(is_short) => 1,
+            _ => 8,
         };
+        let position_work = (slowness * 4 * params.kv_heads * QUERIES * params.dim) as u64;
+        let work = |tile: usize| position_work * seen_by(tiles[tile]) as u64;
         let grid = |entry, parts| {
             Grid::new(Kernel::Attention(keys, entry), [params.kv_heads, tiles.len(), parts])
         };

@@ -38,7 +38,7 @@ impl GpuExecutor {
             (self.arena.write(blocks.chosen, count), self.arena.spare_words / most);
         let all = AttentionParams {
             scratch: Some(self.arena.spare),
-            out_stride: most,
+            scores_stride: most,
             ..self.with_blocks(params, blocks)
         };
         let q = self.arena.read(q);

@@ -65,7 +65,14 @@ impl GpuExecutor {
         let downs = self.expert_series(all.iter().map(|it| it.1)).unwrap_or_default();
         let [inside, outputs] =
             [inside, outputs].map(|buffer| self.arena.write(buffer, route_count));
-        let work = Work { input, shape, tiles: Some(params.tiles), tile_count, fan_out: used };
+        let work = Work {
+            input,
+            shape,
+            tiles: Some(params.tiles),
+            tile_count,
+            fan_out: used,
+            experts: all.len(),
+        };
         self.multiply_gated(work, gates.as_deref(), (&values, inside), all[0].0.activation, &[]);
         let work = Work { input: Input { x: inside, norm: None }, fan_out: 1, ..work };
         self.multiply(work, &[(&downs, outputs)], End::Set);

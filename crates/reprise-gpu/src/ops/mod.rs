@@ -32,6 +32,7 @@ use self::attention::{Seen, Store};
 pub use self::pages::MAX_HEAD_DIM;
 use self::pages::Pool;
 pub use self::pages::most_pages;
+pub use self::pipeline::SMALL_VOCABULARY;
 use self::pipeline::Suppressed;
 use self::products::Series;
 use self::queue::{Grid, Queue, Read, Ticket};
@@ -53,6 +54,8 @@ pub struct GpuExecutor {
     pool: Pool,
     queue: Queue,
     waiting_store: Option<Store>,
+    /// Those since imports were last waited for.
+    imported_bytes: usize,
     adapted: AdaptedRows,
     expert_series: HashMap<usize, Arc<[Series]>>,
     launched: VecDeque<Result<Ticket, Error>>,
@@ -80,9 +83,10 @@ impl GpuExecutor {
         let frame_words = [inputs, results].map(|words| words.min(FRAME_WORDS));
         Ok(Self {
             plan: plan.clone(),
-            shapes: gpu.shapes(),
+            shapes: gpu.choice().shapes,
             queue: Queue::new(Arc::clone(&gpu), memory, pool.bind(device), frame_words)?,
             waiting_store: None,
+            imported_bytes: 0,
             adapted: AdaptedRows::new(),
             expert_series: HashMap::new(),
             launched: VecDeque::new(),

@@ -4,9 +4,9 @@ use reprise_backend::{Error, Executor, KvGroup, KvType, PAGE_TOKENS, PageId, Pla
 
 use super::GpuExecutor;
 use super::queue::{Grid, Read};
-use crate::device::{Device, Traits};
+use crate::device::{Device, Traits, UPLOAD_BYTES};
 use crate::kernels::params::CopyPageParams;
-use crate::kernels::shared::CHUNK;
+use crate::kernels::shared::{CHUNK, RUN};
 use crate::kernels::{Binds, Kernel};
 
 /// Attention keeps a tile of queries in workgroup memory.
@@ -108,7 +108,15 @@ impl GpuExecutor {
             self.finish(&[])?;
         }
         let (bank, start) = self.pool.place(page);
-        self.gpu.device.upload(bank, 4 * start as u64, bytes)
+        let device = &self.gpu.device;
+        // It goes ahead of the next step's inputs, whose arrival that step checks.
+        device.queue.write_buffer(bank, 4 * start as u64, bytes);
+        self.imported_bytes += bytes.len();
+        if self.imported_bytes >= UPLOAD_BYTES {
+            self.imported_bytes = 0;
+            device.flush()?;
+        }
+        Ok(())
     }
 }
 
@@ -119,7 +127,7 @@ pub fn clear_from(head: &mut [u8], kv: KvType, head_dim: usize, tokens: usize) {
     let (keys, rest) = head.split_at_mut(chunks * PAGE_TOKENS * chunk_bytes);
     let (values, rest) = rest.split_at_mut(keys.len());
     let (scales, unused) =
-        rest.split_at_mut(if is_q8 { head_dim.div_ceil(32) * PAGE_TOKENS * 4 } else { 0 });
+        rest.split_at_mut(if is_q8 { head_dim.div_ceil(RUN) * PAGE_TOKENS * 4 } else { 0 });
     keys.chunks_mut(PAGE_TOKENS * chunk_bytes)
         .for_each(|chunk| chunk[tokens * chunk_bytes..].fill(0));
     values[tokens * chunks * chunk_bytes..].fill(0);

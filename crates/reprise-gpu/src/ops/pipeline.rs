@@ -9,6 +9,9 @@ use crate::kernels::params::SampleParams;
 use crate::kernels::shared::Map;
 use crate::kernels::{Kernel, shared};
 
+/// A larger one is sampled by the widest workgroup.
+pub const SMALL_VOCABULARY: usize = 4096;
+
 /// A bit for each token that is never drawn. The words of zeros at both ends are left out.
 #[derive(Default)]
 pub struct Suppressed {
@@ -39,8 +42,11 @@ impl GpuExecutor {
             mask_start: self.suppressed.first_word,
             mask_words: self.suppressed.words.len(),
         };
-        let threads =
-            if logits.width > 4096 { self.gpu.device.traits.widest_workgroup } else { 256 };
+        let threads = if logits.width > SMALL_VOCABULARY {
+            self.gpu.device.traits.widest_workgroup
+        } else {
+            256
+        };
         self.dispatch(Grid::new(Kernel::Sample { threads }, [1, draws.len(), 1]), params);
     }
 

@@ -7,7 +7,7 @@ use super::GpuExecutor;
 use super::arena::{Input, Place};
 use super::queue::Grid;
 use crate::kernels::params::{EmbedParams, MapParams, ProductParams};
-use crate::kernels::shared::{End, Ending, MAX_SLICES, Map, RUN, WIDE_ROWS};
+use crate::kernels::shared::{End, MAX_SLICES, Map, Method, RUN, WIDE_ROWS};
 use crate::kernels::{Kernel, Shape};
 use crate::weights::{Layout, Piece, Placement};
 
@@ -26,6 +26,8 @@ pub struct Work {
     pub tile_count: usize,
     /// Output rows for each row of the input.
     pub fan_out: usize,
+    /// The tiles are for so many experts, of which a dispatch may have only some.
+    pub experts: usize,
 }
 
 /// One piece of a matrix, or of each of some experts that lie evenly spaced.
@@ -134,6 +136,7 @@ impl GpuExecutor {
             tiles: None,
             tile_count: input.x.rows.div_ceil(shape.tokens()),
             fan_out: 1,
+            experts: 1,
         }
     }
 
@@ -143,6 +146,7 @@ impl GpuExecutor {
         let place =
             |&(linear, out): &(Linear, Buffer)| (linear, self.arena.write(out, input.x.rows));
         let placed = Vec::from_iter(projections.iter().map(place));
+        debug_assert!(placed.iter().all(|it| it.1.at != input.x.at), "workgroups would race");
         let series = Vec::from_iter(placed.iter().map(|&(linear, _)| self.series([linear])));
         let targets =
             Vec::from_iter(series.iter().zip(&placed).map(|(series, it)| (&series[..], it.1)));
@@ -182,7 +186,7 @@ impl GpuExecutor {
                 && gates.iter().zip(values).all(|(gate, up)| gate.can_gate(up))
         };
         let gating = Some(self.gating(activation));
-        if self.shapes.fuses && !self.has_updates(adaptable) && gates.is_none_or(pair_up) {
+        if self.shapes.fuses_gates && !self.has_updates(adaptable) && gates.is_none_or(pair_up) {
             for (index, &up) in values.iter().enumerate() {
                 match gates {
                     Some(gates) => self.multiply_pieces(
@@ -227,13 +231,17 @@ impl GpuExecutor {
         &mut self,
         work: Work,
         pieces: &[(Series, Place)],
-        kind: End,
+        end: End,
         gating: Option<usize>,
     ) {
-        let (Work { input: Input { x, norm }, shape, tiles, tile_count, fan_out }, layouts) =
+        let (Work { input: Input { x, norm }, shape, tiles, tile_count, fan_out, .. }, layouts) =
             (work, layouts(pieces));
         let Series { piece, first_expert, experts, steps: [step, bias_step], .. } = pieces[0].0;
-        let ending = Ending { kind, gating, eps: norm.map_or(0.0, |norm| norm.eps) };
+        let (kernel, slices) =
+            (Kernel::Product(layouts, shape), (1 << (x.stride() / RUN).ilog2()).min(MAX_SLICES));
+        let side_rows = if shape == Shape::Many { WIDE_ROWS } else { kernel.threads() / slices };
+        let method =
+            Method { slices, side_rows, end, gating, eps: norm.map_or(0.0, |norm| norm.eps) };
         let mut params = ProductParams {
             x: x.at,
             width: x.width,
@@ -241,7 +249,7 @@ impl GpuExecutor {
             tiles,
             count: x.rows,
             fan_out,
-            ending: self.queue.inputs.records([ending]),
+            method: self.queue.inputs.records([method]),
             experts: first_expert | experts << 16,
             step,
             bias_step,
@@ -255,17 +263,13 @@ impl GpuExecutor {
             params.seconds |= usize::from(*layout != layouts[0]) << index;
         }
 
-        let kernel = Kernel::Product(layouts, shape);
-        let side_rows = match shape {
-            Shape::Many => WIDE_ROWS,
-            _ => kernel.threads() / (1 << (x.stride() / RUN).ilog2()).min(MAX_SLICES),
-        };
         let rows = params.rows.into_iter().max().unwrap_or(0);
-        let groups = match kind {
+        let groups = match end {
             End::Gate => [rows.div_ceil(side_rows), tile_count, 1],
             _ => [rows.div_ceil(2 * side_rows), tile_count, pieces.len()],
         };
         let tile_work = 2 * (params.rows.iter().sum::<usize>() * x.width * shape.tokens()) as u64;
+        let tile_work = tile_work * experts as u64 / work.experts as u64;
         self.dispatch_heavy(Grid { kernel, groups, slab: piece.slab }, params, |_| tile_work);
     }
 }

@@ -3,7 +3,6 @@
 //! A driver may drop a submission and still report it as done, as wgpu does for one that Metal has killed. So each ends by writing
 //! a serial number, if the one before it has, and no result counts without the last of those.
 
-use std::collections::VecDeque;
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
 
@@ -17,7 +16,7 @@ use super::recording::{Dispatch, Recording};
 use crate::Gpu;
 use crate::device::Pending;
 use crate::kernels::params::StampParams;
-use crate::kernels::{Binds, Kernel, PARAM_WORDS, Record};
+use crate::kernels::{Binds, Kernel, Record};
 
 /// Two pipelined steps, and one that is waited for.
 const FRAMES: usize = 3;
@@ -70,7 +69,8 @@ pub struct Queue {
     pages: BindGroup,
     /// Those that it has used, each looked up once.
     pipelines: Vec<(Kernel, ComputePipeline)>,
-    idle: VecDeque<Frame>,
+    /// The last is taken first, so that only as many grow as are in use at once.
+    idle: Vec<Frame>,
     recording: Recording,
     pub inputs: Inputs,
     /// The place of the serial number in the arena, and the last that was submitted.
@@ -122,7 +122,7 @@ impl Queue {
             let pipeline = self.pipeline(kernel);
             self.recording.push(y, work, |rows| {
                 let groups = [x, rows.len(), z].map(|count| count as u32);
-                Dispatch { pipeline, slab, groups, params: immediates(params, rows.start) }
+                Dispatch { pipeline, slab, groups, params: params.immediates(rows.start) }
             });
         }
     }
@@ -158,10 +158,12 @@ impl Queue {
     /// One that has room for so many words of inputs and of results.
     fn take_frame(&mut self, needed: [usize; 2]) -> Result<Frame, Error> {
         let room = |frame: &Frame| [&frame.inputs, &frame.results].map(|b| b.size() as usize / 4);
-        match self.idle.pop_front().map(|frame| (room(&frame), frame)) {
+        let most = self.gpu.device.arena_limit() as usize / 4;
+        let grown = needed.map(|words| words.max((words * 5 / 4).min(most)));
+        match self.idle.pop().map(|frame| (room(&frame), frame)) {
             Some((room, frame)) if needed[0] <= room[0] && needed[1] <= room[1] => Ok(frame),
             // Many long sequences outgrow the first guess.
-            Some((room, _)) => self.frame([0, 1].map(|i| room[i].max(needed[i] * 5 / 4))),
+            Some((room, _)) => self.frame([0, 1].map(|i| room[i].max(grown[i]))),
             None => self.frame(needed),
         }
     }
@@ -184,7 +186,7 @@ impl Queue {
             let [previous, serial, of_inputs] =
                 [previous, self.serial, self.inputs.words[0]].map(|it| it as usize);
             let params =
-                immediates(StampParams { at: self.serial_at, previous, serial, of_inputs }, 0);
+                StampParams { at: self.serial_at, previous, serial, of_inputs }.immediates(0);
             // On Metal a pass is a command buffer of its own, so the stamp must be inside it.
             let stamp = Dispatch { pipeline: stamp, slab: 0, groups: [1; 3], params };
             let pass =
@@ -242,15 +244,7 @@ impl Queue {
                 take(index, rest.split_off(..4 * len).expect("the reads lie end to end"));
             }
         })?;
-        self.idle.push_back(frame);
+        self.idle.push(frame);
         Ok(())
     }
-}
-
-/// For a dispatch whose rows of workgroups count from `first`.
-fn immediates(params: impl Record, first: usize) -> [u32; PARAM_WORDS] {
-    let (mut all, mut words) = ([0; PARAM_WORDS], params.words());
-    words.push(first as u32);
-    all[..words.len()].copy_from_slice(&words);
-    all
 }

@@ -65,7 +65,8 @@ impl GpuExecutor {
             &mut job,
             Convolution { index, weights, bias: None, has_silu: true },
         );
-        [job.params.steps, job.params.rates] = [inputs.a, inputs.b].map(|x| self.arena.read(x).at);
+        [job.params.intervals, job.params.rates] =
+            [inputs.a, inputs.b].map(|x| self.arena.read(x).at);
         [job.params.decay, job.params.step] = [layer.decay, layer.step].map(|it| self.address(it));
         self.take_rows(job, job.by_chunk("delta_rule", job.shape.heads()), out);
     }
@@ -78,8 +79,8 @@ impl GpuExecutor {
         out: Option<Buffer>,
     ) {
         let mut job = self.job(batch, Some(layer.index), inputs.xbc, out.is_none());
-        let RecurrentParams { x, convolved, steps, decay, step, skip, .. } = &mut job.params;
-        (*convolved, *steps) = (*x, self.arena.read(inputs.steps).at);
+        let RecurrentParams { x, convolved, intervals, decay, step, skip, .. } = &mut job.params;
+        (*convolved, *intervals) = (*x, self.arena.read(inputs.steps).at);
         [*decay, *step, *skip] = [layer.decay, layer.step, layer.skip].map(|it| self.address(it));
         self.take_rows(job, job.by_chunk("scan", job.shape.value_heads), out);
     }

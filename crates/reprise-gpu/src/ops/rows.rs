@@ -36,7 +36,7 @@ impl GpuExecutor {
         self.dispatch(Grid::by_value(Kernel::Map, params.parts * params.len, rows), params);
     }
 
-    /// Maps a buffer in place, with the numbers `a` and `b`.
+    /// Maps `x` onto `out`, which may be `x`, with the numbers `a` and `b`.
     pub(super) fn update(&mut self, kind: Map, x: Buffer, [a, b]: [f32; 2], out: Buffer) {
         let (x, out) = (self.arena.read(x), self.arena.write_like(x, out));
         self.map(out.rows, MapParams { a, b, ..MapParams::new(kind, x, out) });

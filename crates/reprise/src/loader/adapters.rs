@@ -2,7 +2,7 @@
 
 use std::path::{Path, PathBuf};
 
-use reprise_backend::{Adapter, WeightStore};
+use reprise_backend::{Adapter, Backend, Plan};
 use reprise_formats::{AdapterFiles, Checkpoint, Error as FileError, LowRank, Update, is_model};
 use reprise_hub::{Admit, Error as HubError, Hub, Query};
 use reprise_models::Body;
@@ -147,12 +147,7 @@ impl Fitted {
     }
 
     /// Loads them beside the weights of `body`. Equal adapters are loaded once.
-    pub fn load(
-        self,
-        body: &Body,
-        backend: &mut dyn WeightStore,
-        cancel: &Cancel,
-    ) -> Result<Adapters> {
+    pub fn load(self, body: &Body, backend: &mut dyn Backend, cancel: &Cancel) -> Result<Adapters> {
         let mut adapters = Adapters::default();
         for (name, updates) in self.0 {
             let read =
@@ -169,6 +164,10 @@ impl Fitted {
                         );
                         Error::Model(format!("{problem}; merge it into its model").into())
                     })?;
+                    if let Some(checks) = backend.driver_checks() {
+                        let dtypes = [values.a.dtype(), values.b.dtype()];
+                        checks.admit(&Plan::default(), &dtypes).map_err(Error::backend)?;
+                    }
                     backend.load_update(matrix, adapter, values).map_err(Error::backend)?;
                     adapters.bytes += (values.a.byte_len() + values.b.byte_len()) as u64;
                 }

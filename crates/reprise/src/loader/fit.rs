@@ -3,6 +3,7 @@
 use std::ffi::OsString;
 use std::path::Path;
 
+use reprise_backend::Backend;
 use reprise_formats::{Checkpoint, DType, Tensor};
 use reprise_quantize::Scheme;
 use serde_json::Value;
@@ -85,6 +86,11 @@ impl Residency {
             (WeightSize::of(checkpoint, true).stored as u64 - one_expert, cache.max(one_expert));
         Self { bytes: others + cache, expert_cache: Some(cache), ..Self::default() }
     }
+}
+
+/// Whether the host's memory says nothing of what fits. Only a device with memory of its own is sure to refuse what it cannot hold.
+pub fn is_unlimited(backend: &dyn Backend) -> bool {
+    backend.has_own_memory() && stated_limit().is_none()
 }
 
 /// The matrices of one routed expert.

@@ -17,9 +17,8 @@ impl Loader<'_> {
         use super::{Purpose, fit};
 
         let gpu = reprise_gpu::Gpu::open(index, threads).map_err(crate::Error::backend)?;
-        // Only memory of its own is sure to refuse what it cannot hold.
-        let is_unlimited = gpu.has_own_memory() && fit::stated_limit().is_none();
-        self.load_onto(gpu, if is_unlimited { Purpose::Keep } else { Purpose::Load })
+        let purpose = if fit::is_unlimited(&gpu) { Purpose::Keep } else { Purpose::Load };
+        self.load_onto(gpu, purpose)
     }
 
     #[cfg(not(feature = "gpu"))]

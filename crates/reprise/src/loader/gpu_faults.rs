@@ -117,7 +117,10 @@ fn a_driver_that_gives_wrong_numbers_is_refused() {
         |source: String| source.replace("fma(w.x, x.x, sum)", "fma(w.x, 1.01 * x.x, sum)");
     let in_attention =
         |source: String| source.replace("score *= p.scale", "score *= 1.01 * p.scale");
-    for (fault, operation) in [(in_products as fn(_) -> _, "linear"), (in_attention, "attend")] {
+    let in_sampler = |source: String| source.replace("0x7f4a7c15u", "0x7f4a7c17u");
+    let faults =
+        [(in_products as fn(_) -> _, "linear"), (in_attention, "attend"), (in_sampler, "sampler")];
+    for (fault, operation) in faults {
         assert_refused(
             llama_on(own_gpu(fault)),
             &["gives wrong numbers", operation, "reprise check"],
@@ -126,7 +129,7 @@ fn a_driver_that_gives_wrong_numbers_is_refused() {
 }
 
 #[test]
-fn one_shape_runs_if_decode_and_prefill_round_differently() {
+fn shapes_that_agree_run_if_decode_and_prefill_round_differently() {
     let in_products =
         |source: String| source.replace("totals[0] + sums[0]", "totals[0] + sums[0] * 1.000001");
     let in_attention = |source: String| {
@@ -137,7 +140,7 @@ fn one_shape_runs_if_decode_and_prefill_round_differently() {
     };
     for fault in [in_products as fn(_) -> _, in_attention] {
         let model = llama_on(own_gpu(fault)).unwrap();
-        assert!(model.info().device.ends_with("with one shape of kernels"));
+        assert!(model.info().device.ends_with("with slower kernels that keep results exact"));
         assert!(logits_in_steps_of(&model, 512) == logits_in_steps_of(&model, 3));
     }
     assert!(on_gpu("llama").info().device.ends_with(')'));

@@ -260,11 +260,14 @@ impl<'a> Loader<'a> {
             "left out for an encoder, which keeps no K and V",
         )?;
         let adapters = self.adapters.fit(&checkpoint, &mut self.files)?;
-        let residency = self.residency(&checkpoint, adapters.stored_bytes(), purpose)?;
+        let mut residency = self.residency(&checkpoint, adapters.stored_bytes(), purpose)?;
+        if fit::is_unlimited(&backend) && self.memory_budget.is_none() {
+            (residency.spare, residency.for_contexts) = (u64::MAX, u64::MAX);
+        }
         residency.expert_cache.inspect(|&bytes| backend.stream_experts(bytes as usize));
         let draft_head = match self.files.draft_head.search(&path, &checkpoint, residency)? {
             Search::Fits(head) => Some(head),
-            Search::PassedOver(problem) if purpose == Purpose::Load => {
+            Search::PassedOver(problem) if purpose == Purpose::Load || backend.has_own_memory() => {
                 tracing::warn!("{} runs without its draft head: {problem}", self.files.name);
                 None
             }
@@ -300,7 +303,8 @@ impl<'a> Loader<'a> {
         }
         backend.complete().map_err(Error::backend)?;
         let backend: Arc<dyn Backend> = Arc::new(backend);
-        body.try_out(&backend, checkpoint.config.vocab_size).map_err(Error::network)?;
+        body.try_out(&backend, checkpoint.config.vocab_size, adapters.digests.len())
+            .map_err(Error::network)?;
         let loading = Loading {
             path,
             kv: self.kv,

@@ -155,7 +155,7 @@ impl Head {
                 Purpose::Guide => scratch.keep_negative(&self.logits),
                 Purpose::Consume if !job.awaits(row.position, sequence) => {}
                 Purpose::Consume if job.draw(row.position).is_some() => {
-                    job.push(drawn[index].ok_or(Error::NoToken), &self.logits, sequence);
+                    job.take_drawn(drawn[index], &self.logits, row.position, sequence, scratch);
                 }
                 Purpose::Consume => {
                     job.consume(&self.logits, row.position, sequence, ops.pipeline(), scratch);

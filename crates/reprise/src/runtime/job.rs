@@ -296,8 +296,23 @@ impl Job {
         }
     }
 
+    /// Takes the token that a device has drawn after `position`, if it could draw any. The `logits` are there only if it reports them.
+    pub(super) fn take_drawn(
+        &mut self,
+        token: Option<u32>,
+        logits: &[f32],
+        position: usize,
+        sequence: &Sequence,
+        scratch: &mut Scratch,
+    ) {
+        let Some(Generator { stream, .. }) = self.generator() else { return };
+        let history = &sequence.tokens()[..=position];
+        let token = stream.note_draw(logits, history, scratch).and(token.ok_or(Error::NoToken));
+        self.push(token, stream.reported(logits, scratch), sequence);
+    }
+
     /// Takes the token that was chosen from `logits`, or the reason that there is none.
-    pub(super) fn push(&mut self, token: Result<u32>, logits: &[f32], sequence: &Sequence) {
+    fn push(&mut self, token: Result<u32>, logits: &[f32], sequence: &Sequence) {
         let Some(generator) = self.generator_mut() else { return };
         if let Err(error) = token.and_then(|token| generator.push(token, logits, sequence.drafts()))
         {

@@ -93,6 +93,7 @@ impl Runtime {
         if step.schedule.is_pipelined {
             // The device gets the next step before this one is read, so it never waits for the host.
             self.in_flight = self.launch_ahead(&mut step, jobs);
+            self.drafter.iter_mut().for_each(|drafter| drafter.skip_step());
         }
         let finished = self.runner.finish(&step, &self.plan, &self.cache, jobs);
         if let Some(drafter) =

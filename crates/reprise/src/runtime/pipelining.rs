@@ -141,7 +141,7 @@ mod tests {
     use crate::cache::Partition;
     use crate::generation::Stream;
     use crate::support::*;
-    use crate::{GenerateOptions, Guidance};
+    use crate::{ContextOptions, GenerateOptions, Guidance};
 
     #[test]
     fn streams_that_need_the_host_take_every_other_step_of_a_pipeline_that_goes_on() {
@@ -179,5 +179,28 @@ mod tests {
                 assert_eq!(Vec::from_iter(std::iter::from_fn(|| job.take_token())), alone);
             }
         }
+    }
+
+    #[test]
+    fn a_head_that_misses_lets_the_pipeline_run_between_its_probes() {
+        let (model, options) =
+            (on_gpu("heads/glm4_moe"), exactly(100, with(seeded(1), |it| it.top_k = 5)));
+        let mut runtime = Runtime::new(&model, &ContextOptions::default()).unwrap();
+        let stream = Stream::choices(&model, &options, 9, 200, 1, 0).unwrap().remove(0);
+        let slot = runtime.cache.open(Partition::base(0), &tokens(0, 9));
+        let (mut jobs, mut pipelined) =
+            ([Job::generate(slot, stream, &mut runtime.cache)], Vec::new());
+        while !jobs[0].is_done() {
+            runtime.step(&mut jobs).unwrap();
+            pipelined.push(runtime.in_flight.is_some());
+        }
+        let pauses = pipelined[..pipelined.len() - 2]
+            .windows(2)
+            .filter(|pair| pair == &[true, false])
+            .count();
+        assert!(pauses > 0 && pipelined.iter().filter(|&&it| it).count() > 60, "{pipelined:?}");
+        let plain =
+            generate(&mut context_with(&model, &pool(&model, 256), &tokens(0, 9)), &options);
+        assert_eq!(runtime.cache[slot].tokens()[9..], ids(&plain));
     }
 }

@@ -161,11 +161,11 @@ impl ModelRunner {
                 continue;
             };
             let (sequence, position) = (&cache[entry.slot], entry.rows.start);
+            let scratch = self.head.scratch();
             if job.draw(position).is_some() {
-                job.push(drawn[row].ok_or(Error::NoToken), logits(row), sequence);
+                job.take_drawn(drawn[row], logits(row), position, sequence, scratch);
                 continue;
             }
-            let scratch = self.head.scratch();
             if let Some(negative) = job.negative_slot() {
                 // If its row was rolled back, a later step runs that again.
                 if !entries.get(row + 1).is_some_and(|it| it.slot == negative && is_kept(&it)) {

@@ -139,7 +139,8 @@ impl Sight {
         if let Some(encoder) = &*loaded {
             return Ok(Arc::clone(encoder));
         }
-        if let Some(at_hand) = memory::measured().filter(|&at_hand| at_hand < self.files.bytes()) {
+        let is_short = |&at_hand: &u64| at_hand < self.files.bytes() && !backend.has_own_memory();
+        if let Some(at_hand) = memory::measured().filter(is_short) {
             let [needed, at_hand] = [self.files.bytes(), at_hand].map(|it| Size(it as f64));
             return Err(DeviceError::EncoderTooLarge { needed, at_hand }.into());
         }

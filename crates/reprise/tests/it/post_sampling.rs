@@ -58,3 +58,29 @@ fn they_need_logprobs() {
         &["post_sampling_probs", "logprobs"],
     );
 }
+
+/// It closes in on a top-p at which the token changes. The host's sampler would change it at another.
+#[test]
+fn they_change_no_token_on_a_gpu_where_rounding_decides() {
+    let model = on_gpu("llama");
+    let mut context = context_with(&model, &pool(&model, 64), &[5, 6, 7]);
+    let mut token = |top_p, is_post_sampling| {
+        let options = with(
+            exactly(1, with(seeded(1), |it| (it.temperature, it.top_p) = (1.0, top_p))),
+            |it| {
+                (it.logprobs, it.post_sampling_probs) = (Some(1), is_post_sampling);
+            },
+        );
+        context.rewind(3).unwrap();
+        generate(&mut context, &options).remove(0)
+    };
+    let (mut bounds, best) = ([0.0_f32, 1.0], token(0.0, true));
+    assert_eq!(best.logprob(), Some(0.0));
+    assert_ne!(token(1.0, false).id(), best.id());
+    while bounds[0].next_up() < bounds[1] {
+        let top_p = bounds[0].midpoint(bounds[1]);
+        let [plain, reported] = [false, true].map(|it| token(top_p, it).id());
+        assert_eq!(plain, reported, "{top_p}");
+        bounds[usize::from(plain != best.id())] = top_p;
+    }
+}

@@ -233,6 +233,14 @@ impl Drafter for HeadDrafter {
         }
     }
 
+    fn skip_step(&mut self) {
+        self.pace.skip_step();
+    }
+
+    fn forecast(&mut self, request: DraftRequest<'_>) -> usize {
+        if self.pace.is_resting(request.most) { look_up(request).len() } else { request.most }
+    }
+
     fn observed_rows(&self) -> usize {
         self.own.as_ref().map_or(1, |_| PROMPT_ROWS)
     }

@@ -56,6 +56,9 @@ pub trait Drafter: Send {
     /// Learns from a step.
     fn observe(&mut self, _step: &RanStep<'_>) {}
 
+    /// Notes a pipelined step, which it cannot observe.
+    fn skip_step(&mut self) {}
+
     /// It wants the hidden vectors of so many rows at the end of a prompt.
     fn observed_rows(&self) -> usize {
         0

@@ -182,6 +182,16 @@ impl Pace {
         Quota { made: run.max(is_probe_due.into()).min(most), run }
     }
 
+    /// Whether it wants neither drafts nor a step to time, until a probe is due.
+    pub fn is_resting(&self, most: usize) -> bool {
+        self.quota(most).made == 0 && !self.costs.as_ref().is_some_and(Costs::wants_plain_step)
+    }
+
+    /// Counts a step that it does not [observe](Self::observe).
+    pub fn skip_step(&mut self) {
+        self.steps_without_drafts += 1;
+    }
+
     /// Notes the time that one draft took, if that did not go on catching up with the stream.
     pub fn note_draft(&mut self, time: Duration) {
         if let Some(Costs { plain, draft, streams: 1.., .. }) = &mut self.costs {

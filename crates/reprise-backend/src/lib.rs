@@ -43,6 +43,9 @@ pub const PIPELINED_ROWS: usize = 32;
 /// The most drafted tokens in a step.
 pub const DRAFT_ROWS: usize = 7;
 
+/// The most projections in one call of [`Executor::linear`].
+pub const MAX_PROJECTIONS: usize = 4;
+
 /// A page: K and V for [`PAGE_TOKENS`] positions of one group of layers, or part of a recurrent state.
 pub type PageId = u32;
 
@@ -248,7 +251,7 @@ pub trait Executor: EncoderOps + ExtraOps + Send + Sync {
     /// update to the result, after the bias.
     fn set_adapters(&mut self, batch: &Batch, rows: Rows);
 
-    /// Applies each projection to the same input.
+    /// Applies up to [`MAX_PROJECTIONS`] projections to the same input.
     fn linear(&mut self, x: Buffer, projections: &[(Linear, Buffer)]);
 
     /// `out += projection(x)`.

@@ -3,7 +3,9 @@
 use reprise_formats::DType;
 
 use super::{Case, Suite, batch, dot, executor, gated};
-use crate::{Activation, Backend, Capacity, Error, Experts, Glu, Height, Linear, Norm, Plan};
+use crate::{
+    Activation, Backend, Capacity, Error, Experts, Glu, Height, Linear, MAX_PROJECTIONS, Norm, Plan,
+};
 
 impl Suite {
     pub(super) fn products(
@@ -74,7 +76,8 @@ impl Suite {
         let (Case { tokens, outputs, .. }, inputs) = (self.case, self.case.inputs * 256);
         let (input, mut plan) = (self.random.bytes_times_scales(tokens, inputs), Plan::default());
         let (mut projections, mut expected) = (Vec::new(), Vec::new());
-        let dtypes = [DType::Q4K, DType::IQ3S, DType::F16, DType::Q4K, DType::FP8, DType::Q6K];
+        let dtypes =
+            [DType::Q4K, DType::IQ3S, DType::Q4K, DType::Q6K, DType::F16, DType::FP8, DType::Q8_0];
         for (rows, dtype) in (outputs..).step_by(5).zip(dtypes) {
             let mut matrix = self.random.matrix(dtype, rows, inputs)?;
             if dtype == DType::FP8 {
@@ -89,7 +92,7 @@ impl Suite {
         let x = plan.buffer(Height::Tokens, inputs);
         let mut ops = executor(backend, &plan, Capacity { tokens, pages: 0 })?;
         ops.write(x, &input);
-        ops.linear(x, &projections);
+        projections.chunks(MAX_PROJECTIONS).for_each(|some| ops.linear(x, some));
         for ((_, out), expected) in projections.into_iter().zip(expected) {
             self.expect("linear of mixed types", &mut *ops, out, &expected)?;
         }

@@ -14,7 +14,7 @@ use crate::simd::{Floats, Isa, LANES, MAX_PANELS};
 use crate::weights::{Inputs, Panels};
 
 /// Projections that share one job.
-const MAX_TARGETS: usize = 4;
+const MAX_TARGETS: usize = reprise_backend::MAX_PROJECTIONS;
 /// Up to this size, a job's weights are cheaper to read again than its rows are to pass between cores. So each slab is
 /// a band, and threads keep to their own tokens. Above it, or on several nodes, all tokens are one band.
 const SMALL_WEIGHT_BYTES: usize = 4 << 20;

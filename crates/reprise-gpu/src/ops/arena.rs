@@ -1,6 +1,8 @@
 //! All activations, in one buffer of the device.
 
-use reprise_backend::{Buffer, BufferShape, Capacity, Error, Height, Norm, PIPELINED_ROWS, Plan};
+use reprise_backend::{
+    Buffer, BufferShape, Capacity, Error, Height, MAX_PROJECTIONS, Norm, PIPELINED_ROWS, Plan,
+};
 
 use super::attention::records_words;
 use crate::device::Device;
@@ -9,8 +11,6 @@ use crate::kernels::shared::{PAGE_TOKENS, RUN, Tile};
 
 /// Keeps the sampler's sums within 32 bits.
 const MAX_WIDTH: usize = 1 << 19;
-/// The most projections of one input that run together.
-pub const MAX_PROJECTIONS: usize = 4;
 
 /// Rows of f32, each padded to whole runs. The padding may hold anything.
 #[derive(Clone, Copy)]

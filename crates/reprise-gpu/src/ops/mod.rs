@@ -26,7 +26,7 @@ use reprise_backend::{
 };
 
 use self::adapters::AdaptedRows;
-use self::arena::{Arena, MAX_PROJECTIONS, Place};
+use self::arena::{Arena, Place};
 use self::attention::{Seen, Store};
 #[cfg(test)]
 pub use self::pages::MAX_HEAD_DIM;
@@ -158,7 +158,7 @@ impl Executor for GpuExecutor {
     }
 
     fn linear(&mut self, x: Buffer, projections: &[(Linear, Buffer)]) {
-        projections.chunks(MAX_PROJECTIONS).for_each(|some| self.project(x, some, End::Set));
+        self.project(x, projections, End::Set);
     }
 
     fn linear_add(&mut self, x: Buffer, projection: Linear, out: Buffer) {

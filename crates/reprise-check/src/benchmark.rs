@@ -119,20 +119,22 @@ impl Table<'_> {
         };
         let attention =
             Cost { bytes: DEPTH / PAGE_TOKENS * plan.page_bytes(), operations: 4 * DEPTH * HIDDEN };
-        for stage in Stage::ALL.into_iter().filter(|&it| has_attention || it != Stage::Attention) {
-            let (name, cost) = match stage {
-                Stage::Qkv => (format!("norm, Q, K and V in {dtype}"), of(0..3)),
-                Stage::Attention => ("rotation, store and attention".into(), attention),
-                Stage::Output => (format!("output in {dtype}"), of(3..4)),
-                Stage::Gate => (format!("norm, gate and up in {dtype}"), of(4..6)),
-                Stage::Down => (format!("down in {dtype}"), of(6..7)),
-            };
+        let products = [Stage::Qkv, Stage::Output, Stage::Gate, Stage::Down];
+        let rows: [(_, _, &[Stage]); 6] = [
+            ("rotation, store and attention".into(), attention, &[Stage::Attention]),
+            (format!("norm, Q, K and V in {dtype}"), of(0..3), &products[..1]),
+            (format!("output in {dtype}"), of(3..4), &products[1..2]),
+            (format!("norm, gate and up in {dtype}"), of(4..6), &products[2..3]),
+            (format!("down in {dtype}"), of(6..7), &products[3..]),
+            (format!("**all four in {dtype}**"), of(0..7), &products),
+        ];
+        for (name, cost, stages) in rows.into_iter().skip(usize::from(!has_attention)) {
             let prepare = |ops: &mut dyn Executor, tokens| {
                 fill(&plan)(ops, tokens);
                 batch(DEPTH, tokens)
             };
             self.time((&name, Some(cost)), ops, prepare, |ops, batch, index| {
-                layers.run(ops, batch, index, stage)
+                stages.iter().for_each(|&stage| layers.run(ops, batch, index, stage));
             })?;
         }
         Ok(())

@@ -12,7 +12,7 @@ pub const HEAD_DIM: usize = 64;
 const SHARING: usize = 4;
 
 /// The operations of a layer, in order.
-#[derive(Clone, Copy, PartialEq)]
+#[derive(Clone, Copy)]
 pub enum Stage {
     Qkv,
     Attention,

@@ -212,9 +212,9 @@ fn each_choice_has_its_own_and_the_defaults_in_effect_are_recorded() {
         assert_eq!(receipt.tokens(), ids(tokens));
         assert_eq!(json!(receipt)["settings"]["temperature"], json!(model.sampling().temperature));
         let verdict = verify(&usual(&model), &json!(receipt));
-        assert!(
-            matches!(verdict, Verdict::Verified { text: found, .. } if found.replace("<|im_start|>", "") == text(tokens))
-        );
+        let Verdict::Verified { text: found, .. } = verdict else { panic!("{verdict}") };
+        // The seed is drawn, so the answer may hold special tokens, which only the verdict shows.
+        assert_eq!(found.replace("<|im_start|>", "").replace("<|im_end|>", ""), text(tokens));
     }
 }
 

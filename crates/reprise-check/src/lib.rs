@@ -77,7 +77,7 @@ impl Subject {
         }
         let conformance = parts(scope).map(|(part, case)| {
             let name = format!(
-                "{part:?} with {} tokens and heads of {}",
+                "{part:?} in a batch of {}, with heads of {}",
                 case.tokens, case.attention.head_dim
             );
             progress(&name);

@@ -112,7 +112,8 @@ fn an_engine_that_starts_later_does_not_evict_the_start_of_a_chat_that_goes_on()
     let second = start(&model, folder.path(), budget + 1).unwrap();
     wait_until(|| tells(r#""is_newcomer":true"#));
     ask(&second, &tokens(1, 128), &options);
-    wait_until(|| files(&folder).len() == 18);
+    // A request counts as a use when it retires, which is after its reader has seen the end.
+    wait_until(|| files(&folder).len() == 18 && second.stats().running == 0);
     ask(&first, &chat, &options);
     wait_until(|| {
         files(&folder)

@@ -84,13 +84,11 @@ fn another_server_goes_on_from_a_response_as_its_maker_would_and_can_delete_it()
     let streamed = maker.send(
         "POST",
         ROUTE,
-        json!({ "input": "a", "stream": true, "max_tokens": 2 }).to_string().as_bytes(),
+        json!({ "input": "a", "stream": true, "max_tokens": 2, "seed": 1 }).to_string().as_bytes(),
     );
     let streamed_id = &streamed.body()[streamed.body().find("resp_").unwrap()..][..37];
-    assert!(
-        streamed.body().contains("response.incomplete")
-            && status(&other, "GET", streamed_id) == 200
-    );
+    assert_eq!(status(&other, "GET", streamed_id), 200);
+    assert!(streamed.body().contains("response.incomplete"), "{}", streamed.body());
 
     assert_eq!(
         [status(&other, "DELETE", id), status(&other, "GET", id), status(&maker, "GET", id)],

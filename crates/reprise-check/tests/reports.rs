@@ -22,7 +22,7 @@ fn a_report_names_what_a_faulty_driver_gets_wrong() {
     let failures = Subject::from(gpu).report(&scope, &|_| (), &print).unwrap();
     let report = report.into_inner();
     assert_eq!(
-        (failures, report.matches("**Failed:** Elementwise with").count()),
+        (failures, report.matches("**Failed:** Elementwise in a batch of").count()),
         (4, 3),
         "{report}"
     );

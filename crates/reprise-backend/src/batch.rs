@@ -225,11 +225,6 @@ impl Batch {
         self.revision
     }
 
-    /// Every chunk's page lists, in order.
-    pub fn lists(&self) -> &[PageList] {
-        &self.lists
-    }
-
     /// The pages of all those lists and of the recurrent states, end to end.
     pub fn page_ids(&self) -> &[PageId] {
         &self.pages

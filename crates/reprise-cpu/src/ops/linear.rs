@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use reprise_backend::{Activation, Buffer, Error, Glu, Linear, Matrix};
+use reprise_backend::{Activation, Buffer, Error, Glu, Linear, MAX_PROJECTIONS, Matrix};
 
 use super::activations::{Activations, cut_into_rows};
 use super::adapters::Adapters;
@@ -13,8 +13,6 @@ use crate::memory::{Disjoint, Region, prefetch_for_writing};
 use crate::simd::{Floats, Isa, LANES, MAX_PANELS};
 use crate::weights::{Inputs, Panels};
 
-/// Projections that share one job.
-const MAX_TARGETS: usize = reprise_backend::MAX_PROJECTIONS;
 /// Up to this size, a job's weights are cheaper to read again than its rows are to pass between cores. So each slab is
 /// a band, and threads keep to their own tokens. Above it, or on several nodes, all tokens are one band.
 const SMALL_WEIGHT_BYTES: usize = 4 << 20;
@@ -73,13 +71,13 @@ impl Products {
         x: Buffer,
         targets: impl ExactSizeIterator<Item = Target> + Clone,
     ) {
-        assert!(targets.len() <= MAX_TARGETS);
+        assert!(targets.len() <= MAX_PROJECTIONS);
         let (before, rest) = buffers.split_at_mut(x.0);
         let (input, after) = rest.split_first_mut().expect("the plan has this buffer");
         let (input, rows) = (&*input, input.rows());
 
         let resident = |weight| cpu.weights.matrix(weight);
-        let mut parts = [const { None }; MAX_TARGETS];
+        let mut parts = [const { None }; MAX_PROJECTIONS];
         let (mut free, mut items) = (parts.iter_mut(), 0);
         for (index, out) in before.iter_mut().enumerate().chain((x.0 + 1..).zip(after)) {
             if let Some(target) = targets.clone().find(|target| target.out.0 == index) {

@@ -31,8 +31,7 @@ fn logits_in_steps_of(model: &Model, batch_size: usize) -> Vec<f32> {
 #[test]
 fn a_lost_gpu_is_an_error_everywhere_and_spoils_no_file() {
     let gpu = own_gpu(|source| source);
-    let (switch, loader) = (gpu.twin(), Model::loader(fixture("llama")));
-    let model = loader.load_onto(gpu, Purpose::Keep).unwrap();
+    let (switch, model) = (gpu.twin(), llama_on(gpu).unwrap());
     let (engine, folder) = (engine(&model, pool(&model, 64)), tempfile::tempdir().unwrap());
     let [mut context, mut idle] =
         [(); 2].map(|()| context_with(&model, &pool(&model, 64), &tokens(0, 5)));
@@ -41,15 +40,14 @@ fn a_lost_gpu_is_an_error_everywhere_and_spoils_no_file() {
     generation.by_ref().take(3).for_each(|token| _ = token.unwrap());
 
     switch.lose();
-    let words = ["the GPU was lost", "load the model again"];
-    assert_refused(generation.text(), &words);
-    assert_refused(context.logits(), &words);
-    assert_refused(idle.save(folder.path().join("state")), &words);
+    assert_refused(generation.text(), &LOST);
+    assert_refused(context.logits(), &LOST);
+    assert_refused(idle.save(folder.path().join("state")), &LOST);
     assert_eq!(folder.path().read_dir().unwrap().count(), 0);
     let mut reply = engine.submit(Request::new(tokens(0, 5), exactly(5, seeded(1)))).unwrap();
-    assert_refused(reply.next().unwrap(), &words);
+    assert_refused(reply.next().unwrap(), &LOST);
     assert!(!engine.is_running());
-    assert_refused(model.context(), &words);
+    assert_refused(model.context(), &LOST);
 }
 
 #[test]
